@@ -1,0 +1,88 @@
+"""Finding a config file, and merging it with its bases and the command line's overrides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from ppdet_lite.config.values import Config, Origin, freeze
+from ppdet_lite.config.yaml_text import parse_yaml
+from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.files import read_text
+
+_SUFFIXES = (".yml", ".yaml")
+_MAX_BYTES = 4 << 20
+_MAX_FILES = 1000
+
+
+def bundled_configs() -> dict[str, Path]:
+    """Our own configs by name. A wheel holds them inside the package, a checkout beside it."""
+    package = Path(__file__).resolve().parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    files = sorted(folder.glob("*/*.yml"))
+    return {file.stem: file for file in files if not file.parent.name.startswith("_")}
+
+
+def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
+    """Read a file, or one of our configs by name, then apply each `key=value` in turn."""
+    file = _find(str(path), Path(), None)
+    config = _read_with_bases(file, (), [])
+    config = config.merged(freeze({"filename": file.stem}, Origin(str(file), 1)))
+    return apply_overrides(config, overrides)
+
+
+def apply_overrides(config: Config, overrides: Iterable[str]) -> Config:
+    """Apply the words that follow `-o`."""
+    for override in overrides:
+        path, equals, text = override.partition("=")
+        keys = path.strip().split(".")
+        if not equals or not all(keys):
+            raise ConfigError("write an override as key=value.", where=f"-o {override}")
+        _refuse_path_into_list(config, keys, override)
+        config = config.override({".".join(keys): parse_yaml(text, f"-o {path}")}, "-o")
+    return config
+
+
+def _refuse_path_into_list(config: Config, keys: list[str], override: str) -> None:
+    for depth, key in enumerate(keys[:-1], start=1):
+        value = config.get(key)
+        if isinstance(value, tuple):
+            raise ConfigError(
+                f"'{'.'.join(keys[:depth])}' is a list. Give the whole list, as key=[a, b].",
+                where=f"-o {override}",
+            )
+        config = value if isinstance(value, Config) else Config()
+
+
+def _find(name: str, folder: Path, where: Origin | None) -> Path:
+    file = folder / Path(name.replace("\\", "/")).expanduser()
+    if file.is_file():
+        if file.suffix.lower() not in _SUFFIXES:
+            raise ConfigError(f"{file} is no config: its name must end in .yml.", where=where)
+        return file
+    bundled = bundled_configs()
+    stem = name.removesuffix(".yml")
+    if stem in bundled:
+        return bundled[stem]
+    neighbours = [other.name for other in file.parent.glob("*.y*ml")]
+    hint = did_you_mean(file.name, neighbours if "/" in name else [*neighbours, *bundled])
+    raise ConfigError(f"The config {file.absolute()} does not exist.{hint}", where=where)
+
+
+def _read_with_bases(file: Path, children: tuple[Path, ...], read: list[Path]) -> Config:
+    if file.resolve() in children:
+        raise ConfigError(f"{file} is its own base, through {children[-1]}. Mend its _BASE_.")
+    read.append(file)
+    if len(read) > _MAX_FILES:
+        raise ConfigError(f"{read[0]} reaches more than {_MAX_FILES} bases. Mend its _BASE_.")
+    own = parse_yaml(read_text(file, ConfigError, max_bytes=_MAX_BYTES), str(file))
+    if own is None:
+        return Config()
+    if not isinstance(own, Config):
+        raise ConfigError("a config is a mapping of keys to values.", where=file)
+    bases = own.get("_BASE_") or ()
+    config = Config()
+    for base in bases if isinstance(bases, tuple) else (bases,):
+        base_file = _find(str(base), file.parent, own.origin("_BASE_"))
+        config = config.merged(_read_with_bases(base_file, (*children, file.resolve()), read))
+    return config.merged(own.without("_BASE_"))

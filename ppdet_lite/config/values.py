@@ -1,0 +1,129 @@
+"""A config as an immutable value whose keys remember where they were written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from ppdet_lite.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a key was written: a line of a file or, with no line, an override."""
+
+    source: str
+    line: int | None = None
+    holds_anchor: bool = False
+
+    @property
+    def is_override(self) -> bool:
+        return self.line is None
+
+    def __str__(self) -> str:
+        return self.source if self.is_override else f"{self.source}:{self.line}"
+
+
+class Config(Mapping[str, Any]):
+    """A mapping of keys to scalars, tuples and further Configs. `config.key` reads a key too.
+
+    `tag` is the `X` of a YAML `!X {...}`, which is data here and names a component.
+    """
+
+    _values: dict[str, Any]
+    _origins: dict[str, Origin]
+    tag: str | None
+
+    def __init__(
+        self,
+        values: Mapping[str, Any] | None = None,
+        origins: Mapping[str, Origin] | None = None,
+        tag: str | None = None,
+    ) -> None:
+        vars(self).update(_values=dict(values or {}), _origins=dict(origins or {}), tag=tag)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._values[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getattr__(self, key: str) -> Any:
+        if not key.startswith("_") and key in self._values:
+            return self._values[key]
+        raise AttributeError(f"the config has no key '{key}'")
+
+    def __setattr__(self, key: str, value: Any) -> NoReturn:
+        raise ConfigError(
+            f"A config does not change. Write: cfg = cfg.override({{{key!r}: {value!r}}})"
+        )
+
+    __setitem__ = __setattr__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mapping) and thaw(self) == thaw(other)
+
+    def __repr__(self) -> str:
+        return f"Config({thaw(self)!r})"
+
+    def origin(self, key: str) -> Origin:
+        return self._origins[key]
+
+    def without(self, *keys: str) -> Config:
+        kept = {key: value for key, value in self.items() if key not in keys}
+        return Config(kept, self._origins, self.tag)
+
+    def overlaid(self, other: Config) -> Config:
+        """This config with the keys of `other` in place of its own, one level deep."""
+        return Config(self._values | other._values, self._origins | other._origins, self.tag)
+
+    def merged(self, other: Config) -> Config:
+        """`other` over this config. Mappings merge; lists, scalars and tags replace."""
+        values = dict(other)
+        for key, new in other.items():
+            old = self.get(key)
+            if isinstance(old, Config) and isinstance(new, Config) and new.tag is None:
+                values[key] = old.merged(new)
+        return self.overlaid(Config(values, other._origins))
+
+    def override(self, changes: Mapping[str, Any], source: str = "override") -> Config:
+        """A new config with `changes` applied in turn. A key may be a dotted path."""
+        config = self
+        for path, value in changes.items():
+            for key in reversed(path.split(".")):
+                value = {key: value}
+            config = config.merged(freeze(value, Origin(f"{source} {path}")))
+        return config
+
+
+def freeze(value: Any, origin: Origin) -> Any:
+    """Plain Python data as config values, all from one origin."""
+    if isinstance(value, Mapping):
+        values = {key: freeze(item, origin) for key, item in value.items()}
+        return Config(values, dict.fromkeys(values, origin), getattr(value, "tag", None))
+    if isinstance(value, list | tuple):
+        return tuple(freeze(item, origin) for item in value)
+    return value
+
+
+def thaw(value: Any) -> Any:
+    """Config values as fresh dicts and lists. A tag becomes the `name` that means the same."""
+    if isinstance(value, Mapping):
+        named = {"name": value.tag} if isinstance(value, Config) and value.tag else {}
+        return named | {key: thaw(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [thaw(item) for item in value]
+    return value
+
+
+def leaves(config: Config, prefix: str = "") -> Iterator[tuple[str, Any, Origin]]:
+    """Each value that is not a mapping, with its dotted path and its origin."""
+    for key, value in config.items():
+        if isinstance(value, Config) and value:
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value, config.origin(key)

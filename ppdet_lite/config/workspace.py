@@ -1,0 +1,187 @@
+"""Building components from a config."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from ppdet_lite.config.arguments import (
+    Converter,
+    located,
+    refuse_missing_keys,
+    refuse_unknown_keys,
+    signature_of,
+)
+from ppdet_lite.config.registry import REGISTRY
+from ppdet_lite.config.values import Config, Origin, freeze, thaw
+from ppdet_lite.errors import ConfigError, did_you_mean
+
+T = TypeVar("T")
+_REQUIRED = inspect.Parameter.empty
+
+
+class UnknownComponentError(ConfigError):
+    """A config names a class that is not registered."""
+
+
+@dataclass(frozen=True)
+class Blueprint(Generic[T]):
+    """A component whose arguments are checked. Each call builds a new instance.
+
+    An `__inject__` argument annotated `Blueprint[...]` arrives unbuilt, so that its owner can
+    pass on what only it knows: `neck(input_shape=backbone.out_shape)`.
+    """
+
+    cls: type[T]
+    arguments: Mapping[str, Any]
+    section: Config
+    origin: Origin | None
+
+    def __call__(self, **context: Any) -> T:
+        """`context` goes to the class's `from_config`, as far as that asks for it."""
+        name = self.cls.__name__
+        parameters = signature_of(self.cls).parameters
+        try:
+            arguments = {**self.arguments, **self._derived(context)}
+            for key in getattr(self.cls, "__inject__", ()):
+                if key in arguments and not _wants_blueprint(parameters[key].annotation):
+                    arguments[key] = _built(arguments[key])
+            refuse_missing_keys(self.cls, arguments, name, self.origin)
+            return self.cls(**arguments)
+        except ConfigError as error:
+            raise located(error, self.section, name, self.origin) from None
+
+    def walk(self) -> Iterator[Blueprint[Any]]:
+        """This blueprint and all that are nested in it."""
+        yield self
+        for value in self.arguments.values():
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, Blueprint):
+                    yield from item.walk()
+
+    def _derived(self, context: Mapping[str, Any]) -> Mapping[str, Any]:
+        from_config = getattr(self.cls, "from_config", None)
+        if from_config is None:
+            return {}
+        wanted = inspect.signature(from_config).parameters
+        if not any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
+            context = {key: value for key, value in context.items() if key in wanted}
+        parameters = signature_of(self.cls).parameters
+        defaults = {key: p.default for key, p in parameters.items() if p.default is not _REQUIRED}
+        return from_config({**defaults, **self.arguments}, **context) or {}
+
+
+def _wants_blueprint(annotation: Any) -> bool:
+    options = (annotation, *typing.get_args(annotation))
+    return any(Blueprint in (option, typing.get_origin(option)) for option in options)
+
+
+def _built(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_built(item) for item in value]
+    return value() if isinstance(value, Blueprint) else value
+
+
+class Workspace:
+    """A config and the registry. It caches nothing, so two workspaces share nothing."""
+
+    def __init__(self, config: Config, registry: Mapping[str, type] = REGISTRY) -> None:
+        self.config = config
+        self.registry = registry
+        epochs = config.get("epoch")
+        self.converter = Converter(epochs if isinstance(epochs, int) else None)
+
+    def create(self, name: str, **context: Any) -> Any:
+        """A new instance of the class or the section with this name."""
+        return self.blueprint(name)(**context)
+
+    def blueprint(self, spec: Any, where: Origin | None = None) -> Blueprint[Any]:
+        """Check a component and all that it names, and build nothing.
+
+        `spec` is a name, `{name: X, ...}`, `!X {...}` or `{X: {...}}`.
+        """
+        if not isinstance(spec, Config):
+            spec = freeze(spec, where or Origin("an argument"))
+        return self._blueprint(spec, where, ())
+
+    def _blueprint(
+        self, spec: Any, where: Origin | None, owners: tuple[str, ...]
+    ) -> Blueprint[Any]:
+        name, section, where = self._resolve(spec, where)
+        if name not in self.registry:
+            hint = did_you_mean(name, self.registry)
+            raise UnknownComponentError(
+                f"there is no component '{name}'.{hint} A class of your own needs @register, "
+                "and --import with its file.",
+                where=where,
+            )
+        if owners.count(name) > 8:
+            raise ConfigError(f"'{name}' contains itself. Name another component.", where=where)
+        cls = self.registry[name]
+        parameters, takes_any_key = signature_of(cls)
+        if not takes_any_key:
+            refuse_unknown_keys(section, parameters, name)
+        section = self._with_shared_keys(section, cls)
+        slots = getattr(cls, "__inject__", ())
+        arguments = {}
+        for key, value in section.items():
+            annotation = parameters[key].annotation if key in parameters else Any
+            origin = section.origin(key)
+            if key in slots and not _is_plain_mapping(value):
+                arguments[key] = self._slot(value, origin, (*owners, name))
+            else:
+                arguments[key] = self.converter.convert(value, annotation, f"{name}.{key}", origin)
+        for key in slots:
+            if key not in section and isinstance(default := parameters[key].default, str):
+                arguments[key] = self._slot(default, where, (*owners, name))
+        return Blueprint(cls, arguments, section, where)
+
+    def _slot(self, value: Any, where: Origin | None, owners: tuple[str, ...]) -> Any:
+        if isinstance(value, tuple):
+            return [self._blueprint(item, where, owners) for item in value]
+        return None if value is None else self._blueprint(value, where, owners)
+
+    def _resolve(self, spec: Any, where: Origin | None) -> tuple[str, Config, Origin | None]:
+        """The class name and the arguments that each way of naming a component stands for."""
+        if isinstance(spec, str):
+            section = self._section(spec)
+            origin = self.config.origin(spec) if spec in self.config else where
+            if spec not in self.registry and not _is_plain_mapping(section):
+                return self._resolve(section, origin)
+            return spec, section, origin if spec in self.registry else where or origin
+        if isinstance(spec, Config) and spec.tag:
+            return spec.tag, spec, where
+        if isinstance(spec, Config) and isinstance(name := spec.get("name"), str):
+            return name, self._section(name).overlaid(spec.without("name")), spec.origin("name")
+        if isinstance(spec, Config) and len(spec) == 1:
+            [(name, section)] = spec.items()
+            if section is None or isinstance(section, Config):
+                return name, section or Config(), spec.origin(name)
+        raise ConfigError(
+            f"{thaw(spec)!r} does not name a component. Write 'Name' or 'Name: {{key: value}}', "
+            "and check the indentation.",
+            where=where,
+        )
+
+    def _section(self, name: str) -> Config:
+        section = self.config.get(name)
+        if section is not None and not isinstance(section, Config):
+            raise ConfigError(f"{name} must be a mapping.", where=self.config.origin(name))
+        return Config() if section is None else section
+
+    def _with_shared_keys(self, section: Config, cls: type) -> Config:
+        shared = [key for key in getattr(cls, "__shared__", ()) if section.get(key) is None]
+        inherited = [key for key in shared if self.config.get(key) is not None]
+        return section.without(*shared).overlaid(
+            Config(
+                {key: self.config[key] for key in inherited},
+                {key: self.config.origin(key) for key in inherited},
+            )
+        )
+
+
+def _is_plain_mapping(value: Any) -> bool:
+    return isinstance(value, Config) and value.tag is None and "name" not in value

@@ -1,0 +1,67 @@
+"""Errors that a user can mend. Any other exception is a bug of ours and keeps its traceback."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UserError(Exception):
+    """The message names the file, the key and the remedy; the command line prints it alone."""
+
+
+class ConfigError(UserError):
+    """A config or an override is wrong.
+
+    A constructor names the argument at fault as `key`; the workspace adds its file and line.
+    """
+
+    def __init__(self, message: str, *, key: str | None = None, where: object = None) -> None:
+        super().__init__(message if where is None else f"{where}: {message}")
+        self.key = key
+        self.where = where
+
+
+class DataError(UserError):
+    """An image or a label file is missing, damaged or ambiguous."""
+
+
+class WeightsError(UserError):
+    """Weights are missing, damaged, or do not fit the model."""
+
+
+class CheckpointError(UserError):
+    """A checkpoint or a run's folder cannot be read or written."""
+
+
+class TrainingError(UserError):
+    """Training cannot go on, for a reason that another setting can remove."""
+
+
+class ExportError(UserError):
+    """A model cannot be exported, or an exported one cannot be run."""
+
+
+def did_you_mean(name: object, valid: Iterable[str]) -> str:
+    """A sentence, with a leading space, that names the nearest valid name or else lists them."""
+    by_folded = {option.casefold(): option for option in valid}
+    if nearest := difflib.get_close_matches(str(name).casefold(), by_folded, n=1):
+        return f" Did you mean '{by_folded[nearest[0]]}'?"
+    if 0 < len(by_folded) <= 20:
+        return f" Valid: {', '.join(sorted(by_folded.values()))}."
+    return ""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise UserError(
+            f"This needs the package '{error.name}'. Install ppdet_lite with its extra '{extra}': "
+            f'pip install ".[{extra}]" in its folder.'
+        ) from None

@@ -1,0 +1,45 @@
+"""What the engine and the exporter ask of every architecture."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from paddle import nn
+
+from ppdet_lite.batches import Batch, Images, Losses, Predictions
+
+
+class ShapeSpec(NamedTuple):
+    """One feature map that a backbone or a neck gives; their `out_shape` lists these."""
+
+    channels: int
+    stride: int | None = None
+
+
+@dataclass(frozen=True)
+class ExportTraits:
+    """How `infer_cfg.yml` describes a family, and which inputs its exported graph takes."""
+
+    arch: str
+    inputs: tuple[str, ...] = ("im_shape", "image", "scale_factor")
+    dynamic_shape: bool = False
+    min_subgraph_size: int = 3
+
+
+class Detector(nn.Layer):
+    """A detector keeps no inputs between calls, and its attribute paths are PaddleDetection's."""
+
+    num_classes: int
+    export_traits: ExportTraits
+    predicts_masks: bool = False
+
+    def loss(self, batch: Batch) -> Losses:
+        raise NotImplementedError
+
+    def predict(self, images: Images) -> Predictions:
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> Losses:
+        """DataParallel synchronises gradients only for calls that pass through here."""
+        return self.loss(batch)
