@@ -89,6 +89,11 @@ class Converter:
 
     epochs: int | None
 
+    @classmethod
+    def for_config(cls, config: Config) -> Converter:
+        epochs = config.get("epoch")
+        return cls(int(epochs) if isinstance(epochs, int | float) else None)
+
     def convert(self, value: Any, annotation: Any, name: str, where: Origin) -> Any:
         try:
             return self._convert(value, annotation, name, where)

@@ -11,18 +11,15 @@ from ppdet_lite.errors import ConfigError
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a key was written: a line of a file or, with no line, an override."""
+    """Where a key was written: a line of a file, a weights file, or an override."""
 
     source: str
     line: int | None = None
     holds_anchor: bool = False
-
-    @property
-    def is_override(self) -> bool:
-        return self.line is None
+    is_override: bool = False
 
     def __str__(self) -> str:
-        return self.source if self.is_override else f"{self.source}:{self.line}"
+        return self.source if self.line is None else f"{self.source}:{self.line}"
 
 
 class Config(Mapping[str, Any]):
@@ -96,7 +93,7 @@ class Config(Mapping[str, Any]):
         for path, value in changes.items():
             for key in reversed(path.split(".")):
                 value = {key: value}
-            config = config.merged(freeze(value, Origin(f"{source} {path}")))
+            config = config.merged(freeze(value, Origin(f"{source} {path}", is_override=True)))
         return config
 
 

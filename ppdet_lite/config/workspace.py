@@ -91,8 +91,7 @@ class Workspace:
     def __init__(self, config: Config, registry: Mapping[str, type] = REGISTRY) -> None:
         self.config = config
         self.registry = registry
-        epochs = config.get("epoch")
-        self.converter = Converter(epochs if isinstance(epochs, int) else None)
+        self.converter = Converter.for_config(config)
 
     def create(self, name: str, **context: Any) -> Any:
         """A new instance of the class or the section with this name."""

@@ -1,0 +1,178 @@
+"""The top-level keys that the engine reads, parsed once. A field's name is its key."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from ppdet_lite.config.arguments import (
+    Between,
+    Converter,
+    Count,
+    Epochs,
+    Fraction,
+    NonNegative,
+    NonNegativeInt,
+)
+from ppdet_lite.config.values import Config
+from ppdet_lite.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class DeviceSettings:
+    use_gpu: bool | None = None  # None: if there is one
+    use_xpu: bool = False
+    use_npu: bool = False
+    use_mlu: bool = False
+    compute_threads: Count | None = None
+    worker_num: NonNegativeInt | None = None
+    fleet: bool = False
+    find_unused_parameters: bool = False
+    norm_type: str | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("use_xpu", "use_npu", "use_mlu"):
+            if getattr(self, key):
+                raise ConfigError(
+                    f"{key} is not supported: only CPUs and CUDA GPUs are. Set it to false.", key=key
+                )
+
+
+@dataclass(frozen=True)
+class AmpSettings:
+    amp: bool = False
+    amp_level: Literal["O1", "O2"] = "O1"
+    amp_dtype: Literal["float16", "bfloat16"] = "float16"
+    init_loss_scaling: Annotated[float, Between(1)] = 1024.0
+    custom_white_list: tuple[str, ...] | None = None
+    custom_black_list: tuple[str, ...] | None = None
+    master_grad: bool = False
+
+
+@dataclass(frozen=True)
+class EmaSettings:
+    use_ema: bool = False
+    ema_decay: Fraction = 0.9998
+    ema_decay_type: Literal["threshold", "exponential", "normal"] = "threshold"
+    ema_black_list: tuple[str, ...] | None = None
+    ema_filter_no_grad: bool = False
+    cycle_epoch: Epochs = -1
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    epoch: Count | None = None
+    seed: NonNegativeInt | None = None
+    accumulate_steps: Count = 1
+    freeze: tuple[str, ...] = ()
+    loss_weights: Mapping[str, NonNegative] = field(default_factory=dict)
+    to_static: bool = False
+    max_nonfinite_steps: Count = 10
+    max_bad_image_share: Fraction = 0.05
+
+
+@dataclass(frozen=True)
+class SnapshotSettings:
+    snapshot_epoch: Count = 1
+    snapshot_steps: Count | None = None
+    snapshot_minutes: NonNegative | None = 30.0
+    keep_last: Count | None = None
+    keep_every_hours: NonNegative | None = None
+    best_metric: str = "bbox_ap"
+    keep_best_weight: bool = True  # in some of PaddleDetection's configs; the best is always kept
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    metric: Literal["COCO", "VOC"] = "COCO"
+    map_type: Literal["11point", "integral"] = "11point"
+    overlap_thresh: Fraction = 0.5
+    max_dets: Count | None = None
+    classwise: bool = False
+    eval_epoch: Count | None = None
+    eval_loss: bool = False
+    eval_datasets: Mapping[str, Any] = field(default_factory=dict)
+    output_eval: str | None = None
+    save_prediction_only: bool = False
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    log_iter: Count = 20
+    use_vdl: bool = False
+    vdl_log_dir: str | None = None
+    print_flops: bool = False
+    print_params: bool = False
+    profiler_options: str | None = None
+
+
+@dataclass(frozen=True)
+class ExportSettings:
+    post_process: bool = True
+    nms: bool = True
+    benchmark: bool = False
+    fuse_conv_bn: bool = True
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    architecture: str | None = None
+    num_classes: Count | None = None
+    class_names: tuple[str, ...] | None = None
+    weights: str | None = None
+    pretrain_weights: str | None = None
+    export: ExportSettings = ExportSettings()
+    exclude_nms: bool = False
+    exclude_post_process: bool = False
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    filename: str = "model"
+    save_dir: str = "output"
+    callbacks: tuple[Any, ...] | None = None
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.save_dir).expanduser() / self.filename
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The groups are for the code's sake: in YAML all their keys stand at the top level."""
+
+    device: DeviceSettings
+    amp: AmpSettings
+    ema: EmaSettings
+    train: TrainSettings
+    snapshots: SnapshotSettings
+    evaluation: EvalSettings
+    log: LogSettings
+    model: ModelSettings
+    run: RunSettings
+
+    @classmethod
+    def parse(cls, config: Config) -> Settings:
+        converter = Converter.for_config(config)
+        groups = {}
+        for name, group in typing.get_type_hints(cls).items():
+            own = config.without(*(config.keys() - keys_of(group)))
+            groups[name] = converter.dataclass(group, own, "", None)
+        return cls(**groups)
+
+
+def keys_of(*groups: type) -> set[str]:
+    return {key.name for group in groups for key in dataclasses.fields(group)}
+
+
+SETTING_KEYS = frozenset(keys_of(*typing.get_type_hints(Settings).values()))
+
+OPERATIONAL_KEYS = frozenset(
+    keys_of(DeviceSettings, SnapshotSettings, LogSettings, RunSettings) - {"norm_type"}
+    | {"weights", "pretrain_weights", "eval_epoch", "output_eval", "save_prediction_only"}
+)
+"""Keys about where and how a run is carried out, not about what it learns."""
