@@ -1,0 +1,177 @@
+"""Putting weights into a model: all of them by name, or as many as fit."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.checkpoint.weights import Weights, widened
+from ppdet_lite.errors import WeightsError
+
+if TYPE_CHECKING:
+    from paddle import Tensor, nn
+
+logger = logging.getLogger(__name__)
+
+_ONLY_FOR_TRAINING = ("aux_head.", "aux_neck.")
+_SIZED_BY_CLASSES = re.compile(r"cls|class|score|logits|yolo_output|bbox_delta")
+
+
+@dataclass(frozen=True)
+class MatchReport:
+    """What `load_pretrained` did. Names are the model's, but for `unused`."""
+
+    loaded: dict[str, str]  # to the name in the file
+    misshapen: dict[str, str]  # to the two shapes, in words
+    absent: tuple[str, ...]
+    unused: tuple[str, ...]
+
+    def __str__(self) -> str:
+        total = len(self.loaded) + len(self.misshapen) + len(self.absent)
+        lines = [f"Loaded {len(self.loaded)} of the model's {total} tensors."]
+        if self.misshapen:
+            lines.append(f"Left at initial values, as shapes differ: {_shapes(self.misshapen)}.")
+        if self.absent:
+            lines.append(f"Left at initial values, as the file lacks them: {_parts(self.absent)}.")
+        if self.unused:
+            lines.append(f"Skipped, as the model lacks them: {_parts(self.unused)}.")
+        return "\n  ".join(lines)
+
+
+def model_arrays(model: nn.Layer) -> dict[str, NDArray[Any]]:
+    """A copy of the model's parameters and buffers, with half precision as float32."""
+    return {name: widened(tensor.numpy()) for name, tensor in model.state_dict().items()}
+
+
+def load_strictly(model: nn.Layer, weights: Weights) -> None:
+    """Load every tensor by its name, or else change nothing and say what does not fit."""
+    tensors, arrays = model.state_dict(), weights.arrays
+    common = [name for name in tensors if name in arrays]
+    missing = [n for n in tensors if n not in arrays and not n.startswith(_ONLY_FOR_TRAINING)]
+    extra = [n for n in arrays if n not in tensors and not n.startswith(_ONLY_FOR_TRAINING)]
+    misshapen = {n: words for n in common if (words := _misfit(tensors[n], arrays[n]))}
+    if missing or extra or misshapen:
+        lines = [f"{weights.source} does not fit the model."]
+        lines += [f"Missing from the file: {_some(missing)}."] * bool(missing)
+        lines += [f"Not in the model: {_some(extra)}."] * bool(extra)
+        lines += [f"Shapes differ: {_shapes(misshapen)}."] * bool(misshapen)
+        by_classes = not missing and not extra and all(map(_SIZED_BY_CLASSES.search, misshapen))
+        lines.append(_remedy(weights, by_classes))
+        raise WeightsError("\n  ".join(lines))
+    _assign(tensors, weights, {name: name for name in common})
+
+
+def load_pretrained(model: nn.Layer, weights: Weights) -> MatchReport:
+    """Load the tensors whose names end with a name in the file and whose shapes agree."""
+    tensors = model.state_dict()
+    found = _longest_suffixes(tensors, weights.arrays)
+    misfits = {name: _misfit(tensors[name], weights.arrays[key]) for name, key in found.items()}
+    loaded = _one_place_each({n: key for n, key in found.items() if not misfits[n]}, weights.source)
+    if not loaded:
+        raise WeightsError(
+            f"No tensor in {weights.source} fits the model by name and shape. The file has "
+            f"{_parts(weights.arrays)}; the model has {_parts(tensors)}. Set pretrain_weights to "
+            "weights for this model or its backbone, or train from scratch with "
+            "`-o pretrain_weights=`."
+        )
+    _assign(tensors, weights, loaded)
+    used = set(loaded.values())
+    misshapen = {name: misfits[name] for name, key in found.items() if key not in used}
+    used.update(found.values())
+    report = MatchReport(
+        loaded,
+        misshapen,
+        absent=tuple(name for name in tensors if name not in loaded and name not in misshapen),
+        unused=tuple(key for key in weights.arrays if key not in used),
+    )
+    logger.info("Pretrained weights %s: %s", weights.source, report)
+    return report
+
+
+def _longest_suffixes(names: Iterable[str], keys: Collection[str]) -> dict[str, str]:
+    """For each of the model's names, the longest name in the file with which it ends."""
+    # A backbone's last stage may sit in the box head of the model (Res5Head).
+    res5 = {key.removeprefix("backbone."): key for key in keys if key.startswith("backbone.res5")}
+    by_suffix = {key: key for key in keys} | res5
+    found = {}
+    for name in names:
+        suffix = name
+        while suffix and suffix not in by_suffix:
+            suffix = suffix.partition(".")[2]
+        if suffix:
+            found[name] = by_suffix[suffix]
+    return found
+
+
+def _one_place_each(found: Mapping[str, str], source: str) -> dict[str, str]:
+    """An array that fits in several places goes by its full name, else where most others go."""
+    prefix = {name: name.removesuffix(key) for name, key in found.items()}
+    popularity = Counter(prefix.values())
+    rank = {name: (name == key, popularity[prefix[name]]) for name, key in found.items()}
+    places = defaultdict(list)
+    for name, key in found.items():
+        places[key].append(name)
+    chosen = {}
+    for key, names in places.items():
+        best, *others = sorted(names, key=rank.__getitem__, reverse=True)
+        if others and rank[others[0]] == rank[best]:
+            raise WeightsError(
+                f"'{key}' in {source} fits both '{best}' and '{others[0]}'. "
+                "Give the tensors in the file their full names."
+            )
+        chosen[best] = key
+    return chosen
+
+
+def _misfit(tensor: Tensor, array: NDArray[Any]) -> str:
+    """How the shapes differ, or nothing. Older Paddle saved a scalar with shape [1]."""
+    ours, theirs = list(tensor.shape), list(array.shape)
+    return "" if (ours or [1]) == (theirs or [1]) else f"{theirs} in the file, {ours} in the model"
+
+
+def _assign(tensors: Mapping[str, Tensor], weights: Weights, keys: Mapping[str, str]) -> None:
+    import paddle
+
+    if broken := [key for key in keys.values() if not np.isfinite(weights.arrays[key]).all()]:
+        raise WeightsError(
+            f"{weights.source} holds NaN or infinity in {_some(broken)}. The run that wrote it "
+            "had diverged: use an earlier checkpoint."
+        )
+    for name, key in keys.items():
+        tensor = tensors[name]
+        value = paddle.to_tensor(weights.arrays[key].reshape(tensor.shape))
+        tensor.set_value(value.astype(tensor.dtype))
+
+
+def _remedy(weights: Weights, by_classes: bool) -> str:
+    if not by_classes:
+        return "Use the config that the weights were trained with."
+    count = len(weights.classes) if weights.classes else (weights.config or {}).get("num_classes")
+    if count is None:
+        return "Most likely num_classes is not the one that the weights were trained with."
+    return f"The weights were trained with num_classes {count}: set `-o num_classes={count}`."
+
+
+def _some(items: Iterable[str], limit: int = 5) -> str:
+    items = list(items)
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
+
+
+def _shapes(misshapen: Mapping[str, str]) -> str:
+    return _some(f"{name} ({words})" for name, words in misshapen.items())
+
+
+def _parts(names: Collection[str]) -> str:
+    """A few names in full; many as a count for each part of the model."""
+    if len(names) <= 5:
+        return _some(names)
+    counts = Counter(name.partition(".")[0] for name in names)
+    return _some((f"{count} in {part}" for part, count in counts.items()), limit=8)

@@ -1,0 +1,189 @@
+"""The `OptimizerBuilder` section: which optimizer, on which parameters, with which decay."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import paddle
+from paddle import Tensor, nn
+
+from ppdet_lite.config import Fraction, NonNegative, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.optim.optimizer import Optimizer
+from ppdet_lite.optim.schedule import Schedule
+
+logger = logging.getLogger(__name__)
+
+_ARGUMENTS = {
+    "Momentum": ("momentum", "use_nesterov"),
+    "SGD": (),
+    "AdamW": ("beta1", "beta2", "epsilon", "weight_decay"),
+    "Adam": ("beta1", "beta2", "epsilon"),
+    "RMSProp": ("momentum", "rho", "epsilon", "centered"),
+}
+_NORM_LAYERS = (nn.BatchNorm2D, nn.SyncBatchNorm, nn.LayerNorm, nn.GroupNorm)
+_SMALLEST_MULTIPLIER = 0.01
+
+
+@dataclass(frozen=True)
+class Regularizer:
+    type: Literal["L1", "L2"] = "L2"
+    factor: NonNegative = 0.0001
+
+
+@dataclass(frozen=True)
+class ParamGroup:
+    """Settings for the parameters in whose attribute path one of the expressions is found."""
+
+    params: Sequence[str]
+    learning_rate: NonNegative | None = None
+    weight_decay: NonNegative | None = None
+
+    def __post_init__(self) -> None:
+        for pattern in self.params:
+            try:
+                re.compile(pattern)
+            except re.error as cause:
+                raise ConfigError(
+                    f"'{pattern}' is not a regular expression: {cause}.", key="params"
+                ) from None
+
+    def matches(self, path: str) -> bool:
+        return any(re.search(pattern, path) for pattern in self.params)
+
+    def options(self, base_lr: float) -> dict[str, float]:
+        """This group in Paddle's terms, where `learning_rate` multiplies the schedule's."""
+        options = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
+        if (rate := self.learning_rate) is not None:
+            is_multiplier = base_lr == 0 or (rate > base_lr and rate >= _SMALLEST_MULTIPLIER)
+            options["learning_rate"] = factor = rate if is_multiplier else rate / base_lr
+            logger.info("The group %s trains at %g times the rate.", list(self.params), factor)
+        return options
+
+
+@dataclass(frozen=True)
+class OptimizerOptions:
+    """A null leaves Paddle's default."""
+
+    type: Literal["Momentum", "SGD", "AdamW", "Adam", "RMSProp"] = "Momentum"
+    momentum: Fraction | None = None
+    use_nesterov: bool | None = None
+    weight_decay: NonNegative | None = None
+    beta1: Fraction | None = None
+    beta2: Fraction | None = None
+    epsilon: NonNegative | None = None
+    rho: Fraction | None = None
+    centered: bool | None = None
+    param_groups: Sequence[ParamGroup] | None = None
+    without_weight_decay_params: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        for key, value in self.arguments.items():
+            if key not in _ARGUMENTS[self.type]:
+                remedy = "Remove it, or set it to null if a base config states it."
+                if key == "weight_decay":
+                    remedy = "Use OptimizerBuilder.regularizer, or AdamW."
+                raise ConfigError(f"{self.type} has no key '{key}'. {remedy}", key=key)
+            if key in ("beta1", "beta2") and value == 1:
+                raise ConfigError(f"{key} must be under 1.", key=key)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        known = {key for keys in _ARGUMENTS.values() for key in keys}
+        return {k: value for k, value in vars(self).items() if k in known and value is not None}
+
+    @property
+    def groups(self) -> list[ParamGroup]:
+        undecayed = [re.escape(text) for text in self.without_weight_decay_params or ()]
+        exempt = [ParamGroup(undecayed, weight_decay=0.0)] if undecayed else []
+        return [*(self.param_groups or ()), *exempt]
+
+
+@register
+@dataclass(frozen=True)
+class OptimizerBuilder:
+    """Calling it with a schedule, or a rate, and a model gives the `Optimizer`."""
+
+    __shared__ = ("reset_norm_param_attr",)
+
+    clip_grad_by_norm: NonNegative | None = None
+    clip_grad_by_value: float | None = None
+    regularizer: Regularizer | Literal[False] | None = Regularizer()
+    optimizer: OptimizerOptions = OptimizerOptions()
+    reset_norm_param_attr: bool = False
+
+    def __post_init__(self) -> None:
+        for key in ("clip_grad_by_norm", "clip_grad_by_value"):
+            if getattr(self, key) == 0:
+                raise ConfigError(f"{key} 0 erases all gradients. null turns it off.", key=key)
+        if self.clip_grad_by_norm and self.clip_grad_by_value:
+            raise ConfigError(
+                "clip by norm or by value, and set the other to null.", key="clip_grad_by_value"
+            )
+
+    def __call__(self, learning_rate: Schedule | float, model: nn.Layer) -> Optimizer:
+        if isinstance(learning_rate, Schedule):
+            base_lr, first_rate = learning_rate.base_lr, learning_rate(0)
+        else:
+            base_lr = first_rate = learning_rate
+        if self.reset_norm_param_attr:
+            _reset_norm_attributes(model)
+        everything = dict(model.named_parameters())
+        trainable = {path: p for path, p in everything.items() if not p.stop_gradient}
+        if not trainable:
+            raise ConfigError("Every parameter of the model is frozen. Freeze less.")
+        parameters: list[Any] = list(trainable.values())
+        if groups := self.optimizer.groups:
+            _check_groups(groups, everything)
+            parameters = _grouped(groups, trainable, base_lr)
+        arguments = self.optimizer.arguments
+        if self.regularizer and self.optimizer.type != "AdamW":
+            decay = getattr(paddle.regularizer, f"{self.regularizer.type}Decay")
+            arguments["weight_decay"] = decay(float(self.regularizer.factor))
+        optimizer = getattr(paddle.optimizer, self.optimizer.type)(
+            learning_rate=float(first_rate), parameters=parameters, **arguments
+        )
+        clip_value = self.clip_grad_by_value and abs(self.clip_grad_by_value)
+        return Optimizer(optimizer, trainable, self.clip_grad_by_norm, clip_value)
+
+
+def _reset_norm_attributes(model: nn.Layer) -> None:
+    for layer in model.sublayers():
+        if isinstance(layer, _NORM_LAYERS):
+            for parameter in layer.parameters():
+                parameter.optimize_attr["learning_rate"] = 1.0
+                parameter.regularizer = None
+
+
+def _check_groups(groups: Sequence[ParamGroup], parameters: Mapping[str, Tensor]) -> None:
+    for group in groups:
+        if not any(map(group.matches, parameters)):
+            raise ConfigError(
+                f"OptimizerBuilder.optimizer: the group {list(group.params)} matches no parameter. "
+                f"Their names look like '{next(iter(parameters))}'."
+            )
+    for path, parameter in parameters.items():
+        owners = [list(group.params) for group in groups if group.matches(path)]
+        if len(owners) > 1 and not parameter.stop_gradient:
+            raise ConfigError(
+                f"OptimizerBuilder.optimizer: '{path}' is in both the groups {owners[0]} and "
+                f"{owners[1]}. Narrow one of them."
+            )
+
+
+def _grouped(
+    groups: Sequence[ParamGroup], trainable: Mapping[str, Any], base_lr: float
+) -> list[dict[str, Any]]:
+    if any(parameter.optimize_attr["learning_rate"] != 1 for parameter in trainable.values()):
+        logger.info("Parameter groups replace the model's own rates, such as lr_mult_list.")
+    rest = dict(trainable)
+    grouped = [
+        {"params": [rest.pop(path) for path in trainable if group.matches(path)]}
+        | group.options(base_lr)
+        for group in groups
+    ]
+    return [group for group in (*grouped, {"params": list(rest.values())}) if group["params"]]

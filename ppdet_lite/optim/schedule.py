@@ -1,0 +1,95 @@
+"""The learning rate as a pure function of the optimizer step."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ppdet_lite.config import Count, NonNegative, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.optim.curves import Decay, LinearWarmup, OneCycle, PiecewiseDecay, Timeline, Warmup
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`schedule(step)` is the rate of a step, counted from 0."""
+
+    base_lr: float  # as the config states it, before `scale`
+    scale: float
+    timeline: Timeline
+    warmup: Warmup | None
+    decay: Decay
+
+    def __call__(self, step: int) -> float:
+        if self.warmup is not None and step < self.timeline.warmup_steps:
+            factor = self.warmup.factor(step / self.timeline.warmup_steps)
+            return self.scale * self.decay.full_rate(self.base_lr) * factor
+        return self.scale * self.decay.rate(step, self.base_lr, self.timeline)
+
+
+@register
+class LearningRate:
+    """A rate, at most one decay and at most one warm-up. Calling it gives the `Schedule`."""
+
+    __shared__ = ("epoch",)
+    __inject__ = ("schedulers",)
+
+    def __init__(
+        self,
+        base_lr: NonNegative = 0.01,
+        schedulers: Sequence[Decay | Warmup] | None = None,
+        reference_batch_size: Count | None = None,
+        epoch: Count | None = None,
+    ) -> None:
+        parts = [PiecewiseDecay(), LinearWarmup()] if schedulers is None else schedulers
+        parts = parts if isinstance(parts, Sequence) else [parts]
+        decays = [part for part in parts if isinstance(part, Decay)]
+        warmups = [part for part in parts if isinstance(part, Warmup)]
+        if len(decays) > 1 or len(warmups) > 1 or len(decays) + len(warmups) < len(parts):
+            raise ConfigError(
+                "schedulers takes at most one decay and one warm-up, not "
+                f"{', '.join(type(part).__name__ for part in parts)}.",
+                key="schedulers",
+            )
+        self.decay = decays[0] if decays else PiecewiseDecay(gamma=1, milestones=())
+        if warmups and isinstance(self.decay, OneCycle):
+            raise ConfigError("OneCycle rises by itself. Remove the warm-up.", key="schedulers")
+        self.warmup = warmups[0] if warmups and self.decay.use_warmup else None
+        self.base_lr = base_lr
+        self.reference_batch_size = reference_batch_size
+        self.epochs = epoch
+
+    def __call__(self, steps_per_epoch: int, global_batch_size: int | None = None) -> Schedule:
+        warmup_steps = self.warmup.length(Timeline(steps_per_epoch)) if self.warmup else 0
+        timeline = Timeline(steps_per_epoch, warmup_steps)
+        if self.epochs is not None:
+            self._warn_of_conflicts(self.epochs, timeline)
+        scale = self._scale(global_batch_size)
+        return Schedule(self.base_lr, scale, timeline, self.warmup, self.decay)
+
+    def _scale(self, batch_size: int | None) -> float:
+        reference = self.reference_batch_size
+        if reference is None or batch_size is None or batch_size == reference:
+            return 1.0
+        logger.info(
+            "Learning rate %g: base_lr %g x global batch %d / reference_batch_size %d.",
+            self.base_lr * batch_size / reference,
+            self.base_lr,
+            batch_size,
+            reference,
+        )
+        return batch_size / reference
+
+    def _warn_of_conflicts(self, epochs: int, timeline: Timeline) -> None:
+        if conflict := self.decay.conflict(epochs):
+            logger.warning("%s with epoch %d: %s", type(self.decay).__name__, epochs, conflict)
+        if timeline.warmup_steps > max(1, timeline.step_at(epochs) / 2):
+            logger.warning(
+                "%s takes %d steps, and the whole run has %d. Shorten it, as with `epochs: 5%%`.",
+                type(self.warmup).__name__,
+                timeline.warmup_steps,
+                timeline.step_at(epochs),
+            )
