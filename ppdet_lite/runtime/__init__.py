@@ -1,0 +1,24 @@
+"""Prediction: from images to detections and pictures. Only one back end needs Paddle."""
+
+from ppdet_lite.runtime.backends import BackendOptions
+from ppdet_lite.runtime.detections import split_detections
+from ppdet_lite.runtime.drawing import draw, write_image
+from ppdet_lite.runtime.image_files import Outputs, predict_files
+from ppdet_lite.runtime.predictor import Network, Predictor
+from ppdet_lite.runtime.results import Result
+from ppdet_lite.runtime.slicing import Slicing
+from ppdet_lite.runtime.sources import Source
+
+__all__ = [
+    "BackendOptions",
+    "Network",
+    "Outputs",
+    "Predictor",
+    "Result",
+    "Slicing",
+    "Source",
+    "draw",
+    "predict_files",
+    "split_detections",
+    "write_image",
+]

@@ -1,0 +1,53 @@
+"""What every back end takes and offers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from numpy.typing import NDArray
+
+from ppdet_lite.compat import usable_cores
+from ppdet_lite.errors import UserError
+
+
+class Backend(Protocol):
+    inputs: list[str]
+
+    def run(self, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]: ...
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    """Where and how a graph runs, named like the flags of `ppdet-lite predict`."""
+
+    device: Literal["cpu", "gpu"] = "cpu"
+    cpu_threads: int | None = None  # None: all the cores that the process may use
+    run_mode: Literal["paddle", "trt_fp32", "trt_fp16"] = "paddle"  # paddle: no TensorRT
+    enable_mkldnn: bool = False
+    trt_min_shape: int = 1  # image sides, for a model whose input size is not fixed
+    trt_opt_shape: int = 640
+    trt_max_shape: int = 1344
+
+    def __post_init__(self) -> None:
+        if self.device not in ("cpu", "gpu"):
+            raise UserError(f"device is {self.device!r}, but must be cpu or gpu.")
+        if self.run_mode not in ("paddle", "trt_fp32", "trt_fp16"):
+            raise UserError(
+                f"run_mode is {self.run_mode!r}, but must be paddle, trt_fp32 or trt_fp16."
+            )
+        if self.uses_tensorrt and self.device != "gpu":
+            raise UserError(f"run_mode {self.run_mode} needs a GPU. Add --device gpu.")
+        if self.cpu_threads is not None and self.cpu_threads < 1:
+            raise UserError(f"cpu_threads is {self.cpu_threads}, but must be at least 1.")
+        if not 1 <= self.trt_min_shape <= self.trt_opt_shape <= self.trt_max_shape:
+            raise UserError("Set 1 <= trt_min_shape <= trt_opt_shape <= trt_max_shape.")
+
+    @property
+    def threads(self) -> int:
+        return self.cpu_threads or usable_cores()
+
+    @property
+    def uses_tensorrt(self) -> bool:
+        return self.run_mode != "paddle"

@@ -1,0 +1,66 @@
+"""ONNX Runtime, on its CPU, CUDA or TensorRT provider."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ppdet_lite.errors import ExportError, UserError, import_extra
+from ppdet_lite.runtime.backends.base import BackendOptions
+
+logger = logging.getLogger(__name__)
+
+_CPU, _CUDA, _TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
+_FATAL_ONLY = 4  # errors arrive as exceptions too
+
+
+class OnnxRuntime:
+    def __init__(self, graph: Path, options: BackendOptions) -> None:
+        onnxruntime = import_extra("onnxruntime", "onnx")
+        onnxruntime.disable_telemetry_events()
+        if options.enable_mkldnn:
+            raise UserError(f"enable_mkldnn is for Paddle's format, not {graph}. Leave it out.")
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = options.threads
+        settings.log_severity_level = _FATAL_ONLY
+        # Threads that spin between runs would take the cores on which the next image is decoded.
+        settings.add_session_config_entry("session.force_spinning_stop", "1")
+        providers = _providers(options, onnxruntime.get_available_providers())
+        self._graph = graph
+        try:
+            self._session = onnxruntime.InferenceSession(
+                str(graph), settings, list(providers), list(providers.values())
+            )
+        except Exception as cause:  # its exceptions share no narrower base
+            raise ExportError(f"ONNX Runtime cannot load {graph}: {cause}") from None
+        if (wanted := next(iter(providers))) not in self._session.get_providers():
+            raise UserError(f"{wanted} did not start. Check the CUDA libraries that it needs.")
+        self.inputs = [entry.name for entry in self._session.get_inputs()]
+
+    def run(self, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        try:
+            return self._session.run(None, dict(inputs))
+        except Exception as cause:
+            shape = list(inputs["image"].shape)
+            raise ExportError(f"{self._graph} fails on images of shape {shape}: {cause}") from None
+
+
+def _providers(options: BackendOptions, available: list[str]) -> dict[str, dict[str, Any]]:
+    """Each provider with its settings, in order of preference."""
+    chosen: dict[str, dict[str, Any]] = {}
+    if options.uses_tensorrt:
+        if _TENSORRT not in available:
+            raise UserError(
+                f"run_mode {options.run_mode} needs TensorRT, which this ONNX Runtime lacks. "
+                "Install onnxruntime-gpu in place of onnxruntime."
+            )
+        chosen[_TENSORRT] = {"trt_fp16_enable": options.run_mode == "trt_fp16"}
+    if options.device == "gpu" and _CUDA in available:
+        chosen[_CUDA] = {}
+    elif options.device == "gpu":
+        logger.warning("This ONNX Runtime has no CUDA (onnxruntime-gpu has); using the CPU.")
+    return chosen | {_CPU: {}}

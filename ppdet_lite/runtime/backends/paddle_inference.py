@@ -1,0 +1,143 @@
+"""Paddle Inference, on the CPU, a GPU or TensorRT."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ppdet_lite.compat import load_paddle
+from ppdet_lite.errors import ExportError, UserError
+from ppdet_lite.runtime.backends.base import BackendOptions
+from ppdet_lite.runtime.manifest import Manifest
+
+logger = logging.getLogger(__name__)
+
+Shapes = dict[str, list[int]]
+_PADDLE_ERRORS = (RuntimeError, ValueError, OSError, IndexError, TypeError, MemoryError)
+_FIRST_GPU_POOL_MIB = 256
+_ONEDNN_SHAPES_CACHED = 8
+
+
+class PaddleInference:
+    def __init__(
+        self, graph: Path, options: BackendOptions, manifest: Manifest, batch_size: int
+    ) -> None:
+        self._paddle = load_paddle()
+        self._graph, self._options = graph, options
+        if not graph.with_suffix(".pdiparams").is_file():
+            raise ExportError(
+                f"{graph.with_suffix('.pdiparams')} is missing. Copy the whole folder."
+            )
+        self._on_gpu = options.device == "gpu" and _has_gpu(self._paddle)
+        self._predictor = self._start(self._config(graph))
+        self.inputs = list(self._predictor.get_input_names())
+        if options.uses_tensorrt:
+            self._predictor = self._with_tensorrt(manifest.min_subgraph_size, batch_size)
+
+    def run(self, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        predictor = self._predictor
+        for name, array in inputs.items():
+            predictor.get_input_handle(name).copy_from_cpu(array)
+        try:
+            predictor.run()
+        except _PADDLE_ERRORS as cause:
+            shape = list(inputs["image"].shape)
+            raise ExportError(
+                f"{self._graph} fails on images of shape {shape}: {gist(cause)}"
+            ) from None
+        names = predictor.get_output_names()
+        return [predictor.get_output_handle(name).copy_to_cpu() for name in names]
+
+    def _config(self, graph: Path) -> Any:
+        config = self._paddle.inference.Config(str(graph), str(graph.with_suffix(".pdiparams")))
+        config.disable_glog_info()
+        if self._on_gpu:
+            config.enable_use_gpu(_FIRST_GPU_POOL_MIB, 0)
+            return config
+        config.set_cpu_math_library_num_threads(self._options.threads)
+        if self._options.enable_mkldnn:
+            config.enable_mkldnn()
+            config.set_mkldnn_cache_capacity(_ONEDNN_SHAPES_CACHED)
+        else:
+            config.disable_mkldnn()  # on by default, and it crashes on some detectors
+        return config
+
+    def _start(self, config: Any) -> Any:
+        try:
+            return self._paddle.inference.create_predictor(config)
+        except _PADDLE_ERRORS as cause:
+            raise ExportError(
+                f"Paddle {self._paddle.__version__} cannot load {self._graph}: {gist(cause)} "
+                "Copy the folder again, or export with this version."
+            ) from None
+
+    def _with_tensorrt(self, min_subgraph_size: int, batch_size: int) -> Any:
+        inference, options = self._paddle.inference, self._options
+        if not self._on_gpu or not any(inference.get_trt_compile_version()):
+            raise UserError(
+                f"run_mode {options.run_mode} needs a GPU and a Paddle built with TensorRT. "
+                "Use --run_mode paddle."
+            )
+        least = self._shapes(1, options.trt_min_shape)
+        usual = self._shapes(batch_size, options.trt_opt_shape)
+        most = self._shapes(batch_size, options.trt_max_shape)
+        is_half = options.run_mode == "trt_fp16"
+        if self._graph.suffix == ".pdmodel":
+            config = self._config(self._graph)
+            config.enable_tensorrt_engine(
+                max_batch_size=batch_size,
+                min_subgraph_size=min_subgraph_size,
+                precision_mode=getattr(inference.PrecisionType, "Half" if is_half else "Float32"),
+            )
+            config.set_trt_dynamic_shape_info(least, most, usual)
+            return self._start(config)
+        # Paddle 3's graphs are converted ahead of loading.
+        trt = importlib.import_module("paddle.tensorrt.export")
+        ranges = [
+            trt.Input(
+                min_input_shape=tuple(least[name]),
+                optim_input_shape=tuple(usual[name]),
+                max_input_shape=tuple(most[name]),
+                input_range=(0.0, 1.0) if name == "image" else (1.0, 1.0),
+            )
+            for name in self.inputs
+        ]
+        with tempfile.TemporaryDirectory() as scratch:
+            converted = Path(scratch, "model.json")
+            settings = trt.TensorRTConfig(
+                ranges,
+                min_subgraph_size=min_subgraph_size,
+                save_model_dir=str(converted.with_suffix("")),
+                precision_mode=trt.PrecisionMode.FP16 if is_half else trt.PrecisionMode.FP32,
+            )
+            trt.convert(str(self._graph.with_suffix("")), settings)
+            return self._start(self._config(converted))
+
+    def _shapes(self, batch_size: int, side: int) -> Shapes:
+        """Each input's shape, with `side` where the graph leaves a length open."""
+        declared = self._predictor.get_input_tensor_shape()
+        return {
+            name: [batch_size, *(side if length < 0 else length for length in declared[name][1:])]
+            for name in self.inputs
+        }
+
+
+def gist(error: BaseException) -> str:
+    """One of Paddle's messages without the stacks and the source lines around it."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    marked = [line for line in lines if "Error: " in line or line.startswith("(")]
+    return (marked or lines or [type(error).__name__])[-1][:500]
+
+
+def _has_gpu(paddle: ModuleType) -> bool:
+    if paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0:
+        return True
+    logger.warning("Paddle finds no GPU; using the CPU.")
+    return False
