@@ -1,0 +1,99 @@
+"""CSPRepResNet (Xu et al., 2022), the backbone of PP-YOLOE."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import paddle
+from paddle import Tensor, nn
+
+from ppdet_lite.config import Count, NonNegative, NonNegativeInt, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.detector import ShapeSpec
+from ppdet_lite.modeling.layers import ConvNorm, EffectiveSE, RepVggBlock
+
+
+def scaled(size: int, multiplier: float) -> int:
+    return max(round(size * multiplier), 1)
+
+
+class RepBlock(nn.Layer):
+    def __init__(
+        self, channels: int, act: ops.Activation, *, use_alpha: bool, residual: bool
+    ) -> None:
+        super().__init__()
+        self.residual = residual
+        self.conv1 = ConvNorm(channels, channels, 3, act=act)
+        self.conv2 = RepVggBlock(channels, channels, act, use_alpha=use_alpha)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.conv2(self.conv1(x))
+        return x + y if self.residual else y
+
+
+class _Stage(nn.Layer):
+    def __init__(
+        self, in_channels: int, out_channels: int, depth: int, act: ops.Activation, use_alpha: bool
+    ) -> None:
+        super().__init__()
+        middle = (in_channels + out_channels) // 2
+        half = middle // 2
+        self.conv_down = ConvNorm(in_channels, middle, 3, 2, act=act)
+        self.conv1 = ConvNorm(middle, half, act=act)
+        self.conv2 = ConvNorm(middle, half, act=act)
+        self.blocks = nn.Sequential(
+            *[RepBlock(half, act, use_alpha=use_alpha, residual=True) for _ in range(depth)]
+        )
+        self.attn = EffectiveSE(2 * half)
+        self.conv3 = ConvNorm(2 * half, out_channels, act=act)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.conv_down(x)
+        halves = [self.conv1(x), self.blocks(self.conv2(x))]
+        return self.conv3(self.attn(paddle.concat(halves, axis=1)))
+
+
+@register
+class CSPResNet(nn.Layer):
+    """`channels` are those of the stem and then of each stage; stage 0 has a stride of 4."""
+
+    __shared__ = ("width_mult", "depth_mult")
+
+    def __init__(
+        self,
+        layers: Sequence[Count] = (3, 6, 6, 3),
+        channels: Sequence[Count] = (64, 128, 256, 512, 1024),
+        act: ops.Activation = "swish",
+        return_idx: Sequence[NonNegativeInt] = (1, 2, 3),
+        use_large_stem: bool = False,
+        width_mult: NonNegative = 1.0,
+        depth_mult: NonNegative = 1.0,
+        use_alpha: bool = False,
+    ) -> None:
+        super().__init__()
+        if len(channels) != len(layers) + 1:
+            raise ConfigError("'channels' needs one entry more than 'layers'.", key="channels")
+        if not return_idx or max(return_idx) >= len(layers):
+            raise ConfigError(f"name stages from 0 to {len(layers) - 1}.", key="return_idx")
+        self.return_idx = sorted(set(return_idx))
+        widths = [scaled(width, width_mult) for width in channels]
+        stem_widths = [3, *[widths[0] // 2] * (2 if use_large_stem else 1), widths[0]]
+        self.stem = nn.Sequential()
+        for number, (before, after) in enumerate(pairwise(stem_widths), start=1):
+            unit = ConvNorm(before, after, 3, stride=2 if number == 1 else 1, act=act)
+            self.stem.add_sublayer(f"conv{number}", unit)
+        self.stages = nn.LayerList(
+            _Stage(before, after, scaled(depth, depth_mult), act, use_alpha)
+            for (before, after), depth in zip(pairwise(widths), layers, strict=True)
+        )
+        self.out_shape = [ShapeSpec(widths[stage + 1], 4 << stage) for stage in self.return_idx]
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        levels = []
+        x = self.stem(image)
+        for stage in self.stages:
+            x = stage(x)
+            levels.append(x)
+        return [levels[stage] for stage in self.return_idx]

@@ -1,0 +1,85 @@
+"""Focal losses on probabilities, summed over a batch.
+
+Nearly every target is 0. So each loss treats all `scores` as background and then corrects the
+few `picked` ones that should reach a `quality`, which needs no dense tensor of targets.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import paddle
+from paddle import Tensor
+
+from ppdet_lite.config import NonNegative, register
+from ppdet_lite.errors import ConfigError
+
+_TINY = 1e-12
+
+
+def _cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
+    return (targets - 1) * paddle.log(1 - scores + _TINY) - targets * paddle.log(scores + _TINY)
+
+
+def _background_loss(scores: Tensor, picked: Tensor, positive: Tensor, gamma: float) -> Tensor:
+    def log_likelihood(p: Tensor) -> Tensor:
+        return (p * p if gamma == 2 else p**gamma) * paddle.log(1 - p + _TINY)
+
+    return (log_likelihood(picked) * positive).sum() - log_likelihood(scores).sum()
+
+
+def varifocal_loss(
+    scores: Tensor,
+    picked: Tensor,
+    quality: Tensor,
+    positive: Tensor,
+    *,
+    alpha: float = 0.75,
+    gamma: float = 2.0,
+    iou_weighted: bool = True,
+) -> Tensor:
+    """Zhang et al., 2021. `positive` is 1 for the entries of `picked` that count, else 0."""
+    weights = quality * positive if iou_weighted else positive
+    foreground = (_cross_entropy(picked, quality) * weights).sum()
+    return foreground + _background_loss(scores, picked, positive, gamma) * alpha
+
+
+def focal_loss(
+    scores: Tensor, picked: Tensor, quality: Tensor, positive: Tensor, *, alpha: float | None
+) -> Tensor:
+    """Cross entropy times the squared error; `alpha` weighs objects against background."""
+    error = picked - quality
+    foreground = _cross_entropy(picked, quality) * error * error * positive
+    background = _background_loss(scores, picked, positive, gamma=2)
+    if alpha is None:
+        return foreground.sum() + background
+    balance = quality * alpha + (1 - quality) * (1 - alpha)
+    return (foreground * balance).sum() + background * (1 - alpha)
+
+
+@register
+@dataclass(frozen=True)
+class VarifocalLoss:
+    use_sigmoid: bool = True
+    alpha: NonNegative = 0.75
+    gamma: NonNegative = 2.0
+    iou_weighted: bool = True
+    loss_weight: NonNegative = 1.0
+
+    def __post_init__(self) -> None:
+        if self.use_sigmoid:
+            raise ConfigError(
+                "the head already applies a sigmoid. Set 'use_sigmoid: false'.", key="use_sigmoid"
+            )
+
+    def __call__(self, scores: Tensor, picked: Tensor, quality: Tensor) -> Tensor:
+        total = varifocal_loss(
+            scores,
+            picked,
+            quality,
+            (quality > 0).astype("float32"),
+            alpha=self.alpha,
+            gamma=self.gamma,
+            iou_weighted=self.iou_weighted,
+        )
+        return total * self.loss_weight

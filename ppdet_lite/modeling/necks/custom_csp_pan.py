@@ -1,0 +1,119 @@
+"""The path aggregation network of PP-YOLOE."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import paddle
+from paddle import Tensor, nn
+
+from ppdet_lite.config import Count, NonNegative, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.backbones.csp_resnet import RepBlock, scaled
+from ppdet_lite.modeling.detector import ShapeSpec
+from ppdet_lite.modeling.layers import ConvNorm, join_upsampled
+
+
+class _PyramidPooling(nn.Layer):
+    """Mixes a map with its maxima over windows of 5, 9 and 13: a window of 5, three times over."""
+
+    def __init__(self, channels: int, act: ops.Activation) -> None:
+        super().__init__()
+        self.conv = ConvNorm(4 * channels, channels, act=act)
+
+    def forward(self, x: Tensor) -> Tensor:
+        pooled = [x]
+        for _ in range(3):
+            pooled.append(ops.max_pool(pooled[-1], 5, 1, 2))
+        return self.conv(paddle.concat(pooled, axis=1))
+
+
+class _CSPStage(nn.Layer):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        depth: int,
+        act: ops.Activation,
+        *,
+        pooling: bool,
+        use_alpha: bool,
+    ) -> None:
+        super().__init__()
+        half = out_channels // 2
+        self.conv1 = ConvNorm(in_channels, half, act=act)
+        self.conv2 = ConvNorm(in_channels, half, act=act)
+        self.convs = nn.Sequential()
+        for number in range(depth):
+            block = RepBlock(half, act, use_alpha=use_alpha, residual=False)
+            self.convs.add_sublayer(str(number), block)
+            if pooling and number == (depth - 1) // 2:
+                self.convs.add_sublayer("spp", _PyramidPooling(half, act))
+        self.conv3 = ConvNorm(2 * half, out_channels, act=act)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv3(paddle.concat([self.conv1(x), self.convs(self.conv2(x))], axis=1))
+
+
+@register
+class CustomCSPPAN(nn.Layer):
+    """Takes its levels finest first, and gives them (and `out_channels`) coarsest first."""
+
+    __shared__ = ("width_mult", "depth_mult")
+
+    def __init__(
+        self,
+        in_channels: Sequence[Count] = (256, 512, 1024),
+        out_channels: Sequence[Count] = (1024, 512, 256),
+        act: ops.Activation = "leaky",
+        stage_num: Count = 1,
+        block_num: Count = 3,
+        spp: bool = False,
+        width_mult: NonNegative = 1.0,
+        depth_mult: NonNegative = 1.0,
+        use_alpha: bool = False,
+    ) -> None:
+        super().__init__()
+        if len(out_channels) != len(in_channels):
+            raise ConfigError(
+                f"the backbone gives {len(in_channels)} levels, so 'out_channels' needs as many.",
+                key="out_channels",
+            )
+        widths = [scaled(width, width_mult) for width in out_channels]
+        depth = scaled(block_num, depth_mult)
+
+        def stages(joined: int, width: int, pooling: bool = False) -> nn.Layer:
+            return nn.Sequential(
+                *[
+                    _CSPStage(before, width, depth, act, pooling=pooling, use_alpha=use_alpha)
+                    for before in [joined] + [width] * (stage_num - 1)
+                ]
+            )
+
+        coarsest, *finer = reversed(in_channels)
+        self.fpn_stages = nn.LayerList([stages(coarsest, widths[0], spp)])
+        for lateral, (above, width) in zip(finer, pairwise(widths), strict=True):
+            self.fpn_stages.append(stages(above // 2 + lateral, width))
+        self.fpn_routes = nn.LayerList(ConvNorm(each, each // 2, act=act) for each in widths[:-1])
+        self.pan_stages = nn.LayerList(stages(own + below, own) for own, below in pairwise(widths))
+        self.pan_routes = nn.LayerList(ConvNorm(each, each, 3, 2, act=act) for each in widths[1:])
+        self.out_shape = [ShapeSpec(width) for width in widths]
+
+    @classmethod
+    def from_config(
+        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
+    ) -> dict[str, Any]:
+        return {"in_channels": [level.channels for level in input_shape]}
+
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        levels = [self.fpn_stages[0](features[-1])]
+        for i, route in enumerate(self.fpn_routes):
+            joined = join_upsampled(route(levels[i]), features[-i - 2])
+            levels.append(self.fpn_stages[i + 1](joined))
+        for i in range(len(self.pan_routes) - 1, -1, -1):
+            shrunk = self.pan_routes[i](levels[i + 1])
+            levels[i] = self.pan_stages[i](paddle.concat([shrunk, levels[i]], axis=1))
+        return levels

@@ -1,0 +1,65 @@
+"""Non-maximum suppression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import paddle
+from paddle import Tensor
+from paddle.base.layer_helper import LayerHelper
+from paddle.framework import in_dynamic_or_pir_mode
+
+from ppdet_lite.batches import Candidates, Predictions
+from ppdet_lite.config import Between, Fraction, register
+
+_Limit = Annotated[int, Between(-1)]
+
+
+@register
+@dataclass(frozen=True)
+class MultiClassNMS:
+    """Greedy suppression within each class. A limit of -1 is no limit."""
+
+    score_threshold: Fraction = 0.05
+    nms_top_k: _Limit = -1
+    keep_top_k: _Limit = 100
+    nms_threshold: Fraction = 0.5
+    normalized: bool = True  # false adds a pixel to each width and height
+    nms_eta: Fraction = 1.0
+
+    def __call__(self, candidates: Candidates) -> Predictions:
+        return self.suppress(candidates.boxes, candidates.scores)
+
+    @paddle.jit.not_to_static
+    def suppress(
+        self, boxes: Tensor, scores: Tensor, counts: Tensor | None = None, background: int = -1
+    ) -> Predictions:
+        """Takes the layout of `Candidates`, or a box for each class of each region.
+
+        The second is `boxes` [R, classes, 4], `scores` [R, classes] and int32 regions an image
+        in `counts`. The class `background` is left out.
+        """
+        settings = {
+            "score_threshold": self.score_threshold,
+            "nms_top_k": self.nms_top_k,
+            "keep_top_k": self.keep_top_k,
+            "nms_threshold": self.nms_threshold,
+            "normalized": self.normalized,
+            "nms_eta": self.nms_eta,
+            "background_label": background,
+        }
+        if in_dynamic_or_pir_mode():
+            rows, _, kept = paddle._C_ops.multiclass_nms3(boxes, scores, counts, *settings.values())
+            return Predictions(rows, kept)
+        helper = LayerHelper("multiclass_nms3")
+        dtypes = {"Out": "float32", "Index": "int32", "NmsRoisNum": "int32"}
+        outputs = {
+            name: helper.create_variable_for_type_inference(dtype, stop_gradient=True)
+            for name, dtype in dtypes.items()
+        }
+        inputs = {"BBoxes": boxes, "Scores": scores}
+        if counts is not None:
+            inputs["RoisNum"] = counts
+        helper.append_op(type="multiclass_nms3", inputs=inputs, outputs=outputs, attrs=settings)
+        return Predictions(outputs["Out"], outputs["NmsRoisNum"])
