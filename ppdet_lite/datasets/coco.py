@@ -1,0 +1,206 @@
+"""COCO's JSON format."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ppdet_lite.config import Count, register
+from ppdet_lite.datasets.classes import clean_name
+from ppdet_lite.datasets.dataset import DataField, LabelledDataset
+from ppdet_lite.datasets.fields import FieldError, flag, identifier, image_size, number
+from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.paths import FileFinder, required_file, required_folder
+from ppdet_lite.datasets.selection import Selection
+from ppdet_lite.datasets.table import LabelTable, TableBuilder
+from ppdet_lite.errors import DataError
+from ppdet_lite.files import read_text
+from ppdet_lite.structures import Category, Classes, Segment
+
+T = TypeVar("T")
+Record = dict[str, Any]
+
+
+@register
+class COCODataSet(LabelledDataset):
+    """The images in `dataset_dir/image_dir` that the file `dataset_dir/anno_path` labels."""
+
+    def __init__(
+        self,
+        dataset_dir: str | None = None,
+        image_dir: str | None = None,
+        anno_path: str | None = None,
+        data_fields: Sequence[DataField] = ("image",),
+        sample_num: int = -1,
+        load_crowd: bool = False,
+        allow_empty: bool = False,
+        empty_ratio: float = 1.0,
+        repeat: Count = 1,
+    ) -> None:
+        source = required_file(dataset_dir, anno_path, "anno_path")
+        self.image_folder = required_folder(dataset_dir, image_dir)
+        selection = Selection(sample_num, load_crowd, allow_empty, empty_ratio)
+        super().__init__(source, selection, segments="gt_poly" in data_fields, repeat=repeat)
+
+    def read(self, findings: Findings, *, segments: bool) -> LabelTable:
+        file = CocoFile(self.source, segments=segments)
+        classes, labels = file.classes()
+        builder = TableBuilder(segments=segments)
+        rows = _add_images(file, builder, FileFinder(self.image_folder), findings)
+
+        def add(record: Record) -> None:
+            image = rows.get(identifier(record.get("image_id"), "image_id"))
+            if image is None:
+                findings.add("orphan", f"image_id {record['image_id']}")
+            elif not record.get("bbox"):
+                findings.add("no_box", builder.path(image))
+            else:
+                segment = _segment(record.get("segmentation")) if segments else None
+                if segments and not segment:
+                    findings.add("no_outline", builder.path(image))
+                _add_object(record, builder, image, labels, segment)
+
+        file.each("annotations", add, required=False)
+        return builder.finish(classes)
+
+
+class CocoFile:
+    """A parsed file, which names the record at fault in every complaint."""
+
+    def __init__(self, path: Path, *, segments: bool = False) -> None:
+        self.path = path
+        text = read_text(path, DataError)
+        try:
+            self._content = json.loads(text, object_hook=None if segments else _without_outline)
+        except (ValueError, RecursionError) as error:
+            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            raise DataError(
+                f"{path} is not valid JSON: {cause}. Mend it, or set anno_path to a COCO file."
+            ) from None
+
+    def each(self, key: str, read: Callable[[Record], T], *, required: bool = True) -> list[T]:
+        """What `read` makes of each record in the list called `key`."""
+        records = self._content.get(key) if isinstance(self._content, dict) else None
+        if records is None and not required:
+            return []
+        if not isinstance(records, list):
+            raise DataError(
+                f"{self.path} has no list of '{key}', so it does not hold COCO labels. "
+                "Set anno_path to a file with images, annotations and categories."
+            )
+        results = []
+        for position, record in enumerate(records):
+            try:
+                if not isinstance(record, dict):
+                    raise FieldError(f"expected an object, not {reprlib.repr(record)}")
+                results.append(read(record))
+            except FieldError as error:
+                known = isinstance(record, dict) and "id" in record
+                place = f"{key}[{position}]" + (f" (id {record['id']!r})" if known else "")
+                raise DataError(f"{self.path}: {place}: {error}. Mend or remove it.") from None
+        return results
+
+    def classes(self) -> tuple[Classes, dict[int | str, int]]:
+        """The classes in the order of their ids, and the label that each id stands for."""
+        names: dict[int | str, str] = {}
+
+        def add(record: Record) -> None:
+            key = identifier(record.get("id"), "id")
+            if not isinstance(record.get("name"), str | int | float):
+                raise FieldError("'name' is missing")
+            name = clean_name(str(record["name"]))
+            if names.setdefault(key, name) != name:
+                raise FieldError(f"'{name}' has the same id as '{names[key]}'")
+
+        self.each("categories", add)
+        ids = _numbers_for(list(names))
+        classes = tuple(Category(value, names[key]) for key, value in ids.items())
+        return classes, {key: label for label, key in enumerate(ids)}
+
+
+def _without_outline(record: Record) -> Record:
+    """Freeing each outline as soon as it is parsed saves most of the memory."""
+    record.pop("segmentation", None)
+    return record
+
+
+def _numbers_for(keys: list[int | str]) -> dict[int | str, int]:
+    """A number for each id, ascending. Ids that are text count on from the largest number."""
+    numbers = sorted(key for key in keys if isinstance(key, int))
+    texts = sorted(key for key in keys if isinstance(key, str))
+    first_free = numbers[-1] + 1 if numbers else 0
+    return {key: key for key in numbers} | {key: first_free + n for n, key in enumerate(texts)}
+
+
+def _add_images(
+    file: CocoFile, builder: TableBuilder, finder: FileFinder, findings: Findings
+) -> dict[int | str, int]:
+    """Add the images in the order of their ids, and give the row that each id stands for."""
+    images: dict[int | str, tuple[str, tuple[int, int], str]] = {}
+
+    def note(record: Record) -> None:
+        key, name = identifier(record.get("id"), "id"), record.get("file_name")
+        if not isinstance(name, str) or not name.strip():
+            raise FieldError("'file_name' is missing")
+        if key in images:
+            if images[key][0] != name:
+                raise FieldError(f"{name} has the same id as {images[key][0]}")
+            findings.add("repeated", name)
+        as_written = isinstance(record["id"], str) or isinstance(key, str)
+        size = image_size(record.get("height"), record.get("width"))
+        images[key] = name, size, str(record["id"]) if as_written else ""
+
+    file.each("images", note)
+    rows = {}
+    for key, image_id in _numbers_for(list(images)).items():
+        name, size, text_id = images[key]
+        rows[key] = builder.add_image(finder.image(name, findings), size, image_id, text_id)
+    return rows
+
+
+def _add_object(
+    record: Record,
+    builder: TableBuilder,
+    image: int,
+    labels: dict[int | str, int],
+    segment: Segment | None,
+) -> None:
+    box, area = record["bbox"], record.get("area")
+    if not isinstance(box, list) or len(box) != 4:
+        raise FieldError(f"'bbox' must be [x, y, width, height], not {reprlib.repr(box)}")
+    x, y, width, height = (number(value, "bbox") for value in box)
+    category = identifier(record.get("category_id"), "category_id")
+    if category not in labels:
+        raise FieldError(f"category_id {category!r} is not among the categories")
+    builder.add_object(
+        image,
+        (x, y, x + width, y + height),
+        labels[category],
+        area=None if area in (None, "") else number(area, "area"),
+        crowd=flag(record.get("iscrowd"), "iscrowd"),
+        difficult=flag(record.get("difficult"), "difficult"),
+        ignored=flag(record.get("ignore"), "ignore"),
+        segment=segment,
+    )
+
+
+def _segment(value: Any) -> Segment | None:
+    if not value:
+        return None
+    try:
+        if isinstance(value, dict):
+            (height, width), counts = value["size"], value["counts"]
+            runs = counts if isinstance(counts, str) else [int(float(run)) for run in counts]
+            return {"size": list(image_size(height, width)), "counts": runs}
+        nested = value if isinstance(value[0], list) else [value]
+        polygons = [np.array(polygon, np.float64).reshape(-1, 2) for polygon in nested]
+        if all(np.isfinite(polygon).all() for polygon in polygons):
+            return [polygon for polygon in polygons if len(polygon) >= 3]
+    except (KeyError, TypeError, ValueError, OverflowError):
+        pass
+    raise FieldError("'segmentation' must be polygons of x, y pairs, or a mask in run lengths")

@@ -1,0 +1,154 @@
+"""What every data set offers, and what all those with labels share."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.datasets.classes import match_classes
+from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.selection import Selection
+from ppdet_lite.datasets.table import LabelTable
+from ppdet_lite.structures import Classes, Sample
+
+logger = logging.getLogger(__name__)
+
+DataField = Literal["image", "gt_bbox", "gt_class", "gt_score", "gt_poly", "is_crowd", "difficult"]
+
+
+class Dataset(ABC):
+    """Samples without their pixels. A data set never changes: `with_...` gives another."""
+
+    source: Path  # the label file, for messages
+    missing: tuple[Path, ...] = ()  # labelled images that are absent, and so are not samples
+    load_crowd: bool = False
+    repeat: int = 1  # passes in an epoch of training
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> Sample:
+        """An image with all its objects, as they are labelled."""
+
+    @property
+    @abstractmethod
+    def classes(self) -> Classes: ...
+
+    @abstractmethod
+    def with_classes(self, classes: Classes) -> Dataset:
+        """The same data, labelled by position in `classes`."""
+
+    def with_segments(self) -> Dataset:
+        """The same data, with the objects' outlines."""
+        return self
+
+    def training_sample(self, index: int) -> Sample:
+        """An image with the objects to learn from."""
+        return self[index]
+
+    def stated_id(self, image_id: int) -> int | str:
+        """An image's id as the label file writes it, for results that others will read."""
+        return image_id
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[index] for index in range(len(self)))
+
+    def __call__(self) -> Dataset:
+        """PaddleDetection's scripts write `create("TrainDataset")()`."""
+        return self
+
+
+class LabelledDataset(Dataset):
+    """Some images of a `LabelTable`. A format's subclass only has to implement `read`."""
+
+    def __init__(
+        self, source: Path, selection: Selection, *, segments: bool = False, repeat: int = 1
+    ) -> None:
+        self.source = source
+        self.load_crowd = selection.load_crowd
+        self.repeat = repeat
+        self.findings = Findings()
+        self._table = self.read(self.findings, segments=segments)
+        self._rows = selection.choose(self._table, self.findings, source)
+        self._classes = self._table.classes
+        self._labels = np.arange(len(self._classes), dtype=np.int64)
+        self.missing = tuple(map(Path, self.findings.places.get("missing", ())))
+        for sentence in self.findings.sentences():
+            logger.warning("%s: %s", source, sentence)
+
+    @abstractmethod
+    def read(self, findings: Findings, *, segments: bool) -> LabelTable:
+        """Every image and object that the files state, in the same order each time."""
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Sample:
+        image = self._rows[index]
+        return self._sample(image, self._table.object_rows(image))
+
+    def training_sample(self, index: int) -> Sample:
+        """Without ignored objects and, unless `load_crowd`, crowds; clipped to the image."""
+        table, image = self._table, self._rows[index]
+        rows = table.object_rows(image)
+        unwanted = table.ignored[rows] | (table.crowd[rows] & (not self.load_crowd))
+        sample = self._sample(image, rows[~unwanted])
+        height, width = sample.size or (np.inf, np.inf)
+        boxes = sample.objects.boxes.clip(0, [width, height, width, height])
+        visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        return replace(sample, objects=replace(sample.objects, boxes=boxes).select(visible))
+
+    @property
+    def classes(self) -> Classes:
+        return self._classes
+
+    def with_classes(self, classes: Classes) -> LabelledDataset:
+        """Classes match by name, and else by id. They keep the ids of this data set."""
+        table = self._table
+        rows = table.by_image[np.isin(table.owners[table.by_image], self._rows)]
+        used = np.unique(table.labels[rows]).tolist()
+        other = copy.copy(self)
+        other._classes, labels = match_classes(table.classes, classes, used, self.source)
+        other._labels = np.array(labels, np.int64)
+        return other
+
+    def with_segments(self) -> LabelledDataset:
+        """Outlines take ten times the memory of boxes, so they are read only on request."""
+        if self._table.outlines is not None:
+            return self
+        other, findings = copy.copy(self), Findings()
+        other._table = self.read(findings, segments=True)
+        for sentence in findings.sentences():
+            if sentence not in self.findings.sentences():
+                logger.warning("%s: %s", self.source, sentence)
+        return other
+
+    def subset(self, indices: Sequence[int] | NDArray[np.integer]) -> LabelledDataset:
+        """These samples, such as one side of a split. It shares the labels' memory."""
+        other = copy.copy(self)
+        other._rows = self._rows[np.asarray(indices, np.intp)]
+        return other
+
+    def stated_id(self, image_id: int) -> int | str:
+        return self._text_ids.get(image_id, image_id)
+
+    @cached_property
+    def _text_ids(self) -> dict[int, str]:
+        ids, texts = self._table.images["id"].tolist(), self._table.text_ids
+        return {image_id: texts[row] for row, image_id in enumerate(ids) if texts[row]}
+
+    def _sample(self, image: int, rows: NDArray[np.intp]) -> Sample:
+        table = self._table
+        image_id = int(table.images["id"][image])
+        objects = table.objects(rows, self._labels)
+        return Sample(image_id, table.path(image), table.size(image), objects)

@@ -1,0 +1,58 @@
+"""Single values in label files, as people and their tools write them."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from typing import Any
+
+_LARGEST = 2.0**53
+_FLAGS = {"": False, "false": False, "no": False, "unspecified": False, "true": True, "yes": True}
+
+
+class FieldError(ValueError):
+    """A value is absent or makes no sense. The reader adds the file and the record."""
+
+
+def number(value: Any, name: str) -> float:
+    """A finite number, which may be written as text."""
+    if value is None:
+        raise FieldError(f"'{name}' is missing")
+    try:
+        result = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if not abs(result) < _LARGEST:
+        raise FieldError(f"'{name}' must be a number, not {reprlib.repr(value)}")
+    return result
+
+
+def flag(value: Any, name: str) -> bool:
+    """0 or 1, false or true; false where it is absent."""
+    if value is None or value in (0, 1):
+        return bool(value)
+    word = str(value).strip().lower()
+    return _FLAGS[word] if word in _FLAGS else number(value, name) != 0
+
+
+def image_size(height: Any, width: Any) -> tuple[int, int]:
+    """Height and width in whole pixels, 0 where they are not stated."""
+    return _side(height, "height"), _side(width, "width")
+
+
+def _side(value: Any, name: str) -> int:
+    return max(round(number(value, name)), 0) if value else 0
+
+
+def identifier(value: Any, name: str) -> int | str:
+    """An id. 7, 7.0 and "7" are the same one; any other text, such as "007", stays text."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return value if abs(value) < 2**63 else str(value)
+    if not isinstance(value, str) or not (text := value.strip()):
+        problem = "is missing" if value is None else f"cannot be {reprlib.repr(value)}"
+        raise FieldError(f"'{name}' {problem}")
+    digits = text.removesuffix(".0")
+    is_number = digits.removeprefix("-").isdecimal() and len(digits) < 19
+    return int(digits) if is_number and str(int(digits)) == digits else text

@@ -1,0 +1,128 @@
+"""Finding the files that configs and labels name."""
+
+# ruff: noqa: PTH111, PTH112, PTH113, PTH118
+# os.path is several times faster than pathlib, and says "no" where pathlib would raise.
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
+
+from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.errors import DataError
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff")
+
+
+def joined(*parts: str | Path | None) -> Path:
+    """An absolute path from a config's parts, which may hold `~` and backslashes."""
+    given = [os.path.expanduser(part) for part in parts if part]
+    path = Path(*given).absolute()
+    if os.path.lexists(path):
+        return path
+    return Path(*(part.replace("\\", "/") for part in given)).absolute()
+
+
+def required_file(dataset_dir: str | None, name: str | None, key: str) -> Path:
+    if not name:
+        raise DataError(f"The data set has no {key}. Set it to a file, relative to dataset_dir.")
+    path = joined(dataset_dir, name)
+    if not os.path.isfile(path):
+        problem = "is a folder" if os.path.isdir(path) else "does not exist"
+        raise DataError(f"{path} {problem}. Set the data set's dataset_dir and {key} to the file.")
+    return path
+
+
+def required_folder(dataset_dir: str | None, image_dir: str | None) -> Path:
+    path = joined(dataset_dir, image_dir)
+    if not os.path.isdir(path):
+        raise DataError(
+            f"The folder {path} does not exist. "
+            "Set the data set's dataset_dir and image_dir to the folder of images."
+        )
+    return path
+
+
+def find_images(path: str | Path) -> list[Path]:
+    """The file itself, or the images in a folder and its subfolders, sorted by path."""
+    path = Path(path).expanduser()
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise DataError(f"{path.absolute()} does not exist. Name an image or a folder of images.")
+    if images := sorted(_images_under(path)):
+        return images
+    raise DataError(
+        f"{path.absolute()} holds no images ({', '.join(IMAGE_SUFFIXES)}). Name another folder."
+    )
+
+
+def _images_under(root: Path) -> Iterator[Path]:
+    visited = set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        # Hidden entries are thumbnails, notebook checkpoints and macOS's "._" companions.
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for name in names:
+            if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith("."):
+                yield Path(folder, name)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class FileFinder:
+    """Finds files by the names that labels give them, which another system may have written."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._listings: dict[Path, dict[str, list[str]]] = {}
+
+    def stated(self, name: str) -> str:
+        """Where the labels say that the file is."""
+        return os.path.join(self.folder, name.replace("\\", "/"))
+
+    def find(self, name: str) -> str | None:
+        """The file as stated, or the only one that the name can mean."""
+        if os.path.isfile(stated := self.stated(name)):
+            return stated
+        written = PureWindowsPath(name.strip())
+        parts = written.parts[1:] if written.anchor else written.parts
+        if written.anchor:  # a path on the labeller's computer: its end may lie in our folder
+            guesses = [parts[start:] for start in range(len(parts))]
+        else:
+            guesses = [parts, (name,), ("images", *parts)]
+        return next(filter(None, map(self._in_any_case, guesses)), None)
+
+    def image(self, name: str, findings: Findings) -> str:
+        """Where an image is, or else where it should be."""
+        stated = self.stated(name)
+        if (path := self.find(name) or stated) != stated:
+            findings.add("moved", path)
+        return path
+
+    def _in_any_case(self, parts: tuple[str, ...]) -> str | None:
+        path = self.folder
+        for part in parts:
+            spellings = self._listing(path).get(_folded(part), [])
+            if part != ".." and part not in spellings:
+                if len(spellings) != 1:
+                    return None
+                part = spellings[0]
+            path /= part
+        return str(path) if os.path.isfile(path) else None
+
+    def _listing(self, folder: Path) -> dict[str, list[str]]:
+        if folder not in self._listings:
+            listing = self._listings[folder] = {}
+            with suppress(OSError):
+                for entry in folder.iterdir():
+                    listing.setdefault(_folded(entry.name), []).append(entry.name)
+        return self._listings[folder]

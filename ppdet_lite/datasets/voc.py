@@ -1,0 +1,115 @@
+"""Pascal VOC's format: a list of images, and an XML file for each."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from ppdet_lite.config import Count, register
+from ppdet_lite.datasets.classes import clean_name, numbered, read_label_list, text_lines
+from ppdet_lite.datasets.dataset import DataField, LabelledDataset
+from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
+from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, FileFinder, required_file, required_folder
+from ppdet_lite.datasets.selection import Selection
+from ppdet_lite.datasets.table import LabelTable, TableBuilder
+from ppdet_lite.datasets.xml_files import read_xml
+from ppdet_lite.errors import DataError, did_you_mean
+
+VOC_CLASSES = numbered(
+    "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "  # noqa: SIM905
+    "person pottedplant sheep sofa train tvmonitor".split()
+)
+_ANY_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
+# Paths may hold spaces, so it is the image's extension that ends the first of them.
+_PAIR = re.compile(rf'"?(.+?(?:{_ANY_SUFFIX}))"?[\s,;]+"?(.+?\.xml)"?(?:[\s,;].*)?', re.IGNORECASE)
+_PLAIN_PAIR = re.compile(r"(\S+)\s+(\S+\.xml)(?:\s.*)?", re.IGNORECASE)
+
+
+@register
+class VOCDataSet(LabelledDataset):
+    """The images that the list `dataset_dir/anno_path` names, under `dataset_dir/image_dir`.
+
+    A line holds an image and its XML file, or only the name that they share in the folders
+    JPEGImages and Annotations.
+    """
+
+    def __init__(
+        self,
+        dataset_dir: str | None = None,
+        image_dir: str | None = None,
+        anno_path: str | None = None,
+        data_fields: Sequence[DataField] = ("image",),
+        sample_num: int = -1,
+        label_list: str | None = None,
+        allow_empty: bool = False,
+        empty_ratio: float = 1.0,
+        repeat: Count = 1,
+    ) -> None:
+        source = required_file(dataset_dir, anno_path, "anno_path")
+        self.image_folder = required_folder(dataset_dir, image_dir)
+        self.label_list = label_list and required_file(dataset_dir, label_list, "label_list")
+        selection = Selection(sample_num, allow_empty=allow_empty, empty_ratio=empty_ratio)
+        super().__init__(source, selection, segments="gt_poly" in data_fields, repeat=repeat)
+
+    def read(self, findings: Findings, *, segments: bool) -> LabelTable:
+        if segments:
+            raise DataError(
+                f"{self.source}: VOC labels have no outlines. Use a COCODataSet for masks, "
+                "or remove gt_poly from data_fields."
+            )
+        classes = read_label_list(self.label_list) if self.label_list else VOC_CLASSES
+        labels = {category.name: category.id for category in classes}
+        builder = TableBuilder()
+        for image, xml in self._pairs(findings):
+            root = read_xml(xml)
+            try:
+                if root.tag != "annotation" and root.find("size") is root.find("object") is None:
+                    raise FieldError(f"expected VOC's <annotation>, not <{root.tag}>")
+                size = image_size(_text(root, "size/height"), _text(root, "size/width"))
+                row = builder.add_image(image, size)
+                for element in root.iterfind("object"):
+                    self._add_object(element, builder, row, labels)
+            except FieldError as error:
+                raise DataError(f"{xml}: {error}.") from None
+        return builder.finish(classes)
+
+    def _pairs(self, findings: Findings) -> Iterator[tuple[str, Path]]:
+        """The image and the XML file of each line."""
+        finder = FileFinder(self.image_folder)
+        for line_number, line in text_lines(self.source):
+            if pair := _PAIR.fullmatch(line) or _PLAIN_PAIR.fullmatch(line):
+                image, xml = pair.groups()
+            else:
+                names = [f"JPEGImages/{line}{suffix}" for suffix in IMAGE_SUFFIXES]
+                image, xml = next(filter(finder.find, names), names[0]), f"Annotations/{line}.xml"
+            if (found := finder.find(xml)) is None:
+                raise DataError(
+                    f"{self.source}:{line_number}: {finder.stated(xml)} does not exist. Each line "
+                    "names an image and its XML file, relative to dataset_dir and image_dir."
+                )
+            yield finder.image(image, findings), Path(found)
+
+    def _add_object(
+        self, element: Element, builder: TableBuilder, row: int, labels: Mapping[str, int]
+    ) -> None:
+        if not (name := clean_name(_text(element, "name") or "")):
+            raise FieldError("an object has no <name>")
+        if name not in labels:
+            known = self.label_list or "Pascal VOC's 20 classes"
+            remedy = (
+                "Add it to that list" if self.label_list else "Set label_list to a file of names"
+            )
+            raise FieldError(
+                f"the class '{name}' is not in {known}.{did_you_mean(name, labels)} {remedy}"
+            )
+        sides = ("xmin", "ymin", "xmax", "ymax")
+        corners = [number(_text(element, f"bndbox/{side}"), side) for side in sides]
+        difficult = flag(_text(element, "difficult"), "difficult")
+        builder.add_object(row, corners, labels[name], difficult=difficult)
+
+
+def _text(element: Element, path: str) -> str | None:
+    return (element.findtext(path) or "").strip() or None

@@ -1,0 +1,51 @@
+"""Parsing XML from anywhere, in any encoding, within limits."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from ppdet_lite.errors import DataError
+
+MAX_DEPTH = 100
+MAX_BYTES = 64 << 20
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+
+
+def read_xml(path: Path) -> Element:
+    """The root element. Tags lose their namespaces."""
+    depth = 0
+    try:
+        text = io.StringIO(_text(path).lstrip())
+        for event, element in ElementTree.iterparse(text, ("start", "end")):
+            depth += 1 if event == "start" else -1
+            if depth > MAX_DEPTH:
+                raise DataError(f"{path} is nested over {MAX_DEPTH} deep. Is it a label file?")
+            element.tag = element.tag.rpartition("}")[2]
+    except ElementTree.ParseError as error:
+        raise DataError(f"{path} is not valid XML: {error}. Mend it.") from None
+    except DefusedXmlException:
+        raise DataError(f"{path} declares XML entities. Write their text in place.") from None
+    return element
+
+
+def _text(path: Path) -> str:
+    """Editors change the encoding and leave the declaration, so that is only the second guess."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise DataError(f"{path} is larger than {MAX_BYTES >> 20} MiB. Is it a label file?")
+        data = path.read_bytes()
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}.") from None
+    declared = _DECLARED_ENCODING.match(data)
+    for encoding in [json.detect_encoding(data), *([declared[1].decode()] if declared else [])]:
+        try:
+            return data.decode(encoding)
+        except (UnicodeError, LookupError):
+            continue
+    raise DataError(f"{path} is not in UTF-8 or the encoding that it declares. Save it as UTF-8.")
