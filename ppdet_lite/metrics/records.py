@@ -1,0 +1,109 @@
+"""Detections as the records of COCO's result files, `bbox.json` and `mask.json`, and back."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppdet_lite.errors import DataError
+from ppdet_lite.files import read_text
+from ppdet_lite.metrics.columns import xywh
+from ppdet_lite.metrics.scores import LabelledImages
+from ppdet_lite.structures import Classes, Detections, Rle
+
+Record = dict[str, Any]
+
+
+def coco_records(detections: Sequence[Detections], classes: Classes) -> list[Record]:
+    """With no `classes`, a label stands for its category id."""
+    return [
+        record
+        for found in detections
+        for record in _records(found, classes, "bbox", xywh(found.boxes).tolist())
+    ]
+
+
+def mask_records(detections: Sequence[Detections], classes: Classes) -> list[Record]:
+    return [
+        record
+        for found in detections
+        if found.masks is not None
+        for record in _records(found, classes, "segmentation", list(map(_as_json, found.masks)))
+    ]
+
+
+def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detections]:
+    """A result file's detections. Where a record has only a mask, the box is drawn around it."""
+    try:
+        records = json.loads(read_text(Path(path), DataError))
+    except (ValueError, RecursionError) as cause:
+        raise DataError(f"{path} is not valid JSON: {cause}. Write it again.") from None
+    if not isinstance(records, list):
+        raise DataError(f"{path} is not a list of detections, as bbox.json and mask.json are.")
+    labels = {category.id: label for label, category in enumerate(dataset.classes)}
+    image_ids = {dataset[index].image_id for index in range(len(dataset))}
+    rows, masks = defaultdict(list), defaultdict(list)
+    for number, record in enumerate(records, 1):
+        try:
+            for key, known in (("image_id", image_ids), ("category_id", labels)):
+                if record[key] not in known:
+                    raise DataError(
+                        f"{path}: detection {number} has the {key} {record[key]!r}, which "
+                        f"{dataset.source} lacks. Evaluate on the data set that it was made for."
+                    )
+            mask = _compressed(record["segmentation"]) if record.get("segmentation") else None
+            x, y, width, height = map(float, record.get("bbox") or _box_around(mask))
+            score, label = float(record["score"]), labels[record["category_id"]]
+        except (KeyError, TypeError, ValueError):
+            raise DataError(
+                f"{path}: detection {number} needs an image_id, a category_id, a score, and a bbox "
+                "[x, y, width, height] or a run-length segmentation."
+            ) from None
+        rows[record["image_id"]].append((x, y, x + width, y + height, score, label))
+        if mask is not None:
+            masks[record["image_id"]].append(mask)
+    if masks and sum(map(len, masks.values())) != len(records):
+        raise DataError(f"{path}: only some detections have a segmentation. Give all one, or none.")
+    tables = {image_id: np.array(image_rows) for image_id, image_rows in rows.items()}
+    return [
+        Detections(id_, t[:, :4], t[:, 4], t[:, 5].astype(np.int64), tuple(masks[id_]) or None)
+        for id_, t in tables.items()
+    ]
+
+
+def _records(found: Detections, classes: Classes, key: str, shapes: list[Any]) -> Iterator[Record]:
+    image_id, labels, scores = int(found.image_id), found.labels.tolist(), found.scores.tolist()
+    for label, score, shape in zip(labels, scores, shapes, strict=True):
+        if classes and not 0 <= label < len(classes):
+            raise DataError(
+                f"A detection has the label {label}, but there are {len(classes)} classes. "
+                "Check num_classes and the weights."
+            )
+        category_id = int(classes[label].id) if classes else label
+        yield {"image_id": image_id, "category_id": category_id, key: shape, "score": score}
+
+
+def _as_json(mask: Rle) -> Rle:
+    counts = mask["counts"]
+    text = counts.decode("ascii") if isinstance(counts, bytes) else counts
+    return {"size": [int(side) for side in mask["size"]], "counts": text}
+
+
+def _compressed(mask: Rle) -> Rle:
+    from pycocotools.mask import frPyObjects
+
+    height, width = map(int, mask["size"])
+    return mask if isinstance(mask["counts"], str) else frPyObjects(mask, height, width)
+
+
+def _box_around(mask: Any) -> list[float]:
+    from hotcoco import mask as masks
+
+    if mask is None:
+        raise KeyError("bbox")
+    return list(masks.to_bbox(mask))

@@ -1,0 +1,82 @@
+"""What a metric takes and what it gives."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from rich.cells import cell_len
+
+from ppdet_lite.structures import Classes, Detections, Sample
+
+_LAYOUT_CHARACTERS = ("Cc", "Cf", "Cs", "Zl", "Zp")
+
+
+class LabelledImages(Protocol):
+    """The part of a data set that metrics read."""
+
+    @property
+    def classes(self) -> Classes: ...
+
+    @property
+    def source(self) -> Path: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Sample: ...
+
+    def with_segments(self) -> LabelledImages: ...
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A metric's figures. A class with no object in the data has no AP, and is left out."""
+
+    values: dict[str, float]
+    per_class: dict[str, float] = field(default_factory=dict)
+    summary: str = ""
+    mask_per_class: dict[str, float] = field(default_factory=dict)
+
+    def class_table(self) -> str:
+        """Plain text with a row for each class, aligned in a terminal whatever the names hold."""
+        columns = {"AP": self.per_class}
+        if self.mask_per_class:
+            columns["mask AP"] = self.mask_per_class
+        rows = [["class", *columns]] + [
+            [_printable(name), *(f"{column[name]:.3f}" for column in columns.values())]
+            for name in self.per_class
+        ]
+        widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
+        rows.insert(1, ["-" * width for width in widths])
+        return "\n".join(
+            "  ".join(
+                [name + " " * (widths[0] - cell_len(name)), *map(str.rjust, figures, widths[1:])]
+            )
+            for name, *figures in rows
+        )
+
+
+class Metric(Protocol):
+    """Keeps no state. The labels of the detections index `dataset.classes`."""
+
+    def score(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Scores: ...
+
+
+def by_class_name(by_label: Mapping[int, float], classes: Classes) -> dict[str, float]:
+    """Classes that share a name are told apart by their ids."""
+    uses = Counter(name for _, name in classes)
+    names = [name if uses[name] == 1 else f"{name} (id {id_})" for id_, name in classes]
+    return {names[label]: float(value) for label, value in by_label.items()}
+
+
+def _printable(name: str) -> str:
+    return "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in _LAYOUT_CHARACTERS
+        else character
+        for character in name
+    )
