@@ -1,0 +1,57 @@
+"""A batch as NumPy arrays, small enough to pass between processes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.structures import Segment
+
+
+class Normalization(NamedTuple):
+    """`pixel * scale + shift`, for each channel."""
+
+    scale: tuple[float, ...] = (1.0, 1.0, 1.0)
+    shift: tuple[float, ...] = (0.0, 0.0, 0.0)
+
+    def apply(self, image: NDArray[Any]) -> NDArray[np.float32]:
+        return image * np.array(self.scale, np.float32) + np.array(self.shift, np.float32)
+
+
+@dataclass(frozen=True)
+class HostBatch:
+    """`batches.Images` and `batches.Targets` before normalisation and the move to a device."""
+
+    pixels: NDArray[Any]  # [B, H, W, 3] uint8; float32 if a transform needed that
+    normalization: Normalization
+    extents: NDArray[np.int64]  # [B, 2]: beyond this height and width the normalised image is 0
+    im_shape: NDArray[np.float32]  # as `extents`, less what `Pad` added below and on the right
+    scale_factor: NDArray[np.float32]
+    image_ids: tuple[int, ...]
+    paths: tuple[Path, ...]
+    boxes: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    valid: NDArray[np.bool_]
+    crowd: NDArray[np.bool_]
+    weights: NDArray[np.float32]
+    counts: tuple[int, ...]
+    segments: tuple[tuple[Segment, ...], ...] | None
+
+    def image(self) -> NDArray[np.float32]:
+        """[B, 3, H, W], normalised."""
+        batch, height, width, _ = self.pixels.shape
+        image = np.empty((batch, 3, height, width), np.float32)
+        for planes, pixels, (rows, columns) in zip(image, self.pixels, self.extents, strict=True):
+            channels = zip(planes, cv2.split(pixels), *self.normalization, strict=True)
+            for plane, channel, scale, shift in channels:
+                np.multiply(channel, np.float32(scale), out=plane)
+                if shift:
+                    plane += np.float32(shift)
+            planes[:, rows:] = 0
+            planes[:, :, columns:] = 0
+        return image

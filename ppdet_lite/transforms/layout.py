@@ -1,0 +1,102 @@
+"""Transforms that say how a batch is laid out.
+
+Every family gets the same layout, and each model derives what it needs from that. So most of
+these have nothing left to do; they exist so that PaddleDetection's configs stay as they are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from ppdet_lite.config import Count, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.transforms.base import BatchEdit, Context, Edit
+from ppdet_lite.transforms.draft import Draft
+
+
+@dataclass(frozen=True)
+class _Statement(Edit):
+    def edit(self, draft: Draft, context: Context) -> Draft:
+        return draft
+
+
+@register
+class Decode(_Statement):
+    """A pipeline decodes before its first transform."""
+
+
+@register
+class Permute(_Statement):
+    """`HostBatch.image` puts channels first."""
+
+
+@register
+class NormalizeBox(_Statement):
+    """A model that wants boxes from 0 to 1 divides them itself."""
+
+
+@register
+class BboxXYXY2XYWH(_Statement):
+    """A model that wants centres and sizes converts the corners itself."""
+
+
+@register
+@dataclass(frozen=True)
+class PadGT(_Statement):
+    """Collation pads the objects and marks the real ones."""
+
+    return_gt_mask: Literal[True] = True
+
+
+@register
+@dataclass(frozen=True)
+class Gt2YoloTarget(_Statement):
+    """YOLOv3's loss builds its targets, from the anchors of its head."""
+
+    anchors: Sequence[tuple[float, float]]
+    anchor_masks: Sequence[Sequence[int]]
+    downsample_ratios: Sequence[Count]
+    num_classes: Count = 80
+    iou_thresh: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.iou_thresh != 1:
+            raise ConfigError(
+                "iou_thresh is not supported: each box goes to its best anchor only. Remove it.",
+                key="iou_thresh",
+            )
+
+
+@register
+@dataclass(frozen=True)
+class PadBox(Edit):
+    """Keeps an image's first `num_max_boxes` objects."""
+
+    num_max_boxes: Count = 50
+
+    def edit(self, draft: Draft, context: Context) -> Draft:
+        first = np.arange(len(draft.objects)) < self.num_max_boxes
+        return replace(draft, objects=draft.objects.select(first))
+
+
+@register
+@dataclass(frozen=True)
+class PadBatch(BatchEdit):
+    """Collation pads to the largest image; this rounds that up to a multiple, if positive."""
+
+    pad_to_stride: int = 0
+
+    def edit(self, drafts: list[Draft], context: Context) -> list[Draft]:
+        return [replace(draft, stride=max(self.pad_to_stride, 1)) for draft in drafts]
+
+
+@register
+@dataclass(frozen=True)
+class PadMaskBatch(PadBatch):
+    """A model that masks the padding finds it from `im_shape`."""
+
+    return_pad_mask: Literal[True] = True

@@ -1,0 +1,86 @@
+"""Transforms that change the values of pixels and move nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from ppdet_lite.config import Between, Fraction, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.transforms.base import Context, Edit, check_range
+from ppdet_lite.transforms.colour import ColourChange
+from ppdet_lite.transforms.draft import Draft
+from ppdet_lite.transforms.host_batch import Normalization
+
+Jitter = tuple[float, float, Fraction]
+"""The least amount, the greatest, and the chance of NOT making this change."""
+
+_KINDS = ("brightness", "contrast", "saturation", "hue")
+_CONTRAST_LAST = ("brightness", "saturation", "hue", "contrast")
+
+
+@register
+@dataclass(frozen=True)
+class RandomDistort(Edit):
+    """Random brightness, contrast, saturation and hue: `count` of them, in a random order.
+
+    Without `random_apply` it is all four, with contrast second or last, and `random_channel`
+    then also shuffles the channels half of the time.
+    """
+
+    hue: Jitter = (-18, 18, 0.5)
+    saturation: Jitter = (0.5, 1.5, 0.5)
+    contrast: Jitter = (0.5, 1.5, 0.5)
+    brightness: Jitter = (0.5, 1.5, 0.5)
+    random_apply: bool = True
+    count: Annotated[int, Between(0, 4)] = 4
+    random_channel: bool = False
+    prob: Fraction = 1.0
+
+    def __post_init__(self) -> None:
+        check_range(self, *_KINDS)
+
+    def edit(self, draft: Draft, context: Context) -> Draft:
+        draft.require_colours(self)
+        changes = self._changes(context) if context.happens(self.prob) else ()
+        return replace(draft, picture=draft.picture.recoloured(changes)) if changes else draft
+
+    def _changes(self, context: Context) -> tuple[ColourChange, ...]:
+        kinds: Any
+        if self.random_apply:
+            kinds = [_KINDS[index] for index in context.rng.permutation(4)[: self.count]]
+        else:
+            kinds = context.choose([_KINDS, _CONTRAST_LAST])
+        changes = []
+        for kind in kinds:
+            low, high, skip = getattr(self, kind)
+            if not context.happens(skip):
+                changes.append(ColourChange(kind, context.rng.uniform(low, high)))
+        if self.random_channel and not self.random_apply and context.happens(0.5):
+            changes.append(ColourChange("channels", context.rng.permutation(3)))
+        return tuple(changes)
+
+
+@register
+@dataclass(frozen=True)
+class NormalizeImage(Edit):
+    """`(pixel / 255 - mean) / std`. It is put off until the batch is used, if nothing needs it."""
+
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    is_scale: bool = True
+    norm_type: Literal["mean_std", "none"] = "mean_std"
+
+    def __post_init__(self) -> None:
+        if 0 in self.std:
+            raise ConfigError("std divides, so it cannot hold a 0.", key="std")
+
+    def edit(self, draft: Draft, context: Context) -> Draft:
+        mean, std = np.array(
+            (self.mean, self.std) if self.norm_type != "none" else [[0] * 3, [1] * 3]
+        )
+        scale = (1 / 255 if self.is_scale else 1) / std
+        normalization = Normalization(tuple(scale.tolist()), tuple((-mean / std).tolist()))
+        return replace(draft.normalized(), normalization=normalization)

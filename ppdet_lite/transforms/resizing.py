@@ -1,0 +1,155 @@
+"""Transforms that change an image's size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import cv2
+
+from ppdet_lite.config import Count, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.transforms.base import BatchEdit, Context, Edit
+from ppdet_lite.transforms.draft import Draft
+from ppdet_lite.transforms.reading import Size
+
+Interp = Literal[0, 1, 2, 3, 4]
+"""OpenCV's numbers: nearest, linear, cubic, area, Lanczos."""
+
+TargetSize = Count | tuple[Count, Count]
+
+
+def as_size(target: Any) -> Size:
+    return (target, target) if isinstance(target, int) else (target[0], target[1])
+
+
+def _fitted(size: Size, target: Size, keep_ratio: bool) -> Size:
+    """With `keep_ratio`, `target` limits the short and the long side, whichever way they lie."""
+    if not keep_ratio:
+        return target
+    scale = min(min(target) / min(size), max(target) / max(size))
+    return max(int(scale * size[0] + 0.5), 1), max(int(scale * size[1] + 0.5), 1)
+
+
+def _targets(target_size: Any, random_size: bool) -> list[Size]:
+    listed = isinstance(target_size, Sequence)
+    if random_size and listed and target_size:
+        return [as_size(target) for target in target_size]
+    if not random_size and (not listed or [type(side) for side in target_size] == [int, int]):
+        return [as_size(target_size)]
+    expected = "a list of sizes" if random_size else "one size"
+    raise ConfigError(
+        f"target_size must be {expected} while random_size is {str(random_size).lower()}.",
+        key="target_size",
+    )
+
+
+def _interp(context: Context, fixed: int, random: bool) -> int:
+    return context.choose(range(cv2.INTER_LANCZOS4 + 1)) if random else fixed
+
+
+@register
+@dataclass(frozen=True)
+class Resize(Edit):
+    """To `target_size`, as height and width, or else to the config's `eval_size`."""
+
+    __shared__ = ("eval_size",)
+
+    target_size: TargetSize | None = None
+    keep_ratio: bool = False
+    interp: Interp = 1
+    eval_size: TargetSize | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        target = self.target_size or self.eval_size
+        if target is None:
+            raise ConfigError("give it a target_size, or set eval_size at the top of the config.")
+        object.__setattr__(self, "target_size", as_size(target))
+
+    def edit(self, draft: Draft, context: Context) -> Draft:
+        size = _fitted(draft.size, as_size(self.target_size), self.keep_ratio)
+        return draft.resized(size, self.interp)
+
+
+@register
+@dataclass(frozen=True)
+class RandomResize(Edit):
+    """To one of the listed sizes or, with `random_range`, to a short side between the two."""
+
+    target_size: Count | Sequence[TargetSize]
+    keep_ratio: bool = True
+    interp: Interp = 1
+    random_range: bool = False
+    random_size: bool = True
+    random_interp: bool = False
+
+    def __post_init__(self) -> None:
+        targets = _targets(self.target_size, self.random_size or self.random_range)
+        if self.random_range and (len(targets) != 2 or targets[0][0] > targets[1][0]):
+            raise ConfigError(
+                "with random_range, target_size is [[least short side, long side], "
+                "[greatest short side, long side]].",
+                key="target_size",
+            )
+
+    def edit(self, draft: Draft, context: Context) -> Draft:
+        targets = _targets(self.target_size, self.random_size or self.random_range)
+        if self.random_range:
+            low, high = targets
+            short = int(context.rng.integers(low[0], high[0], endpoint=True))
+            target = (short, max(low[1], high[1] + 1))
+        else:
+            target = context.choose(targets)
+        interp = _interp(context, self.interp, self.random_interp)
+        return draft.resized(_fitted(draft.size, target, self.keep_ratio), interp)
+
+
+@register
+@dataclass(frozen=True)
+class RandomShortSideResize(Edit):
+    """The short side to one of the listed lengths, unless the long one would pass `max_size`."""
+
+    short_side_sizes: Sequence[Count]
+    max_size: Count | None = None
+    interp: Interp = 1
+    random_interp: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.short_side_sizes:
+            raise ConfigError("short_side_sizes is empty. List a size.", key="short_side_sizes")
+
+    def edit(self, draft: Draft, context: Context) -> Draft:
+        old_short, old_long = sorted(draft.size)
+        short = context.choose(self.short_side_sizes)
+        long = round(short * old_long / old_short)
+        if self.max_size is not None and old_long / old_short * short > self.max_size:
+            short, long = max(self.max_size * old_short // old_long, 1), self.max_size
+        size = (long, short) if draft.size[1] < draft.size[0] else (short, long)
+        return draft.resized(size, _interp(context, self.interp, self.random_interp))
+
+
+@register
+@dataclass(frozen=True)
+class BatchRandomResize(BatchEdit):
+    """One size and one interpolation for the whole batch."""
+
+    target_size: Count | Sequence[TargetSize]
+    keep_ratio: bool
+    interp: Interp = 0
+    random_size: bool = True
+    random_interp: bool = False
+
+    def __post_init__(self) -> None:
+        _targets(self.target_size, self.random_size)
+
+    def largest(self, size: Size) -> Size:
+        """The most that an image of `size` can become."""
+        targets = _targets(self.target_size, self.random_size)
+        sizes = [_fitted(size, target, self.keep_ratio) for target in targets]
+        return max(height for height, _ in sizes), max(width for _, width in sizes)
+
+    def edit(self, drafts: list[Draft], context: Context) -> list[Draft]:
+        target = context.choose(_targets(self.target_size, self.random_size))
+        interp = _interp(context, self.interp, self.random_interp)
+        return [d.resized(_fitted(d.size, target, self.keep_ratio), interp) for d in drafts]
