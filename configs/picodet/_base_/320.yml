@@ -1,0 +1,11 @@
+eval_size: [320, 320]
+
+TrainReader:
+  batch_transforms:
+    - BatchRandomResize:
+        target_size: [256, 288, 320, 352, 384]
+        keep_ratio: false
+        random_size: true
+        random_interp: true
+    - NormalizeImage: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
+    - Permute: {}

@@ -1,0 +1,5 @@
+# PicoDet-S at 320 pixels, starting from PaddlePaddle's COCO detector.
+_BASE_: [_base_/s.yml, _base_/320.yml]
+
+pretrain_weights: &coco https://paddledet.bj.bcebos.com/models/picodet_s_320_coco_lcnet.pdparams
+weights: *coco

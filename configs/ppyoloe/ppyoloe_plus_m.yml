@@ -1,0 +1,7 @@
+# PP-YOLOE+ m, starting from PaddlePaddle's COCO detector.
+_BASE_: [_base_/plus.yml]
+
+pretrain_weights: &coco https://paddledet.bj.bcebos.com/models/ppyoloe_plus_crn_m_80e_coco.pdparams
+weights: *coco
+width_mult: 0.75
+depth_mult: 0.67
