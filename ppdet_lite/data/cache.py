@@ -1,0 +1,53 @@
+"""Decoded images, kept in memory that a loader's workers share."""
+
+from __future__ import annotations
+
+import mmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.transforms import read_image
+
+_HEADER_BYTES = 16  # height and width
+
+
+class ImageCache:
+    """Keeps the images that come first, and evicts none: in a shuffled epoch all are equally due.
+
+    There is no lock for a killed worker to leave held. Each worker appends to its own part of the
+    memory and then publishes the image's place in one aligned word; any worker reads any part.
+    Workers that are spawned, not forked, have only their own part.
+    """
+
+    def __init__(self, images: int, limit_bytes: int, writers: int) -> None:
+        self._arguments = images, limit_bytes, writers
+        self._part_bytes = limit_bytes // writers
+        self._pixels = _shared_bytes(limit_bytes)
+        words = _shared_bytes(8 * (images + writers)).view(np.int64)
+        self._starts, self._used = words[:images], words[images:]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ImageCache, self._arguments
+
+    def read(self, index: int, path: Path, writer: int) -> NDArray[np.uint8]:
+        """The image of this sample, for the caller to keep."""
+        if start := self._starts[index]:
+            height, width = self._pixels[start - _HEADER_BYTES : start].view(np.int64)
+            return self._pixels[start : start + height * width * 3].reshape(height, width, 3).copy()
+        image = read_image(path)
+        needed = _HEADER_BYTES + image.size
+        if self._used[writer] + needed <= self._part_bytes:
+            start = writer * self._part_bytes + self._used[writer] + _HEADER_BYTES
+            self._used[writer] += needed
+            self._pixels[start - _HEADER_BYTES : start].view(np.int64)[:] = image.shape[:2]
+            self._pixels[start : start + image.size] = image.ravel()
+            self._starts[index] = start
+        return image
+
+
+def _shared_bytes(size: int) -> NDArray[np.uint8]:
+    """Zeros that take memory only once written, and that are not a file in /dev/shm."""
+    return np.frombuffer(mmap.mmap(-1, size), np.uint8)

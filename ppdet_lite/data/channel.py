@@ -1,0 +1,66 @@
+"""Carrying tasks to a worker and its batches back."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+
+@dataclass
+class Channel:
+    """One end of a connection, with a ring of slots for the bulk of each reply.
+
+    A slot is an anonymous file in memory. It has no name to leave behind and does not count
+    against /dev/shm, and a worker can fill it and go on without waiting for its reader. There must
+    be a slot for each reply that is not yet received. Without slots, replies go through the
+    connection.
+    """
+
+    connection: Connection
+    slots: tuple[int, ...] = ()
+    _replies: int = 0
+
+    def send_reply(self, reply: Any) -> None:
+        if not self.slots:
+            self.connection.send(reply)
+            return
+        arrays: list[pickle.PickleBuffer] = []
+        rest = pickle.dumps(reply, protocol=5, buffer_callback=arrays.append)
+        parts = [memoryview(rest), *(array.raw() for array in arrays)]
+        with open(self._next_slot(), "r+b", closefd=False) as slot:
+            slot.seek(0)
+            slot.writelines(parts)
+        self.connection.send([part.nbytes for part in parts])
+
+    def receive_reply(self) -> Any:
+        message = self.connection.recv()
+        if not self.slots:
+            return message
+        parts = [np.empty(size, np.uint8).data for size in message]
+        with open(self._next_slot(), "rb", closefd=False) as slot:
+            slot.seek(0)
+            for part in parts:
+                slot.readinto(part)
+        return pickle.loads(parts[0], buffers=parts[1:])
+
+    def close(self) -> None:
+        self.connection.close()
+        for slot in self.slots:
+            os.close(slot)
+
+    def _next_slot(self) -> int:
+        self._replies += 1
+        return self.slots[self._replies % len(self.slots)]
+
+
+def new_slots(count: int) -> tuple[int, ...]:
+    """No slots where the system has no anonymous files."""
+    try:
+        return tuple(os.memfd_create("ppdet_lite-batch") for _ in range(count))
+    except (AttributeError, OSError):
+        return ()
