@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import paddle
 import paddle.nn.functional as F
@@ -28,14 +28,21 @@ class Grid(NamedTuple):
         return paddle.gather(self.centers, within_image), paddle.gather(self.steps, within_image)
 
 
+@paddle.jit.not_to_static
 def grid_of(
     features: Sequence[Tensor], strides: Sequence[int], offset: float, anchor_scale: float
 ) -> Grid:
     """The cells of these very feature maps; `anchor_scale` is an anchor's side in cells."""
-    shapes = tuple([(feature.shape[2], feature.shape[3]) for feature in features])
+    shapes = tuple(_height_and_width(feature) for feature in features)
     if paddle.in_dynamic_mode():
         return _cached_grid(shapes, tuple(strides), offset, anchor_scale, paddle.get_device())
     return _build_grid(shapes, strides, offset, anchor_scale)
+
+
+def _height_and_width(feature: Tensor) -> tuple[Any, Any]:
+    """Numbers, or tensors in a graph that takes images of any size."""
+    shape = feature.shape if min(feature.shape[2:]) > 0 else paddle.shape(feature)
+    return shape[2], shape[3]
 
 
 @lru_cache(maxsize=32)
@@ -53,8 +60,7 @@ def _build_grid(
     shapes: Sequence[tuple[int, int]], strides: Sequence[int], offset: float, anchor_scale: float
 ) -> Grid:
     level_centers, level_steps = [], []
-    for level, (height, width) in enumerate(shapes):
-        stride = strides[level]
+    for (height, width), stride in zip(shapes, strides, strict=True):
         rows = (paddle.arange(height).astype("float32") + offset) * stride
         columns = (paddle.arange(width).astype("float32") + offset) * stride
         y, x = paddle.meshgrid(rows, columns)
@@ -62,7 +68,7 @@ def _build_grid(
         level_centers.append(paddle.stack([x, y, x, y], axis=2).reshape([-1, 4]))
         level_steps.append(paddle.stack([-step, -step, step, step], axis=2).reshape([-1, 4]))
     centers, steps = paddle.concat(level_centers), paddle.concat(level_steps)
-    sizes = tuple([height * width for height, width in shapes])
+    sizes = tuple(height * width for height, width in shapes)
     return Grid(centers, steps, centers + steps * (anchor_scale / 2), sizes)
 
 
