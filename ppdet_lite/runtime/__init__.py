@@ -8,6 +8,7 @@ from ppdet_lite.runtime.predictor import Network, Predictor
 from ppdet_lite.runtime.results import Result
 from ppdet_lite.runtime.slicing import Slicing
 from ppdet_lite.runtime.sources import Source
+from ppdet_lite.runtime.video import predict_video
 
 __all__ = [
     "BackendOptions",
@@ -19,6 +20,7 @@ __all__ = [
     "Source",
     "draw",
     "predict_files",
+    "predict_video",
     "split_detections",
     "write_image",
 ]

@@ -14,6 +14,7 @@ from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.runtime.drawing import can_write, write_file
 from ppdet_lite.runtime.predictor import Predictor
 from ppdet_lite.runtime.results import Result
+from ppdet_lite.structures import Sample
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Outputs:
 
 def predict_files(
     predictor: Predictor,
-    paths: Sequence[Path],
+    files: Sequence[Path | Sample],
     outputs: Outputs,
     on_result: Callable[[Result], None] | None = None,
 ) -> None:
@@ -40,6 +41,7 @@ def predict_files(
     A file that cannot be read is logged and passed over. Once all else is written, a DataError
     says how many there were.
     """
+    paths = [file.path if isinstance(file, Sample) else Path(file) for file in files]
     pictures = _picture_paths(paths, outputs.folder) if outputs.save_images else {}
     unreadable: list[DataError] = []
 
@@ -48,11 +50,11 @@ def predict_files(
         unreadable.append(error)
 
     records = []
-    for result in predictor.predict(paths, pass_over):
+    for result in predictor.predict(files, pass_over):
         if on_result:
             on_result(result)
-        if outputs.save_images:
-            result.save(pictures[paths[result.detections.image_id]], outputs.draw_threshold)
+        if result.source in pictures:
+            result.save(pictures[result.source], outputs.draw_threshold)
         if outputs.save_results:
             records += result.above(outputs.save_threshold).to_coco()
     if outputs.save_images and (done := len(paths) - len(unreadable)):

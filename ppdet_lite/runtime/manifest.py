@@ -41,7 +41,7 @@ class Manifest:
     """
 
     arch: str
-    Preprocess: Sequence[Config]
+    Preprocess: Sequence[Any]
     label_list: Sequence[Any]
     format_version: int | None = None  # None in PaddleDetection's exports
     mode: str = "paddle"

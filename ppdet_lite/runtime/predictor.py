@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.exported import ExportedNetwork
+from ppdet_lite.runtime.onednn import without_unproven_onednn
 from ppdet_lite.runtime.results import Result
 from ppdet_lite.runtime.slicing import Slicing, Tile
 from ppdet_lite.runtime.sources import Source, open_source
@@ -81,7 +83,9 @@ class Predictor:
         slicing: Slicing | None = None,
     ) -> Predictor:
         """Run a folder that we or PaddleDetection exported, by default on all usable cores."""
-        network = ExportedNetwork(Path(model_dir), options or BackendOptions(), batch_size)
+        folder = Path(model_dir).expanduser()
+        options = without_unproven_onednn(folder, options or BackendOptions())
+        network = ExportedNetwork(folder, options, batch_size)
         manifest = network.manifest
         return cls(
             network, manifest.pipeline(), manifest.classes, batch_size=batch_size, slicing=slicing
@@ -94,7 +98,7 @@ class Predictor:
 
     def predict(
         self, sources: Iterable[Source], on_unreadable: OnUnreadable | None = None
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """A result for each source, in order. The next batch is decoded while this one runs.
 
         A result's `image_id` is the position of its source, but a data set's `Sample` keeps its
@@ -105,7 +109,8 @@ class Predictor:
             isinstance(sources, np.ndarray) and sources.ndim < 4
         ):
             sources = [sources]
-        return self._results(_one_ahead(self._batches(sources, on_unreadable)))
+        with closing(_one_ahead(self._batches(sources, on_unreadable))) as batches:
+            yield from self._results(batches)
 
     def _pieces(
         self, sources: Iterable[Source], on_unreadable: OnUnreadable | None
@@ -145,7 +150,7 @@ class Predictor:
                     yield Result(joined, self.classes, piece.source, piece.image)
 
 
-def _one_ahead(items: Iterator[T]) -> Iterator[T]:
+def _one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """The same items, each made in another thread while the one before it is in use."""
     with ThreadPoolExecutor(1, thread_name_prefix="decode") as thread:
         coming = thread.submit(next, items, None)

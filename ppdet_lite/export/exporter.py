@@ -1,0 +1,170 @@
+"""The steps of an export: simplify a copy, write the graph and the manifest, check, install."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from ppdet_lite.config import Workspace
+from ppdet_lite.errors import ExportError, import_extra
+from ppdet_lite.export.check import SelfCheck, compare
+from ppdet_lite.export.graph import deployable_copy, save_graph
+from ppdet_lite.export.onnx_format import convert_to_onnx
+from ppdet_lite.export.options import ExportOptions
+from ppdet_lite.export.preprocess import Preprocess
+from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.runtime.agreement import Difference
+from ppdet_lite.runtime.manifest import FORMAT_VERSION, Manifest, nms_block
+from ppdet_lite.runtime.nms import NMS
+from ppdet_lite.runtime.staging import staged
+from ppdet_lite.structures import Category, Classes
+
+logger = logging.getLogger(__name__)
+
+
+def export_model(
+    model: Detector, workspace: Workspace, classes: Classes, folder: Path, options: ExportOptions
+) -> Path:
+    """Write `folder`, but only if it gives the boxes that `model` gives. `model` stays as it is."""
+    with staged(folder) as stage, _evaluating_on_cpu(model, workspace) as live:
+        export = _Export(live, workspace, classes, options)
+        export.write(stage, export.manifest)
+        export.check(stage)
+    logger.info("Exported in the %s format: %s", options.format, folder)
+    return folder
+
+
+class _Export:
+    def __init__(
+        self, model: Detector, workspace: Workspace, classes: Classes, options: ExportOptions
+    ) -> None:
+        self._options = options
+        self._nms = _separable_nms(model)
+        _refuse_impossible(model, self._nms, options)
+        preprocess = Preprocess(workspace)
+        preprocess.warn_unless_as_evaluated()
+        traits = model.export_traits
+        self._inputs = preprocess.graph_inputs(traits.inputs if options.post_process else ["image"])
+        self._check = SelfCheck(model, preprocess.pipeline, workspace)
+        self._expected = self._check.live_detections()
+        self._copy = deployable_copy(model, fuse=options.fuse)
+        classes = classes or tuple(Category(i, str(i)) for i in range(model.num_classes))
+        unfinished: Any = "candidates" if options.post_process else "raw"
+        is_finished = self._nms is None or (options.nms and options.post_process)
+        self.manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            arch=traits.arch,
+            metric=workspace.config.get("metric", "COCO"),
+            use_dynamic_shape=self._inputs.size is None,
+            min_subgraph_size=traits.min_subgraph_size,
+            mask=model.predicts_masks,
+            outputs="detections" if is_finished else unfinished,
+            NMS=self._nms and nms_block(self._nms),
+            Preprocess=preprocess.steps(),
+            label_list=[category.name for category in classes],
+            category_ids=[int(category.id) for category in classes],
+        )
+
+    def write(self, folder: Path, manifest: Manifest) -> None:
+        is_onnx = self._options.format == "onnx"
+        # The converter's own NMS works for one image only.
+        onnx_nms = self._nms if is_onnx and manifest.outputs == "detections" else None
+        outputs = "candidates" if onnx_nms else manifest.outputs
+        graph = save_graph(self._copy, self._inputs, outputs, folder)
+        if not self._options.nms and not self._nms and b"multiclass_nms" in graph.read_bytes():
+            raise ExportError(
+                f"The NMS of a {manifest.arch} model cannot be left out of its graph. "
+                "Set export.nms to true."
+            )
+        if is_onnx:
+            convert_to_onnx(graph, onnx_nms)
+        manifest.write(folder)
+
+    def check(self, folder: Path) -> None:
+        if self.manifest.outputs != "detections":
+            difference = self._check.candidates_against_live(folder)
+        else:
+            found = self._check.detections(folder)
+            difference = compare(self._expected, found)
+            if self._nms and not (difference.compared and difference.is_small):
+                difference = self._check_around_nms(found)
+        if not difference.is_small:
+            raise ExportError(
+                f"The export differs from the live model by up to {difference}, so it was not "
+                "kept. Try the other --format, or -o export.fuse_conv_bn=false."
+            )
+        if difference.compared:
+            logger.info(
+                "Checked against the live model on %s. Largest difference: %s.",
+                self._check.images,
+                difference,
+            )
+        else:
+            logger.warning(
+                "The export runs, but like the live model it found nothing to compare in %s. "
+                "Score it with eval --model_dir.",
+                self._check.images,
+            )
+
+    def _check_around_nms(self, found: list[Any]) -> Difference:
+        """Where nothing is found, or ties decide NMS, check the boxes before it, and then NMS."""
+        with tempfile.TemporaryDirectory() as scratch:
+            twin = Path(scratch)
+            self.write(twin, replace(self.manifest, outputs="candidates"))
+            of_nms = compare(self._check.detections(twin), found)
+            return self._check.candidates_against_live(twin) if of_nms.is_small else of_nms
+
+
+def _separable_nms(model: Detector) -> NMS | None:
+    """The settings of an NMS that is the model's last step, and so can be done by another."""
+    if not hasattr(model, "candidates"):
+        return None
+    return NMS(**{field.name: getattr(model.nms, field.name) for field in fields(NMS)})
+
+
+def _refuse_impossible(model: Detector, nms: NMS | None, options: ExportOptions) -> None:
+    if not options.post_process and nms is None:
+        raise ExportError(
+            f"The post-processing of a {model.export_traits.arch} model cannot be left out of "
+            "its graph. Set export.post_process to true and export.benchmark to false."
+        )
+    if options.format != "onnx":
+        return
+    for package in ("onnx", "onnxruntime", "paddle2onnx"):
+        if find_spec(package) is None:
+            import_extra(package, "onnx")
+    if options.nms and options.post_process and nms and nms.nms_eta < 1:
+        raise ExportError("ONNX's NMS has no nms_eta. Set export.nms to false: the runtime's has.")
+
+
+@contextmanager
+def _evaluating_on_cpu(model: Detector, workspace: Workspace) -> Iterator[Detector]:
+    """The model in evaluation mode or, if it is on a GPU, a float32 twin on the CPU.
+
+    A GPU's reduced precision would hide small faults from the check, or be taken for them.
+    """
+    device = paddle.get_device()
+    modes = [(layer, layer.training) for layer in model.sublayers(include_self=True)]
+    try:
+        if device != "cpu":
+            weights = {
+                name: value.astype("float32").numpy() for name, value in model.state_dict().items()
+            }
+            paddle.set_device("cpu")
+            model = workspace.create(workspace.config["architecture"])
+            for name, value in model.state_dict().items():
+                value.set_value(weights[name].astype(value.numpy().dtype))
+        model.eval()
+        yield model
+    finally:
+        paddle.set_device(device)
+        for layer, training in modes:
+            layer.training = training

@@ -1,0 +1,105 @@
+"""What `TestReader` does to an image, as an export must repeat it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ppdet_lite.config import Blueprint, Config, Workspace, thaw
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.export.graph import GraphInputs
+from ppdet_lite.runtime.agreement import drawn_samples
+from ppdet_lite.transforms import Pipeline
+
+logger = logging.getLogger(__name__)
+
+_BATCH_PADDING = ("PadBatch", "PadMaskBatch")
+
+
+class Preprocess:
+    """`pipeline` feeds the live model; `steps` tell the runtime how to feed the exported one."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        reader = workspace.config.get("TestReader")
+        if not isinstance(reader, Config) or not reader.get("sample_transforms"):
+            raise ConfigError("An export needs TestReader.sample_transforms. Add them.")
+        self._workspace, self._reader = workspace, reader
+        self._fuses_normalize = bool(reader.get("fuse_normalize"))
+        self._stated_size = _stated_size(reader)
+        self._per_sample = list(map(self._sized, self._blueprints(reader, "sample_transforms")))
+        self._per_batch = self._blueprints(reader, "batch_transforms")
+        self.pipeline = Pipeline(
+            [step() for step in self._per_sample], [step() for step in self._per_batch]
+        )
+
+    def steps(self) -> list[dict[str, Any]]:
+        """The manifest's `Preprocess`."""
+        left_out = ("Decode", "NormalizeImage") if self._fuses_normalize else ("Decode",)
+        steps = []
+        for step in (*self._per_sample, *self._per_batch):
+            name = step.cls.__name__
+            if name in _BATCH_PADDING:
+                steps.append({"type": "PadStride", "stride": step.section.get("pad_to_stride", 0)})
+            elif name not in left_out:
+                steps.append({"type": name, **thaw(step.section)})
+        return steps
+
+    def graph_inputs(self, names: Sequence[str]) -> GraphInputs:
+        """The size is fixed if pictures of different shapes all come out at one size."""
+        batches = [self.pipeline([sample]) for sample in drawn_samples()]
+        sizes = {tuple(batch.pixels.shape[1:3]) for batch in batches}
+        if self._stated_size and sizes != {self._stated_size}:
+            raise ConfigError(
+                f"TestReader.inputs_def.image_shape asks for {list(self._stated_size)}, but the "
+                f"transforms give {sorted(map(list, sizes))}. Remove image_shape, or use a Resize "
+                "with keep_ratio: false, to a size that needs no padding.",
+                where=self._reader.origin("inputs_def"),
+            )
+        size = next(iter(sizes)) if len(sizes) == 1 else None
+        if not self._fuses_normalize:
+            return GraphInputs(names, size)
+        if batches[0].pixels.dtype != np.uint8:
+            raise ConfigError(
+                "fuse_normalize needs NormalizeImage after all that resizes or pads the image. "
+                "Move it there, or remove fuse_normalize.",
+                where=self._reader.origin("fuse_normalize"),
+            )
+        is_padded = any(tuple(batch.extents[0]) != size for batch in batches)
+        names = sorted({*names, "im_shape"}) if is_padded else names
+        return GraphInputs(names, size, batches[0].normalization, is_padded)
+
+    def warn_unless_as_evaluated(self) -> None:
+        evaluation = self._workspace.config.get("EvalReader")
+        if not isinstance(evaluation, Config) or not evaluation.get("sample_transforms"):
+            return
+        evaluated = self._blueprints(evaluation, "sample_transforms")
+        if _described(evaluated) != _described(self._per_sample):
+            logger.warning(
+                "TestReader prepares images otherwise than EvalReader, so the export may not "
+                "reach the AP that was measured. Score it with eval --model_dir."
+            )
+
+    def _blueprints(self, reader: Config, key: str) -> list[Blueprint[Any]]:
+        return [
+            self._workspace.blueprint(step, reader.origin(key)) for step in reader.get(key) or ()
+        ]
+
+    def _sized(self, step: Blueprint[Any]) -> Blueprint[Any]:
+        """As in PaddleDetection, `image_shape` outranks the size in a plain Resize."""
+        if not self._stated_size or step.cls.__name__ != "Resize" or step.section.get("keep_ratio"):
+            return step
+        section = step.section.override({"target_size": self._stated_size})
+        return self._workspace.blueprint({"Resize": section}, step.origin)
+
+
+def _stated_size(reader: Config) -> tuple[int, int] | None:
+    shape = (reader.get("inputs_def") or {}).get("image_shape") or (-1, -1)
+    height, width = (side or -1 for side in shape[-2:])
+    return (height, width) if min(height, width) > 0 else None
+
+
+def _described(steps: Sequence[Blueprint[Any]]) -> list[tuple[type, Any]]:
+    return [(step.cls, thaw(step.arguments)) for step in steps]
