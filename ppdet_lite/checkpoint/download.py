@@ -15,7 +15,7 @@ import urllib.request
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from ppdet_lite.checkpoint.pickles import unpickle
+from ppdet_lite.checkpoint.pickles import load_pickle
 from ppdet_lite.errors import WeightsError
 from ppdet_lite.files import PARTIAL_SUFFIX, write_whole
 
@@ -93,7 +93,7 @@ def _download_with_retries(url: str, target: Path) -> None:
                 _download(url, file, target.name)
                 file.flush()
                 with Path(file.name).open("rb") as written:
-                    unpickle(written, shown)  # keeps a proxy's login page out of the cache
+                    load_pickle(written, shown)  # keeps a proxy's login page out of the cache
             return
         except _InterruptedError as cause:
             if pause is None:

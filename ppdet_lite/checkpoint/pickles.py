@@ -25,15 +25,16 @@ def read_pickle(path: str | Path) -> Any:
     """The dicts, lists, scalars and arrays in a pickle. One that holds anything else is refused."""
     try:
         with Path(path).open("rb") as file:
-            return unpickle(file, str(path))
+            return load_pickle(file, path)
     except OSError as cause:
         raise WeightsError(f"{path} cannot be read: {cause.strerror}. Check the path.") from None
 
 
-def unpickle(file: BinaryIO, name: str) -> Any:
-    """As `read_pickle`, from the start of an open file that messages call `name`."""
+def load_pickle(file: BinaryIO, name: str | Path) -> Any:
+    """As `read_pickle`, from the present position in an open file that messages call `name`."""
+    position = file.tell()
     head = file.read(64).lstrip().lower()
-    file.seek(0)
+    file.seek(position)
     if not head:
         raise WeightsError(f"{name} is empty. Copy or download it again.")
     for start, kind in _FOREIGN_FORMATS.items():
@@ -56,7 +57,7 @@ def unpickle(file: BinaryIO, name: str) -> Any:
 
 
 def write_pickle(file: BinaryIO, value: Any) -> None:
-    """Write plain data and arrays so that NumPy 1 and 2 read them and equal values give equal bytes."""
+    """Write plain data and arrays for both NumPy 1 and 2. Equal values give equal bytes."""
     pickler = _Pickler(file, protocol=4)
     pickler.fast = True  # the memo would make the bytes depend on which objects are shared
     pickler.dump(value)

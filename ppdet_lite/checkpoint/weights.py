@@ -1,4 +1,4 @@
-"""`.pdparams` files: a pickle of name to array, with our class names and config as one more array."""
+"""`.pdparams` files: a pickle of name to array, with class names and config as one more array."""
 
 from __future__ import annotations
 
