@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +17,33 @@ from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.structures import Classes, Detections, Rle
 
 Record = dict[str, Any]
+IdWriter = Callable[[int], int | str]
 
 
-def coco_records(detections: Sequence[Detections], classes: Classes) -> list[Record]:
-    """With no `classes`, a label stands for its category id."""
+def coco_records(
+    detections: Sequence[Detections], classes: Classes, stated_id: IdWriter = int
+) -> list[Record]:
+    """With no `classes`, a label stands for its category id.
+
+    `stated_id` is the data set's method of that name, for label files whose image ids are text.
+    """
     return [
         record
         for found in detections
-        for record in _records(found, classes, "bbox", xywh(found.boxes).tolist())
+        for record in _records(found, classes, stated_id, "bbox", xywh(found.boxes).tolist())
     ]
 
 
-def mask_records(detections: Sequence[Detections], classes: Classes) -> list[Record]:
+def mask_records(
+    detections: Sequence[Detections], classes: Classes, stated_id: IdWriter = int
+) -> list[Record]:
     return [
         record
         for found in detections
         if found.masks is not None
-        for record in _records(found, classes, "segmentation", list(map(_as_json, found.masks)))
+        for record in _records(
+            found, classes, stated_id, "segmentation", list(map(_as_json, found.masks))
+        )
     ]
 
 
@@ -46,7 +56,8 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
     if not isinstance(records, list):
         raise DataError(f"{path} is not a list of detections, as bbox.json and mask.json are.")
     labels = {category.id: label for label, category in enumerate(dataset.classes)}
-    image_ids = {dataset[index].image_id for index in range(len(dataset))}
+    samples = (dataset[index] for index in range(len(dataset)))
+    image_ids = {dataset.stated_id(sample.image_id): sample.image_id for sample in samples}
     rows, masks = defaultdict(list), defaultdict(list)
     for number, record in enumerate(records, 1):
         try:
@@ -64,9 +75,10 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
                 f"{path}: detection {number} needs an image_id, a category_id, a score, and a bbox "
                 "[x, y, width, height] or a run-length segmentation."
             ) from None
-        rows[record["image_id"]].append((x, y, x + width, y + height, score, label))
+        image_id = image_ids[record["image_id"]]
+        rows[image_id].append((x, y, x + width, y + height, score, label))
         if mask is not None:
-            masks[record["image_id"]].append(mask)
+            masks[image_id].append(mask)
     if masks and sum(map(len, masks.values())) != len(records):
         raise DataError(f"{path}: only some detections have a segmentation. Give all one, or none.")
     tables = {image_id: np.array(image_rows) for image_id, image_rows in rows.items()}
@@ -76,8 +88,11 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
     ]
 
 
-def _records(found: Detections, classes: Classes, key: str, shapes: list[Any]) -> Iterator[Record]:
-    image_id, labels, scores = int(found.image_id), found.labels.tolist(), found.scores.tolist()
+def _records(
+    found: Detections, classes: Classes, stated_id: IdWriter, key: str, shapes: list[Any]
+) -> Iterator[Record]:
+    image_id = stated_id(int(found.image_id))
+    labels, scores = found.labels.tolist(), found.scores.tolist()
     for label, score, shape in zip(labels, scores, shapes, strict=True):
         if classes and not 0 <= label < len(classes):
             raise DataError(

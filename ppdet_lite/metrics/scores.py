@@ -31,6 +31,8 @@ class LabelledImages(Protocol):
 
     def with_segments(self) -> LabelledImages: ...
 
+    def stated_id(self, image_id: int, /) -> int | str: ...
+
 
 @dataclass(frozen=True)
 class Scores:

@@ -1,0 +1,57 @@
+import pytest
+
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.metrics import VOCMetric, voc
+from tests.metrics.scenes import Scenes, found, random_scenes, scene
+
+A, B, C, ELSEWHERE = ([x, 0, x + 9, 9] for x in (0, 20, 40, 60))
+
+
+def mean_ap(samples, detections, **options):
+    return VOCMetric(**options).score(Scenes(samples), detections).values["bbox_ap"]
+
+
+@pytest.mark.parametrize(
+    ("map_type", "expected"), [("integral", (1 + 2 / 4) / 3), ("11point", (4 + 3 * 2 / 4) / 11)]
+)
+def test_a_hit_a_repeat_a_miss_and_a_hit(map_type, expected):
+    detections = [found([B, A, A, ELSEWHERE], [0.6, 0.8, 0.9, 0.7], [0] * 4)]
+    value = mean_ap([scene([A, B, C], [0] * 3)], detections, map_type=map_type)
+    assert value == pytest.approx(expected)
+
+
+def test_difficult_objects_count_neither_way_unless_asked_for():
+    samples = [scene([A, B, C], [0] * 3, difficult=[False, True, True])]
+    detections = [found([B, A], [0.9, 0.8], [0, 0])]
+    assert mean_ap(samples, detections, map_type="integral") == 1
+    with_them = mean_ap(samples, detections, map_type="integral", evaluate_difficult=True)
+    assert with_them == pytest.approx(2 / 3)
+
+
+def test_boxes_include_both_ends_and_the_threshold_is_exclusive():
+    samples = [scene([A], [0])]
+    assert mean_ap(samples, [found([[0, 0, 4, 9]], [1], [0])]) == 0
+    assert mean_ap(samples, [found([[0, 0, 4.1, 9]], [1], [0])]) == 1
+
+
+def test_classes_keep_their_names_when_others_have_no_objects_or_no_detections():
+    scores = VOCMetric().score(Scenes([scene([A, B], [1, 2])]), [found([B, A], [1, 1], [2, 0])])
+    assert scores.per_class == {"dog": 0, "eel": 1}
+    assert scores.summary == "mAP(0.50, 11point) = 50.00%"
+
+
+def test_nothing_found_or_nothing_labelled_gives_zero():
+    assert mean_ap([scene([A], [0])], []) == 0
+    assert mean_ap([scene([], [])], [found([A], [1], [0])]) == 0
+
+
+def test_working_in_pieces_changes_nothing(monkeypatch):
+    whole = VOCMetric().score(*random_scenes(0))
+    monkeypatch.setattr(voc, "_PAIRS_AT_ONCE", 7)
+    assert VOCMetric().score(*random_scenes(0)) == whole
+    assert 0 < whole.values["bbox_ap"] < 1
+
+
+def test_a_misspelt_type_is_refused():
+    with pytest.raises(ConfigError, match="Did you mean '11point'"):
+        VOCMetric("11points")
