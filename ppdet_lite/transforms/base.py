@@ -86,6 +86,8 @@ def takes_batch(transform: Any) -> bool:
 
 
 def check_sample_transforms(transforms: Sequence[Any], key: str) -> None:
+    if not isinstance(transforms, Sequence):
+        raise ConfigError(f"{key} must be a list of transforms.", key=key)
     for transform in transforms:
         if not callable(transform):
             raise ConfigError(f"{name_of(transform)} is not a transform. Remove it.", key=key)

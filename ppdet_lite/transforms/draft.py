@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +15,7 @@ from ppdet_lite.structures import Objects, Sample
 from ppdet_lite.transforms.host_batch import Normalization
 from ppdet_lite.transforms.objects import clipped, cut_to, moved, scaling
 from ppdet_lite.transforms.picture import Fill, Picture, Rect
-from ppdet_lite.transforms.reading import ImageFile, Orientation, Size, read_image
-
-logger = logging.getLogger(__name__)
+from ppdet_lite.transforms.reading import ImageFile, Orientation, Size, read_image, warn_once
 
 Decoder = Callable[[Path], NDArray[np.uint8]]
 
@@ -130,18 +126,13 @@ def _as_labelled(upright: Picture, path: Path, stated: Size) -> Picture:
     """Turning the pixels back, not the boxes, keeps detections comparable with the label file."""
     file = ImageFile.open(path)
     if file.stored_size == tuple(stated):
-        _warn_once(
+        warn_once(
             f"{path}: its labels were made without its EXIF rotation, so that is not applied."
         )
         return upright.turned(file.orientation.inverse())
     height, width = upright.size
-    _warn_once(
+    warn_once(
         f"{path} is {width} x {height} pixels, but its labels say {stated[1]} x {stated[0]}. "
         "Its boxes are used as they stand: check that they fit, and mend the size."
     )
     return upright
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logger.warning("%s", message)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import io
+import logging
 import re
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -28,24 +29,27 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from ppdet_lite.errors import DataError
 
+logger = logging.getLogger(__name__)
+
 MAX_PIXELS = 500_000_000
 MAX_BYTES = 2 << 30
 
 Size = tuple[int, int]
 """Height and width."""
 
+_JPEG = b"\xff\xd8\xff"
+_TIFF = (b"II", b"MM")
 # `Image.open` would also try formats that start other programs, and has its own, lower, limit.
 _FORMATS: dict[bytes | tuple[bytes, ...], Any] = {
-    b"\xff\xd8\xff": JpegImageFile,
+    _JPEG: JpegImageFile,
     b"\x89PNG": PngImageFile,
     b"BM": BmpImageFile,
     b"RIFF": WebPImageFile,
-    (b"II", b"MM"): TiffImageFile,
+    _TIFF: TiffImageFile,
     b"GIF8": GifImageFile,
     (b"P4", b"P5", b"P6"): PpmImageFile,
 }
 _LOST_JPEG_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.I)
-_START_OF_SCAN = b"\xff\xda"
 _END_OF_JPEG = b"\xff\xd9"
 
 
@@ -93,6 +97,7 @@ class ImageFile:
     stored_size: Size
     orientation: Orientation
     is_plain_jpeg: bool
+    header_bytes: int
 
     @classmethod
     def open(cls, path: str | Path) -> ImageFile:
@@ -107,24 +112,39 @@ class ImageFile:
                     f"{MAX_PIXELS:,}. Shrink it or cut it into tiles."
                 )
             plain_jpeg = header.format == "JPEG" and header.mode != "CMYK"
-            return cls(path, (header.height, header.width), _orientation(header), plain_jpeg)
+            size = (header.height, header.width)
+            if isinstance(header, TiffImageFile):
+                size = (header.tag_v2[ExifTag.ImageLength], header.tag_v2[ExifTag.ImageWidth])
+            return cls(path, size, _orientation(header), plain_jpeg, file.tell())
 
     def stored_pixels(self, shrink: int = 1) -> NDArray[np.uint8]:
         """A plain JPEG can skip detail, to come out 2, 4 or 8 times smaller."""
         with _naming(self.path):
             data = self.path.read_bytes()
-            if data.startswith(b"\xff\xd8"):
-                height, width = (-(-side // shrink) for side in self.stored_size)
-                pixels = _decode_jpeg(data, height, width)
+            if data.startswith(_JPEG):
+                pixels = self._strictly_decoded(data, shrink)
                 if pixels is not None and self.is_plain_jpeg:
                     return pixels
-            flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-            if shrink > 1:
-                flags |= getattr(cv2, f"IMREAD_REDUCED_COLOR_{shrink}")
-            decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-            if decoded is None:
-                return np.array(_header(io.BytesIO(data), self.path).convert("RGB"))
-            return cv2.cvtColor(_eight_bits(decoded, self.path), cv2.COLOR_BGR2RGB)
+            pixels = _decoded(data, shrink, self.path)
+            # Every TIFF decoder turns its picture upright, whatever it is told.
+            return self.orientation.inverse().apply(pixels) if data.startswith(_TIFF) else pixels
+
+    def _strictly_decoded(self, jpeg: bytes, shrink: int) -> NDArray[np.uint8] | None:
+        """Raises where pixels are lost, which OpenCV would fill in. None asks for OpenCV."""
+        height, width = (-(-side // shrink) if shrink > 1 else 0 for side in self.stored_size)
+        # Some cameras leave the end marker out. Missing pixels are still noticed with it added.
+        ended = jpeg if jpeg.endswith(_END_OF_JPEG) else jpeg + _END_OF_JPEG
+        try:
+            return simplejpeg.decode_jpeg(ended, min_height=height, min_width=width, strict=True)
+        except ValueError as complaint:
+            if _LOST_JPEG_DATA.search(str(complaint)):
+                raise
+            # It stopped at an oddity, so the rest is unchecked: that must at least have an end.
+            if jpeg.find(_END_OF_JPEG, self.header_bytes) < 0:
+                raise ValueError("its end is missing") from None
+            if "Corrupt" in str(complaint):
+                warn_once(f"{self.path} may be damaged ({complaint}). Look at it.")
+        return None
 
 
 def read_image(path: str | Path) -> NDArray[np.uint8]:
@@ -139,12 +159,15 @@ def image_size(path: str | Path) -> Size:
     return file.orientation.size(file.stored_size)
 
 
+@cache
+def warn_once(message: str) -> None:
+    logger.warning("%s", message)
+
+
 @contextmanager
 def _naming(path: Path) -> Iterator[None]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Pillow's remarks on metadata name no file
-            yield
+        yield
     except FileNotFoundError:
         raise DataError(f"The image {path.absolute()} does not exist. Check the path.") from None
     except (PermissionError, IsADirectoryError, NotADirectoryError) as cause:
@@ -168,32 +191,31 @@ def _header(file: BinaryIO, path: Path) -> Image.Image:
 
 
 def _orientation(header: Image.Image) -> Orientation:
-    """`getexif` would decode a whole PNG. A TIFF has no such block: its decoders turn it."""
-    exif = Image.Exif()
+    exif = Image.Exif()  # `getexif` would decode a whole PNG
     try:
         exif.load(header.info.get("exif", b""))
-        return _EXIF_ORIENTATIONS.get(exif.get(ExifTag.Orientation, 1), Orientation())
+        tags = header.tag_v2 if isinstance(header, TiffImageFile) else exif
+        return _EXIF_ORIENTATIONS.get(tags.get(ExifTag.Orientation, 1), Orientation())
     except (SyntaxError, ValueError, struct.error):
         return Orientation()
 
 
-def _decode_jpeg(data: bytes, height: int, width: int) -> NDArray[np.uint8] | None:
-    """Raises where pixels are lost, which OpenCV would fill in. None asks for a laxer decoder."""
-    # Some cameras leave the end marker out. Missing pixels are still noticed with it added.
-    ended = data if data.endswith(_END_OF_JPEG) else data + _END_OF_JPEG
-    try:
-        return simplejpeg.decode_jpeg(ended, min_height=height, min_width=width, strict=True)
-    except ValueError as complaint:
-        if _LOST_JPEG_DATA.search(str(complaint)):
-            raise
-    # Decoding stopped at a harmless oddity, so the rest is unchecked: it must at least end.
-    if _END_OF_JPEG not in data[data.rfind(_START_OF_SCAN) :]:
-        raise ValueError("its end is missing")
-    return None
+def _decoded(data: bytes, shrink: int, path: Path) -> NDArray[Any]:
+    """By OpenCV, which keeps 16-bit colour; else by Pillow, which says what is wrong."""
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    if shrink > 1:
+        flags |= getattr(cv2, f"IMREAD_REDUCED_COLOR_{shrink}")
+    header = _header(io.BytesIO(data), path)
+    if header.mode == "F" or header.mode.startswith("I"):
+        return cv2.cvtColor(_eight_bits(np.asarray(header), path), cv2.COLOR_GRAY2RGB)
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if pixels is None:
+        return np.array(header.convert("RGB"))
+    return cv2.cvtColor(_eight_bits(pixels, path), cv2.COLOR_BGR2RGB)
 
 
 def _eight_bits(image: NDArray[Any], path: Path) -> NDArray[Any]:
-    """Deeper files often hold shallower data, which would be black if scaled by the file's depth."""
+    """Deeper files often hold shallower data, which the file's own depth would turn black."""
     if image.dtype == np.uint8:
         return image
     low, high = image.min(), image.max()
