@@ -1,9 +1,6 @@
-"""Export a model: `python tools/export_model.py -c CONFIG -o weights=FILE [--format onnx]`."""
+"""The same as `ppdet-lite export`."""
 
 import sys
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from ppdet_lite.cli import main
 

@@ -1,9 +1,6 @@
-"""Run an export: `python deploy/python/infer.py --model_dir FOLDER --image_file FILE`."""
+"""The same as `ppdet-lite predict`."""
 
 import sys
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from ppdet_lite.cli import main
 

@@ -1,4 +1,4 @@
-"""Find objects in images, a video or a camera's frames with an exported model."""
+"""`ppdet-lite predict`"""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ppdet_lite.cli.options import boolean, refuse
-
 from ppdet_lite.cli.slicing_flags import add_slicing_arguments, slicing_from
 from ppdet_lite.errors import UserError
 

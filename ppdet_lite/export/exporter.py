@@ -20,6 +20,7 @@ from ppdet_lite.export.graph import deployable_copy, save_graph
 from ppdet_lite.export.onnx_format import convert_to_onnx
 from ppdet_lite.export.options import ExportOptions
 from ppdet_lite.export.preprocess import Preprocess
+from ppdet_lite.export.program import state_resize_sizes
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.runtime.agreement import Difference
 from ppdet_lite.runtime.manifest import FORMAT_VERSION, Manifest, nms_block
@@ -86,6 +87,8 @@ class _Export:
             )
         if is_onnx:
             convert_to_onnx(graph, onnx_nms)
+        else:
+            state_resize_sizes(graph)
         manifest.write(folder)
 
     def check(self, folder: Path) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ppdet_lite.errors import ExportError, import_extra
+from ppdet_lite.export.program import narrow_doubles
 from ppdet_lite.runtime.nms import NMS
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _CONVERT = (
 def convert_to_onnx(graph: Path, nms: NMS | None) -> None:
     """Replace the Paddle files of `graph` by `model.onnx`, which ends in `nms` if there is one."""
     onnx = import_extra("onnx", "onnx")
+    narrow_doubles(graph)
     target = graph.with_suffix(".onnx")
     paths = map(str, (graph, graph.with_suffix(".pdiparams"), target))
     run = subprocess.run(

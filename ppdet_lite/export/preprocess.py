@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ppdet_lite.config import Blueprint, Config, Workspace, thaw
+from ppdet_lite.config import Config, Workspace
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.export.graph import GraphInputs
 from ppdet_lite.runtime.agreement import drawn_samples
-from ppdet_lite.transforms import Pipeline
+from ppdet_lite.transforms import (
+    Decode,
+    NormalizeImage,
+    PadBatch,
+    Pipeline,
+    Resize,
+    describe,
+)
 
 logger = logging.getLogger(__name__)
-
-_BATCH_PADDING = ("PadBatch", "PadMaskBatch")
 
 
 class Preprocess:
@@ -29,23 +35,21 @@ class Preprocess:
         self._workspace, self._reader = workspace, reader
         self._fuses_normalize = bool(reader.get("fuse_normalize"))
         self._stated_size = _stated_size(reader)
-        self._per_sample = list(map(self._sized, self._blueprints(reader, "sample_transforms")))
-        self._per_batch = self._blueprints(reader, "batch_transforms")
         self.pipeline = Pipeline(
-            [step() for step in self._per_sample], [step() for step in self._per_batch]
+            [self._sized(step) for step in self._built(reader, "sample_transforms")],
+            self._built(reader, "batch_transforms"),
         )
 
     def steps(self) -> list[dict[str, Any]]:
         """The manifest's `Preprocess`."""
-        left_out = ("Decode", "NormalizeImage") if self._fuses_normalize else ("Decode",)
-        steps = []
-        for step in (*self._per_sample, *self._per_batch):
-            name = step.cls.__name__
-            if name in _BATCH_PADDING:
-                steps.append({"type": "PadStride", "stride": step.section.get("pad_to_stride", 0)})
-            elif name not in left_out:
-                steps.append({"type": name, **thaw(step.section)})
-        return steps
+        left_out = (Decode, NormalizeImage) if self._fuses_normalize else Decode
+        return [
+            {"type": "PadStride", "stride": step.pad_to_stride}
+            if isinstance(step, PadBatch)
+            else describe(step)
+            for step in (*self.pipeline.sample_transforms, *self.pipeline.batch_transforms)
+            if not isinstance(step, left_out)
+        ]
 
     def graph_inputs(self, names: Sequence[str]) -> GraphInputs:
         """The size is fixed if pictures of different shapes all come out at one size."""
@@ -75,31 +79,24 @@ class Preprocess:
         evaluation = self._workspace.config.get("EvalReader")
         if not isinstance(evaluation, Config) or not evaluation.get("sample_transforms"):
             return
-        evaluated = self._blueprints(evaluation, "sample_transforms")
-        if _described(evaluated) != _described(self._per_sample):
+        if tuple(self._built(evaluation, "sample_transforms")) != self.pipeline.sample_transforms:
             logger.warning(
                 "TestReader prepares images otherwise than EvalReader, so the export may not "
                 "reach the AP that was measured. Score it with eval --model_dir."
             )
 
-    def _blueprints(self, reader: Config, key: str) -> list[Blueprint[Any]]:
-        return [
-            self._workspace.blueprint(step, reader.origin(key)) for step in reader.get(key) or ()
-        ]
+    def _built(self, reader: Config, key: str) -> list[Any]:
+        steps = reader.get(key) or ()
+        return [self._workspace.blueprint(step, reader.origin(key))() for step in steps]
 
-    def _sized(self, step: Blueprint[Any]) -> Blueprint[Any]:
+    def _sized(self, step: Any) -> Any:
         """As in PaddleDetection, `image_shape` outranks the size in a plain Resize."""
-        if not self._stated_size or step.cls.__name__ != "Resize" or step.section.get("keep_ratio"):
-            return step
-        section = step.section.override({"target_size": self._stated_size})
-        return self._workspace.blueprint({"Resize": section}, step.origin)
+        if self._stated_size and isinstance(step, Resize) and not step.keep_ratio:
+            return replace(step, target_size=self._stated_size)
+        return step
 
 
 def _stated_size(reader: Config) -> tuple[int, int] | None:
     shape = (reader.get("inputs_def") or {}).get("image_shape") or (-1, -1)
     height, width = (side or -1 for side in shape[-2:])
     return (height, width) if min(height, width) > 0 else None
-
-
-def _described(steps: Sequence[Blueprint[Any]]) -> list[tuple[type, Any]]:
-    return [(step.cls, thaw(step.arguments)) for step in steps]

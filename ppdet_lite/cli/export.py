@@ -1,0 +1,34 @@
+"""`ppdet-lite export`"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+
+from ppdet_lite.cli.options import add_config_arguments, config_from, refuse
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_config_arguments(parser)
+    add = parser.add_argument
+    add(
+        "--output_dir",
+        default="output_inference",
+        help="holds the export, in a folder named like the config (default: %(default)s)",
+    )
+    add(
+        "--format",
+        choices=("paddle", "onnx"),
+        default="paddle",
+        help="onnx is the faster on a CPU, and runs without Paddle (default: %(default)s)",
+    )
+    add("--nms", action=BooleanOptionalAction, help="NMS in the graph, or else in the runtime")
+    refuse(parser, "--slim_config", "--export_serving_model", "--for_fd")
+
+
+def run(args: Namespace) -> None:
+    config = config_from(args, **{"export.nms": args.nms})
+    from ppdet_lite.engine import Trainer
+
+    trainer = Trainer(config, mode="test")
+    trainer.load_weights(trainer.settings.model.weights)
+    trainer.export(args.output_dir, format=args.format)
