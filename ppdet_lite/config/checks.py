@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from ppdet_lite.config.arguments import signature_of
-from ppdet_lite.config.settings import SETTING_KEYS
+from ppdet_lite.config.settings import SETTING_KEYS, Settings
 from ppdet_lite.config.values import Config
 from ppdet_lite.config.workspace import UnknownComponentError, Workspace
 from ppdet_lite.errors import ConfigError, did_you_mean
@@ -49,6 +49,15 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
             if root in needed:
                 raise
     return config.without(*unread)
+
+
+def check_settings(config: Config) -> Settings:
+    """For a command that builds no model: an override of anything else would do nothing."""
+    for key in config.keys() - SETTING_KEYS - set(ROOT_SECTIONS):
+        if config.origin(key).is_override:
+            hint = did_you_mean(key, {*SETTING_KEYS, *ROOT_SECTIONS})
+            raise ConfigError(f"nothing reads '{key}' here.{hint}", where=config.origin(key))
+    return Settings.parse(config)
 
 
 def _reached_names(workspace: Workspace) -> set[str]:

@@ -38,7 +38,8 @@ class DeviceSettings:
         for key in ("use_xpu", "use_npu", "use_mlu"):
             if getattr(self, key):
                 raise ConfigError(
-                    f"{key} is not supported: only CPUs and CUDA GPUs are. Set it to false.", key=key
+                    f"{key} is not supported: only CPUs and CUDA GPUs are. Set it to false.",
+                    key=key,
                 )
 
 

@@ -1,0 +1,148 @@
+"""The checkpoints of one run's folder."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from ppdet_lite.checkpoint.format import (
+    STATE,
+    SUFFIXES,
+    WEIGHTS,
+    Checkpoint,
+    DamagedCheckpointError,
+    Header,
+    file_of,
+    finish_interrupted_write,
+    read_checkpoint,
+    read_header,
+    write_checkpoint,
+)
+from ppdet_lite.errors import CheckpointError, TrainingError
+from ppdet_lite.files import PARTIAL_SUFFIX
+
+logger = logging.getLogger(__name__)
+
+BEST, FINAL = "best_model", "model_final"
+
+
+def is_periodic(name: str) -> bool:
+    """`7` is the end of epoch 7, and `step_700` a snapshot in mid-epoch."""
+    return name.removeprefix("step_").isdigit()
+
+
+class CheckpointStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.damaged: set[str] = set()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer. The lock ends with the process, however that ends."""
+        lock = filelock.FileLock(self.folder / ".lock", timeout=2)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise CheckpointError(
+                f"Another run is using {self.folder}. Stop it, or set another save_dir."
+            ) from None
+        except OSError as error:
+            raise CheckpointError(
+                f"Cannot write to {self.folder}: {error.strerror}. Set another save_dir."
+            ) from None
+        try:
+            for name in self._names(*(suffix + PARTIAL_SUFFIX for suffix in SUFFIXES)):
+                finish_interrupted_write(self.folder / name)
+            yield
+        finally:
+            lock.release()
+
+    def headers(self) -> dict[str, Header]:
+        """Each checkpoint that looks whole from its header, oldest first."""
+        found = {}
+        for name in self._names(STATE):
+            with suppress(DamagedCheckpointError):
+                found[name] = read_header(self.folder / name)
+        return dict(sorted(found.items(), key=lambda item: item[1].serial))
+
+    def weights_names(self) -> list[str]:
+        """The names of all weights here, whoever wrote them."""
+        return self._names(WEIGHTS)
+
+    def result_names(self) -> list[str]:
+        """Those names here that a run would write."""
+        return [n for n in self._names(*SUFFIXES) if n in (BEST, FINAL) or is_periodic(n)]
+
+    def newest(self) -> tuple[Path, Checkpoint] | None:
+        """The newest whole checkpoint. Damaged ones are named and passed over."""
+        headers = self.headers()
+        unreadable = [name for name in self._names(STATE) if name not in headers]
+        for name in [*unreadable, *reversed(headers)]:
+            if checkpoint := self.read_if_whole(name):
+                return self.folder / name, checkpoint
+        return None
+
+    def read_if_whole(self, name: str) -> Checkpoint | None:
+        if name in self.damaged or not file_of(self.folder / name, STATE).exists():
+            return None
+        try:
+            return read_checkpoint(self.folder / name)
+        except DamagedCheckpointError as error:
+            logger.warning("%s Passing over this checkpoint.", error)
+            self.damaged.add(name)
+            return None
+
+    def set_damaged_aside(self) -> None:
+        """Their weights may still be good, so they are moved, not overwritten."""
+        if not self.damaged:
+            return
+        aside = Path(tempfile.mkdtemp(prefix="damaged_", dir=self.folder))
+        for file in [file for name in self.damaged for file in self.files(name)]:
+            file.replace(aside / file.name)
+        logger.warning("Moved the damaged checkpoints to %s.", aside)
+        self.damaged.clear()
+
+    def save(self, name: str, checkpoint: Checkpoint) -> None:
+        for weights in filter(None, (checkpoint.weights, checkpoint.raw_weights)):
+            for key, array in weights.arrays.items():
+                if not np.isfinite(array).all():
+                    raise TrainingError(
+                        f"'{key}' is no longer finite, so '{name}' was not saved. Lower "
+                        "LearningRate.base_lr and go on from the last checkpoint with -r auto."
+                    )
+        serial = 1 + max((header.serial for header in self.headers().values()), default=0)
+        numbered = replace(checkpoint, header=replace(checkpoint.header, serial=serial))
+        try:
+            write_checkpoint(self.folder / name, numbered)
+        except OSError as error:
+            raise CheckpointError(
+                f"Cannot save {self.folder / name}: {error.strerror}. Earlier checkpoints are "
+                "whole. Make room, then go on with -r auto."
+            ) from None
+
+    def files(self, name: str) -> list[Path]:
+        """The files of one checkpoint, its state file last."""
+        files = [file_of(self.folder / name, suffix) for suffix in reversed(SUFFIXES)]
+        return [file for file in files if file.exists()]
+
+    def remove(self, name: str) -> None:
+        """The state file goes first, so that a kill leaves no checkpoint with files missing."""
+        for file in reversed(self.files(name)):
+            file.unlink()
+
+    def remove_all(self) -> None:
+        """Remove what a run writes. Weights that a user copied here under other names stay."""
+        for name in self.result_names():
+            self.remove(name)
+
+    def _names(self, *suffixes: str) -> list[str]:
+        files = [file.name for file in self.folder.iterdir()] if self.folder.is_dir() else []
+        return sorted({f.removesuffix(end) for f in files for end in suffixes if f.endswith(end)})

@@ -1,0 +1,68 @@
+"""`ppdet-lite eval`"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ppdet_lite.cli.options import add_config_arguments, config_from, refuse
+from ppdet_lite.cli.slicing_flags import add_slicing_arguments, slicing_from
+
+if TYPE_CHECKING:
+    from ppdet_lite.config import Config
+    from ppdet_lite.runtime import Predictor
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    add = parser.add_argument
+    add("--output_eval", metavar="DIR", help="the folder for bbox.json (default: this one)")
+    add("--classwise", action="store_const", const=True, help="print each class's AP")
+    add("--save_prediction_only", action="store_const", const=True, help="only write bbox.json")
+    add("--amp", action="store_const", const=True, help="mixed precision, on a GPU")
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--model_dir", metavar="DIR", help="score this exported model in place of weights")
+    instead("--json_eval", action="store_true", help="score the bbox.json in --output_eval")
+    add_slicing_arguments(parser)
+    refuse(parser, "--slim_config", "--bias")
+
+
+def run(args: argparse.Namespace) -> None:
+    keys = ("output_eval", "classwise", "save_prediction_only", "amp")
+    config = config_from(args, **{key: getattr(args, key) for key in keys})
+    slicing = slicing_from(args)
+    if args.json_eval:
+        return _score(config, None)
+    if args.model_dir:
+        from ppdet_lite.runtime import Predictor
+
+        return _score(config, Predictor.from_export(args.model_dir, slicing=slicing))
+    from ppdet_lite.engine import Trainer
+
+    trainer = Trainer(config, mode="eval")
+    trainer.load_weights(trainer.settings.model.weights)
+    if slicing:
+        return _score(config, trainer.predictor(slicing, reader="EvalReader"))
+    trainer.evaluate()
+
+
+def _score(config: Config, predictor: Predictor | None) -> None:
+    """Score a predictor, or else the results already written. Neither needs Paddle."""
+    import ppdet_lite.datasets  # noqa: F401
+    from ppdet_lite.config import Workspace
+    from ppdet_lite.config.checks import check_settings
+    from ppdet_lite.metrics import read_detections
+    from ppdet_lite.metrics.scoring import Scorer
+
+    settings = check_settings(config).evaluation
+    folder = Path(settings.output_eval or ".")
+    scorer = Scorer(settings, folder=folder)
+    dataset = Workspace(config).create("EvalDataset")
+    if predictor is None:
+        replace(scorer, folder=None)(dataset, read_detections(folder / "bbox.json", dataset))
+        return
+    dataset = dataset.with_classes(predictor.classes)
+    samples = (dataset[index] for index in range(len(dataset)))
+    scorer(dataset, [result.detections for result in predictor.predict(samples)])

@@ -1,0 +1,1 @@
+"""PaddleDetection's import paths, for programs that were written against it."""

@@ -1,0 +1,46 @@
+"""`load_config`, `create` and `register` as PaddleDetection has them.
+
+Only this module knows a "current config", the last one loaded. The package never reads it.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ppdet_lite import config
+from ppdet_lite.config import Config, Workspace, register
+from ppdet_lite.errors import ConfigError
+
+__all__ = ["create", "load_config", "merge_config", "register"]
+
+_current: Config | None = None
+
+
+def load_config(file_path: str | Path) -> Config:
+    """Read a config and make it the current one. Nothing is kept of an earlier one."""
+    global _current
+    _current = config.load_config(file_path)
+    return _current
+
+
+def merge_config(changes: Mapping[str, Any]) -> Config:
+    """Change the current config and return it. Those returned earlier stay as they are."""
+    global _current
+    _current = _loaded().override(changes, "merge_config")
+    return _current
+
+
+def create(cls_or_name: type | str, **context: Any) -> Any:
+    """Build a component from the current config."""
+    importlib.import_module("ppdet_lite.engine")  # registers every component
+    name = cls_or_name if isinstance(cls_or_name, str) else cls_or_name.__name__
+    return Workspace(_loaded()).create(name, **context)
+
+
+def _loaded() -> Config:
+    if _current is None:
+        raise ConfigError("No config is loaded. Call load_config first.")
+    return _current

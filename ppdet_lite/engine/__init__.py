@@ -1,0 +1,17 @@
+"""Training, evaluation and prediction with a live model."""
+
+from ppdet_lite.compat import load_paddle
+
+load_paddle()
+
+from ppdet_lite.engine.callbacks import (  # noqa: E402
+    Callback,
+    ComposeCallback,
+    Every,
+    Run,
+    StopTraining,
+)
+from ppdet_lite.engine.state import State  # noqa: E402
+from ppdet_lite.engine.trainer import Trainer  # noqa: E402
+
+__all__ = ["Callback", "ComposeCallback", "Every", "Run", "State", "StopTraining", "Trainer"]

@@ -1,0 +1,75 @@
+"""The log of a run: a live bar on a terminal, PaddleDetection's line elsewhere."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from datetime import timedelta
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from ppdet_lite.engine.callbacks.base import Callback
+from ppdet_lite.engine.events import Event, Row
+from ppdet_lite.engine.state import State
+from ppdet_lite.logs import FILE_ONLY
+
+logger = logging.getLogger(__package__)
+
+
+class LogPrinter(Callback):
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+
+    def on_train_begin(self, state: State) -> None:
+        if sys.stdout.isatty():
+            self._bar = Progress(
+                TextColumn("{task.description}", style="bold"),
+                BarColumn(bar_width=24),
+                TextColumn("{task.percentage:3.0f}%"),
+                TextColumn("{task.fields[figures]}", markup=False),
+                auto_refresh=False,  # a drawing thread could hold a lock while workers fork
+            )
+            total = state.epochs * state.steps_per_epoch
+            self._task = self._bar.add_task("Starting", total=total, figures="")
+            self._bar.start()
+
+    def on_step_end(self, state: State) -> None:
+        if self._bar:
+            self._bar.update(
+                self._task,
+                description=f"Epoch {state.epoch + 1}/{state.epochs}",
+                completed=state.epoch * state.steps_per_epoch + state.steps_in_epoch,
+                refresh=True,
+            )
+
+    def on_event(self, event: Event, state: State) -> None:
+        if not isinstance(event, Row) or event.kind != "train":
+            return
+        logger.info("%s", self._line(event, state), extra=FILE_ONLY if self._bar else None)
+        if self._bar:
+            values = event.values
+            figures = (
+                f"loss {values.get('loss', float('nan')):.3f}  rate {values['learning_rate']:.2g}  "
+                f"{values['ips']:.1f} img/s  {_clock(values['eta'])} left"
+            )
+            self._bar.update(self._task, figures=figures)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    @staticmethod
+    def _line(row: Row, state: State) -> str:
+        values, steps = row.values, state.steps_per_epoch
+        names = state.result.losses if state.result else ()
+        losses = "".join(f"{name}: {values[name]:.6f} " for name in names if name in values)
+        return (
+            f"Epoch: [{row.epoch}] [{state.steps_in_epoch - 1:{len(str(steps))}d}/{steps}] "
+            f"learning_rate: {values['learning_rate']:.6f} {losses}eta: {_clock(values['eta'])} "
+            f"batch_cost: {values['batch_cost']:.4f} data_cost: {values['data_cost']:.4f} "
+            f"ips: {values['ips']:.4f} images/s"
+        )
+
+
+def _clock(seconds: float) -> timedelta:
+    return timedelta(seconds=int(seconds))

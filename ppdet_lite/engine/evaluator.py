@@ -1,0 +1,92 @@
+"""Scoring a live model on a data set. Each rank predicts its share; the main rank scores."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from ppdet_lite.batches import Batch
+from ppdet_lite.data import Loader
+from ppdet_lite.datasets import Dataset
+from ppdet_lite.engine.network import LiveNetwork, evaluating
+from ppdet_lite.engine.normalization import BATCH_NORMS
+from ppdet_lite.engine.step import with_total
+from ppdet_lite.engine.strategy import Strategy
+from ppdet_lite.metrics.scoring import Evaluation, Scorer
+from ppdet_lite.structures import Detections
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 30
+_AFTER_ALL_STAGES = 1 << 30  # one assigner throughout, so that a run's validation losses compare
+
+
+@dataclass
+class _Share:
+    """What one rank has found."""
+
+    detections: list[Detections] = field(default_factory=list)
+    loss_sums: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    is_whole: bool = True
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    network: LiveNetwork
+    dataset: Dataset
+    loader: Loader
+    scorer: Scorer
+    strategy: Strategy
+    loss_weights: Mapping[str, float]
+
+    def __call__(self, give_up: Callable[[], bool] = lambda: False) -> Evaluation | None:
+        """The same result on every rank: None if any gave up."""
+        started = time.monotonic()
+        with evaluating(self.network.model):
+            shares = self.strategy.gather(self._own_share(give_up))
+        if not all(share.is_whole for share in shares):
+            return None
+        seconds = time.monotonic() - started
+        return self.strategy.on_main(lambda: self._score(shares, seconds))
+
+    def _own_share(self, give_up: Callable[[], bool]) -> _Share:
+        share, next_line = _Share(), 0.0
+        for index, batch in enumerate(self.loader):
+            if give_up():
+                return _Share(is_whole=False)
+            if time.monotonic() >= next_line:
+                logger.info("Eval iter: %d", index)
+                next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            share.detections += self.network.detect(batch.images, batch.image_ids)
+            if self.scorer.settings.eval_loss:
+                for name, value in self._losses(batch).items():
+                    share.loss_sums[name] += value * len(batch.image_ids)
+        return share
+
+    def _losses(self, batch: Batch) -> dict[str, float]:
+        """Heads give their training outputs, but normalisation neither uses nor learns a batch."""
+        model = self.network.model
+        with evaluating(model), self.network.precision.autocast():
+            for layer in model.sublayers(include_self=True):
+                layer.training = not isinstance(layer, BATCH_NORMS)
+            terms = with_total(
+                model.loss(batch._replace(epoch=_AFTER_ALL_STAGES)), self.loss_weights
+            )
+        return {name: term.item() for name, term in terms.items()}
+
+    def _score(self, shares: list[_Share], seconds: float) -> Evaluation:
+        detections = [one for share in shares for one in share.detections]
+        detections.sort(key=lambda one: one.image_id)
+        evaluation = self.scorer(self.dataset, detections)
+        count = len(detections)
+        logger.info("Total sample number: %d, average FPS: %.2f", count, count / seconds)
+        losses = {
+            name: sum(share.loss_sums.get(name, 0.0) for share in shares) / count
+            for name in shares[0].loss_sums
+        }
+        if losses:
+            logger.info("Validation %s", " ".join(f"{k}: {v:.6f}" for k, v in losses.items()))
+        return replace(evaluation, values=evaluation.values | losses)

@@ -1,0 +1,39 @@
+"""The one stream that every writer is fed by."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Row:
+    """The figures of a logged step or of an evaluation: one line of `metrics.jsonl`."""
+
+    kind: Literal["train", "eval"]
+    step: int
+    epoch: int
+    values: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Picture:
+    tag: str
+    step: int
+    image: NDArray[np.uint8]  # [H, W, 3], RGB
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint is whole on disk."""
+
+    name: str
+    files: tuple[Path, ...]
+
+
+Event = Row | Picture | Saved

@@ -1,0 +1,58 @@
+"""Running a live model for its predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import paddle
+
+from ppdet_lite.batches import Images
+from ppdet_lite.data.device import on_device
+from ppdet_lite.data.source import Loaded
+from ppdet_lite.engine.precision import Precision
+from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.runtime import split_detections
+from ppdet_lite.structures import Detections
+from ppdet_lite.transforms import HostBatch
+
+
+@contextmanager
+def evaluating(model: Detector) -> Iterator[None]:
+    """Evaluation mode without gradients. Afterwards each layer is in the mode that it had."""
+    modes = [(layer, layer.training) for layer in model.sublayers(include_self=True)]
+    tracer = paddle.base.framework._dygraph_tracer()
+    tracer_mode = tracer._train_mode
+    model.eval()
+    try:
+        with paddle.no_grad():
+            yield
+    finally:
+        tracer._train_mode = tracer_mode
+        for layer, training in modes:
+            layer.training = training
+
+
+@dataclass(frozen=True)
+class LiveNetwork:
+    """A model as the runtime's `Network`."""
+
+    model: Detector
+    precision: Precision
+
+    def __call__(self, batch: HostBatch) -> list[Detections]:
+        [uploaded] = on_device(iter([Loaded(batch)]), epoch=0)
+        with evaluating(self.model):
+            return self.detect(uploaded.images, batch.image_ids)
+
+    def detect(self, images: Images, image_ids: Sequence[int]) -> list[Detections]:
+        with self.precision.autocast():
+            rows, counts, masks = self.model.predict(images)
+        return split_detections(
+            rows.astype("float32").numpy(),
+            counts.numpy(),
+            None if masks is None else masks.numpy(),
+            image_ids,
+            (images.im_shape / images.scale_factor).numpy(),
+        )

@@ -1,0 +1,161 @@
+"""Everything that a run's next step depends on, into a checkpoint and back.
+
+Random generators are absent because each is seeded from the seed and the position. Only the main
+rank's normalisation statistics are here because training never reads them, and evaluation reads
+the main rank's on every rank.
+"""
+
+from __future__ import annotations
+
+import io
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ppdet_lite.checkpoint import Weights, model_arrays, write_pickle
+from ppdet_lite.checkpoint.format import Checkpoint, Header
+from ppdet_lite.checkpoint.pickles import load_pickle
+from ppdet_lite.config import Config, dump_yaml, parse_yaml
+from ppdet_lite.config.settings import OPERATIONAL_KEYS
+from ppdet_lite.config.values import leaves
+from ppdet_lite.engine.callbacks import ComposeCallback
+from ppdet_lite.engine.precision import Precision
+from ppdet_lite.engine.resume import ResumePoint
+from ppdet_lite.engine.state import State
+from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.optim import ModelEMA, Optimizer
+from ppdet_lite.structures import Classes
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What decides a run's bits besides its config. A resume is exact if none has changed."""
+
+    seed: int
+    compute_threads: int
+    world_size: int
+    images_per_step: int
+    dataset_size: int
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    run_id: str
+    config: Config
+    classes: Classes
+    conditions: Conditions
+    model: Detector
+    optimizer: Optimizer
+    ema: ModelEMA | None
+    precision: Precision
+    callbacks: ComposeCallback
+
+    def capture(self, state: State) -> Checkpoint:
+        recipe = self.config.without(*OPERATIONAL_KEYS)
+        live = Weights(model_arrays(self.model), self.classes, recipe)
+        averaged = replace(live, arrays=self.ema.weights(self.model)) if self.ema else None
+        return Checkpoint(
+            Header(self.run_id, state.step, state.seconds, state.scores),
+            weights=averaged or live,
+            raw_weights=live if averaged else None,
+            state={
+                "position": {
+                    "epoch": state.epoch,
+                    "steps_in_epoch": state.steps_in_epoch,
+                    "skipped_steps": state.skipped_steps,
+                    "epoch_is_over": state.epoch_is_over,
+                },
+                "conditions": asdict(self.conditions),
+                "config": dump_yaml(self.config),
+                "optimizer": self.optimizer.state_dict(),
+                "ema": self.ema.state_dict() if self.ema else None,
+                "scaler": self.precision.state_dict(),
+                "callbacks": self._callback_states(),
+            },
+        )
+
+    def restore(self, point: ResumePoint, state: State) -> State:
+        """Restore all but the model's weights, and return where the run stood."""
+        header, saved = point.checkpoint.header, point.checkpoint.state
+        if "pdopt" in saved:
+            return self._restore_paddledetection(point, state)
+        self.optimizer.load_state_dict(saved["optimizer"])
+        self.precision.load_state_dict(saved["scaler"])
+        self.callbacks.load_state_dict(saved["callbacks"])
+        if self.ema and saved["ema"]:
+            self.ema.load_state_dict(saved["ema"])
+        state = replace(state, step=header.step, seconds=header.seconds, **saved["position"])
+        images_done = state.steps_in_epoch * saved["conditions"]["images_per_step"]
+        steps_done = math.ceil(images_done / self.conditions.images_per_step)
+        steps_done = state.steps_per_epoch if state.epoch_is_over else steps_done
+        state = replace(state, steps_in_epoch=min(steps_done, state.steps_per_epoch))
+        logger.info(
+            "Resuming from %s: step %d, with %d of epoch %d's %d steps done.",
+            *(point.stem, state.step, state.steps_in_epoch, state.epoch, state.steps_per_epoch),
+        )
+        self._report_changes(saved)
+        return state
+
+    def _restore_paddledetection(self, point: ResumePoint, state: State) -> State:
+        checkpoint = point.checkpoint
+        epochs_done, pdopt = checkpoint.state["epochs_done"], checkpoint.state["pdopt"]
+        steps = checkpoint.header.step or epochs_done * state.steps_per_epoch
+        missing = ["the random state", "the loss scale", "the best score", "callbacks' state"]
+        names = (checkpoint.raw_weights or checkpoint.weights).generated_names
+        if lacking := self.optimizer.load_paddledetection_state(pdopt, names):
+            missing.insert(0, f"the optimizer's state ({len(lacking)} tensors)")
+        if self.ema and checkpoint.raw_weights:
+            self.ema.start_from(checkpoint.weights.arrays, steps)
+        elif self.ema:
+            missing.insert(0, "the moving average")
+        logger.warning(
+            "Resuming from %s after %d epochs, but not exactly. It lacks %s.",
+            *(point.stem, epochs_done, ", ".join(missing)),
+        )
+        if not epochs_done:
+            return state
+        done = {"steps_in_epoch": state.steps_per_epoch, "epoch_is_over": True}
+        return replace(state, epoch=epochs_done - 1, step=steps, **done)  # type: ignore[arg-type]
+
+    def _report_changes(self, saved: dict[str, Any]) -> None:
+        before = parse_yaml(saved["config"], "the checkpoint")
+        now = parse_yaml(dump_yaml(self.config), "the config")
+        settings = dict(_changes(_flat(before), _flat(now)))
+        conditions = dict(_changes(saved["conditions"], asdict(self.conditions)))
+        if changed := settings | conditions:
+            logger.warning("Changed since the checkpoint: %s.", "; ".join(changed.values()))
+        if conditions or any(key.partition(".")[0] not in OPERATIONAL_KEYS for key in settings):
+            logger.warning("The run goes on, but is no longer exact: an unbroken one would differ.")
+
+    def _callback_states(self) -> dict[str, Any]:
+        """Less any that could not be read back, which would cost the whole checkpoint."""
+        states = {}
+        for name, state in self.callbacks.state_dict().items():
+            try:
+                write_pickle(buffer := io.BytesIO(), state)
+                buffer.seek(0)
+                states[name] = load_pickle(buffer, "it")
+            except Exception:
+                logger.warning(
+                    "The state of the callback %s is not saved. Its state_dict may hold only "
+                    "numbers, text, lists, dicts and NumPy arrays.",
+                    name.partition("#")[0],
+                )
+        return states
+
+
+def _flat(config: Config) -> dict[str, Any]:
+    return {path: value for path, value, _ in leaves(config)}
+
+
+def _changes(before: dict[str, Any], now: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key in before | now:
+        old, new = (
+            dump_yaml(one[key], one_line=True) if key in one else "unset" for one in (before, now)
+        )
+        if old != new:
+            yield key, f"{key} from {old} to {new}"

@@ -1,0 +1,64 @@
+"""Where a run stands, as callbacks see it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from ppdet_lite.batches import Batch
+    from ppdet_lite.engine.step import StepResult
+    from ppdet_lite.metrics.scoring import Evaluation
+
+Outcome = Literal["running", "finished", "interrupted", "failed", "failed in mid-update"]
+
+
+@dataclass(frozen=True)
+class State:
+    """A read-only value, equal on every rank but for `batches` and the two step times."""
+
+    epochs: int
+    steps_per_epoch: int
+    epoch: int = 0  # from 0
+    steps_in_epoch: int = 0  # finished in this epoch
+    step: int = 0  # finished in the whole run
+    skipped_steps: int = 0
+    seconds: float = 0.0  # of training, over all resumes
+    previous_seconds: float = 0.0  # `seconds` a step earlier
+    epoch_is_over: bool = False  # its steps and its evaluation are both done
+    outcome: Outcome = "running"
+
+    learning_rate: float = 0.0
+    result: StepResult | None = None
+    batches: tuple[Batch, ...] = ()
+    data_seconds: float = 0.0  # that the last step waited for its batches
+    step_seconds: float = 0.0  # including that wait
+
+    evaluations: Mapping[str, Evaluation] = field(default_factory=dict)
+    """Of the present weights, by data set; `""` is EvalDataset. Empty between evaluations."""
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Every figure of `evaluations`, such as `bbox_ap` and `night/bbox_ap`."""
+        return {
+            f"{name}/{key}" if name else key: value
+            for name, evaluation in self.evaluations.items()
+            for key, value in evaluation.values.items()
+        }
+
+    @property
+    def schedule_step(self) -> int:
+        """Updates so far, counted at the present batch size."""
+        return max(0, self.epoch * self.steps_per_epoch + self.steps_in_epoch - self.skipped_steps)
+
+    @property
+    def steps_left(self) -> int:
+        return max(0, (self.epochs - self.epoch) * self.steps_per_epoch - self.steps_in_epoch)
+
+    def __getitem__(self, key: str) -> Any:
+        """The `status[...]` that callbacks written for PaddleDetection read."""
+        step_id = self.steps_in_epoch - (self.result is not None)
+        status = {"mode": "train", "epoch_id": self.epoch, "step_id": step_id}
+        times = {"batch_time": self.step_seconds, "data_time": self.data_seconds}
+        return (vars(self) | status | times)[key]

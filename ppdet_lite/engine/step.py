@@ -1,0 +1,171 @@
+"""One optimizer step. Forward and backward are written here and nowhere else."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import paddle
+from paddle import Tensor, nn
+
+from ppdet_lite.batches import Batch, Losses
+from ppdet_lite.engine import normalization
+from ppdet_lite.engine.precision import Precision
+from ppdet_lite.engine.strategy import Strategy
+from ppdet_lite.errors import ConfigError, TrainingError, did_you_mean
+from ppdet_lite.optim import Optimizer
+
+
+class Pulse(NamedTuple):
+    """What a rank tells the others. It travels with the losses, so a step has one exchange."""
+
+    seconds: float = 0.0
+    stop: float = 0.0
+    bad_images: float = 0.0
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """The same on every rank."""
+
+    losses: dict[str, float]  # each term and `loss`, as means over ranks and accumulated batches
+    gradient_norm: float  # before clipping
+    loss_scale: float | None
+    images: int
+    nonfinite: tuple[str, ...]  # what was not finite; if anything, the weights are unchanged
+    nonfinite_ranks: tuple[int, ...]
+    pulse: Pulse  # the greatest of each field over the ranks
+
+    @property
+    def applied(self) -> bool:
+        return not self.nonfinite
+
+
+def with_total(losses: Losses, factors: Mapping[str, float]) -> dict[str, Tensor]:
+    """The terms as float32 scalars, then `loss`. `factors` multiply the model's own weights."""
+    for name in factors.keys() - losses.terms.keys():
+        hint = did_you_mean(name, losses.terms)
+        raise ConfigError(f"loss_weights names '{name}', which this model lacks.{hint}")
+    terms = {name: term.astype("float32").reshape([]) for name, term in losses.terms.items()}
+    weighted = [
+        term * (losses.weights.get(name, 1.0) * factors.get(name, 1.0))
+        for name, term in terms.items()
+        if losses.weights.get(name, 1.0)
+    ]
+    return terms | {"loss": paddle.add_n(weighted)}
+
+
+class TrainStep:
+    """Accumulates gradients over some batches and applies them, if all is finite on all ranks."""
+
+    def __init__(
+        self,
+        model: nn.Layer,
+        optimizer: Optimizer,
+        precision: Precision,
+        strategy: Strategy,
+        loss_weights: Mapping[str, float],
+    ) -> None:
+        self._optimizer = optimizer
+        self._precision = precision
+        self._strategy = strategy
+        self._loss_weights = loss_weights
+        self._statistics = normalization.running_statistics(model)
+        self._wrapped = strategy.wrap(model, optimizer)
+
+    def compute(self, batches: Sequence[Batch], pulse: Callable[[], Pulse]) -> StepResult:
+        """Find the gradients. If this fails or skips, the model is as it was."""
+        before = normalization.join(self._statistics)
+        self._optimizer.paddle.clear_grad(set_to_zero=False)
+        applied = False
+        try:
+            with _advice_on_memory(batches):
+                names, losses = self._backward(batches)
+                self._precision.unscale(self._optimizer)
+                result = self._agree(names, losses, sum(map(_size, batches)), pulse())
+            applied = result.applied
+            return result
+        finally:
+            if not applied:
+                normalization.assign(self._statistics, before)
+
+    def apply(self, result: StepResult, rate: float) -> None:
+        if result.applied:
+            self._optimizer.set_rate(rate)
+            self._optimizer.paddle.step()
+        self._precision.update(overflowed=result.nonfinite == ("gradients",))
+
+    def _backward(self, batches: Sequence[Batch]) -> tuple[list[str], Tensor]:
+        shares = []
+        for index, batch in enumerate(batches, start=1):
+            is_last = index == len(batches)
+            share = _size(batch) / sum(map(_size, batches))
+            with nullcontext() if is_last else self._strategy.without_gradient_sync(self._wrapped):
+                with self._precision.autocast():
+                    losses = self._wrapped(batch._replace(mean_over_ranks=self._strategy.mean))
+                    terms = with_total(losses, self._loss_weights)
+                    scaled = self._precision.scale(terms["loss"] * share)
+                scaled.backward()
+            shares.append(paddle.stack([term.detach() for term in terms.values()]) * share)
+        return list(terms), paddle.add_n(shares)
+
+    def _agree(self, names: list[str], losses: Tensor, images: int, pulse: Pulse) -> StepResult:
+        scale = self._precision.loss_scale
+        measures = [
+            losses,
+            normalization.join(self._statistics).astype("float32").mean().reshape([1]),
+            self._optimizer.clip_and_measure().astype("float32").reshape([1]),
+            paddle.ones([1]) if scale is None else scale,
+        ]
+        rows = self._strategy.gather_numbers(paddle.concat(measures), [images, *pulse])
+        terms, rest = rows[:, : len(names)], rows[:, len(names) :]
+        statistics, norms, scales, counts, *pulses = rest.T
+        with np.errstate(invalid="ignore"):
+            means = dict(zip(names, terms.mean(axis=0).tolist(), strict=True))
+        nonfinite = [name for name, value in means.items() if not math.isfinite(value)]
+        for name, values in ("normalisation statistics", statistics), ("gradients", norms):
+            if not nonfinite and not np.isfinite(values).all():
+                nonfinite = [name]
+        return StepResult(
+            losses=means,
+            gradient_norm=float(norms[0]),
+            loss_scale=None if scale is None else float(scales[0]),
+            images=int(counts.sum()),
+            nonfinite=tuple(nonfinite),
+            nonfinite_ranks=tuple(np.flatnonzero(~np.isfinite(terms).all(axis=1)).tolist()),
+            pulse=Pulse(*(float(values.max()) for values in pulses)),
+        )
+
+
+def _size(batch: Batch) -> int:
+    return batch.images.image.shape[0]
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Paddle raises MemoryError in a forward pass, and wraps it in a backward pass."""
+    return isinstance(error, MemoryError) or "ResourceExhausted" in str(error)
+
+
+@contextmanager
+def _advice_on_memory(batches: Sequence[Batch]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        size = _size(batches[0])
+        height, width = batches[0].images.image.shape[2:]
+        parts = next((n for n in range(2, size + 1) if size % n == 0), None)
+        advice = (
+            f"Try -o TrainReader.batch_size={size // parts} accumulate_steps="
+            f"{len(batches) * parts}, which keeps the same images in each update."
+            if parts
+            else "Use smaller images, a smaller model, or --amp."
+        )
+        raise TrainingError(
+            f"Out of memory with a batch of {size} at {width}x{height}. {advice}"
+        ) from None

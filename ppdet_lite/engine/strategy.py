@@ -1,0 +1,166 @@
+"""One process or many: ranks, wrapping and collectives."""
+
+from __future__ import annotations
+
+import logging
+import os
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+import paddle
+import paddle.distributed as dist
+from numpy.typing import NDArray
+from paddle import Tensor, nn
+
+from ppdet_lite.config.settings import DeviceSettings
+from ppdet_lite.engine.normalization import assign, convert_to_sync_norm, join
+from ppdet_lite.errors import TrainingError, UserError
+from ppdet_lite.optim import Optimizer
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Strategy:
+    """One process. With one rank, each collective gives back what it was given."""
+
+    rank = 0
+    world_size = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def prepare(self, model: nn.Layer) -> None:
+        """Change the model's layers, before an optimizer or an average refers to them."""
+
+    def wrap(self, model: nn.Layer, optimizer: Optimizer) -> nn.Layer:
+        """The layer whose backward pass averages gradients over the ranks."""
+        return model
+
+    def without_gradient_sync(self, wrapped: Any) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def mean(self, value: Tensor) -> Tensor:
+        return value
+
+    def gather_numbers(self, on_device: Tensor, on_host: Sequence[float]) -> NDArray[np.float64]:
+        """A row for each rank, of both its vectors end to end, in one copy from the device."""
+        return np.concatenate([on_device.numpy(), on_host], dtype=np.float64)[None]
+
+    def gather(self, value: T) -> list[T]:
+        return [value]
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Do the work on the main rank alone, and give every rank its result."""
+        return work()
+
+    def copy_from_main(self, tensors: Sequence[Tensor]) -> None:
+        """Give these vectors the main rank's values."""
+
+    def first_failure_wins(self) -> AbstractContextManager[None]:
+        """One rank's error breaks the others' collectives. Report the cause, not the effect."""
+        return nullcontext()
+
+
+class DataParallelStrategy(Strategy):
+    def __init__(self, settings: DeviceSettings, on_gpu: bool) -> None:
+        self._settings = settings
+        self._on_gpu = on_gpu
+        if not on_gpu:  # a GPU build would pick NCCL even under use_gpu: false
+            os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
+        self._join()
+        self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+
+    def _join(self) -> None:
+        if not dist.is_initialized():
+            dist.init_parallel_env()
+
+    def prepare(self, model: nn.Layer) -> None:
+        if self._settings.norm_type != "sync_bn":
+            return
+        if self._on_gpu:
+            convert_to_sync_norm(model)
+        else:
+            logger.info("sync_bn needs GPUs, so each rank normalises its own batch.")
+
+    def wrap(self, model: nn.Layer, optimizer: Optimizer) -> nn.Layer:
+        unused = self._settings.find_unused_parameters
+        return paddle.DataParallel(model, find_unused_parameters=unused)
+
+    def without_gradient_sync(self, wrapped: Any) -> AbstractContextManager[None]:
+        return wrapped.no_sync()
+
+    def mean(self, value: Tensor) -> Tensor:
+        total = value.detach().astype("float32").clone()  # gloo sums float16 wrongly
+        dist.all_reduce(total)
+        return total / self.world_size
+
+    def gather_numbers(self, on_device: Tensor, on_host: Sequence[float]) -> NDArray[np.float64]:
+        row = paddle.concat([on_device.astype("float64"), paddle.to_tensor(on_host, "float64")])
+        rows: list[Tensor] = []
+        dist.all_gather(rows, row)
+        return paddle.stack(rows).numpy()
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = []
+        dist.all_gather_object(values, value)
+        return values
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        result: list[Any] = [work() if self.is_main else None]
+        dist.broadcast_object_list(result, src=0)
+        return result[0]
+
+    def copy_from_main(self, tensors: Sequence[Tensor]) -> None:
+        joined = join(tensors)
+        dist.broadcast(joined, src=0)
+        assign(tensors, joined)
+
+    @contextmanager
+    def first_failure_wins(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = self._earlier_failure(error)
+            if cause is None:
+                raise
+            raise TrainingError(cause) from None
+
+    def _earlier_failure(self, error: Exception) -> str | None:
+        """Post this error on the store that the ranks met at, unless another is there."""
+        text = str(error) if isinstance(error, UserError) else traceback.format_exc()
+        try:
+            store = paddle.base.core.create_or_get_global_tcp_store()
+            if store.add("ppdet_lite/failures", 1) == 1:
+                store.set("ppdet_lite/failure", f"Rank {self.rank} failed: {text}")
+                return None
+            return store.get("ppdet_lite/failure").decode()
+        except Exception:  # the store ends with the main rank, whose own log then has the cause
+            return None
+
+
+class FleetStrategy(DataParallelStrategy):
+    def _join(self) -> None:
+        from paddle.distributed import fleet
+
+        options = fleet.DistributedStrategy()
+        options.find_unused_parameters = self._settings.find_unused_parameters
+        fleet.init(is_collective=True, strategy=options)
+
+    def wrap(self, model: nn.Layer, optimizer: Optimizer) -> nn.Layer:
+        from paddle.distributed import fleet
+
+        optimizer.paddle = fleet.distributed_optimizer(optimizer.paddle)
+        return fleet.distributed_model(model)
+
+
+def choose_strategy(settings: DeviceSettings, on_gpu: bool) -> Strategy:
+    if int(os.environ.get("PADDLE_TRAINERS_NUM", "1")) > 1:
+        return (FleetStrategy if settings.fleet else DataParallelStrategy)(settings, on_gpu)
+    if settings.fleet:
+        logger.info("There is one rank, so fleet has nothing to do.")
+    return Strategy()

@@ -1,0 +1,168 @@
+"""Wiring one training run from a Trainer's parts."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from ppdet_lite.checkpoint.store import CheckpointStore
+from ppdet_lite.compat import default_compute_threads
+from ppdet_lite.config import Config, Workspace
+from ppdet_lite.config.settings import Settings
+from ppdet_lite.datasets import Dataset
+from ppdet_lite.engine.callbacks import (
+    Callback,
+    Checkpointer,
+    ComposeCallback,
+    Every,
+    Run,
+    default_callbacks,
+)
+from ppdet_lite.engine.device import Hardware, use_threads
+from ppdet_lite.engine.evaluator import Evaluator
+from ppdet_lite.engine.guards import Guards
+from ppdet_lite.engine.loop import TrainLoop, steps_per_epoch
+from ppdet_lite.engine.resume import ResumePoint
+from ppdet_lite.engine.run_folder import claim_folder
+from ppdet_lite.engine.snapshots import Conditions, Snapshots
+from ppdet_lite.engine.state import State
+from ppdet_lite.engine.step import TrainStep
+from ppdet_lite.engine.stopping import StopFlag
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.optim import ModelEMA
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Training:
+    workspace: Workspace
+    config: Config  # as it is recorded: only what is read, and with `num_classes`
+    settings: Settings
+    hardware: Hardware
+    model: Detector
+    dataset: Dataset
+    evaluators: Mapping[str, Evaluator]
+    own_callbacks: Sequence[Callback]
+    store: CheckpointStore
+    resume: ResumePoint | None
+
+    def wire(self, resources: ExitStack, *, overwrite: bool, log_since: float) -> TrainLoop:
+        """A loop that is ready to run. Its folder is touched only once all else has been built."""
+        settings, model = self.settings, self.model
+        strategy, precision = self.hardware.strategy, self.hardware.precision
+        if settings.train.epoch is None:
+            raise ConfigError("Training needs the key 'epoch'. Add it, or pass -o epoch=N.")
+        accumulate = settings.train.accumulate_steps
+        reader = self.workspace.create("TrainReader")
+        conditions = self._conditions(reader.batch_size * strategy.world_size * accumulate)
+        use_threads(conditions.compute_threads)
+        loader = resources.enter_context(
+            self.hardware.loader(reader, self.dataset, conditions.seed)
+        )
+        state = State(settings.train.epoch, steps_per_epoch(loader, accumulate))
+        schedule = self.workspace.create("LearningRate")(
+            state.steps_per_epoch, conditions.images_per_step
+        )
+        optimizer = self.workspace.create("OptimizerBuilder")(schedule, model)
+        precision.decorate(model, optimizer)
+        step = TrainStep(model, optimizer, precision, strategy, settings.train.loss_weights)
+        ema = self._ema()
+
+        stop = StopFlag()
+        callbacks = ComposeCallback(is_main=strategy.is_main, stop=stop)
+        run_id = self.resume.checkpoint.header.run_id if self.resume else uuid.uuid4().hex
+        classes = self.dataset.classes
+        snapshots = Snapshots(
+            run_id, self.config, classes, conditions, model, optimizer, ema, precision, callbacks
+        )
+        callbacks.extend(default_callbacks(settings, callbacks.readings))
+        callbacks.extend(self._configured_callbacks())
+        callbacks.extend(self.own_callbacks)
+        callbacks.extend([Checkpointer(settings.snapshots, self.store, snapshots.capture)])
+        callbacks.attach(
+            Run(
+                self.store.folder,
+                self.config,
+                settings,
+                classes,
+                model,
+                ema,
+                strategy,
+                emit=lambda event: callbacks.on_event(event, loop.state),
+            )
+        )
+        loop = TrainLoop(
+            model=model,
+            loader=loader,
+            step=step,
+            schedule=schedule,
+            ema=ema,
+            evaluators=self.evaluators,
+            evaluation_due=Every(
+                epochs=settings.evaluation.eval_epoch or settings.snapshots.snapshot_epoch
+            ),
+            callbacks=callbacks,
+            guards=Guards(settings.train, len(self.dataset), strategy),
+            strategy=strategy,
+            stop=stop,
+            seed=conditions.seed,
+            accumulate_steps=accumulate,
+            state=snapshots.restore(self.resume, state) if self.resume else state,
+        )
+        folder = claim_folder(
+            self.store, self.config, self.resume, overwrite=overwrite, log_since=log_since
+        )
+        strategy.on_main(lambda: resources.enter_context(folder))
+        self._describe(conditions, state)
+        return loop
+
+    def _conditions(self, images_per_step: int) -> Conditions:
+        """A resume keeps its seed and its threads, unless the config states others."""
+        before = self.resume.checkpoint.state.get("conditions", {}) if self.resume else {}
+        seed, threads = self.settings.train.seed, self.settings.device.compute_threads
+        return Conditions(
+            seed=before.get("seed", 0) if seed is None else seed,
+            compute_threads=threads or before.get("compute_threads") or default_compute_threads(),
+            world_size=self.hardware.strategy.world_size,
+            images_per_step=images_per_step,
+            dataset_size=len(self.dataset),
+        )
+
+    def _ema(self) -> ModelEMA | None:
+        ema = self.settings.ema
+        if not ema.use_ema:
+            return None
+        return ModelEMA(
+            self.model,
+            ema.ema_decay,
+            ema.ema_decay_type,
+            ema.cycle_epoch,
+            ema.ema_black_list,
+            ema.ema_filter_no_grad,
+        )
+
+    def _configured_callbacks(self) -> list[Callback]:
+        callbacks = []
+        for entry in self.config.get("callbacks") or ():
+            blueprint = self.workspace.blueprint(entry, self.config.origin("callbacks"))
+            if not issubclass(blueprint.cls, Callback):
+                raise ConfigError(
+                    f"{blueprint.cls.__name__} is not a Callback.", where=blueprint.origin
+                )
+            callbacks.append(blueprint())
+        return callbacks
+
+    def _describe(self, conditions: Conditions, state: State) -> None:
+        device = "GPU" if self.hardware.on_gpu else f"CPU, {conditions.compute_threads} thread(s)"
+        logger.info(
+            "Training %s on %d images of %d classes: %d epochs of %d steps, %d images a step, "
+            "%d rank(s) on the %s. Results go to %s.",
+            *(self.settings.model.architecture, conditions.dataset_size, len(self.dataset.classes)),
+            *(state.epochs, state.steps_per_epoch, conditions.images_per_step),
+            *(conditions.world_size, device, self.store.folder),
+        )
