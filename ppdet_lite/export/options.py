@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from ppdet_lite.config.settings import ModelSettings
 from ppdet_lite.errors import ExportError
@@ -23,11 +23,13 @@ class ExportOptions:
             raise ExportError(f"format is {self.format!r}, but must be paddle or onnx.")
 
     @classmethod
-    def from_settings(cls, settings: ModelSettings) -> ExportOptions:
+    def from_settings(cls, settings: ModelSettings, **overrides: Any) -> ExportOptions:
+        """What the config asks for, with `overrides` in its place."""
         section = settings.export
         left_out = section.benchmark or settings.exclude_post_process
-        return cls(
+        configured = cls(
             nms=section.nms and not settings.exclude_nms,
             post_process=section.post_process and not left_out,
             fuse=section.fuse_conv_bn,
         )
+        return replace(configured, **overrides)
