@@ -1,7 +1,12 @@
-"""The operators that a training step spends its time in."""
+"""The operators that a training step spends its time in.
+
+Each runs a compiled kernel on eager float32 CPU tensors, and Paddle's own operator otherwise.
+The kernels allow one backward pass through a graph: no `retain_graph`, no second derivatives.
+"""
 
 from ppdet_lite.modeling.ops.activation import Activation, activate
 from ppdet_lite.modeling.ops.convolution import Conv2D, conv2d
+from ppdet_lite.modeling.ops.native import kernel_status, set_threads
 from ppdet_lite.modeling.ops.normalization import norm_act
 from ppdet_lite.modeling.ops.spatial import (
     global_avg_pool,
@@ -16,8 +21,10 @@ __all__ = [
     "activate",
     "conv2d",
     "global_avg_pool",
+    "kernel_status",
     "max_pool",
     "norm_act",
     "scale_channels",
+    "set_threads",
     "upsample_nearest",
 ]

@@ -4,6 +4,9 @@ from typing import Any
 
 import paddle.nn.functional as F
 from paddle import Tensor, nn
+from paddle.autograd import PyLayer
+
+from ppdet_lite.modeling.ops import native
 
 
 def conv2d(
@@ -16,6 +19,10 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """`paddle.nn.functional.conv2d` for NCHW input."""
+    if native.accepts(x, weight, bias):
+        kernel = _choose_kernel(x, weight, bias, stride, padding, dilation, groups)
+        if kernel is not None:
+            return native.apply(_Convolution, x, weight, bias, kernel, _square(stride))
     y = F.conv2d(x, weight, None, stride, padding, dilation, groups)
     # On a CPU Paddle broadcasts [C,1,1] eight times faster than its own [1,C,1,1].
     return y if bias is None else y + bias.reshape([-1, 1, 1]).astype(y.dtype)
@@ -30,3 +37,59 @@ class Conv2D(nn.Conv2D):
         return conv2d(
             x, self.weight, self.bias, self._stride, self._padding, self._dilation, self._groups
         )
+
+
+def _square(value: Any) -> int | None:
+    """The one number that a stride, padding or dilation has in all directions, if it has one."""
+    if isinstance(value, list | tuple) and len(value) == 2 and value[0] == value[1]:
+        value = value[0]
+    return value if isinstance(value, int) else None
+
+
+def _choose_kernel(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+) -> str | None:
+    """None leaves the convolution to Paddle, which also reports shapes that do not match."""
+    if x.ndim != 4 or weight.ndim != 4:
+        return None
+    filters, depth, size, width = weight.shape
+    if not (
+        size == width
+        and size in (1, 3, 5, 7)
+        and _square(padding) == size // 2
+        and _square(stride) in (1, 2)
+        and _square(dilation) == 1
+        and x.shape[1] == depth * groups
+        and (bias is None or bias.shape == [filters])
+    ):
+        return None
+    if groups == 1:
+        return "dense"
+    return "depthwise" if groups == filters and depth == 1 and size > 1 else None
+
+
+class _Convolution(PyLayer):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, kernel: str, stride: int
+    ) -> Tensor:
+        batch, _, height, width = x.shape
+        filters, _, size, _ = weight.shape
+        y = native.empty([batch, filters, -(-height // stride), -(-width // stride)])
+        ctx.kernel, ctx.sizes = kernel, (*x.shape, filters, size, stride)
+        native.call(f"{kernel}_forward", x, weight, bias, y, *ctx.sizes)
+        ctx.save_for_backward(x, weight, bias)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, bias = ctx.saved_tensor()
+        dx, dweight, dbias = map(native.gradient_for, (x, weight, bias))
+        native.call(f"{ctx.kernel}_backward", x, weight, dy, dx, dweight, dbias, *ctx.sizes)
+        return (dx, dweight) if bias is None else (dx, dweight, dbias)
