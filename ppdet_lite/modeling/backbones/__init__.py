@@ -2,5 +2,6 @@
 
 from ppdet_lite.modeling.backbones.csp_resnet import CSPResNet
 from ppdet_lite.modeling.backbones.lcnet import LCNet
+from ppdet_lite.modeling.backbones.resnet import Res5Head, ResNet
 
-__all__ = ["CSPResNet", "LCNet"]
+__all__ = ["CSPResNet", "LCNet", "Res5Head", "ResNet"]
