@@ -153,7 +153,8 @@ def _assign(tensors: Mapping[str, Tensor], weights: Weights, keys: Mapping[str, 
 def _remedy(weights: Weights, by_classes: bool) -> str:
     if not by_classes:
         return "Use the config that the weights were trained with."
-    count = len(weights.classes) if weights.classes else (weights.config or {}).get("num_classes")
+    stated = weights.config.get("num_classes") if weights.config else None
+    count = len(weights.classes) if weights.classes else stated
     if count is None:
         return "Most likely num_classes is not the one that the weights were trained with."
     return f"The weights were trained with num_classes {count}: set `-o num_classes={count}`."

@@ -181,9 +181,10 @@ def _grouped(
     if any(parameter.optimize_attr["learning_rate"] != 1 for parameter in trainable.values()):
         logger.info("Parameter groups replace the model's own rates, such as lr_mult_list.")
     rest = dict(trainable)
-    grouped = [
+    grouped: list[dict[str, Any]] = [
         {"params": [rest.pop(path) for path in trainable if group.matches(path)]}
         | group.options(base_lr)
         for group in groups
     ]
-    return [group for group in (*grouped, {"params": list(rest.values())}) if group["params"]]
+    grouped.append({"params": list(rest.values())})
+    return [group for group in grouped if group["params"]]
