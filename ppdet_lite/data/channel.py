@@ -26,36 +26,46 @@ class Channel:
     _replies: int = 0
 
     def send_reply(self, reply: Any) -> None:
-        if not self.slots:
-            self.connection.send(reply)
-            return
-        arrays: list[pickle.PickleBuffer] = []
-        rest = pickle.dumps(reply, protocol=5, buffer_callback=arrays.append)
-        parts = [memoryview(rest), *(array.raw() for array in arrays)]
-        with open(self._next_slot(), "r+b", closefd=False) as slot:
-            slot.seek(0)
-            slot.writelines(parts)
-        self.connection.send([part.nbytes for part in parts])
+        sizes = self._store(reply) if self.slots else None
+        self.connection.send((sizes, None if sizes else reply))
+        self._replies += 1
 
     def receive_reply(self) -> Any:
-        message = self.connection.recv()
-        if not self.slots:
-            return message
-        parts = [np.empty(size, np.uint8).data for size in message]
-        with open(self._next_slot(), "rb", closefd=False) as slot:
-            slot.seek(0)
-            for part in parts:
-                slot.readinto(part)
-        return pickle.loads(parts[0], buffers=parts[1:])
+        sizes, reply = self.connection.recv()
+        if sizes:
+            reply = self._fetch(sizes)
+        self._replies += 1
+        return reply
 
     def close(self) -> None:
         self.connection.close()
         for slot in self.slots:
             os.close(slot)
 
-    def _next_slot(self) -> int:
-        self._replies += 1
+    @property
+    def _slot(self) -> int:
         return self.slots[self._replies % len(self.slots)]
+
+    def _store(self, reply: Any) -> list[int] | None:
+        """The sizes of the parts written, or None if the slot cannot hold them."""
+        arrays: list[pickle.PickleBuffer] = []
+        rest = pickle.dumps(reply, protocol=5, buffer_callback=arrays.append)
+        parts = [memoryview(rest), *(array.raw() for array in arrays)]
+        try:
+            with open(self._slot, "r+b", closefd=False) as slot:
+                slot.seek(0)
+                slot.writelines(parts)
+        except OSError:  # `ulimit -f` applies to slots too
+            return None
+        return [part.nbytes for part in parts]
+
+    def _fetch(self, sizes: list[int]) -> Any:
+        parts = [np.empty(size, np.uint8).data for size in sizes]
+        with open(self._slot, "rb", closefd=False) as slot:
+            slot.seek(0)
+            for part in parts:
+                slot.readinto(part)
+        return pickle.loads(parts[0], buffers=parts[1:])
 
 
 def new_slots(count: int) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ Tensors = dict[str, paddle.Tensor]
 
 
 def on_device(batches: Iterator[Loaded], epoch: int) -> Iterator[Batch]:
-    if paddle.get_device() == "cpu":
+    if _is_on_cpu():
         for loaded in batches:
             tensors = {
                 name: paddle.to_tensor(array) for name, array in _small(loaded.batch).items()
@@ -27,6 +27,10 @@ def on_device(batches: Iterator[Loaded], epoch: int) -> Iterator[Batch]:
     else:
         for loaded, tensors in _uploaded_ahead(batches):
             yield _batch(loaded, _normalized(tensors), tensors, epoch)
+
+
+def _is_on_cpu() -> bool:
+    return paddle.get_device() == "cpu"
 
 
 def _small(host: HostBatch) -> dict[str, NDArray[Any]]:

@@ -42,7 +42,7 @@ class _Reader:
     sample_transforms: Sequence[Any] | None = ()
     batch_transforms: Sequence[Any] | None = ()
     batch_size: Count = 1
-    inputs_def: InputsDef = InputsDef()  # noqa: RUF009 (frozen)
+    inputs_def: InputsDef = InputsDef()
     collate_batch: bool = True
     use_shared_memory: bool = False
     num_classes: int | None = None

@@ -13,7 +13,7 @@ from ppdet_lite.data.order import Order, Stream, generator
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.structures import Sample
-from ppdet_lite.transforms import Context, HostBatch, Pipeline
+from ppdet_lite.transforms import Context, HostBatch, Pipeline, image_size
 
 _MOST_REPLACEMENTS = 50
 
@@ -86,10 +86,25 @@ class BatchSource:
         )
 
     def _sample(self, index: int, worker: int) -> Sample:
-        sample = self.dataset.training_sample(index) if self.training else self.dataset[index]
+        if not self.training:
+            return self.dataset[index]
+        sample = _within_image(self.dataset.training_sample(index))
         if self.cache is None or sample.image is not None:
             return sample
-        return replace(sample, image=self.cache.read(index, sample.path, worker))
+        return replace(sample, image=self.cache.read(index, sample, worker))
+
+
+def _within_image(sample: Sample) -> Sample:
+    """Clip the boxes, and drop those that lie wholly outside."""
+    if sample.image is not None:
+        return sample
+    height, width = sample.size or image_size(sample.path)
+    boxes = sample.objects.boxes.clip(0, [width, height, width, height])
+    # It may be the stated size that is wrong, and the boxes right.
+    if (boxes == sample.objects.boxes).all() or image_size(sample.path) != (height, width):
+        return sample
+    visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    return replace(sample, objects=replace(sample.objects, boxes=boxes).select(visible))
 
 
 @contextmanager

@@ -15,14 +15,16 @@ from ppdet_lite.structures import Category, Classes
 
 logger = logging.getLogger(__name__)
 
+_INVISIBLE = str.maketrans("\u00a0", " ", "\0\u200b\ufeff")
+
 
 def numbered(names: Iterable[str]) -> Classes:
     return tuple(itertools.starmap(Category, enumerate(names)))
 
 
 def clean_name(name: str) -> str:
-    """A name without what its reader cannot see: outer blanks, and how accents are encoded."""
-    return unicodedata.normalize("NFC", name.replace("\ufeff", "")).strip()
+    """A name without what its reader cannot see: stray blanks, and how accents are encoded."""
+    return unicodedata.normalize("NFC", name.translate(_INVISIBLE)).strip()
 
 
 def text_lines(path: Path) -> list[tuple[int, str]]:

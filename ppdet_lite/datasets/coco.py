@@ -173,7 +173,7 @@ def _add_object(
     box, area = record["bbox"], record.get("area")
     if not isinstance(box, list) or len(box) != 4:
         raise FieldError(f"'bbox' must be [x, y, width, height], not {reprlib.repr(box)}")
-    x, y, width, height = (number(value, "bbox") for value in box)
+    x, y, width, height = map(number, box, ("bbox[0]", "bbox[1]", "bbox[2]", "bbox[3]"))
     category = identifier(record.get("category_id"), "category_id")
     if category not in labels:
         raise FieldError(f"category_id {category!r} is not among the categories")

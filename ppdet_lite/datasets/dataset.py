@@ -6,7 +6,6 @@ import copy
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -98,15 +97,11 @@ class LabelledDataset(Dataset):
         return self._sample(image, self._table.object_rows(image))
 
     def training_sample(self, index: int) -> Sample:
-        """Without ignored objects and, unless `load_crowd`, crowds; clipped to the image."""
+        """Without ignored objects and, unless `load_crowd`, crowds."""
         table, image = self._table, self._rows[index]
         rows = table.object_rows(image)
         unwanted = table.ignored[rows] | (table.crowd[rows] & (not self.load_crowd))
-        sample = self._sample(image, rows[~unwanted])
-        height, width = sample.size or (np.inf, np.inf)
-        boxes = sample.objects.boxes.clip(0, [width, height, width, height])
-        visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-        return replace(sample, objects=replace(sample.objects, boxes=boxes).select(visible))
+        return self._sample(image, rows[~unwanted])
 
     @property
     def classes(self) -> Classes:

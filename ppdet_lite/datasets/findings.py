@@ -52,7 +52,9 @@ class Findings:
                 self.add(kind, table.paths[image])
 
     def sentences(self) -> list[str]:
-        return [
-            f"{_SENTENCES[kind]}: {some_of(places)} ({len(places)} in all)."
-            for kind, places in self.places.items()
-        ]
+        """One for each kind. Only a file that is missing needs its whole path."""
+        sentences = []
+        for kind, places in self.places.items():
+            names = places if kind == "missing" else [place.rpartition("/")[2] for place in places]
+            sentences.append(f"{_SENTENCES[kind]} ({len(places)}): {some_of(names)}.")
+        return sentences

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -14,7 +15,7 @@ from ppdet_lite.errors import DataError
 
 MAX_DEPTH = 100
 MAX_BYTES = 64 << 20
-_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+_DECLARED_ENCODING = re.compile(rb"""^\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 
 
 def read_xml(path: Path) -> Element:
@@ -35,17 +36,19 @@ def read_xml(path: Path) -> Element:
 
 
 def _text(path: Path) -> str:
-    """Editors change the encoding and leave the declaration, so that is only the second guess."""
+    """Editors change the encoding and leave the declaration, so that is only one of two guesses."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise DataError(f"{path} is larger than {MAX_BYTES >> 20} MiB. Is it a label file?")
         data = path.read_bytes()
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}.") from None
-    declared = _DECLARED_ENCODING.match(data)
-    for encoding in [json.detect_encoding(data), *([declared[1].decode()] if declared else [])]:
-        try:
-            return data.decode(encoding)
-        except (UnicodeError, LookupError):
-            continue
-    raise DataError(f"{path} is not in UTF-8 or the encoding that it declares. Save it as UTF-8.")
+    declared = [name.decode() for name in _DECLARED_ENCODING.findall(data[:200])]
+    readings = []
+    for encoding in [*declared, json.detect_encoding(data)]:
+        with suppress(UnicodeError, LookupError):
+            readings.append(data.decode(encoding))
+    if not readings:
+        raise DataError(f"{path} is not in UTF-8 or the encoding it declares. Save it as UTF-8.")
+    # UTF-8 that is misread falls apart into more characters.
+    return min(readings, key=lambda text: ("<" not in text, len(text)))

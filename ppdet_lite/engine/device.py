@@ -63,7 +63,7 @@ def select_device(settings: DeviceSettings) -> bool:
 
 def use_threads(count: int) -> None:
     paddle.base.core.set_num_threads(count)
-    getattr(ops, "set_threads", int)(count)
+    ops.set_threads(count)
 
 
 def worker_count(settings: DeviceSettings, on_gpu: bool) -> int:

@@ -9,6 +9,8 @@ from typing import Any
 
 Operation = dict[str, Any]
 
+_WITH_DOUBLES = ("_interp", "_norm", ".leaky_relu", ".softplus", ".pad3d", ".pad")
+
 
 def state_resize_sizes(graph: Path) -> None:
     """Give each resize its size, where that is known: oneDNN cannot read a scale factor."""
@@ -16,7 +18,7 @@ def state_resize_sizes(graph: Path) -> None:
 
 
 def narrow_doubles(graph: Path) -> None:
-    """For paddle2onnx, which reads scale factors as floats. Paddle cannot load the result."""
+    """For paddle2onnx, which reads these attributes as floats. Paddle cannot load the result."""
     _edit(graph, _narrow)
 
 
@@ -33,9 +35,10 @@ def _state_size(operation: Operation) -> None:
 
 
 def _narrow(operation: Operation) -> None:
-    if operation["#"].endswith("_interp"):
-        for factor in _attributes(operation)["scale"]["D"]:
-            factor["#"] = factor["#"].replace("a_f64", "a_f32")
+    if operation["#"].endswith(_WITH_DOUBLES):
+        for attribute in _attributes(operation).values():
+            for value in attribute["D"] if attribute["#"].endswith("a_array") else [attribute]:
+                value["#"] = value["#"].replace("a_f64", "a_f32")
 
 
 def _attributes(operation: Operation) -> dict[str, Any]:

@@ -7,9 +7,12 @@ few `picked` ones that should reach a `quality`, which needs no dense tensor of 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import paddle
+import paddle.nn.functional as F
 from paddle import Tensor
+from paddle.autograd import PyLayer
 
 from ppdet_lite.config import NonNegative, register
 from ppdet_lite.errors import ConfigError
@@ -21,11 +24,28 @@ def _cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
     return (targets - 1) * paddle.log(1 - scores + _TINY) - targets * paddle.log(scores + _TINY)
 
 
-def _background_loss(scores: Tensor, picked: Tensor, positive: Tensor, gamma: float) -> Tensor:
-    def log_likelihood(p: Tensor) -> Tensor:
-        return (p * p if gamma == 2 else p**gamma) * paddle.log(1 - p + _TINY)
+class _LossAsBackground(PyLayer):
+    """The sum of `-p**gamma * log(1 - p)`. Autograd would take several times as long over it."""
 
-    return (log_likelihood(picked) * positive).sum() - log_likelihood(scores).sum()
+    @staticmethod
+    def forward(context: Any, scores: Tensor, gamma: float) -> Tensor:
+        p = scores.reshape([-1, 1])
+        focus = p * p if gamma == 2 else p**gamma
+        losses = focus * F.log_loss(p, paddle.zeros_like(p), _TINY)  # vectorised, unlike `log`
+        slopes = losses * gamma / (p + _TINY) + focus / (1 - p + _TINY)
+        context.save_for_backward(slopes.reshape(scores.shape))
+        return losses.sum()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        (slopes,) = context.saved_tensor()
+        return slopes * gradient
+
+
+def _background_loss(scores: Tensor, picked: Tensor, positive: Tensor, gamma: float) -> Tensor:
+    return _LossAsBackground.apply(scores, gamma) - _LossAsBackground.apply(
+        picked * positive, gamma
+    )
 
 
 def varifocal_loss(

@@ -1,0 +1,208 @@
+"""PicoDet and PP-YOLOE as wholes."""
+
+import copy
+import json
+
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+from paddle.static import InputSpec
+
+from ppdet_lite.batches import Images
+from ppdet_lite.config import Workspace, bundled_configs, load_config
+from ppdet_lite.errors import ConfigError
+from tests.modeling.scenes import (
+    CLASSES,
+    TINY_MODELS,
+    as_if_trained,
+    random_batch,
+    random_images,
+    tiny_model,
+    total,
+)
+
+STATIC, ALIGNED = 0, 99  # epochs that use each assigner
+OUR_CONFIGS = [name for name in bundled_configs() if name.startswith(("picodet", "ppyoloe"))]
+
+
+@pytest.fixture(scope="module", params=TINY_MODELS)
+def model(request):
+    return tiny_model(request.param)
+
+
+@pytest.mark.parametrize("epoch", [STATIC, ALIGNED])
+@pytest.mark.parametrize("counts", [(3, 0), (0, 0)])
+def test_every_parameter_gets_a_finite_gradient(model, counts, epoch):
+    model.clear_gradients(set_to_zero=False)
+    loss = total(model(random_batch(counts, epoch)))
+    loss.backward()
+    assert 0 < loss.item() < np.inf
+    for name, parameter in model.named_parameters():
+        assert not parameter.trainable or np.isfinite(parameter.grad.numpy()).all(), name
+
+
+@pytest.mark.parametrize("epoch", [STATIC, ALIGNED])
+def test_a_loss_reads_nothing_back_from_the_device(model, epoch, monkeypatch):
+    batch, reads = random_batch((3, 1), epoch), []
+    for name in ("numpy", "item", "tolist", "__bool__", "__int__", "__float__", "__index__"):
+        monkeypatch.setattr(paddle.Tensor, name, lambda *_, name=name: reads.append(name))
+    for name in ("nonzero", "masked_select"):
+        monkeypatch.setattr(paddle._C_ops, name, lambda *_, name=name: reads.append(name))
+    model(batch)
+    assert reads == []
+
+
+def test_losses_are_divided_by_the_mean_over_ranks(model):
+    calls = []
+
+    def first_term(mean):
+        batch = random_batch((0, 0))._replace(
+            mean_over_ranks=lambda value: calls.append(value) or value + mean
+        )
+        return next(iter(model(batch).terms.values())).item()
+
+    assert first_term(8) == pytest.approx(first_term(0) / 8)
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("name", ["picodet", "ppyoloe"])
+def test_a_few_steps_lower_the_loss(name):
+    model, batch, losses = tiny_model(name), random_batch((2, 3)), []
+    optimizer = paddle.optimizer.Adam(0.002, parameters=model.parameters())
+    for _ in range(8):
+        loss = total(model(batch))
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        losses.append(loss.item())
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_the_assigner_changes_at_a_share_of_the_run():
+    head = tiny_model("picodet", "epoch=10").head
+    head.static_assigner, head.assigner = (lambda *_: "static"), (lambda *_: "aligned")
+    assert [head.assign(None, random_batch((1,), e)) for e in (2, 3)] == ["static", "aligned"]
+
+
+def test_the_auxiliary_head_stops_training_the_backbone_at_its_epoch():
+    model = as_if_trained(tiny_model("ppyoloe_aux", "PPYOLOEWithAuxHead.detach_epoch=2"))
+
+    def gradient(epoch):
+        stem = model.backbone.stem.conv1.conv.weight
+        return paddle.grad(total(model(random_batch((2,), epoch))), stem)[0].numpy()
+
+    attached, detached = gradient(1), gradient(2)
+    model.aux_head.gfl_cls.bias.set_value(paddle.zeros([CLASSES]))
+    assert not np.allclose(gradient(1), attached)
+    np.testing.assert_allclose(gradient(2), detached)
+
+
+def test_candidates_follow_the_input_and_not_eval_size():
+    model = tiny_model("ppyoloe")
+    model.eval()
+    images = random_images(1, 32, 96)._replace(scale_factor=paddle.to_tensor([[0.5, 2.0]]))
+    boxes, scores = model.candidates(images)
+    assert scores.shape == [1, CLASSES, 3 + 12 + 48]
+    np.testing.assert_allclose(scores, 0.01, rtol=1e-5)
+    last_center, reach = np.array([92, 28]), 8 * 8
+    expected = np.r_[last_center - reach, last_center + reach] / [2, 0.5, 2, 0.5]
+    np.testing.assert_allclose(boxes[0, -1], expected, rtol=1e-5)
+
+
+def test_a_size_that_the_pyramid_cannot_halve_is_explained(model):
+    with pytest.raises(ConfigError, match="multiples of 32"):
+        model.candidates(random_images(2, 64, 72))
+
+
+def test_fusing_removes_batch_norms_and_keeps_predictions(model):
+    twin, images = as_if_trained(copy.deepcopy(model)), random_images(2)
+    before = twin.candidates(images)
+    for layer in twin.sublayers():
+        if hasattr(layer, "fuse"):
+            layer.fuse()
+    assert not any(isinstance(layer, nn.BatchNorm2D) for layer in twin.sublayers())
+    for fused, plain in zip(twin.candidates(images), before, strict=True):
+        np.testing.assert_allclose(fused, plain, atol=1e-3, rtol=1e-3)
+
+
+class Exportable(nn.Layer):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, image, scale_factor):
+        return list(self.model.predict(Images(image, None, scale_factor))[:2])
+
+
+@pytest.mark.parametrize(("name", "size"), [("picodet", [64, 96]), ("ppyoloe_aux", [None, None])])
+def test_a_saved_graph_predicts_the_same_for_any_batch_size(name, size, tmp_path):
+    model, images = as_if_trained(tiny_model(name)), random_images(3, 64, 96)
+    expected = model.predict(images)
+    spec = [InputSpec([None, 3, *size]), InputSpec([None, 2])]
+    graph = paddle.jit.to_static(Exportable(model), spec, full_graph=True)
+    paddle.jit.save(graph, str(tmp_path / "model"))
+    rows, counts = paddle.jit.load(str(tmp_path / "model"))(images.image, images.scale_factor)
+    assert counts.tolist() == expected.counts.tolist()
+    assert min(counts.tolist()) > 0
+    np.testing.assert_allclose(
+        np.sort(rows.numpy()[:, 1]), np.sort(expected.rows.numpy()[:, 1]), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "override", "complaint"),
+    [
+        ("picodet", "LCPAN.out_channels=64", "'feat_in' and 'feat_out' to 64"),
+        ("picodet", "PicoHeadV2.feat_in_chan=64", "neck's width, 96"),
+        ("picodet", "PicoHeadV2.fpn_stride=[8, 16]", "4 levels"),
+        ("picodet", "PicoHeadV2.prior_prob=0", "prior_prob"),
+        ("picodet", "PicoFeat.share_cls_reg=false", "share_cls_reg"),
+        ("picodet", "PicoHeadV2.loss_class.use_sigmoid=true", "use_sigmoid"),
+        ("ppyoloe", "CSPResNet.return_idx=[2, 3]", "2 levels"),
+        ("ppyoloe", "CSPResNet.return_idx=[2, 3, 4]", "from 0 to 3"),
+        ("ppyoloe", "CustomCSPPAN.use_trans=true", "use_trans"),
+        ("ppyoloe", "PPYOLOEHead.loss_weight.clas=2", "Did you mean 'class'"),
+        ("ppyoloe_aux", "SimpleConvHead.feat_in=32", "feat_in"),
+        ("ppyoloe_aux", "SimpleConvHead.feat_out=40", "multiple of 32"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(name, override, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        tiny_model(name, override)
+
+
+def test_weight_decay_spares_the_norms_that_paddledetection_spares():
+    parameters = dict(tiny_model("picodet").named_parameters())
+    assert parameters["backbone.conv1.bn.weight"].regularizer._coeff == 0
+    assert parameters["head.conv_feat.cls_conv_dw0.0.norm.bias"].regularizer._coeff == 0
+    assert parameters["backbone.conv1.conv.weight"].regularizer is None
+    assert parameters["neck.downsamples.0.bn1.weight"].regularizer is None
+
+
+@pytest.mark.parametrize("name", OUR_CONFIGS)
+def test_our_configs_describe_a_model(name):
+    config = load_config(name)
+    parts = Workspace(config).blueprint(config["architecture"]).walk()
+    assert {"MultiClassNMS", "TaskAlignedAssigner"} <= {part.cls.__name__ for part in parts}
+
+
+@pytest.mark.parametrize(
+    ("name", "case"), [("picodet_s_320", "picodet_s_tal"), ("ppyoloe_plus_s", "ppyoloe_plus_s_tal")]
+)
+def test_our_configs_have_the_tensors_of_the_published_files(name, case, shared):
+    recorded = json.loads((shared / "conformance" / "cases" / f"{case}.json").read_text())
+    config = load_config(name)
+    tensors = Workspace(config).create(config["architecture"]).state_dict()
+    assert {key: list(tensor.shape) for key, tensor in tensors.items()} == recorded["shapes"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("level", ["O1", "O2"])
+@pytest.mark.parametrize("name", ["picodet", "ppyoloe_aux"])
+def test_losses_stay_float32_under_amp(name, level):
+    model, batch = tiny_model(name), random_batch((3, 0), ALIGNED)
+    model = paddle.amp.decorate(model, level=level)
+    with paddle.amp.auto_cast(level=level):
+        terms = model(batch).terms.values()
+    assert all(term.dtype == paddle.float32 and np.isfinite(term.item()) for term in terms)
