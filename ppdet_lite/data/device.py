@@ -39,7 +39,8 @@ def _small(host: HostBatch) -> dict[str, NDArray[Any]]:
 
 def _batch(loaded: Loaded, image: paddle.Tensor, tensors: Tensors, epoch: int) -> Batch:
     host = loaded.batch
-    im_shape, scale_factor, boxes, labels, valid, crowd, weights = map(tensors.get, _SMALL_ARRAYS)
+    small = (tensors[name] for name in _SMALL_ARRAYS)
+    im_shape, scale_factor, boxes, labels, valid, crowd, weights = small
     return Batch(
         Images(image, im_shape, scale_factor),
         Targets(boxes, labels, valid, crowd, weights, host.counts, host.segments),

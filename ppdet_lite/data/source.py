@@ -14,6 +14,7 @@ from ppdet_lite.datasets import Dataset
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import Context, HostBatch, Pipeline, image_size
+from ppdet_lite.transforms.objects import have_area
 
 _MOST_REPLACEMENTS = 50
 
@@ -103,8 +104,7 @@ def _within_image(sample: Sample) -> Sample:
     # It may be the stated size that is wrong, and the boxes right.
     if (boxes == sample.objects.boxes).all() or image_size(sample.path) != (height, width):
         return sample
-    visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-    return replace(sample, objects=replace(sample.objects, boxes=boxes).select(visible))
+    return replace(sample, objects=replace(sample.objects, boxes=boxes).select(have_area(boxes)))
 
 
 @contextmanager

@@ -31,7 +31,7 @@ class Context:
         return self.rng.random() < probability
 
     def choose(self, options: Sequence[T]) -> T:
-        return options[self.rng.integers(len(options))]
+        return options[int(self.rng.integers(len(options)))]
 
 
 Transform = Callable[[Sample, Context], Sample]

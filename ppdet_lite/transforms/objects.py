@@ -44,10 +44,14 @@ def clipped(objects: Objects, size: Size) -> Objects:
     return replace(objects, boxes=objects.boxes.clip(0, size[::-1] * 2))
 
 
+def have_area(boxes: NDArray[np.floating]) -> NDArray[np.bool_]:
+    return (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+
+
 def cut_to(objects: Objects, size: Size) -> Objects:
     """What is left of the objects inside an image of `size`. Those with nothing left go."""
     objects = clipped(objects, size)
-    left = (objects.boxes[:, 2:] > objects.boxes[:, :2]).all(axis=1)
+    left = have_area(objects.boxes)
     if objects.segments:
         segments = tuple(_cut_segment(segment, size) for segment in objects.segments)
         left &= [

@@ -124,7 +124,7 @@ def _stacked(drafts: list[Draft]) -> HostBatch:
 
     def padded(column: str, dtype: type) -> NDArray[Any]:
         rows = np.concatenate([getattr(each, column) for each in objects])
-        table = np.zeros(valid.shape + rows.shape[1:], dtype)
+        table: NDArray[Any] = np.zeros(valid.shape + rows.shape[1:], dtype)
         table[valid] = rows
         return table
 

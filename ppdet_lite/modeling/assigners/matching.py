@@ -33,7 +33,7 @@ class Assigner(Protocol):
 class Objects(NamedTuple):
     """A batch's objects without their padding; a single spare row if it has none."""
 
-    index: Tensor  # [G], into the flattened targets
+    position: Tensor  # [G], in the flattened targets
     image: Tensor  # [G]
     edges: Edges  # four of [G, 1]
     real: Tensor  # [G, 1] bool
@@ -93,7 +93,7 @@ def settle_claims(
     claims = total_by_cell(votes)
     room = sum(min(count * wanted.shape[1], size) for count in targets.counts)
     cells, used = true_positions(claims > 0, max(room, 1))
-    sole_claimant = paddle.gather(total_by_cell(votes * objects.index.unsqueeze(1)), cells)
+    sole_claimant = paddle.gather(total_by_cell(votes * objects.position.unsqueeze(1)), cells)
 
     images = cells // size
     flat_boxes = cell_boxes.flatten(0, 1)

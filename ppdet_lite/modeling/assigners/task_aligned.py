@@ -42,7 +42,7 @@ class TaskAlignedAssigner:
     def __call__(self, outputs: GridOutputs, targets: Targets) -> Assignment:
         objects, predicted = objects_of(targets), outputs.boxes()
         _, classes, size = outputs.scores.shape
-        labels = paddle.gather(targets.labels.flatten(), objects.index)
+        labels = paddle.gather(targets.labels.flatten(), objects.position)
         scores = paddle.gather(outputs.scores.flatten(0, 1), objects.image * classes + labels)
         overlaps = iou(rows_of(predicted, objects.image), objects.edges)
         eligible = self._eligible(objects, outputs.grid).astype("float32")
@@ -58,7 +58,7 @@ class TaskAlignedAssigner:
         if self.is_close_gt:
             reach = grid.steps[:, 2] * _CLOSE_IN_CELLS
             return squared_distances(objects, grid.centers) < reach * reach
-        shape = [objects.index.shape[0], grid.centers.shape[0]]
+        shape = [objects.position.shape[0], grid.centers.shape[0]]
         x, y, _, _ = edges_of(grid.centers)
         return contains(objects.edges, x.expand(shape), y.expand(shape))
 

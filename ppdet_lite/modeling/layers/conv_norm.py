@@ -48,6 +48,7 @@ def fold_norm(conv: nn.Conv2D, norm: nn.Layer) -> nn.Layer:
     if not isinstance(norm, nn.BatchNorm2D | nn.SyncBatchNorm):
         return norm
     with paddle.no_grad():
+        assert norm.weight is not None and norm.bias is not None
         gain = norm.weight / paddle.sqrt(norm._variance + norm._epsilon)
         conv.weight.set_value(conv.weight * gain.reshape([-1, 1, 1, 1]))
         conv.bias = conv.create_parameter(gain.shape, is_bias=True)

@@ -24,7 +24,7 @@ class Statistics(NamedTuple):
 
 
 class Channelwise(PyLayer):
-    """`activation(normalized(x) * gain + bias)`, with `x` seen as `shape`: (batch, channels, rest)."""
+    """`activation(normalized(x) * gain + bias)`, with `x` as `shape`: (batch, channels, rest)."""
 
     @staticmethod
     def forward(
@@ -45,7 +45,8 @@ class Channelwise(PyLayer):
         return y
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        (dy,) = gradients
         x, gain, bias, used = ctx.saved_tensor()
         dx, dgain, dbias = (
             native.empty(x.shape),

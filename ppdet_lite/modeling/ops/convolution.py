@@ -88,7 +88,8 @@ class _Convolution(PyLayer):
         return y
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        (dy,) = gradients
         x, weight, bias = ctx.saved_tensor()
         dx, dweight, dbias = map(native.gradient_for, (x, weight, bias))
         native.call(f"{ctx.kernel}_backward", x, weight, dy, dx, dweight, dbias, *ctx.sizes)

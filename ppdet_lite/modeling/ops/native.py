@@ -90,7 +90,7 @@ def _refuse_second_pass(passes: Iterator[int], gradient: Tensor) -> Tensor:
 
 def empty(shape: Sequence[int]) -> Tensor:
     """An output for a kernel: on the CPU, whatever the current device is."""
-    return paddle._C_ops.empty(shape, paddle.float32, _CPU)
+    return paddle._C_ops.empty(list(shape), paddle.float32, _CPU)
 
 
 def gradient_for(tensor: Tensor | None) -> Tensor | None:
