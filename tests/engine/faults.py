@@ -1,0 +1,58 @@
+"""Callbacks that a test's config names, to disturb or observe a run in another process."""
+
+import os
+import pickle
+import signal
+
+from ppdet_lite.config import register
+from ppdet_lite.engine import Callback
+
+
+class _OnAnyRank(Callback):
+    main_rank_only = False
+
+    def __init__(self, step: int, rank: int = 0):
+        self.step, self.rank = step, rank
+
+    def is_due(self, state):
+        return (state.step, self.run.strategy.rank) == (self.step, self.rank)
+
+
+@register
+class SendSignal(_OnAnyRank):
+    """In the middle of the step that follows `step`."""
+
+    def __init__(self, step: int, rank: int = 0, which: str = "SIGTERM", launcher: bool = False):
+        super().__init__(step, rank)
+        self.signal = getattr(signal, which)
+        self.target = os.getppid() if launcher else os.getpid()
+
+    def on_step_begin(self, state):
+        if self.is_due(state):
+            os.kill(self.target, self.signal)
+
+
+@register
+class Fail(_OnAnyRank):
+    def on_step_end(self, state):
+        if self.is_due(state):
+            raise RuntimeError("the disk is on fire")
+
+
+@register
+class SpoilImages(_OnAnyRank):
+    def on_step_begin(self, state):
+        if self.is_due(state):
+            image = state.batches[0].images.image
+            image.set_value(image * float("nan"))
+
+
+@register
+class SaveEachRank(Callback):
+    """Leaves `rank<N>.pickle` in the run's folder, with that rank's live weights at the end."""
+
+    main_rank_only = False
+
+    def on_train_end(self, state):
+        arrays = {name: value.numpy() for name, value in self.run.model.state_dict().items()}
+        (self.run.folder / f"rank{self.run.strategy.rank}.pickle").write_bytes(pickle.dumps(arrays))

@@ -1,0 +1,73 @@
+"""Training the toy detector, in this process or as a command, and reading what it leaves."""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from ppdet_lite.config import load_config
+from ppdet_lite.engine import Callback, Trainer
+from tests.engine import toy
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Project:
+    """Arguments named `options` are words for `-o`. `run` names a `save_dir` of its own."""
+
+    def __init__(self, root):
+        self.root = root
+        self.data = root / "data"
+        self.config_file = toy.write_project(root)
+
+    def folder(self, run="output"):
+        return self.root / run / "toy"
+
+    def trainer(self, *options, mode="train", run="output"):
+        options = [f"save_dir={self.root / run}", *options]
+        return Trainer(load_config(self.config_file, options), mode)
+
+    def train(self, *options, run="output", callbacks=(), resume=None, validate=False, **more):
+        trainer = self.trainer(*options, run=run)
+        trainer.register_callbacks(callbacks)
+        if resume:
+            trainer.resume_weights(resume)
+        return trainer.train(validate, **more)
+
+    def arguments(self, *options, run="output"):
+        """What follows the name of a command. More flags may follow."""
+        imports = ["--import", "tests.engine.toy", "--import", "tests.engine.faults"]
+        return [*imports, "-c", str(self.config_file), "-o", f"save_dir={self.root / run}", *options]
+
+    def command(self, tool, *options, run="output"):
+        script = ROOT / "tools" / f"{tool}.py"
+        return [sys.executable, str(script), *self.arguments(*options, run=run)]
+
+    def weights(self, name="model_final.pdparams", run="output"):
+        arrays = pickle.loads((self.folder(run) / name).read_bytes())
+        return {key: value for key, value in arrays.items() if "@@" not in key}
+
+    def rows(self, kind=None, run="output"):
+        lines = (self.folder(run) / "metrics.jsonl").read_text().splitlines()
+        return [row for row in map(json.loads, lines) if kind in (None, row["kind"])]
+
+    def checkpoints(self, run="output"):
+        return sorted(file.stem for file in self.folder(run).glob("*.pdparams"))
+
+    def log(self, run="output"):
+        return (self.folder(run) / "train.log").read_text()
+
+
+def same_weights(one, other):
+    return one.keys() == other.keys() and all(np.array_equal(one[k], other[k]) for k in one)
+
+
+class At(Callback):
+    """Calls `action(run, state)` in one hook of one step."""
+
+    main_rank_only = False
+
+    def __init__(self, step, action, hook="on_step_end"):
+        setattr(self, hook, lambda state: action(self.run, state) if state.step == step else None)

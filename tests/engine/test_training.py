@@ -1,0 +1,178 @@
+import re
+
+import numpy as np
+import pytest
+
+from ppdet_lite.checkpoint import model_arrays
+from ppdet_lite.config import load_config
+from ppdet_lite.core.workspace import create
+from ppdet_lite.core.workspace import load_config as load_current_config
+from ppdet_lite.engine import Callback, StopTraining, Trainer
+from ppdet_lite.errors import CheckpointError, ConfigError
+from tests.engine.project import At, same_weights
+
+
+def test_a_run_learns_and_leaves_its_files(project):
+    state = project.train("epoch=12", "snapshot_epoch=4", validate=True)
+    assert (state.step, state.outcome) == (48, "finished")
+    assert state.scores["bbox_ap50"] > 0.5
+    assert project.checkpoints() == ["3", "7", "best_model", "model_final"]
+    assert [row["epoch"] for row in project.rows("eval")] == [3, 7, 11]
+    assert load_config(project.folder() / "config.yml")["epoch"] == 12
+    assert sorted(path.name for path in project.root.iterdir()) == ["data", "output", "toy.yml"]
+
+
+def test_the_log_line_is_paddledetections(project):
+    project.train("epoch=1")
+    number = r"\d+\.\d+"
+    line = (
+        rf"\[\d\d/\d\d \d\d:\d\d:\d\d\] \S+ INFO: Epoch: \[0\] \[2/4\] learning_rate: {number} "
+        rf"loss_box: {number} loss_class: {number} loss: {number} eta: \d+:\d\d:\d\d "
+        rf"batch_cost: {number} data_cost: {number} ips: {number} images/s\n"
+    )
+    assert re.search(line, project.log())
+
+
+def test_the_seed_decides_the_weights_and_the_workers_do_not(project):
+    project.train("seed=5", run="one")
+    project.train("seed=5", "worker_num=2", run="same")
+    project.train("seed=6", run="other")
+    assert same_weights(project.weights(run="one"), project.weights(run="same"))
+    assert not same_weights(project.weights(run="one"), project.weights(run="other"))
+
+
+def test_evaluation_leaves_training_as_it_would_have_been(project):
+    project.train(run="plain")
+    project.train("eval_loss=true", run="evaluated", validate=True)
+    for name in ("model_final.pdparams", "model_final.pdema"):
+        assert same_weights(project.weights(name, "plain"), project.weights(name, "evaluated"))
+
+
+def test_pdparams_holds_the_average_and_pdema_the_live_weights(project):
+    live = {}
+    trainer = project.trainer()
+    trainer.register_callbacks([At(12, lambda run, _: live.update(model_arrays(run.model)))])
+    trainer.train()
+    assert same_weights(project.weights("model_final.pdema"), live)
+    assert not same_weights(project.weights(), live)
+    assert same_weights(project.weights(), model_arrays(trainer.model))
+
+
+def test_without_an_average_there_is_no_pdema(project):
+    project.train("use_ema=false")
+    assert not list(project.folder().glob("*.pdema"))
+
+
+def test_the_best_model_scores_again_what_training_logged(project):
+    project.train("epoch=6", validate=True)
+    trainer = project.trainer(mode="eval")
+    trainer.load_weights(project.folder() / "best_model")
+    best = max(row["bbox_ap"] for row in project.rows("eval"))
+    assert trainer.evaluate()["bbox_ap"] == best > 0
+
+
+def test_an_error_in_evaluation_leaves_the_live_weights_in_the_model(project):
+    class Broken:
+        def score(self, dataset, detections):
+            raise ZeroDivisionError
+
+    live = {}
+    trainer = project.trainer()
+    trainer.register_metrics([Broken()])
+    trainer.register_callbacks([At(4, lambda run, _: live.update(model_arrays(run.model)))])
+    with pytest.raises(ZeroDivisionError):
+        trainer.train(validate=True)
+    assert same_weights(model_arrays(trainer.model), live)
+    assert same_weights(project.weights("step_4.pdema"), live)
+
+
+def test_hooks_run_in_order(project):
+    calls = []
+
+    class Recorder(Callback):
+        pass
+
+    hooks = ["train_begin", "epoch_begin", "step_begin", "step_end", "eval_end", "epoch_end"]
+    for hook in [*hooks, "train_end"]:
+        setattr(Recorder, f"on_{hook}", lambda self, state, hook=hook: calls.append(hook))
+    project.train("epoch=1", "TrainReader.batch_size=16", callbacks=[Recorder()], validate=True)
+    assert calls == [*hooks, "train_end"]
+
+
+def test_a_callback_can_finish_a_run_early(project):
+    def stop(run, state):
+        raise StopTraining("enough")
+
+    state = project.train(callbacks=[At(6, stop)], validate=True)
+    assert (state.step, state.outcome) == (6, "finished")
+    assert project.rows("eval")[-1]["step"] == 6
+    assert "model_final" in project.checkpoints()
+    assert "Stopping early: enough" in project.log()
+
+
+def test_accumulation_gives_the_update_of_the_larger_batch(project):
+    plain = [
+        *("Toy.plain=true", "OptimizerBuilder.optimizer.type=Momentum"),
+        "TrainReader.batch_transforms=[NormalizeImage: {}, Permute: {}]",
+    ]
+    whole = project.train(*plain, run="whole")
+    halves = project.train(*plain, "TrainReader.batch_size=2", "accumulate_steps=2", run="halves")
+    assert whole.step == halves.step == 12
+    for name, array in project.weights(run="whole").items():
+        np.testing.assert_allclose(project.weights(run="halves")[name], array, atol=1e-6)
+
+
+def test_an_earlier_run_is_replaced_only_when_asked(project):
+    project.train("epoch=3")
+    earlier = project.weights()
+    (project.folder() / "mine.pdparams").write_bytes(b"kept")
+    with pytest.raises(CheckpointError, match=r"earlier run.*-r auto.*--overwrite"):
+        project.train("epoch=1")
+    with pytest.raises(ConfigError, match="batch_size"):
+        project.train("TrainReader.batch_size=99", overwrite=True)
+    assert same_weights(project.weights(), earlier)
+    project.train("epoch=1", overwrite=True)
+    assert project.checkpoints() == ["mine", "model_final"]
+    assert [row["step"] for row in project.rows()] == [1, 3]
+
+
+def test_two_runs_cannot_share_a_folder(project):
+    def start_another(run, state):
+        with pytest.raises(CheckpointError, match="Another run is using"):
+            project.train(overwrite=True)
+
+    assert project.train(callbacks=[At(5, start_another)]).step == 12
+    assert project.checkpoints() == ["0", "1", "model_final"]
+
+
+def test_two_trainers_share_nothing(project):
+    narrow, wide = project.trainer("Toy.width=2", run="a"), project.trainer("Toy.width=6", run="b")
+    assert wide.model.box_head.weight.shape == [96, 4]
+    narrow.train()
+    project.train("Toy.width=2", run="alone")
+    assert same_weights(project.weights(run="a"), project.weights(run="alone"))
+
+
+def test_a_program_written_for_paddledetection(project):
+    class Steps(Callback):
+        def __init__(self, model):
+            super().__init__(model)
+            self.seen = []
+
+        def on_step_end(self, status):
+            self.seen.append((status["mode"], status["epoch_id"], status["step_id"]))
+
+    cfg = load_current_config(project.config_file)
+    assert create("TrainReader").batch_size == 4
+    trainer = Trainer(cfg, mode="train")
+    trainer.register_callbacks([steps := Steps(trainer)])
+    trainer.load_weights(cfg.pretrain_weights)
+    trainer.train(validate=True)
+    assert steps.seen[3:5] == [("train", 0, 3), ("train", 1, 0)]
+
+
+def test_use_gpu_without_one_says_so_and_goes_on(project, caplog, monkeypatch):
+    monkeypatch.setattr("ppdet_lite.engine.device.gpu_count", lambda: 0)
+    assert project.train("use_gpu=true", "amp=true", "epoch=1").step == 4
+    assert "Paddle finds no GPU" in caplog.text
+    assert "AMP needs a GPU" in caplog.text
