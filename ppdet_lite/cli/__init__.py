@@ -17,7 +17,6 @@ COMMANDS = {
     "infer": "draw what a model's weights find in images",
     "export": "write a model for deployment",
     "predict": "run an exported model on images, a video or a camera",
-    "quantize": "make an INT8 model of an ONNX export",
     "config": "print the merged config, with where each value came from",
 }
 

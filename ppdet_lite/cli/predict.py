@@ -68,7 +68,7 @@ def run(args: Namespace) -> None:
     source = _source(args)
     if not 0 <= args.threshold <= 1:
         raise UserError(f"--threshold is {args.threshold}, but must be from 0 to 1.")
-    paths = find_images(source) if args.image_file or args.image_dir else None
+    paths = find_images(images) if (images := args.image_file or args.image_dir) else None
     given = {field.name: getattr(args, field.name) for field in fields(BackendOptions)}
     options = BackendOptions(**{key: value for key, value in given.items() if value is not None})
     predictor = Predictor.from_export(

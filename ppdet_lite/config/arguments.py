@@ -47,9 +47,13 @@ class Signature(NamedTuple):
     takes_any_key: bool
 
 
-@cache
 def signature_of(cls: type) -> Signature:
-    constructor = cls.__init__  # type: ignore[misc]
+    return _signature_of(cls)
+
+
+@cache
+def _signature_of(cls: Any) -> Signature:
+    constructor = cls.__init__
     if constructor is object.__init__:
         return Signature({}, takes_any_key=False)
     generated = dataclasses.is_dataclass(cls) and constructor.__code__.co_filename == "<string>"

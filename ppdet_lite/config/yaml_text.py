@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-import os
 import re
+from pathlib import PurePath
 from typing import Any
 
 import yaml
@@ -27,7 +27,7 @@ class _Loader(yaml.SafeLoader):
         self.anchored: set[yaml.Node | None] = set()
         self._depth = 0
 
-    def compose_node(self, parent: Any, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()
         self._depth += 1
         if self._depth > MAX_DEPTH:
@@ -52,7 +52,7 @@ for _dialect in (_Loader, _Dumper):
         _CORE + "float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
     )
     _dialect.add_implicit_resolver(_CORE + "null", re.compile("None$"), ["N"])
-_Dumper.add_multi_representer(os.PathLike, lambda dumper, path: dumper.represent_str(str(path)))
+_Dumper.add_multi_representer(PurePath, lambda dumper, path: dumper.represent_str(str(path)))
 
 
 class _Converter:

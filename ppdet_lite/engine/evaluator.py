@@ -75,7 +75,7 @@ class Evaluator:
             terms = with_total(
                 model.loss(batch._replace(epoch=_AFTER_ALL_STAGES)), self.loss_weights
             )
-        return {name: term.item() for name, term in terms.items()}
+        return {name: float(term) for name, term in terms.items()}
 
     def _score(self, shares: list[_Share], seconds: float) -> Evaluation:
         detections = [one for share in shares for one in share.detections]

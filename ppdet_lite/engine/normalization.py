@@ -25,7 +25,7 @@ def join(vectors: Sequence[Tensor]) -> Tensor:
     return paddle.concat(list(vectors)) if vectors else paddle.zeros([1])
 
 
-def assign(vectors: Sequence[Tensor], joined: Tensor) -> None:
+def assign(vectors: Sequence[Any], joined: Tensor) -> None:
     """Undo `join`."""
     start = 0
     for vector in vectors:

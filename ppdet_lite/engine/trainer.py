@@ -165,7 +165,8 @@ class Trainer:
 
     def evaluate(self) -> Evaluation:
         """Score the model on EvalDataset, with the figures of `eval_datasets` under their names."""
-        values, per_class = {}, {}
+        values: dict[str, float] = {}
+        per_class: dict[str, float] = {}
         with self._hardware.strategy.first_failure_wins(), ExitStack() as resources:
             for name, evaluator in self._evaluators(resources, during_training=False).items():
                 evaluation = evaluator() or Evaluation()

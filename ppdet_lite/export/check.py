@@ -40,7 +40,8 @@ class SelfCheck:
     def live_detections(self) -> list[Detections]:
         found = []
         for batch in self._batches:
-            rows, counts, masks = (*self._live(self._model.predict, batch), None)[:3]
+            rows, counts, *rest = self._live(self._model.predict, batch)
+            masks = rest[0] if rest else None
             sizes = batch.im_shape / batch.scale_factor
             found += split_detections(rows, counts, masks, batch.image_ids, sizes)
         return found

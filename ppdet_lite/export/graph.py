@@ -46,7 +46,9 @@ def _can_fuse(layer: nn.Layer) -> bool:
 def save_graph(model: Detector, inputs: GraphInputs, outputs: str, folder: Path) -> Path:
     """Write Paddle's files. `outputs` is as in the manifest."""
     shapes = {"image": [None, 3, *(inputs.size or (None, None))]}
-    spec = {name: InputSpec(shapes.get(name, [None, 2]), "float32", name) for name in inputs.names}
+    spec: Any = {
+        name: InputSpec(shapes.get(name, [None, 2]), "float32", name) for name in inputs.names
+    }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # advice for the author of the model's code
         static = paddle.jit.to_static(_Graph(model, inputs, outputs), [spec], full_graph=True)

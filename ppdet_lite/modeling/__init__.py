@@ -1,18 +1,11 @@
-"""Detectors and their parts. Importing this package registers them all."""
+"""Detectors and their parts. Importing this package registers those in all of its modules."""
 
-from ppdet_lite.modeling import architectures, assigners, backbones, heads, losses, necks
+import importlib
+import pkgutil
+
 from ppdet_lite.modeling.detector import Detector, ExportTraits, ShapeSpec
-from ppdet_lite.modeling.nms import MultiClassNMS
 
-__all__ = [
-    "Detector",
-    "ExportTraits",
-    "MultiClassNMS",
-    "ShapeSpec",
-    "architectures",
-    "assigners",
-    "backbones",
-    "heads",
-    "losses",
-    "necks",
-]
+__all__ = ["Detector", "ExportTraits", "ShapeSpec"]
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

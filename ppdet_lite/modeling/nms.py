@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import paddle
 from paddle import Tensor
@@ -27,6 +27,7 @@ class MultiClassNMS:
     nms_threshold: Fraction = 0.5
     normalized: bool = True  # false adds a pixel to each width and height
     nms_eta: Fraction = 1.0
+    cpu: bool = False  # moves a GPU's boxes to the host first
 
     def __call__(self, candidates: Candidates) -> Predictions:
         return self.suppress(candidates.boxes, candidates.scores)
@@ -40,7 +41,7 @@ class MultiClassNMS:
         The second is `boxes` [R, classes, 4], `scores` [R, classes] and int32 regions an image
         in `counts`. The class `background` is left out.
         """
-        settings = {
+        settings: dict[str, Any] = {
             "score_threshold": self.score_threshold,
             "nms_top_k": self.nms_top_k,
             "keep_top_k": self.keep_top_k,
@@ -50,7 +51,10 @@ class MultiClassNMS:
             "background_label": background,
         }
         if in_dynamic_or_pir_mode():
-            rows, _, kept = paddle._C_ops.multiclass_nms3(boxes, scores, counts, *settings.values())
+            tensors: list[Any] = [boxes, scores, counts]
+            if self.cpu and paddle.in_dynamic_mode():
+                tensors = [None if tensor is None else tensor.cpu() for tensor in tensors]
+            rows, _, kept = paddle._C_ops.multiclass_nms3(*tensors, *settings.values())
             return Predictions(rows, kept)
         helper = LayerHelper("multiclass_nms3")
         dtypes = {"Out": "float32", "Index": "int32", "NmsRoisNum": "int32"}

@@ -74,8 +74,8 @@ def _counterparts(these: Detections, others: Detections) -> Difference:
     strain = np.maximum(box_gaps / BOX_TOLERANCE, score_gaps / SCORE_TOLERANCE)
     strain[these.labels[:, None] != others.labels] = np.inf
     nearest = strain.argmin(axis=1)
-    rows = np.flatnonzero(strain.min(axis=1) <= 1)
-    rows = np.array([row for row in rows if _masks_agree(these, row, others, nearest[row])], int)
+    close = np.flatnonzero(strain.min(axis=1) <= 1).tolist()
+    rows = np.array([row for row in close if _masks_agree(these, row, others, nearest[row])], int)
     # Of those that tie for the last place, a limit on their number may keep any.
     ties = np.abs(these.scores - others.scores.min()) <= _TIE
     unmatched = int(np.delete(~ties, rows).sum())

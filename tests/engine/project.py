@@ -39,7 +39,14 @@ class Project:
     def arguments(self, *options, run="output"):
         """What follows the name of a command. More flags may follow."""
         imports = ["--import", "tests.engine.toy", "--import", "tests.engine.faults"]
-        return [*imports, "-c", str(self.config_file), "-o", f"save_dir={self.root / run}", *options]
+        return [
+            *imports,
+            "-c",
+            str(self.config_file),
+            "-o",
+            f"save_dir={self.root / run}",
+            *options,
+        ]
 
     def command(self, tool, *options, run="output"):
         script = ROOT / "tools" / f"{tool}.py"

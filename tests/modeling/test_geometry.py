@@ -3,9 +3,9 @@ import paddle
 import pytest
 
 from ppdet_lite.batches import Candidates
-from ppdet_lite.modeling import MultiClassNMS
 from ppdet_lite.modeling.boxes import to_original_pixels
 from ppdet_lite.modeling.grid import grid_of
+from ppdet_lite.modeling.nms import MultiClassNMS
 
 BOXES = [[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]]
 

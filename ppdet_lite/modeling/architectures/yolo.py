@@ -10,7 +10,7 @@ from ppdet_lite.config import Blueprint, Epochs, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.architectures.one_stage import Decoder, OneStageDetector
 from ppdet_lite.modeling.detector import ExportTraits
-from ppdet_lite.modeling.heads import SimpleConvHead
+from ppdet_lite.modeling.heads.simple_conv import SimpleConvHead
 from ppdet_lite.modeling.layers import full_precision
 
 
