@@ -1,0 +1,94 @@
+"""Can each family learn eight real images by heart, from our own initialisation?
+
+    python benchmarks/overfit.py picodet yolov3 --dataset_dir coco \
+        --anno_path annotations/instances_val2017.json --image_dir val2017
+
+A recipe is an ordinary config in benchmarks/overfit/. It trains on the first images that have
+objects and is scored on the same ones. The exit status is 1 if an AP50 is below 0.9.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from ppdet_lite.config import Config, apply_overrides, load_config
+from ppdet_lite.errors import UserError
+
+RECIPES = {file.stem: file for file in sorted(Path(__file__).with_suffix("").glob("[!_]*.yml"))}
+GOAL = 0.9
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("recipes", nargs="*", help=f"of {', '.join(RECIPES)} (default: all), or config files")
+    add("--dataset_dir", required=True, help="a data set in COCO's format")
+    add("--anno_path", default="annotations/instances_val2017.json")
+    add("--image_dir", default="val2017")
+    add("--images", type=int, default=8, help="how many to learn")
+    add("--save_dir", help="keep the runs here (default: discard them)")
+    add("--eval", action="store_true", help="also score at every snapshot_epoch")
+    add("-o", "--opt", nargs="+", default=[], metavar="KEY=VALUE")
+    return parser.parse_args()
+
+
+def config_for(recipe: str, args: argparse.Namespace, save_dir: str) -> Config:
+    images = {
+        "dataset_dir": args.dataset_dir,
+        "anno_path": args.anno_path,
+        "image_dir": args.image_dir,
+        "sample_num": args.images,
+        "allow_empty": False,
+    }
+    config = load_config(RECIPES.get(recipe, recipe)).override(
+        {
+            "TrainDataset": images,
+            "EvalDataset": images,
+            "class_names": None,
+            "save_dir": save_dir,
+            "compute_threads": 1,
+            "worker_num": 0,  # so that this process's CPU time is all there is
+        }
+    )
+    return apply_overrides(config, args.opt)
+
+
+def overfit(config: Config, validate: bool) -> tuple[str, bool]:
+    """A line of the results' table, and whether it reaches the goal."""
+    from ppdet_lite.engine import Trainer
+
+    started, cpu_started = time.perf_counter(), time.process_time()
+    trainer = Trainer(config, mode="train")
+    trainer.load_weights(trainer.settings.model.pretrain_weights)
+    steps = trainer.train(validate=validate, overwrite=True).step
+    scores = trainer.evaluate().values
+    cpu, wall = time.process_time() - cpu_started, time.perf_counter() - started
+    figures = [scores.get(key) for key in ("bbox_ap50", "mask_ap50")]
+    cells = ["" if figure is None else f"{figure:.3f}" for figure in figures]
+    line = f"| {config['filename']} | {' | '.join(cells)} | {steps} | {cpu:.0f} | {wall:.0f} |"
+    return line, all(figure is None or figure >= GOAL for figure in figures)
+
+
+def main() -> int:
+    args = parse_arguments()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = args.save_dir or scratch
+        configs = [config_for(recipe, args, folder) for recipe in args.recipes or RECIPES]
+        results = [overfit(config, args.eval) for config in configs]
+    print("| Recipe | AP50 | Mask AP50 | Steps | CPU s | Wall s |\n|---|---|---|---|---|---|")
+    print("\n".join(line for line, _ in results))
+    return 0 if all(reached for _, reached in results) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
