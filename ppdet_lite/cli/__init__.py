@@ -18,6 +18,7 @@ COMMANDS = {
     "export": "write a model for deployment",
     "predict": "run an exported model on images, a video or a camera",
     "config": "print the merged config, with where each value came from",
+    "demo": "train, evaluate, export and run a detector of drawn shapes",
 }
 
 
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
         if arguments[:1] == [name]:
-            module = importlib.import_module(f"{__name__}.{name}")
+            module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
             module.add_arguments(command)
     args = parser.parse_args(arguments)
     log_to_console(alone=True)

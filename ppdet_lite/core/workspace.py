@@ -12,6 +12,7 @@ from typing import Any
 
 from ppdet_lite import config
 from ppdet_lite.config import Config, Workspace, register
+from ppdet_lite.config.values import Origin, freeze
 from ppdet_lite.errors import ConfigError
 
 __all__ = ["create", "load_config", "merge_config", "register"]
@@ -22,7 +23,9 @@ _current: Config | None = None
 def load_config(file_path: str | Path) -> Config:
     """Read a config and make it the current one. Nothing is kept of an earlier one."""
     global _current
-    _current = config.load_config(file_path)
+    loaded = config.load_config(file_path)
+    read_as_attributes = {"weights": None, "pretrain_weights": None}
+    _current = freeze(read_as_attributes, Origin(str(file_path))).merged(loaded)
     return _current
 
 
