@@ -13,6 +13,12 @@ from tests.engine import toy
 
 ROOT = Path(__file__).resolve().parents[2]
 
+PLAIN = (
+    *("Toy.plain=true", "OptimizerBuilder.optimizer.type=Momentum"),
+    "TrainReader.batch_transforms=[NormalizeImage: {}, Permute: {}]",
+)
+"""Options under which an update does not depend on how its images are split into batches."""
+
 
 class Project:
     """Arguments named `options` are words for `-o`. `run` names a `save_dir` of its own."""

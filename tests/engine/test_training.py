@@ -9,7 +9,7 @@ from ppdet_lite.core.workspace import create
 from ppdet_lite.core.workspace import load_config as load_current_config
 from ppdet_lite.engine import Callback, StopTraining, Trainer
 from ppdet_lite.errors import CheckpointError, ConfigError
-from tests.engine.project import At, same_weights
+from tests.engine.project import PLAIN, At, same_weights
 
 
 def test_a_run_learns_and_leaves_its_files(project):
@@ -111,12 +111,8 @@ def test_a_callback_can_finish_a_run_early(project):
 
 
 def test_accumulation_gives_the_update_of_the_larger_batch(project):
-    plain = [
-        *("Toy.plain=true", "OptimizerBuilder.optimizer.type=Momentum"),
-        "TrainReader.batch_transforms=[NormalizeImage: {}, Permute: {}]",
-    ]
-    whole = project.train(*plain, run="whole")
-    halves = project.train(*plain, "TrainReader.batch_size=2", "accumulate_steps=2", run="halves")
+    whole = project.train(*PLAIN, run="whole")
+    halves = project.train(*PLAIN, "TrainReader.batch_size=2", "accumulate_steps=2", run="halves")
     assert whole.step == halves.step == 12
     for name, array in project.weights(run="whole").items():
         np.testing.assert_allclose(project.weights(run="halves")[name], array, atol=1e-6)

@@ -1,0 +1,67 @@
+"""Running commands in other processes, and ranks through Paddle's launcher."""
+
+import os
+import shlex
+import subprocess
+import sys
+import uuid
+from functools import cache
+from typing import NamedTuple
+
+import psutil
+import pytest
+
+from tests.engine.project import ROOT
+
+
+class Finished(NamedTuple):
+    status: int
+    output: str
+    orphans: list[psutil.Process]
+
+
+def run(command, cwd, **options):
+    """`orphans` are those of its descendants that still live a few seconds after it."""
+    mark = uuid.uuid4().hex
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo", "MARK": mark}
+    log = cwd / f"{mark}.out"
+    with log.open("wb") as file:
+        status = subprocess.run(
+            command, cwd=cwd, env=environment, stdout=file, stderr=file, timeout=400, **options
+        ).returncode
+    marked = [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get("MARK") == mark
+    ]
+    _, alive = psutil.wait_procs(marked, timeout=10)
+    orphans = [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    for process in orphans:
+        process.kill()
+    return Finished(status, log.read_text(errors="replace"), orphans)
+
+
+@cache
+def namespace(kind):
+    """The words that run a command in a new network ("-n") or mount ("-m") namespace."""
+    for words in (["unshare", kind], ["unshare", "--map-root-user", kind]):
+        if subprocess.run(shlex.join([*words, "true"]), shell=True, capture_output=True).returncode:
+            continue
+        return words
+    pytest.skip(f"needs Linux namespaces (unshare {kind})")
+
+
+def launcher(command, *flags):
+    start = [sys.executable, "-m", "paddle.distributed.launch", "--host", "127.0.0.1"]
+    return [*start, *flags, *command[1:]]
+
+
+def on_loopback(*commands):
+    """Paddle's store listens on every interface, so these run, together, where there is one."""
+    started = "".join(f'{shlex.join(command)} & ids="$ids $!"; ' for command in commands)
+    script = f"ip link set lo up || exit; {started}for id in $ids; do wait $id || exit; done"
+    return [*namespace("-n"), "bash", "-c", script]
+
+
+def on_two_ranks(command, cwd):
+    return run(on_loopback(launcher(command, "--nproc_per_node", "2")), cwd)

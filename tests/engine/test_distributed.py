@@ -1,0 +1,110 @@
+import json
+import pickle
+import re
+
+import numpy as np
+import pytest
+
+from tests.engine import toy
+from tests.engine.launching import launcher, on_loopback, on_two_ranks, run
+from tests.engine.project import PLAIN, Project, same_weights
+
+OPTIONS = ("TrainReader.batch_size=2", "snapshot_steps=2", "epoch=4")
+
+
+def train(project, *options, flags=(), name="output"):
+    command = project.command("train", *OPTIONS, *options, run=name)
+    return on_two_ranks([*command, "--eval", *flags], project.root)
+
+
+def live_weights(project, rank, name):
+    return pickle.loads((project.folder(name) / f"rank{rank}.pickle").read_bytes())
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """A finished run on two ranks. So many images are empty that a rank often has no boxes."""
+    project = Project(tmp_path_factory.mktemp("ranks"))
+    toy.write_split(project.data, "train", 16, empty=range(4, 12))
+    finished = train(project, "worker_num=1", "callbacks=[SaveEachRank]", name="unbroken")
+    assert (finished.status, finished.orphans) == (0, []), finished.output
+    return project
+
+
+def test_the_ranks_end_with_equal_weights(unbroken):
+    assert same_weights(*(live_weights(unbroken, rank, "unbroken") for rank in (0, 1)))
+    assert "4 images a step, 2 rank(s)" in unbroken.log("unbroken")
+
+
+def test_fleet_trains_as_data_parallel_does(unbroken):
+    finished = train(unbroken, "callbacks=[SaveEachRank]", flags=["--fleet"], name="fleet")
+    assert finished.status == 0, finished.output
+    assert same_weights(*(live_weights(unbroken, rank, "fleet") for rank in (0, 1)))
+    assert same_weights(unbroken.weights(run="fleet"), unbroken.weights(run="unbroken"))
+
+
+def test_two_ranks_give_the_ap_of_one_on_an_odd_number_of_images(unbroken):
+    weights = unbroken.folder("unbroken") / "model_final"
+    trainer = unbroken.trainer(f"output_eval={unbroken.root / 'one'}", mode="eval")
+    trainer.load_weights(weights)
+    alone = trainer.evaluate()
+    in_training = unbroken.rows("eval", "unbroken")[-1]
+    assert alone["bbox_ap50"] > 0
+    assert {name: in_training[name] for name in ("bbox_ap", "bbox_ap50")} == {
+        name: alone[name] for name in ("bbox_ap", "bbox_ap50")
+    }
+
+    command = unbroken.command("eval", f"weights={weights}", "output_eval=two")
+    finished = on_two_ranks(command, unbroken.root)
+    assert finished.status == 0, finished.output
+    one, two = (json.loads((unbroken.root / n / "bbox.json").read_text()) for n in ("one", "two"))
+    assert [record["image_id"] for record in two] == list(range(1, 8))
+    np.testing.assert_allclose([r["bbox"] for r in two], [r["bbox"] for r in one], atol=1e-4)
+
+
+def test_two_ranks_resume_exactly_after_sigterm_and_sigkill(unbroken):
+    terminate = "callbacks=[SendSignal: {step: 4, launcher: true}]"
+    stopped = train(unbroken, "worker_num=1", terminate, name="broken")
+    assert stopped.status != 0 and not stopped.orphans
+    command = re.search(r"To go on:\n(.*)", unbroken.log("broken") + stopped.output)
+    assert "paddle.distributed.launch" in command[1] and command[1].endswith("-r auto")
+
+    kill = "callbacks=[SendSignal: {step: 13, rank: 1, which: SIGKILL}]"
+    killed = train(unbroken, "worker_num=2", kill, flags=["-r", "auto"], name="broken")
+    assert killed.status != 0 and not killed.orphans
+    assert "model_final" not in unbroken.checkpoints("broken")
+
+    finished = train(unbroken, flags=["-r", "auto"], name="broken")
+    assert finished.status == 0, finished.output
+    expected, actual = (unbroken.folder(n) / "model_final.pdparams" for n in ("unbroken", "broken"))
+    assert actual.read_bytes() == expected.read_bytes()
+
+
+def test_one_ranks_nan_skips_the_step_on_both_and_its_error_ends_both(unbroken):
+    faults = "[SpoilImages: {step: 1, rank: 1}, Fail: {step: 3, rank: 1}, SaveEachRank]"
+    finished = train(unbroken, f"callbacks={faults}", name="failing")
+    assert finished.status != 0 and not finished.orphans
+    warning = re.search(r"Skipped step 2: not finite: .*Its images: (.*)", unbroken.log("failing"))
+    assert len(warning[1].split(", ")) == 2
+    for rank in (0, 1):
+        assert "the disk is on fire" in (unbroken.root / "log" / f"workerlog.{rank}").read_text()
+        assert all(np.isfinite(a).all() for a in live_weights(unbroken, rank, "failing").values())
+
+
+def test_one_rank_goes_on_from_two_and_says_that_it_is_not_exact(unbroken, caplog):
+    state = unbroken.train(*OPTIONS, run="alone", resume=unbroken.folder("unbroken") / "1")
+    assert (state.outcome, state.step) == ("finished", 8 + 2 * 8)
+    assert "world_size from 2 to 1" in caplog.text and "no longer exact" in caplog.text
+
+
+def test_two_nodes_give_the_update_of_one_rank_with_the_whole_batch(project):
+    command = project.command("train", *PLAIN, "TrainReader.batch_size=2", run="nodes")
+    meeting = ["--master", "127.0.0.1:29611", "--nnodes", "2", "--nproc_per_node", "1"]
+    nodes = [launcher(command, *meeting, "--rank", n, "--log_dir", f"log{n}") for n in "01"]
+    finished = run(on_loopback(*nodes), project.root)
+    assert finished.status == 0, finished.output
+    project.train(*PLAIN, run="alone")
+    for name, array in project.weights(run="alone").items():
+        np.testing.assert_allclose(project.weights(run="nodes")[name], array, atol=1e-6)
+    for ours, theirs in zip(project.rows(run="nodes"), project.rows(run="alone"), strict=True):
+        assert ours["loss"] == pytest.approx(theirs["loss"], rel=1e-4)

@@ -1,0 +1,89 @@
+import re
+
+import numpy as np
+import pytest
+
+from ppdet_lite.checkpoint import model_arrays
+from ppdet_lite.errors import DataError, TrainingError
+from tests.engine import toy
+from tests.engine.faults import SpoilImages
+from tests.engine.project import At, same_weights
+
+
+def test_a_nonfinite_step_changes_nothing_and_names_the_term_and_the_images(project):
+    seen = {}
+
+    def note(run, state):
+        seen[state.step] = model_arrays(run.model), run.ema.weights(run.model), state
+
+    state = project.train(callbacks=[SpoilImages(2), *(At(step, note) for step in (2, 3, 4))])
+    assert (state.step, state.skipped_steps) == (12, 1)
+    assert same_weights(seen[2][0], seen[3][0]) and same_weights(seen[2][1], seen[3][1])
+    assert seen[3][2].learning_rate == seen[4][2].learning_rate
+    warning = re.search(r"Skipped step 3: not finite: loss_box, .*Its images: (.*)", project.log())
+    assert warning[1].split(", ") == [str(path) for path in seen[3][2].batches[0].paths]
+
+
+def test_nonfinite_gradients_alone_skip_the_step(project):
+    def poison(run, state):
+        hook = run.model.box_head.weight.register_hook(lambda gradient: gradient * float("inf"))
+        hooks.append(hook)
+
+    hooks = []
+    cure = At(3, lambda *_: hooks.pop().remove())
+    assert project.train(callbacks=[At(2, poison), cure]).skipped_steps == 1
+    assert "Skipped step 3: not finite: gradients" in project.log()
+
+
+def test_several_in_a_row_stop_the_run_with_advice_and_finite_weights(project):
+    with pytest.raises(TrainingError, match=r"3 steps in a row.*Lower LearningRate.base_lr"):
+        project.train("max_nonfinite_steps=3", callbacks=[SpoilImages(n) for n in (2, 3, 4)])
+    assert all(np.isfinite(array).all() for array in project.weights("step_5.pdparams").values())
+
+
+def test_nonfinite_weights_are_never_saved(project):
+    def spoil(run, state):
+        bias = run.model.box_head.bias
+        bias.set_value(bias * float("nan"))
+
+    with pytest.raises(TrainingError, match=r"box_head.bias' is no longer finite"):
+        project.train(callbacks=[At(8, spoil)])
+    assert project.checkpoints() == ["0"]
+
+
+@pytest.mark.parametrize(
+    ("batch", "advice"),
+    [(4, "TrainReader.batch_size=2 accumulate_steps=2"), (1, "smaller images")],
+)
+def test_running_out_of_memory_says_what_to_try(project, monkeypatch, batch, advice):
+    def exhaust(self, batch):
+        raise MemoryError("ResourceExhaustedError: Out of memory error on GPU 0.")
+
+    monkeypatch.setattr(toy.Toy, "loss", exhaust)
+    with pytest.raises(TrainingError, match=f"Out of memory with a batch of {batch}.*{advice}"):
+        project.train(f"TrainReader.batch_size={batch}")
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:1500])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_bad_image_is_named_once_and_skipped(project, workers):
+    cut_short(project.data / "train_3.png")
+    assert project.train(f"worker_num={workers}").step == 12
+    assert len(re.findall(r"Skipping an image: .*train_3\.png", project.log())) == 1
+
+
+def test_too_many_bad_images_stop_the_run(project):
+    for number in (3, 4, 5):
+        cut_short(project.data / f"train_{number}.png")
+    with pytest.raises(DataError, match=r"of 16 training images.*max_bad_image_share"):
+        project.train()
+
+
+def test_a_bad_image_in_evaluation_is_an_error_that_loses_no_work(project):
+    cut_short(project.data / "val_2.png")
+    with pytest.raises(DataError, match=r"val_2\.png"):
+        project.train(validate=True)
+    assert project.checkpoints() == ["step_4"]
