@@ -1,0 +1,60 @@
+"""Detectors that predict a set of objects directly: DETR and RT-DETR."""
+
+from __future__ import annotations
+
+from paddle import nn
+
+from ppdet_lite.batches import Batch, Images, Losses, Predictions
+from ppdet_lite.config import Blueprint, component, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling.detector import Detector, ExportTraits
+from ppdet_lite.modeling.heads.detr import DETRPostProcess
+from ppdet_lite.modeling.layers import full_precision
+from ppdet_lite.modeling.queries import Decoded, Objects
+
+
+@register
+class DETR(Detector):
+    __inject__ = ("backbone", "neck", "transformer", "detr_head", "post_process")
+
+    def __init__(
+        self,
+        backbone: nn.Layer,
+        neck: Blueprint[nn.Layer] | None = None,
+        transformer: Blueprint[nn.Layer] = component("DETRTransformer"),
+        detr_head: Blueprint[nn.Layer] = component("DETRHead"),
+        post_process: DETRPostProcess = component("DETRPostProcess"),
+    ) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.neck = None if neck is None else neck(input_shape=backbone.out_shape)
+        last = backbone if self.neck is None else self.neck
+        self.transformer = transformer(input_shape=last.out_shape)
+        self.detr_head = head = detr_head(transformer=self.transformer)
+        self.post_process = post_process
+        self.num_classes = head.num_classes
+        self.export_traits = ExportTraits("DETR", dynamic_shape=self.neck is None)
+        parts = (head.loss, head.loss.matcher, post_process)
+        if any(part.use_focal_loss != head.use_focal_loss for part in parts):
+            raise ConfigError(
+                "the head, its loss, the matcher and the post-process must agree. Set "
+                f"'use_focal_loss: {str(head.use_focal_loss).lower()}' at the top, and only there."
+            )
+
+    def loss(self, batch: Batch) -> Losses:
+        with full_precision():
+            objects = self.post_process.encode(batch.targets, batch.images)
+        decoded = self._decoded(batch.images, objects)
+        with full_precision():
+            return self.detr_head.loss(decoded, objects, batch.mean_over_ranks)
+
+    def predict(self, images: Images) -> Predictions:
+        decoded = self._decoded(images, None)
+        with full_precision():
+            return self.post_process(decoded.answers, images)
+
+    def _decoded(self, images: Images, objects: Objects | None) -> Decoded:
+        levels = self.backbone(images.image)
+        if self.neck is not None:
+            levels = self.neck(levels)
+        return self.detr_head(self.transformer(levels, images, objects))

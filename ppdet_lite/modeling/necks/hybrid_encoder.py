@@ -1,0 +1,132 @@
+"""RT-DETR's neck: attention within the coarsest level, then convolutions between levels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import paddle
+from paddle import Tensor, nn
+
+from ppdet_lite.config import (
+    Between,
+    Blueprint,
+    Count,
+    NonNegative,
+    NonNegativeInt,
+    component,
+    register,
+)
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.detector import ShapeSpec
+from ppdet_lite.modeling.layers import ConvNorm, RepVggBlock, full_precision, join_upsampled
+from ppdet_lite.modeling.transformers.layers import (
+    Stack,
+    as_tokens,
+    cell_numbers,
+    fan_in_uniform,
+    frequencies,
+)
+
+
+def _unit(in_channels: int, out_channels: int, kernel: int = 1, stride: int = 1) -> ConvNorm:
+    start = fan_in_uniform(in_channels * kernel**2)
+    return ConvNorm(in_channels, out_channels, kernel, stride, act="silu", weight_attr=start)
+
+
+class _Fusion(nn.Layer):
+    """Merges two levels that were concatenated."""
+
+    def __init__(self, width: int, inner: int, blocks: int, act: ops.Activation) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = _unit(2 * width, inner), _unit(2 * width, inner)
+        self.bottlenecks = nn.Sequential(*(RepVggBlock(inner, inner, act) for _ in range(blocks)))
+        self.conv3 = nn.Identity() if inner == width else _unit(inner, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv3(self.bottlenecks(self.conv1(x)) + self.conv2(x))
+
+
+@register
+class HybridEncoder(nn.Layer):
+    """`legacy_grid` numbers cells as PaddleDetection does, which is right for square maps only."""
+
+    __shared__ = ("depth_mult", "act", "legacy_grid")
+    __inject__ = ("encoder_layer",)
+
+    def __init__(
+        self,
+        in_channels: Sequence[Count] = (512, 1024, 2048),
+        feat_strides: Sequence[Count] = (8, 16, 32),
+        hidden_dim: Count = 256,
+        use_encoder_idx: Sequence[NonNegativeInt] = (2,),
+        num_encoder_layers: NonNegativeInt = 1,
+        encoder_layer: Blueprint[nn.Layer] = component("TransformerLayer"),
+        pe_temperature: Annotated[float, Between(1)] = 10000,
+        expansion: NonNegative = 1.0,
+        depth_mult: NonNegative = 1.0,
+        act: ops.Activation = "silu",
+        legacy_grid: bool = True,
+    ) -> None:
+        super().__init__()
+        if any(index >= len(in_channels) for index in use_encoder_idx):
+            raise ConfigError(
+                f"use_encoder_idx counts from 0, and the backbone gives {len(in_channels)} levels. "
+                "Change it, or the backbone's return_idx.",
+                key="use_encoder_idx",
+            )
+        self.hidden_dim = width = hidden_dim
+        self.use_encoder_idx = list(use_encoder_idx)
+        self.pe_temperature, self.legacy_grid = pe_temperature, legacy_grid
+        self.out_shape = [ShapeSpec(width, stride) for stride in feat_strides]
+        self.input_proj = nn.LayerList([ConvNorm(n, width, names=("0", "1")) for n in in_channels])
+        self.encoder = nn.LayerList(
+            [
+                Stack(encoder_layer(hidden_dim=width) for _ in range(num_encoder_layers))
+                for _ in use_encoder_idx
+            ]
+        )
+        fusion = (width, max(int(width * expansion), 1), round(3 * depth_mult), act)
+        steps = range(len(in_channels) - 1)
+        self.lateral_convs = nn.LayerList([_unit(width, width) for _ in steps])
+        self.fpn_blocks = nn.LayerList([_Fusion(*fusion) for _ in steps])
+        self.downsample_convs = nn.LayerList([_unit(width, width, 3, 2) for _ in steps])
+        self.pan_blocks = nn.LayerList([_Fusion(*fusion) for _ in steps])
+
+    @classmethod
+    def from_config(
+        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
+    ) -> dict[str, Any]:
+        return {
+            "in_channels": [level.channels for level in input_shape],
+            "feat_strides": [level.stride for level in input_shape],
+        }
+
+    def forward(self, stages: list[Tensor]) -> list[Tensor]:
+        levels = [project(stages[n]) for n, project in enumerate(self.input_proj)]
+        for n, encoder in enumerate(self.encoder):
+            level = levels[self.use_encoder_idx[n]]
+            tokens = encoder(as_tokens(level), self._places(level)).transpose([0, 2, 1])
+            levels[self.use_encoder_idx[n]] = tokens.reshape([0, 0, *level.shape[2:]])
+        for n, fuse in enumerate(self.fpn_blocks):
+            coarse = len(levels) - 1 - n
+            levels[coarse] = self.lateral_convs[n](levels[coarse])
+            levels[coarse - 1] = fuse(join_upsampled(levels[coarse], levels[coarse - 1]))
+        for n, fuse in enumerate(self.pan_blocks):
+            finer = self.downsample_convs[n](levels[n])
+            levels[n + 1] = fuse(paddle.concat([finer, levels[n + 1]], axis=1))
+        return levels
+
+    def _places(self, level: Tensor) -> Tensor:
+        """[H * W, C]: the sines and the cosines of the row, then those of the column."""
+        with full_precision():
+            rows, columns = cell_numbers(level[:1, 0])
+            y, x = rows - 1, columns - 1
+            if self.legacy_grid:
+                height, cell = rows[:, -1:], y * columns[:, :, -1:] + x
+                y = ((cell + 0.5) / height).floor()
+                x = cell - y * height
+            speeds = frequencies(self.hidden_dim // 4, self.pe_temperature)
+            y, x = y.reshape([-1, 1]) * speeds, x.reshape([-1, 1]) * speeds
+            return paddle.concat([y.sin(), y.cos(), x.sin(), x.cos()], axis=1)

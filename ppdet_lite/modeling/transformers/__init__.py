@@ -1,0 +1,1 @@
+"""The transformers of DETR and RT-DETR, which turn feature maps into object queries."""

@@ -1,0 +1,67 @@
+"""Attention to a few points around each query's box (Zhu et al., 2021; Lv et al., 2024)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+from paddle import Tensor, nn
+
+from ppdet_lite.modeling.layers import full_precision
+from ppdet_lite.modeling.ops.sampling import sum_of_cells, sum_of_samples
+from ppdet_lite.modeling.transformers.layers import linear, zero_linear
+
+
+class DeformableAttention(nn.Layer):
+    """Each head reads `points[n]` points of level n.
+
+    `discrete` reads whole cells, so where it reads is not learnt. Only the weights files of
+    RT-DETRv2 hold `num_points_scale`, which is what `saves_scale` says.
+    """
+
+    def __init__(
+        self, width: int, heads: int, points: Sequence[int], *, discrete: bool, saves_scale: bool
+    ) -> None:
+        super().__init__()
+        self.heads, self.head_width, self.points = heads, width // heads, list(points)
+        self.discrete = discrete
+        scale = np.repeat(1 / np.array(points, np.float32), points)
+        self.register_buffer("num_points_scale", paddle.to_tensor(scale), saves_scale)
+        self.sampling_offsets = zero_linear(width, heads * sum(points) * 2)
+        self.sampling_offsets.bias.set_value(_rays(heads, points))
+        for parameter in self.sampling_offsets.parameters():
+            parameter.stop_gradient = discrete
+        self.attention_weights = zero_linear(width, heads * sum(points))
+        self.value_proj = linear(width, width, xavier=True, bias=0.0)
+        self.output_proj = linear(width, width, xavier=True, bias=0.0)
+
+    def forward(self, query: Tensor, boxes: Tensor, memory: list[Tensor]) -> Tensor:
+        """`query` is [B, Q, C], `boxes` [B, Q, 4], and each level of `memory` [B, H, W, C]."""
+        shape = [0, 0, self.heads, sum(self.points)]
+        offsets = self.sampling_offsets(query).astype("float32").reshape([*shape, 2])
+        scores = self.attention_weights(query).astype("float32").reshape(shape)
+        values = [self.value_proj(level).astype("float32") for level in memory]
+        with full_precision():
+            centre, size = paddle.split(boxes.unsqueeze([2, 3]), 2, axis=4)
+            reach = size * (self.num_points_scale.astype("float32").unsqueeze(1) * 0.5)
+            points = paddle.split(offsets * reach + centre, self.points, axis=3)
+            weights = paddle.split(F.softmax(scores), self.points, axis=3)
+            sums = [self._read(level, points[n], weights[n]) for n, level in enumerate(values)]
+        return self.output_proj(paddle.add_n(sums).flatten(2))
+
+    def _read(self, level: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+        values = level.reshape([0, 0, 0, self.heads, self.head_width])
+        if self.discrete:
+            return sum_of_cells(values, points, weights)
+        return sum_of_samples(values, points, weights)
+
+
+def _rays(heads: int, points: Sequence[int]) -> np.ndarray:
+    """At first each head looks in its own direction, at even steps out to the box's edge."""
+    angles = np.arange(heads) * (2 * np.pi / heads)
+    directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    directions /= np.abs(directions).max(axis=1, keepdims=True)
+    steps = np.concatenate([np.arange(1, count + 1) for count in points])
+    return (directions[:, None] * steps[:, None]).astype(np.float32).ravel()

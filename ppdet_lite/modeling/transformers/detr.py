@@ -1,0 +1,132 @@
+"""DETR's encoder and decoder (Carion et al., 2020)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import paddle
+from paddle import Tensor, nn
+from paddle.nn.initializer import Normal
+
+from ppdet_lite.batches import Images
+from ppdet_lite.config import Between, Count, Fraction, NonNegativeInt, register
+from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.detector import ShapeSpec
+from ppdet_lite.modeling.layers import full_precision
+from ppdet_lite.modeling.queries import Objects
+from ppdet_lite.modeling.transformers.layers import (
+    HIDDEN,
+    FeedForwardActivation,
+    MultiHeadAttention,
+    Stack,
+    TransformerLayer,
+    as_tokens,
+    cell_numbers,
+    fan_in_uniform,
+    frequencies,
+)
+
+
+class _DecoderLayer(TransformerLayer):
+    def __init__(self, width: int, heads: int, *options: Any) -> None:
+        super().__init__(width, heads, *options)
+        self.cross_attn = MultiHeadAttention(width, heads, self.attn_dropout)
+        self.norm3 = nn.LayerNorm(width)
+
+    def decode(
+        self, x: Tensor, position: Tensor, keys: Tensor, memory: Tensor, padding: Tensor
+    ) -> Tensor:
+        x = self.attend_to_self(x, position, None)
+        query = self.entering(x, self.norm2) + position.astype(x.dtype)
+        x = self.leaving(x, self.cross_attn(query, keys, memory, padding), self.norm2)
+        return self.feed_forward(x, self.norm3)
+
+
+@register
+class DETRTransformer(nn.Layer):
+    """Reads the coarsest feature map, without its padding, and gives features [L, B, Q, C]."""
+
+    __shared__ = ("hidden_dim",)
+
+    def __init__(
+        self,
+        backbone_num_channels: Count = 2048,
+        hidden_dim: Count = 256,
+        num_queries: Count = 100,
+        nhead: Count = 8,
+        num_encoder_layers: NonNegativeInt = 6,
+        num_decoder_layers: Count = 6,
+        dim_feedforward: Count = 2048,
+        activation: FeedForwardActivation = "relu",
+        dropout: Fraction = 0.1,
+        attn_dropout: Fraction | None = None,
+        act_dropout: Fraction | None = None,
+        normalize_before: bool = False,
+        return_intermediate_dec: bool = True,
+        position_embed_type: Literal["sine"] = "sine",
+        pe_temperature: Annotated[float, Between(1)] = 10000,
+        pe_offset: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.hidden_dim = hidden_dim
+        self.return_intermediate_dec = return_intermediate_dec
+        self.pe_temperature, self.pe_offset = pe_temperature, pe_offset
+        options = (hidden_dim, nhead, dim_feedforward, dropout, activation, attn_dropout,
+                   act_dropout, normalize_before)  # fmt: skip
+        self.encoder = Stack(
+            (TransformerLayer(*options) for _ in range(num_encoder_layers)),
+            nn.LayerNorm(hidden_dim) if normalize_before else None,
+        )
+        self.decoder = Stack(
+            (_DecoderLayer(*options) for _ in range(num_decoder_layers)), nn.LayerNorm(hidden_dim)
+        )
+        start = fan_in_uniform(backbone_num_channels)
+        self.input_proj = ops.Conv2D(
+            backbone_num_channels, hidden_dim, 1, weight_attr=start, bias_attr=start
+        )
+        self.query_pos_embed = nn.Embedding(num_queries, hidden_dim, weight_attr=Normal())
+
+    @classmethod
+    def from_config(
+        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
+    ) -> dict[str, Any]:
+        return {"backbone_num_channels": input_shape[-1].channels}
+
+    def forward(self, levels: list[Tensor], images: Images, objects: Objects | None) -> Tensor:
+        feature = self.input_proj(levels[-1])
+        with full_precision():
+            inside = _inside_image(feature, images)
+            places = self._places(inside)
+            padding = ((1 - inside) * HIDDEN).flatten(1).unsqueeze([1, 2])
+        memory = self.encoder(as_tokens(feature), places, padding)
+        keys = memory + places.astype(memory.dtype)
+
+        position = self.query_pos_embed.weight.astype(memory.dtype)
+        x = paddle.zeros_like(memory[:, :1]).tile([1, position.shape[0], 1])
+        after_each = []
+        for layer in self.decoder.layers:
+            x = layer.decode(x, position, keys, memory, padding)
+            after_each.append(x)
+        wants_all = objects is not None and self.return_intermediate_dec
+        return self.decoder.norm(paddle.stack(after_each if wants_all else [x]))
+
+    def _places(self, inside: Tensor) -> Tensor:
+        """[B, H * W, C]: sines and cosines in turn, of y and then of x as shares of the image."""
+        rows, columns = inside.cumsum(1), inside.cumsum(2)
+        y = (rows + self.pe_offset) / (rows[:, -1:] + 1e-6)
+        x = (columns + self.pe_offset) / (columns[:, :, -1:] + 1e-6)
+        turns = paddle.stack([y.flatten(1), x.flatten(1)], axis=2).unsqueeze(3) * (2 * math.pi)
+        angles = turns * frequencies(self.hidden_dim // 4, self.pe_temperature)
+        return paddle.stack([angles.sin(), angles.cos()], axis=4).flatten(2)
+
+
+def _inside_image(feature: Tensor, images: Images) -> Tensor:
+    """[B, H, W]: 1 for each cell whose first pixel is not padding."""
+    rows, columns = cell_numbers(feature[:, 0])
+    padded = paddle.shape(images.image)[2:].astype("float32")
+    sizes = images.im_shape.unsqueeze([2, 3])
+    above = (rows - 1) * padded[0] < sizes[:, 0] * rows[:, -1:]
+    left = (columns - 1) * padded[1] < sizes[:, 1] * columns[:, :, -1:]
+    return above.astype("float32") * left.astype("float32")

@@ -1,0 +1,170 @@
+"""Attention, and the layers of a transformer (Vaswani et al., 2017)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from typing import Any, Literal
+
+import paddle
+import paddle.nn.functional as F
+from paddle import Tensor, nn
+from paddle.nn.initializer import Constant, Initializer, Uniform, XavierUniform
+
+from ppdet_lite.config import Count, Fraction, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling import ops
+
+FeedForwardActivation = Literal["relu", "gelu", "silu", "swish"]
+HIDDEN = -1e9
+"""The bias that hides a key from a query."""
+
+
+def fan_in_uniform(fan_in: int) -> Initializer:
+    return Uniform(-(fan_in**-0.5), fan_in**-0.5)
+
+
+def linear(
+    inputs: int, outputs: int, *, xavier: bool = False, bias: float | None = None
+) -> nn.Linear:
+    return nn.Linear(
+        inputs,
+        outputs,
+        XavierUniform() if xavier else fan_in_uniform(inputs),
+        fan_in_uniform(inputs) if bias is None else Constant(bias),
+    )
+
+
+def zero_linear(inputs: int, outputs: int) -> nn.Linear:
+    return nn.Linear(inputs, outputs, Constant(0.0), Constant(0.0))
+
+
+def require_whole_heads(width: int, heads: int) -> None:
+    if width % heads or width % 4:
+        raise ConfigError(
+            f"hidden_dim is {width}, and must be a multiple of 4 and of nhead, which is {heads}.",
+            key="nhead",
+        )
+
+
+def as_tokens(feature: Tensor) -> Tensor:
+    """[B, C, H, W] as [B, H * W, C]."""
+    return feature.flatten(2).transpose([0, 2, 1])
+
+
+def cell_numbers(plane: Tensor) -> tuple[Tensor, Tensor]:
+    """The row and column, from 1, of each cell of `plane` [n, H, W], in a graph of any size."""
+    ones = paddle.ones_like(plane, dtype="float32")
+    return ones.cumsum(1), ones.cumsum(2)
+
+
+def frequencies(count: int, temperature: float) -> Tensor:
+    return paddle.assign([temperature ** (-n / count) for n in range(count)]).astype("float32")
+
+
+class MLP(nn.Layer):
+    def __init__(self, *widths: int, xavier: bool = False, starts_at_zero: bool = False) -> None:
+        super().__init__()
+        self.layers = nn.LayerList([linear(*pair, xavier=xavier) for pair in pairwise(widths)])
+        if starts_at_zero:
+            self.layers[len(self.layers) - 1] = zero_linear(*widths[-2:])
+
+    def forward(self, x: Tensor) -> Tensor:
+        for index, layer in enumerate(self.layers):
+            x = layer(ops.activate(x, "relu") if index else x)
+        return x
+
+
+class MultiHeadAttention(nn.Layer):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        require_whole_heads(width, heads)
+        self.heads, self.head_width = heads, width // heads
+        self.in_proj_weight = self.create_parameter([width, 3 * width], XavierUniform())
+        self.in_proj_bias = self.create_parameter([3 * width], is_bias=True)
+        self.out_proj = linear(width, width, xavier=True, bias=0.0)
+        self.dropout = dropout_layer(dropout)
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+        """`bias` is added to the scores [B, heads, queries, keys]."""
+        weights = paddle.split(self.in_proj_weight, 3, axis=1)
+        shifts = paddle.split(self.in_proj_bias, 3)
+        query = self._by_head(F.linear(query, weights[0], shifts[0]) * self.head_width**-0.5)
+        key = self._by_head(F.linear(key, weights[1], shifts[1]))
+        value = self._by_head(F.linear(value, weights[2], shifts[2]))
+        scores = paddle.matmul(query, key, transpose_y=True)
+        if bias is not None:
+            scores = scores + bias.astype(scores.dtype)
+        mixed = paddle.matmul(self.dropout(F.softmax(scores)), value)
+        return self.out_proj(mixed.transpose([0, 2, 1, 3]).flatten(2))
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        return x.reshape([0, 0, self.heads, self.head_width]).transpose([0, 2, 1, 3])
+
+
+def dropout_layer(probability: float) -> nn.Layer:
+    return nn.Dropout(probability) if probability else nn.Identity()
+
+
+@register
+class TransformerLayer(nn.Layer):
+    """Self-attention and a feed-forward network. Decoders add a step between the two."""
+
+    def __init__(
+        self,
+        d_model: Count = 256,
+        nhead: Count = 8,
+        dim_feedforward: Count = 1024,
+        dropout: Fraction = 0.0,
+        activation: FeedForwardActivation = "relu",
+        attn_dropout: Fraction | None = None,
+        act_dropout: Fraction | None = None,
+        normalize_before: bool = False,
+    ) -> None:
+        super().__init__()
+        self.activation = activation
+        self.normalize_before = normalize_before
+        self.attn_dropout = dropout if attn_dropout is None else attn_dropout
+        self.self_attn = MultiHeadAttention(d_model, nhead, self.attn_dropout)
+        self.linear1 = linear(d_model, dim_feedforward, xavier=True)
+        self.linear2 = linear(dim_feedforward, d_model, xavier=True)
+        self.norm1, self.norm2 = nn.LayerNorm(d_model), nn.LayerNorm(d_model)
+        self.dropout = dropout_layer(dropout)
+        self.act_dropout = dropout_layer(dropout if act_dropout is None else act_dropout)
+
+    @classmethod
+    def from_config(cls, section: Mapping[str, Any], hidden_dim: int) -> dict[str, Any]:
+        return {"d_model": hidden_dim}
+
+    def forward(self, x: Tensor, position: Tensor, bias: Tensor | None = None) -> Tensor:
+        return self.feed_forward(self.attend_to_self(x, position, bias), self.norm2)
+
+    def attend_to_self(self, x: Tensor, position: Tensor, bias: Tensor | None) -> Tensor:
+        y = self.entering(x, self.norm1)
+        placed = y + position.astype(y.dtype)
+        return self.leaving(x, self.self_attn(placed, placed, y, bias), self.norm1)
+
+    def feed_forward(self, x: Tensor, norm: nn.Layer) -> Tensor:
+        hidden = ops.activate(self.linear1(self.entering(x, norm)), self.activation)
+        return self.leaving(x, self.linear2(self.act_dropout(hidden)), norm)
+
+    def entering(self, x: Tensor, norm: nn.Layer) -> Tensor:
+        return norm(x) if self.normalize_before else x
+
+    def leaving(self, x: Tensor, change: Tensor, norm: nn.Layer) -> Tensor:
+        x = x + self.dropout(change).astype(x.dtype)
+        return x if self.normalize_before else norm(x)
+
+
+class Stack(nn.Layer):
+    """Layers of one kind, and the normalisation after them."""
+
+    def __init__(self, layers: Iterable[nn.Layer], norm: nn.Layer | None = None) -> None:
+        super().__init__()
+        self.layers = nn.LayerList(list(layers))
+        self.norm = nn.Identity() if norm is None else norm
+
+    def forward(self, x: Tensor, position: Tensor, bias: Tensor | None = None) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, position, bias)
+        return self.norm(x)
