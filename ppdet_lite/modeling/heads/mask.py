@@ -1,0 +1,177 @@
+"""A mask for each region (He et al., 2017)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+from numpy.typing import NDArray
+from paddle import Tensor, nn
+from paddle.nn.initializer import KaimingNormal
+
+from ppdet_lite.batches import Targets
+from ppdet_lite.config import Blueprint, Count, Fraction, NonNegativeInt, component, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.assigners.masks import MaskAssigner
+from ppdet_lite.modeling.assigners.sampling import Samples
+from ppdet_lite.modeling.detector import ShapeSpec
+from ppdet_lite.modeling.heads.bbox import Lesson
+from ppdet_lite.modeling.layers import full_precision
+from ppdet_lite.modeling.regions import Regions, RoIAlign
+
+_MOST_PIXELS = 1 << 24  # pasted at once, as floats
+
+
+@register
+class MaskFeat(nn.Layer):
+    """Some 3x3 convolutions, then a transposed one that doubles the resolution."""
+
+    def __init__(
+        self, in_channel: Count = 256, out_channel: Count = 256, num_convs: NonNegativeInt = 4
+    ) -> None:
+        super().__init__()
+        self.out_channel = out_channel
+        self.upsample = nn.LayerDict()
+        for number in range(1, num_convs + 1):
+            start = KaimingNormal(fan_in=out_channel * 3 * 3)
+            conv = ops.Conv2D(in_channel, out_channel, 3, padding=1, weight_attr=start)
+            self.upsample[f"mask_inter_feat_{number}"] = conv
+            in_channel = out_channel
+        self.upsample["conv5_mask"] = nn.Conv2DTranspose(
+            in_channel, out_channel, 2, 2, weight_attr=KaimingNormal(fan_in=out_channel * 2 * 2)
+        )
+
+    @classmethod
+    def from_config(cls, _: Mapping[str, Any], channels: int) -> dict[str, Any]:
+        return {"in_channel": channels}
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in list(self.upsample.values()):
+            x = ops.activate(layer(x), "relu")
+        return x
+
+
+@register
+class MaskHead(nn.Layer):
+    """With `share_bbox_feat`, a region goes through the box head's `head` first, as in C4."""
+
+    __shared__ = ("num_classes",)
+    __inject__ = ("head", "mask_assigner")
+
+    def __init__(
+        self,
+        levels: Sequence[ShapeSpec],
+        shared_channels: int,
+        head: Blueprint[nn.Layer],
+        roi_extractor: RoIAlign = RoIAlign(),  # noqa: B008
+        mask_assigner: MaskAssigner = component("MaskAssigner"),
+        num_classes: Count = 80,
+        share_bbox_feat: bool = False,
+    ) -> None:
+        super().__init__()
+        self.roi_extractor, self.assigner = roi_extractor.on(levels), mask_assigner
+        self.share_bbox_feat = share_bbox_feat
+        self.head = head(channels=shared_channels if share_bbox_feat else levels[0].channels)
+        self.mask_fcn_logits = nn.Conv2D(
+            self.head.out_channel, num_classes, 1, weight_attr=KaimingNormal(fan_in=num_classes)
+        )
+
+    @classmethod
+    def from_config(
+        cls, _: Mapping[str, Any], input_shape: Sequence[ShapeSpec], shared_channels: int
+    ) -> dict[str, Any]:
+        return {"levels": input_shape, "shared_channels": shared_channels}
+
+    def forward(
+        self, features: list[Tensor], regions: Regions, labels: Tensor, box_head: nn.Layer
+    ) -> Tensor:
+        """[R, side, side]: how likely each point of a region belongs to its object."""
+        x = self.roi_extractor(features, regions)
+        if self.share_bbox_feat:
+            x = box_head(x)
+        return F.sigmoid(self._logits(x, labels))
+
+    def loss(self, features: list[Tensor], lesson: Lesson, targets: Targets) -> dict[str, Tensor]:
+        # Without a positive, one region passes through unweighted, so that all gets a gradient.
+        has_positives = bool(lesson.samples.positive.any())
+        rows = np.flatnonzero(lesson.samples.positive) if has_positives else np.zeros(1, np.int64)
+        samples, indices = lesson.samples.select(rows), paddle.to_tensor(rows)
+        boxes = paddle.gather(lesson.regions.boxes, indices)
+        if self.share_bbox_feat:
+            x = paddle.gather(lesson.features, indices)
+        else:
+            x = self.roi_extractor(features, samples.regions(boxes, len(targets.counts)))
+        logits = self._logits(x, samples.of_objects(targets.labels))
+        if logits.shape[1] != self.assigner.mask_resolution:
+            raise ConfigError(
+                f"MaskHead gives masks of {logits.shape[1]} pixels a side. Set "
+                f"MaskAssigner.mask_resolution to that, not {self.assigner.mask_resolution}."
+            )
+        goals = paddle.to_tensor(self._goals(samples, boxes.numpy(), targets))
+        with full_precision():
+            error = F.binary_cross_entropy_with_logits(logits, goals)
+            return {"loss_mask": error * float(has_positives)}
+
+    def _logits(self, x: Tensor, labels: Tensor) -> Tensor:
+        """The last convolution, for each region's own class alone."""
+        x = self.head(x)
+        filters = paddle.gather(self.mask_fcn_logits.weight.flatten(1), labels).unsqueeze(1)
+        bias: Any = self.mask_fcn_logits.bias
+        logits = paddle.matmul(filters, x.flatten(2)).astype("float32")
+        logits = logits + paddle.gather(bias, labels).astype("float32").unsqueeze([1, 2])
+        return logits.reshape([-1, x.shape[2], x.shape[3]])
+
+    def _goals(
+        self, samples: Samples, boxes: NDArray[np.float32], targets: Targets
+    ) -> NDArray[np.float32]:
+        side = self.assigner.mask_resolution
+        goals = np.zeros((len(boxes), side, side), np.float32)
+        pairs = np.stack([samples.images, samples.objects], axis=1)
+        for image, index in np.unique(pairs[samples.positive], axis=0):
+            if targets.segments is None:
+                raise ConfigError(
+                    "This model learns masks, but TrainDataset does not read outlines. Set "
+                    "TrainDataset.data_fields to [image, gt_bbox, gt_class, gt_poly, is_crowd]."
+                )
+            own = (pairs == (image, index)).all(axis=1)
+            goals[own] = self.assigner(targets.segments[image][index], boxes[own])
+        return goals
+
+
+@register
+@dataclass(frozen=True)
+class MaskPostProcess:
+    """Stretches each mask over its box, bilinearly, and keeps what reaches `binary_thresh`."""
+
+    binary_thresh: Fraction = 0.5
+
+    def __call__(self, masks: Tensor, boxes: Tensor, sizes: Tensor) -> Tensor:
+        """[R, H, W] bool, as high and as wide as the largest of `sizes` [B, 2]."""
+        largest = sizes.max(axis=0)
+        side = masks.shape[1]
+        down = _stretching(boxes[:, 1], boxes[:, 3], largest[0], side)
+        across = _stretching(boxes[:, 0], boxes[:, 2], largest[1], side).transpose([0, 2, 1])
+        return self._paste(paddle.matmul(down, masks), across)
+
+    @paddle.jit.not_to_static
+    def _paste(self, tall: Tensor, across: Tensor) -> Tensor:
+        if not paddle.in_dynamic_mode():
+            return paddle.matmul(tall, across) >= self.binary_thresh
+        step = max(_MOST_PIXELS // (tall.shape[1] * across.shape[2]), 1)
+        parts = [slice(start, start + step) for start in range(0, tall.shape[0], step)]
+        return paddle.concat(
+            [paddle.matmul(tall[part], across[part]) >= self.binary_thresh for part in parts]
+        )
+
+
+def _stretching(start: Tensor, end: Tensor, pixels: Tensor, side: int) -> Tensor:
+    """[R, pixels, side]: each pixel's share in the `side` cells that span `start` to `end`."""
+    centres = paddle.arange(pixels.astype("int64")).astype("float32") + 0.5
+    cells_a_pixel = side / (end - start).clip(min=1e-6)
+    places = (centres.unsqueeze(0) - start.unsqueeze(1)) * cells_a_pixel.unsqueeze(1) - 0.5
+    return F.relu(1 - (places.unsqueeze(2) - paddle.arange(side).astype("float32")).abs())

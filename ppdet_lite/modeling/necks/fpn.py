@@ -1,0 +1,71 @@
+"""The feature pyramid network (Lin et al., 2017)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import paddle
+import paddle.nn.functional as F
+from paddle import Tensor, nn
+from paddle.nn.initializer import XavierUniform
+
+from ppdet_lite.config import Count, register
+from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.detector import ShapeSpec
+
+_LAST_STAGE = 5
+
+
+def _conv(in_channels: int, out_channels: int, kernel: int) -> nn.Layer:
+    start = XavierUniform(fan_out=in_channels * kernel**2)
+    return ops.Conv2D(in_channels, out_channels, kernel, padding=kernel // 2, weight_attr=start)
+
+
+def _enlarged(coarse: Tensor, fine: Tensor) -> Tensor:
+    """`coarse` with each pixel doubled, less the last row or column where `fine` lacks it."""
+    if list(fine.shape[2:]) == [2 * side for side in coarse.shape[2:]]:
+        return ops.upsample_nearest(coarse)
+    return F.interpolate(coarse, size=paddle.shape(fine)[2:], mode="nearest")
+
+
+@register
+class FPN(nn.Layer):
+    """Each level gains what the coarser ones know. The extra stage subsamples the coarsest."""
+
+    def __init__(
+        self,
+        in_channels: Sequence[Count],
+        out_channel: Count,
+        spatial_scales: Sequence[float] = (1 / 4, 1 / 8, 1 / 16, 1 / 32),
+        extra_stage: Literal[0, 1] = 1,
+    ) -> None:
+        super().__init__()
+        self.extra_stage = extra_stage
+        self.laterals, self.smoothers = [], []
+        for stage, channels in enumerate(in_channels, start=_LAST_STAGE + 1 - len(in_channels)):
+            name = f"fpn_inner_res{stage}_sum" + ("" if stage == _LAST_STAGE else "_lateral")
+            lateral, smoother = _conv(channels, out_channel, 1), _conv(out_channel, out_channel, 3)
+            self.laterals.append(self.add_sublayer(name, lateral))
+            self.smoothers.append(self.add_sublayer(f"fpn_res{stage}_sum", smoother))
+        strides = [round(1 / scale) for scale in spatial_scales]
+        strides += [2 * strides[-1]] * extra_stage
+        self.out_shape = [ShapeSpec(out_channel, stride) for stride in strides]
+
+    @classmethod
+    def from_config(cls, _: Mapping[str, Any], input_shape: Sequence[Any]) -> dict[str, Any]:
+        return {
+            "in_channels": [level.channels for level in input_shape],
+            "spatial_scales": [1 / level.stride for level in input_shape],
+        }
+
+    def forward(self, features: list[Tensor]) -> list[Tensor]:
+        merged = self.laterals[-1](features[-1])
+        levels = [self.smoothers[-1](merged)]
+        for index in reversed(range(len(features) - 1)):
+            lateral = self.laterals[index](features[index])
+            merged = lateral + _enlarged(merged, lateral)
+            levels = [self.smoothers[index](merged), *levels]
+        if self.extra_stage:
+            levels = [*levels, ops.max_pool(levels[-1], 1, 2, 0)]
+        return levels
