@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ppdet_lite.cli.data_flags import with_data_from
 from ppdet_lite.errors import ConfigError, UserError
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def config_from(args: argparse.Namespace, **flags: Any) -> Config:
-    """The file, then those `flags` that were given (not None), then `-o`.
+    """The file, then those `flags` that were given (not None), then `-o`, all fitted to `--data`.
 
     Without `-c`, the config is the one that travels in the weights that `-o weights=` names.
     """
@@ -70,7 +71,7 @@ def config_from(args: argparse.Namespace, **flags: Any) -> Config:
     else:
         config = _config_in_weights(apply_overrides(Config(), args.opt).get("weights"))
     given = {key: value for key, value in flags.items() if value is not None}
-    return apply_overrides(config.override(given, "the flag for"), args.opt)
+    return with_data_from(args, apply_overrides(config.override(given, "the flag for"), args.opt))
 
 
 def _config_in_weights(source: object) -> Config:

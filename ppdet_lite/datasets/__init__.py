@@ -1,9 +1,20 @@
 """Data sets: one reader for each label format, over one store."""
 
 from ppdet_lite.datasets.coco import COCODataSet
+from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.dataset import Dataset, LabelledDataset
+from ppdet_lite.datasets.fitting import with_data
 from ppdet_lite.datasets.folder import ImageFolder
 from ppdet_lite.datasets.paths import find_images
 from ppdet_lite.datasets.voc import VOCDataSet
 
-__all__ = ["COCODataSet", "Dataset", "ImageFolder", "LabelledDataset", "VOCDataSet", "find_images"]
+__all__ = [
+    "COCODataSet",
+    "DataFolder",
+    "Dataset",
+    "ImageFolder",
+    "LabelledDataset",
+    "VOCDataSet",
+    "find_images",
+    "with_data",
+]

@@ -22,6 +22,20 @@ def numbered(names: Iterable[str]) -> Classes:
     return tuple(itertools.starmap(Category, enumerate(names)))
 
 
+class Labels:
+    """Numbers class names as they turn up."""
+
+    def __init__(self) -> None:
+        self._labels: dict[str, int] = {}
+
+    def __call__(self, name: str) -> int:
+        return self._labels.setdefault(name, len(self._labels))
+
+    @property
+    def classes(self) -> Classes:
+        return numbered(self._labels)
+
+
 def clean_name(name: str) -> str:
     """A name without what its reader cannot see: stray blanks, and how accents are encoded."""
     return unicodedata.normalize("NFC", name.translate(_INVISIBLE)).strip()
@@ -46,7 +60,7 @@ def read_label_list(path: Path) -> Classes:
 
 
 def match_classes(
-    own: Classes, wanted: Classes, used: Collection[int], source: Path
+    own: Classes, wanted: Classes, used: Collection[int], source: Path, *, by_id: bool = True
 ) -> tuple[Classes, list[int]]:
     """`wanted` under the ids of `own`, and the new label of each of `own` (-1 if it has none).
 
@@ -57,13 +71,14 @@ def match_classes(
     free = {category.id: label for label, category in enumerate(wanted) if label not in taken}
     renamed = []
     for label, category in enumerate(own):
-        if labels[label] < 0 and category.id in free:
+        if by_id and labels[label] < 0 and category.id in free:
             labels[label] = free[category.id]
             renamed.append(f"'{category.name}' as '{wanted[labels[label]].name}'")
     if lost := [f"'{own[label].name}' (id {own[label].id})" for label in used if labels[label] < 0]:
         raise DataError(
             f"{source} has objects of {some_of(lost)}, which no class of the model matches by "
-            f"name or by id. The model has {some_of([c.name for c in wanted], 10)}. "
+            f"name{' or by id' if by_id else ''}. "
+            f"The model has {some_of([c.name for c in wanted], 10)}. "
             "Use the same class names in all splits, or weights that were trained on these."
         )
     if renamed:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +14,11 @@ from ppdet_lite.datasets.classes import clean_name
 from ppdet_lite.datasets.dataset import DataField, LabelledDataset
 from ppdet_lite.datasets.fields import FieldError, flag, identifier, image_size, number
 from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.json_files import JsonFile, Record
 from ppdet_lite.datasets.paths import FileFinder, required_file, required_folder
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
-from ppdet_lite.errors import DataError
-from ppdet_lite.files import read_text
 from ppdet_lite.structures import Category, Classes, Segment
-
-T = TypeVar("T")
-Record = dict[str, Any]
 
 
 @register
@@ -49,61 +44,37 @@ class COCODataSet(LabelledDataset):
 
     def read(self, findings: Findings, *, segments: bool) -> LabelTable:
         file = CocoFile(self.source, segments=segments)
-        classes, labels = file.classes()
-        builder = TableBuilder(segments=segments)
-        rows = _add_images(file, builder, FileFinder(self.image_folder), findings)
-
-        def add(record: Record) -> None:
-            image = rows.get(identifier(record.get("image_id"), "image_id"))
-            if image is None:
-                findings.add("orphan", f"image_id {record['image_id']}")
-            elif not record.get("bbox"):
-                findings.add("no_box", builder.path(image))
-            else:
-                segment = _segment(record.get("segmentation")) if segments else None
-                if segments and not segment:
-                    findings.add("no_outline", builder.path(image))
-                _add_object(record, builder, image, labels, segment)
-
-        file.each("annotations", add, required=False)
-        return builder.finish(classes)
+        return read_coco(file, FileFinder(self.image_folder), findings, segments=segments)
 
 
-class CocoFile:
-    """A parsed file, which names the record at fault in every complaint."""
+def read_coco(
+    file: CocoFile, finder: FileFinder, findings: Findings, *, segments: bool
+) -> LabelTable:
+    classes, labels = file.classes()
+    builder = TableBuilder(segments=segments)
+    rows = _add_images(file, builder, finder, findings)
+
+    def add(record: Record) -> None:
+        image = rows.get(identifier(record.get("image_id"), "image_id"))
+        if image is None:
+            findings.add("orphan", f"image_id {record['image_id']}")
+        elif not record.get("bbox"):
+            findings.add("no_box", builder.path(image))
+        else:
+            segment = _segment(record.get("segmentation")) if segments else None
+            if segments and not segment:
+                findings.add("no_outline", builder.path(image))
+            _add_object(record, builder, image, labels, segment)
+
+    file.each("annotations", add, required=False)
+    return builder.finish(classes)
+
+
+class CocoFile(JsonFile):
+    kind, advice = "COCO", "anno_path or --data must lead to images, annotations and categories."
 
     def __init__(self, path: Path, *, segments: bool = False) -> None:
-        self.path = path
-        text = read_text(path, DataError)
-        try:
-            self._content = json.loads(text, object_hook=None if segments else _without_outline)
-        except (ValueError, RecursionError) as error:
-            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-            raise DataError(
-                f"{path} is not valid JSON: {cause}. Mend it, or set anno_path to a COCO file."
-            ) from None
-
-    def each(self, key: str, read: Callable[[Record], T], *, required: bool = True) -> list[T]:
-        """What `read` makes of each record in the list called `key`."""
-        records = self._content.get(key) if isinstance(self._content, dict) else None
-        if records is None and not required:
-            return []
-        if not isinstance(records, list):
-            raise DataError(
-                f"{self.path} has no list of '{key}', so it does not hold COCO labels. "
-                "Set anno_path to a file with images, annotations and categories."
-            )
-        results = []
-        for position, record in enumerate(records):
-            try:
-                if not isinstance(record, dict):
-                    raise FieldError(f"expected an object, not {reprlib.repr(record)}")
-                results.append(read(record))
-            except FieldError as error:
-                known = isinstance(record, dict) and "id" in record
-                place = f"{key}[{position}]" + (f" (id {record['id']!r})" if known else "")
-                raise DataError(f"{self.path}: {place}: {error}. Mend or remove it.") from None
-        return results
+        super().__init__(path, None if segments else _without_outline)
 
     def classes(self) -> tuple[Classes, dict[int | str, int]]:
         """The classes in the order of their ids, and the label that each id stands for."""

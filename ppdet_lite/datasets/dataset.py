@@ -78,16 +78,19 @@ class LabelledDataset(Dataset):
         self.repeat = repeat
         self.findings = Findings()
         self._table = self.read(self.findings, segments=segments)
-        self._rows = selection.choose(self._table, self.findings, source)
+        self._rows = selection.choose(self._table, self._own_rows(), self.findings, source)
         self._classes = self._table.classes
         self._labels = np.arange(len(self._classes), dtype=np.int64)
         self.missing = tuple(map(Path, self.findings.places.get("missing", ())))
-        for sentence in self.findings.sentences():
-            logger.warning("%s: %s", source, sentence)
+        self.findings.log(source)
 
     @abstractmethod
     def read(self, findings: Findings, *, segments: bool) -> LabelTable:
         """Every image and object that the files state, in the same order each time."""
+
+    def _own_rows(self) -> NDArray[np.intp]:
+        """The images of the table that the selection chooses from."""
+        return np.arange(len(self._table.images))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -113,9 +116,12 @@ class LabelledDataset(Dataset):
         rows = table.by_image[np.isin(table.owners[table.by_image], self._rows)]
         used = np.unique(table.labels[rows]).tolist()
         other = copy.copy(self)
-        other._classes, labels = match_classes(table.classes, classes, used, self.source)
+        other._classes, labels = self._match(classes, used)
         other._labels = np.array(labels, np.int64)
         return other
+
+    def _match(self, classes: Classes, used: list[int]) -> tuple[Classes, list[int]]:
+        return match_classes(self._table.classes, classes, used, self.source)
 
     def with_segments(self) -> LabelledDataset:
         """Outlines take ten times the memory of boxes, so they are read only on request."""

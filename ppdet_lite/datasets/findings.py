@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.datasets.table import LabelTable
+
+logger = logging.getLogger(__name__)
 
 _ROUNDING_PIXELS = 1.0
 _SENTENCES = {
@@ -21,6 +25,28 @@ _SENTENCES = {
     "no_outline": "Objects without a segmentation get their box as outline",
     "orphan": "Annotations of images that are not listed are left out",
     "repeated": "Images that are listed again are read once",
+    "no_image": "Label files whose image is missing are left out",
+    "unlabelled": "Images without a label file are left out (one with no objects keeps them)",
+    "unlisted": "Images that are in no split are left out",
+    "unknown_entry": "Lines of a list that name no labelled image are passed over",
+    "no_split": "Splits whose images or labels are not there are left out",
+    "yaml_path": "Paths that are wrong as the YAML file states them were found beside it",
+    "val_is_train": "The validation split is the training split, so a part is held out instead",
+    "other_files": "Other label files are not read (name one with --data to read it)",
+    "other_format": "Labels in other formats are not read (--data_format chooses)",
+    "not_a_region": "Points and lines enclose nothing and are left out",
+    "parent_class": "Categories that only group the others are no classes",
+    "namesakes": "Categories that share a name are one class",
+    "no_names": "No data.yaml or classes.txt names the classes, so their numbers do",
+    "damaged": "Images are truncated or damaged",
+    "wrong_size": "Images have another size than their labels state",
+    "duplicate": "Images are exact copies of another in their split",
+    "leak": "Images are in two splits, which flatters the score",
+    "near_leak": "Images look almost the same as one in another split, which flatters the score",
+    "same_box": "Boxes are there twice",
+    "untrained": "Classes have objects to evaluate but none to train on",
+    "unused": "Classes have no objects",
+    "similar_names": "Class names differ only in capitals or punctuation",
 }
 
 
@@ -40,6 +66,10 @@ class Findings:
     def add(self, kind: str, place: str) -> None:
         self.places.setdefault(kind, []).append(place)
 
+    def extend(self, other: Findings) -> None:
+        for kind, places in other.places.items():
+            self.places.setdefault(kind, []).extend(places)
+
     def add_odd_boxes(self, table: LabelTable, images: NDArray[np.intp]) -> None:
         """Note the empty and the outlying boxes in these image rows."""
         limits = np.stack([table.images["width"], table.images["height"]], axis=1)[table.owners]
@@ -52,9 +82,15 @@ class Findings:
                 self.add(kind, table.paths[image])
 
     def sentences(self) -> list[str]:
-        """One for each kind. Only a file that is missing needs its whole path."""
-        sentences = []
-        for kind, places in self.places.items():
-            names = places if kind == "missing" else [place.rpartition("/")[2] for place in places]
-            sentences.append(f"{_SENTENCES[kind]} ({len(places)}): {some_of(names)}.")
-        return sentences
+        return [self.sentence(kind) for kind in self.places]
+
+    def sentence(self, kind: str) -> str:
+        """Only a file that is missing needs its whole path."""
+        names = places = self.places[kind]
+        if kind != "missing":
+            names = [Path(place).name if Path(place).is_absolute() else place for place in places]
+        return f"{_SENTENCES[kind]} ({len(places)}): {some_of(names)}."
+
+    def log(self, source: object) -> None:
+        for sentence in self.sentences():
+            logger.warning("%s: %s", source, sentence)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
@@ -53,28 +53,29 @@ def find_images(path: str | Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise DataError(f"{path.absolute()} does not exist. Name an image or a folder of images.")
-    if images := sorted(_images_under(path)):
+    if images := sorted(one for one in files_under(path) if one.suffix.lower() in IMAGE_SUFFIXES):
         return images
     raise DataError(
         f"{path.absolute()} holds no images ({', '.join(IMAGE_SUFFIXES)}). Name another folder."
     )
 
 
-def _images_under(root: Path) -> Iterator[Path]:
-    visited = set()
+def files_under(
+    root: Path, skip: Callable[[str, Sequence[str]], bool] = lambda folder, names: False
+) -> Iterator[Path]:
+    """`skip` says from a subfolder's path and its files' names whether to pass over it."""
+    visited: set[str] = set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
+        if (real := os.path.realpath(folder)) in visited or (visited and skip(folder, names)):
             subfolders.clear()
             continue
         visited.add(real)
         # Hidden entries are thumbnails, notebook checkpoints and macOS's "._" companions.
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        for name in names:
-            if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith("."):
-                yield Path(folder, name)
+        yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -99,7 +100,8 @@ class FileFinder:
             guesses = [parts[start:] for start in range(len(parts))]
         else:
             guesses = [parts, (name,), ("images", *parts)]
-        return next(filter(None, map(self._in_any_case, guesses)), None)
+        found = filter(None, map(self.in_any_case, guesses))
+        return next(map(str, filter(os.path.isfile, found)), None)
 
     def image(self, name: str, findings: Findings) -> str:
         """Where an image is, or else where it should be."""
@@ -108,21 +110,22 @@ class FileFinder:
             findings.add("moved", path)
         return path
 
-    def _in_any_case(self, parts: tuple[str, ...]) -> str | None:
+    def in_any_case(self, parts: tuple[str, ...]) -> Path | None:
+        """The file or folder with this path, whatever its capitals."""
         path = self.folder
         for part in parts:
-            spellings = self._listing(path).get(_folded(part), [])
+            spellings = self._listing(path).get(folded(part), [])
             if part != ".." and part not in spellings:
                 if len(spellings) != 1:
                     return None
                 part = spellings[0]
             path /= part
-        return str(path) if os.path.isfile(path) else None
+        return path
 
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
             listing = self._listings[folder] = {}
             with suppress(OSError):
                 for entry in folder.iterdir():
-                    listing.setdefault(_folded(entry.name), []).append(entry.name)
+                    listing.setdefault(folded(entry.name), []).append(entry.name)
         return self._listings[folder]

@@ -23,12 +23,14 @@ class Selection:
     allow_empty: bool = False
     empty_ratio: float = 1.0
 
-    def choose(self, table: LabelTable, findings: Findings, source: Path) -> NDArray[np.intp]:
+    def choose(
+        self, table: LabelTable, among: NDArray[np.intp], findings: Findings, source: Path
+    ) -> NDArray[np.intp]:
         """The image rows to use. Those passed over, and odd boxes, are noted in `findings`."""
         has_objects = self._has_objects(table)
         chosen: list[int] = []
         seen = 0
-        for row in range(len(table.images)):
+        for row in among.tolist():
             if 0 < self.sample_num <= len(chosen):
                 break
             seen += 1
@@ -39,7 +41,7 @@ class Selection:
                 chosen.append(row)
             else:
                 findings.add("missing", path)
-        findings.add_odd_boxes(table, np.arange(seen))
+        findings.add_odd_boxes(table, among[:seen])
         rows = self._with_fewer_empty(np.array(chosen, np.intp), has_objects)
         if not len(rows):
             raise DataError(f"{source} {self._why_none(table, findings)}")

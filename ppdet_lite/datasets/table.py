@@ -9,14 +9,14 @@ from __future__ import annotations
 import json
 from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.structures import Classes, Objects, Segment
+from ppdet_lite.structures import Category, Classes, Objects, Segment
 
 _IMAGE = np.dtype([("id", "i8"), ("height", "i8"), ("width", "i8")])
 
@@ -109,6 +109,12 @@ class LabelTable:
             None if outlines is None else tuple(outlines[row] for row in rows),
         )
 
+    def with_classes(self, classes: Classes) -> LabelTable:
+        """`classes` must hold the name of each class that has objects."""
+        positions = {category.name: label for label, category in enumerate(classes)}
+        labels = np.array([positions.get(name, -1) for _, name in self.classes], np.int64)
+        return replace(self, classes=classes, labels=labels[self.labels])
+
 
 class TableBuilder:
     """What a format's reader fills: images, and their objects in any order."""
@@ -151,6 +157,20 @@ class TableBuilder:
         if self._outlines is not None:
             self._outlines.append(segment or [np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])])
 
+    def add_polygons(
+        self,
+        image: int,
+        polygons: list[NDArray[np.float64]],
+        label: int,
+        *,
+        difficult: bool = False,
+    ) -> None:
+        """One object, with the box round all its polygons."""
+        points = np.concatenate(polygons)
+        corners = [*points.min(axis=0), *points.max(axis=0)]
+        outline = [polygon for polygon in polygons if len(polygon) >= 3]
+        self.add_object(image, corners, label, difficult=difficult, segment=outline)
+
     def finish(self, classes: Classes) -> LabelTable:
         images = np.frombuffer(self._images, _IMAGE)
         reals = np.frombuffer(self._reals, np.float64).reshape(-1, 5)
@@ -174,3 +194,31 @@ class TableBuilder:
             by_image=by_image,
             bounds=np.searchsorted(owners[by_image], np.arange(len(images) + 1)),
         )
+
+
+def joined_tables(tables: Sequence[LabelTable]) -> LabelTable:
+    """Classes are joined by name, images are numbered anew, and each is taken once."""
+    if len(tables) == 1:
+        return tables[0]
+    builder = TableBuilder(segments=tables[0].outlines is not None)
+    ids: dict[str, int] = {}
+    for number, name in (category for table in tables for category in table.classes):
+        ids.setdefault(name, max(ids.values()) + 1 if number in ids.values() else number)
+    labels, seen = {name: label for label, name in enumerate(ids)}, set[str]()
+    for table in tables:
+        paths = (table.paths[image] for image in range(len(table.images)))
+        new = {image: path for image, path in enumerate(paths) if path not in seen}
+        seen.update(new.values())
+        rows = {n: builder.add_image(path, table.size(n) or (0, 0)) for n, path in new.items()}
+        for row in np.flatnonzero(np.isin(table.owners, list(rows))).tolist():
+            builder.add_object(
+                rows[table.owners[row]],
+                table.boxes[row].tolist(),
+                labels[table.classes[table.labels[row]].name],
+                area=table.areas[row],
+                crowd=bool(table.crowd[row]),
+                difficult=bool(table.difficult[row]),
+                ignored=bool(table.ignored[row]),
+                segment=None if table.outlines is None else table.outlines[row],
+            )
+    return builder.finish(tuple(Category(number, name) for name, number in ids.items()))

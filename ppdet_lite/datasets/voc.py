@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from ppdet_lite.config import Count, register
-from ppdet_lite.datasets.classes import clean_name, numbered, read_label_list, text_lines
+from ppdet_lite.datasets.classes import Labels, clean_name, numbered, read_label_list, text_lines
 from ppdet_lite.datasets.dataset import DataField, LabelledDataset
 from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
 from ppdet_lite.datasets.findings import Findings
@@ -64,16 +65,7 @@ class VOCDataSet(LabelledDataset):
         labels = {category.name: category.id for category in classes}
         builder = TableBuilder()
         for image, xml in self._pairs(findings):
-            root = read_xml(xml)
-            try:
-                if root.tag != "annotation" and root.find("size") is root.find("object") is None:
-                    raise FieldError(f"expected VOC's <annotation>, not <{root.tag}>")
-                size = image_size(_text(root, "size/height"), _text(root, "size/width"))
-                row = builder.add_image(image, size)
-                for element in root.iterfind("object"):
-                    self._add_object(element, builder, row, labels)
-            except FieldError as error:
-                raise DataError(f"{xml}: {error}.") from None
+            _add_file(image, xml, builder, partial(self._label, labels))
         return builder.finish(classes)
 
     def _pairs(self, findings: Findings) -> Iterator[tuple[str, Path]]:
@@ -92,11 +84,7 @@ class VOCDataSet(LabelledDataset):
                 )
             yield finder.image(image, findings), Path(found)
 
-    def _add_object(
-        self, element: Element, builder: TableBuilder, row: int, labels: Mapping[str, int]
-    ) -> None:
-        if not (name := clean_name(_text(element, "name") or "")):
-            raise FieldError("an object has no <name>")
+    def _label(self, labels: Mapping[str, int], name: str) -> int:
         if name not in labels:
             known = self.label_list or "Pascal VOC's 20 classes"
             remedy = (
@@ -105,10 +93,36 @@ class VOCDataSet(LabelledDataset):
             raise FieldError(
                 f"the class '{name}' is not in {known}.{did_you_mean(name, labels)} {remedy}"
             )
-        sides = ("xmin", "ymin", "xmax", "ymax")
-        corners = [number(_text(element, f"bndbox/{side}"), side) for side in sides]
-        difficult = flag(_text(element, "difficult"), "difficult")
-        builder.add_object(row, corners, labels[name], difficult=difficult)
+        return labels[name]
+
+
+def stated_image(xml: Path) -> str:
+    return _text(read_xml(xml), "filename") or ""
+
+
+def add_image(
+    image: Path, xml: Path | None, builder: TableBuilder, labels: Labels, findings: Findings
+) -> None:
+    assert xml is not None
+    _add_file(str(image), xml, builder, labels)
+
+
+def _add_file(image: str, xml: Path, builder: TableBuilder, label: Callable[[str], int]) -> None:
+    root = read_xml(xml)
+    try:
+        if root.tag != "annotation" and root.find("size") is root.find("object") is None:
+            raise FieldError(f"expected VOC's <annotation>, not <{root.tag}>")
+        size = image_size(_text(root, "size/height"), _text(root, "size/width"))
+        row = builder.add_image(image, size)
+        for element in root.iterfind("object"):
+            if not (name := clean_name(_text(element, "name") or "")):
+                raise FieldError("an object has no <name>")
+            sides = ("xmin", "ymin", "xmax", "ymax")
+            corners = [number(_text(element, f"bndbox/{side}"), side) for side in sides]
+            difficult = flag(_text(element, "difficult"), "difficult")
+            builder.add_object(row, corners, label(name), difficult=difficult)
+    except FieldError as error:
+        raise DataError(f"{xml}: {error}.") from None
 
 
 def _text(element: Element, path: str) -> str | None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import io
+import json
 import logging
 import re
 import struct
@@ -102,7 +104,7 @@ class ImageFile:
     @classmethod
     def open(cls, path: str | Path) -> ImageFile:
         path = Path(path)
-        with _naming(path), path.open("rb") as file:
+        with _naming(path), _opened(path) as file:
             if path.stat().st_size > MAX_BYTES:
                 raise DataError(f"{path} is larger than {MAX_BYTES >> 30} GiB. Cut it into tiles.")
             header = _header(file, path)
@@ -120,7 +122,8 @@ class ImageFile:
     def stored_pixels(self, shrink: int = 1) -> NDArray[np.uint8]:
         """A plain JPEG can skip detail, to come out 2, 4 or 8 times smaller."""
         with _naming(self.path):
-            data = self.path.read_bytes()
+            with _opened(self.path) as file:
+                data = file.read()
             if data.startswith(_JPEG):
                 pixels = self._strictly_decoded(data, shrink)
                 if pixels is not None and self.is_plain_jpeg:
@@ -178,6 +181,13 @@ def _naming(path: Path) -> Iterator[None]:
         raise DataError(
             f"The image {path} is truncated or damaged ({cause}). Replace it or remove it."
         ) from None
+
+
+def _opened(path: Path) -> BinaryIO:
+    """A LabelMe file may hold the only copy of its image."""
+    if path.suffix.lower() == ".json" and path.stat().st_size <= MAX_BYTES:
+        return io.BytesIO(base64.b64decode(json.loads(path.read_bytes())["imageData"]))
+    return path.open("rb")
 
 
 def _header(file: BinaryIO, path: Path) -> Image.Image:

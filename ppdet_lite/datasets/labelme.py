@@ -1,0 +1,84 @@
+"""LabelMe's format: a JSON file of shapes for each image."""
+
+from __future__ import annotations
+
+import reprlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.datasets.classes import Labels, clean_name
+from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
+from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.json_files import JsonFile
+from ppdet_lite.datasets.table import TableBuilder
+from ppdet_lite.errors import DataError
+
+Points = NDArray[np.float64]
+
+_NO_REGIONS = ("point", "points", "line", "linestrip")
+_POLYGONS = ("polygon", "rotation", "oriented_rectangle")
+_ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+_CIRCLE = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
+
+
+class _LabelMeFile(JsonFile):
+    kind, advice = "LabelMe", "If it is no label file, move it out of the data's folder."
+
+
+def stated_image(path: Path) -> str:
+    return str(_LabelMeFile(path).get("imagePath") or "")
+
+
+def embeds_image(path: Path) -> bool:
+    return bool(_LabelMeFile(path).get("imageData"))
+
+
+def add_image(
+    image: Path, path: Path | None, builder: TableBuilder, labels: Labels, findings: Findings
+) -> None:
+    """Polygons with the same label and `group_id` are parts of one object."""
+    assert path is not None
+    file = _LabelMeFile(path)
+    try:
+        size = image_size(file.get("imageHeight"), file.get("imageWidth"))
+    except FieldError as error:
+        raise DataError(f"{path}: {error}. Mend it.") from None
+    row = builder.add_image(str(image), size)
+    objects: dict[tuple[str, bool, object], list[Points]] = {}
+
+    def note(shape: dict[str, Any]) -> None:
+        kind, name = shape.get("shape_type") or "polygon", shape.get("label")
+        if kind in _NO_REGIONS:
+            return findings.add("not_a_region", str(path))
+        if not isinstance(name, str | int | float) or not (name := clean_name(str(name))):
+            raise FieldError("'label' is missing")
+        if name != "__ignore__":
+            group = shape.get("group_id") if kind == "polygon" else None
+            difficult = flag(shape.get("difficult"), "difficult")
+            key = name, difficult, len(objects) if group in (None, "") else str(group)
+            objects.setdefault(key, []).append(_outline(kind, _points(shape.get("points"))))
+
+    file.each("shapes", note)
+    for (name, difficult, _), polygons in objects.items():
+        builder.add_polygons(row, polygons, labels(name), difficult=difficult)
+
+
+def _points(value: Any) -> Points:
+    is_list = isinstance(value, list) and value
+    if not is_list or not all(isinstance(point, list) and len(point) == 2 for point in value):
+        raise FieldError(f"'points' must be pairs of x and y, not {reprlib.repr(value)}")
+    return np.array([[number(x, "x"), number(y, "y")] for x, y in value])
+
+
+def _outline(kind: object, points: Points) -> Points:
+    if kind in _POLYGONS:
+        return points
+    if kind in ("rectangle", "mask"):  # drawn from any corner
+        (x1, y1), (x2, y2) = points.min(axis=0), points.max(axis=0)
+        return np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])
+    if kind == "circle" and len(points) == 2:
+        return points[0] + _CIRCLE * np.linalg.norm(points[1] - points[0])
+    raise FieldError(f"a {reprlib.repr(kind)} of {len(points)} points is no shape that we know")

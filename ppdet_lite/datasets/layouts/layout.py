@@ -1,0 +1,32 @@
+"""What recognising a folder comes to, whatever its format."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.table import LabelTable
+
+Format = Literal["coco", "voc", "yolo", "labelme"]
+FORMATS: tuple[Format, ...] = typing.get_args(Format)
+_TITLES = {"coco": "COCO", "voc": "Pascal VOC", "yolo": "YOLO", "labelme": "LabelMe"}
+
+Reader = Callable[[Findings, bool], LabelTable]
+"""Reads one split's labels; with their outlines, if the second argument says so."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: Format
+    root: Path
+    readers: Mapping[str, Reader]  # by train, val and test; "all" where nothing is split
+    findings: Findings
+    listed_names: tuple[str, ...] = ()  # from a class list, if there is one
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.format]

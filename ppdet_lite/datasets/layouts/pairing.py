@@ -1,0 +1,173 @@
+"""For formats with a label file for each image: which labels which, and in what split."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple, TypeVar
+
+from ppdet_lite.datasets.classes import text_lines
+from ppdet_lite.datasets.findings import Findings, some_of
+from ppdet_lite.datasets.layouts.tree import SPLIT_WORDS, Tree, by_stem, nearness, place
+from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, folded
+from ppdet_lite.errors import DataError
+
+T = TypeVar("T")
+_SUFFIXES = "|".join(map(re.escape, (*IMAGE_SUFFIXES, ".xml", ".json", ".txt")))
+_FIRST_FILE = re.compile(rf'"?(.+?)(?:{_SUFFIXES})"?(?:[\s,;].*)?', re.IGNORECASE)
+_OTHER_TASKS = ("layout", "segmentation", "action")  # the folders beside VOC's ImageSets/Main
+
+
+class Pair(NamedTuple):
+    image: Path
+    label: Path | None  # None: a background image
+
+
+def pair_up(
+    tree: Tree,
+    labels: Sequence[Path],
+    findings: Findings,
+    stated_image: Callable[[Path], str] = lambda label: "",
+) -> list[Pair]:
+    """Each label file with the image of the same name, or else the one that it names itself.
+
+    The name inside comes second because people rename both files and leave it as it was.
+    """
+    index = by_stem(tree.images)
+    pairs, strays = [], []
+    for label in labels:
+        namesakes = index.get(folded(label.stem), [])
+        if near := [image for image in namesakes if place(image.parent) == place(label.parent)]:
+            beside = [image for image in near if image.parent == label.parent]
+            pairs.append(Pair(_only(beside or near, label, stated_image), label))
+        else:
+            strays.append(label)
+    taken = {pair.image for pair in pairs}
+    for label in strays:
+        own_split = tree.split_of(label.parent)
+        for stem in _stems(label, stated_image):
+            free = [
+                image
+                for image in index.get(stem, [])
+                if image not in taken and len({own_split, tree.split_of(image.parent)} - {None}) < 2
+            ]
+            if free:
+                scores = [
+                    (nearness(one, label), tree.split_of(one.parent) == own_split) for one in free
+                ]
+                pairs.append(Pair(_only(_best(free, scores), label, stated_image), label))
+                break
+        else:
+            findings.add("no_image", str(label))
+    return _once_each(pairs, findings)
+
+
+def _stems(label: Path, stated_image: Callable[[Path], str]) -> Iterator[str]:
+    yield folded(label.stem)
+    if label.stem.lower().endswith(IMAGE_SUFFIXES):
+        yield folded(Path(label.stem).stem)
+    yield folded(PureWindowsPath(stated_image(label)).stem)
+
+
+def _best(items: Sequence[T], scores: Sequence[tuple[int, ...]]) -> list[T]:
+    return [item for item, score in zip(items, scores, strict=True) if score == max(scores)]
+
+
+def _only(images: list[Path], label: Path, stated_image: Callable[[Path], str]) -> Path:
+    if len(images) > 1:
+        exact = [image for image in images if image.stem == label.stem] or images
+        name = folded(PureWindowsPath(stated_image(label)).name)
+        images = [image for image in exact if folded(image.name) == name] or exact
+    if len(images) > 1:
+        raise DataError(f"{label} could label any of {some_of(images)}. Keep only one of them.")
+    return images[0]
+
+
+def _once_each(pairs: list[Pair], findings: Findings) -> list[Pair]:
+    """People copy their label files about. That is harmless until the copies differ."""
+    labels: dict[Path, Path] = {}
+    for image, label in pairs:
+        assert label is not None
+        if (first := labels.setdefault(image, label)) != label:
+            if first.read_bytes() != label.read_bytes():
+                raise DataError(f"{first} and {label} both label {image}, and differ. Remove one.")
+            findings.add("repeated", str(image))
+    return [Pair(image, label) for image, label in labels.items()]
+
+
+def unlabelled_beside(tree: Tree, pairs: Iterable[Pair]) -> list[Path]:
+    """The images with no label file in folders where others have one."""
+    labelled = {pair.image for pair in pairs}
+    folders = {image.parent for image in labelled}
+    return [image for image in tree.images if image.parent in folders and image not in labelled]
+
+
+def is_split_list(file: Path) -> bool:
+    return _list_name(file) in SPLIT_WORDS and file.parent.name.lower() not in _OTHER_TASKS
+
+
+def _list_name(file: Path) -> str:
+    return re.sub(r"[_-]?list$|\d+", "", file.stem.lower()).strip("_-")
+
+
+def split_up(tree: Tree, pairs: Sequence[Pair], findings: Findings) -> dict[str, list[Pair]]:
+    """By lists such as train.txt; else by folders' names; else all in one."""
+    splits = _by_lists(tree, pairs, findings)
+    if not splits:
+        for pair in pairs:
+            split = tree.split_of(pair.image.parent) or tree.split_of(
+                (pair.label or pair.image).parent
+            )
+            if split:
+                splits.setdefault(split, []).append(pair)
+    placed = {pair for members in splits.values() for pair in members}
+    rest = [pair for pair in pairs if pair not in placed]
+    if rest and "train" not in splits:
+        return splits | {"train" if splits else "all": rest}
+    for pair in rest:
+        findings.add("unlisted", str(pair.image))
+    return splits
+
+
+def _by_lists(tree: Tree, pairs: Sequence[Pair], findings: Findings) -> dict[str, list[Pair]]:
+    index: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        for stem in {folded(file.stem) for file in pair if file}:
+            index.setdefault(stem, []).append(pair)
+    labels = {pair.label for pair in pairs}
+    listed: dict[str, dict[Pair, None]] = {}
+    for file in tree.ending(".txt"):
+        if is_split_list(file) and file not in labels:
+            name = _list_name(file)
+            if members := dict.fromkeys(_listed_in(file, index, findings)):
+                split = name if name == "trainval" else SPLIT_WORDS[name]
+                listed.setdefault(split, {}).update(members)
+    both = listed.pop("trainval", {})
+    for split, other in (("train", "val"), ("val", "train")):
+        if split not in listed:
+            listed[split] = {pair: None for pair in both if pair not in listed.get(other, ())}
+    return {split: list(members) for split, members in listed.items() if members}
+
+
+def _listed_in(file: Path, index: dict[str, list[Pair]], findings: Findings) -> Iterator[Pair]:
+    """A line is a name, or a path that may be from another computer, and perhaps more."""
+    for number, line in text_lines(file):
+        first = _FIRST_FILE.fullmatch(line)
+        for text in (first[1] if first else line, line.split()[0]):
+            *folders, stem = folded(text).replace("\\", "/").split("/")
+            if candidates := index.get(stem):
+                break
+        else:
+            findings.add("unknown_entry", f"{file}:{number}")
+            continue
+        if len(candidates) > 1:
+            scores = [
+                (len(set(folders) & set(map(folded, image.parts))), nearness(image, file))
+                for image, _ in candidates
+            ]
+            candidates = _best(candidates, scores)
+        if len(candidates) > 1:
+            images = some_of([pair.image for pair in candidates])
+            raise DataError(f"{file}:{number} could mean any of {images}. Add its folder.")
+        yield candidates[0]

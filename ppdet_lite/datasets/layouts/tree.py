@@ -1,0 +1,107 @@
+"""The files under a folder, and what their paths suggest."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import takewhile
+from pathlib import Path
+
+from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, files_under, folded
+from ppdet_lite.errors import DataError
+
+MAX_FILES = 5_000_000
+SPLITS = ("train", "val", "test")
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainval", "trainset", "训练", "训练集"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "valset", "eval", "验证", "验证集"), "val"),
+    **dict.fromkeys(("test", "testing", "testset", "测试", "测试集"), "test"),
+}
+_WORD = re.compile(r"[^\W\d_]+")
+# Words that tell images from their labels, and so say nothing about which belong together.
+_ROLES = re.compile(r"(jpeg)?images?|imgs?|labels?|annotations?|annos?|anns?|xmls?|jsons?|txts?")
+_MASK_FOLDERS = ("segmentationclass", "segmentationobject", "segmentationclassaug", "masks")
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Path
+    files: Sequence[Path]
+
+    @classmethod
+    def of(cls, root: Path) -> Tree:
+        files = []
+        for file in files_under(root, skip=_holds_no_data):
+            files.append(file)
+            if len(files) > MAX_FILES:
+                raise DataError(f"{root} holds over {MAX_FILES:,} files. Name the data's folder.")
+        return cls(root, sorted(files, key=str))
+
+    def ending(self, *suffixes: str) -> list[Path]:
+        return [file for file in self.files if file.name.lower().endswith(suffixes)]
+
+    @cached_property
+    def images(self) -> list[Path]:
+        return self.ending(*IMAGE_SUFFIXES)
+
+    def split_of(self, folder: Path) -> str | None:
+        """The split that the innermost folder with such a word in its name stands for."""
+        return next(
+            filter(None, map(split_named, folder.parts[len(self.root.parts) :][::-1])), None
+        )
+
+
+def _holds_no_data(folder: str, names: Sequence[str]) -> bool:
+    """Masks have their images' names, and a run's folder holds result files."""
+    is_run = "config.yml" in names and "train.log" in names
+    return is_run or Path(folder).name.lower() in _MASK_FOLDERS
+
+
+@lru_cache(maxsize=4096)
+def split_named(name: str) -> str | None:
+    """`val` for `valid`, `val2017` or `instances_val`."""
+    splits = {SPLIT_WORDS.get(word) for word in _WORD.findall(name.lower())} - {None}
+    return "train" if splits == {"train", "val"} else splits.pop() if len(splits) == 1 else None
+
+
+@lru_cache(maxsize=4096)
+def place(folder: Path) -> tuple[str, ...]:
+    """The same for `images/train` and `labels/train`, or for `JPEGImages` and `Annotations`."""
+    words = (word for part in folder.parts for word in re.split(r"[\s_-]+", folded(part)))
+    return tuple(word for word in words if not _ROLES.fullmatch(word))
+
+
+def nearness(one: Path, other: Path) -> int:
+    """How many folders two paths begin with in common."""
+    return sum(takewhile(bool, map(operator.eq, one.parts, other.parts)))
+
+
+def by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
+    index: dict[str, list[Path]] = {}
+    for file in files:
+        index.setdefault(folded(file.stem), []).append(file)
+    return index
+
+
+def mentions(path: Path, *alternatives: Sequence[bytes]) -> bool:
+    """Whether a file, in any Unicode encoding, holds all the words of one of the alternatives."""
+    wanted, seen = {word for words in alternatives for word in words}, set[bytes]()
+    for chunk in _chunks(path):
+        seen.update(word for word in wanted - seen if word in chunk)
+        if any(seen.issuperset(words) for words in alternatives):
+            return True
+    return False
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    """They overlap, so that no word is cut in two."""
+    try:
+        with path.open("rb") as file:
+            chunk = b""
+            while more := file.read(1 << 18):
+                yield (chunk := chunk[-32:] + more.replace(b"\0", b""))
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}.") from None
