@@ -33,13 +33,13 @@ def grid_of(
     features: Sequence[Tensor], strides: Sequence[int], offset: float, anchor_scale: float
 ) -> Grid:
     """The cells of these very feature maps; `anchor_scale` is an anchor's side in cells."""
-    shapes = tuple(_height_and_width(feature) for feature in features)
+    shapes = tuple(height_and_width(feature) for feature in features)
     if paddle.in_dynamic_mode():
         return _cached_grid(shapes, tuple(strides), offset, anchor_scale, paddle.get_device())
     return _build_grid(shapes, strides, offset, anchor_scale)
 
 
-def _height_and_width(feature: Tensor) -> tuple[Any, Any]:
+def height_and_width(feature: Tensor) -> tuple[Any, Any]:
     """Numbers, or tensors in a graph that takes images of any size."""
     shape = feature.shape if min(feature.shape[2:]) > 0 else paddle.shape(feature)
     return shape[2], shape[3]

@@ -12,8 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from ppdet_lite.config import Count, register
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.config import Count, Fraction, register
 from ppdet_lite.transforms.base import BatchEdit, Context, Edit
 from ppdet_lite.transforms.draft import Draft
 
@@ -55,20 +54,13 @@ class PadGT(_Statement):
 @register
 @dataclass(frozen=True)
 class Gt2YoloTarget(_Statement):
-    """YOLOv3's loss builds its targets, from the anchors of its head."""
+    """YOLOv3's loss builds its targets. Its head reads this section of the config."""
 
     anchors: Sequence[tuple[float, float]]
     anchor_masks: Sequence[Sequence[int]]
     downsample_ratios: Sequence[Count]
     num_classes: Count = 80
-    iou_thresh: float = 1.0
-
-    def __post_init__(self) -> None:
-        if self.iou_thresh != 1:
-            raise ConfigError(
-                "iou_thresh is not supported: each box goes to its best anchor only. Remove it.",
-                key="iou_thresh",
-            )
+    iou_thresh: Fraction = 1.0
 
 
 @register

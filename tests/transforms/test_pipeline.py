@@ -169,7 +169,7 @@ def test_a_description_builds_the_same_transform(transform):
         ("RandomSelect: {transforms1: Permute, transforms2: []}", "transforms1"),
         ("RandomSelect: {transforms1: null, transforms2: []}", "transforms1"),
         (
-            "Gt2YoloTarget: {anchors: [], anchor_masks: [], downsample_ratios: [], iou_thresh: .5}",
+            "Gt2YoloTarget: {anchors: [], anchor_masks: [], downsample_ratios: [], iou_thresh: 2}",
             "iou_thresh",
         ),
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from paddle import Tensor, nn
@@ -13,20 +14,21 @@ from ppdet_lite.modeling.layers import full_precision
 from ppdet_lite.modeling.nms import MultiClassNMS
 
 
-class Decoder(Protocol):
-    """Turns a head's outputs into boxes. Most heads are their own."""
+class PostProcess(Protocol):
+    """Turns a head's outputs into boxes, for a head that does not do so itself."""
+
+    @property
+    def decode(self) -> Callable[[Any, Images], Candidates]: ...
 
     @property
     def nms(self) -> MultiClassNMS: ...
-
-    def candidates(self, outputs: Any, images: Images) -> Candidates: ...
 
 
 class OneStageDetector(Detector):
     """A backbone, a neck, and a head that is stored as the attribute `head_name`.
 
-    The head has `num_classes`, `forward(features) -> outputs` and `loss(outputs, batch)`. It is
-    also the `Decoder`, unless there is a `post_process`.
+    The head has `num_classes`, `forward(features) -> outputs` and `loss(outputs, batch)`. Unless
+    there is a `post_process`, it also has `candidates(outputs, images)` and `nms`.
     """
 
     head_name: str
@@ -36,7 +38,7 @@ class OneStageDetector(Detector):
         backbone: nn.Layer,
         neck: Blueprint[nn.Layer],
         head: Blueprint[nn.Layer],
-        post_process: Decoder | None = None,
+        post_process: PostProcess | None = None,
     ) -> None:
         super().__init__()
         self.backbone = backbone
@@ -47,7 +49,7 @@ class OneStageDetector(Detector):
 
     @property
     def nms(self) -> MultiClassNMS:
-        return self._decoder().nms
+        return self._head().nms if self.post_process is None else self.post_process.nms
 
     def loss(self, batch: Batch) -> Losses:
         outputs = self._outputs(batch.images.image)
@@ -57,7 +59,9 @@ class OneStageDetector(Detector):
     def candidates(self, images: Images) -> Candidates:
         outputs = self._outputs(images.image)
         with full_precision():
-            return self._decoder().candidates(outputs, images)
+            if self.post_process is None:
+                return self._head().candidates(outputs, images)
+            return self.post_process.decode(outputs, images)
 
     def predict(self, images: Images) -> Predictions:
         candidates = self.candidates(images)
@@ -69,6 +73,3 @@ class OneStageDetector(Detector):
 
     def _head(self) -> Any:
         return getattr(self, self.head_name)
-
-    def _decoder(self) -> Decoder:
-        return self._head() if self.post_process is None else self.post_process

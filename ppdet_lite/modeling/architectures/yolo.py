@@ -8,9 +8,10 @@ from paddle import nn
 from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Blueprint, Epochs, component, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.architectures.one_stage import Decoder, OneStageDetector
+from ppdet_lite.modeling.architectures.one_stage import OneStageDetector, PostProcess
 from ppdet_lite.modeling.detector import ExportTraits
 from ppdet_lite.modeling.heads.simple_conv import SimpleConvHead
+from ppdet_lite.modeling.heads.yolov3 import YOLOBox, YOLOv3Head
 from ppdet_lite.modeling.layers import full_precision
 
 
@@ -26,9 +27,16 @@ class YOLOv3(OneStageDetector):
         backbone: nn.Layer = component("DarkNet"),
         neck: Blueprint[nn.Layer] = component("YOLOv3FPN"),
         yolo_head: Blueprint[nn.Layer] = component("YOLOv3Head"),
-        post_process: Decoder | None = component("BBoxPostProcess"),
+        post_process: PostProcess | None = component("BBoxPostProcess"),
     ) -> None:
         super().__init__(backbone, neck, yolo_head, post_process)
+        if isinstance(self.yolo_head, YOLOv3Head):
+            if not (post_process and post_process.nms and isinstance(post_process.decode, YOLOBox)):
+                raise ConfigError(
+                    "YOLOv3Head needs a BBoxPostProcess with 'decode: YOLOBox' and an 'nms'.",
+                    key="post_process",
+                )
+            post_process.decode.require_strides(self.yolo_head.strides)
         if post_process is None:
             self.export_traits = ExportTraits("YOLO", inputs=("image", "scale_factor"))
         else:

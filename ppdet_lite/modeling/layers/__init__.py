@@ -3,6 +3,7 @@
 from ppdet_lite.modeling.layers.conv_norm import (
     ConvNorm,
     NormType,
+    batch_norm,
     fold_norm,
     group_norm,
     undecayed_batch_norm,
@@ -28,6 +29,7 @@ __all__ = [
     "RepVggBlock",
     "SeparableConv",
     "SqueezeExcite",
+    "batch_norm",
     "constant_parameter",
     "fold_norm",
     "full_precision",

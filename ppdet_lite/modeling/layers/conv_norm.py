@@ -28,6 +28,16 @@ def undecayed_batch_norm(channels: int) -> nn.Layer:
     return nn.BatchNorm2D(channels, weight_attr=_undecayed(), bias_attr=_undecayed())
 
 
+def batch_norm(
+    channels: int, *, decay: float = 0.0, rate: float = 1.0, frozen: bool = False
+) -> nn.Layer:
+    """One with a weight decay and a rate of its own. A `frozen` one keeps its statistics too."""
+    attr = ParamAttr(learning_rate=rate, regularizer=L2Decay(decay), trainable=not frozen)
+    return nn.BatchNorm2D(
+        channels, weight_attr=attr, bias_attr=attr, use_global_stats=frozen or None
+    )
+
+
 def group_norm(channels: int, attr: ParamAttr | None = None) -> nn.Layer:
     if channels % _NORM_GROUPS:
         raise ConfigError(

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from paddle import Tensor, nn
+import paddle.nn.functional as F
+from paddle import ParamAttr, Tensor, nn
 
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.layers.init import predictor
 
 
 class SqueezeExcite(nn.Layer):
-    """A gate with a bottleneck of a quarter of the channels."""
+    """A gate with a bottleneck of a quarter of the channels. `slope` is its hard sigmoid's."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, attr: ParamAttr | None = None, slope: float = 1 / 6) -> None:
         super().__init__()
-        self.conv1 = ops.Conv2D(channels, channels // 4, 1)
-        self.conv2 = ops.Conv2D(channels // 4, channels, 1)
+        self.slope = slope
+        self.conv1 = ops.Conv2D(channels, channels // 4, 1, weight_attr=attr, bias_attr=attr)
+        self.conv2 = ops.Conv2D(channels // 4, channels, 1, weight_attr=attr, bias_attr=attr)
 
     def forward(self, x: Tensor) -> Tensor:
         squeezed = ops.activate(self.conv1(ops.global_avg_pool(x)), "relu")
-        return ops.scale_channels(x, ops.activate(self.conv2(squeezed), "hardsigmoid"))
+        return ops.scale_channels(x, F.hardsigmoid(self.conv2(squeezed), self.slope))
 
 
 class EffectiveSE(nn.Layer):

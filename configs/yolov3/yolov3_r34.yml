@@ -1,0 +1,8 @@
+# YOLOv3 on ResNet-34, starting from PaddlePaddle's COCO detector.
+_BASE_: [_base_/common.yml]
+
+pretrain_weights: &coco https://paddledet.bj.bcebos.com/models/yolov3_r34_270e_coco.pdparams
+weights: *coco
+
+YOLOv3: {backbone: ResNet}
+ResNet: {depth: 34, return_idx: [1, 2, 3], freeze_at: -1, freeze_norm: false}

@@ -1,0 +1,42 @@
+"""Boxes predicted as changes to a few anchors in each cell, as YOLOv3 does."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import paddle
+import paddle.nn.functional as F
+from paddle import Tensor
+
+from ppdet_lite.modeling.boxes import Edges
+from ppdet_lite.modeling.grid import height_and_width
+
+BOX_FIELDS = 4
+"""An anchor's outputs are x, y, log width, log height, then objectness, then the classes."""
+
+
+class AnchorMap(NamedTuple):
+    """One level of a head's outputs, with A anchors a cell."""
+
+    logits: Tensor  # [B, A, 5 + classes, H, W] float32
+    anchors: tuple[tuple[float, float], ...]  # A widths and heights, in pixels
+    stride: int
+
+    def objectness(self) -> Tensor:
+        """Logits, [B, A * H * W]."""
+        return self.logits[:, :, BOX_FIELDS].flatten(1)
+
+    def edges(self, scale_x_y: float) -> Edges:
+        """Every box in the pixels of the input, as four of [B, A * H * W]."""
+        x, y, log_width, log_height = paddle.unbind(self.logits[:, :, :BOX_FIELDS], axis=2)
+        rows, columns = (paddle.arange(side).astype("float32") for side in height_and_width(x))
+        x = (place_in_cell(x, scale_x_y) + columns) * self.stride
+        y = (place_in_cell(y, scale_x_y) + rows.unsqueeze(1)) * self.stride
+        halves = paddle.to_tensor(self.anchors, "float32").reshape([-1, 2, 1, 1]) / 2
+        across, down = log_width.exp() * halves[:, 0], log_height.exp() * halves[:, 1]
+        return [edge.flatten(1) for edge in (x - across, y - down, x + across, y + down)]
+
+
+def place_in_cell(logits: Tensor, scale_x_y: float) -> Tensor:
+    """From 0 to 1, stretched about the middle so that the cell's borders can be reached."""
+    return F.sigmoid(logits) * scale_x_y - (scale_x_y - 1) / 2
