@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.structures import Objects, Sample
 from ppdet_lite.transforms.host_batch import Normalization
-from ppdet_lite.transforms.objects import clipped, cut_to, moved, scaling
+from ppdet_lite.transforms.objects import clipped, cut_to, moved, scaled, scaling
 from ppdet_lite.transforms.picture import Fill, Picture, Rect
 from ppdet_lite.transforms.reading import ImageFile, Orientation, Size, read_image, warn_once
 
@@ -90,7 +90,7 @@ class Draft:
         draft = self.normalized()
         y, x = size[0] / self.size[0], size[1] / self.size[1]
         picture = Picture.of(draft.picture.resized(size, interp))
-        objects = clipped(moved(self.objects, scaling(x, y), size), size)
+        objects = clipped(scaled(self.objects, x, y, size), size)
         scale_factor = (self.scale_factor[0] * y, self.scale_factor[1] * x)
         return replace(draft.showing(picture, objects), scale_factor=scale_factor)
 

@@ -40,6 +40,15 @@ def moved(objects: Objects, matrix: Matrix, size: Size) -> Objects:
     )
 
 
+def scaled(objects: Objects, x: float, y: float, size: Size) -> Objects:
+    """`moved`, with boxes rounded as PaddleDetection rounds them.
+
+    Their last bit decides which of several equally good anchors an R-CNN learns from.
+    """
+    boxes = objects.boxes.astype(np.float32) * np.array([x, y, x, y], np.float32)
+    return replace(moved(objects, scaling(x, y), size), boxes=boxes.astype(np.float64))
+
+
 def clipped(objects: Objects, size: Size) -> Objects:
     return replace(objects, boxes=objects.boxes.clip(0, size[::-1] * 2))
 

@@ -191,3 +191,10 @@ def test_mixing_may_stand_after_normalisation(mix):
     np.testing.assert_array_equal(before, after)
     with pytest.raises(ConfigError, match="TrainReader only"):
         T.Pipeline([mix])([PHOTO])
+
+
+def test_resized_boxes_are_products_of_float32_numbers():
+    box = np.array([10.01, 20.03, 70.07, 80.09])
+    sample = replace(PHOTO, objects=Objects.of(box, [0]))
+    resized = T.Resize((77, 91))(sample, seeded()).objects.boxes[0]
+    assert resized.tolist() == (np.float32(box) * np.float32([91 / 120, 77 / 90] * 2)).tolist()
