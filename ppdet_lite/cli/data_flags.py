@@ -12,17 +12,26 @@ if TYPE_CHECKING:
     from ppdet_lite.config import Config
 
 
-def add_data_arguments(parser: ArgumentParser, mode: Literal["train", "eval"] = "train") -> None:
-    """`config_from` applies them."""
-    add = parser.add_argument
-    add("--data", metavar="PATH", help="a folder of images with COCO, VOC, YOLO or LabelMe labels")
-    add(
+def add_path_arguments(parser: ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument(
+        "--data",
+        metavar="PATH",
+        required=required,
+        help="a folder of images with COCO, VOC, YOLO or LabelMe labels",
+    )
+    parser.add_argument(
         "--data_format",
         choices=("coco", "voc", "yolo", "labelme"),
         help="which labels to read, if the folder has several kinds",
     )
+
+
+def add_data_arguments(parser: ArgumentParser, mode: Literal["train", "eval"] = "train") -> None:
+    """`config_from` applies them."""
+    add_path_arguments(parser)
     if mode == "eval":
-        add("--split", choices=("train", "val", "test", "all"), help="its part to score")
+        splits = ("train", "val", "test", "all")
+        parser.add_argument("--split", choices=splits, help="the part of the data to score")
     parser.set_defaults(data_mode=mode, split=None)
 
 

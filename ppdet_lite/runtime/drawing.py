@@ -21,10 +21,12 @@ _GOLDEN_ANGLE = 137.508
 _MASK_OPACITY = 0.4
 
 
-def draw(image: NDArray[np.uint8], detections: Detections, classes: Classes) -> NDArray[np.uint8]:
+def draw(
+    image: NDArray[np.uint8], detections: Detections, classes: Classes, *, scores: bool = True
+) -> NDArray[np.uint8]:
     """A copy of an RGB image with every detection drawn: pass `detections.above(0.5)` for fewer.
 
-    A label that `classes` lacks is shown as its number.
+    A label that `classes` lacks is shown as its number. `scores=False` suits true boxes.
     """
     shown = detections.select(np.isfinite(detections.boxes).all(axis=1))
     shown = shown.select(np.argsort(shown.scores, kind="stable"))  # the best lies on top
@@ -44,7 +46,7 @@ def draw(image: NDArray[np.uint8], detections: Detections, classes: Classes) -> 
         name = " ".join(classes[label].name.split()) if label < len(classes) else str(label)
         if font_for(name, size) is None:
             name = str(label)
-        _caption(pen, name, float(score), box, _colour(label), size, width)
+        _caption(pen, name, f" {score:.2f}" if scores else "", box, _colour(label), size, width)
     return np.array(picture)
 
 
@@ -88,14 +90,14 @@ def _tint(pixels: NDArray[np.uint8], mask: NDArray[np.uint8], colour: Colour, li
 def _caption(
     pen: ImageDraw.ImageDraw,
     name: str,
-    score: float,
+    suffix: str,
     box: Sequence[int],
     colour: Colour,
     size: int,
     image_width: int,
 ) -> None:
     """A tag above the box's corner, moved inside the image where it would not fit."""
-    text, font = f"{name} {score:.2f}", font_for(name, size)
+    text, font = name + suffix, font_for(name, size)
     margin = size // 4
     width, height = round(pen.textlength(text, font)) + 2 * margin, size + margin
     left = max(0, min(box[0], image_width - 1 - width))

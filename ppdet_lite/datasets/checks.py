@@ -1,0 +1,159 @@
+"""Looking at the images of a data set, and across its splits."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.compat import usable_cores
+from ppdet_lite.datasets.dataset import Dataset
+from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.errors import DataError
+from ppdet_lite.structures import Sample
+from ppdet_lite.transforms.reading import ImageFile, Size
+
+_QUICK_IMAGES = 5000
+_TAIL_BYTES = 4096
+_END_MARKS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of JPEG and PNG
+_THUMBNAIL = 24
+_LOOK_ALIKE = 0.98  # the correlation of two thumbnails
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    """What an image file turned out to be."""
+
+    split: str
+    path: Path
+    problem: str = ""
+    size: Size = (0, 0)
+    fits_labels: bool = True
+    content: Hashable = None  # equal for copies
+    thumbnail: NDArray[np.float32] | None = None
+
+
+def check_before_training(train: Dataset, evaluated: Sequence[Dataset]) -> None:
+    """The quick part. Training can do without an image; an evaluation, hours later, cannot."""
+    splits = {"train": train} | {f"val{n or ''}": one for n, one in enumerate(evaluated)}
+    findings = Findings()
+    looks = look_at_images(splits, findings, quick=True)
+    if damaged := [look for look in looks if look.problem and look.split != "train"]:
+        more = f" So it is with {len(damaged) - 1} more." if len(damaged) > 1 else ""
+        raise DataError(f"{damaged[0].problem} Evaluation would stop at it.{more}")
+    check_classes(splits, findings)
+    findings.places.pop("unused", None)
+    findings.log(train.source)
+
+
+def look_at_images(splits: Mapping[str, Dataset], findings: Findings, *, quick: bool) -> list[Look]:
+    """`quick` reads the two ends of each file, and of a large training split only a sample."""
+    looks: list[Look] = []
+    with ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
+        for split, dataset in splits.items():
+            step = -(-len(dataset) // _QUICK_IMAGES) if quick and split == "train" else 1
+            samples = (dataset[index] for index in range(0, len(dataset), step))
+            files = (sample for sample in samples if sample.image is None)
+            looks += pool.map(partial(_look_at, split, quick), files)
+    for look in looks:
+        if look.problem or not look.fits_labels:
+            findings.add("damaged" if look.problem else "wrong_size", str(look.path))
+    sound = [look for look in looks if not look.problem]
+    leaked = _note_copies(sound, findings)
+    if not quick:
+        _note_look_alikes([look for look in sound if look not in leaked], findings)
+    return looks
+
+
+def _look_at(split: str, quick: bool, sample: Sample) -> Look:
+    try:
+        file = ImageFile.open(sample.path)
+        size = file.orientation.size(file.stored_size)
+        fits = sample.size in (None, size, file.stored_size)
+        length = sample.path.stat().st_size
+        with sample.path.open("rb") as opened:
+            opened.seek(max(length - _TAIL_BYTES, 0))
+            tail = opened.read()
+        is_whole = tail.endswith(_END_MARKS)
+        thumbnail = None if quick and is_whole else _thumbnail(file)
+    except DataError as error:
+        return Look(split, sample.path, str(error))
+    return Look(split, sample.path, "", size, fits, (length, hash(tail)), thumbnail)
+
+
+def _thumbnail(file: ImageFile) -> NDArray[np.float32]:
+    """Of length one and mean zero, so that the product of two is their correlation."""
+    is_large = file.is_plain_jpeg and min(file.stored_size) >= 8 * _THUMBNAIL
+    pixels = file.orientation.apply(file.stored_pixels(8 if is_large else 1))
+    small = cv2.resize(pixels, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA)
+    grey = small.mean(axis=2, dtype=np.float32).ravel()
+    grey -= grey.mean()
+    return grey / max(float(np.linalg.norm(grey)), 1.0)
+
+
+def _groups(looks: Iterable[Look], key: Callable[[Look], Hashable]) -> list[list[Look]]:
+    groups: dict[Hashable, list[Look]] = {}
+    for look in looks:
+        groups.setdefault(key(look), []).append(look)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _note_copies(looks: Sequence[Look], findings: Findings) -> set[Look]:
+    """Returns the images that repeat one of an earlier split."""
+    leaked = set()
+    for suspects in _groups(looks, lambda look: look.content):
+        for copies in _groups(suspects, lambda look: hashlib.sha1(look.path.read_bytes()).digest()):
+            first, firsts = copies[0], {look.split: look for look in reversed(copies)}
+            for look in copies[1:]:
+                if look is not firsts[look.split]:
+                    findings.add("duplicate", _both(firsts[look.split], look))
+                else:
+                    findings.add("leak", _both(first, look))
+                    leaked.add(look)
+    return leaked
+
+
+def _note_look_alikes(looks: Sequence[Look], findings: Findings) -> None:
+    """Such as neighbouring frames of a video, or one photograph saved twice."""
+    train = [look for look in looks if look.split == "train"]
+    if not train:
+        return
+    thumbnails = np.array([look.thumbnail for look in train])
+    others = [look for look in looks if look.split != "train"]
+    for start in range(0, len(others), 256):
+        batch = others[start : start + 256]
+        likeness = np.array([look.thumbnail for look in batch]) @ thumbnails.T
+        for look, row in zip(batch, likeness, strict=True):
+            if row.max() > _LOOK_ALIKE:
+                findings.add("near_leak", _both(train[row.argmax()], look))
+
+
+def _both(first: Look, second: Look) -> str:
+    return f"{second.path.name} in {second.split} = {first.path.name} in {first.split}"
+
+
+def check_classes(splits: Mapping[str, Dataset], findings: Findings) -> dict[str, dict[str, int]]:
+    """Returns each class's number of objects in each split."""
+    counts: dict[str, dict[str, int]] = {}
+    for split, dataset in splits.items():
+        labels = np.concatenate([sample.objects.labels for sample in dataset])
+        totals = np.bincount(labels, minlength=len(dataset.classes))
+        for (_, name), total in zip(dataset.classes, totals.tolist(), strict=True):
+            counts.setdefault(name, dict.fromkeys(splits, 0))[split] += total
+    spellings: dict[str, str] = {}
+    for name, by_split in counts.items():
+        if not any(by_split.values()):
+            findings.add("unused", f"'{name}'")
+        elif by_split.get("train") == 0:
+            findings.add("untrained", f"'{name}'")
+        if (first := spellings.setdefault(re.sub(r"[\s_-]", "", name.casefold()), name)) != name:
+            findings.add("similar_names", f"'{first}' and '{name}'")
+    return counts
