@@ -21,6 +21,7 @@ from ppdet_lite.files import PARTIAL_SUFFIX, write_whole
 
 logger = logging.getLogger(__name__)
 
+HUB_SCHEME = "hf://"
 _PPDET_SCHEME, _PPDET_SITE = "ppdet://", "https://paddledet.bj.bcebos.com/"
 _PADDLE_HOSTS = ".bcebos.com"
 _TIMEOUT_SECONDS = 15
@@ -36,7 +37,8 @@ class _InterruptedError(Exception):
 
 
 def is_url(source: object) -> bool:
-    return isinstance(source, str) and source.startswith(("http://", "https://", _PPDET_SCHEME))
+    schemes = ("http://", "https://", _PPDET_SCHEME, HUB_SCHEME)
+    return isinstance(source, str) and source.startswith(schemes)
 
 
 def public_form(url: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.checkpoint import hub
 from ppdet_lite.checkpoint.download import fetch, is_url, public_form
 from ppdet_lite.checkpoint.pickles import read_pickle, write_pickle
 from ppdet_lite.config.values import Config, Origin, freeze, thaw
@@ -37,11 +38,14 @@ class Weights:
 
 def locate_weights(source: str | Path) -> Path:
     """The file that a path, with or without `.pdparams`, or a URL stands for."""
+    if hub.names_model(source):
+        return hub.fetch(str(source))
     if is_url(source):
         return fetch(str(source))
     path = Path(source).expanduser()
     try:
-        for candidate in (Path(f"{path}{_SUFFIX}"), path, path / f"model{_SUFFIX}"):
+        inside = (path / f"model{_SUFFIX}", path / hub.TENSORS)
+        for candidate in (Path(f"{path}{_SUFFIX}"), path, *inside):
             if candidate.is_file():
                 return candidate
         folder = path if path.is_dir() else path.parent
@@ -54,9 +58,17 @@ def locate_weights(source: str | Path) -> Path:
     )
 
 
-def read_weights(source: str | Path) -> Weights:
-    """The weights in a file or at a URL, written by us or by `paddle.save`."""
+def read_weights(source: str | Path, config: Config | None = None) -> Weights:
+    """The weights in a file or at a URL: ours, `paddle.save`'s, or a Hugging Face model's.
+
+    The last are refused if they are known to need another model than the `config` describes.
+    """
     path = locate_weights(source)
+    shown = public_form(str(source)) if is_url(source) else str(path)
+    if path.suffix == ".safetensors":
+        shown = str(source) if hub.names_model(source) else shown
+        converted = hub.read(path, shown, config)
+        return Weights(converted.arrays, converted.classes, source=shown)
     entries = read_pickle(path)
     if not isinstance(entries, dict):
         raise _not_weights(path, f"it holds a {type(entries).__name__}")
@@ -77,7 +89,6 @@ def read_weights(source: str | Path) -> Weights:
         arrays[name] = widened(value)
     if not arrays:
         raise _not_weights(path, "it holds no array")
-    shown = public_form(str(source)) if is_url(source) else str(path)
     return Weights(arrays, classes, config, shown, generated_names)
 
 

@@ -4,13 +4,20 @@
 and `weights` is [B, Q, heads, P]. The result is [B, Q, heads, C].
 """
 
+from typing import Any
+
 import paddle
 import paddle.nn.functional as F
 from paddle import Tensor
+from paddle.autograd import PyLayer
+
+from ppdet_lite.modeling.ops import native
 
 
 def sum_of_samples(values: Tensor, points: Tensor, weights: Tensor) -> Tensor:
     """Each point is interpolated from four cells. Outside the map, all is 0."""
+    if native.accepts(values, points, weights) and _kernel_applies(values, points, weights):
+        return native.apply(_SumOfSamples, values, points, weights)
     heads, channels = values.shape[3:]
     planes = values.transpose([0, 3, 4, 1, 2]).flatten(0, 1)
     grid = (points * 2 - 1).transpose([0, 2, 1, 3, 4]).flatten(0, 1)
@@ -36,3 +43,31 @@ def _cell(shares: Tensor, side: int) -> Tensor:
     zeros = paddle.zeros_like(shares, dtype="int64")
     cells = (shares * (zeros + side).astype("float32") + 0.5).astype("int64")
     return paddle.minimum(paddle.maximum(cells, zeros), zeros + (side - 1))
+
+
+def _kernel_applies(values: Tensor, points: Tensor, weights: Tensor) -> bool:
+    batch, _, _, heads, _ = values.shape
+    return (
+        hasattr(native._kernels().library, "samples_forward")
+        and points.shape == [*weights.shape, 2]
+        and weights.ndim == 4
+        and weights.shape[::2] == [batch, heads]
+    )
+
+
+class _SumOfSamples(PyLayer):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+        batch, queries, heads, count = weights.shape
+        y = native.empty([batch, queries, heads, values.shape[4]])
+        ctx.sizes = (*values.shape, queries, count)
+        native.call("samples_forward", values, points, weights, y, *ctx.sizes)
+        ctx.save_for_backward(values, points, weights)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        inputs = ctx.saved_tensor()
+        results = tuple(map(native.gradient_for, inputs))
+        native.call("samples_backward", *inputs, *gradients, *results, *ctx.sizes)
+        return results

@@ -1,0 +1,2 @@
+DETR: {transformer: RTDETRTransformer}
+RTDETRTransformer: {learnt_init_query: false}

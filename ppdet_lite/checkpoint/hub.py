@@ -1,0 +1,121 @@
+"""Models in Hugging Face's layout, `config.json` beside `model.safetensors`."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppdet_lite.checkpoint.download import HUB_SCHEME
+from ppdet_lite.checkpoint.hub_detr import convert_detr
+from ppdet_lite.checkpoint.hub_fit import Arrays, Converted, check_fit
+from ppdet_lite.checkpoint.hub_resnet import convert_resnet
+from ppdet_lite.config import Config
+from ppdet_lite.errors import WeightsError, import_extra
+from ppdet_lite.files import read_text
+
+logger = logging.getLogger(__name__)
+
+TENSORS, _DESCRIPTION = "model.safetensors", "config.json"
+_ADDRESS = re.compile(rf"{HUB_SCHEME}(\w[\w.-]*/\w[\w.-]*)/?(?:@(\S+))?")
+_FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
+
+
+def names_model(source: object) -> bool:
+    return isinstance(source, str) and source.startswith(HUB_SCHEME)
+
+
+def fetch(address: str) -> Path:
+    """The tensors' file in Hugging Face's cache. The network is used only if it is not there."""
+    parts = _ADDRESS.fullmatch(address)
+    if not parts:
+        raise WeightsError(
+            f"{address} does not name a model. Write hf://OWNER/NAME or hf://OWNER/NAME@REVISION, "
+            "such as hf://timm/resnet18.a1_in1k."
+        )
+    import_extra("safetensors", "hub")
+    client = import_extra("huggingface_hub", "hub")
+    constants = import_extra("huggingface_hub.constants", "hub")
+
+    def download(*, cached: bool) -> Path:
+        options = {"repo_id": parts[1], "local_files_only": cached}
+        first = client.hf_hub_download(filename=_DESCRIPTION, revision=parts[2], **options)
+        commit = Path(first).parent.name
+        return Path(client.hf_hub_download(filename=TENSORS, revision=commit, **options))
+
+    with _without_telemetry(constants):
+        with suppress(OSError, ValueError):
+            return download(cached=True)
+        logger.info("Downloading %s to %s", address, constants.HF_HUB_CACHE)
+        try:
+            return download(cached=False)
+        except Exception as cause:  # its HTTP library, and so its errors, differ between versions
+            reason = next(filter(None, str(cause).splitlines()), type(cause).__name__)
+            raise WeightsError(
+                f"{address} cannot be downloaded: {reason.rstrip('.')}. Check the name and the "
+                f"network, or get its {_DESCRIPTION} and {TENSORS} another way and name their "
+                "folder instead."
+            ) from None
+
+
+def read(path: Path, source: str, config: Config | None) -> Converted:
+    """The model under our names, if `config`, where there is one, describes it."""
+    description = _read_description(path.with_name(_DESCRIPTION))
+    kind = description.get("model_type") or description.get("architecture")
+    try:
+        if kind == "detr":
+            converted = convert_detr(_read_tensors(path), description, source)
+        else:
+            converted = convert_resnet(_read_tensors(path), str(kind), source)
+    except (KeyError, ValueError) as cause:
+        raise WeightsError(
+            f"{source} does not hold the tensors of a '{kind}' ({cause!r}). Check that its "
+            f"{_DESCRIPTION} and {TENSORS} belong together."
+        ) from None
+    if config is not None:
+        check_fit(converted, config, source)
+    return converted
+
+
+@contextmanager
+def _without_telemetry(constants: Any) -> Iterator[None]:
+    before = constants.HF_HUB_DISABLE_TELEMETRY
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY = before
+
+
+def _read_description(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise WeightsError(f"{path} is missing. Put the model's own beside its tensors.")
+    with suppress(ValueError):
+        if isinstance(description := json.loads(read_text(path, WeightsError)), dict):
+            return description
+    raise WeightsError(f"{path} is not a JSON object. Copy or download it again.")
+
+
+def _read_tensors(path: Path) -> Arrays:
+    """Those of floats, as float32. The library's own reader for NumPy refuses bfloat16."""
+    safetensors = import_extra("safetensors", "hub")
+    try:
+        entries = safetensors.deserialize(path.read_bytes())
+    except (OSError, safetensors.SafetensorError) as cause:
+        raise WeightsError(f"{path} cannot be read ({cause}). Copy or download it again.") from None
+    arrays = {}
+    for name, entry in entries:
+        if entry["dtype"] == "BF16":
+            values = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+        elif entry["dtype"] in _FLOATS:
+            values = np.frombuffer(entry["data"], _FLOATS[entry["dtype"]])
+        else:
+            continue
+        arrays[name] = values.astype(np.float32, copy=False).reshape(entry["shape"])
+    return arrays
