@@ -15,7 +15,7 @@ from ppdet_lite.transforms.layout import (
     Permute,
 )
 from ppdet_lite.transforms.mixing import Mixup, Mosaic
-from ppdet_lite.transforms.photometric import NormalizeImage, RandomDistort
+from ppdet_lite.transforms.photometric import AugmentHSV, NormalizeImage, RandomDistort
 from ppdet_lite.transforms.pipeline import Pipeline, Prepared, RandomSelect
 from ppdet_lite.transforms.placing import Pad, RandomExpand, RandomFlip, RandomRotate90
 from ppdet_lite.transforms.reading import image_size, read_image
@@ -27,6 +27,7 @@ from ppdet_lite.transforms.resizing import (
 )
 
 __all__ = [
+    "AugmentHSV",
     "BatchRandomResize",
     "BatchTransform",
     "BboxXYXY2XYWH",

@@ -14,8 +14,9 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class ColourChange(NamedTuple):
-    kind: Literal["brightness", "contrast", "saturation", "hue", "channels"]
-    amount: Any  # a factor; for hue, 256ths of the circle; for channels, their new order
+    kind: Literal["brightness", "contrast", "saturation", "hue", "channels", "hsv"]
+    amount: Any
+    """A factor; for hue, 256ths of the circle; for channels, their order; for hsv, a table."""
 
 
 def recolour(
@@ -36,6 +37,9 @@ def _changed(image: NDArray[Any], change: ColourChange, grey: float) -> NDArray[
         hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL)
         hsv[..., 0] += np.uint8(math.floor(amount) % 256)
         return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL, dst=hsv)
+    if kind == "hsv":
+        hsv = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), amount[:, None])
+        return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv)
     if kind == "channels":
         return cv2.transform(image, np.eye(3)[amount])
     matrix = np.eye(3, 4) * amount

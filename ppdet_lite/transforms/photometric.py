@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from ppdet_lite.config import Between, Fraction, register
+from ppdet_lite.config import Between, Fraction, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.transforms.base import Context, Edit, check_range
 from ppdet_lite.transforms.colour import ColourChange
@@ -61,6 +61,34 @@ class RandomDistort(Edit):
         if self.random_channel and not self.random_apply and context.happens(0.5):
             changes.append(ColourChange("channels", context.rng.permutation(3)))
         return tuple(changes)
+
+
+@register
+@dataclass(frozen=True)
+class AugmentHSV(Edit):
+    """Shifts hue (of 180), saturation and value (of 255) by up to their gains, each half the time.
+
+    Without gains, saturation and value are scaled by up to `fraction`. `is_bgr` only reverses the
+    direction of the hue's shift, which is symmetric anyway.
+    """
+
+    fraction: Fraction = 0.5
+    is_bgr: bool = True
+    hgain: NonNegative | None = None
+    sgain: NonNegative | None = None
+    vgain: NonNegative | None = None
+
+    def edit(self, draft: Draft, context: Context) -> Draft:
+        draft.require_colours(self)
+        gains, draws = (self.hgain, self.sgain, self.vgain), context.rng.uniform(-1, 1, 3)
+        levels = np.arange(256.0)[:, None]
+        if gains == (None, None, None):
+            table = levels * (1 + draws * [0, self.fraction, self.fraction])
+        else:
+            table = levels + draws * [gain or 0 for gain in gains] * context.rng.integers(0, 2, 3)
+        table[:, 0] = table[:, 0].round() % 180
+        change = ColourChange("hsv", table.round().clip(0, 255).astype(np.uint8))
+        return replace(draft, picture=draft.picture.recoloured((change,)))
 
 
 @register

@@ -15,6 +15,8 @@ TINY_MODELS = {
         "picodet_xs_320",
         ["PicoDet.neck={name: CSPPAN, out_channels: 96, num_features: 4, act: relu6}"],
     ),
+    "yolov3": ("yolov3_mobilenet_v1", ["MobileNet.scale=0.25", "YOLOv3FPN.width_mult=0.125"]),
+    "yolov3_v3": ("yolov3_mobilenet_v3", ["MobileNetV3.scale=0.35", "YOLOv3FPN.width_mult=0.125"]),
     "ppyoloe": ("ppyoloe_plus_s", _NARROW),
     "ppyoloe_aux": (
         "ppyoloe_plus_t",

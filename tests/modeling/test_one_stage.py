@@ -1,4 +1,4 @@
-"""PicoDet and PP-YOLOE as wholes."""
+"""PicoDet, PP-YOLOE and YOLOv3 as wholes."""
 
 import copy
 import json
@@ -53,8 +53,9 @@ def test_a_loss_reads_nothing_back_from_the_device(model, epoch, monkeypatch):
     assert reads == []
 
 
-def test_losses_are_divided_by_the_mean_over_ranks(model):
-    calls = []
+@pytest.mark.parametrize("name", ["picodet", "ppyoloe", "ppyoloe_aux"])
+def test_losses_are_divided_by_the_mean_over_ranks(name):
+    model, calls = tiny_model(name), []
 
     def first_term(mean):
         batch = random_batch((0, 0))._replace(
@@ -66,9 +67,11 @@ def test_losses_are_divided_by_the_mean_over_ranks(model):
     assert len(calls) == 2
 
 
-@pytest.mark.parametrize("name", ["picodet", "ppyoloe"])
+@pytest.mark.parametrize("name", ["picodet", "ppyoloe", "yolov3"])
 def test_a_few_steps_lower_the_loss(name):
-    model, batch, losses = tiny_model(name), random_batch((2, 3)), []
+    # Boxes that start far larger than the image match so poorly that the loss first rises.
+    options = ["PPYOLOEHead.reg_max=3"] if name == "ppyoloe" else []
+    model, batch, losses = tiny_model(name, *options), random_batch((2, 3)), []
     optimizer = paddle.optimizer.Adam(0.002, parameters=model.parameters())
     for _ in range(8):
         loss = total(model(batch))
@@ -89,8 +92,9 @@ def test_the_auxiliary_head_stops_training_the_backbone_at_its_epoch():
     model = as_if_trained(tiny_model("ppyoloe_aux", "PPYOLOEWithAuxHead.detach_epoch=2"))
 
     def gradient(epoch):
-        stem = model.backbone.stem.conv1.conv.weight
-        return paddle.grad(total(model(random_batch((2,), epoch))), stem)[0].numpy()
+        model.clear_gradients(set_to_zero=False)
+        total(model(random_batch((2,), epoch))).backward()
+        return model.backbone.stem.conv1.conv.weight.grad.numpy()
 
     attached, detached = gradient(1), gradient(2)
     model.aux_head.gfl_cls.bias.set_value(paddle.zeros([CLASSES]))
@@ -163,6 +167,14 @@ def test_a_saved_graph_predicts_the_same_for_any_batch_size(name, size, tmp_path
         ("ppyoloe", "CSPResNet.return_idx=[2, 3, 4]", "from 0 to 3"),
         ("ppyoloe", "CustomCSPPAN.use_trans=true", "use_trans"),
         ("ppyoloe", "PPYOLOEHead.loss_weight.clas=2", "Did you mean 'class'"),
+        ("yolov3", "YOLOv3.post_process=null", "needs a BBoxPostProcess"),
+        ("yolov3", "MobileNet.feature_maps=[6, 13]", "2 levels"),
+        ("yolov3", "MobileNet.feature_maps=[4, 6, 14]", "from 1 to 13"),
+        ("yolov3", "MobileNet.with_extra_blocks=true", "with_extra_blocks"),
+        ("yolov3", "YOLOv3Head.anchor_masks=[[9], [1], [0]]", "from 0 to 8"),
+        ("yolov3", "YOLOv3Head.iou_aware=true", "iou_aware"),
+        ("yolov3", "YOLOBox.downsample_ratio=64", "downsample_ratio, 64"),
+        ("yolov3_v3", "MobileNetV3.lr_mult_list=[]", "lr_mult_list"),
         ("ppyoloe_aux", "SimpleConvHead.feat_in=32", "feat_in"),
         ("ppyoloe_aux", "SimpleConvHead.feat_out=40", "multiple of 32"),
     ],
@@ -188,7 +200,12 @@ def test_our_configs_describe_a_model(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "case"), [("picodet_s_320", "picodet_s_tal"), ("ppyoloe_plus_s", "ppyoloe_plus_s_tal")]
+    ("name", "case"),
+    [
+        ("picodet_s_320", "picodet_s_tal"),
+        ("ppyoloe_plus_s", "ppyoloe_plus_s_tal"),
+        ("yolov3_mobilenet_v1", "yolov3_mobilenet_v1"),
+    ],
 )
 def test_our_configs_have_the_tensors_of_the_published_files(name, case, shared):
     recorded = json.loads((shared / "conformance" / "cases" / f"{case}.json").read_text())
@@ -199,7 +216,7 @@ def test_our_configs_have_the_tensors_of_the_published_files(name, case, shared)
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("level", ["O1", "O2"])
-@pytest.mark.parametrize("name", ["picodet", "ppyoloe_aux"])
+@pytest.mark.parametrize("name", ["picodet", "ppyoloe_aux", "yolov3"])
 def test_losses_stay_float32_under_amp(name, level):
     model, batch = tiny_model(name), random_batch((3, 0), ALIGNED)
     model = paddle.amp.decorate(model, level=level)
