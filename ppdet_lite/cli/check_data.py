@@ -85,5 +85,6 @@ def _table(title: str, columns: Iterable[str], rows: dict[str, list[Any]]) -> It
     from rich.cells import set_cell_size
 
     yield ""
-    for name, values in [(title, [*columns, "all"]), *((k, [*v, sum(v)]) for k, v in rows.items())]:
+    totalled = [(name, [*values, sum(values)]) for name, values in rows.items()]
+    for name, values in [(title, [*columns, "all"]), *totalled]:
         yield set_cell_size(name, 30) + "".join(f"{value:>9}" for value in values)

@@ -49,10 +49,13 @@ def with_data(
     """
     catalog = Catalog(find_layout(path, format))
     path, owned = joined(path).resolve(), _Owned(config)
-    if not catalog.names:
-        raise DataError(f"The {catalog.layout.title} labels in {path} hold no objects. Add some.")
-    shared = {"name": "DataFolder", "dataset_dir": str(path), "format": catalog.layout.format}
-    shared["classes"] = list(catalog.names)  # type: ignore[assignment]
+    _refuse_no_objects(catalog, split if split in catalog.splits else None, mode)
+    shared: dict[str, Any] = {
+        "name": "DataFolder",
+        "dataset_dir": str(path),
+        "format": catalog.layout.format,
+        "classes": catalog.names,
+    }
     seed = value_at(config, "TrainDataset.split_seed") or 0
     if catalog.pool:
         shared |= {"split_seed": seed, "split_of": fingerprint(catalog.table(catalog.pool))}
@@ -67,7 +70,9 @@ def with_data(
         recipe = Recipe(config, owned.is_users, sizes["train"], machine or Machine.detect(config))
         choices |= recipe.choices() | {"weights": None}
         if earlier and value_at(earlier, "TrainDataset.name") == "DataFolder":
-            choices = _as_before(choices, config, earlier)
+            choices = _as_before(choices, earlier)
+        if owned.is_users("LearningRate.base_lr"):
+            choices["LearningRate.reference_batch_size"] = None  # a stated rate is not scaled
     choices = {key: value for key, value in choices.items() if not owned.is_users(key)}
     sections = {
         "TrainDataset": shared | {"split": "train"} | _fields(config, "TrainDataset"),
@@ -105,6 +110,18 @@ class _Owned:
         files = set() if is_stock or is_fitted else sources - bundled
         stated = leaves(self.config)
         return [key for key, _, origin in stated if origin.is_override or origin.source in files]
+
+
+def _refuse_no_objects(catalog: Catalog, split: str | None, mode: str) -> None:
+    """Labels that were not found would otherwise pass for background images."""
+    split = catalog.splits[0] if mode == "train" else split or catalog.pool or "val"
+    if not len(catalog.table(split).by_image):
+        layout = catalog.layout
+        where = " Its label files belong in 'labels', where the images are in 'images'."
+        raise DataError(
+            f"{layout.root}: the {layout.title} labels of the split '{split}' hold no objects."
+            + (where if layout.format == "yolo" else " Add some.")
+        )
 
 
 def _nested(key: str, value: Any, origin: Origin) -> Config:
@@ -150,7 +167,7 @@ def _room_for_crowds(config: Config, catalog: Catalog) -> Iterator[tuple[str, in
             yield key, 2 * most
 
 
-def _as_before(choices: Mapping[str, Any], config: Config, earlier: Config) -> dict[str, Any]:
+def _as_before(choices: Mapping[str, Any], earlier: Config) -> dict[str, Any]:
     """The recipe of a resumed run, whatever machine it is on now."""
     sections = ("LearningRate", "OptimizerBuilder")
     before = {key: value for key, value, _ in leaves(earlier) if key.startswith(sections)}
@@ -182,6 +199,9 @@ def _describe(catalog: Catalog, path: Path, sizes: Mapping[str, int]) -> None:
             some_of(catalog.names, 10),
         ),
     )
+    tables = map(catalog.table, catalog.splits)
+    if count := sum(int((np.diff(table.bounds) == 0).sum()) for table in tables):
+        logger.info("%d images have no objects, and are kept as background.", count)
     if catalog.pool and not sizes["val"]:
         logger.warning("No image can be spared for validation, so val is the training images.")
     if catalog.is_nameless:

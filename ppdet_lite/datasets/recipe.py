@@ -113,24 +113,22 @@ class Recipe:
             self.is_fixed(f"OptimizerBuilder.optimizer.{key}") for key in ("type", "momentum")
         )
         if self.from_scratch and kind == "Momentum" and not keeps_optimizer:
-            choices = self._adamw(images_per_step)
-        else:
-            reference = _count(value_at(self.config, "LearningRate.reference_batch_size"))
-            reference = reference or self._stated_batch * _PADDLEDETECTION_CARDS
-            if str(kind).startswith("Adam"):
-                reference = round(math.sqrt(reference * images_per_step))
-            choices = {"LearningRate.reference_batch_size": reference}
-        if self.is_fixed("LearningRate.base_lr"):
-            choices["LearningRate.reference_batch_size"] = None
-        return choices
+            return self._adamw(images_per_step)
+        reference = _count(value_at(self.config, "LearningRate.reference_batch_size"))
+        reference = reference or self._stated_batch * _PADDLEDETECTION_CARDS
+        if str(kind).startswith("Adam"):
+            reference = round(math.sqrt(reference * images_per_step))
+        return {"LearningRate.reference_batch_size": reference}
 
     def _adamw(self, images_per_step: int) -> dict[str, Any]:
         """In a few thousand steps it learns far more than Momentum does."""
         rate = _SCRATCH_RATES.get(str(self.config.get("architecture")), _OTHER_SCRATCH_RATE)
         rate *= math.sqrt(min(images_per_step, 16) / 4)
         stated = value_at(self.config, "OptimizerBuilder.optimizer") or {}
-        optimizer = {key: None for key in ("momentum", "use_nesterov") if key in stated}
-        optimizer |= {"type": "AdamW", "weight_decay": 0.05}  # type: ignore[dict-item]
+        optimizer: dict[str, Any] = {
+            key: None for key in ("momentum", "use_nesterov") if key in stated
+        }
+        optimizer |= {"type": "AdamW", "weight_decay": 0.05}
         choices = {
             "LearningRate.base_lr": float(f"{rate:.2g}"),
             "LearningRate.reference_batch_size": None,

@@ -45,8 +45,9 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
         split: DataFolder(str(path), split, layout.format, catalog.names)  # type: ignore[arg-type]
         for split in (["train", "val"] if catalog.pool else []) + names
     }
-    for part in (layout, *splits.values()):
-        findings.extend(part.findings)
+    findings.extend(layout.findings)
+    for dataset in splits.values():
+        findings.extend(dataset.findings)
     if catalog.is_nameless:
         findings.add("no_names", str(layout.root))
     looks = look_at_images(splits, findings, quick=False)
@@ -121,8 +122,8 @@ def _label_notes(
 
 @dataclass(frozen=True)
 class _Boxes:
-    corners: NDArray[np.float64]
-    limits: NDArray[np.float64]  # the width and height of each one's image
+    corners: NDArray[np.floating]
+    limits: NDArray[np.floating]  # the width and height of each one's image
 
     @classmethod
     def of(cls, samples: list[Sample], sizes: Mapping[Path, tuple[int, int]]) -> _Boxes:
@@ -131,7 +132,7 @@ class _Boxes:
         return cls(corners, limits.repeat([len(sample.objects) for sample in samples], axis=0))
 
     @property
-    def sides(self) -> NDArray[np.float64]:
+    def sides(self) -> NDArray[np.floating]:
         return self.corners[:, 2:] - self.corners[:, :2]
 
     def size_figures(self) -> dict[str, Any]:
