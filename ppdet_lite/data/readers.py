@@ -58,8 +58,8 @@ class TrainReader(_Reader):
 
     shuffle: bool = True
     drop_last: bool = True
-    mixup_epoch: Epochs = -1
-    mosaic_epoch: Epochs = -1
+    mixup_epoch: Epochs | None = None
+    mosaic_epoch: Epochs | None = None
     transform_schedulers: Sequence[Mapping[str, EpochRange]] | None = None
     fuse_transforms: bool = True
     cache_mb: NonNegative = 0

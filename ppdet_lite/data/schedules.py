@@ -34,10 +34,10 @@ class TransformSchedule:
     def of(
         cls,
         schedulers: Sequence[Mapping[str, EpochRange]],
-        first_epochs: Mapping[str, int],
+        first_epochs: Mapping[str, int | None],
         transforms: Sequence[Any],
     ) -> TransformSchedule:
-        """In `first_epochs`, as in `mixup_epoch`, -1 is never, 0 always and N the first N."""
+        """In `first_epochs`, as in `mixup_epoch`, -1 or None is never, 0 always, N the first N."""
         ranges = [item for scheduler in schedulers for item in scheduler.items()]
         present = [type(transform).__name__ for transform in transforms]
         for name, _ in ranges:
@@ -48,7 +48,15 @@ class TransformSchedule:
                     name,
                     did_you_mean(name, present),
                 )
-        ranges += [(name, EpochRange(0, stop or None)) for name, stop in first_epochs.items()]
+        for name, stop in first_epochs.items():
+            if stop is None and name in present:
+                logger.warning(
+                    "TrainReader lists %s, but it will not run without %s_epoch. Set that to 0 "
+                    "for all epochs, to 80%% for most, or to -1 for none.",
+                    name,
+                    name.lower(),
+                )
+            ranges.append((name, EpochRange(0, -1 if stop is None else stop or None)))
         return cls(tuple(ranges))
 
     def __call__(self, name: str, epoch: int) -> bool:

@@ -126,3 +126,11 @@ def test_paddledetections_readers_run_on_real_images(shared, config):
         reader = workspace.create(name)
         reader.batch_size = 1
         assert len(rows(reader(dataset, 0))) == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "is_warned"), [("batch_size: 1", True), ("mosaic_epoch: -1", False)]
+)
+def test_a_mosaic_that_never_runs_is_a_warning_unless_meant(tmp_path, caplog, key, is_warned):
+    reader_from(tmp_path, f"TrainReader: {{sample_transforms: [Mosaic: {{}}], {key}}}")
+    assert ("will not run without mosaic_epoch" in caplog.text) == is_warned
