@@ -96,7 +96,7 @@ def test_auto_starts_afresh_and_says_so(project):
 def test_a_path_takes_that_checkpoint_into_another_folder(project):
     project.train(run="lr0.01")
     state = project.train(resume=project.folder("lr0.01") / "0.pdparams")
-    assert [row["step"] for row in project.rows()][0] == 5 and state.step == 12
+    assert project.rows()[0]["step"] == 5 and state.step == 12
     assert final_bytes(project, "output") == final_bytes(project, "lr0.01")
     with pytest.raises(CheckpointError, match="Did you mean 'model_final'"):
         project.train(resume=project.folder() / "model_finel")

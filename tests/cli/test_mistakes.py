@@ -1,0 +1,65 @@
+"""Each mistake exits 2 before the first step, with its cause and no traceback."""
+
+import re
+
+import pytest
+
+from ppdet_lite.cli import main
+from tests.engine.launching import run
+
+
+def refusal(capsys, project, command, *options, flags=()):
+    assert main([command, *project.arguments(*options), *flags]) == 2
+    printed = capsys.readouterr()
+    assert "Epoch: [" not in printed.out
+    return printed.err
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("epochs=3", r"-o epochs: nothing reads the key 'epochs'. Did you mean 'epoch'\?"),
+        ("TrainReader.batchsize=2", "Did you mean 'batch_size'"),
+        ("TrainRaeder.batch_size=2", "Did you mean 'TrainReader'"),
+        ("TrainDataset.allow_emtpy=true", "Did you mean 'allow_empty'"),
+        ("architecture=PicoDett", "no component 'PicoDett'. Did you mean 'PicoDet'"),
+        ("TrainReader.sample_transforms=[Decode: {}, RandomFlop: {}]", "mean 'RandomFlip'"),
+        ("num_classes=80", r"num_classes is 80, but .*train\.json has 2 \(red, blue\)"),
+        ("TrainReader.batch_size=17", "batch_size is 17, but .* only 16 images"),
+        ("TrainDataset.anno_path=trian.json", r"trian\.json does not exist"),
+        ("EvalDataset.anno_path=vall.json", r"vall\.json does not exist"),
+        ("pretrain_weights=nowhere", "no weights file .*nowhere"),
+        ("epoch=many", "-o epoch: .*many"),
+        ("best_metric=bbox_ap5", "Did you mean 'bbox_ap50'"),
+        ("loss_weights.loss_bx=2", "Did you mean 'loss_box'"),
+    ],
+)
+def test_in_an_override(capsys, project, option, message):
+    assert re.search(message, refusal(capsys, project, "train", option, flags=["--eval"]))
+    assert not list(project.root.glob("output/*/*.pdparams"))
+
+
+def test_in_a_file_through_the_script(project):
+    lines = [*project.config_file.read_text().splitlines(), "use_emma: true"]
+    project.config_file.write_text("\n".join(lines))
+    finished = run(project.command("train"), project.root)
+    assert finished.status == 2
+    assert finished.output == (
+        f"Error: {project.config_file}:{len(lines)}: nothing reads the key 'use_emma'. "
+        "Did you mean 'use_ema'?\n"
+    )
+
+
+@pytest.mark.parametrize("command", ["eval", "export"])
+def test_weights_that_are_missing_or_of_other_classes(capsys, project, command):
+    assert "There are no weights in" in refusal(capsys, project, command)
+    assert "no weights file" in refusal(capsys, project, command, "weights=nowhere")
+    project.train("epoch=1")
+    message = refusal(capsys, project, command, "num_classes=3")
+    assert re.search(r"num_classes is 3, but .*model_final.pdparams has 2", message)
+
+
+def test_a_flag_of_paddledetections_that_we_lack_is_refused_by_name(capsys, project):
+    with pytest.raises(SystemExit, match="2"):
+        main(["train", *project.arguments(), "--slim_config", "prune.yml"])
+    assert "--slim_config is not supported" in capsys.readouterr().err

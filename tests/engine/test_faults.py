@@ -1,0 +1,32 @@
+import shlex
+import sys
+
+from tests.engine.launching import namespace, run
+from tests.engine.project import same_weights
+
+
+def test_kills_at_seeded_moments_lose_nothing(tmp_path):
+    finished = run([sys.executable, "-m", "benchmarks.kills", "--kills", "6"], tmp_path)
+    assert (finished.status, finished.orphans) == (0, []), finished.output
+    assert "6 kills" in finished.output
+
+
+def test_a_full_disk_ends_the_run_plainly_and_it_resumes_exactly(project):
+    options = ("Toy.width=64", "epoch=8", "use_vdl=true")
+    train = shlex.join([*project.command("train", *options, run="small"), "--eval"])
+    script = f"""
+        mkdir small && mount -t tmpfs -o size=1m tmpfs small || exit 1
+        {train}; status=$?
+        cp -r small output; exit $status
+    """
+    finished = run([*namespace("-m"), "bash", "-c", script], project.root)
+    assert finished.status == 2, finished.output
+    assert "No space left on device. Earlier checkpoints are whole" in finished.output
+    assert "Traceback" not in finished.output
+    assert "best_model" in project.checkpoints()
+
+    project.train(*options, resume="auto", validate=True)
+    project.train(*options, run="unbroken", validate=True)
+    assert "Resuming from" in project.log() and "damaged" not in project.log()
+    for name in ("model_final.pdparams", "best_model.pdparams"):
+        assert same_weights(project.weights(name), project.weights(name, "unbroken"))
