@@ -100,7 +100,9 @@ def main() -> None:
         start(project, "unbroken").join()
         while seen["kills"] < args.kills:
             run = f"run{seen['runs']}"
-            while seen["kills"] < args.kills and kill_once(project, run, rng, seen["kills"] % 2 == 0):
+            while seen["kills"] < args.kills and kill_once(
+                project, run, rng, seen["kills"] % 2 == 0
+            ):
                 seen.update(kills=1, in_save=is_saving(project.folder(run)))
                 check_nothing_is_lost(project, run)
             finish_and_compare(project, run)

@@ -1,6 +1,6 @@
 """Resident memory of a run and its workers over many steps of a tiny PicoDet.
 
-    python -m benchmarks.memory --steps 5000
+python -m benchmarks.memory --steps 5000
 """
 
 from __future__ import annotations

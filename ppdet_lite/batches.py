@@ -45,6 +45,8 @@ class Batch(NamedTuple):
     image_ids: tuple[int, ...] = ()
     paths: tuple[Path, ...] = ()
     skipped: tuple[str, ...] = ()  # why each unreadable image was replaced by another
+    normalization: tuple[tuple[float, ...], tuple[float, ...]] = ((1, 1, 1), (0, 0, 0))
+    """What each channel's pixels were multiplied by, and what was then added."""
     mean_over_ranks: Callable[[Tensor], Tensor] = _on_one_rank
     """For a loss's normaliser. A collective: every rank must call it equally often."""
 

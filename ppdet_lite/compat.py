@@ -27,6 +27,10 @@ def _threads_from_environment() -> int | None:
 
 _USERS_THREADS = _threads_from_environment()
 
+# OpenCV's AVX-512 resampling rounds differently. With this, a run that moves to another machine
+# sees the same pixels. It counts if set before OpenCV first resizes.
+os.environ.setdefault("OPENCV_IPP", "avx2")
+
 
 def usable_cores() -> int:
     """The cores that this process may use, after its affinity and its container's quota."""

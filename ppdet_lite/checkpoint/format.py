@@ -99,12 +99,18 @@ def finish_interrupted_write(stem: Path) -> None:
 
 
 def read_header(stem: Path) -> Header:
-    with _opened(stem) as (file, _):
+    with _opened(file_of(stem, STATE)) as (file, _):
+        return Header(**json.loads(file.readline()))
+
+
+def parse_header(start: bytes, source: object) -> Header:
+    """The header in the first bytes of a state file."""
+    with _opened(Path(str(source)), start) as (file, _):
         return Header(**json.loads(file.readline()))
 
 
 def read_checkpoint(stem: Path) -> Checkpoint:
-    with _opened(stem) as (file, checksum):
+    with _opened(file_of(stem, STATE)) as (file, checksum):
         start = file.tell()
         if _digest(file) != checksum:
             raise ValueError("its checksum does not match")
@@ -119,11 +125,10 @@ def read_checkpoint(stem: Path) -> Checkpoint:
 
 
 @contextmanager
-def _opened(stem: Path) -> Iterator[tuple[BinaryIO, str]]:
+def _opened(path: Path, content: bytes | None = None) -> Iterator[tuple[BinaryIO, str]]:
     """The state file, past its first line, and the checksum that this line states."""
-    path = file_of(stem, STATE)
     try:
-        with path.open("rb") as file:
+        with path.open("rb") if content is None else io.BytesIO(content) as file:
             first_line = _FIRST_LINE.fullmatch(file.readline(200))
             if not first_line:
                 raise ValueError("it does not begin as a checkpoint does")

@@ -118,7 +118,9 @@ class CheckpointStore:
                         f"'{key}' is no longer finite, so '{name}' was not saved. Lower "
                         "LearningRate.base_lr and go on from the last checkpoint with -r auto."
                     )
-        serial = 1 + max((header.serial for header in self.headers().values()), default=0)
+        # A checkpoint from another folder keeps its number, and the count goes on from there.
+        last = max((header.serial for header in self.headers().values()), default=0)
+        serial = max(last + 1, checkpoint.header.serial)
         numbered = replace(checkpoint, header=replace(checkpoint.header, serial=serial))
         try:
             write_checkpoint(self.folder / name, numbered)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ppdet_lite.cli.data_flags import add_data_arguments
 from ppdet_lite.cli.options import add_config_arguments, config_from, refuse
 from ppdet_lite.cli.slicing_flags import add_slicing_arguments, slicing_from
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
+    add_data_arguments(parser, "eval")
     add = parser.add_argument
     add("--output_eval", metavar="DIR", help="the folder for bbox.json (default: this one)")
     add("--classwise", action="store_const", const=True, help="print each class's AP")

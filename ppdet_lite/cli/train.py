@@ -9,6 +9,7 @@ import signal
 import sys
 from contextlib import suppress
 
+from ppdet_lite.cli.data_flags import add_data_arguments
 from ppdet_lite.cli.options import add_config_arguments, boolean, config_from, refuse
 
 logger = logging.getLogger(__name__)
@@ -16,9 +17,10 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
+    add_data_arguments(parser)
     add = parser.add_argument
     add("--eval", action="store_true", help="evaluate while training, and keep the best model")
-    add("-r", "--resume", metavar="CHECKPOINT", help="a checkpoint, or 'auto' for the newest")
+    add("-r", "--resume", metavar="CHECKPOINT", help="its path or URL, or 'auto' for the newest")
     add("--overwrite", action="store_true", help="replace an earlier run in the same folder")
     add("--seed", type=int, help="of weights, order and augmentation (default: 0)")
     add("--enable_ce", type=boolean, nargs="?", const=True, help="the same as --seed 0")
@@ -53,10 +55,14 @@ def run(args: argparse.Namespace) -> int:
     trainer = Trainer(config, mode="train")
     if not (args.resume and trainer.resume_weights(args.resume)):
         trainer.load_weights(trainer.settings.model.pretrain_weights)
+    launcher = _launcher_command()
+    command = resume_command(launcher or sys.orig_argv)
+    if launcher:  # which shows nothing more of its ranks' output once it has had a signal
+        logger.info("SIGTERM or Ctrl-C stops this run with all work saved. To go on:\n%s", command)
     try:
         trainer.train(validate=args.eval, overwrite=args.overwrite)
     except Interrupted as interruption:
-        logger.warning("Stopped, with all work saved. To go on:\n%s", resume_command(_command()))
+        logger.warning("Stopped, with all work saved. To go on:\n%s", command)
         return interruption.status
     return 0
 
@@ -72,12 +78,12 @@ def resume_command(words: list[str]) -> str:
     return shlex.join([*kept, "-r", "auto"])
 
 
-def _command() -> list[str]:
-    """What the user typed: the launcher's command line, if that started this process."""
+def _launcher_command() -> list[str] | None:
+    """What the user typed, if Paddle's launcher started this process."""
     import psutil
 
     with suppress(psutil.Error):
         parent = psutil.Process().parent()
         if parent and "paddle.distributed.launch" in parent.cmdline():
             return parent.cmdline()
-    return sys.orig_argv
+    return None

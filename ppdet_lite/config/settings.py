@@ -15,6 +15,7 @@ from ppdet_lite.config.arguments import (
     Count,
     Epochs,
     Fraction,
+    FractionalEpochs,
     NonNegative,
     NonNegativeInt,
 )
@@ -65,15 +66,32 @@ class EmaSettings:
 
 
 @dataclass(frozen=True)
+class PruningSettings:
+    sparsity: Annotated[float, Between(0, 0.999)]
+    start_epoch: Annotated[FractionalEpochs, Between(0)] | None = None  # None: 10% of the run
+    end_epoch: Annotated[FractionalEpochs, Between(0)] | None = None  # None: 70%
+    every_steps: Count = 50
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class TrainSettings:
     epoch: Count | None = None
     seed: NonNegativeInt | None = None
     accumulate_steps: Count = 1
     freeze: tuple[str, ...] = ()
     loss_weights: Mapping[str, NonNegative] = field(default_factory=dict)
+    pruning: PruningSettings | None = None
     to_static: bool = False
     max_nonfinite_steps: Count = 10
     max_bad_image_share: Fraction = 0.05
+
+
+@dataclass(frozen=True)
+class LimitSettings:
+    patience: Count | None = None
+    min_delta: NonNegative = 0.0
+    max_hours: NonNegative | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +124,10 @@ class LogSettings:
     log_iter: Count = 20
     use_vdl: bool = False
     vdl_log_dir: str | None = None
+    use_tensorboard: bool = False
+    picture_iter: NonNegativeInt = 1000  # 0: none
+    plot_results: bool = True
+    watchdog_minutes: NonNegative | None = None
     print_flops: bool = False
     print_params: bool = False
     profiler_options: str | None = None
@@ -135,7 +157,12 @@ class ModelSettings:
 class RunSettings:
     filename: str = "model"
     save_dir: str = "output"
+    mirror: str | None = None  # stands for `save_dir` elsewhere
     callbacks: tuple[Any, ...] | None = None
+
+    @property
+    def mirror_url(self) -> str | None:
+        return self.mirror and f"{self.mirror.rstrip('/')}/{self.filename}"
 
     @property
     def folder(self) -> Path:
@@ -150,6 +177,7 @@ class Settings:
     amp: AmpSettings
     ema: EmaSettings
     train: TrainSettings
+    limits: LimitSettings
     snapshots: SnapshotSettings
     evaluation: EvalSettings
     log: LogSettings
@@ -173,7 +201,8 @@ def keys_of(*groups: type) -> set[str]:
 SETTING_KEYS = frozenset(keys_of(*typing.get_type_hints(Settings).values()))
 
 OPERATIONAL_KEYS = frozenset(
-    keys_of(DeviceSettings, SnapshotSettings, LogSettings, RunSettings) - {"norm_type"}
+    keys_of(DeviceSettings, LimitSettings, SnapshotSettings, LogSettings, RunSettings)
+    - {"norm_type"}
     | {"weights", "pretrain_weights", "eval_epoch", "output_eval", "save_prediction_only"}
 )
 """Keys about where and how a run is carried out, not about what it learns."""

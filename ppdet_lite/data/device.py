@@ -48,6 +48,7 @@ def _batch(loaded: Loaded, image: paddle.Tensor, tensors: Tensors, epoch: int) -
         host.image_ids,
         host.paths,
         loaded.skipped,
+        host.normalization,
     )
 
 

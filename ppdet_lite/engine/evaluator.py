@@ -15,6 +15,7 @@ from ppdet_lite.engine.network import LiveNetwork, evaluating
 from ppdet_lite.engine.normalization import BATCH_NORMS
 from ppdet_lite.engine.step import with_total
 from ppdet_lite.engine.strategy import Strategy
+from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.metrics.scoring import Evaluation, Scorer
 from ppdet_lite.structures import Detections
 
@@ -51,6 +52,15 @@ class Evaluator:
             return None
         seconds = time.monotonic() - started
         return self.strategy.on_main(lambda: self._score(shares, seconds))
+
+    def figure_names(self) -> set[str] | None:
+        """What a call will give, less any loss terms. None if a user's metric adds to them."""
+        if self.scorer.own_metrics:
+            return None
+        names = set(self.scorer.configured_metric().figure_names())
+        if self.network.model.predicts_masks:
+            names |= {name.replace("bbox", "mask") for name in names}
+        return names
 
     def _own_share(self, give_up: Callable[[], bool]) -> _Share:
         share, next_line = _Share(), 0.0
@@ -90,3 +100,20 @@ class Evaluator:
         if losses:
             logger.info("Validation %s", " ".join(f"{k}: {v:.6f}" for k, v in losses.items()))
         return replace(evaluation, values=evaluation.values | losses)
+
+
+def require_figure(figure: str, evaluators: Mapping[str, Evaluator]) -> None:
+    """Refuse a misspelt `best_metric` now, and not after hours at the first evaluation."""
+    dataset, _, name = figure.rpartition("/")
+    if dataset not in evaluators:
+        hint = did_you_mean(dataset, filter(None, evaluators))
+        raise ConfigError(f"best_metric: eval_datasets has no '{dataset}'.{hint}")
+    names, is_loss = evaluators[dataset].figure_names(), name.startswith("loss")
+    if (
+        names is None
+        or name in names
+        or (is_loss and evaluators[dataset].scorer.settings.eval_loss)
+    ):
+        return
+    hint = " Set eval_loss: true." if is_loss else did_you_mean(name, names)
+    raise ConfigError(f"best_metric: the evaluation has no figure '{name}'.{hint}")

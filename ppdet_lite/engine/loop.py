@@ -6,7 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from ppdet_lite.engine.callbacks import ComposeCallback, Every
 from ppdet_lite.engine.device import seed_everything
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
+from ppdet_lite.engine.network import averaged
 from ppdet_lite.engine.normalization import running_statistics
 from ppdet_lite.engine.state import Outcome, State
 from ppdet_lite.engine.step import Pulse, StepResult, TrainStep
@@ -23,11 +24,6 @@ from ppdet_lite.engine.stopping import Interrupted, Stop, StopFlag
 from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
-
-
-def averaged(model: Detector, ema: ModelEMA | None) -> AbstractContextManager[Any]:
-    """The model with the weights that are evaluated and shipped."""
-    return ema.applied(model) if ema else nullcontext()
 
 
 def steps_per_epoch(loader: Loader, accumulate_steps: int) -> int:
@@ -78,6 +74,7 @@ class TrainLoop:
         self.callbacks.on_step_end(self.state)
 
     def _evaluate(self) -> None:
+        self.callbacks.on_eval_begin(self.state)
         evaluations = {}
         with averaged(self.model, self.ema):
             self.strategy.copy_from_main(running_statistics(self.model))
@@ -176,7 +173,8 @@ class TrainLoop:
         return self._agreed_stop is Stop.FINISH
 
     def _is_evaluation_due(self) -> bool:
-        is_last = self.state.epoch + 1 == self.state.epochs or self._agreed_stop is Stop.FINISH
+        finishing = max(self.strategy.gather(self.stop.requested)) is Stop.FINISH
+        is_last = finishing or self.state.epoch + 1 == self.state.epochs
         return bool(self.evaluators) and (is_last or self.evaluation_due.after_epoch(self.state))
 
     def _advance(self, **changes: Any) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import paddle
 
@@ -13,6 +14,7 @@ from ppdet_lite.data.device import on_device
 from ppdet_lite.data.source import Loaded
 from ppdet_lite.engine.precision import Precision
 from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.optim import ModelEMA
 from ppdet_lite.runtime import split_detections
 from ppdet_lite.structures import Detections
 from ppdet_lite.transforms import HostBatch
@@ -32,6 +34,11 @@ def evaluating(model: Detector) -> Iterator[None]:
         tracer._train_mode = tracer_mode
         for layer, training in modes:
             layer.training = training
+
+
+def averaged(model: Detector, ema: ModelEMA | None) -> AbstractContextManager[Any]:
+    """The model with the weights that are evaluated and shipped."""
+    return ema.applied(model) if ema else nullcontext()
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
+import shutil
 import uuid
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ppdet_lite.checkpoint import read_pickle, read_weights
+from ppdet_lite.checkpoint.download import public_form
 from ppdet_lite.checkpoint.format import (
     RAW_WEIGHTS,
     STATE,
@@ -19,7 +21,9 @@ from ppdet_lite.checkpoint.format import (
     file_of,
     read_checkpoint,
 )
+from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.store import CheckpointStore
+from ppdet_lite.engine.run_folder import DOWNLOADS, RECORD_FILES, ResumePoint
 from ppdet_lite.errors import CheckpointError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -27,18 +31,19 @@ logger = logging.getLogger(__name__)
 _OPTIMIZER = ".pdopt"
 
 
-class ResumePoint(NamedTuple):
-    stem: Path
-    checkpoint: Checkpoint
-
-
-def find_resume_point(source: str | Path, own: CheckpointStore) -> ResumePoint | None:
-    """`source` is "auto", a run's folder, or a checkpoint with or without a file's suffix."""
+def find_resume_point(
+    source: str | Path, own: CheckpointStore, mirror_url: str | None
+) -> ResumePoint | None:
+    """`source` is "auto", or the path or URL of a run's folder or of one of its checkpoints."""
     if source == "auto":
         if newest := own.newest():
             return ResumePoint(*newest)
+        if mirror_url and (mirrored := _from_mirror(mirror_url, None, own)):
+            return mirrored
         logger.info("There is no whole checkpoint in %s, so the run starts afresh.", own.folder)
         return None
+    if "://" in str(source):
+        return _from_url(str(source).rstrip("/"), own)
     stem = Path(source).expanduser()
     if stem.suffix in (*SUFFIXES, _OPTIMIZER):
         stem = stem.with_suffix("")
@@ -54,6 +59,27 @@ def find_resume_point(source: str | Path, own: CheckpointStore) -> ResumePoint |
     names = CheckpointStore(stem if stem.is_dir() else stem.parent).weights_names()
     hint = did_you_mean(stem.name, names) or " Check the path."
     raise CheckpointError(f"There is no checkpoint {stem.absolute()}.{hint}")
+
+
+def _from_url(url: str, own: CheckpointStore) -> ResumePoint:
+    folder, _, file = url.rpartition("/")
+    name = Path(file).stem if file.endswith(SUFFIXES) else file
+    if point := _from_mirror(url, None, own) or _from_mirror(folder, name, own):
+        return point
+    raise CheckpointError(f"There is no whole checkpoint at {public_form(url)}. Check the URL.")
+
+
+def _from_mirror(url: str, name: str | None, own: CheckpointStore) -> ResumePoint | None:
+    downloads, mirror = CheckpointStore(own.folder / DOWNLOADS), Mirror(url)
+    shutil.rmtree(downloads.folder, ignore_errors=True)
+    try:
+        found = mirror.fetch(downloads, RECORD_FILES, name)
+    except CheckpointError as error:
+        raise CheckpointError(f"{error} Try again, or leave out -r to start afresh.") from None
+    if found is None:
+        return None
+    logger.info("Downloaded the checkpoint %s from %s.", found, mirror)
+    return ResumePoint(downloads.folder / found, read_checkpoint(downloads.folder / found))
 
 
 def _from_paddledetection(stem: Path) -> Checkpoint:

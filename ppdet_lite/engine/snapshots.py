@@ -22,7 +22,7 @@ from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.values import leaves
 from ppdet_lite.engine.callbacks import ComposeCallback
 from ppdet_lite.engine.precision import Precision
-from ppdet_lite.engine.resume import ResumePoint
+from ppdet_lite.engine.run_folder import ResumePoint
 from ppdet_lite.engine.state import State
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA, Optimizer

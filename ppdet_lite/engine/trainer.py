@@ -24,7 +24,8 @@ from ppdet_lite.engine.callbacks import Callback
 from ppdet_lite.engine.device import Hardware, seed_everything
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.network import LiveNetwork
-from ppdet_lite.engine.resume import ResumePoint, find_resume_point
+from ppdet_lite.engine.resume import find_resume_point
+from ppdet_lite.engine.run_folder import ResumePoint
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.training import Training
 from ppdet_lite.errors import CheckpointError, ConfigError, UserError
@@ -113,9 +114,9 @@ class Trainer:
         """To train: whatever fits, and nothing if `weights` is empty. Otherwise: all, exactly."""
         if self.mode == "train":
             if weights:
-                load_pretrained(self.model, read_weights(weights))
+                load_pretrained(self.model, read_weights(weights, self.cfg))
             return
-        loaded = read_weights(model_setup.find_weights(weights, self.cfg, self.settings))
+        loaded = read_weights(model_setup.find_weights(weights, self.cfg, self.settings), self.cfg)
         self._weights = replace(loaded, arrays={})
         if loaded.classes:
             vars(self).pop("classes", None)
@@ -123,9 +124,11 @@ class Trainer:
 
     def resume_weights(self, checkpoint: str | Path) -> bool:
         """Have `train` go on from a checkpoint. False if it is "auto" and there is none yet."""
-        strategy = self._hardware.strategy
+        strategy, mirror = self._hardware.strategy, self.settings.run.mirror_url
         with strategy.first_failure_wins():
-            self._resume = strategy.on_main(lambda: find_resume_point(checkpoint, self._store))
+            self._resume = strategy.on_main(
+                lambda: find_resume_point(checkpoint, self._store, mirror)
+            )
         if self._resume is None:
             return False
         weights = self._resume.checkpoint.raw_weights or self._resume.checkpoint.weights
@@ -153,8 +156,9 @@ class Trainer:
                 self._callbacks,
                 self._store,
                 self._resume,
+                overwrite,
             )
-            loop = training.wire(resources, overwrite=overwrite, log_since=self._created_at)
+            loop = training.wire(resources, log_since=self._created_at)
             self._resume = None
             del training  # with it goes the checkpoint, which is several times the model's size
             with loop.stop.set_by_signals():

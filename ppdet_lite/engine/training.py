@@ -4,36 +4,44 @@ from __future__ import annotations
 
 import logging
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.compat import default_compute_threads
 from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
+from ppdet_lite.datasets.checks import check_before_training
 from ppdet_lite.engine.callbacks import (
     Callback,
     Checkpointer,
     ComposeCallback,
     Every,
     Run,
-    default_callbacks,
+    defaults,
 )
+from ppdet_lite.engine.callbacks.mirroring import Mirroring
+from ppdet_lite.engine.callbacks.pictures import Pictures
+from ppdet_lite.engine.callbacks.pruning import Pruning
+from ppdet_lite.engine.callbacks.steering import Steering
 from ppdet_lite.engine.device import Hardware, use_threads
-from ppdet_lite.engine.evaluator import Evaluator
+from ppdet_lite.engine.evaluator import Evaluator, require_figure
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop, steps_per_epoch
-from ppdet_lite.engine.resume import ResumePoint
-from ppdet_lite.engine.run_folder import claim_folder
+from ppdet_lite.engine.network import LiveNetwork
+from ppdet_lite.engine.run_folder import ResumePoint, claim_folder
 from ppdet_lite.engine.snapshots import Conditions, Snapshots
 from ppdet_lite.engine.state import State
+from ppdet_lite.engine.static_graph import static_graphs
 from ppdet_lite.engine.step import TrainStep
 from ppdet_lite.engine.stopping import StopFlag
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
+from ppdet_lite.runtime import Predictor
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +58,9 @@ class Training:
     own_callbacks: Sequence[Callback]
     store: CheckpointStore
     resume: ResumePoint | None
+    overwrite: bool
 
-    def wire(self, resources: ExitStack, *, overwrite: bool, log_since: float) -> TrainLoop:
+    def wire(self, resources: ExitStack, *, log_since: float) -> TrainLoop:
         """A loop that is ready to run. Its folder is touched only once all else has been built."""
         settings, model = self.settings, self.model
         strategy, precision = self.hardware.strategy, self.hardware.precision
@@ -72,6 +81,9 @@ class Training:
         precision.decorate(model, optimizer)
         step = TrainStep(model, optimizer, precision, strategy, settings.train.loss_weights)
         ema = self._ema()
+        steering = Steering(schedule, settings.log.log_iter)
+        if settings.train.to_static:
+            resources.enter_context(static_graphs(model))
 
         stop = StopFlag()
         callbacks = ComposeCallback(is_main=strategy.is_main, stop=stop)
@@ -80,19 +92,11 @@ class Training:
         snapshots = Snapshots(
             run_id, self.config, classes, conditions, model, optimizer, ema, precision, callbacks
         )
-        callbacks.extend(default_callbacks(settings, callbacks.readings))
-        callbacks.extend(self._configured_callbacks())
-        callbacks.extend(self.own_callbacks)
-        callbacks.extend([Checkpointer(settings.snapshots, self.store, snapshots.capture)])
+        callbacks.extend([steering, *self._callbacks(callbacks.readings, snapshots)])
         callbacks.attach(
             Run(
-                self.store.folder,
-                self.config,
-                settings,
-                classes,
-                model,
-                ema,
-                strategy,
+                *(run_id, self.store.folder, self.config, settings, classes),
+                *(model, ema, precision, strategy),
                 emit=lambda event: callbacks.on_event(event, loop.state),
             )
         )
@@ -100,7 +104,7 @@ class Training:
             model=model,
             loader=loader,
             step=step,
-            schedule=schedule,
+            schedule=steering.rate,
             ema=ema,
             evaluators=self.evaluators,
             evaluation_due=Every(
@@ -114,8 +118,10 @@ class Training:
             accumulate_steps=accumulate,
             state=snapshots.restore(self.resume, state) if self.resume else state,
         )
+        evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
+        strategy.on_main(lambda: check_before_training(self.dataset, evaluated))
         folder = claim_folder(
-            self.store, self.config, self.resume, overwrite=overwrite, log_since=log_since
+            self.store, self.config, self.resume, overwrite=self.overwrite, log_since=log_since
         )
         strategy.on_main(lambda: resources.enter_context(folder))
         self._describe(conditions, state)
@@ -145,6 +151,36 @@ class Training:
             ema.ema_black_list,
             ema.ema_filter_no_grad,
         )
+
+    def _callbacks(
+        self, readings: Callable[[State], Mapping[str, float]], snapshots: Snapshots
+    ) -> Iterator[Callback]:
+        """In the order in which they run: what changes the model, what looks at it, what saves."""
+        settings, log = self.settings, self.settings.log
+        if settings.train.pruning:
+            yield Pruning(settings.train.pruning, self.model)
+        yield from defaults.monitors(log, self.hardware)
+        yield from defaults.writers(log, readings)
+        if log.picture_iter and (log.use_vdl or log.use_tensorboard):
+            yield self._pictures()
+        has_scores = bool(self.evaluators) and not settings.evaluation.save_prediction_only
+        if has_scores:
+            require_figure(settings.snapshots.best_metric, self.evaluators)
+        yield from defaults.limits(settings, has_scores)
+        yield from self._configured_callbacks()
+        yield from self.own_callbacks
+        yield Checkpointer(settings.snapshots, self.store, snapshots.capture)
+        if url := settings.run.mirror_url:
+            yield Mirroring(Mirror(url, overwrite=self.overwrite))
+
+    def _pictures(self) -> Pictures:
+        """Predictions are shown on validation images if there are any, else on training ones."""
+        dataset = self.evaluators[""].dataset if self.evaluators else self.dataset
+        predictor = None
+        if reader := next(filter(self.config.get, ("EvalReader", "TestReader")), None):
+            network = LiveNetwork(self.model, self.hardware.precision)
+            predictor = Predictor(network, self.workspace.create(reader).pipeline, dataset.classes)
+        return Pictures(self.settings.log.picture_iter, predictor, dataset)
 
     def _configured_callbacks(self) -> list[Callback]:
         callbacks = []

@@ -43,6 +43,9 @@ class COCOMetric:
         if self.max_dets is not None and self.max_dets < 1:
             raise ConfigError(f"max_dets must be at least 1, not {self.max_dets}.", key="max_dets")
 
+    def figure_names(self) -> list[str]:
+        return [f"bbox_{figure[0]}" for figure in _FIGURES]
+
     def score(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Scores:
         with_masks = any(found.masks is not None for found in detections)
         truth = Truth.of(dataset.with_segments() if with_masks else dataset)

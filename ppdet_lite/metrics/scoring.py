@@ -43,7 +43,7 @@ class Scorer:
         evaluation = Evaluation()
         if self.settings.save_prediction_only:
             return evaluation
-        for metric in (self._configured_metric(), *self.own_metrics):
+        for metric in (self.configured_metric(), *self.own_metrics):
             scores = metric.score(dataset, detections)
             logger.info("%s on %s:\n%s", type(metric).__name__, dataset.source, scores.summary)
             if self.settings.classwise and scores.per_class:
@@ -53,7 +53,7 @@ class Scorer:
             )
         return evaluation
 
-    def _configured_metric(self) -> Metric:
+    def configured_metric(self) -> COCOMetric | VOCMetric:
         if self.settings.metric == "VOC":
             return VOCMetric(self.settings.map_type, self.settings.overlap_thresh)
         return COCOMetric(self.settings.max_dets)

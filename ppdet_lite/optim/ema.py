@@ -48,6 +48,7 @@ class ModelEMA:
         self._model = model
         self._live = _averaged_tensors(model, black_list or (), filter_no_grad)
         self._average: Tensor | None = None
+        self._kept: Tensor | None = None
         self._updates = 0
         self._mass = 0.0  # what a plain average of ones, started at zero, would have reached
 
@@ -65,6 +66,17 @@ class ModelEMA:
                 self._average = current
             else:
                 self._average.add_(current.subtract_(self._average).scale_(share))
+            if self._kept is not None:
+                self._average.multiply_(self._kept)
+
+    def keep_only(self, masks: Mapping[str, NDArray[np.bool_]]) -> None:
+        """From now on, the average of each named tensor is zero wherever its mask is false."""
+        if not masks or not self._live:
+            return
+        pieces = [masks.get(name, np.ones(t.shape, bool)).ravel() for name, t in self._live.items()]
+        self._kept = paddle.to_tensor(np.concatenate(pieces).astype(np.float32))
+        if self._average is not None:
+            self._average.multiply_(self._kept)
 
     def end_epoch(self, epoch: int) -> None:
         """After each `cycle_epoch` epochs (`epoch` counts from 0), the next update starts anew."""

@@ -30,7 +30,12 @@ def test_the_deploy_script_finds_what_the_infer_script_does(demo):
     images, weights = demo / "data" / "new", json.dumps(str(demo / "shapes" / "best_model"))
     commands = {
         "tools/infer.py": ["-o", f"weights={weights}", "--infer_dir", images],
-        "deploy/python/infer.py": ["--model_dir", demo / "export" / "shapes", "--image_dir", images],
+        "deploy/python/infer.py": [
+            "--model_dir",
+            demo / "export" / "shapes",
+            "--image_dir",
+            images,
+        ],
     }
     found = []
     for script, flags in commands.items():

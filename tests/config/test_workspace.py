@@ -75,7 +75,9 @@ def test_a_users_class_cannot_silently_replace_one_of_ours():
 
 def test_an_unused_section_is_a_warning_in_a_file_and_an_error_in_an_override(tmp_path, caplog):
     path = tmp_path / "mine.yml"
-    path.write_text("_BASE_: [picodet_s_320]\nCSPResNet: {}\nside: &side 320\neval_size: [*side, 9]")
+    path.write_text(
+        "_BASE_: [picodet_s_320]\nCSPResNet: {}\nside: &side 320\neval_size: [*side, 9]"
+    )
     assert "CSPResNet" not in check_config(Workspace(load_config(path)))
     assert "mine.yml:2: nothing in this config uses the section 'CSPResNet'" in caplog.text
     with pytest.raises(ConfigError, match="uses the section 'CSPResNet'"):

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import time
 
 from ppdet_lite.config import register
 from ppdet_lite.engine import Callback
@@ -45,6 +46,13 @@ class SpoilImages(_OnAnyRank):
         if self.is_due(state):
             image = state.batches[0].images.image
             image.set_value(image * float("nan"))
+
+
+@register
+class Hang(_OnAnyRank):
+    def on_step_begin(self, state):
+        if self.is_due(state):
+            time.sleep(300)
 
 
 @register

@@ -1,14 +1,20 @@
 """Training the toy detector, in this process or as a command, and reading what it leaves."""
 
 import json
+import os
 import pickle
+import signal
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pytest
 
 from ppdet_lite.config import load_config
 from ppdet_lite.engine import Callback, Trainer
+from ppdet_lite.engine.stopping import Interrupted
+from ppdet_lite.metrics import Scores
 from tests.engine import toy
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -35,12 +41,22 @@ class Project:
         options = [f"save_dir={self.root / run}", *options]
         return Trainer(load_config(self.config_file, options), mode)
 
-    def train(self, *options, run="output", callbacks=(), resume=None, validate=False, **more):
+    def train(
+        self, *options, run="output", callbacks=(), resume=None, validate=False, scores=(), **more
+    ):
+        """`scores` are what the evaluations, which they turn on, give for the figure `mine`."""
         trainer = self.trainer(*options, run=run)
+        trainer.register_metrics([Scripted(scores)] if scores else [])
         trainer.register_callbacks(callbacks)
         if resume:
             trainer.resume_weights(resume)
-        return trainer.train(validate, **more)
+        return trainer.train(validate or bool(scores), **more)
+
+    def interrupt(self, step, *options, hook="on_step_end", callbacks=(), **more):
+        terminate = At(step, lambda *_: os.kill(os.getpid(), signal.SIGTERM), hook)
+        no_launcher = mock.patch("ppdet_lite.engine.stopping._BURST_SECONDS", 0)
+        with no_launcher, pytest.raises(Interrupted):
+            self.train(*options, callbacks=[terminate, *callbacks], **more)
 
     def arguments(self, *options, run="output"):
         """What follows the name of a command. More flags may follow."""
@@ -75,6 +91,14 @@ class Project:
 
 def same_weights(one, other):
     return one.keys() == other.keys() and all(np.array_equal(one[k], other[k]) for k in one)
+
+
+class Scripted:
+    def __init__(self, values):
+        self.values = iter(values)
+
+    def score(self, dataset, detections):
+        return Scores({"mine": next(self.values)})
 
 
 class At(Callback):

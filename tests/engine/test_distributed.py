@@ -66,7 +66,7 @@ def test_two_ranks_resume_exactly_after_sigterm_and_sigkill(unbroken):
     terminate = "callbacks=[SendSignal: {step: 4, launcher: true}]"
     stopped = train(unbroken, "worker_num=1", terminate, name="broken")
     assert stopped.status != 0 and not stopped.orphans
-    command = re.search(r"To go on:\n(.*)", unbroken.log("broken") + stopped.output)
+    command = re.search(r"To go on:\n(.*)", stopped.output)
     assert "paddle.distributed.launch" in command[1] and command[1].endswith("-r auto")
 
     kill = "callbacks=[SendSignal: {step: 13, rank: 1, which: SIGKILL}]"
@@ -84,11 +84,26 @@ def test_one_ranks_nan_skips_the_step_on_both_and_its_error_ends_both(unbroken):
     faults = "[SpoilImages: {step: 1, rank: 1}, Fail: {step: 3, rank: 1}, SaveEachRank]"
     finished = train(unbroken, f"callbacks={faults}", name="failing")
     assert finished.status != 0 and not finished.orphans
+    assert "the disk is on fire" in finished.output
     warning = re.search(r"Skipped step 2: not finite: .*Its images: (.*)", unbroken.log("failing"))
     assert len(warning[1].split(", ")) == 2
     for rank in (0, 1):
         assert "the disk is on fire" in (unbroken.root / "log" / f"workerlog.{rank}").read_text()
         assert all(np.isfinite(a).all() for a in live_weights(unbroken, rank, "failing").values())
+
+
+def test_callbacks_act_on_all_ranks_together(unbroken):
+    unbroken.folder("steered").mkdir(parents=True)
+    (unbroken.folder("steered") / "steer.yml").write_text("learning_rate: 0.02")
+    options = ["use_vdl=true", "picture_iter=3", "watchdog_minutes=5", "print_flops=true"]
+    options += ["patience=1", "min_delta=1", "pruning={sparsity: 0.5, end_epoch: 1}"]
+    options += [f"mirror=file://{unbroken.root / 'copy'}", "callbacks=[SaveEachRank]"]
+    finished = train(unbroken, *options, name="steered")
+    assert finished.status == 0, finished.output
+    weights = [live_weights(unbroken, rank, "steered") for rank in (0, 1)]
+    assert same_weights(*weights) and (weights[1]["box_head.weight"] == 0).mean() == 0.5
+    assert {row["learning_rate"] for row in unbroken.rows("train", "steered")} == {0.02}
+    assert [row["step"] for row in unbroken.rows("eval", "copy")] == [4, 8]
 
 
 def test_one_rank_goes_on_from_two_and_says_that_it_is_not_exact(unbroken, caplog):

@@ -83,7 +83,9 @@ def test_too_many_bad_images_stop_the_run(project):
 
 
 def test_a_bad_image_in_evaluation_is_an_error_that_loses_no_work(project):
-    cut_short(project.data / "val_2.png")
+    damage = At(1, lambda *_: cut_short(project.data / "val_2.png"))
     with pytest.raises(DataError, match=r"val_2\.png"):
-        project.train(validate=True)
+        project.train(validate=True, callbacks=[damage])
     assert project.checkpoints() == ["step_4"]
+    with pytest.raises(DataError, match=r"val_2\.png.*Evaluation would stop at it"):
+        project.train(validate=True, run="later")

@@ -1,7 +1,5 @@
-import os
 import pickle
 import shlex
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,21 +8,10 @@ import pytest
 
 from ppdet_lite.cli.train import resume_command
 from ppdet_lite.engine import Callback
-from ppdet_lite.engine.stopping import Interrupted
 from ppdet_lite.errors import CheckpointError
-from ppdet_lite.metrics import Scores
 from tests.engine import toy
 from tests.engine.launching import run
 from tests.engine.project import At, same_weights
-
-
-def terminate(*_):
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-def interrupt(project, step, *options, hook="on_step_end", callbacks=(), **more):
-    with pytest.raises(Interrupted):
-        project.train(*options, callbacks=[At(step, terminate, hook), *callbacks], **more)
 
 
 def final_bytes(project, run):
@@ -35,11 +22,6 @@ def final_bytes(project, run):
 
 def losses(project, run):
     return [(row["kind"], row["step"], row.get("loss")) for row in project.rows(run=run)]
-
-
-@pytest.fixture(autouse=True)
-def _no_wait_for_the_launchers_signals(monkeypatch):
-    monkeypatch.setattr("ppdet_lite.engine.stopping._BURST_SECONDS", 0)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +39,7 @@ def _no_wait_for_the_launchers_signals(monkeypatch):
 def test_a_resume_is_exact_wherever_the_run_stopped(project, step, hook):
     options = ("cycle_epoch=2", "TrainReader.batch_size=2", "accumulate_steps=2")
     project.train(*options, run="unbroken", validate=True)
-    interrupt(project, step, *options, hook=hook, validate=True)
+    project.interrupt(step, *options, hook=hook, validate=True)
     project.train(*options, "worker_num=2", resume="auto", validate=True)
     assert final_bytes(project, "output") == final_bytes(project, "unbroken")
     assert losses(project, "output") == losses(project, "unbroken")
@@ -96,7 +78,7 @@ def test_auto_starts_afresh_and_says_so(project):
 def test_a_path_takes_that_checkpoint_into_another_folder(project):
     project.train(run="lr0.01")
     state = project.train(resume=project.folder("lr0.01") / "0.pdparams")
-    assert project.rows()[0]["step"] == 5 and state.step == 12
+    assert losses(project, "output") == losses(project, "lr0.01") and state.step == 12
     assert final_bytes(project, "output") == final_bytes(project, "lr0.01")
     with pytest.raises(CheckpointError, match="Did you mean 'model_final'"):
         project.train(resume=project.folder() / "model_finel")
@@ -110,32 +92,21 @@ def test_a_finished_run_can_be_lengthened_and_the_log_says_what_changed(project)
 
 def test_a_resume_keeps_the_seed_and_the_threads(project):
     project.train("seed=3", "compute_threads=2", run="unbroken")
-    interrupt(project, 5, "seed=3", "compute_threads=2")
+    project.interrupt(5, "seed=3", "compute_threads=2")
     project.train("compute_threads=null", resume="auto")
     assert project.log().count("2 thread(s)") == 2
     assert same_weights(project.weights(), project.weights(run="unbroken"))
 
 
-class Scripted:
-    def __init__(self, *values):
-        self.values = iter(values)
-
-    def score(self, dataset, detections):
-        return Scores({"mine": next(self.values)})
-
-
 def test_the_best_model_outlives_a_resume_from_before_it(project):
-    first = project.trainer("best_metric=mine")
-    first.register_metrics([Scripted(0.1, 0.9, 0.2)])
-    first.train(validate=True)
+    project.train("best_metric=mine", scores=[0.1, 0.9, 0.2])
     best = project.weights("best_model.pdparams")
     assert same_weights(best, project.weights("1.pdparams"))
 
-    second = project.trainer("best_metric=mine", "LearningRate.base_lr=0.1")
-    second.register_metrics([Scripted(0.3, 0.9)])
-    second.resume_weights(project.folder() / "0")
-    second.train(validate=True)
-    assert same_weights(project.weights("best_model.pdparams"), best)
+    for run_name in ("output", "elsewhere"):
+        options = ("best_metric=mine", "LearningRate.base_lr=0.1")
+        project.train(*options, scores=[0.3, 0.9], resume=project.folder() / "0", run=run_name)
+        assert same_weights(project.weights("best_model.pdparams", run_name), best)
 
 
 def test_callbacks_get_their_state_back_and_one_that_cannot_be_saved_costs_nothing(project):
@@ -155,7 +126,7 @@ def test_callbacks_get_their_state_back_and_one_that_cannot_be_saved_costs_nothi
         def state_dict(self):
             return {"function": print}
 
-    interrupt(project, 5, callbacks=[Counter(), Hoarder()])
+    project.interrupt(5, callbacks=[Counter(), Hoarder()])
     project.train(callbacks=[counter := Counter()], resume="auto")
     assert counter.steps == 12
     assert "callback Hoarder is not saved" in project.log()

@@ -92,7 +92,8 @@ def test_hooks_run_in_order(project):
     class Recorder(Callback):
         pass
 
-    hooks = ["train_begin", "epoch_begin", "step_begin", "step_end", "eval_end", "epoch_end"]
+    hooks = ["train_begin", "epoch_begin", "step_begin", "step_end"]
+    hooks += ["eval_begin", "eval_end", "epoch_end"]
     for hook in [*hooks, "train_end"]:
         setattr(Recorder, f"on_{hook}", lambda self, state, hook=hook: calls.append(hook))
     project.train("epoch=1", "TrainReader.batch_size=16", callbacks=[Recorder()], validate=True)

@@ -25,6 +25,7 @@ Toy: {{}}
 save_dir: {save_dir}
 epoch: 3
 log_iter: 2
+plot_results: false
 use_ema: true
 worker_num: 0
 compute_threads: 1

@@ -1,8 +1,7 @@
-"""Callbacks observe a run. Importing this package registers those that a config can name."""
+"""Callbacks observe a run, and some steer it."""
 
 from ppdet_lite.engine.callbacks.base import Callback, ComposeCallback, Run, StopTraining
 from ppdet_lite.engine.callbacks.checkpointer import Checkpointer
-from ppdet_lite.engine.callbacks.defaults import default_callbacks
 from ppdet_lite.engine.callbacks.every import Every
 
 __all__ = [
@@ -12,5 +11,4 @@ __all__ = [
     "Every",
     "Run",
     "StopTraining",
-    "default_callbacks",
 ]

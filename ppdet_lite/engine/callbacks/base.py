@@ -13,6 +13,7 @@ from typing import Any
 from ppdet_lite.config import Config
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.engine.events import Event
+from ppdet_lite.engine.precision import Precision
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.stopping import Stop, StopFlag
 from ppdet_lite.engine.strategy import Strategy
@@ -31,12 +32,14 @@ class StopTraining(Exception):
 class Run:
     """A callback's collaborators."""
 
+    id: str  # the same over all of a run's resumes
     folder: Path
     config: Config
     settings: Settings
     classes: Classes
     model: Detector
     ema: ModelEMA | None
+    precision: Precision
     strategy: Strategy
     emit: Callable[[Event], None]
 
@@ -61,6 +64,8 @@ class Callback:
     def on_step_begin(self, state: State) -> None: ...
 
     def on_step_end(self, state: State) -> None: ...
+
+    def on_eval_begin(self, state: State) -> None: ...
 
     def on_eval_end(self, state: State) -> None: ...
 
@@ -127,6 +132,9 @@ class ComposeCallback(Callback):
 
     def on_step_end(self, state: State) -> None:
         self._each("on_step_end", state)
+
+    def on_eval_begin(self, state: State) -> None:
+        self._each("on_eval_begin", state)
 
     def on_eval_end(self, state: State) -> None:
         self._each("on_eval_end", state)

@@ -1,0 +1,61 @@
+"""Keeping a copy of the run's folder elsewhere, in the background."""
+
+from __future__ import annotations
+
+import logging
+import threading
+
+from ppdet_lite.checkpoint.mirror import Mirror
+from ppdet_lite.checkpoint.store import CheckpointStore
+from ppdet_lite.engine.callbacks.base import Callback
+from ppdet_lite.engine.events import Event, Saved
+from ppdet_lite.engine.run_folder import RECORD_FILES
+from ppdet_lite.engine.state import State
+from ppdet_lite.errors import CheckpointError
+
+logger = logging.getLogger(__package__)
+
+
+class Mirroring(Callback):
+    """Each save starts a pass that copies what is new, so a pass that fails is made up for."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        self._wanted = threading.Event()
+        self._is_closing = False
+        self._is_failing = False
+        self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
+
+    def on_train_begin(self, state: State) -> None:
+        self._thread.start()
+        self._wanted.set()  # a wrong URL or key should show now, not at the first save
+
+    def on_event(self, event: Event, state: State) -> None:
+        if isinstance(event, Saved):
+            self._wanted.set()
+
+    def close(self) -> None:
+        if not self._thread.is_alive():
+            return
+        logger.info("Waiting for the mirror %s.", self._mirror)
+        self._is_closing = True
+        self._wanted.set()
+        self._thread.join()
+        if self._is_failing:
+            logger.warning("The mirror lacks the end of this run, which is in %s.", self.run.folder)
+
+    def _work(self) -> None:
+        is_last = False
+        while not is_last:
+            self._wanted.wait()
+            self._wanted.clear()
+            is_last = self._is_closing
+            try:
+                self._mirror.update(CheckpointStore(self.run.folder), RECORD_FILES, self.run.id)
+                if self._is_failing:
+                    logger.info("The mirror %s has caught up.", self._mirror)
+                self._is_failing = False
+            except CheckpointError as error:
+                if not self._is_failing:
+                    logger.warning("%s Training goes on, and each save tries again.", error)
+                self._is_failing = True

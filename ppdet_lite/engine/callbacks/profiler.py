@@ -1,0 +1,79 @@
+"""Paddle's profiler over a range of steps, written as a Chrome trace."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import paddle
+
+from ppdet_lite.config import Config, NonNegativeInt, apply_overrides
+from ppdet_lite.config.arguments import Converter
+from ppdet_lite.engine.callbacks.base import Callback, StopTraining
+from ppdet_lite.engine.state import State
+from ppdet_lite.errors import ConfigError
+
+logger = logging.getLogger(__package__)
+
+
+@dataclass(frozen=True)
+class ProfilerOptions:
+    """The last four are PaddleDetection's. A trace is always written, whatever they say."""
+
+    batch_range: tuple[NonNegativeInt, NonNegativeInt] = (10, 20)
+    exit_on_finished: bool = True
+    profile_path: str = "profile"
+    state: str = "All"
+    sorted_key: str = "total"
+    tracer_option: str = "Default"
+    timer_only: bool = False
+
+    def __post_init__(self) -> None:
+        if self.batch_range[0] >= self.batch_range[1]:
+            raise ConfigError("batch_range must be [first, last + 1], such as [10, 20].")
+
+    @classmethod
+    def parse(cls, text: str) -> ProfilerOptions:
+        options = apply_overrides(Config(), filter(None, map(str.strip, text.split(";"))))
+        return Converter(None).dataclass(cls, options, "profiler_options", None)
+
+
+class Profiler(Callback):
+    """Steps count from where this process began, so that a resumed run can be profiled too."""
+
+    main_rank_only = False
+
+    def __init__(self, options: ProfilerOptions) -> None:
+        self._options = options
+        self._steps = 0
+        self._profiler: Any = None
+
+    def on_train_begin(self, state: State) -> None:
+        if self._options.batch_range[0] >= state.steps_left:
+            logger.warning("The run ends before the profiler's batch_range begins. Lower that.")
+
+    def on_step_begin(self, state: State) -> None:
+        if self._steps == self._options.batch_range[0]:
+            self._profiler = paddle.profiler.Profiler(on_trace_ready=self._write)
+            self._profiler.start()
+        elif self._profiler:
+            self._profiler.step()
+
+    def on_step_end(self, state: State) -> None:
+        self._steps += 1
+        if self._steps == self._options.batch_range[1]:
+            self.close()
+            if self._options.exit_on_finished:
+                raise StopTraining("the profile is written, and exit_on_finished is true")
+
+    def close(self) -> None:
+        if profiler := self._profiler:
+            self._profiler = None
+            profiler.stop()
+
+    def _write(self, profiler: Any) -> None:
+        path = self.run.folder / self._options.profile_path / f"rank{self.run.strategy.rank}.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        profiler.export(str(path), "json")
+        logger.info("Saved a trace for chrome://tracing or Perfetto: %s", path)

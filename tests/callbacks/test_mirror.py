@@ -1,0 +1,138 @@
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import fsspec
+import pytest
+import s3fs
+
+from ppdet_lite.checkpoint.mirror import Mirror
+from ppdet_lite.checkpoint.store import CheckpointStore
+from ppdet_lite.errors import CheckpointError, ConfigError
+from tests.checkpoint.test_store import checkpoint, step_of
+from tests.engine.project import At, same_weights
+
+MIRROR = "mirror=s3://runs/team"
+
+
+class Server:
+    """moto's S3 on loopback, with an empty bucket `runs` each time that it starts."""
+
+    def __init__(self):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+
+    def start(self):
+        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        while self.process.poll() is None:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                    break
+            time.sleep(0.05)
+        self.files = s3fs.S3FileSystem(use_listings_cache=False)
+        self.files.mkdir("runs")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def names(self):
+        return sorted(path.rpartition("/")[2] for path in self.files.ls("runs/team/toy"))
+
+
+@pytest.fixture
+def server(monkeypatch):
+    server = Server()
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    options = {"endpoint_url": f"http://127.0.0.1:{server.port}", "key": "test", "secret": "test"}
+    monkeypatch.setitem(fsspec.config.conf, "s3", options | {"config_kwargs": {"proxies": {}}})
+    monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+    server.start()
+    yield server
+    server.stop()
+
+
+def local_names(project):
+    return sorted(path.name for path in project.folder().iterdir() if path.name != ".lock")
+
+
+@pytest.mark.parametrize("resume", ["auto", "s3://runs/team/toy", "s3://runs/team/toy/0.pdparams"])
+def test_a_run_goes_on_exactly_from_the_mirror_on_another_machine(project, server, resume):
+    options = ("best_metric=mine", "use_vdl=true", "picture_iter=0")
+    project.train(*options, scores=[0.9, 0.1, 0.2], run="unbroken")
+    project.interrupt(6, *options, MIRROR, scores=[0.9])
+    assert server.names() == local_names(project)
+    shutil.rmtree(project.folder())
+
+    project.train(*options, MIRROR, scores=[0.1, 0.2], resume=resume)
+    for name in ("model_final.pdparams", "best_model.pdparams"):
+        expected = (project.folder("unbroken") / name).read_bytes()
+        assert server.files.cat(f"runs/team/toy/{name}") == expected
+    assert [row["step"] for row in project.rows()] == [
+        r["step"] for r in project.rows(run="unbroken")
+    ]
+    assert not (project.folder() / ".from_mirror").exists()
+
+
+def test_a_server_that_goes_away_warns_once_and_training_goes_on(project, server):
+    def stop_once_it_has_a_checkpoint(run, state):
+        while not server.files.exists("runs/team/toy/0.pdresume"):
+            time.sleep(0.05)
+        server.stop()
+
+    state = project.train(MIRROR, callbacks=[At(5, stop_once_it_has_a_checkpoint)])
+    assert state.outcome == "finished" and "model_final" in project.checkpoints()
+    assert project.log().count("Training goes on") == 1
+    assert "The mirror lacks the end of this run" in project.log()
+    with pytest.raises(CheckpointError, match=r"The mirror s3://runs/team/toy failed.*Try again"):
+        project.train(MIRROR, resume="auto", run="another machine")
+
+
+def test_a_server_that_comes_back_catches_up(project, server):
+    def start_after_the_warning(run, state):
+        while "Training goes on" not in project.log():
+            time.sleep(0.05)
+        server.start()
+
+    server.stop()
+    project.train(MIRROR, "keep_last=1", callbacks=[At(5, start_after_the_warning)])
+    assert "has caught up" in project.log()
+    assert server.names() == local_names(project)
+
+
+def test_another_runs_mirror_is_replaced_only_when_asked(project):
+    mirror = f"mirror=file://{project.root / 'copy'}"
+    project.train(mirror, "seed=1", run="first")
+    project.train(mirror, "epoch=1", run="second")
+    assert "holds another run" in project.log("second")
+    assert same_weights(project.weights(run="copy"), project.weights(run="first"))
+    project.train(mirror, "epoch=1", run="second", overwrite=True)
+    assert project.checkpoints("copy") == ["model_final"]
+    assert same_weights(project.weights(run="copy"), project.weights(run="second"))
+
+
+@pytest.mark.parametrize("breaking", range(6))
+def test_an_upload_broken_at_any_point_leaves_a_whole_best_model(tmp_path, monkeypatch, breaking):
+    store, mirror = CheckpointStore(tmp_path), Mirror(f"file://{tmp_path / 'copy'}")
+    store.save("best_model", checkpoint(1))
+    mirror.update(store, [], "run")
+    store.save("best_model", checkpoint(2))
+    allowed = iter(range(breaking))
+    for name in ("_put", "_commit"):
+        real = getattr(mirror, name)
+        monkeypatch.setattr(mirror, name, lambda *given, real=real: (next(allowed), real(*given)))
+    with pytest.raises(CheckpointError):
+        mirror.update(store, [], "run")
+    fetched = CheckpointStore(tmp_path / "fetched")
+    assert mirror.fetch(fetched, [], None) == "best_model"
+    assert step_of(fetched.newest()[1]) == (2 if breaking > 3 else 1)
+
+
+def test_an_unknown_kind_of_url_is_refused_before_the_first_step(project):
+    with pytest.raises(ConfigError, match="s4://runs/toy cannot be used"):
+        project.train("mirror=s4://me:secret@runs")
+    assert not project.folder().exists()
