@@ -115,8 +115,8 @@ class DETRTransformer(nn.Layer):
     def _places(self, inside: Tensor) -> Tensor:
         """[B, H * W, C]: sines and cosines in turn, of y and then of x as shares of the image."""
         rows, columns = inside.cumsum(1), inside.cumsum(2)
-        y = (rows + self.pe_offset) / (rows[:, -1:] + 1e-6)
-        x = (columns + self.pe_offset) / (columns[:, :, -1:] + 1e-6)
+        y = (rows + self.pe_offset) / rows[:, -1:].clip(1)
+        x = (columns + self.pe_offset) / columns[:, :, -1:].clip(1)
         turns = paddle.stack([y.flatten(1), x.flatten(1)], axis=2).unsqueeze(3) * (2 * math.pi)
         angles = turns * frequencies(self.hidden_dim // 4, self.pe_temperature)
         return paddle.stack([angles.sin(), angles.cos()], axis=4).flatten(2)

@@ -1,0 +1,174 @@
+"""Hugging Face's models. Most tests write small ones of their own into a folder."""
+
+import json
+import sys
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+import pytest
+
+from ppdet_lite.checkpoint import load_pretrained, load_strictly, read_weights
+from ppdet_lite.config import Workspace, load_config
+from ppdet_lite.engine import Trainer
+from ppdet_lite.errors import UserError, WeightsError
+from ppdet_lite.modeling.backbones.resnet import ResNet
+
+safetensors = pytest.importorskip("safetensors.numpy")
+client = pytest.importorskip("huggingface_hub")
+
+STATISTICS = ("running_mean", "running_var", "weight", "bias")
+
+
+def first_stages_of_timms_resnet18():
+    """Its first stage in full. The others are present, but a single value wide."""
+    rng, tensors = np.random.default_rng(0), {}
+
+    def unit(conv, norm, *shape):
+        tensors[f"{conv}.weight"] = rng.normal(0, 0.05, shape).astype("f4")
+        for key in STATISTICS:
+            tensors[f"{norm}.{key}"] = rng.uniform(0.5, 1, shape[0]).astype("f4")
+        tensors[f"{norm}.num_batches_tracked"] = np.array([7])
+
+    unit("conv1", "bn1", 64, 3, 7, 7)
+    for stage, block, n in np.ndindex(4, 2, 2):
+        name, width = f"layer{stage + 1}.{block}", 1 if stage else 64
+        unit(f"{name}.conv{n + 1}", f"{name}.bn{n + 1}", width, width, 3, 3)
+    return tensors
+
+
+def write_model(folder, tensors, description=None):
+    folder.mkdir(parents=True, exist_ok=True)
+    safetensors.save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(description or {"architecture": "resnet18"}))
+    return folder
+
+
+@pytest.fixture
+def resnet18(tmp_path):
+    return write_model(tmp_path / "resnet18", first_stages_of_timms_resnet18())
+
+
+def test_a_converted_resnet18_computes_what_timms_does(resnet18):
+    theirs = {
+        key: paddle.to_tensor(value) for key, value in first_stages_of_timms_resnet18().items()
+    }
+
+    def unit(x, conv, norm, stride=1):
+        weight = theirs[f"{conv}.weight"]
+        x = F.conv2d(x, weight, None, stride, weight.shape[2] // 2)
+        return F.batch_norm(x, *(theirs[f"{norm}.{key}"] for key in STATISTICS))
+
+    image = paddle.randn([1, 3, 32, 32])
+    x = F.max_pool2d(F.relu(unit(image, "conv1", "bn1", 2)), 3, 2, 1)
+    for block in ("layer1.0", "layer1.1"):
+        inner = F.relu(unit(x, f"{block}.conv1", f"{block}.bn1"))
+        x = F.relu(x + unit(inner, f"{block}.conv2", f"{block}.bn2"))
+    ours = ResNet(18, num_stages=1, return_idx=0)
+    assert not load_pretrained(ours, read_weights(resnet18)).absent
+    np.testing.assert_allclose(ours(image)[0], x, atol=1e-4)
+
+
+def test_another_variant_is_refused_with_the_override_that_mends_it(resnet18):
+    with pytest.raises(WeightsError, match=r"-o ResNet\.variant=b`"):
+        read_weights(resnet18, load_config("rtdetr_r18"))
+    with pytest.raises(WeightsError, match="is for a model with a ResNet"):
+        read_weights(resnet18, load_config("picodet_s_320"))
+
+
+def test_other_pixels_get_a_warning(resnet18, caplog):
+    read_weights(resnet18, load_config("detr_r50", ["ResNet.depth=18"]))
+    assert not caplog.records
+    read_weights(resnet18, load_config("rtdetr_r18", ["ResNet.variant=b"]))
+    assert "TrainReader and EvalReader and TestReader" in caplog.text
+
+
+def test_half_precision_is_widened(tmp_path):
+    halves = {key: value.astype("f2") for key, value in first_stages_of_timms_resnet18().items()}
+    loaded = read_weights(write_model(tmp_path, halves)).arrays["conv1.conv1.conv.weight"]
+    assert loaded.dtype == np.float32 and np.array_equal(loaded, halves["conv1.weight"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("config.json", None, "config.json is missing"),
+        ("config.json", b"[1", "not a JSON object"),
+        ("config.json", b'{"model_type": "vit"}', "'vit', which cannot be converted"),
+        ("config.json", b'{"model_type": "detr", "backbone": "resnet18"}', "belong together"),
+        ("config.json", b'{"model_type": "detr", "dilation": true}', "dilation"),
+        ("model.safetensors", b"", "cannot be read"),
+        ("model.safetensors", b"version https://git-lfs.github.com/spec/v1", "cannot be read"),
+    ],
+)
+def test_a_faulty_folder_is_explained(resnet18, name, content, words):
+    (resnet18 / name).unlink()
+    if content is not None:
+        (resnet18 / name).write_bytes(content)
+    with pytest.raises(WeightsError, match=words):
+        read_weights(resnet18)
+
+
+@pytest.mark.parametrize("address", ["hf://resnet18", "hf://a/b/model.safetensors", "hf://"])
+def test_an_address_must_name_a_model(address):
+    with pytest.raises(WeightsError, match="hf://OWNER/NAME"):
+        read_weights(address)
+
+
+def test_the_network_is_used_once_and_without_telemetry(resnet18, monkeypatch):
+    downloads = []
+
+    def download(repo_id, filename, revision, local_files_only):
+        if not local_files_only:
+            downloads.append((filename, revision, client.constants.HF_HUB_DISABLE_TELEMETRY))
+        elif not downloads:
+            raise FileNotFoundError
+        return str(resnet18 / filename)
+
+    monkeypatch.setattr(client, "hf_hub_download", download)
+    for _ in range(2):
+        assert read_weights("hf://timm/resnet18@v1").source == "hf://timm/resnet18@v1"
+    assert downloads == [("config.json", "v1", True), ("model.safetensors", resnet18.name, True)]
+
+
+def test_a_failed_download_names_the_way_round(monkeypatch):
+    def download(**_):
+        raise OSError("404 Client Error.\nMore text")
+
+    monkeypatch.setattr(client, "hf_hub_download", download)
+    with pytest.raises(WeightsError, match=r"404 Client Error\. Check the name .* their folder"):
+        read_weights("hf://timm/resnet18")
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(UserError, match="extra 'hub'"):
+        read_weights("hf://timm/resnet18")
+
+
+@pytest.mark.network
+@pytest.mark.parametrize("depth", [18, 50])
+def test_timms_weights_fill_our_backbone(depth):
+    load_strictly(ResNet(depth), read_weights(f"hf://timm/resnet{depth}.a1_in1k"))
+
+
+@pytest.mark.network
+def test_detr_finds_what_transformers_finds(shared, tmp_path):
+    data = shared / "data" / "coco-val-mini"
+    dataset = [f"EvalDataset.dataset_dir={data}", "EvalDataset.sample_num=1", "worker_num=0"]
+    config = load_config("detr_r50_hf", [*dataset, f"output_eval={tmp_path}"])
+    [sample] = Workspace(config).create("EvalDataset")
+    trainer = Trainer(config, "eval")
+    trainer.load_weights(config["weights"])
+    trainer.evaluate()
+    ours = json.loads((tmp_path / "bbox.json").read_text())
+    reference = json.loads((data / "detr_reference.json").read_text())["detections_over_0_9"]
+    expected = [box for box in reference if box["image_id"] == sample.image_id]
+    assert expected
+    for box in expected:
+        assert any(
+            one["category_id"] == box["category_id"]
+            and one["score"] > 0.8
+            and np.allclose(one["bbox"], box["bbox"], atol=4)
+            for one in ours
+        )
