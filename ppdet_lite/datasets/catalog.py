@@ -52,13 +52,9 @@ class Catalog:
         found = [name for split in self.splits for _, name in self.table(split).classes]
         if self.layout.format == "coco":
             return _distinct(found)
-        if self.is_nameless:
+        if self.layout.is_nameless:
             return tuple(map(str, range(max(map(int, found), default=-1) + 1)))
         return _distinct([*self.layout.listed_names, *sorted(found)])
-
-    @property
-    def is_nameless(self) -> bool:
-        return self.layout.format == "yolo" and not self.layout.listed_names
 
     def named(self, table: LabelTable, names: Sequence[str]) -> LabelTable:
         """With `names` as its classes, and after them any others that have objects."""

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from ppdet_lite.datasets.fields import FieldError
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import read_text
@@ -39,6 +40,13 @@ class Labels:
 def clean_name(name: str) -> str:
     """A name without what its reader cannot see: stray blanks, and how accents are encoded."""
     return unicodedata.normalize("NFC", name.translate(_INVISIBLE)).strip()
+
+
+def class_name(value: object, key: str) -> str:
+    """A name from JSON, where it may be a number."""
+    if not isinstance(value, str | int | float) or not (name := clean_name(str(value))):
+        raise FieldError(f"'{key}' is missing")
+    return name
 
 
 def text_lines(path: Path) -> list[tuple[int, str]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppdet_lite.config import Count, register
-from ppdet_lite.datasets.classes import clean_name
+from ppdet_lite.datasets.classes import class_name
 from ppdet_lite.datasets.dataset import DataField, LabelledDataset
 from ppdet_lite.datasets.fields import FieldError, flag, identifier, image_size, number
 from ppdet_lite.datasets.findings import Findings
@@ -82,9 +82,7 @@ class CocoFile(JsonFile):
 
         def add(record: Record) -> None:
             key = identifier(record.get("id"), "id")
-            if not isinstance(record.get("name"), str | int | float):
-                raise FieldError("'name' is missing")
-            name = clean_name(str(record["name"]))
+            name = class_name(record.get("name"), "name")
             if names.setdefault(key, name) != name:
                 raise FieldError(f"'{name}' has the same id as '{names[key]}'")
 

@@ -82,7 +82,7 @@ class DataFolder(LabelledDataset):
     def _match(self, classes: Classes, used: list[int]) -> tuple[Classes, list[int]]:
         """By name alone. Classes that the files only number are the model's, in its order."""
         own = self._table.classes
-        if Catalog(self._layout).is_nameless:
+        if self._layout.is_nameless:
             own = tuple(
                 Category(number, classes[number].name if number < len(classes) else name)
                 for number, name in own

@@ -204,8 +204,6 @@ def _describe(catalog: Catalog, path: Path, sizes: Mapping[str, int]) -> None:
         logger.info("%d images have no objects, and are kept as background.", count)
     if catalog.pool and not sizes["val"]:
         logger.warning("No image can be spared for validation, so val is the training images.")
-    if catalog.is_nameless:
-        logger.warning("No data.yaml or classes.txt names the classes, so their numbers do.")
     catalog.layout.findings.log(path)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.datasets.classes import Labels, clean_name
+from ppdet_lite.datasets.classes import Labels, class_name
 from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.json_files import JsonFile
@@ -50,12 +50,10 @@ def add_image(
     objects: dict[tuple[str, bool, object], list[Points]] = {}
 
     def note(shape: dict[str, Any]) -> None:
-        kind, name = shape.get("shape_type") or "polygon", shape.get("label")
+        kind = str(shape.get("shape_type") or "polygon").strip().lower()
         if kind in _NO_REGIONS:
             return findings.add("not_a_region", str(path))
-        if not isinstance(name, str | int | float) or not (name := clean_name(str(name))):
-            raise FieldError("'label' is missing")
-        if name != "__ignore__":
+        if (name := class_name(shape.get("label"), "label")) != "__ignore__":
             group = shape.get("group_id") if kind == "polygon" else None
             difficult = flag(shape.get("difficult"), "difficult")
             key = name, difficult, len(objects) if group in (None, "") else str(group)
@@ -73,7 +71,7 @@ def _points(value: Any) -> Points:
     return np.array([[number(x, "x"), number(y, "y")] for x, y in value])
 
 
-def _outline(kind: object, points: Points) -> Points:
+def _outline(kind: str, points: Points) -> Points:
     if kind in _POLYGONS:
         return points
     if kind in ("rectangle", "mask"):  # drawn from any corner

@@ -48,8 +48,6 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
     findings.extend(layout.findings)
     for dataset in splits.values():
         findings.extend(dataset.findings)
-    if catalog.is_nameless:
-        findings.add("no_names", str(layout.root))
     looks = look_at_images(splits, findings, quick=False)
     sizes = {look.path: look.size for look in looks if not look.problem}
     by_class = check_classes(splits, findings)

@@ -246,6 +246,23 @@ def test_a_drawn_split_keeps_copies_together_and_each_class_in_train(tmp_path):
     assert len(val) == 4 and len({stem.partition(".")[0] for stem in val}) == 2
 
 
+def test_a_split_that_an_export_left_empty_is_not_passed_over_in_silence(tmp_path):
+    write_splits("coco", tmp_path / "coco", train=TRAIN, val=VAL)
+    put(tmp_path / "coco/train/_annotations.coco.json", "")
+    with pytest.raises(DataError, match=r"train/_annotations\.coco\.json is not valid JSON"):
+        read(tmp_path / "coco", "train")
+    write("voc", TRAIN, tmp_path / "voc")
+    empty = put(tmp_path / "voc/val.txt", "")
+    assert findings(tmp_path / "voc") == {"no_split": [str(empty)]}
+
+
+def test_a_category_needs_a_name(tmp_path):
+    write("coco", TRAIN, tmp_path)
+    put(tmp_path / "_annotations.coco.json", json.dumps(coco_content(TRAIN, (*NAMES, " "))))
+    with pytest.raises(DataError, match=r"categories\[3\].*'name' is missing"):
+        read(tmp_path)
+
+
 def test_what_is_no_data_set(tmp_path):
     with pytest.raises(DataError, match=f"{tmp_path}/absent does not exist"):
         read(tmp_path / "absent")

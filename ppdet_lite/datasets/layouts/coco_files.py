@@ -19,6 +19,7 @@ from ppdet_lite.datasets.table import LabelTable, joined_tables
 from ppdet_lite.errors import DataError
 
 _OTHER_TASKS = re.compile("captions|person_keypoints|panoptic|stuff_|image_info", re.IGNORECASE)
+_USUAL_NAMES = re.compile("coco|annotations|instances", re.IGNORECASE)
 _SAMPLE = 500
 
 
@@ -26,8 +27,16 @@ def coco_files(tree: Tree) -> list[Path]:
     stems = by_stem(tree.images)
     candidates = [file for file in tree.ending(".json") if folded(file.stem) not in stems]
     for_boxes = [file for file in candidates if not _OTHER_TASKS.match(file.name)]
-    signs = [b'"images"', b'"file_name"'], [b'"annotations"', b'"category_id"']
-    return [file for file in for_boxes or candidates if mentions(file, *signs)]
+    return list(filter(_is_coco, for_boxes or candidates))
+
+
+def _is_coco(file: Path) -> bool:
+    """What a failed export leaves counts too, so that it is reported and not passed over."""
+    if mentions(file, [b'"images"', b'"file_name"'], [b'"annotations"', b'"category_id"']):
+        return True
+    return bool(split_named(file.stem) or _USUAL_NAMES.search(file.stem)) and not mentions(
+        file, [b"}"], [b"]"]
+    )
 
 
 def coco_layout(tree: Tree, files: Sequence[Path]) -> Layout:

@@ -30,3 +30,7 @@ class Layout:
     @property
     def title(self) -> str:
         return _TITLES[self.format]
+
+    @property
+    def is_nameless(self) -> bool:
+        return self.format == "yolo" and not self.listed_names

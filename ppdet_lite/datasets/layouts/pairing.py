@@ -143,6 +143,8 @@ def _by_lists(tree: Tree, pairs: Sequence[Pair], findings: Findings) -> dict[str
             if members := dict.fromkeys(_listed_in(file, index, findings)):
                 split = name if name == "trainval" else SPLIT_WORDS[name]
                 listed.setdefault(split, {}).update(members)
+            else:
+                findings.add("no_split", str(file))
     both = listed.pop("trainval", {})
     for split, other in (("train", "val"), ("val", "train")):
         if split not in listed:

@@ -45,6 +45,8 @@ def find_layout(path: str | Path, wanted: Format | None = None) -> Layout:
             f"{lost and f' ({lost})'}. "
             "An image and its label file share a name, such as 1.jpg and 1.xml."
         )
+    if layout.is_nameless:
+        layout.findings.add("no_names", str(layout.root))
     return layout
 
 
