@@ -1,0 +1,93 @@
+import json
+import shutil
+
+import pytest
+from PIL import Image
+
+from ppdet_lite.cli import main
+from ppdet_lite.datasets import DataFolder
+from ppdet_lite.datasets.checks import check_before_training
+from ppdet_lite.errors import DataError
+from tests.datasets.formats import FORMATS, NAMES, Scene, picture, scenes, write_splits
+
+
+def check(path, tmp_path, capsys, *flags):
+    status = main(
+        ["check-data", "--data", str(path), "--output_dir", str(tmp_path / "out"), *flags]
+    )
+    return status, capsys.readouterr().out
+
+
+def counts(report):
+    return {kind: len(places) for kind, places in report["findings"].items()}
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-500])
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_clean_data(tmp_path, capsys, kind):
+    data = write_splits(kind, tmp_path / "data", train=scenes(5), val=scenes(2, "v"))
+    status, text = check(data, tmp_path, capsys)
+    assert status == 0 and "7 images, 12 boxes, 3 classes" in text
+    assert "No faults found" in text and NAMES[2] in text
+    assert Image.open(tmp_path / "out/data_samples.jpg").width > 1000
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_each_fault_is_found_and_named(tmp_path, capsys, kind):
+    odd = [("cat", 5, 5, 5, 9), ("cat", 50, 5, 70, 9), *[("no", 1, 1, 9, 9)] * 2]
+    train = [*scenes(5), Scene("odd", odd)]
+    data = write_splits(kind, tmp_path / "data", train=train, val=scenes(2, "v"))
+    (data / "train/p0.jpg").unlink()
+    cut_short(data / "train/p1.jpg")
+    shutil.copy(data / "train/p2.jpg", data / "train/p3.jpg")
+    shutil.copy(data / "train/p2.jpg", data / "val/v0.jpg")
+    Image.open(data / "train/odd.jpg").save(data / "val/v1.jpg", quality=95)
+    status, text = check(data, tmp_path, capsys, "--json")
+    report = json.loads(text)
+    assert (status, report["images"], report["boxes"], report["classes"]) == (1, 7, 14, 3)
+    named = {"missing" if kind == "coco" else "no_image": "p0", "damaged": "p1"}
+    named |= {"duplicate": "p3", "leak": "v0", "near_leak": "v1"}
+    named |= dict.fromkeys(("zero_size", "outlying", "same_box"), "odd")
+    assert counts(report) == dict.fromkeys(named, 1)
+    assert all(stem in report["findings"][fault][0] for fault, stem in named.items())
+
+
+def test_no_sheet_is_written_into_the_data(tmp_path, capsys):
+    _, text = check(write_splits("voc", tmp_path, all=scenes(3)), tmp_path, capsys)
+    assert "not drawn" in text and not (tmp_path / "out").exists()
+
+
+def test_the_check_before_training(tmp_path, caplog):
+    val = [*scenes(2, "v"), Scene("new", [("Cat", 1, 1, 9, 9)])]
+    write_splits("voc", tmp_path, train=scenes(4), val=val)
+    cut_short(tmp_path / "train/p0.jpg")
+    picture(tmp_path / "train/p1.jpg", (32, 32))
+    shutil.copy(tmp_path / "train/p2.jpg", tmp_path / "val/v0.jpg")
+    train, val = (DataFolder(str(tmp_path), split) for split in ("train", "val"))
+    check_before_training(train, [val])
+    for words in ("damaged (1): p0", "state (1): p1", "v0.jpg in val = p2", "train on (1): 'Cat'"):
+        assert words in caplog.text
+    cut_short(tmp_path / "val/v1.jpg")
+    with pytest.raises(DataError, match=r"v1\.jpg is truncated"):
+        check_before_training(train, [val])
+
+
+@pytest.mark.parametrize(
+    "name, totals, faults, note",
+    [
+        ("bccd", (364, 4888, 3), {"zero_size": 2}, "1-based: 545"),
+        ("cones-yolo", (400, 929, 2), {"yaml_path": 3, "near_leak": 9}, ""),
+        ("fruits-labelme", (18, 165, 3), {}, "no train and val"),
+        ("facade-coco-seg", (108, 3849, 10), {"moved": 24, "parent_class": 1}, "border"),
+        ("coco-val-mini", (66, 560, 80), {"unused": 18}, "8 boxes are crowds"),
+    ],
+)
+def test_published_data_sets(shared, tmp_path, capsys, name, totals, faults, note):
+    status, text = check(shared / "data" / name, tmp_path, capsys, "--json")
+    report = json.loads(text)
+    assert (status, report["images"], report["boxes"], report["classes"]) == (0, *totals)
+    assert faults.items() <= counts(report).items()
+    assert note in " ".join(report["notes"])
