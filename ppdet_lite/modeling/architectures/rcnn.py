@@ -80,6 +80,7 @@ class _RCNN(Detector):
         levels = self.rpn_head(features)
         with full_precision():
             terms = self.rpn_head.loss(levels, batch.targets)
+        with full_precision(), paddle.no_grad():
             proposals = self.rpn_head.train_proposal(levels, batch.images.im_shape)
         lesson = self.bbox_head.loss(features, proposals, batch)
         terms |= lesson.terms

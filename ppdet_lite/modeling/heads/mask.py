@@ -172,6 +172,6 @@ class MaskPostProcess:
 def _stretching(start: Tensor, end: Tensor, pixels: Tensor, side: int) -> Tensor:
     """[R, pixels, side]: each pixel's share in the `side` cells that span `start` to `end`."""
     centres = paddle.arange(pixels.astype("int64")).astype("float32") + 0.5
-    cells_a_pixel = side / (end - start).clip(min=1e-6)
-    places = (centres.unsqueeze(0) - start.unsqueeze(1)) * cells_a_pixel.unsqueeze(1) - 0.5
+    cell = (end - start).clip(min=1e-6) / side
+    places = (centres.unsqueeze(0) - start.unsqueeze(1)) / cell.unsqueeze(1) - 0.5
     return F.relu(1 - (places.unsqueeze(2) - paddle.arange(side).astype("float32")).abs())

@@ -57,8 +57,8 @@ class ProposalGenerator:
     def _of_level(self, level: Level, im_shape: Tensor, width: int) -> tuple[Tensor, Tensor]:
         """Boxes [B, width, 4] and logits [B, width], of which an image has at least one."""
         boxes, logits, counts = generate_proposals(
-            level.logits.detach(),
-            level.deltas.detach(),
+            level.logits,
+            level.deltas,
             im_shape,
             level.anchors,
             paddle.ones_like(level.anchors),
@@ -68,13 +68,21 @@ class ProposalGenerator:
             self.min_size,
             return_rois_num=True,
         )
-        counts = counts.astype("int64").unsqueeze(1)
+        counts = _known_as_int32(counts).astype("int64").unsqueeze(1)
         places = paddle.arange(width, dtype="int64")
         is_real = places < counts
         rows = (paddle.cumsum(counts, axis=0) - counts + places) * is_real.astype("int64")
         logits = paddle.gather_nd(logits.reshape([-1]), rows.unsqueeze(2))
         logits = paddle.where(is_real, logits, paddle.full_like(logits, _NO_LOGIT))
         return paddle.gather_nd(boxes, rows.unsqueeze(2)), logits
+
+
+@paddle.jit.not_to_static
+def _known_as_int32(counts: Any) -> Tensor:
+    """Paddle 3's graphs take the counts of proposals for floats, and fail on reading them."""
+    if hasattr(counts, "set_type"):
+        counts.set_type(counts.astype("int32").type())
+    return counts
 
 
 @register

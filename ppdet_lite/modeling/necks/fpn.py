@@ -24,7 +24,7 @@ def _conv(in_channels: int, out_channels: int, kernel: int) -> nn.Layer:
 
 def _enlarged(coarse: Tensor, fine: Tensor) -> Tensor:
     """`coarse` with each pixel doubled, less the last row or column where `fine` lacks it."""
-    if list(fine.shape[2:]) == [2 * side for side in coarse.shape[2:]]:
+    if paddle.in_dynamic_mode() and fine.shape[2:] == [2 * side for side in coarse.shape[2:]]:
         return ops.upsample_nearest(coarse)
     return F.interpolate(coarse, size=paddle.shape(fine)[2:], mode="nearest")
 
