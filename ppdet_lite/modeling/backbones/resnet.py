@@ -231,12 +231,21 @@ class ResNet(nn.Layer):
 class Res5Head(nn.Layer):
     """A ResNet's last stage, with frozen norms, for the regions of a C4 R-CNN."""
 
-    def __init__(self, depth: _Depth = 50) -> None:
+    def __init__(self, depth: _Depth = 50, in_channel: Count | None = None) -> None:
         super().__init__()
         style = _Style(bottleneck=depth >= 50)
+        if in_channel not in (None, style.width(2)):
+            raise ConfigError(
+                f"a depth of {depth} takes {style.width(2)} channels, not {in_channel}. Set "
+                "Res5Head.depth to the backbone's, and ResNet.return_idx to [2].",
+                key="depth",
+            )
         self.res5 = _stage(3, 3, style)
-        self.in_channels = style.width(2)
         self.out_shape = [ShapeSpec(style.width(3))]
+
+    @classmethod
+    def from_config(cls, _: object, input_shape: Sequence[ShapeSpec]) -> dict[str, int]:
+        return {"in_channel": input_shape[0].channels}
 
     def forward(self, regions: Tensor) -> Tensor:
         return self.res5(regions)

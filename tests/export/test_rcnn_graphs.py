@@ -1,0 +1,81 @@
+"""Saved R-CNNs predict what live ones do, whatever the batch and the sizes of its images."""
+
+import numpy as np
+import paddle
+import pytest
+
+from ppdet_lite.export.graph import GraphInputs, deployable_copy, save_graph
+from ppdet_lite.export.onnx_format import convert_to_onnx
+from ppdet_lite.runtime import split_detections
+from ppdet_lite.runtime.agreement import between_detections
+from tests.modeling.rcnns import tiny_rcnn, uneven_images, with_calm_weights
+
+ALL_LEVELS = "roi_extractor.canonical_size=32"  # so that small images reach the coarse ones
+OTHER_NMS = "MultiClassNMS={nms_top_k: 3, normalized: false}"
+CASES = {
+    "cascade_mask": [f"CascadeHead.{ALL_LEVELS}", f"MaskHead.{ALL_LEVELS}", OTHER_NMS],
+    "mask_c4": [],
+}
+
+
+def paddle_runner(graph):
+    config = paddle.inference.Config(str(graph), str(graph.with_suffix(".pdiparams")))
+    config.disable_mkldnn()
+    config.disable_glog_info()
+    predictor = paddle.inference.create_predictor(config)
+
+    def run(images):
+        inputs = [getattr(images, name).clone() for name in predictor.get_input_names()]
+        return [output.numpy() for output in predictor.run(inputs)]
+
+    return run
+
+
+def onnx_runner(graph):
+    onnx, runtime, _ = map(pytest.importorskip, ("onnx", "onnxruntime", "paddle2onnx"))
+    from ppdet_lite.export.onnx_splice import cut_out, splice_in
+
+    cuts = cut_out(graph)
+    convert_to_onnx(graph, None)
+    model = onnx.load(graph.with_suffix(".onnx"))
+    splice_in(model.graph, cuts)
+    onnx.checker.check_model(model)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = runtime.InferenceSession(model.SerializeToString(), options)
+    return lambda images: session.run(None, {k: v.numpy() for k, v in images._asdict().items()})
+
+
+@pytest.fixture(scope="module", params=CASES)
+def model_and_runners(request, tmp_path_factory):
+    model = with_calm_weights(tiny_rcnn(request.param, *CASES[request.param]))
+    inputs = GraphInputs(model.export_traits.inputs, None)
+    folder = tmp_path_factory.mktemp("graph")
+    graph = save_graph(deployable_copy(model, fuse=True), inputs, "detections", folder)
+    return model, [paddle_runner(graph), onnx_runner(graph)]
+
+
+@pytest.mark.parametrize("sizes", [[(64, 96)], [(70, 50), (33, 90), (61, 61)]])
+def test_a_graph_finds_what_the_model_finds(model_and_runners, sizes):
+    model, runners = model_and_runners
+    images = uneven_images(sizes)
+    names = range(len(sizes)), (images.im_shape / images.scale_factor).numpy()
+    with paddle.no_grad():
+        expected = split_detections(*(part.numpy() for part in model.predict(images)), *names)
+    for run in runners:
+        for one, other in zip(expected, split_detections(*run(images), *names), strict=True):
+            difference = between_detections(one, other)
+            assert len(one) == len(other) > 3
+            assert difference.unmatched == 0
+            assert difference.box < 0.01
+
+
+def test_a_graph_can_find_nothing(model_and_runners):
+    """Images so small that no proposal is left."""
+    _, runners = model_and_runners
+    images = uneven_images([(32, 32)] * 2)._replace(im_shape=paddle.zeros([2, 2]) + 0.4)
+    images = images._replace(scale_factor=paddle.full([2, 2], 0.1))
+    for run in runners:
+        rows, counts, masks = run(images)
+        assert len(rows) == len(masks) == counts.sum()
+        assert np.all(rows[:, 0] == -1)
