@@ -42,7 +42,9 @@ def cut_out(graph: Path) -> list[Cut]:
     unpacked = {op["I"][0]["%"]: op for op in operations if op["#"] == "0.split"}
     ends = _named_ends(operations)
     names = {number: f"{_PREFIX}{number}" for number in values} | ends
-    cuts, gone, taken, given = [], set(), {}, {}
+    cuts, gone = [], set()
+    taken: dict[str, Any] = {}
+    given: dict[str, Any] = {}
     for operation in operations:
         operator = operation["#"].removeprefix("1.")
         if operator not in OPERATORS or any(value["%"] not in values for value in operation["I"]):

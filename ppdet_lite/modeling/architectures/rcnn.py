@@ -51,7 +51,9 @@ class _RCNN(Detector):
         self.rpn_head = rpn_head(input_shape=levels)
         self.bbox_head = bbox_head(input_shape=levels)
         channels = self.bbox_head.head.out_shape[0].channels
-        self.mask_head = mask_head and mask_head(input_shape=levels, shared_channels=channels)
+        self.mask_head = (
+            None if mask_head is None else mask_head(input_shape=levels, shared_channels=channels)
+        )
         self.bbox_post_process = bbox_post_process
         self.mask_post_process = mask_post_process or MaskPostProcess()
         self.num_classes = self.bbox_head.num_classes
