@@ -59,7 +59,8 @@ def _stem(theirs: Arrays, variant: str, groups: int) -> Arrays:
 
 
 def _stage(theirs: Arrays, stage: int, variant: str) -> Arrays:
-    layer, ours = f"layer{stage + 1}", {}
+    layer = f"layer{stage + 1}"
+    ours: Arrays = {}
     count = next(n for n in itertools.count(1) if f"{layer}.{n}.conv1.weight" not in theirs)
     for number in range(count):
         suffix = f"b{number}" if count > 10 and number else ascii_lowercase[number]

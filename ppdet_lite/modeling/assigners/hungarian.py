@@ -15,7 +15,8 @@ from ppdet_lite.config import Fraction, NonNegative, register
 from ppdet_lite.modeling.boxes import Edges, generalized_iou
 from ppdet_lite.modeling.queries import Answers, Matches, Objects
 
-_COEFFICIENTS = {"class": 1.0, "bbox": 5.0, "giou": 2.0}
+_Term = Literal["class", "bbox", "giou"]
+_COEFFICIENTS: Mapping[_Term, float] = {"class": 1.0, "bbox": 5.0, "giou": 2.0}
 
 
 @register
@@ -26,7 +27,7 @@ class HungarianMatcher:
 
     def __init__(
         self,
-        matcher_coeff: Mapping[Literal["class", "bbox", "giou"], NonNegative] | None = None,
+        matcher_coeff: Mapping[_Term, NonNegative] | None = None,
         use_focal_loss: bool = False,
         alpha: Fraction = 0.25,
         gamma: NonNegative = 2.0,

@@ -19,7 +19,7 @@ from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
 from ppdet_lite.modeling.queries import Answers, Decoded, Matches, Objects, corners
 
 _Term = Literal["class", "bbox", "giou", "no_object"]
-_COEFFICIENTS = {"class": 1.0, "bbox": 5.0, "giou": 2.0, "no_object": 0.1}
+_COEFFICIENTS: Mapping[_Term, float] = {"class": 1.0, "bbox": 5.0, "giou": 2.0, "no_object": 0.1}
 
 
 class _Pairs(NamedTuple):
@@ -91,7 +91,7 @@ class DETRLoss:
         parts = {"": slice(-1, None)}
         if self.aux_loss and answers.boxes.shape[0] > 1:
             parts["_aux"] = slice(-1)
-        terms = {}
+        terms: dict[str, Tensor] = {}
         for suffix, layers in parts.items():
             some = answers.layers(layers)
             pairs = _Pairs.of(some, objects, matches.layers(layers))

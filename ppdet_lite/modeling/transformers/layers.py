@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
 import paddle
 import paddle.nn.functional as F
 from paddle import Tensor, nn
@@ -59,7 +60,7 @@ def cell_numbers(plane: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def frequencies(count: int, temperature: float) -> Tensor:
-    return paddle.assign([temperature ** (-n / count) for n in range(count)]).astype("float32")
+    return paddle.assign(np.asarray(temperature ** (-np.arange(count) / count), np.float32))
 
 
 class MLP(nn.Layer):
