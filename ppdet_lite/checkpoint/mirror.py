@@ -109,8 +109,9 @@ class Mirror:
             return {}
         headers = {}
         for path in (path for path in paths if path.endswith(STATE)):
+            with self._files.open(path, block_size=_HEADER_BYTES) as file:
+                start = file.read(_HEADER_BYTES)
             with suppress(DamagedCheckpointError):
-                start = self._files.cat_file(path, 0, _HEADER_BYTES)
                 headers[path.rpartition("/")[2].removesuffix(STATE)] = parse_header(start, path)
         return headers
 
