@@ -26,6 +26,20 @@ class Category(NamedTuple):
 Classes = tuple[Category, ...]
 
 
+class ClassAxis(NamedTuple):
+    """Where a tensor of weights has its classes.
+
+    Along `axis` lie `groups` like parts, such as anchors. In each, `before` rows of no class come
+    first, then `each` rows for every class, then `after` rows of no class, such as the background.
+    """
+
+    axis: int = 0
+    groups: int = 1
+    before: int = 0
+    each: int = 1
+    after: int = 0
+
+
 @dataclass(frozen=True)
 class Objects:
     """The labelled objects of one image, a row each."""

@@ -5,15 +5,17 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.checkpoint.class_rows import ClassChange, class_axes
 from ppdet_lite.checkpoint.weights import Weights, widened
 from ppdet_lite.errors import WeightsError
+from ppdet_lite.structures import Classes
 
 if TYPE_CHECKING:
     from paddle import Tensor, nn
@@ -32,10 +34,16 @@ class MatchReport:
     misshapen: dict[str, str]  # to the two shapes, in words
     absent: tuple[str, ...]
     unused: tuple[str, ...]
+    kept_classes: tuple[str, ...] = ()  # if the classes changed: those whose rows were carried over
+    new_classes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         total = len(self.loaded) + len(self.misshapen) + len(self.absent)
         lines = [f"Loaded {len(self.loaded)} of the model's {total} tensors."]
+        if self.kept_classes:
+            lines.append(f"Classes that keep what they have learnt: {_some(self.kept_classes)}.")
+        if self.new_classes:
+            lines.append(f"Classes that start afresh: {_some(self.new_classes)}.")
         if self.misshapen:
             lines.append(f"Left at initial values, as shapes differ: {_shapes(self.misshapen)}.")
         if self.absent:
@@ -68,10 +76,24 @@ def load_strictly(model: nn.Layer, weights: Weights) -> None:
     _assign(tensors, weights, {name: name for name in common})
 
 
-def load_pretrained(model: nn.Layer, weights: Weights) -> MatchReport:
-    """Load the tensors whose names end with a name in the file and whose shapes agree."""
+def load_pretrained(
+    model: nn.Layer,
+    weights: Weights,
+    classes: Classes = (),
+    stated_names: Sequence[str] | None = None,
+) -> MatchReport:
+    """Load the tensors whose names end with a name in the file and whose shapes agree.
+
+    Those of the model's `classes` that the weights know by name keep their rows in the head.
+    `stated_names` stand for the classes of weights that carry none, if there are as many.
+    """
     tensors = model.state_dict()
     found = _longest_suffixes(tensors, weights.arrays)
+    old_names = [name for _, name in weights.classes] if weights.classes else stated_names or ()
+    change = ClassChange(old_names, [name for _, name in classes])
+    carried = _carried_over(model, weights, found, change)
+    weights = replace(weights, arrays=weights.arrays | carried)
+    kept = change.kept() if carried else {}
     misfits = {name: _misfit(tensors[name], weights.arrays[key]) for name, key in found.items()}
     loaded = _one_place_each({n: key for n, key in found.items() if not misfits[n]}, weights.source)
     if not loaded:
@@ -90,9 +112,26 @@ def load_pretrained(model: nn.Layer, weights: Weights) -> MatchReport:
         misshapen,
         absent=tuple(name for name in tensors if name not in loaded and name not in misshapen),
         unused=tuple(key for key in weights.arrays if key not in used),
+        kept_classes=tuple(change.new[label] for label in kept),
+        new_classes=tuple(n for label, n in enumerate(change.new) if kept and label not in kept),
     )
     logger.info("Pretrained weights %s: %s", weights.source, report)
     return report
+
+
+def _carried_over(
+    model: nn.Layer, weights: Weights, found: Mapping[str, str], change: ClassChange
+) -> dict[str, NDArray[Any]]:
+    """The file's arrays that have classes, rearranged for the model's, if any class stays."""
+    if list(change.old) == list(change.new) or not change.kept():
+        return {}
+    tensors, carried = model.state_dict(), {}
+    for name, axis in class_axes(model).items():
+        if key := found.get(name):
+            merged = change.carried(weights.arrays[key], widened(tensors[name].numpy()), axis)
+            if merged is not None:
+                carried[key] = merged
+    return carried
 
 
 def _longest_suffixes(names: Iterable[str], keys: Collection[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Building blocks that several families share."""
 
+from ppdet_lite.modeling.layers.class_rows import per_class
 from ppdet_lite.modeling.layers.conv_norm import (
     ConvNorm,
     NormType,
@@ -36,6 +37,7 @@ __all__ = [
     "group_norm",
     "join_upsampled",
     "make_divisible",
+    "per_class",
     "predictor",
     "prior_bias",
     "undecayed_batch_norm",
