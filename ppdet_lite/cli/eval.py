@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import logging
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,10 +12,17 @@ from typing import TYPE_CHECKING
 from ppdet_lite.cli.data_flags import add_data_arguments
 from ppdet_lite.cli.options import add_config_arguments, config_from, refuse
 from ppdet_lite.cli.slicing_flags import add_slicing_arguments, slicing_from
+from ppdet_lite.errors import UserError
 
 if TYPE_CHECKING:
     from ppdet_lite.config import Config
-    from ppdet_lite.runtime import Predictor
+    from ppdet_lite.datasets import Dataset
+    from ppdet_lite.metrics.scoring import Evaluation, Scorer
+    from ppdet_lite.runtime import Predictor, Slicing
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,9 +47,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json_eval:
         return _score(config, None)
     if args.model_dir:
-        from ppdet_lite.runtime import Predictor
-
-        return _score(config, Predictor.from_export(args.model_dir, slicing=slicing))
+        return _score(config, _exported(args.model_dir, config, slicing))
     from ppdet_lite.engine import Trainer
 
     trainer = Trainer(config, mode="eval")
@@ -48,6 +55,20 @@ def run(args: argparse.Namespace) -> None:
     if slicing:
         return _score(config, trainer.predictor(slicing, reader="EvalReader"))
     trainer.evaluate()
+
+
+def _exported(folder: str, config: Config, slicing: Slicing | None) -> Predictor:
+    """In EvalReader's batches, since the padding that they bring changes the boxes a little."""
+    from ppdet_lite.config.checks import check_settings
+    from ppdet_lite.runtime import BackendOptions, Predictor
+
+    settings = check_settings(config)
+    if settings.amp.amp:
+        raise UserError("An exported model keeps its own precision. Leave --amp out.")
+    device = settings.device
+    options = BackendOptions("gpu" if device.use_gpu else "cpu", device.compute_threads)
+    batch_size = (config.get("EvalReader") or {}).get("batch_size", 1)
+    return Predictor.from_export(folder, options, batch_size=batch_size, slicing=slicing)
 
 
 def _score(config: Config, predictor: Predictor | None) -> None:
@@ -65,6 +86,21 @@ def _score(config: Config, predictor: Predictor | None) -> None:
     if predictor is None:
         replace(scorer, folder=None)(dataset, read_detections(folder / "bbox.json", dataset))
         return
+    score_predictor(predictor, dataset, scorer)
+    for name, entry in config.get("eval_datasets", {}).items():
+        further = Workspace(config).blueprint(entry, config.origin("eval_datasets"))()
+        score_predictor(predictor, further, replace(scorer, folder=folder / name))
+
+
+def score_predictor(predictor: Predictor, dataset: Dataset, scorer: Scorer) -> Evaluation:
     dataset = dataset.with_classes(predictor.classes)
-    samples = (dataset[index] for index in range(len(dataset)))
-    scorer(dataset, [result.detections for result in predictor.predict(samples)])
+    started, next_line, found = time.monotonic(), 0.0, []
+    for result in predictor.predict(dataset):
+        if time.monotonic() >= next_line:
+            logger.info("Eval iter: %d", len(found) // predictor.batch_size)
+            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+        found.append(result.detections)
+    rate = len(found) / (time.monotonic() - started)
+    evaluation = scorer(dataset, found)
+    logger.info("Total sample number: %d, average FPS: %.2f", len(found), rate)
+    return evaluation

@@ -22,6 +22,7 @@ from ppdet_lite.export.options import ExportOptions
 from ppdet_lite.export.preprocess import Preprocess
 from ppdet_lite.export.program import state_resize_sizes
 from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.runtime.agreement import Difference
 from ppdet_lite.runtime.manifest import FORMAT_VERSION, Manifest, nms_block
 from ppdet_lite.runtime.nms import NMS
@@ -80,11 +81,6 @@ class _Export:
         onnx_nms = self._nms if is_onnx and manifest.outputs == "detections" else None
         outputs = "candidates" if onnx_nms else manifest.outputs
         graph = save_graph(self._copy, self._inputs, outputs, folder)
-        if not self._options.nms and not self._nms and b"multiclass_nms" in graph.read_bytes():
-            raise ExportError(
-                f"The NMS of a {manifest.arch} model cannot be left out of its graph. "
-                "Set export.nms to true."
-            )
         if is_onnx:
             convert_to_onnx(graph, onnx_nms)
         else:
@@ -97,7 +93,7 @@ class _Export:
         else:
             found = self._check.detections(folder)
             difference = compare(self._expected, found)
-            if self._nms and not (difference.compared and difference.is_small):
+            if self._nms and (difference.unmatched or not difference.compared):
                 difference = self._check_around_nms(found)
         if not difference.is_small:
             raise ExportError(
@@ -133,11 +129,21 @@ def _separable_nms(model: Detector) -> NMS | None:
     return NMS(**{field.name: getattr(model.nms, field.name) for field in fields(NMS)})
 
 
+def _holds_nms(model: Detector) -> bool:
+    parts = (part for layer in model.sublayers(include_self=True) for part in vars(layer).values())
+    return any(isinstance(getattr(part, "nms", part), MultiClassNMS) for part in parts)
+
+
 def _refuse_impossible(model: Detector, nms: NMS | None, options: ExportOptions) -> None:
     if not options.post_process and nms is None:
         raise ExportError(
-            f"The post-processing of a {model.export_traits.arch} model cannot be left out of "
+            f"The post-processing of this {model.export_traits.arch} model cannot be left out of "
             "its graph. Set export.post_process to true and export.benchmark to false."
+        )
+    if not options.nms and nms is None and _holds_nms(model):
+        raise ExportError(
+            f"The NMS of this {model.export_traits.arch} model is not its last step, so it cannot "
+            "be left out of the graph. Set export.nms to true."
         )
     if options.format != "onnx":
         return

@@ -17,6 +17,7 @@ from paddle.static import InputSpec
 from ppdet_lite.batches import Images
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.runtime.backends import graph_path
+from ppdet_lite.runtime.chatter import without_native_chatter
 from ppdet_lite.transforms import Normalization
 
 
@@ -49,7 +50,7 @@ def save_graph(model: Detector, inputs: GraphInputs, outputs: str, folder: Path)
     spec: Any = {
         name: InputSpec(shapes.get(name, [None, 2]), "float32", name) for name in inputs.names
     }
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), without_native_chatter():
         warnings.simplefilter("ignore")  # advice for the author of the model's code
         static = paddle.jit.to_static(_Graph(model, inputs, outputs), [spec], full_graph=True)
         paddle.jit.save(static, str(folder / "model"))

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from ppdet_lite.errors import ExportError, import_extra
 from ppdet_lite.export.program import narrow_doubles
+from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
 from ppdet_lite.runtime.nms import NMS
 
 if TYPE_CHECKING:
-    from onnx import GraphProto
+    from onnx import ModelProto
 
 OPSET = 16
 
@@ -28,7 +29,11 @@ _CONVERT = (
 def convert_to_onnx(graph: Path, nms: NMS | None) -> None:
     """Replace the Paddle files of `graph` by `model.onnx`, which ends in `nms` if there is one."""
     onnx = import_extra("onnx", "onnx")
+    from ppdet_lite.export.onnx_nms import append_nms
+    from ppdet_lite.export.onnx_splice import cut_out, splice_in
+
     narrow_doubles(graph)
+    cuts = cut_out(graph)
     target = graph.with_suffix(".onnx")
     paths = map(str, (graph, graph.with_suffix(".pdiparams"), target))
     run = subprocess.run(
@@ -43,28 +48,36 @@ def convert_to_onnx(graph: Path, nms: NMS | None) -> None:
         if file != target:
             file.unlink()
     model = onnx.load(target)
-    _lift_constants(model.graph)
+    splice_in(model.graph, cuts)
     for entry in model.graph.input:
         entry.type.tensor_type.shape.dim[0].dim_param = "batch"
     if nms is not None:
-        from ppdet_lite.export.onnx_nms import append_nms
-
         append_nms(model.graph, nms)
     onnx.save(model, target)
+    onnx.save(_simplified(target), target)
 
 
-def _lift_constants(graph: GraphProto) -> None:
-    """Store weights as initialisers, where quantisers and viewers look for them."""
-    used = {name for node in graph.node for name in node.input}
-    for index, node in reversed(list(enumerate(graph.node))):
-        if (
-            node.op_type == "Constant"
-            and node.attribute[0].name == "value"
-            and node.output[0] in used
-        ):
-            graph.initializer.append(node.attribute[0].t)
-            graph.initializer[-1].name = node.output[0]
-            del graph.node[index]
+def _simplified(path: Path) -> ModelProto:
+    """With constants folded, biases in their convolutions, and still only standard operators."""
+    onnx, onnxruntime = import_extra("onnx", "onnx"), load_onnxruntime()
+    simple = path.with_name("simplified.onnx")
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    settings.optimized_model_filepath = str(simple)
+    settings.intra_op_num_threads = 1
+    try:
+        onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
+    except Exception as cause:  # its exceptions share no narrower base
+        raise ExportError(
+            f"ONNX Runtime cannot load what paddle2onnx made of this model: {cause} "
+            "Use --format paddle."
+        ) from None
+    model = onnx.load(simple)
+    simple.unlink()
+    standard = [opset for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
+    del model.opset_import[:]
+    model.opset_import.extend(standard)
+    return model
 
 
 def _reason(output: str) -> str:

@@ -9,11 +9,11 @@ from onnx import GraphProto, TensorProto, helper, numpy_helper
 
 from ppdet_lite.runtime.nms import NMS
 
-_NO_LIMIT = 1 << 30
-_NO_SCORE = -1.0
+NO_LIMIT = 1 << 30
+NO_SCORE = -1.0
 
 
-class _Builder:
+class Builder:
     """Appends nodes. An input is a tensor's name, or a value that becomes a constant."""
 
     def __init__(self, graph: GraphProto) -> None:
@@ -43,9 +43,9 @@ def append_nms(graph: GraphProto, nms: NMS) -> None:
     for node in graph.node:
         node.input[:] = [renamed.get(name, name) for name in node.input]
         node.output[:] = [renamed.get(name, name) for name in node.output]
-    op = _Builder(graph)
+    op = Builder(graph)
     selected = _suppress(op, boxes, scores, nms)
-    kept, counts = _best_of_each_image(op, selected, scores, nms.keep_top_k)
+    kept, counts = best_of_each_image(op, selected, scores, nms.keep_top_k)
     labels = op("Cast", op("Gather", kept, [1], axis=1), to=TensorProto.FLOAT)
     kept_scores = op("Unsqueeze", op("GatherND", scores, kept), [1])
     kept_boxes = op("GatherND", boxes, op("Gather", kept, [0, 2], axis=1))
@@ -59,30 +59,30 @@ def append_nms(graph: GraphProto, nms: NMS) -> None:
     graph.output.append(helper.make_tensor_value_info(names[1], TensorProto.INT32, ["batch"]))
 
 
-def _suppress(op: _Builder, boxes: str, scores: str, nms: NMS) -> str:
+def _suppress(op: Builder, boxes: str, scores: str, nms: NMS) -> str:
     """[N, 3]: the image, class and box of each survivor."""
     if nms.nms_top_k >= 0:
         limit = op("Min", op("Shape", scores, start=2), [nms.nms_top_k])
         best, places = op("TopK", scores, limit, outputs=2, axis=2, sorted=0)
-        blank = op("Expand", [_NO_SCORE], op("Shape", scores))
+        blank = op("Expand", [NO_SCORE], op("Shape", scores))
         scores = op("ScatterElements", blank, places, best, axis=2)
     if not nms.normalized:
         boxes = op("Add", boxes, [0.0, 0.0, 1.0, 1.0])
-    most = _NO_LIMIT if nms.keep_top_k < 0 else nms.keep_top_k
+    most = NO_LIMIT if nms.keep_top_k < 0 else nms.keep_top_k
     thresholds = [float(nms.nms_threshold)], [float(nms.score_threshold)]
     return op("NonMaxSuppression", boxes, scores, [most], *thresholds)
 
 
-def _best_of_each_image(op: _Builder, selected: str, scores: str, limit: int) -> tuple[str, str]:
+def best_of_each_image(op: Builder, selected: str, scores: str, limit: int) -> tuple[str, str]:
     """The rows of `selected` that stay, image after image, and their number in each."""
     batch = op("Squeeze", op("Shape", scores, end=1))
     images = op("Unsqueeze", op("Range", 0, batch, 1), [1])
     is_own = op("Equal", images, op("Gather", selected, 0, axis=1))
-    table = op("Where", is_own, op("GatherND", scores, selected), _NO_SCORE)
-    table = op("Pad", table, [0, 0, 0, 1], _NO_SCORE)  # a column even when nothing was found
-    width = op("Min", op("Shape", table, start=1), [_NO_LIMIT if limit < 0 else limit])
+    table = op("Where", is_own, op("GatherND", scores, selected), NO_SCORE)
+    table = op("Pad", table, [0, 0, 0, 1], NO_SCORE)  # a column even when nothing was found
+    width = op("Min", op("Shape", table, start=1), [NO_LIMIT if limit < 0 else limit])
     best, places = op("TopK", table, width, outputs=2, axis=1)
-    is_real = op("Greater", best, _NO_SCORE)
+    is_real = op("Greater", best, NO_SCORE)
     kept = op("Gather", selected, op("Compress", places, op("Reshape", is_real, [-1])), axis=0)
     counts = op("ReduceSum", op("Cast", is_real, to=TensorProto.INT32), [1], keepdims=0)
     return kept, counts

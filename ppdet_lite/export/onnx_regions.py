@@ -13,37 +13,37 @@ from typing import Any
 from onnx import TensorProto
 
 from ppdet_lite.errors import ExportError
-from ppdet_lite.export.onnx_nms import _NO_LIMIT, _NO_SCORE, _best_of_each_image, _Builder
+from ppdet_lite.export.onnx_nms import NO_LIMIT, NO_SCORE, Builder, best_of_each_image
 
 _FLOAT, _INT32, _INT64 = TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64
 _MOST_GROWTH = math.log(1000 / 16)
 _NO_LOGIT = -1e30
 
 
-def _positions(op: _Builder, tensor: str) -> str:
+def _positions(op: Builder, tensor: str) -> str:
     """0, 1, 2, ... along the first axis."""
     return op("Range", 0, op("Squeeze", op("Shape", tensor, end=1)), 1)
 
 
-def _image_of_each(op: _Builder, rows: str, counts: str) -> str:
+def _image_of_each(op: Builder, rows: str, counts: str) -> str:
     ends = op("CumSum", op("Cast", counts, to=_INT64), 0)
     is_past = op("GreaterOrEqual", op("Unsqueeze", _positions(op, rows), [1]), ends)
     return op("ReduceSum", op("Cast", is_past, to=_INT64), [1], keepdims=0)
 
 
-def _count_by_image(op: _Builder, images: str, of_images: str) -> str:
+def _count_by_image(op: Builder, images: str, of_images: str) -> str:
     """How often each position along the first axis of `of_images` occurs in `images`."""
     images = op("Concat", images, [-1], axis=0)  # a sum over no columns loses its shape
     is_own = op("Equal", op("Unsqueeze", _positions(op, of_images), [1]), images)
     return op("ReduceSum", op("Cast", is_own, to=_INT32), [1], keepdims=0)
 
 
-def _halves(op: _Builder, boxes: str) -> list[str]:
+def _halves(op: Builder, boxes: str) -> list[str]:
     return op("Split", boxes, outputs=2, axis=-1)
 
 
 def _generate_proposals(
-    op: _Builder, logits: str, deltas: str, im_shape: str, anchors: str, _: str, **settings: Any
+    op: Builder, logits: str, deltas: str, im_shape: str, anchors: str, _: str, **settings: Any
 ) -> list[Any]:
     logits = op("Reshape", op("Transpose", logits, perm=[0, 2, 3, 1]), [0, -1])
     deltas = op("Reshape", op("Transpose", deltas, perm=[0, 2, 3, 1]), [0, -1, 4])
@@ -71,7 +71,7 @@ def _generate_proposals(
     ]
 
 
-def _distribute_fpn_proposals(op: _Builder, boxes: str, counts: str, **settings: Any) -> list[Any]:
+def _distribute_fpn_proposals(op: Builder, boxes: str, counts: str, **settings: Any) -> list[Any]:
     first, last = _halves(op, boxes)
     area = op("ReduceProd", op("Relu", op("Sub", last, first)), axes=[1], keepdims=0)
     scale = op("Add", op("Div", op("Sqrt", area), float(settings["refer_scale"])), 1e-6)
@@ -89,7 +89,7 @@ def _distribute_fpn_proposals(op: _Builder, boxes: str, counts: str, **settings:
     ]
 
 
-def _roi_align(op: _Builder, feature: str, boxes: str, counts: str, **settings: Any) -> list[Any]:
+def _roi_align(op: Builder, feature: str, boxes: str, counts: str, **settings: Any) -> list[Any]:
     pooled = op(
         "RoiAlign",
         feature,
@@ -105,7 +105,7 @@ def _roi_align(op: _Builder, feature: str, boxes: str, counts: str, **settings: 
 
 
 def _multiclass_nms3(
-    op: _Builder, boxes: str, scores: str, counts: str, **settings: Any
+    op: Builder, boxes: str, scores: str, counts: str, **settings: Any
 ) -> list[Any]:
     """For boxes [R, classes, 4]. Each class of each image is a batch item of ONNX's NMS."""
     if settings["nms_eta"] < 1:
@@ -114,7 +114,7 @@ def _multiclass_nms3(
     places = op("Range", 0, op("ReduceMax", counts, keepdims=0), 1)
     is_real = op("Less", places, counts)
     rows = op("Where", is_real, op("Add", op("CumSum", counts, 0, exclusive=1), places), 0)
-    scores = op("Where", op("Unsqueeze", is_real, [2]), op("Gather", scores, rows), _NO_SCORE)
+    scores = op("Where", op("Unsqueeze", is_real, [2]), op("Gather", scores, rows), NO_SCORE)
     scores = op("Transpose", scores, perm=[0, 2, 1])  # [B, classes, places]
     boxes = op("Transpose", op("Gather", boxes, rows), perm=[0, 2, 1, 3])
     if settings["nms_top_k"] >= 0:
@@ -127,14 +127,14 @@ def _multiclass_nms3(
         "NonMaxSuppression",
         op("Reshape", op("Flatten", outlines, axis=2), [0, -1, 4]),
         op("Unsqueeze", op("Flatten", scores, axis=2), [1]),
-        [_NO_LIMIT if limit < 0 else limit],
+        [NO_LIMIT if limit < 0 else limit],
         [float(settings["nms_threshold"])],
         [float(settings["score_threshold"])],
     )
     item, place = (op("Gather", selected, [column], axis=1) for column in (0, 2))
     classes = op("Shape", scores, start=1, end=2)
     selected = op("Concat", op("Div", item, classes), op("Mod", item, classes), place, axis=1)
-    kept, kept_counts = _best_of_each_image(op, selected, scores, limit)
+    kept, kept_counts = best_of_each_image(op, selected, scores, limit)
     labels = op("Cast", op("Gather", kept, [1], axis=1), to=_FLOAT)
     columns = (
         labels,

@@ -15,9 +15,9 @@ from typing import Any
 
 from onnx import GraphProto, helper
 
-from ppdet_lite.export.onnx_nms import _Builder
+from ppdet_lite.export.onnx_nms import Builder
 from ppdet_lite.export.onnx_regions import OPERATORS
-from ppdet_lite.export.program import Operation, _attributes
+from ppdet_lite.export.program import Operation, attributes_of
 
 _PREFIX = "cut."
 _DTYPES = {"0.t_f32": "float32", "0.t_i32": "int32", "0.t_i64": "int64"}
@@ -57,7 +57,7 @@ def cut_out(graph: Path) -> list[Cut]:
             gone.add(id(unpacking))
         inputs = {names[value["%"]]: values[value["%"]] for value in operation["I"]}
         outputs = {names[value["%"]]: value for value in results}
-        attributes = {name: value["D"] for name, value in _attributes(operation).items()}
+        attributes = {name: value["D"] for name, value in attributes_of(operation).items()}
         cuts.append(Cut(operator, attributes, list(inputs), list(outputs)))
         taken |= inputs
         given |= outputs
@@ -82,7 +82,7 @@ def splice_in(graph: GraphProto, cuts: list[Cut]) -> None:
     """Put our nodes in the gaps that `cut_out` left."""
     if not cuts:
         return
-    op = _Builder(graph)
+    op = Builder(graph)
     for cut in cuts:
         results = OPERATORS[cut.operator](op, *cut.inputs, **cut.attributes)
         for result, name in zip(results, cut.outputs, strict=True):
@@ -111,7 +111,7 @@ def _named_ends(operations: list[Operation]) -> dict[int, str]:
     """The values that are inputs or outputs already. The converter gives a value one name only."""
     sides = {"1.data": "O", "1.fetch": "I"}
     return {
-        operation[sides[operation["#"]]][0]["%"]: _attributes(operation)["name"]["D"]
+        operation[sides[operation["#"]]][0]["%"]: attributes_of(operation)["name"]["D"]
         for operation in operations
         if operation["#"] in sides
     }

@@ -25,7 +25,7 @@ def narrow_doubles(graph: Path) -> None:
 def _state_size(operation: Operation) -> None:
     if not operation["#"].endswith(("nearest_interp", "bilinear_interp")):
         return
-    attributes = _attributes(operation)
+    attributes = attributes_of(operation)
     sides = operation["O"][0]["TT"]["D"][1][2:]
     factors = [factor["D"] for factor in attributes["scale"]["D"]]
     is_whole = bool(factors) and all(factor % 1 == 0 for factor in factors)
@@ -36,12 +36,12 @@ def _state_size(operation: Operation) -> None:
 
 def _narrow(operation: Operation) -> None:
     if operation["#"].endswith(_WITH_DOUBLES):
-        for attribute in _attributes(operation).values():
+        for attribute in attributes_of(operation).values():
             for value in attribute["D"] if attribute["#"].endswith("a_array") else [attribute]:
                 value["#"] = value["#"].replace("a_f64", "a_f32")
 
 
-def _attributes(operation: Operation) -> dict[str, Any]:
+def attributes_of(operation: Operation) -> dict[str, Any]:
     return {attribute["N"]: attribute["AT"] for attribute in operation["A"]}
 
 

@@ -18,7 +18,7 @@ BOX_TOLERANCE = 0.5  # pixels
 SCORE_TOLERANCE = 0.002
 _LEAST_MASK_IOU = 0.9
 _TIE = 1e-4  # scores this close may change places when sums are taken in another order
-_CLOSE_CALLS = 0.1  # the share of detections whose suppression may turn on the last bit
+_CLOSE_CALLS = 0.05  # the share of detections whose suppression may turn on the last bit
 
 
 @dataclass(frozen=True)

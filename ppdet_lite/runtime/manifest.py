@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
+
+import yaml
 
 from ppdet_lite.config import Config, Workspace, dump_yaml, parse_yaml
 from ppdet_lite.config.arguments import Converter
@@ -57,15 +59,17 @@ class Manifest:
     @classmethod
     def read(cls, folder: Path) -> Manifest:
         path = manifest_path(folder)
-        keys = parse_yaml(read_text(path, ExportError, max_bytes=64 << 20), str(path))
+        text = read_text(path, ExportError, max_bytes=64 << 20)
+        keys = parse_yaml(text, str(path))
         if not isinstance(keys, Config):
             raise ExportError(f"{path} does not describe a model. Export the model again.")
         _refuse_unusable(keys, path)
         known = {field.name for field in fields(cls)}
         keys = keys.without(*(key for key in keys if key not in known))
         manifest = Converter(None).dataclass(cls, keys, "infer_cfg", Origin(str(path)))
-        # The conversion gives plain values, but the steps should remember their lines.
-        return cls(**vars(manifest) | {"Preprocess": keys["Preprocess"]})
+        # Steps should remember their lines, and names such as `no` and `010` stay as written.
+        names = yaml.load(text, yaml.BaseLoader)["label_list"]
+        return replace(manifest, Preprocess=keys["Preprocess"], label_list=names)
 
     def write(self, folder: Path) -> None:
         keys = {key: value for key, value in vars(self).items() if value is not None}

@@ -31,7 +31,7 @@ def without_unproven_onednn(folder: Path, options: BackendOptions) -> BackendOpt
     if run.returncode == 0:
         return options
     logger.warning(
-        "With oneDNN this model crashes or gives other boxes, so it runs without. "
+        "In a trial with oneDNN this model did not show the same boxes, so it runs without. "
         "An export with --format onnx is the fast way on a CPU."
     )
     return replace(options, enable_mkldnn=False)
@@ -45,4 +45,5 @@ def trial(folder: str) -> int:
     samples, pipeline = drawn_samples(), plain.manifest.pipeline()
     batches = pipeline(samples[:1]), pipeline(samples[1:])
     pairs = (pair for batch in batches for pair in zip(plain(batch), fast(batch), strict=True))
-    return 0 if Difference.largest(between_detections(*pair) for pair in pairs).is_small else 1
+    difference = Difference.largest(between_detections(*pair) for pair in pairs)
+    return 0 if difference.compared and difference.is_small else 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.runtime.backends import BackendOptions
@@ -97,7 +99,7 @@ class Predictor:
         return result
 
     def predict(
-        self, sources: Iterable[Source], on_unreadable: OnUnreadable | None = None
+        self, sources: Iterable[Source] | Source, on_unreadable: OnUnreadable | None = None
     ) -> Generator[Result, None, None]:
         """A result for each source, in order. The next batch is decoded while this one runs.
 
@@ -105,7 +107,7 @@ class Predictor:
         own. A source that cannot be read raises DataError; with `on_unreadable` it is reported
         there and left out.
         """
-        if isinstance(sources, str | Path) or (
+        if isinstance(sources, str | os.PathLike | Image.Image | Sample) or (
             isinstance(sources, np.ndarray) and sources.ndim < 4
         ):
             sources = [sources]

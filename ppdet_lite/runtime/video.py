@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,12 +13,14 @@ import cv2
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.runtime.chatter import without_native_chatter
 from ppdet_lite.runtime.image_files import Outputs, write_records
 from ppdet_lite.runtime.predictor import Predictor
 from ppdet_lite.runtime.results import Result
 
 logger = logging.getLogger(__name__)
 
+_FFMPEG_QUIET = "-8"
 _RATE_IF_UNKNOWN = 30.0
 _LEAST_SHARE_READ = 0.9  # a container's frame count is only an estimate
 
@@ -38,7 +41,9 @@ def predict_video(
         raise UserError(f"The result would replace {source}. Choose another --output_dir.")
     records, frames, writer = [], 0, None
     with ExitStack() as opened:
-        capture = _open(source)
+        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", _FFMPEG_QUIET)
+        with without_native_chatter():
+            capture = _open(source)
         opened.callback(capture.release)
         rate, stated = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
         results = opened.enter_context(closing(predictor.predict(_frames(capture))))

@@ -33,12 +33,8 @@ def paddle_runner(graph):
 
 def onnx_runner(graph):
     onnx, runtime, _ = map(pytest.importorskip, ("onnx", "onnxruntime", "paddle2onnx"))
-    from ppdet_lite.export.onnx_splice import cut_out, splice_in
-
-    cuts = cut_out(graph)
     convert_to_onnx(graph, None)
     model = onnx.load(graph.with_suffix(".onnx"))
-    splice_in(model.graph, cuts)
     onnx.checker.check_model(model)
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from numpy.typing import NDArray
@@ -18,15 +19,21 @@ _CPU, _CUDA, _TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA",
 _FATAL_ONLY = 4  # errors arrive as exceptions too
 
 
+def load_onnxruntime() -> ModuleType:
+    """Import it without its telemetry, and without its remarks on how a graph is written."""
+    onnxruntime = import_extra("onnxruntime", "onnx")
+    onnxruntime.disable_telemetry_events()
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+    return onnxruntime
+
+
 class OnnxRuntime:
     def __init__(self, graph: Path, options: BackendOptions) -> None:
-        onnxruntime = import_extra("onnxruntime", "onnx")
-        onnxruntime.disable_telemetry_events()
+        onnxruntime = load_onnxruntime()
         if options.enable_mkldnn:
             raise UserError(f"enable_mkldnn is for Paddle's format, not {graph}. Leave it out.")
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = options.threads
-        settings.log_severity_level = _FATAL_ONLY
         # Threads that spin between runs would take the cores on which the next image is decoded.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
         providers = _providers(options, onnxruntime.get_available_providers())

@@ -1,0 +1,161 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from ppdet_lite.cli import main
+from ppdet_lite.config import apply_overrides, load_config
+from ppdet_lite.engine import Trainer
+from ppdet_lite.errors import ExportError
+from ppdet_lite.export import onnx_format
+from ppdet_lite.modeling.layers import ConvNorm
+from ppdet_lite.runtime import BackendOptions, Predictor, onednn
+from ppdet_lite.runtime.agreement import Difference, between_detections
+from ppdet_lite.transforms import read_image
+from tests.export import toy
+from tests.export.small_models import CATEGORIES, detect, lively_trainer
+
+
+@pytest.fixture
+def build(dataset, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("cells.yml").write_text(toy.CONFIG.format(data=dataset))
+    return lambda *more: Trainer(apply_overrides(load_config("cells.yml"), more), mode="eval")
+
+
+def assert_same_boxes(trainer, predictor, dataset):
+    expected, found = (detect(one, dataset, 3) for one in (trainer.predictor(), predictor))
+    difference = Difference.largest(map(between_detections, expected, found))
+    assert difference.compared > 20 and difference.unmatched == 0 and difference.box < 0.01
+
+
+def graph_of(folder):
+    [graph] = (path for path in folder.iterdir() if path.suffix in (".json", ".pdmodel", ".onnx"))
+    return graph.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("format", "override", "has_nms"),
+    [
+        ("paddle", "export.nms=false", False),
+        ("onnx", "export.nms=false", False),
+        ("paddle", "export.post_process=false", False),
+        ("paddle", "export.fuse_conv_bn=false", True),
+        ("onnx", "TestReader.fuse_normalize=true", True),
+    ],
+)
+def test_the_runtime_supplies_what_the_graph_lacks(build, dataset, format, override, has_nms):
+    trainer = build(override)
+    folder = trainer.export(format=format)
+    graph = graph_of(folder)
+    assert (b"multiclass_nms" in graph or b"NonMaxSuppression" in graph) == has_nms
+    assert_same_boxes(trainer, Predictor.from_export(folder), dataset)
+
+
+def test_the_manifest_is_paddledetections_and_names_stay_text(build):
+    manifest = yaml.safe_load((build().export() / "infer_cfg.yml").read_text(encoding="utf-8"))
+    assert manifest["label_list"] == [category["name"] for category in CATEGORIES]
+    assert manifest["category_ids"] == [3, 5, 9]
+    steps = [step["type"] for step in manifest["Preprocess"]]
+    assert steps == ["Resize", "NormalizeImage", "Permute", "PadStride"]
+    assert manifest["use_dynamic_shape"] and manifest["format_version"] == 1
+    assert "mask" not in manifest
+
+
+def test_the_live_model_stays_as_it_was(build):
+    trainer = build()
+    before = {name: value.numpy() for name, value in trainer.model.state_dict().items()}
+    trainer.export()
+    after = trainer.model.state_dict()
+    assert trainer.model.body.bn.training and after.keys() == before.keys()
+    assert all(np.array_equal(after[name].numpy(), before[name]) for name in before)
+
+
+@pytest.mark.parametrize("least_score", [0.3, 1.0])
+def test_an_export_that_differs_is_not_kept(build, monkeypatch, least_score):
+    """Even where the model finds nothing in the pictures of the check."""
+    trainer = build(f"Cells.least_score={least_score}")
+    earlier = trainer.export("earlier")
+    files = {path: path.read_bytes() for path in earlier.iterdir()}
+    monkeypatch.setattr(ConvNorm, "fuse", lambda self: self.bn._mean.scale_(0.5))
+    for output_dir in ("earlier", "new"):
+        with pytest.raises(ExportError, match="differs from the live model by up to"):
+            trainer.export(output_dir)
+    assert not Path("new").exists()
+    assert {path: path.read_bytes() for path in earlier.iterdir()} == files
+
+
+def test_a_converter_that_fails_gives_its_reason(build, monkeypatch):
+    monkeypatch.setattr(onnx_format, "_CONVERT", "print('[ERROR] no such operator'); exit(1)")
+    with pytest.raises(ExportError, match=r"no such operator.*--format paddle"):
+        build().export("new", format="onnx")
+    assert not Path("new").exists()
+
+
+def test_an_export_replaces_an_earlier_one_but_not_the_users_files(build):
+    folder = Path("output_inference/cells")
+    folder.mkdir(parents=True)
+    for name in ("model.onnx", "notes.txt"):
+        (folder / name).write_text("earlier")
+    build().export()
+    assert (folder / "notes.txt").exists() and not (folder / "model.onnx").exists()
+
+
+@pytest.mark.parametrize("option", ["nms", "post_process"])
+def test_an_rcnn_keeps_its_post_processing(dataset, tmp_path, option):
+    with pytest.raises(ExportError, match="cannot be left out"):
+        lively_trainer("faster_rcnn", dataset).export(tmp_path, **{option: False})
+
+
+def test_a_folder_without_our_keys_runs(build, dataset):
+    """As in PaddleDetection's, the NMS block does not describe the graph."""
+    trainer = build()
+    path = trainer.export() / "infer_cfg.yml"
+    keys = yaml.safe_load(path.read_bytes())
+    for ours in ("format_version", "category_ids", "outputs"):
+        del keys[ours]
+    path.write_text(yaml.dump(keys | {"NMS": {"score_threshold": 0.999}, "fpn_stride": [8]}))
+    assert_same_boxes(trainer, Predictor.from_export(path.parent), dataset)
+
+
+def test_onednn_is_used_only_after_a_trial(build, dataset, monkeypatch, caplog):
+    trainer = build()
+    folder, options = trainer.export(), BackendOptions(enable_mkldnn=True)
+    assert onednn.trial(str(folder)) == 0
+    assert onednn.trial(str(build("Cells.least_score=1").export("blind"))) == 1
+    monkeypatch.setattr(onednn, "_TRIAL", "import os; os._exit(139)")
+    assert not onednn.without_unproven_onednn(folder, options).enable_mkldnn
+    assert "runs without" in caplog.text
+    monkeypatch.setattr(onednn, "_TRIAL", "")
+    assert_same_boxes(trainer, Predictor.from_export(folder, options), dataset)
+
+
+@pytest.mark.parametrize("slicing", ["", "--slice_infer --slice_size 160 200"])
+def test_the_commands_agree_on_weights_and_their_export(build, dataset, capfd, slicing):
+    weights = {name: value.numpy() for name, value in build().model.state_dict().items()}
+    Path("cells.pdparams").write_bytes(pickle.dumps(weights))
+    names = json.dumps([category["name"] for category in CATEGORIES])
+    config = ["-c", "cells.yml", "-o", "weights=cells.pdparams", f"class_names={names}"]
+    export, images = "--model_dir output_inference/cells", dataset / "images"
+    assert main(["export", *config]) == 0
+    for command in (
+        "eval --output_eval scored/live",
+        f"eval --output_eval scored/exported {export}",
+        f"infer --infer_dir {images} --output_dir drawn/live",
+    ):
+        assert main([*command.split(), *slicing.split(), *config]) == 0
+    flags = f"{export} --image_dir {images} --output_dir drawn/exported --batch_size 3 {slicing}"
+    assert main(["predict", *flags.split()]) == 0
+    said = capfd.readouterr()
+    assert "Largest difference" in said.out and not said.err
+
+    live, exported = (
+        np.array([[one["image_id"], one["category_id"], *one["bbox"]] for one in records])
+        for records in (json.loads(path.read_text()) for path in Path("scored").glob("*/bbox.json"))
+    )
+    assert len(live) > 10 and exported == pytest.approx(live, abs=0.01)
+    one, other = (read_image(path) for path in Path("drawn").glob("*/2.png"))
+    assert (one != read_image(images / "2.png")).any() and np.array_equal(one, other)

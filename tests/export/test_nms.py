@@ -1,0 +1,54 @@
+"""The runtime's NMS and the one in ONNX graphs keep what Paddle's keeps."""
+
+import numpy as np
+import paddle
+import pytest
+from onnx import TensorProto, helper
+
+from ppdet_lite.export.onnx_nms import append_nms
+from ppdet_lite.modeling.nms import MultiClassNMS
+from ppdet_lite.runtime import split_detections
+from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
+from ppdet_lite.runtime.nms import NMS
+
+SETTINGS = [
+    {},
+    {"keep_top_k": -1},
+    {"keep_top_k": 7, "nms_top_k": 5},
+    {"normalized": False, "nms_threshold": 0.2},
+    {"score_threshold": 1.0},
+    {"nms_eta": 0.9, "nms_threshold": 0.8},
+]
+
+
+def in_onnx(nms, boxes, scores):
+    inputs = {"boxes": boxes, "scores": scores}
+
+    def tensors(prefix):
+        return [helper.make_tensor_value_info(prefix + n, TensorProto.FLOAT, None) for n in inputs]
+
+    nodes = [helper.make_node("Identity", [name], [f"out_{name}"]) for name in inputs]
+    graph = helper.make_graph(nodes, "nms", tensors(""), tensors("out_"))
+    append_nms(graph, nms)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
+    return load_onnxruntime().InferenceSession(model.SerializeToString()).run(None, inputs)
+
+
+def rows_by_image(rows, counts):
+    found = split_detections(rows, counts, None, range(3), np.ones((3, 2)))
+    return [np.column_stack([one.labels, one.scores, one.boxes]).tolist() for one in found]
+
+
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+def test_the_same_boxes_survive(settings):
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, 30, (3, 200, 2))
+    boxes = np.dstack([corners, corners + rng.uniform(2, 30, (3, 200, 2))]).astype(np.float32)
+    scores = rng.random((3, 4, 200), np.float32)
+    scores[1] = scores[2, 0] = 0  # an image and a class with nothing
+    paddles = MultiClassNMS(**settings).suppress(paddle.to_tensor(boxes), paddle.to_tensor(scores))
+    expected = rows_by_image(paddles.rows.numpy(), paddles.counts.numpy())
+    assert bool(expected[0]) == ("score_threshold" not in settings)
+    assert rows_by_image(*NMS(**settings)(boxes, scores)) == expected
+    if "nms_eta" not in settings:
+        assert rows_by_image(*in_onnx(NMS(**settings), boxes, scores)) == expected

@@ -1,0 +1,14 @@
+import pytest
+
+from ppdet_lite.runtime import Predictor
+from tests.runtime.patches import write_export
+
+
+@pytest.fixture
+def model_dir(tmp_path):
+    return write_export(tmp_path / "model")
+
+
+@pytest.fixture
+def predictor(model_dir):
+    return Predictor.from_export(model_dir)

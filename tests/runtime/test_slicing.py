@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from ppdet_lite.runtime import Predictor, Slicing
+from ppdet_lite.runtime.detections import decode_mask, encode_mask
+from ppdet_lite.runtime.slicing import Tile
+from ppdet_lite.structures import Detections
+from tests.runtime.patches import picture, squares_in
+
+TILES = [Tile(0, 0, 40, 30), Tile(20, 0, 60, 30)]
+
+
+def found(box, score, label=0, masks=None):
+    return Detections(9, np.array([box], np.float32), np.array([score]), np.array([label]), masks)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (50, 300), (64, 48), (65, 49), (301, 173)])
+@pytest.mark.parametrize("overlap", [0, 0.25, 0.99])
+def test_tiles_are_of_one_size_and_cover_the_image(size, overlap):
+    covered = np.zeros(size, bool)
+    tiles = Slicing((64, 48), (overlap, overlap)).tiles(*size)
+    for x1, y1, x2, y2 in tiles:
+        covered[y1:y2, x1:x2] = True
+        assert covered[y1:y2, x1:x2].shape == (min(64, size[0]), min(48, size[1]))
+    assert covered.all() and len(set(tiles)) == len(tiles)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_objects_too_small_for_the_whole_image_are_found_once(model_dir, predictor, batch_size):
+    objects = [(0, [24, 24, 32, 32]), (1, [120, 80, 128, 88])]
+    image = picture(*objects, height=104, width=128)
+    assert not len(predictor(image).above(0.5))
+    sliced = Predictor.from_export(model_dir, batch_size=batch_size, slicing=Slicing((32, 32)))
+    results = sliced.predict([image, picture(), image])
+    assert [sorted(squares_in(result)) for result in results] == [objects, [], objects]
+
+
+@pytest.mark.parametrize(
+    ("options", "label", "count"),
+    [({}, 0, 1), ({}, 1, 2), ({"match_metric": "iou"}, 0, 2), ({"combine_method": "concat"}, 0, 2)],
+)
+def test_the_part_of_an_object_at_a_tiles_edge_gives_way_to_the_whole(options, label, count):
+    parts = [found([35, 5, 40, 25], 0.6, label), found([15, 5, 35, 25], 0.9)]
+    joined = Slicing(**options).combine(TILES, parts)
+    assert (joined.image_id, len(joined), joined.boxes[0].tolist()) == (9, count, [35, 5, 55, 25])
+
+
+def test_masks_move_with_their_tiles():
+    mask = (encode_mask(np.ones((2, 3)), 30, 40, x=1, y=4),)
+    parts = [found([1, 4, 4, 6], score, masks=mask) for score in (0.5, 0.9)]
+    expected = np.zeros((30, 60))
+    expected[4:6, 21:24] = 1
+    assert np.array_equal(decode_mask(Slicing().combine(TILES, parts).masks[0]), expected)
