@@ -1,4 +1,3 @@
 _BASE_: [faster_rcnn_r50, _rcnn.yml]
 
-FasterRCNN: {backbone: LCNet}
 TwoFCHead: {out_channel: 256}

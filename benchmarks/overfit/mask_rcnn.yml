@@ -1,5 +1,4 @@
 _BASE_: [mask_rcnn_r50, _rcnn.yml]
 
-MaskRCNN: {backbone: LCNet}
 TwoFCHead: {out_channel: 256}
-MaskFeat: {out_channel: 32, num_convs: 3}
+MaskFeat: {out_channel: 48, num_convs: 3}

@@ -13,6 +13,7 @@ from ppdet_lite.modeling.assigners import sampling
 from ppdet_lite.modeling.assigners.masks import MaskAssigner
 from ppdet_lite.modeling.assigners.sampling import BBoxAssigner, RPNTargetAssign
 from ppdet_lite.modeling.heads import mask as mask_head
+from ppdet_lite.modeling.heads.rpn import Level, ProposalGenerator
 from ppdet_lite.modeling.necks.fpn import FPN
 from ppdet_lite.modeling.regions import Regions, RoIAlign, apply_deltas, deltas_between
 
@@ -70,6 +71,17 @@ def test_the_pyramid_takes_odd_sizes():
     coarse = paddle.randn([1, 1, 3, 4])
     even, odd = (neck([paddle.zeros([1, 1, *size]), coarse])[0] for size in [(6, 8), (5, 7)])
     np.testing.assert_allclose(odd, even[:, :, :5, :7], atol=1e-6)
+
+
+@pytest.mark.parametrize(("most", "lefts"), [(2, [30, 0]), (3, [0, 30, 60])])
+def test_proposals_are_the_best_of_all_levels(most, lefts):
+    def level(logit, left):
+        anchor = tensor([[left, 0, left + 10, 10]])
+        return Level(paddle.full([1, 1, 1, 1], logit), paddle.zeros([1, 4, 1, 1]), anchor)
+
+    levels = [level(-1, 0), level(5, 30), level(-2, 60)]
+    found = ProposalGenerator(post_nms_top_n=most)(levels, tensor([[99, 99]]))
+    assert (found.boxes[:, 0].tolist(), found.counts.tolist()) == (lefts, [most])
 
 
 @pytest.mark.parametrize("pairs_at_once", [1, 1000])

@@ -17,7 +17,7 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.sampling import BBoxAssigner, Samples
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import full_precision
+from ppdet_lite.modeling.layers import full_precision, per_class
 from ppdet_lite.modeling.regions import (
     DeltaWeights,
     Regions,
@@ -71,7 +71,7 @@ class TwoFCHead(nn.Layer):
 
 def score_and_delta_layers(channels: int, classes: int, boxes: int) -> tuple[nn.Layer, nn.Layer]:
     return (
-        nn.Linear(channels, classes + 1, Normal(std=0.01)),
+        per_class(nn.Linear(channels, classes + 1, Normal(std=0.01)), after=1),
         nn.Linear(channels, boxes * 4, Normal(std=0.001)),
     )
 
@@ -127,6 +127,7 @@ class BBoxHead(nn.Layer):
         self.bbox_score, self.bbox_delta = score_and_delta_layers(
             self.head.out_shape[0].channels, num_classes, boxes=num_classes
         )
+        per_class(self.bbox_delta, each=4)
 
     @classmethod
     def from_config(cls, _: Mapping[str, Any], input_shape: Sequence[ShapeSpec]) -> dict[str, Any]:

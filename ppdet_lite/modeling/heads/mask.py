@@ -21,7 +21,7 @@ from ppdet_lite.modeling.assigners.masks import MaskAssigner
 from ppdet_lite.modeling.assigners.sampling import Samples
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.heads.bbox import Lesson
-from ppdet_lite.modeling.layers import full_precision
+from ppdet_lite.modeling.layers import full_precision, per_class
 from ppdet_lite.modeling.regions import Regions, RoIAlign
 
 _MOST_PIXELS = 1 << 24  # pasted at once, as floats
@@ -80,6 +80,7 @@ class MaskHead(nn.Layer):
         self.mask_fcn_logits = nn.Conv2D(
             self.head.out_channel, num_classes, 1, weight_attr=KaimingNormal(fan_in=num_classes)
         )
+        per_class(self.mask_fcn_logits)
 
     @classmethod
     def from_config(

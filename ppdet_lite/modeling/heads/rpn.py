@@ -47,7 +47,8 @@ class ProposalGenerator:
         tables = [self._of_level(level, im_shape, width) for level in levels]
         boxes = paddle.concat([table[0] for table in tables], axis=1)
         logits = paddle.concat([table[1] for table in tables], axis=1)
-        best, places = paddle.topk(logits, min(self.post_nms_top_n, width * len(levels)), axis=1)
+        most = min(self.post_nms_top_n, width * len(levels))
+        best, places = paddle.topk(_ranks(logits, most), most, axis=1)
         is_real = best > _NO_LOGIT
         kept = paddle.nonzero(is_real)
         places = paddle.concat([kept[:, :1], paddle.gather_nd(places, kept).unsqueeze(1)], axis=1)
@@ -75,6 +76,13 @@ class ProposalGenerator:
         logits = paddle.gather_nd(logits.reshape([-1]), rows.unsqueeze(2))
         logits = paddle.where(is_real, logits, paddle.full_like(logits, _NO_LOGIT))
         return paddle.gather_nd(boxes, rows.unsqueeze(2)), logits
+
+
+def _ranks(logits: Tensor, most: int) -> Tensor:
+    """Where all proposals stay they keep their order, which `use_random: false` samples in."""
+    is_real = logits > _NO_LOGIT
+    all_stay = is_real.astype("int64").sum(axis=1, keepdim=True) <= most
+    return paddle.where(is_real & all_stay, -paddle.ones_like(logits).cumsum(axis=1), logits)
 
 
 @paddle.jit.not_to_static
