@@ -21,12 +21,14 @@ import traceback
 from collections import Counter
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from PIL import Image, ImageDraw
 
 from ppdet_lite.config import Config, load_config, thaw
 from ppdet_lite.config.workspace import UnknownComponentError
 from ppdet_lite.engine import Callback, State, StopTraining, Trainer
+from ppdet_lite.engine.callbacks.checkpointer import Checkpointer
 
 FAMILIES = (
     *("picodet", "ppyoloe", "yolov3", "detr", "rtdetr", "rtdetrv2"),
@@ -118,7 +120,8 @@ def try_config(file: Path, folder: Path) -> tuple[str, str]:
     except UnknownComponentError as error:
         return "refused", f"lacks {lacking(error)}"
     trainer.register_callbacks([_OneStep()])
-    result = trainer.train().result
+    with mock.patch.object(Checkpointer, "on_train_end"):  # saving takes longer than the step
+        result = trainer.train().result
     if result is None or not result.applied or not result.gradient_norm > 0:
         raise ArithmeticError(f"the step learnt nothing: {result}")
     details = f"loss {result.losses['loss']:.4g}"
