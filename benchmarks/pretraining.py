@@ -1,6 +1,6 @@
 """Does a timm backbone help? The same short run on BCCD, with it and from scratch.
 
-    python benchmarks/pretraining.py --dataset_dir bccd
+python benchmarks/pretraining.py --dataset_dir bccd
 """
 
 from __future__ import annotations

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import sys
@@ -75,9 +76,13 @@ def prefer_fast_blas() -> None:
 def load_paddle() -> ModuleType:
     """Import Paddle with this machine's fast paths on and its known faults mended."""
     prefer_fast_blas()
+    root = logging.getLogger()
+    handlers, level = list(root.handlers), root.level
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No ccache found")
         paddle = import_extra("paddle", "cpu")
+    root.handlers = handlers  # Paddle takes the root logger, which is the application's
+    root.setLevel(level)
     warnings.filterwarnings("ignore", "When training, we now always track global mean")
     # GradScaler calls float() on a tensor of shape [1], which NumPy 2.4 refuses.
     paddle.Tensor.__float__ = lambda tensor: float(tensor.item())

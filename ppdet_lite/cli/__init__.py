@@ -20,6 +20,7 @@ COMMANDS = {
     "check-data": "count and check a data set, and draw samples of it",
     "models": "list the bundled configs",
     "config": "print the merged config, with where each value came from",
+    "benchmark": "measure speed and memory, alone or beside PaddleDetection",
     "demo": "train, evaluate, export and run a detector of drawn shapes",
 }
 

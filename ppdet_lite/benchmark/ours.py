@@ -1,0 +1,123 @@
+"""Our side of a benchmark."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ppdet_lite.benchmark import probe
+from ppdet_lite.benchmark.probe import Figures, Job
+from ppdet_lite.config import load_config
+
+
+def _train(job: Job, after_step: Callable[[], None], parts: Counter[str] | None = None) -> None:
+    from ppdet_lite.data import Loader
+    from ppdet_lite.engine import Callback, State, Trainer
+
+    class AfterStep(Callback):
+        def on_step_end(self, state: State) -> None:
+            if parts is not None:
+                parts["of which data"] += state.data_seconds  # type: ignore[assignment]
+            after_step()
+
+    if job["fake_data"]:
+        real = Loader.epoch
+        _replace(Loader, "epoch", lambda self, *_, **__: _first_batch_only(self, real))
+    trainer = Trainer(load_config(job["config"]))
+    if parts is not None:
+        _time_parts(trainer.model, parts)
+    trainer.register_callbacks([AfterStep()])
+    trainer.train(overwrite=True)
+
+
+def _first_batch_only(loader: Any, epoch: Callable[..., Any]) -> Any:
+    if not hasattr(loader, "first_batch"):
+        loader.first_batch = next(epoch(loader, 0))
+        loader.close()
+    return itertools.repeat(loader.first_batch, len(loader))
+
+
+def _time_parts(model: Any, parts: Any) -> None:
+    """The forward pass ends when the last of the model's own layers returns."""
+    import paddle
+
+    from ppdet_lite.engine.step import TrainStep
+    from ppdet_lite.optim import ModelEMA, Optimizer
+
+    last_return = [0.0]
+    for layer in model.children():
+        layer.register_forward_post_hook(lambda *_: last_return.__setitem__(0, probe.now()))
+
+    def time(owner: Any, method: str, part: str) -> None:
+        real = getattr(owner, method)
+
+        def timed(*arguments: Any, **keywords: Any) -> Any:
+            start = probe.now()
+            result = real(*arguments, **keywords)
+            if part == "loss":
+                parts["forward"] += last_return[0] - start
+                start = last_return[0]
+            parts[part] += probe.now() - start
+            return result
+
+        _replace(owner, method, timed)
+
+    time(model, "loss", "loss")
+    time(paddle.Tensor, "backward", "backward")
+    time(Optimizer, "clip_and_measure", "optimizer")
+    time(TrainStep, "apply", "optimizer")
+    time(ModelEMA, "update", "EMA")
+
+
+def _replace(owner: Any, name: str, value: Any) -> None:
+    setattr(owner, name, value)
+
+
+def step(job: Job) -> None:
+    parts: Counter[str] = Counter()
+    _train(job, probe.StepClock(job["steps"], parts), parts)
+
+
+def operations(job: Job) -> None:
+    _train(job, probe.OperationCounter())
+
+
+def loader(job: Job) -> Figures:
+    from ppdet_lite.engine import Trainer
+
+    trainer = Trainer(load_config(job["config"]))
+    return probe.loader_figures(
+        trainer.workspace.create("TrainReader")(trainer.dataset, 0).epoch, job
+    )
+
+
+def inference(job: Job) -> Figures:
+    from ppdet_lite.engine import Trainer
+    from ppdet_lite.engine.network import evaluating
+
+    trainer = Trainer(load_config(job["config"]), "eval")
+    images = next(iter(trainer.workspace.create("EvalReader")(trainer.dataset, 0))).images
+    with evaluating(trainer.model):
+        return probe.inference_figures(lambda: trainer.model.predict(images).rows.numpy(), job)
+
+
+def evaluation(job: Job) -> Figures:
+    from ppdet_lite.datasets import COCODataSet
+    from ppdet_lite.metrics import COCOMetric, read_detections
+
+    def score() -> Any:
+        labels = Path(job["labels"])
+        dataset = COCODataSet(
+            dataset_dir=str(labels.parent), anno_path=labels.name, allow_empty=True
+        )
+        found = read_detections(Path(job["detections"]), dataset)
+        return COCOMetric().score(dataset, found).values.values()
+
+    return probe.evaluation_figures(score)
+
+
+if __name__ == "__main__":
+    probe.serve({task.__name__: task for task in (step, operations, loader, inference, evaluation)})

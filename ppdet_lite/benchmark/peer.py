@@ -1,0 +1,77 @@
+"""PaddleDetection's side of a benchmark: a script for its interpreter, run in its checkout."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from ppdet_lite.benchmark import probe
+else:
+    import probe
+
+
+def _refuse_download(url: str, *_: Any, **__: Any) -> NoReturn:
+    raise SystemExit(f"PaddleDetection wants to download {url}. Give the benchmark local data.")
+
+
+def _trainer(job: probe.Job, mode: str, **changes: Any) -> Any:
+    import paddle
+    from ppdet.core.workspace import load_config
+    from ppdet.engine import Trainer
+    from ppdet.utils import download
+
+    download._download = _refuse_download
+    if threads := os.environ.get("BENCHMARK_THREADS"):
+        paddle.base.core.set_num_threads(int(threads))
+    config = load_config(job["config"])
+    config.update(changes, use_gpu=paddle.get_device() != "cpu")
+    return Trainer(config, mode=mode)
+
+
+def _train(job: probe.Job, after_step: Callable[[], None]) -> None:
+    trainer = _trainer(job, "train")
+    from ppdet.engine.callbacks import Callback
+
+    callback = Callback(trainer)
+    callback.on_step_end = lambda status: after_step()
+    trainer.register_callbacks([callback])
+    trainer.train()
+
+
+def step(job: probe.Job) -> None:
+    _train(job, probe.StepClock(job["steps"]))
+
+
+def operations(job: probe.Job) -> None:
+    _train(job, probe.OperationCounter())
+
+
+def loader(job: probe.Job) -> probe.Figures:
+    batches = _trainer(job, "train", worker_num=0).loader
+    return probe.loader_figures(lambda epoch: batches, job)
+
+
+def inference(job: probe.Job) -> probe.Figures:
+    import paddle
+
+    trainer = _trainer(job, "eval", worker_num=0)
+    batch = next(iter(trainer.loader))
+    trainer.model.eval()
+    with paddle.no_grad():
+        return probe.inference_figures(lambda: trainer.model(batch)["bbox"].numpy(), job)
+
+
+def evaluation(job: probe.Job) -> probe.Figures:
+    from ppdet.metrics.coco_utils import cocoapi_eval
+
+    return probe.evaluation_figures(
+        lambda: cocoapi_eval(job["detections"], "bbox", anno_file=job["labels"])
+    )
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, os.curdir)
+    probe.serve({task.__name__: task for task in (step, operations, loader, inference, evaluation)})
