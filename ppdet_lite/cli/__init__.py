@@ -17,6 +17,7 @@ COMMANDS = {
     "infer": "draw what a model's weights find in images",
     "export": "write a model for deployment",
     "predict": "run an exported model on images, a video or a camera",
+    "quantize": "turn an ONNX export into INT8, and report its AP and speed",
     "check-data": "count and check a data set, and draw samples of it",
     "models": "list the bundled configs",
     "config": "print the merged config, with where each value came from",

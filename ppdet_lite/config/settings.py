@@ -115,6 +115,7 @@ class EvalSettings:
     eval_epoch: Count | None = None
     eval_loss: bool = False
     eval_datasets: Mapping[str, Any] = field(default_factory=dict)
+    eval_report: bool = True
     output_eval: str | None = None
     save_prediction_only: bool = False
 
@@ -203,6 +204,7 @@ SETTING_KEYS = frozenset(keys_of(*typing.get_type_hints(Settings).values()))
 OPERATIONAL_KEYS = frozenset(
     keys_of(DeviceSettings, LimitSettings, SnapshotSettings, LogSettings, RunSettings)
     - {"norm_type"}
-    | {"weights", "pretrain_weights", "eval_epoch", "output_eval", "save_prediction_only"}
+    | {"weights", "pretrain_weights", "eval_epoch", "eval_report"}
+    | {"output_eval", "save_prediction_only"}
 )
 """Keys about where and how a run is carried out, not about what it learns."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,7 @@ def on_device(batches: Iterator[Loaded], epoch: int) -> Iterator[Batch]:
             tensors = {
                 name: paddle.to_tensor(array) for name, array in _small(loaded.batch).items()
             }
-            yield _batch(loaded, paddle.to_tensor(loaded.batch.image()), tensors, epoch)
+            yield _batch(loaded, _image_on_cpu(loaded.batch), tensors, epoch)
     else:
         for loaded, tensors in _uploaded_ahead(batches):
             yield _batch(loaded, _normalized(tensors), tensors, epoch)
@@ -31,6 +32,14 @@ def on_device(batches: Iterator[Loaded], epoch: int) -> Iterator[Batch]:
 
 def _is_on_cpu() -> bool:
     return paddle.get_device() == "cpu"
+
+
+def _image_on_cpu(host: HostBatch) -> paddle.Tensor:
+    """Normalised straight into the tensor's memory: a copy would cost more than the arithmetic."""
+    image = paddle.empty(host.image_shape, "float32")
+    start = ctypes.cast(image.data_ptr(), ctypes.POINTER(ctypes.c_float))
+    host.image(out=np.ctypeslib.as_array(start, host.image_shape))
+    return image
 
 
 def _small(host: HostBatch) -> dict[str, NDArray[Any]]:

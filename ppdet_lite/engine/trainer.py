@@ -114,7 +114,8 @@ class Trainer:
         """To train: whatever fits, and nothing if `weights` is empty. Otherwise: all, exactly."""
         if self.mode == "train":
             if weights:
-                load_pretrained(self.model, read_weights(weights, self.cfg))
+                loaded = read_weights(weights, self.cfg)
+                load_pretrained(self.model, loaded, self.classes, self.settings.model.class_names)
             return
         loaded = read_weights(model_setup.find_weights(weights, self.cfg, self.settings), self.cfg)
         self._weights = replace(loaded, arrays={})

@@ -42,10 +42,14 @@ class HostBatch:
     counts: tuple[int, ...]
     segments: tuple[tuple[Segment, ...], ...] | None
 
-    def image(self) -> NDArray[np.float32]:
-        """[B, 3, H, W], normalised."""
+    @property
+    def image_shape(self) -> tuple[int, int, int, int]:
         batch, height, width, _ = self.pixels.shape
-        image = np.empty((batch, 3, height, width), np.float32)
+        return batch, 3, height, width
+
+    def image(self, out: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+        """[B, 3, H, W], normalised."""
+        image = np.empty(self.image_shape, np.float32) if out is None else out
         for planes, pixels, (rows, columns) in zip(image, self.pixels, self.extents, strict=True):
             channels = zip(planes, cv2.split(pixels), *self.normalization, strict=True)
             for plane, channel, scale, shift in channels:
