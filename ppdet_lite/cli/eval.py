@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import logging
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,13 +14,7 @@ from ppdet_lite.errors import UserError
 
 if TYPE_CHECKING:
     from ppdet_lite.config import Config
-    from ppdet_lite.datasets import Dataset
-    from ppdet_lite.metrics.scoring import Evaluation, Scorer
     from ppdet_lite.runtime import Predictor, Slicing
-
-logger = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_LINES = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,6 +70,7 @@ def _score(config: Config, predictor: Predictor | None) -> None:
     from ppdet_lite.config.checks import check_settings
     from ppdet_lite.metrics import read_detections
     from ppdet_lite.metrics.scoring import Scorer
+    from ppdet_lite.runtime.scoring import score_predictor
 
     settings = check_settings(config).evaluation
     folder = Path(settings.output_eval or ".")
@@ -90,17 +83,3 @@ def _score(config: Config, predictor: Predictor | None) -> None:
     for name, entry in config.get("eval_datasets", {}).items():
         further = Workspace(config).blueprint(entry, config.origin("eval_datasets"))()
         score_predictor(predictor, further, replace(scorer, folder=folder / name))
-
-
-def score_predictor(predictor: Predictor, dataset: Dataset, scorer: Scorer) -> Evaluation:
-    dataset = dataset.with_classes(predictor.classes)
-    started, next_line, found = time.monotonic(), 0.0, []
-    for result in predictor.predict(dataset):
-        if time.monotonic() >= next_line:
-            logger.info("Eval iter: %d", len(found) // predictor.batch_size)
-            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-        found.append(result.detections)
-    rate = len(found) / (time.monotonic() - started)
-    evaluation = scorer(dataset, found)
-    logger.info("Total sample number: %d, average FPS: %.2f", len(found), rate)
-    return evaluation

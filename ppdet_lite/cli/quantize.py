@@ -14,7 +14,6 @@ from timeit import timeit
 from typing import TYPE_CHECKING
 
 from ppdet_lite.cli.data_flags import add_data_arguments
-from ppdet_lite.cli.eval import score_predictor
 from ppdet_lite.cli.options import add_config_arguments, config_from
 from ppdet_lite.errors import DataError, UserError
 
@@ -89,6 +88,7 @@ def _scoring(config: Config) -> Callable[[Predictor], float]:
     from ppdet_lite.config import Workspace
     from ppdet_lite.config.checks import check_settings
     from ppdet_lite.metrics.scoring import Scorer
+    from ppdet_lite.runtime.scoring import score_predictor
 
     settings = replace(check_settings(config).evaluation, save_prediction_only=False)
     scorer, dataset = Scorer(settings), Workspace(config).create("EvalDataset")
