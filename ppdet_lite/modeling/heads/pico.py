@@ -33,6 +33,7 @@ from ppdet_lite.modeling.layers import (
     SeparableConv,
     constant_parameter,
     full_precision,
+    per_class,
     predictor,
     prior_bias,
     undecayed_norm,
@@ -133,7 +134,8 @@ class PicoHeadV2(GridHead):
             "project", paddle.arange(reg_max + 1, dtype="float32")
         )
         self.head_cls_list = nn.LayerList(
-            predictor(width, num_classes, 1, bias=prior_bias(prior_prob)) for width in in_channels
+            per_class(predictor(width, num_classes, 1, bias=prior_bias(prior_prob)))
+            for width in in_channels
         )
         self.head_reg_list = nn.LayerList(
             predictor(width, 4 * (reg_max + 1), 1) for width in in_channels

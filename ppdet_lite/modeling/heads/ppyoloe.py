@@ -29,6 +29,7 @@ from ppdet_lite.modeling.layers import (
     GatedStem,
     RepVggBlock,
     full_precision,
+    per_class,
     predictor,
     prior_bias,
 )
@@ -89,7 +90,8 @@ class PPYOLOEHead(GridHead):
         self.stem_cls = nn.LayerList(_stem(width, act, attn_conv) for width in in_channels)
         self.stem_reg = nn.LayerList(_stem(width, act, attn_conv) for width in in_channels)
         self.pred_cls = nn.LayerList(
-            predictor(width, num_classes, 3, std=0, bias=prior_bias(0.01)) for width in in_channels
+            per_class(predictor(width, num_classes, 3, std=0, bias=prior_bias(0.01)))
+            for width in in_channels
         )
         self.pred_reg = nn.LayerList(
             predictor(width, 4 * bins, 3, std=0, bias=1.0) for width in in_channels

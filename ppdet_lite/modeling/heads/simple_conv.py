@@ -19,6 +19,7 @@ from ppdet_lite.modeling.layers import (
     constant_parameter,
     full_precision,
     group_norm,
+    per_class,
     predictor,
     prior_bias,
 )
@@ -69,7 +70,7 @@ class SimpleConvHead(nn.Layer):
         widths = [feat_in] + [feat_out] * (num_convs - 1)
         self.cls_convs = nn.Sequential(*map(unit, widths))
         self.reg_convs = nn.Sequential(*map(unit, widths))
-        self.gfl_cls = predictor(feat_out, num_classes, 3, bias=prior_bias(prior_prob))
+        self.gfl_cls = per_class(predictor(feat_out, num_classes, 3, bias=prior_bias(prior_prob)))
         self.gfl_reg = predictor(feat_out, 4 * (reg_max + 1), 3)
         self.scales = nn.LayerList(_Scale() for _ in fpn_strides)
 

@@ -32,7 +32,7 @@ from ppdet_lite.modeling.boxes import to_original_pixels
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.heads.grid_head import require_stride_per_level
-from ppdet_lite.modeling.layers import prior_bias
+from ppdet_lite.modeling.layers import per_class, prior_bias
 from ppdet_lite.modeling.losses.yolov3 import YOLOv3Loss
 
 _Side = Annotated[float, Between(0.001)]
@@ -99,7 +99,9 @@ class YOLOv3Head(nn.Layer):
         self._stated = _target_settings(TrainReader)
         self.iou_thresh = self._stated.get("iou_thresh", 1.0) if iou_thresh is None else iou_thresh
         self.yolo_output = nn.LayerList(
-            _output(channels, len(mask), num_classes)
+            per_class(
+                _output(channels, len(mask), num_classes), groups=len(mask), before=BOX_FIELDS + 1
+            )
             for channels, mask in zip(in_channels, anchor_masks, strict=True)
         )
 
