@@ -79,7 +79,7 @@ def with_data(
         "EvalDataset": shared | {"split": split or "val"} | _fields(config, "EvalDataset"),
         "TestDataset": {"name": "ImageFolder"},
     }
-    fitted = config.without(*_DATASETS, "num_classes", "class_names")
+    fitted = config.without(*_DATASETS, "num_classes")
     for key, value in (sections | choices).items():
         fitted = fitted.merged(_nested(key, value, _ORIGIN))
     for key, value, origin in leaves(config):

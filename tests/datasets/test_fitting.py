@@ -38,7 +38,7 @@ def test_from_scratch_and_fine_tuning_get_their_own_recipes(data, caplog):
     assert tuned.OptimizerBuilder.optimizer.type == "Momentum"
     assert peak_rate(tuned) == pytest.approx(0.01 * 4 / 16)
     assert tuned.TrainDataset.classes == tuple(sorted(NAMES))
-    assert tuned.weights is None and "class_names" not in tuned
+    assert tuned.weights is None
     assert "train 16, val 4" in caplog.text and "TrainReader.batch_size=4" in caplog.text
 
 
