@@ -13,7 +13,7 @@ from paddle import Tensor, nn
 from ppdet_lite.batches import Images, Predictions, Targets
 from ppdet_lite.config import Count, component, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.layers import full_precision
+from ppdet_lite.modeling.layers import full_precision, per_class
 from ppdet_lite.modeling.losses.set_prediction import DETRLoss
 from ppdet_lite.modeling.queries import (
     Answers,
@@ -48,7 +48,8 @@ class DETRHead(nn.Layer):
     ) -> None:
         super().__init__()
         self.num_classes, self.use_focal_loss, self.loss = num_classes, use_focal_loss, loss
-        self.score_head = linear(hidden_dim, num_classes if use_focal_loss else num_classes + 1)
+        background = 0 if use_focal_loss else 1
+        self.score_head = per_class(linear(hidden_dim, num_classes + background), after=background)
         self.bbox_head = MLP(*[hidden_dim] * num_mlp_layers, 4)
 
     @classmethod

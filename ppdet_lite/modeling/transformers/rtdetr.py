@@ -15,7 +15,7 @@ from ppdet_lite.batches import Images
 from ppdet_lite.config import Between, Count, Fraction, NonNegative, NonNegativeInt, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import ConvNorm, full_precision, prior_bias
+from ppdet_lite.modeling.layers import ConvNorm, full_precision, per_class, prior_bias
 from ppdet_lite.modeling.queries import Answers, Decoded, Objects, best, pick
 from ppdet_lite.modeling.transformers.deformable import DeformableAttention
 from ppdet_lite.modeling.transformers.denoising import Denoising
@@ -107,14 +107,16 @@ class RTDETRTransformer(nn.Layer):
             return _DecoderLayer(attention, width, nhead, dim_feedforward, dropout, activation)
 
         def score_head() -> nn.Layer:
-            return linear(width, num_classes, bias=prior_bias(0.01))
+            return per_class(linear(width, num_classes, bias=prior_bias(0.01)))
 
         def box_head() -> nn.Layer:
             return MLP(width, width, width, 4, starts_at_zero=True)
 
         self.decoder = Stack(layer() for _ in range(num_decoder_layers))
         self.denoising = Denoising(num_classes, num_denoising, label_noise_ratio, box_noise_scale)
-        self.denoising_class_embed = nn.Embedding(num_classes, width, weight_attr=Normal())
+        self.denoising_class_embed = per_class(
+            nn.Embedding(num_classes, width, weight_attr=Normal())
+        )
         self.denoising_class_embed.weight.stop_gradient = not num_denoising
         self.tgt_embed = nn.Embedding(num_queries, width) if learnt_init_query else None
         self.query_pos_head = MLP(4, 2 * width, width, xavier=True)
