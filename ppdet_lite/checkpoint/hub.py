@@ -73,7 +73,7 @@ def read(path: Path, source: str, config: Config | None) -> Converted:
             converted = convert_detr(_read_tensors(path), description, source)
         else:
             converted = convert_resnet(_read_tensors(path), str(kind), source)
-    except (KeyError, ValueError) as cause:
+    except (AttributeError, LookupError, TypeError, ValueError) as cause:
         raise WeightsError(
             f"{source} does not hold the tensors of a '{kind}' ({cause!r}). Check that its "
             f"{_DESCRIPTION} and {TENSORS} belong together."

@@ -48,7 +48,7 @@ def convert_detr(theirs: Arrays, description: Mapping[str, Any], source: str) ->
         layer = f"layers.{index}"
         ours |= _layer(f"detr_head.bbox_head.{layer}", theirs, f"bbox_predictor.{layer}")
 
-    classes = _classes(description["id2label"])
+    classes = _classes(description.get("id2label"), len(theirs["class_labels_classifier.bias"]) - 1)
     rows = [category.id for category in classes] + [-1]  # the last one is "no object"
     for name, array in _layer("detr_head.score_head", theirs, "class_labels_classifier").items():
         ours[name] = array[..., rows]
@@ -56,14 +56,19 @@ def convert_detr(theirs: Arrays, description: Mapping[str, Any], source: str) ->
         "nhead": description["encoder_attention_heads"],
         "activation": description["activation_function"],
         "position_embed_type": "sine",
+        "pe_temperature": 10000,
+        "pe_offset": 0,
         "normalize_before": False,
     }
     return Converted(ours, {**backbone.settings, "DETRTransformer": transformer}, classes)
 
 
-def _classes(names: Mapping[str, str]) -> Classes:
+def _classes(names: Mapping[str, str] | None, count: int) -> Classes:
     """A COCO head has an output for each id up to 90, of which 80 were ever labelled."""
-    classes = sorted(Category(int(index), name) for index, name in names.items())
+    names = names or {str(index): str(index) for index in range(count)}
+    if len(names) != count:
+        raise ValueError(f"id2label names {len(names)} classes, and the head has {count}")
+    classes = [Category(index, str(names[str(index)])) for index in range(count)]
     is_coco = len(classes) == 91 and (names["1"], names["90"]) == ("person", "toothbrush")
     return tuple(one for one in classes if not (is_coco and one.id in _UNUSED_COCO_IDS))
 

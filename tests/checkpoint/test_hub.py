@@ -69,6 +69,46 @@ def test_a_converted_resnet18_computes_what_timms_does(resnet18):
     np.testing.assert_allclose(ours(image)[0], x, atol=1e-4)
 
 
+def write_detr(folder, outputs, **description):
+    """Two values wide. Each class's bias is its id."""
+    resnet = first_stages_of_timms_resnet18()
+    tensors = {f"model.backbone.conv_encoder.model.{key}": resnet[key] for key in resnet}
+    names = ["model.decoder.layernorm", "model.input_projection", "model.query_position_embeddings"]
+    names += [f"bbox_predictor.layers.{n}" for n in range(3)]
+    parts = ["fc1", "fc2", "final_layer_norm", "self_attn_layer_norm", "encoder_attn_layer_norm"]
+    roles = ("q", "k", "v", "out")
+    parts += [f"{kind}_attn.{role}_proj" for kind in ("self", "encoder") for role in roles]
+    names += [f"model.{side}coder.layers.0.{part}" for side in ("en", "de") for part in parts]
+    for number, name in enumerate(names):
+        tensors[f"{name}.weight"] = np.float32([[0, 1], [2, 3]]) + 4 * number
+        tensors[f"{name}.bias"] = np.zeros(2, "f4")
+    tensors["class_labels_classifier.weight"] = np.zeros((outputs, 2), "f4")
+    tensors["class_labels_classifier.bias"] = np.arange(outputs, dtype="f4")
+    fixed = {"backbone": "resnet18", "encoder_attention_heads": 8, "activation_function": "relu"}
+    write_model(folder, tensors, {"model_type": "detr", **fixed, **description})
+    return tensors
+
+
+def test_a_coco_detr_keeps_the_80_labelled_ids_and_no_object(tmp_path):
+    names = {str(n): f"class {n}" for n in range(91)} | {"1": "person", "90": "toothbrush"}
+    theirs = write_detr(tmp_path, 92, id2label=dict(sorted(names.items())))
+    weights = read_weights(tmp_path)
+    ids = [category.id for category in weights.classes]
+    assert (len(ids), ids[:12], weights.classes[-1].name) == (80, [*range(1, 12), 13], "toothbrush")
+    assert weights.arrays["detr_head.score_head.bias"].tolist() == [*ids, 91]
+    joined = weights.arrays["transformer.decoder.layers.0.cross_attn.in_proj_weight"]
+    keys = theirs["model.decoder.layers.0.encoder_attn.k_proj.weight"]
+    assert np.array_equal(joined[:, 2:4], keys.T)
+
+
+def test_a_detrs_names_may_be_absent_but_not_too_few(tmp_path):
+    write_detr(tmp_path, 3)
+    assert [category.name for category in read_weights(tmp_path).classes] == ["0", "1"]
+    write_detr(tmp_path, 3, id2label={"0": "cat"})
+    with pytest.raises(WeightsError, match="names 1 classes, and the head has 2"):
+        read_weights(tmp_path)
+
+
 def test_another_variant_is_refused_with_the_override_that_mends_it(resnet18):
     with pytest.raises(WeightsError, match=r"-o ResNet\.variant=b`"):
         read_weights(resnet18, load_config("rtdetr_r18"))
