@@ -20,7 +20,7 @@ def _train(job: Job, after_step: Callable[[], None], parts: Counter[str] | None 
     class AfterStep(Callback):
         def on_step_end(self, state: State) -> None:
             if parts is not None:
-                parts["of which data"] += state.data_seconds  # type: ignore[assignment]
+                parts["data"] += state.data_seconds  # type: ignore[assignment]
             after_step()
 
     if job["fake_data"]:

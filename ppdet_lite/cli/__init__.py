@@ -22,6 +22,7 @@ COMMANDS = {
     "models": "list the bundled configs",
     "config": "print the merged config, with where each value came from",
     "benchmark": "measure speed and memory, alone or beside PaddleDetection",
+    "doctor": "report versions, devices, cores and which fast paths are on",
     "demo": "train, evaluate, export and run a detector of drawn shapes",
 }
 

@@ -1,0 +1,64 @@
+import re
+import sys
+
+import pytest
+
+from ppdet_lite.cli import main
+from ppdet_lite.cli.demo_shapes import draw_split
+
+FAKE_PEER = """\
+def cocoapi_eval(detections, kind, anno_file):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    labels = COCO(anno_file)
+    evaluation = COCOeval(labels, labels.loadRes(detections), kind)
+    evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+    return evaluation.stats
+"""
+
+
+@pytest.fixture
+def benchmark(tmp_path, capsys):
+    draw_split(tmp_path, "train", 8)
+    data = f"{{dataset_dir: {tmp_path}, anno_path: train.json, image_dir: train}}"
+
+    def benchmark(task, config, *flags):
+        options = [f"TrainDataset={data}", f"EvalDataset={data}", "TrainReader.batch_size=2"]
+        options += ["eval_size=[64, 64]", "worker_num=0", "class_names=null"]
+        common = ["-c", config, "--size", "64", "--steps", "2", "--threads", "1", "-o", *options]
+        assert main(["benchmark", task, *flags, *common]) == 0
+        rows = re.findall(r"^(\S.*?) +([\d.]+)$", capsys.readouterr().out, re.MULTILINE)
+        return {name: float(value) for name, value in rows}
+
+    return benchmark
+
+
+def test_a_step_is_split_into_parts_that_fit_in_it(benchmark):
+    figures = benchmark("step", "picodet_xs_320", "--fake_data")
+    parts = [figures[f"{part}, ms"] for part in ("forward", "loss", "backward", "optimizer", "EMA")]
+    assert min(parts) > 0 and sum(parts) + figures["data, ms"] <= figures["step, ms"]
+    assert figures["peak memory, MiB"] > 100
+
+
+@pytest.mark.parametrize("config", ["picodet_xs_320", "ppyoloe_plus_s"])
+def test_a_step_copies_to_the_host_once(benchmark, config):
+    figures = benchmark("operations", config)
+    assert figures["copies to the host a step"] == 1 and figures["operations a step"] > 500
+
+
+@pytest.mark.parametrize(
+    ("task", "row"), [("loader", "CPU ms an image"), ("inference", "ms a batch")]
+)
+def test_the_loader_and_inference_are_timed(benchmark, task, row):
+    assert benchmark(task, "picodet_xs_320")[row] > 0
+
+
+def test_evaluation_is_compared_with_a_peers(tmp_path, capsys):
+    (tmp_path / "ppdet" / "metrics").mkdir(parents=True)
+    (tmp_path / "ppdet" / "metrics" / "coco_utils.py").write_text(FAKE_PEER)
+    peer = ["--peer", str(tmp_path), "--peer_python", sys.executable]
+    assert main(["benchmark", "evaluation", "--images", "20", *peer]) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"seconds +[\d.]+ +[\d.]+ \([\d.]+x\)", printed)
+    assert "The 12 figures are the same" in printed
