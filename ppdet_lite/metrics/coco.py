@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ _FIGURES = (
     ("ar", "0.50:0.95", "all", None),
     *((f"ar_{area}", "0.50:0.95", area, None) for area in _AREAS[1:]),
 )
+CLASS_FIGURES = tuple(key for key, *_ in _FIGURES if key.startswith("ap"))
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ class COCOMetric:
         ]
         masks = _Curves.of(labelled, records, "segm", max_dets).scores("mask", dataset)
         summary = f"Boxes:\n{boxes.summary}\nMasks:\n{masks.summary}"
-        return Scores(boxes.values | masks.values, boxes.per_class, summary, masks.per_class)
+        values = boxes.values | masks.values
+        return replace(boxes, values=values, summary=summary, mask_per_class=masks.per_class)
 
 
 @dataclass(frozen=True)
@@ -92,23 +94,23 @@ class _Curves:
         return cls(np.asarray(curves["precision"]), np.asarray(curves["recall"]), caps)
 
     def scores(self, prefix: str, dataset: LabelledImages) -> Scores:
-        values, lines = {}, []
+        values, by_class, lines = {}, {}, []
         for key, overlaps, area, low_cap in _FIGURES:
             cap = min(low_cap or self.caps[-1], self.caps[-1])
             is_precision = key.startswith("ap")
             curves = self.precision if is_precision else self.recall
-            value = _mean(
-                curves[_OVERLAPS[overlaps], ..., _AREAS.index(area), self.caps.index(cap)]
-            )
-            values[f"{prefix}_{key}"] = value
+            part = curves[_OVERLAPS[overlaps], ..., _AREAS.index(area), self.caps.index(cap)]
+            values[f"{prefix}_{key}"] = value = _mean(part)
+            if is_precision:
+                means = enumerate(map(_mean, np.moveaxis(part, -1, 0)))
+                defined = {label: mean for label, mean in means if mean != _UNDEFINED}
+                by_class[key] = by_class_name(defined, dataset.classes)
             title = "Precision  (AP)" if is_precision else "Recall     (AR)"
             lines.append(
                 f" Average {title} @[ IoU={overlaps:<9} | area={area:>6} | maxDets={cap:>3} ]"
                 f" = {value:.3f}"
             )
-        per_class = enumerate(map(_mean, np.moveaxis(self.precision[..., 0, -1], -1, 0)))
-        defined = {label: value for label, value in per_class if value != _UNDEFINED}
-        return Scores(values, by_class_name(defined, dataset.classes), "\n".join(lines))
+        return Scores(values, by_class["ap"], "\n".join(lines), class_figures=by_class)
 
 
 def _mean(values: NDArray[np.float64]) -> float:

@@ -46,7 +46,13 @@ class Found:
     masks: list[Rle] | None
 
     @classmethod
-    def of(cls, detections: Sequence[Detections], truth: Truth, dataset: LabelledImages) -> Found:
+    def of(
+        cls,
+        detections: Sequence[Detections],
+        truth: Truth,
+        dataset: LabelledImages,
+        quiet: bool = False,
+    ) -> Found:
         position = {sample.image_id: i for i, sample in enumerate(truth.samples)}
         if strangers := [part.image_id for part in detections if part.image_id not in position]:
             raise DataError(
@@ -56,7 +62,10 @@ class Found:
         boxes = _joined((part.boxes for part in detections), np.float64, 4)
         scores = _joined((part.scores for part in detections), np.float64)
         if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
-            logger.warning("Detections with NaN or infinity are left out. Has training diverged?")
+            if not quiet:
+                logger.warning(
+                    "Detections with NaN or infinity are left out. Has training diverged?"
+                )
             return cls.of([_finite(part) for part in detections], truth, dataset)
         labels = _joined((part.labels for part in detections), np.int64)
         count = len(dataset.classes)

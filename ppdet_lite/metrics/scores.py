@@ -42,6 +42,7 @@ class Scores:
     per_class: dict[str, float] = field(default_factory=dict)
     summary: str = ""
     mask_per_class: dict[str, float] = field(default_factory=dict)
+    class_figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by figure, as "ap50"
 
     def class_table(self) -> str:
         """Plain text with a row for each class, aligned in a terminal whatever the names hold."""
@@ -68,10 +69,14 @@ class Metric(Protocol):
     def score(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Scores: ...
 
 
-def by_class_name(by_label: Mapping[int, float], classes: Classes) -> dict[str, float]:
+def distinct_names(classes: Classes) -> list[str]:
     """Classes that share a name are told apart by their ids."""
     uses = Counter(name for _, name in classes)
-    names = [name if uses[name] == 1 else f"{name} (id {id_})" for id_, name in classes]
+    return [name if uses[name] == 1 else f"{name} (id {id_})" for id_, name in classes]
+
+
+def by_class_name(by_label: Mapping[int, float], classes: Classes) -> dict[str, float]:
+    names = distinct_names(classes)
     return {names[label]: float(value) for label, value in by_label.items()}
 
 

@@ -1,0 +1,58 @@
+"""The evaluation report of a run's best model."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from ppdet_lite.checkpoint import Weights, load_strictly, model_arrays, read_weights
+from ppdet_lite.checkpoint.store import BEST
+from ppdet_lite.engine.callbacks.base import Callback
+from ppdet_lite.engine.evaluator import Evaluator
+from ppdet_lite.engine.events import Event, Saved
+from ppdet_lite.engine.state import State
+from ppdet_lite.metrics.scoring import Evaluation
+from ppdet_lite.runtime import Predictor
+from ppdet_lite.structures import Detections
+
+logger = logging.getLogger(__package__)
+
+
+class BestReport(Callback):
+    """Writes once the final checkpoint is safe, and never keeps a stopped run waiting."""
+
+    def __init__(self, evaluator: Evaluator, predictor: Callable[[], Predictor]) -> None:
+        self._evaluator = evaluator
+        self._predictor = predictor
+        self._best: Mapping[str, Evaluation] = {}
+        self._is_finished = False
+
+    def on_event(self, event: Event, state: State) -> None:
+        if isinstance(event, Saved) and event.name == BEST:
+            self._best = state.evaluations
+
+    def on_train_end(self, state: State) -> None:
+        self._is_finished = state.outcome == "finished"
+
+    def close(self) -> None:
+        if not self._is_finished:
+            return
+        try:
+            detections = self._best[""].detections if self._best else self._detect_again()
+        except Exception as error:
+            logger.warning("There is no report for %s: %s", BEST, error)
+            return
+        name = f"{self.run.folder.name}/{BEST}"
+        scorer = replace(self._evaluator.scorer, folder=self.run.folder, model_name=name)
+        scorer.report(self._evaluator.dataset, detections)
+
+    def _detect_again(self) -> Sequence[Detections]:
+        """For a best model from before a resume."""
+        model, present = self.run.model, Weights(model_arrays(self.run.model))
+        load_strictly(model, read_weights(self.run.folder / BEST))
+        try:
+            results = self._predictor().predict(self._evaluator.dataset)
+            return [result.detections for result in results]
+        finally:
+            load_strictly(model, present)

@@ -1,0 +1,74 @@
+"""The worst images: a small copy of each, and the boxes that the page lays over it."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.errors import DataError
+from ppdet_lite.metrics.outcomes import Kind, Outcomes
+from ppdet_lite.metrics.report.figures import WRONG
+from ppdet_lite.structures import Sample
+from ppdet_lite.transforms import read_image
+
+_LONGEST_SIDE = 800
+_MOST_BOXES = 300  # of one kind in one picture
+
+
+class Mark(NamedTuple):
+    kind: str
+    caption: str
+    box: tuple[float, ...]  # left, top, width and height, in percent of the image's
+
+
+class Picture(NamedTuple):
+    name: str
+    height: int
+    width: int
+    jpeg: str | None  # in base64; None if the image cannot be read
+    marks: list[Mark]
+
+
+def picture_of(
+    outcomes: Outcomes, image_id: int, threshold: float, names: Sequence[str]
+) -> Picture:
+    truth, found = outcomes.truth, outcomes.found
+    image = [sample.image_id for sample in truth.samples].index(image_id)
+    jpeg, (height, width) = _small_copy(truth.samples[image])
+
+    def placed(corners: NDArray[np.floating]) -> tuple[float, ...]:
+        x1, y1, x2, y2 = np.clip(100 * corners / [width, height, width, height], 0, 100).tolist()
+        return tuple(round(max(value, 0), 2) for value in (x1, y1, x2 - x1, y2 - y1))
+
+    marks = []
+    for kind in (Kind.CORRECT, *reversed(WRONG)):
+        rows = outcomes.rows(threshold, kind)
+        for row in rows[found.images[rows] == image][:_MOST_BOXES]:
+            caption = f"{names[found.labels[row]]} {found.scores[row]:.2f}"
+            if kind is Kind.CLASS:
+                caption += f", labelled {names[truth.objects.labels[outcomes.targets[row]]]}"
+            marks.append(Mark(kind.name.lower(), caption, placed(found.boxes[row])))
+    missed = outcomes.missed(threshold)
+    for row in missed[truth.images[missed] == image][:_MOST_BOXES]:
+        name = names[truth.objects.labels[row]]
+        marks.append(Mark("missed", name, placed(truth.objects.boxes[row])))
+    marks.sort(key=lambda mark: -mark.box[2] * mark.box[3])  # so that the pointer reaches each
+    return Picture(truth.samples[image].path.name, height, width, jpeg, marks)
+
+
+def _small_copy(sample: Sample) -> tuple[str | None, tuple[int, int]]:
+    try:
+        pixels = read_image(sample.path)
+    except DataError:
+        return None, sample.size or (_LONGEST_SIDE, _LONGEST_SIDE)
+    height, width = pixels.shape[:2]
+    if (scale := _LONGEST_SIDE / max(height, width)) < 1:
+        size = max(1, round(width * scale)), max(1, round(height * scale))
+        pixels = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
+    _, data = cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 75])
+    return base64.b64encode(data.tobytes()).decode(), (height, width)

@@ -1,0 +1,152 @@
+import json
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ppdet_lite.config.settings import EvalSettings
+from ppdet_lite.metrics.scoring import Scorer
+from ppdet_lite.structures import Category
+from tests.metrics.browser import chromium
+from tests.metrics.scenes import SIZE, Scenes, found, random_scenes, scene
+
+ODD_NAMES = ('<b>&"猫', "</script><script>document.title='x'</script>", "{{ 7 * 7 }}<!--")
+
+
+def box(column, shift=0):
+    return [60 * column + shift, 10, 60 * column + shift + 40, 50]
+
+
+def every_kind():
+    """A right detection and one error of each kind, with weak noise below them."""
+    objects = scene([box(0), box(1), box(2), box(3)], [0, 0, 1, 2])
+    boxes = [box(0), box(0, 1), box(1), box(2, 20), box(5), box(4)]
+    return Scenes([objects]), [found(boxes, [0.61, 0.6, 0.6, 0.6, 0.6, 0.1], [0, 0, 1, 1, 2, 0])]
+
+
+def with_right_ones(dataset, detections, score=0.55):
+    """Enough right detections that the best threshold lies under `score`."""
+    boxes = [box(column) for column in range(6)]
+    more = Scenes([*dataset.samples, scene(boxes, [0] * 6, 2)], dataset.classes)
+    return more, [*detections, found(boxes, [score] * 6, [0] * 6, 2)]
+
+
+def report(folder, dataset, detections, **settings):
+    evaluation = Scorer(EvalSettings(**settings), (), folder, "model")(dataset, detections)
+    assert evaluation.report == folder / "eval_report.html"
+    return json.loads((folder / "eval_report.json").read_text())
+
+
+def test_each_kind_of_error_is_told_apart(tmp_path):
+    figures = report(tmp_path, *with_right_ones(*every_kind()))
+    assert 0.1 < figures["suggested"]["threshold"] <= 0.55
+    kinds = ("class", "place", "duplicate", "background", "missed")
+    assert figures["errors"] == dict.fromkeys(kinds, 1)
+    assert figures["suggested"]["precision"] == pytest.approx(7 / 11, abs=1e-4)
+    assert figures["suggested"]["recall"] == pytest.approx(7 / 10)
+    assert figures["confusion"] == [[7, 1, 0, 0], [0, 0, 0, 1], [0, 0, 0, 1], [1, 1, 1, 0]]
+    assert [image["image_id"] for image in figures["worst_images"]] == [1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_curves_and_counts_agree_with_the_metric(tmp_path, seed):
+    dataset, detections = random_scenes(seed)
+    # COCO passes over boxes that are inside out; the report counts them as wrong.
+    detections = [one.select((one.boxes[:, 2:] > one.boxes[:, :2]).all(1)) for one in detections]
+    figures = report(tmp_path, dataset, detections)
+    classes, confusion = figures["classes"], np.array(figures["confusion"])
+    for one in classes:
+        area = np.mean(one["curves"]["precision_by_recall"])
+        assert area == pytest.approx(one["ap50"], abs=1e-4)
+    assert np.mean([one["ap"] for one in classes]) == pytest.approx(figures["metrics"]["bbox_ap"])
+    assert confusion.sum(axis=1)[:-1].tolist() == [one["objects"] for one in classes]
+    wrong = sum(figures["errors"].values()) - figures["errors"]["missed"]
+    assert confusion[:, :-1].sum() == figures["suggested"]["correct"] + wrong
+    assert np.trace(confusion) == figures["suggested"]["correct"]
+    assert figures["suggested"]["f1"] == max(figures["curves"]["f1"])
+
+
+@pytest.mark.parametrize(("metric", "missed"), [("COCO", 1), ("VOC", 0)])
+def test_crowds_count_neither_way_nor_do_vocs_difficult_objects(tmp_path, metric, missed):
+    flags = {"crowd": np.array([0, 1, 0], bool), "difficult": np.array([0, 0, 1], bool)}
+    dataset = Scenes([scene([box(0), [100, 100, 300, 300], box(2)], [0, 0, 0], **flags)])
+    detections = [found([[110, 110, 130, 130], box(0)], [0.9, 0.8], [0, 0])]
+    figures = report(tmp_path, dataset, detections, metric=metric)
+    assert sum(figures["errors"].values()) == figures["errors"]["missed"] == missed
+    assert ("voc_map" in figures["metrics"]) == (metric == "VOC")
+
+
+@pytest.mark.parametrize("objects", [0, 1])
+@pytest.mark.parametrize("detections", [[], [found([box(4)], [0.5], [1])]])
+def test_there_is_a_report_of_nothing(tmp_path, objects, detections):
+    figures = report(tmp_path, Scenes([scene([box(0)] * objects, [0] * objects)]), detections)
+    assert figures["notes"][0].startswith("AP is zero")
+    assert "no threshold can be suggested" in (tmp_path / "eval_report.html").read_text()
+
+
+def test_the_page_stays_small_with_many_classes(tmp_path):
+    figures = report(tmp_path, *random_scenes(0, images=150, classes=130))
+    assert len(figures["confusion"]) == 131
+    assert "30 rarest classes" in (page := (tmp_path / "eval_report.html").read_text())
+    assert len(page) < 2e6
+
+
+def test_one_setting_turns_it_off(tmp_path):
+    assert Scorer(EvalSettings(eval_report=False), (), tmp_path, "m")(*every_kind()).report is None
+    assert [file.name for file in tmp_path.iterdir()] == ["bbox.json"]
+
+
+@pytest.mark.parametrize("fault", ["a folder in its place", "a bug"])
+def test_a_report_that_fails_costs_no_result(tmp_path, monkeypatch, caplog, fault):
+    if fault == "a bug":
+        monkeypatch.setattr("ppdet_lite.metrics.report.render", None)
+    else:
+        (tmp_path / "eval_report.html").mkdir()
+    with caplog.at_level(logging.WARNING):
+        evaluation = Scorer(EvalSettings(), (), tmp_path, "model")(*every_kind())
+    assert evaluation["bbox_ap"] > 0 and evaluation.report is None
+    assert (tmp_path / "bbox.json").is_file() and "report" in caplog.text
+
+
+def test_bbox_json_keeps_image_ids_that_are_text(tmp_path):
+    dataset, detections = every_kind()
+    dataset.stated_id = "frame-{}".format
+    Scorer(EvalSettings(), (), tmp_path)(dataset, detections)
+    assert json.loads((tmp_path / "bbox.json").read_text())[0]["image_id"] == "frame-1"
+
+
+def test_in_a_browser_names_stay_text_and_the_page_works(tmp_path):
+    dataset, detections = with_right_ones(*every_kind())
+    image = tmp_path / "<i>'猫 \udcff.png"
+    Image.new("RGB", SIZE[::-1]).save(image)
+    dataset.samples[0] = replace(dataset.samples[0], path=image)
+    dataset.classes = tuple(Category(*pair) for pair in enumerate(ODD_NAMES))
+    figures = report(tmp_path, dataset, detections)
+    with chromium(tmp_path / "profile") as browser:
+        browser.get((tmp_path / "eval_report.html").as_uri())
+
+        def every(selector):
+            return browser.find_elements("css selector", selector)
+
+        def texts(selector):
+            return [element.get_attribute("textContent") for element in every(selector)]
+
+        assert browser.title == "Evaluation of model"
+        assert not every("b, i") and len(every("script")) == 2
+        assert texts("#classes tbody th") == list(ODD_NAMES)
+        for place in (".matrix text", "#curves .legend span", ".mix-ups td"):
+            assert ODD_NAMES[0] in texts(place)
+        assert texts(".mark.missed") == [ODD_NAMES[2]]
+        assert texts("#bbox_ap") == [f"{figures['metrics']['bbox_ap']:.3f}"]
+        assert json.loads(*texts("#figures")) == figures
+
+        every("#classes th button")[1].click()  # by their objects, the fewest first
+        assert texts("#classes tbody th")[-1] == ODD_NAMES[0]
+        [picture], [missed] = every(".picture img"), every(".mark.missed")
+        assert picture.get_property("naturalWidth") == SIZE[1]
+        left = (missed.rect["x"] - picture.rect["x"]) / picture.rect["width"]
+        assert left == pytest.approx(box(3)[0] / SIZE[1], abs=0.01)
+        assert not browser.execute_script("return performance.getEntriesByType('resource')")
+        assert not browser.get_log("browser")
