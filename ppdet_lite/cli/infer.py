@@ -20,15 +20,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--draw_threshold", type=float, default=0.5, help="the least score drawn (default: 0.5)")
     add("--save_results", type=boolean, nargs="?", const=True, help="write bbox.json")
     add("--save_threshold", type=float, default=0.0, help="the least score in it (default: 0)")
+    add(
+        "--save_labels",
+        choices=("voc", "yolo", "labelme"),
+        help="copy the images to OUTPUT_DIR/<format>, with what is drawn as their labels",
+    )
     add("--visualize", type=boolean, default=True, help="draw pictures (default: true)")
     add_slicing_arguments(parser)
     refuse(parser, "--slim_config", "--use_vdl", "--vdl_log_dir", "--do_eval", "--rtn_im_file")
 
 
 def run(args: argparse.Namespace) -> None:
+    for flag in ("draw_threshold", "save_threshold"):
+        if not 0 <= getattr(args, flag) <= 1:
+            raise UserError(f"--{flag} is {getattr(args, flag)}, but must be from 0 to 1.")
     config, slicing, images = config_from(args), slicing_from(args), _images(args)
     from ppdet_lite.engine import Trainer
     from ppdet_lite.runtime import Outputs, predict_files
+    from ppdet_lite.runtime.label_files import LabelFolder
 
     trainer = Trainer(config, mode="test")
     trainer.load_weights(trainer.settings.model.weights)
@@ -39,7 +48,17 @@ def run(args: argparse.Namespace) -> None:
         save_results=bool(args.save_results),
         save_threshold=args.save_threshold,
     )
-    predict_files(trainer.predictor(slicing), images, outputs)
+    predictor = trainer.predictor(slicing)
+    if not args.save_labels:
+        return predict_files(predictor, images, outputs)
+    folder = outputs.folder / args.save_labels
+    labels = LabelFolder(folder, args.save_labels, images, predictor.classes)
+    try:
+        predict_files(
+            predictor, images, outputs, lambda result: labels.add(result.above(args.draw_threshold))
+        )
+    finally:
+        labels.log()
 
 
 def _images(args: argparse.Namespace) -> list[Path]:

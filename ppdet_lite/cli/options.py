@@ -77,13 +77,9 @@ def config_from(args: argparse.Namespace, **flags: Any) -> Config:
 def _config_in_weights(source: object) -> Config:
     if not source:
         raise ConfigError("Name a config with -c, such as -c picodet_s_320.")
-    from ppdet_lite.checkpoint import locate_weights, read_weights
+    from ppdet_lite.resolving import config_in_weights
 
-    weights = read_weights(str(source))
-    if weights.config is None:
-        raise ConfigError(f"{weights.source} carries no config. Name the model's with -c.")
-    run_name = locate_weights(str(source)).resolve().parent.name
-    return weights.config.override({"filename": run_name or "model"})
+    return config_in_weights(str(source), "Name the model's with -c.")
 
 
 def _import(module: str) -> None:

@@ -9,21 +9,45 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.runtime.detections import decode_mask
 from ppdet_lite.runtime.drawing import draw, write_image
 from ppdet_lite.structures import Category, Classes, Detections
 
 
 @dataclass(frozen=True)
 class Result:
-    """The detections in one image. `detections` holds `boxes`, `scores` and `labels` as NumPy."""
+    """The detections in one image. A row of `boxes`, `scores` and `labels` is one of them."""
 
     detections: Detections
     classes: Classes
     source: Path | None  # None for an image that was given as pixels
     image: NDArray[np.uint8] = field(repr=False)  # [H, W, 3], RGB
+    threshold: float | None = None  # the one that `above` applied
 
     def __len__(self) -> int:
         return len(self.detections)
+
+    @property
+    def boxes(self) -> NDArray[np.floating]:
+        """[N, 4]: x1, y1, x2, y2 in the image's pixels."""
+        return self.detections.boxes
+
+    @property
+    def scores(self) -> NDArray[np.floating]:
+        return self.detections.scores
+
+    @property
+    def labels(self) -> NDArray[np.integer]:
+        """Positions among the model's classes."""
+        return self.detections.labels
+
+    @property
+    def masks(self) -> NDArray[np.bool_] | None:
+        """[N, H, W], from a model that predicts masks. They are decoded at each reading."""
+        if self.detections.masks is None:
+            return None
+        masks = [decode_mask(mask) for mask in self.detections.masks]
+        return np.array(masks, bool).reshape(len(masks), *self.image.shape[:2])
 
     @property
     def names(self) -> list[str]:
@@ -33,15 +57,24 @@ class Result:
 
     def above(self, threshold: float) -> Result:
         """Only the detections that score `threshold` or more."""
-        return replace(self, detections=self.detections.above(threshold))
+        return replace(self, detections=self.detections.above(threshold), threshold=threshold)
 
-    def draw(self, threshold: float = 0.5) -> NDArray[np.uint8]:
-        """The image, as RGB, with the detections that score `threshold` or more."""
+    def draw(self, threshold: float | None = None) -> NDArray[np.uint8]:
+        """The image, as RGB, with the detections that score `threshold` or more.
+
+        By default that is all of them once a threshold has been applied, and 0.5 before.
+        """
+        if threshold is None:
+            threshold = 0.5 if self.threshold is None else self.threshold
         return draw(self.image, self.detections.above(threshold), self.classes)
 
-    def save(self, path: str | Path, threshold: float = 0.5) -> None:
+    def save(self, path: str | Path, threshold: float | None = None) -> None:
         """Write what `draw` gives."""
         write_image(path, self.draw(threshold))
+
+    def to_numpy(self) -> NDArray[np.float32]:
+        """[N, 6]: x1, y1, x2, y2, score and label."""
+        return np.column_stack([self.boxes, self.scores, self.labels]).astype(np.float32)
 
     def to_coco(self) -> list[dict[str, Any]]:
         """COCO result records, with `file_name` and `segmentation` where there are such."""

@@ -25,7 +25,7 @@ def figures_of(outcomes: Outcomes, classes: Classes, coco: Scores, voc: Scores |
     truth, found = outcomes.truth, outcomes.found
     objects = np.bincount(truth.objects.labels[outcomes.counted], minlength=len(classes))
     ranked = outcomes.rows(-np.inf, Kind.CORRECT, *WRONG)
-    ranked = ranked[np.argsort(-found.scores[ranked], kind="stable")]
+    ranked = ranked[np.lexsort((found.images[ranked], -found.scores[ranked]))]  # ties as in COCO
     scores, hits = found.scores[ranked], outcomes.kinds[ranked] == Kind.CORRECT
     overall = _curves(scores, hits, objects.sum())
     step = _best_step(overall["f1"])
@@ -126,8 +126,9 @@ def _confusion(outcomes: Outcomes, threshold: float, classes: int) -> NDArray[np
     spare = np.setdiff1d(outcomes.rows(threshold, *WRONG), paired)
     matrix = np.zeros((classes + 1, classes + 1), np.int64)
     np.add.at(matrix, (labels[outcomes.targets[paired]], found.labels[paired]), 1)
-    np.add.at(matrix, (classes, found.labels[spare]), 1)
-    np.add.at(matrix, (labels[outcomes.without(threshold, Kind.CORRECT, Kind.CLASS)], classes), 1)
+    unpaired = outcomes.without(threshold, Kind.CORRECT, Kind.CLASS)
+    matrix[-1, :-1] = np.bincount(found.labels[spare], minlength=classes)
+    matrix[:-1, -1] = np.bincount(labels[unpaired], minlength=classes)
     return matrix
 
 
