@@ -10,8 +10,8 @@ RPNHead:
   test_proposal: {post_nms_top_n: 300}
 BBoxAssigner: {batch_size_per_im: 96, fg_fraction: 0.33}
 
-epoch: 10
-snapshot_epoch: 4
+epoch: 5
+snapshot_epoch: 10
 LearningRate: {base_lr: 0.001}
 
 TrainReader:
