@@ -15,6 +15,7 @@ from ppdet_lite.config import Config, dump_yaml
 from ppdet_lite.errors import CheckpointError
 from ppdet_lite.files import PARTIAL_SUFFIX, write_whole
 from ppdet_lite.logs import log_to_file
+from ppdet_lite.metrics.report import REPORT_FILES
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ RECORD_FILES = (
     STEERING_FILE := "steer.yml",
     VISUALDL_FILE := "vdlrecords.0.log",
     TENSORBOARD_FILE := "events.out.tfevents.0",
+    *REPORT_FILES,
 )
 """What a run's folder holds besides its checkpoints."""
 DOWNLOADS = ".from_mirror"

@@ -172,13 +172,15 @@ class Trainer:
         """Score the model on EvalDataset, with the figures of `eval_datasets` under their names."""
         values: dict[str, float] = {}
         per_class: dict[str, float] = {}
+        main = None
         with self._hardware.strategy.first_failure_wins(), ExitStack() as resources:
             for name, evaluator in self._evaluators(resources, during_training=False).items():
                 evaluation = evaluator() or Evaluation()
+                main = main or evaluation
                 prefix = f"{name}/" if name else ""
                 values |= {prefix + key: value for key, value in evaluation.values.items()}
                 per_class |= {prefix + key: value for key, value in evaluation.per_class.items()}
-        return Evaluation(values, per_class)
+        return replace(main or Evaluation(), values=values, per_class=per_class)
 
     def predictor(self, slicing: Slicing | None = None, reader: str = "TestReader") -> Predictor:
         """The live model behind the same interface as an exported one."""
@@ -226,15 +228,18 @@ class Trainer:
         output = settings.output_eval
         if output is None and (settings.save_prediction_only or not during_training):
             output = str(self._store.folder) if self.mode == "train" else "."
+        source = self._weights.source if self._weights else self.settings.run.filename
+        model_name = None if during_training else source
         evaluators = {}
         for name, dataset in datasets.items():
             matched = dataset.with_classes(self.classes)
             loader = self._hardware.loader(self.workspace.create("EvalReader"), matched)
+            folder = None if output is None else Path(output, name)
             evaluators[name] = Evaluator(
                 self._network(),
                 matched,
                 resources.enter_context(loader),
-                Scorer(settings, self._metrics, None if output is None else Path(output, name)),
+                Scorer(settings, self._metrics, folder, model_name),
                 self._hardware.strategy,
                 self.settings.train.loss_weights,
             )

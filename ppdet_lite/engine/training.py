@@ -23,6 +23,7 @@ from ppdet_lite.engine.callbacks import (
     Run,
     defaults,
 )
+from ppdet_lite.engine.callbacks.best_report import BestReport
 from ppdet_lite.engine.callbacks.mirroring import Mirroring
 from ppdet_lite.engine.callbacks.pictures import Pictures
 from ppdet_lite.engine.callbacks.pruning import Pruning
@@ -170,17 +171,22 @@ class Training:
         yield from self._configured_callbacks()
         yield from self.own_callbacks
         yield Checkpointer(settings.snapshots, self.store, snapshots.capture)
+        if has_scores and settings.evaluation.eval_report:
+            yield BestReport(self.evaluators[""], lambda: self._predictor("EvalReader"))
         if url := settings.run.mirror_url:
             yield Mirroring(Mirror(url, overwrite=self.overwrite))
 
     def _pictures(self) -> Pictures:
         """Predictions are shown on validation images if there are any, else on training ones."""
         dataset = self.evaluators[""].dataset if self.evaluators else self.dataset
-        predictor = None
-        if reader := next(filter(self.config.get, ("EvalReader", "TestReader")), None):
-            network = LiveNetwork(self.model, self.hardware.precision)
-            predictor = Predictor(network, self.workspace.create(reader).pipeline, dataset.classes)
+        reader = next(filter(self.config.get, ("EvalReader", "TestReader")), None)
+        predictor = self._predictor(reader) if reader else None
         return Pictures(self.settings.log.picture_iter, predictor, dataset)
+
+    def _predictor(self, reader: str) -> Predictor:
+        built = self.workspace.create(reader)
+        network = LiveNetwork(self.model, self.hardware.precision)
+        return Predictor(network, built.pipeline, self.dataset.classes, batch_size=built.batch_size)
 
     def _configured_callbacks(self) -> list[Callback]:
         callbacks = []

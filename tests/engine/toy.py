@@ -26,6 +26,7 @@ save_dir: {save_dir}
 epoch: 3
 log_iter: 2
 plot_results: false
+eval_report: false
 use_ema: true
 worker_num: 0
 compute_threads: 1
