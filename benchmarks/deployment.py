@@ -85,7 +85,7 @@ def answer(process: subprocess.Popen[str]) -> Any:
     for line in process.stdout or ():
         if line.startswith(("[]", "[{", *(f"[{digit}" for digit in range(10)))):
             return json.loads(line)
-    sys.exit(f"{process.args} ended with the status {process.wait()}.")
+    sys.exit(f"One side ended early, with the status {process.wait()}.")
 
 
 def timed(process: subprocess.Popen[str]) -> list[float]:

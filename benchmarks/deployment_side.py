@@ -42,7 +42,8 @@ def mended_script(checkout: Path) -> types.ModuleType:
     sys.path.insert(0, str(path.parent))
     script = types.ModuleType("infer")
     script.__file__ = str(path)
-    without_typo = path.read_text(encoding="utf-8").replace(" bbox: [", " bbox = [")
+    without_typo = path.read_text(encoding="utf-8").replace(" bbox: [", " bbox = lambda box: [")
+    without_typo = without_typo.replace("'bbox': bbox,", "'bbox': bbox(box),")
     exec(compile(without_typo, path, "exec"), vars(script))
     inference.Config.enable_memory_optim = lambda config: None
 
