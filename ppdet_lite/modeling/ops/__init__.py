@@ -1,7 +1,7 @@
 """The operators that a training step spends its time in.
 
 Each runs a compiled kernel on eager float32 CPU tensors, and Paddle's own operator otherwise.
-The kernels allow one backward pass through a graph: no `retain_graph`, no second derivatives.
+The kernels allow one whole backward pass through a graph: no `retain_graph`, no `paddle.grad`.
 """
 
 from ppdet_lite.modeling.ops.activation import Activation, activate
