@@ -39,13 +39,16 @@ def run(args: argparse.Namespace) -> None:
     if args.json_eval:
         return _score(config, None)
     if args.model_dir:
-        return _score(config, _exported(args.model_dir, config, slicing))
+        if args.amp:
+            raise UserError("An exported model keeps its own precision. Leave --amp out.")
+        return _score(config, _exported(args.model_dir, config, slicing), args.model_dir)
     from ppdet_lite.engine import Trainer
 
     trainer = Trainer(config, mode="eval")
     trainer.load_weights(trainer.settings.model.weights)
     if slicing:
-        return _score(config, trainer.predictor(slicing, reader="EvalReader"))
+        name = f"{trainer.settings.model.weights or trainer.settings.run.folder}, sliced"
+        return _score(config, trainer.predictor(slicing, reader="EvalReader"), name)
     trainer.evaluate()
 
 
@@ -54,16 +57,13 @@ def _exported(folder: str, config: Config, slicing: Slicing | None) -> Predictor
     from ppdet_lite.config.checks import check_settings
     from ppdet_lite.runtime import BackendOptions, Predictor
 
-    settings = check_settings(config)
-    if settings.amp.amp:
-        raise UserError("An exported model keeps its own precision. Leave --amp out.")
-    device = settings.device
+    device = check_settings(config).device
     options = BackendOptions("gpu" if device.use_gpu else "cpu", device.compute_threads)
     batch_size = (config.get("EvalReader") or {}).get("batch_size", 1)
     return Predictor.from_export(folder, options, batch_size=batch_size, slicing=slicing)
 
 
-def _score(config: Config, predictor: Predictor | None) -> None:
+def _score(config: Config, predictor: Predictor | None, model_name: str | None = None) -> None:
     """Score a predictor, or else the results already written. Neither needs Paddle."""
     import ppdet_lite.datasets  # noqa: F401
     from ppdet_lite.config import Workspace
@@ -74,10 +74,11 @@ def _score(config: Config, predictor: Predictor | None) -> None:
 
     settings = check_settings(config).evaluation
     folder = Path(settings.output_eval or ".")
-    scorer = Scorer(settings, folder=folder)
+    results = folder / "bbox.json"
+    scorer = Scorer(settings, folder=folder, model_name=model_name or str(results))
     dataset = Workspace(config).create("EvalDataset")
     if predictor is None:
-        replace(scorer, folder=None)(dataset, read_detections(folder / "bbox.json", dataset))
+        replace(scorer, writes_detections=False)(dataset, read_detections(results, dataset))
         return
     score_predictor(predictor, dataset, scorer)
     for name, entry in config.get("eval_datasets", {}).items():

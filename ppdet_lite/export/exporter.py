@@ -20,7 +20,6 @@ from ppdet_lite.export.graph import deployable_copy, save_graph
 from ppdet_lite.export.onnx_format import convert_to_onnx
 from ppdet_lite.export.options import ExportOptions
 from ppdet_lite.export.preprocess import Preprocess
-from ppdet_lite.export.program import state_resize_sizes
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.runtime.agreement import Difference
@@ -83,8 +82,6 @@ class _Export:
         graph = save_graph(self._copy, self._inputs, outputs, folder)
         if is_onnx:
             convert_to_onnx(graph, onnx_nms)
-        else:
-            state_resize_sizes(graph)
         manifest.write(folder)
 
     def check(self, folder: Path) -> None:

@@ -1,9 +1,9 @@
-"""Mending `model.json` for its readers that lag behind Paddle 3.3, which writes doubles."""
+"""Mending `model.json` for paddle2onnx, which lags behind Paddle 3.3."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +12,14 @@ Operation = dict[str, Any]
 _WITH_DOUBLES = ("_interp", "_norm", ".leaky_relu", ".softplus", ".pad3d", ".pad")
 
 
-def state_resize_sizes(graph: Path) -> None:
-    """Give each resize its size, where that is known: oneDNN cannot read a scale factor."""
-    _edit(graph, _state_size)
-
-
 def narrow_doubles(graph: Path) -> None:
-    """For paddle2onnx, which reads these attributes as floats. Paddle cannot load the result."""
-    _edit(graph, _narrow)
-
-
-def _state_size(operation: Operation) -> None:
-    if not operation["#"].endswith(("nearest_interp", "bilinear_interp")):
+    """Make floats of the attributes that are now doubles. Paddle cannot load the result."""
+    if graph.suffix != ".json":
         return
-    attributes = attributes_of(operation)
-    sides = operation["O"][0]["TT"]["D"][1][2:]
-    factors = [factor["D"] for factor in attributes["scale"]["D"]]
-    is_whole = bool(factors) and all(factor % 1 == 0 for factor in factors)
-    if is_whole and min(sides) > 0 and attributes["data_format"]["D"] == "NCHW":
-        attributes["out_h"]["D"], attributes["out_w"]["D"] = sides
-        attributes["scale"]["D"] = []
+    model = json.loads(graph.read_bytes())
+    for operation in _operations(model["program"]):
+        _narrow(operation)
+    graph.write_text(json.dumps(model, separators=(",", ":")), encoding="utf-8")
 
 
 def _narrow(operation: Operation) -> None:
@@ -43,15 +31,6 @@ def _narrow(operation: Operation) -> None:
 
 def attributes_of(operation: Operation) -> dict[str, Any]:
     return {attribute["N"]: attribute["AT"] for attribute in operation["A"]}
-
-
-def _edit(graph: Path, edit: Callable[[Operation], None]) -> None:
-    if graph.suffix != ".json":
-        return
-    model = json.loads(graph.read_bytes())
-    for operation in _operations(model["program"]):
-        edit(operation)
-    graph.write_text(json.dumps(model, separators=(",", ":")), encoding="utf-8")
 
 
 def _operations(owner: dict[str, Any]) -> Iterator[Operation]:

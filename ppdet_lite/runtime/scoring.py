@@ -8,6 +8,7 @@ import time
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.metrics.scoring import Evaluation, Scorer
 from ppdet_lite.runtime.predictor import Predictor
+from ppdet_lite.structures import Detections
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +17,8 @@ _SECONDS_BETWEEN_LINES = 30
 
 def score_predictor(predictor: Predictor, dataset: Dataset, scorer: Scorer) -> Evaluation:
     dataset = dataset.with_classes(predictor.classes)
-    started, next_line, found = time.monotonic(), 0.0, []
+    found: list[Detections] = []
+    started, next_line = time.monotonic(), 0.0
     for result in predictor.predict(dataset):
         if time.monotonic() >= next_line:
             logger.info("Eval iter: %d", len(found) // predictor.batch_size)

@@ -6,6 +6,7 @@ import paddle.nn.functional as F
 
 from ppdet_lite.batches import Candidates
 from ppdet_lite.config import register
+from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.boxes import to_original_pixels
 from ppdet_lite.modeling.detector import Detector, ExportTraits
 from ppdet_lite.modeling.layers import ConvNorm
@@ -16,6 +17,7 @@ architecture: Cells
 Cells: {{}}
 compute_threads: 1
 worker_num: 0
+eval_report: false
 EvalDataset: {{name: COCODataSet, dataset_dir: {data}, image_dir: images, anno_path: labels.json}}
 EvalReader: &reader
   batch_size: 3
@@ -37,12 +39,12 @@ class Cells(Detector):
     def __init__(self, num_classes: int = 3, least_score: float = 0.3):
         super().__init__()
         self.num_classes = num_classes
-        self.body = ConvNorm(3, 4 + num_classes, 7, stride=8)
+        self.body = ConvNorm(3, 4 + num_classes, 7, stride=16)
         self.body.bn._mean.set_value(np.full(4 + num_classes, 0.3, np.float32))
         self.nms = MultiClassNMS(least_score, 50, 20, 0.3)
 
     def candidates(self, images):
-        maps = F.sigmoid(self.body(images.image)).flatten(2)
+        maps = F.sigmoid(self.body(ops.upsample_nearest(images.image))).flatten(2)
         corner, size = paddle.split(maps[:, :4].transpose([0, 2, 1]), 2, axis=2)
         boxes = paddle.concat([corner * 48, corner * 48 + size * 32], axis=2)
         return Candidates(to_original_pixels(boxes, images.scale_factor), maps[:, 4:])

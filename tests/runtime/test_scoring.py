@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from ppdet_lite.cli import COMMANDS, main
+from ppdet_lite.cli import main
 from ppdet_lite.runtime import Predictor
 from tests.runtime.patches import picture, square, squares_in, write_pictures
 
@@ -15,6 +15,8 @@ CONFIG = """\
 EvalDataset: &data {name: COCODataSet, dataset_dir: ., image_dir: images, anno_path: labels.json}
 TrainDataset: *data
 EvalReader: {batch_size: 3}
+amp: true
+eval_report: false
 """
 QUANTIZE = "quantize --model_dir model"
 
@@ -23,7 +25,6 @@ QUANTIZE = "quantize --model_dir model"
 def run(model_dir, tmp_path, monkeypatch):
     """The labels list their classes in another order than the model, and under other ids."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(COMMANDS, "quantize", "")
     paths = write_pictures(Path("images"), 5)
     labels = {
         "categories": [{"id": 1, "name": "green"}, {"id": 2, "name": "red"}],

@@ -65,6 +65,8 @@ class PaddleInference:
         if self._options.enable_mkldnn:
             config.enable_mkldnn()
             config.set_mkldnn_cache_capacity(_ONEDNN_SHAPES_CACHED)
+            # It would hand over resizes too, whose attributes Paddle 3.3 cannot pass on.
+            config.delete_pass("onednn_placement_pass")
         else:
             config.disable_mkldnn()  # on by default, and it crashes on some detectors
         return config
