@@ -12,9 +12,11 @@ import numpy as np
 from PIL import Image
 
 from ppdet_lite import resolving
+from ppdet_lite.checkpoint import is_url
 from ppdet_lite.checkpoint.store import BEST, FINAL
 from ppdet_lite.config import Config, Workspace, bundled_configs, load_config
 from ppdet_lite.config.checks import check_settings
+from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.datasets import find_images
 from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.layouts import Format
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from ppdet_lite.engine import Trainer
 
 StrPath = str | os.PathLike[str]
+_FORMAT_ALONE = "data_format has no effect on its own. Add data=PATH."
 
 
 def load(source: StrPath, **settings: Any) -> Model:
@@ -45,7 +48,7 @@ def load(source: StrPath, **settings: Any) -> Model:
     if _names_config(name):
         return Model(_with(load_config(name), settings))
     config = resolving.config_in_weights(name, "Name the model's: load(CONFIG, weights=FILE).")
-    return Model(_with(config, {"weights": name} | settings))
+    return Model(_with(config, {"weights": name if is_url(name) else path.absolute()} | settings))
 
 
 class Model:
@@ -87,6 +90,8 @@ class Model:
         if weights := self._chosen_weights():
             config = _with(config, {"pretrain_weights": weights})
         config = _with(config, settings)
+        if data is None and data_format:
+            raise UserError(_FORMAT_ALONE)
         if data is not None:
             checkpoint = "auto" if resume else None
             config = resolving.with_training_data(config, _folder(data), data_format, checkpoint)
@@ -96,7 +101,9 @@ class Model:
         trainer.train(validate, overwrite=overwrite)
         has_best = validate and not trainer.settings.evaluation.save_prediction_only
         trained = trainer.settings.run.folder.absolute() / f"{BEST if has_best else FINAL}.pdparams"
-        self._config = load(trained)._config
+        # Weights do not record where a run was carried out, such as its device and `save_dir`.
+        placing = self._config.without(*(self._config.keys() - OPERATIONAL_KEYS), "filename")
+        self._config = load(trained)._config.overlaid(placing.without("weights"))
         vars(self).pop("_predictor", None)
         return trained
 
@@ -117,6 +124,8 @@ class Model:
             config = resolving.with_evaluation_data(
                 config, _folder(data), data_format, split, uses_weights=not self._exported
             )
+        elif data_format:
+            raise UserError(_FORMAT_ALONE)
         elif split and resolving.has_splits(config):
             config = _with(config, {"EvalDataset.split": split})
         elif split or not config.get("EvalDataset"):

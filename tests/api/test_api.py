@@ -1,0 +1,149 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import ppdet_lite
+from ppdet_lite import UserError
+from ppdet_lite.checkpoint import read_weights
+from ppdet_lite.cli import main
+from ppdet_lite.runtime.detections import encode_mask
+from ppdet_lite.structures import Detections
+from tests.engine.launching import run
+from tests.engine.project import ROOT, same_weights
+
+
+def figures_in(folder):
+    return json.loads((folder / "eval_report.json").read_text())
+
+
+def test_training_leaves_the_model_with_its_best_weights_and_their_report(trained, tmp_path):
+    assert trained.best == trained.folder() / "best_model.pdparams"
+    assert sorted(trained.model.names) == ["blue", "red"]
+    evaluation = trained.model.evaluate(eval_report=True)
+    assert evaluation["bbox_ap"] == max(row["bbox_ap"] for row in trained.rows("eval")) > 0.1
+    assert evaluation.report.resolve() == tmp_path / "eval_report.html"
+    assert figures_in(tmp_path)["classes"] == figures_in(trained.folder())["classes"]
+    assert len(trained.model.evaluate(split="train").detections) == 16
+
+
+def test_a_path_an_array_and_a_pil_image_give_the_same(trained):
+    model, path = ppdet_lite.load(trained.best.with_suffix("")), trained.images[0]
+    expected = model.predict(str(path), threshold=0).to_numpy()
+    assert expected.shape == (1, 6)
+    with Image.open(path) as image:
+        pixels = np.array(image)
+        for several in ([path, image, pixels], pixels[None], iter([path])):
+            for result in model.predict(several, 0):
+                np.testing.assert_array_equal(result.to_numpy(), expected)
+        np.testing.assert_array_equal(model.predict(image, 0).boxes, expected[:, :4])
+    assert model.predict(pixels, threshold=1).to_numpy().shape == (0, 6)
+    assert model.predict([]) == []
+    assert len(list(model.stream(trained.data))) == 23
+
+
+def test_a_result_draws_all_that_passed_its_threshold_and_gives_its_masks():
+    mask = encode_mask(np.ones((2, 3)), 20, 30)
+    found = Detections(0, np.float32([[1, 1, 9, 9]]), np.float32([0.3]), np.array([0]), (mask,))
+    result = ppdet_lite.Result(found, (), None, np.zeros((20, 30, 3), np.uint8))
+    assert not result.draw().any()
+    assert result.above(0.2).draw().any()
+    assert result.masks.sum() == 6 and result.above(0.4).masks.shape == (0, 20, 30)
+
+
+def test_an_onnx_export_predicts_and_evaluates_without_paddle(trained, tmp_path):
+    pytest.importorskip("paddle2onnx")
+    folder = trained.model.export(tmp_path, format="onnx")
+    program = f"""
+import json, sys
+sys.path.insert(0, {str(ROOT)!r})
+sys.modules["paddle"] = None
+import ppdet_lite
+ppdet_lite.load({str(trained.best)!r})
+model = ppdet_lite.load({str(folder)!r}, compute_threads=1)
+ap = model.evaluate({str(trained.data)!r})["bbox_ap"]
+print(json.dumps([model.names, ap, model.predict({str(trained.images[0])!r}, 0).boxes.tolist()]))
+"""
+    finished = run([sys.executable, "-c", program], tmp_path)
+    assert finished.status == 0, finished.output
+    names, ap, boxes = json.loads(finished.output.splitlines()[-1])
+    assert names == trained.model.names
+    assert ap == figures_in(tmp_path)["metrics"]["bbox_ap"]
+    assert ap == pytest.approx(trained.model.evaluate()["bbox_ap"], abs=1e-3)
+    np.testing.assert_allclose(boxes, trained.model.predict(trained.images[0], 0).boxes, atol=0.01)
+    with pytest.raises(UserError, match="cannot be trained"):
+        ppdet_lite.load(folder).train()
+    with pytest.raises(UserError, match=r"evaluate\(data=PATH\)"):
+        ppdet_lite.load(folder).evaluate()
+
+
+def test_training_starts_from_the_loaded_weights_and_spares_their_run(trained, tmp_path):
+    with pytest.raises(UserError, match="earlier run"):
+        trained.model.train(epoch=1)
+    model = ppdet_lite.load(trained.best, worker_num=0, compute_threads=1)
+    still = {"LearningRate": {"base_lr": np.float32(1e-12)}, "use_ema": False}
+    final = model.train(validate=False, epoch=1, save_dir=tmp_path, **still)
+    assert final == tmp_path / "toy" / "model_final.pdparams"
+    before, after = (read_weights(file).arrays["box_head.weight"] for file in (trained.best, final))
+    np.testing.assert_allclose(after, before, atol=1e-6)
+
+
+def test_the_same_call_resumes(project):
+    project.train(run="whole")
+    project.interrupt(5)
+    ppdet_lite.load(project.config_file).train(resume=True, validate=False)
+    assert same_weights(project.weights(), project.weights(run="whole"))
+
+
+def test_the_report_is_of_a_best_model_from_before_the_resume(project):
+    options = "eval_report=true", "best_metric=mine"
+    project.interrupt(6, *options, scores=[9])
+    assert not (project.folder() / "eval_report.html").exists()
+    project.train(*options, resume="auto", scores=[1, 2])
+    first, *_, last = (row["bbox_ap"] for row in project.rows("eval"))
+    assert figures_in(project.folder())["metrics"]["bbox_ap"] == pytest.approx(first)
+    assert first != last
+
+
+def test_weights_are_all_that_commands_need_after_the_data_has_moved(project, capsys):
+    model = ppdet_lite.load(project.config_file)
+    weights = shutil.copy(
+        model.train(data=project.data, epoch=2, eval_report=True), "mine.pdparams"
+    )
+    ap, names = model.evaluate()["bbox_ap"], model.names
+    moved = project.data.rename(project.root / "moved")
+    project.config_file.unlink()
+    shutil.rmtree(project.folder())
+    given = ["-o", f"weights={weights}", "eval_report=true", "worker_num=0", "compute_threads=1"]
+    assert main(["infer", *given, "--infer_img", str(moved / "val_0.png")]) == 0
+    assert main(["export", *given]) == 0
+    [exported] = (project.root / "output_inference").iterdir()
+    assert ppdet_lite.load(exported).names == names
+    assert main(["eval", *given]) == 2
+    assert "--data" in capsys.readouterr().err
+    for how in ([], ["--json_eval"], ["--model_dir", str(exported)]):
+        (project.root / "eval_report.json").unlink()
+        assert main(["eval", *given, "--data", str(moved), *how]) == 0
+        assert figures_in(project.root)["metrics"]["bbox_ap"] == pytest.approx(ap, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda toy: ppdet_lite.load("picodet_s320"), "Did you mean 'picodet_s_320'"),
+        (lambda toy: ppdet_lite.load("runs/best_model"), "no weights file"),
+        (lambda toy: ppdet_lite.load(toy.config_file).train(epochs=1), "Did you mean 'epoch'"),
+        (lambda toy: ppdet_lite.load(toy.config_file).train(data_format="voc"), "data="),
+        (lambda toy: toy.model.predict(toy.data), "stream"),
+        (lambda toy: toy.model.predict(None), "not an image"),
+        (lambda toy: toy.model.predict(toy.images, 50), "from 0 to 1"),
+        (lambda toy: toy.model.evaluate(split="dev"), "dev"),
+        (lambda toy: toy.model.export(format="tflite"), "paddle or onnx"),
+    ],
+)
+def test_mistakes_are_named(trained, mistake, message):
+    with pytest.raises(UserError, match=message):
+        mistake(trained)

@@ -1,0 +1,93 @@
+"""Fine-tuning on other classes: each class that stays is detected as it was."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from paddle import nn
+
+from ppdet_lite.checkpoint import Weights, load_pretrained, model_arrays
+from ppdet_lite.checkpoint.class_rows import ClassChange
+from ppdet_lite.datasets.classes import numbered
+from ppdet_lite.modeling.layers import per_class
+from tests.modeling.detr_models import TINY_DETRS, tiny_detr
+from tests.modeling.rcnns import RCNNS, tiny_rcnn
+from tests.modeling.scenes import TINY_MODELS, tiny_model
+
+OLD = ["cat", "dog", "eel"]
+FAMILIES = {
+    name: build
+    for build, names in ((tiny_model, TINY_MODELS), (tiny_detr, TINY_DETRS), (tiny_rcnn, RCNNS))
+    for name in names
+}
+
+
+def counting(model, names=OLD):
+    """Weights in which no two values of a tensor are equal."""
+    arrays = {
+        key: np.arange(1000, 1000 + array.size, dtype=array.dtype).reshape(array.shape)
+        for key, array in model_arrays(model).items()
+    }
+    return Weights(arrays, numbered(names))
+
+
+def head(classes, **layout):
+    rows = layout.get("groups", 1) * (
+        layout.get("before", 0) + classes * layout.get("each", 1) + layout.get("after", 0)
+    )
+    return per_class(nn.Linear(2, rows), **layout)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_tensor_that_depends_on_the_classes_is_declared(name):
+    old, new = (FAMILIES[name](name, f"num_classes={count}") for count in (3, 4))
+    weights = counting(old)
+    report = load_pretrained(new, weights, numbered(["eel", "fox", "cat", "dog"]))
+    assert not (report.misshapen or report.absent or report.unused)
+    assert (report.kept_classes, report.new_classes) == (("eel", "cat", "dog"), ("fox",))
+    grown = Weights(model_arrays(new), numbered(["eel", "fox", "cat", "dog"]))
+    load_pretrained(old, grown, numbered(OLD))
+    np.testing.assert_equal(model_arrays(old), weights.arrays)
+
+
+@pytest.mark.parametrize(
+    ("layout", "rows"),
+    [
+        ({}, [2, None, 0]),
+        ({"after": 1}, [2, None, 0, 3]),
+        ({"each": 2}, [4, 5, None, None, 0, 1]),
+        ({"groups": 2, "before": 1}, [0, 3, None, 1, 4, 7, None, 5]),
+    ],
+)
+def test_rows_follow_their_names_when_the_count_stays(layout, rows):
+    model = head(3, **layout)
+    weights, initial = counting(model), model_arrays(model)
+    load_pretrained(model, weights, numbered(["eel", "fox", "cat"]))
+    for key, array in model_arrays(model).items():
+        for row, source in enumerate(rows):
+            expected = (
+                initial[key][..., row] if source is None else weights.arrays[key][..., source]
+            )
+            np.testing.assert_array_equal(array[..., row], expected)
+
+
+@pytest.mark.parametrize(
+    ("stated", "kept"), [(OLD, ("dog",)), ([*OLD, "fox"], ()), (None, ())], ids=str
+)
+def test_the_configs_names_serve_weights_with_none_if_there_are_as_many(stated, kept):
+    model, weights = head(1), replace(counting(head(3)), classes=None)
+    weights.arrays["shared"] = np.zeros(1, np.float32)
+    model.shared = model.create_parameter([1])
+    assert load_pretrained(model, weights, numbered(["dog"]), stated).kept_classes == kept
+    assert model.bias.numpy().tolist() == [1001 if kept else 0]
+
+
+def test_classes_that_are_all_renamed_keep_their_places():
+    model = head(3)
+    load_pretrained(model, counting(model), numbered(["猫", "狗", "鳗"]))
+    assert model.bias.numpy().tolist() == [1000, 1001, 1002]
+
+
+def test_case_counts_only_where_it_tells_classes_apart():
+    change = ClassChange(["a", "A", "Person", "x", "x"], ["A", "person", "a", "x", "x", "X"])
+    assert change.kept() == {0: 1, 1: 2, 2: 0, 3: 3, 4: 4}
