@@ -126,10 +126,8 @@ class Model:
             )
         elif data_format:
             raise UserError(_FORMAT_ALONE)
-        elif split and resolving.has_splits(config):
-            config = _with(config, {"EvalDataset.split": split})
-        elif split or not config.get("EvalDataset"):
-            raise UserError("Name the folder of labelled images: evaluate(data=PATH).")
+        else:
+            config = _with_own_data(config, split)
         if not self._exported:
             return _loaded(config, "eval").evaluate()
         chosen = check_settings(config).evaluation
@@ -202,6 +200,14 @@ def _loaded(config: Config, mode: Literal["eval", "test"]) -> Trainer:
     trainer = Trainer(config, mode)
     trainer.load_weights(trainer.settings.model.weights)
     return trainer
+
+
+def _with_own_data(config: Config, split: Split | None) -> Config:
+    remedy = "Name the folder of labelled images: evaluate(data=PATH)."
+    if not config.get("EvalDataset") or (split and not resolving.has_splits(config)):
+        raise UserError(remedy)
+    resolving.require_data_of_weights(config, remedy)
+    return _with(config, {"EvalDataset.split": split} if split else {})
 
 
 def _names_config(name: str) -> bool:

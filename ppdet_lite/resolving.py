@@ -10,7 +10,8 @@ from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import with_data
 from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.layouts import Format
-from ppdet_lite.errors import ConfigError, UserError
+from ppdet_lite.datasets.paths import joined
+from ppdet_lite.errors import ConfigError, DataError, UserError
 
 
 def config_in_weights(source: str | Path, remedy: str) -> Config:
@@ -41,6 +42,18 @@ def with_evaluation_data(
     config = _with_own_weights(config)
     earlier = _weights_config(config) if uses_weights else _run_config(_run_folder(config))
     return with_data(config, data, mode="eval", split=split, format=format, earlier=earlier)
+
+
+def require_data_of_weights(config: Config, remedy: str) -> None:
+    """Weights remember where their data was, and either may have moved since."""
+    section = config.get("EvalDataset") or {}
+    if folder := section.get("dataset_dir"):
+        origin, path = section.origin("dataset_dir"), joined(str(folder))
+        if origin.source.endswith(".pdparams") and not path.exists():
+            raise DataError(
+                f"{origin.source} was trained on the data in {path.absolute()}, which does not "
+                f"exist. {remedy}"
+            )
 
 
 def has_splits(config: Config) -> bool:

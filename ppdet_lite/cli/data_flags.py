@@ -43,6 +43,8 @@ def with_data_from(args: Namespace, config: Config) -> Config:
         if args.data_format or (args.split and not resolving.has_splits(config)):
             flag = "--data_format" if args.data_format else "--split"
             raise UserError(f"{flag} has no effect on its own. Add --data PATH.")
+        if args.data_mode == "eval":
+            resolving.require_data_of_weights(config, "Name its folder with --data PATH.")
         return config.override({"EvalDataset.split": args.split} if args.split else {}, "--split")
     if not args.data:
         raise UserError("--data is empty. Name the folder of images and labels.")

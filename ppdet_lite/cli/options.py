@@ -60,7 +60,8 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 def config_from(args: argparse.Namespace, **flags: Any) -> Config:
     """The file, then those `flags` that were given (not None), then `-o`, all fitted to `--data`.
 
-    Without `-c`, the config is the one that travels in the weights that `-o weights=` names.
+    Without `-c`, the config is the one that travels in the weights that `-o weights=` names, or
+    to train, `-o pretrain_weights=`.
     """
     from ppdet_lite.config import Config, apply_overrides, load_config
 
@@ -69,14 +70,17 @@ def config_from(args: argparse.Namespace, **flags: Any) -> Config:
     if args.config:
         config = load_config(args.config)
     else:
-        config = _config_in_weights(apply_overrides(Config(), args.opt).get("weights"))
+        key = "pretrain_weights" if args.command == "train" else "weights"
+        config = _config_in_weights(apply_overrides(Config(), args.opt).get(key), key)
     given = {key: value for key, value in flags.items() if value is not None}
     return with_data_from(args, apply_overrides(config.override(given, "the flag for"), args.opt))
 
 
-def _config_in_weights(source: object) -> Config:
+def _config_in_weights(source: object, key: str) -> Config:
     if not source:
-        raise ConfigError("Name a config with -c, such as -c picodet_s_320.")
+        raise ConfigError(
+            f"Name a config with -c, such as -c picodet_s_320, or weights of ours with -o {key}=FILE."
+        )
     from ppdet_lite.resolving import config_in_weights
 
     return config_in_weights(str(source), "Name the model's with -c.")

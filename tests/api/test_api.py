@@ -130,6 +130,15 @@ def test_weights_are_all_that_commands_need_after_the_data_has_moved(project, ca
         assert figures_in(project.root)["metrics"]["bbox_ap"] == pytest.approx(ap, abs=1e-3)
 
 
+def test_fine_tuning_needs_no_config_and_never_starts_from_scratch_unasked(trained, capsys):
+    quick = ["epoch=1", "worker_num=0", "compute_threads=1", "plot_results=false"]
+    weights = json.dumps(str(trained.best))
+    assert main(["train", "-o", f"weights={weights}", *quick]) == 2
+    assert "-o pretrain_weights=FILE" in capsys.readouterr().err
+    assert main(["train", "-o", f"pretrain_weights={weights}", *quick]) == 0
+    assert "Loaded 9 of the model's 9 tensors" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
