@@ -79,7 +79,7 @@ def config_from(args: argparse.Namespace, **flags: Any) -> Config:
 def _config_in_weights(source: object, key: str) -> Config:
     if not source:
         raise ConfigError(
-            f"Name a config with -c, such as -c picodet_s_320, or weights of ours with -o {key}=FILE."
+            f"Name a config with -c, such as -c picodet_s_320, or our weights with -o {key}=FILE."
         )
     from ppdet_lite.resolving import config_in_weights
 

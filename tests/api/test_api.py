@@ -110,9 +110,7 @@ def test_the_report_is_of_a_best_model_from_before_the_resume(project):
 
 def test_weights_are_all_that_commands_need_after_the_data_has_moved(project, capsys):
     model = ppdet_lite.load(project.config_file)
-    weights = shutil.copy(
-        model.train(data=project.data, epoch=2, eval_report=True), "mine.pdparams"
-    )
+    weights = shutil.copy(model.train(data=project.data, epoch=2), "mine.pdparams")
     ap, names = model.evaluate()["bbox_ap"], model.names
     moved = project.data.rename(project.root / "moved")
     project.config_file.unlink()
@@ -125,7 +123,7 @@ def test_weights_are_all_that_commands_need_after_the_data_has_moved(project, ca
     assert main(["eval", *given]) == 2
     assert "--data" in capsys.readouterr().err
     for how in ([], ["--json_eval"], ["--model_dir", str(exported)]):
-        (project.root / "eval_report.json").unlink()
+        (project.root / "eval_report.json").unlink(missing_ok=True)
         assert main(["eval", *given, "--data", str(moved), *how]) == 0
         assert figures_in(project.root)["metrics"]["bbox_ap"] == pytest.approx(ap, abs=1e-3)
 
