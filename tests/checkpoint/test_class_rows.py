@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 from paddle import nn
 
-from ppdet_lite.checkpoint import Weights, load_pretrained, model_arrays
+from ppdet_lite.checkpoint import Weights, load_pretrained, model_arrays, write_weights
 from ppdet_lite.checkpoint.class_rows import ClassChange
+from ppdet_lite.config import load_config
+from ppdet_lite.datasets import with_data
 from ppdet_lite.datasets.classes import numbered
+from ppdet_lite.engine import Trainer
 from ppdet_lite.modeling.layers import per_class
+from tests.engine.toy import write_split
 from tests.modeling.detr_models import TINY_DETRS, tiny_detr
 from tests.modeling.rcnns import RCNNS, tiny_rcnn
 from tests.modeling.scenes import TINY_MODELS, tiny_model
@@ -91,3 +95,19 @@ def test_classes_that_are_all_renamed_keep_their_places():
 def test_case_counts_only_where_it_tells_classes_apart():
     change = ClassChange(["a", "A", "Person", "x", "x"], ["A", "person", "a", "x", "x", "X"])
     assert change.kept() == {0: 1, 1: 2, 2: 0, 3: 3, 4: 4}
+
+
+def test_data_with_some_of_cocos_names_keeps_their_rows_of_published_weights(tmp_path):
+    write_split(tmp_path / "data", "train", 4)
+    labels = tmp_path / "data" / "train.json"
+    labels.write_text(labels.read_text().replace('"blue"', '"Bicycle"'))
+    published = replace(counting(tiny_model("picodet", "num_classes=80")), classes=None)
+    with (tmp_path / "coco.pdparams").open("wb") as file:
+        write_weights(file, published)
+    config = load_config("picodet_xs_320", [f"save_dir={tmp_path}", "compute_threads=1"])
+    trainer = Trainer(with_data(config, tmp_path / "data"))
+    trainer.load_weights(tmp_path / "coco.pdparams")
+    biases = model_arrays(trainer.model)["head.head_cls0.bias"]
+    bias_of = {name: bias for (_, name), bias in zip(trainer.classes, biases, strict=True)}
+    assert bias_of["Bicycle"] == published.arrays["head.head_cls0.bias"][1]
+    assert bias_of["red"] < 0

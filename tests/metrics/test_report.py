@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 
 from ppdet_lite.config.settings import EvalSettings
+from ppdet_lite.datasets import COCODataSet
+from ppdet_lite.metrics import read_detections
 from ppdet_lite.metrics.scoring import Scorer
 from ppdet_lite.structures import Category
 from tests.metrics.browser import chromium
@@ -150,3 +152,17 @@ def test_in_a_browser_names_stay_text_and_the_page_works(tmp_path):
         assert left == pytest.approx(box(3)[0] / SIZE[1], abs=0.01)
         assert not browser.execute_script("return performance.getEntriesByType('resource')")
         assert not browser.get_log("browser")
+
+
+def test_real_labels_with_masks(shared, tmp_path):
+    folder = shared / "data" / "coco-eval-pair"
+    labels = json.loads((folder / "instances_val2014_100.json").read_text())
+    for image in labels["images"]:
+        (tmp_path / image["file_name"]).touch()
+    dataset = COCODataSet(str(tmp_path), "", str(folder / "instances_val2014_100.json"))
+    detections = read_detections(folder / "instances_val2014_fakesegm100_results.json", dataset)
+    figures = report(tmp_path, dataset, detections)
+    by_class = [one["mask_ap"] for one in figures["classes"] if one["objects"]]
+    assert len(by_class) == 70
+    assert np.mean(by_class) == pytest.approx(0.3195, abs=1e-4)
+    assert "cannot be read" in (tmp_path / "eval_report.html").read_text()
