@@ -1,6 +1,6 @@
-"""Does each of PaddleDetection's configs take a training step, and evaluate?
+"""Does each of PaddleDetection's configs take a training step?
 
-    python benchmarks/upstream_configs.py PaddleDetection/configs [NAME_PART ...]
+    python benchmarks/upstream_configs.py PaddleDetection/configs [NAME_PART ...] [--eval]
 
 The files are read as they are. Overrides give them two drawn images, a batch of at most two,
 sizes of about a quarter, and no pretrained weights. A config may also be refused for naming a
@@ -113,7 +113,7 @@ class _OneStep(Callback):
         raise StopTraining("one step is enough")
 
 
-def try_config(file: Path, folder: Path) -> tuple[str, str]:
+def try_config(file: Path, folder: Path, evaluate: bool) -> tuple[str, str]:
     """Either "steps" or "refused", and the details. A failure raises."""
     try:
         trainer = Trainer(small_and_local(load_config(file), folder))
@@ -126,7 +126,8 @@ def try_config(file: Path, folder: Path) -> tuple[str, str]:
         raise ArithmeticError(f"the step learnt nothing: {result}")
     details = f"loss {result.losses['loss']:.4g}"
     try:
-        trainer.evaluate()
+        if evaluate:
+            trainer.evaluate()
     except UnknownComponentError as error:
         details += f"; evaluation lacks {lacking(error)}"
     return "steps", details
@@ -138,6 +139,7 @@ def main() -> int:
     )
     parser.add_argument("configs", type=Path, help="PaddleDetection's folder of that name")
     parser.add_argument("names", nargs="*", help="only files whose name holds one of these")
+    parser.add_argument("--eval", action="store_true", help="also evaluate on one image")
     args = parser.parse_args()
     files = [
         file
@@ -152,7 +154,7 @@ def main() -> int:
         started = time.process_time()
         with tempfile.TemporaryDirectory() as folder:
             try:
-                outcome, details = try_config(file, Path(folder))
+                outcome, details = try_config(file, Path(folder), args.eval)
             except Exception as error:
                 traceback.print_exc()
                 outcome, details = "FAILED", type(error).__name__

@@ -2,6 +2,11 @@ _BASE_: [ppyoloe_plus_s, _common.yml]
 
 width_mult: 0.25
 eval_size: [320, 320]
+epoch: 15
+LearningRate: {base_lr: 0.004}
+# Boxes start reg_max cells wide, and an object is learnt as far as its box overlaps it. With 16
+# cells, those of a few pixels are not learnt in so short a run.
+PPYOLOEHead: {reg_max: 6, static_assigner_epoch: 50%}
 TrainReader:
   batch_transforms:
     - BatchRandomResize: {target_size: [320], keep_ratio: false, interp: 2}
