@@ -1,12 +1,14 @@
 """From an image file to boxes on a CPU: our back ends beside PaddleDetection's deploy script.
 
-    python benchmarks/deployment.py PaddleDetection its/venv/bin/python --images DIR \\
-        --model picodet/picodet_s_320_coco_lcnet.yml picodet_s_320_coco_lcnet.pdparams
+    python benchmarks/deployment.py PaddleDetection its/venv/bin/python \\
+        picodet/picodet_s_320_coco_lcnet.yml picodet_s_320_coco_lcnet.pdparams --images DIR
 
 Each side exports the same weights with the same config, which is one of PaddleDetection's. The
 sides then take turns over the same files, one image at a time and on equal threads, and the median
 round counts. On an AMD processor ppdet_lite sets MKL_DEBUG_CPU_TYPE=5, from which PaddleDetection
 gains too, so that is measured with and without.
+
+Use trained weights. Random ones pass so many boxes to Paddle's NMS that it outweighs the network.
 """
 
 from __future__ import annotations
@@ -29,8 +31,9 @@ from ppdet_lite.structures import Detections
 _SWITCH = "MKL_DEBUG_CPU_TYPE"
 
 
-def export(args: argparse.Namespace, config: Path, weights: Path) -> dict[str, Path]:
+def export(args: argparse.Namespace) -> dict[str, Path]:
     """The folder of each exporter. Those that an earlier run left in --work are used again."""
+    config = args.checkout / "configs" / args.config
     ours = [sys.executable, "-m", "ppdet_lite", "export", "--format"]
     commands = {
         "theirs": [args.python, "tools/export_model.py"],
@@ -41,7 +44,7 @@ def export(args: argparse.Namespace, config: Path, weights: Path) -> dict[str, P
     for name, folder in folders.items():
         if not any(folder.glob("model.*")):
             flags = ["-c", config, "--output_dir", folder.parent]
-            overrides = ["-o", "use_gpu=false", f"weights={weights}"]
+            overrides = ["-o", "use_gpu=false", f"weights={args.weights.absolute()}", *args.opt]
             command = [*commands[name], *flags, *overrides]
             subprocess.run(command, cwd=args.checkout, stdout=sys.stderr, check=True)
     return folders
@@ -109,7 +112,9 @@ def main() -> None:
     add = parser.add_argument
     add("checkout", type=lambda text: Path(text).absolute(), help="PaddleDetection's folder")
     add("python", type=lambda text: Path(text).absolute(), help="the interpreter that runs it")
-    add("--model", nargs=2, action="append", required=True, metavar=("CONFIG", "WEIGHTS"))
+    add("config", help="a file under its configs/")
+    add("weights", type=Path)
+    add("-o", "--opt", nargs="*", default=[], metavar="KEY=VALUE", help="for both exporters")
     add("--images", type=Path, required=True, help="a folder")
     add("--count", type=int, default=10, help="how many of its images (default: 10)")
     add("--rounds", type=int, default=5)
@@ -117,10 +122,9 @@ def main() -> None:
     add("--work", type=Path, default="output/deployment", help="where the exports go")
     args = parser.parse_args()
     images = find_images(args.images)[: args.count]
-    for config, weights in args.model:
-        folders = export(args, args.checkout / "configs" / config, Path(weights).absolute())
-        print(f"\n{config}: {len(images)} images, {args.rounds} rounds, {args.threads} thread(s)")
-        measure(args, folders, images)
+    folders = export(args)
+    print(f"{args.config}: {len(images)} images, {args.rounds} rounds, {args.threads} thread(s)")
+    measure(args, folders, images)
 
 
 if __name__ == "__main__":
