@@ -128,7 +128,7 @@ def _refuse_unusable(keys: Config, path: Path) -> None:
     version, arch = keys.get("format_version"), keys.get("arch")
     if version not in (None, *range(1, FORMAT_VERSION + 1)):
         raise ExportError(
-            f"{path} has format_version {version}, and this ppdet_lite reads up to "
+            f"{path} has format_version {version!r}, and this ppdet_lite reads up to "
             f"{FORMAT_VERSION}. Upgrade ppdet_lite, or export again with this one."
         )
     if arch in _OTHER_OUTPUTS:
