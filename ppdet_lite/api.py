@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import random
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -51,6 +53,17 @@ def load(source: StrPath, **settings: Any) -> Model:
     return Model(_with(config, {"weights": name if is_url(name) else path.absolute()} | settings))
 
 
+@contextmanager
+def _generators_kept() -> Iterator[None]:
+    """The engine seeds the global generators, which in a user's program are the user's."""
+    pythons, numpys = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)
+
+
 class Model:
     """What `load` gives. A call's `settings` are keys of the config, and hold for that call."""
 
@@ -67,6 +80,7 @@ class Model:
         """The names of the classes. A result's `labels` index them."""
         return [name for _, name in self._predictor.classes]
 
+    @_generators_kept()
     def train(
         self,
         data: StrPath | None = None,
@@ -194,6 +208,7 @@ class Model:
             )
 
 
+@_generators_kept()
 def _loaded(config: Config, mode: Literal["eval", "test"]) -> Trainer:
     from ppdet_lite.engine import Trainer
 

@@ -46,7 +46,7 @@ def with_evaluation_data(
 
 def require_data_of_weights(config: Config, remedy: str) -> None:
     """Weights remember where their data was, and either may have moved since."""
-    section = config.get("EvalDataset") or {}
+    section = config.get("EvalDataset") or Config()
     if folder := section.get("dataset_dir"):
         origin, path = section.origin("dataset_dir"), joined(str(folder))
         if origin.source.endswith(".pdparams") and not path.exists():

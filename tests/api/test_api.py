@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 import sys
 
@@ -89,6 +90,15 @@ def test_training_starts_from_the_loaded_weights_and_spares_their_run(trained, t
     assert final == tmp_path / "toy" / "model_final.pdparams"
     before, after = (read_weights(file).arrays["box_head.weight"] for file in (trained.best, final))
     np.testing.assert_allclose(after, before, atol=1e-6)
+
+
+def test_the_programs_random_numbers_are_left_alone(project):
+    before = random.getstate(), np.random.get_state()
+    model = ppdet_lite.load(project.config_file)
+    model.train(epoch=1)
+    model.evaluate()
+    model.predict(project.data / "val_0.png")
+    np.testing.assert_equal((random.getstate(), np.random.get_state()), before)
 
 
 def test_the_same_call_resumes(project):
