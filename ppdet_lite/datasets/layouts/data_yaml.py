@@ -135,7 +135,8 @@ def _pairs_in(path: Path, root: Path, findings: Findings) -> list[Pair]:
             exact = [label for label in namesakes if label.stem == image.stem]
             pairs.append(Pair(image, next(iter(exact or namesakes), None)))
         if path.is_dir():
-            for label in sorted(set(label_files(tree, "yolo")) - {pair.label for pair in pairs}):
+            taken = {pair.label for pair in pairs[-len(members) :]}
+            for label in sorted(set(label_files(tree, "yolo")) - taken):
                 findings.add("no_image", str(label))
     return pairs
 
