@@ -30,7 +30,7 @@ def refusal(capsys, project, command, *options, flags=()):
         ("EvalDataset.anno_path=vall.json", r"vall\.json does not exist"),
         ("pretrain_weights=nowhere", "no weights file .*nowhere"),
         ("epoch=many", "-o epoch: .*many"),
-        ("best_metric=bbox_ap5", "Did you mean 'bbox_ap50'"),
+        ("best_metric=box_ap50", "Did you mean 'bbox_ap50'"),
         ("loss_weights.loss_bx=2", "Did you mean 'loss_box'"),
     ],
 )
