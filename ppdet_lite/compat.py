@@ -72,6 +72,12 @@ def prefer_fast_blas() -> None:
         os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")
 
 
+def tell_scaler(scaler: object, overflowed: bool) -> None:
+    """Set the flag that `GradScaler.update` reads. Paddle 2 spells its name with a slip."""
+    [flag] = {"_cache_found_inf", "_cache_founf_inf"} & vars(scaler).keys()
+    setattr(scaler, flag, overflowed)
+
+
 @cache
 def load_paddle() -> ModuleType:
     """Import Paddle with this machine's fast paths on and its known faults mended."""
