@@ -63,6 +63,8 @@ def with_data(
         shared, split = _for_evaluation(catalog, shared, split, earlier or config)
     sizes = _split_sizes(catalog, seed if isinstance(seed, int) else 0)
     _describe(catalog, path, sizes)
+    if mode == "eval":
+        logger.info("Scoring the split '%s'; --split chooses another.", split)
 
     choices: dict[str, Any] = dict(_room_for_crowds(config, catalog))
     if mode == "train":

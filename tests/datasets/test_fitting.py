@@ -149,6 +149,7 @@ def test_train_resume_and_evaluate_from_the_command_line(data, tmp_path, monkeyp
     shutil.copy("output/picodet_xs_320/best_model.pdparams", "copy.pdparams")
     for arguments in (common, ["--data", str(data), "-o", "weights=copy"]):
         assert main(["eval", *arguments, "MultiClassNMS.score_threshold=0"]) == 0
+        assert "Scoring the split 'val'" in capsys.readouterr().out
         results = json.loads((tmp_path / "bbox.json").read_text())
         assert len({result["image_id"] for result in results}) == 4
     assert listing() == before
