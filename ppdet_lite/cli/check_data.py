@@ -85,6 +85,9 @@ def _table(title: str, columns: Iterable[str], rows: dict[str, list[Any]]) -> It
     from rich.cells import set_cell_size
 
     yield ""
-    totalled = [(name, [*values, sum(values)]) for name, values in rows.items()]
-    for name, values in [(title, [*columns, "all"]), *totalled]:
+    totalled: list[tuple[str, list[Any]]] = [
+        (name, [*values, sum(values)]) for name, values in rows.items()
+    ]
+    totalled.insert(0, (title, [*columns, "all"]))
+    for name, values in totalled:
         yield set_cell_size(name, 30) + "".join(f"{value:>9}" for value in values)
