@@ -7,10 +7,12 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 import pytest
+from PIL import Image
 
+from ppdet_lite.batches import Images
 from ppdet_lite.checkpoint import load_pretrained, load_strictly, read_weights
 from ppdet_lite.config import Workspace, load_config
-from ppdet_lite.engine import Trainer
+from ppdet_lite.engine.network import evaluating
 from ppdet_lite.errors import UserError, WeightsError
 from ppdet_lite.modeling.backbones.resnet import ResNet
 
@@ -193,22 +195,22 @@ def test_timms_weights_fill_our_backbone(depth):
 
 
 @pytest.mark.network
-def test_detr_finds_what_transformers_finds(shared, tmp_path):
+def test_detr_finds_what_transformers_finds_in_the_same_pixels(shared):
     data = shared / "data" / "coco-val-mini"
-    dataset = [f"EvalDataset.dataset_dir={data}", "EvalDataset.sample_num=1", "worker_num=0"]
-    config = load_config("detr_r50_hf", [*dataset, f"output_eval={tmp_path}"])
-    [sample] = Workspace(config).create("EvalDataset")
-    trainer = Trainer(config, "eval")
-    trainer.load_weights(config["weights"])
-    trainer.evaluate()
-    ours = json.loads((tmp_path / "bbox.json").read_text())
     reference = json.loads((data / "detr_reference.json").read_text())["detections_over_0_9"]
-    expected = [box for box in reference if box["image_id"] == sample.image_id]
-    assert expected
-    for box in expected:
-        assert any(
-            one["category_id"] == box["category_id"]
-            and one["score"] > 0.8
-            and np.allclose(one["bbox"], box["bbox"], atol=4)
-            for one in ours
-        )
+    expected = sorted((b for b in reference if b["image_id"] == 5001), key=lambda b: -b["score"])
+    with Image.open(data / "val2017" / "000000005001.jpg") as photograph:
+        pixels = np.asarray(photograph.resize((1066, 800), Image.Resampling.BILINEAR)) / 255
+    pixels = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    inputs = pixels.transpose(2, 0, 1), (800, 1066), (800 / 480, 1066 / 640)
+
+    model = Workspace(load_config("detr_r50", ["num_classes=80"])).create("DETR")
+    weights = read_weights("hf://facebook/detr-resnet-50")
+    load_strictly(model, weights)
+    with evaluating(model):
+        found = model.predict(Images(*(paddle.to_tensor(np.float32([x])) for x in inputs)))
+    rows = found.rows.numpy()
+    for (label, score, x1, y1, x2, y2), box in zip(rows[rows[:, 1] > 0.9], expected, strict=True):
+        assert weights.classes[int(label)].id == box["category_id"]
+        assert score == pytest.approx(box["score"], abs=1e-3)
+        assert [x1, y1, x2 - x1, y2 - y1] == pytest.approx(box["bbox"], abs=0.2)

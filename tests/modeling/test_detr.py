@@ -1,19 +1,23 @@
 """DETR and RT-DETR as wholes."""
 
 import json
+import pickle
+import sys
 
 import numpy as np
 import paddle
 import pytest
 
 from ppdet_lite.batches import Images
-from ppdet_lite.config import Workspace, bundled_configs, load_config
+from ppdet_lite.config import Workspace, bundled_configs, dump_yaml, load_config
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.engine import Trainer
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.export import ExportOptions, export_model
 from ppdet_lite.modeling.queries import Answers
 from tests.engine import toy
+from tests.engine.launching import on_two_ranks
+from tests.engine.project import ROOT, same_weights
 from tests.modeling.detr_models import TINY_DETRS, scrambled, tiny_config, tiny_detr
 from tests.modeling.scenes import CLASSES, random_batch, random_images, random_targets, total
 
@@ -166,19 +170,39 @@ def test_our_configs_have_the_tensors_of_the_published_weights(name, shared):
     assert {key: value.shape for key, value in model.state_dict().items()} == recorded["shapes"]
 
 
+def training_config(name, folder, *options):
+    """For the toy images, which are written into `folder`."""
+    resize = "BatchRandomResize: {target_size: [64], keep_ratio: false}"
+    config = tiny_config(
+        name,
+        *("epoch=2", "snapshot_epoch=1", "worker_num=0", "compute_threads=1", "pretrain_weights="),
+        "TrainReader.sample_transforms=[Decode: {}]",
+        f"TrainReader.batch_transforms=[{resize}, NormalizeImage: {{}}]",
+        *options,
+    )
+    dataset = load_config(toy.write_project(folder))["TrainDataset"]
+    return config.without("num_classes", "TrainDataset").override({"TrainDataset": dataset})
+
+
+def test_two_ranks_stay_equal_when_one_has_no_objects(tmp_path):
+    options = ("TrainReader.batch_size=2", "callbacks=[SaveEachRank]", "epoch=1", "use_gpu=false")
+    config = training_config("rtdetr", tmp_path, *options)
+    toy.write_split(tmp_path / "data", "train", 16, empty=range(3, 16))
+    (tmp_path / "tiny.yml").write_text(dump_yaml(config.without("filename")))
+    imports = ["--import", "tests.modeling.detr_models", "--import", "tests.engine.faults"]
+    command = [sys.executable, str(ROOT / "tools" / "train.py"), *imports, "-c", "tiny.yml"]
+    finished = on_two_ranks(command, tmp_path)
+    assert finished.status == 0, finished.output
+    saved = sorted(tmp_path.glob("output/tiny/rank?.pickle"))
+    assert same_weights(*(pickle.loads(file.read_bytes()) for file in saved))
+
+
 @pytest.mark.parametrize("name", ["detr", "rtdetr"])
 def test_a_resumed_run_repeats_dropout_and_denoising(name, tmp_path):
-    data = load_config(toy.write_project(tmp_path))
-    resize = "BatchRandomResize: {target_size: [64], keep_ratio: false}"
-    options = ["epoch=2", "snapshot_epoch=1", "worker_num=0", "compute_threads=1"]
-    options += ["TrainReader.sample_transforms=[Decode: {}]", "pretrain_weights="]
-    options += [f"TrainReader.batch_transforms=[{resize}, NormalizeImage: {{}}]"]
+    config = training_config(name, tmp_path)
 
     def final_weights(run, resume=None):
-        config = tiny_config(name, *options, f"save_dir={tmp_path / run}")
-        config = config.without("num_classes", "TrainDataset")
-        config = config.override({"TrainDataset": data["TrainDataset"]})
-        trainer = Trainer(config, "train")
+        trainer = Trainer(config.override({"save_dir": str(tmp_path / run)}), "train")
         if resume:
             trainer.resume_weights(resume)
         trainer.train()
