@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import logging
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -22,6 +24,8 @@ from ppdet_lite.checkpoint.store import BEST, CheckpointStore, is_periodic
 from ppdet_lite.errors import CheckpointError, ConfigError, import_extra
 from ppdet_lite.files import PARTIAL_SUFFIX
 
+logger = logging.getLogger(__name__)
+
 _CHUNK = 8 << 20
 _HEADER_BYTES = 1 << 16
 
@@ -29,10 +33,13 @@ _HEADER_BYTES = 1 << 16
 class Mirror:
     """Writes in the order that a local save does, so a broken upload spoils no checkpoint."""
 
-    def __init__(self, url: str, *, overwrite: bool = False) -> None:
+    def __init__(self, url: str, *, overwrite: bool = False, first_step: int = 0) -> None:
+        """`first_step` is where this process took up the run."""
         import fsspec
 
         self._url = url
+        self._first_step = first_step
+        self._is_claimed = False
         self._may_replace_another_run = overwrite
         self._headers: dict[str, Header] | None = None  # of the checkpoints there
         self._had_locally: set[str] = set()
@@ -50,9 +57,11 @@ class Mirror:
         """Copy what is new, and remove what `store` has removed."""
         with self._reaching():
             there, self._headers = self._headers, None  # unknown again, should this fail
-            if there is None:
-                there = self._claim(run_id, records)
             here = {n: one for n, one in store.headers().items() if one.run_id == run_id}
+            if not self._is_claimed:
+                self._claim(run_id, here, records)
+            if there is None:
+                there = self._read_headers()
             self._had_locally |= here.keys()
             # After the headers were read, so that no record is shorter than a checkpoint says.
             for path in filter(Path.exists, (store.folder / name for name in records)):
@@ -67,6 +76,15 @@ class Mirror:
                     self._remove(name, SUFFIXES)
                     del there[name]
             self._headers = there
+
+    def is_ahead_of(self, local: Header) -> bool:
+        """False if that cannot be found out: the first update then warns."""
+        try:
+            with self._reaching():
+                newest = max(self._read_headers().values(), key=lambda h: h.serial, default=local)
+        except CheckpointError:
+            return False
+        return newest.run_id == local.run_id and newest.serial > local.serial
 
     def fetch(self, store: CheckpointStore, records: Sequence[str], name: str | None) -> str | None:
         """Download the best model, the records and a checkpoint: by default the newest whole one.
@@ -85,7 +103,7 @@ class Mirror:
                     self._get(store.folder / record)
             return found
 
-    def _claim(self, run_id: str, records: Sequence[str]) -> dict[str, Header]:
+    def _claim(self, run_id: str, here: Mapping[str, Header], records: Sequence[str]) -> None:
         headers = self._read_headers()
         others = [name for name, header in headers.items() if header.run_id != run_id]
         if others and not self._may_replace_another_run:
@@ -98,9 +116,24 @@ class Mirror:
             del headers[name]
         for record in records if others else ():
             self._remove(record, [""])
+        ahead = [n for n, h in headers.items() if h.step > self._first_step and h != here.get(n)]
+        if ahead:
+            self._set_aside([*(name + end for name in ahead for end in SUFFIXES), *records])
         if self._root.startswith("/"):  # object stores need no folders, and would make a bucket
             self._files.makedirs(self._root, exist_ok=True)
-        return headers
+        self._is_claimed = True
+
+    def _set_aside(self, names: Sequence[str]) -> None:
+        """Work that this process has gone back before, or has not heard of, is kept."""
+        folders = (f"{self._root}/superseded_{number}" for number in itertools.count(1))
+        aside = next(folder for folder in folders if not self._files.exists(folder))
+        self._files.makedirs(aside, exist_ok=True)
+        for name in names:
+            if self._files.exists(path := f"{self._root}/{name}"):
+                self._files.mv(path, f"{aside}/{name}")
+        logger.warning(
+            "Moved the mirror's checkpoints after step %d to %s.", self._first_step, aside
+        )
 
     def _read_headers(self) -> dict[str, Header]:
         try:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -104,11 +104,20 @@ class CheckpointStore:
         """Their weights may still be good, so they are moved, not overwritten."""
         if not self.damaged:
             return
-        aside = Path(tempfile.mkdtemp(prefix="damaged_", dir=self.folder))
-        for file in [file for name in self.damaged for file in self.files(name)]:
-            file.replace(aside / file.name)
-        logger.warning("Moved the damaged checkpoints to %s.", aside)
+        logger.warning(
+            "Moved the damaged checkpoints to %s.", self.set_aside(self.damaged, "damaged")
+        )
         self.damaged.clear()
+
+    def set_aside(self, names: Iterable[str], why: str) -> Path:
+        """Move checkpoints to a new sub-folder, each one's state file first."""
+        aside = next(
+            path for n in itertools.count(1) if not (path := self.folder / f"{why}_{n}").exists()
+        )
+        aside.mkdir()
+        for file in [file for name in names for file in reversed(self.files(name))]:
+            file.replace(aside / file.name)
+        return aside
 
     def save(self, name: str, checkpoint: Checkpoint) -> None:
         for weights in filter(None, (checkpoint.weights, checkpoint.raw_weights)):
@@ -139,11 +148,6 @@ class CheckpointStore:
         """The state file goes first, so that a kill leaves no checkpoint with files missing."""
         for file in reversed(self.files(name)):
             file.unlink()
-
-    def remove_all(self) -> None:
-        """Remove what a run writes. Weights that a user copied here under other names stay."""
-        for name in self.result_names():
-            self.remove(name)
 
     def _names(self, *suffixes: str) -> list[str]:
         files = [file.name for file in self.folder.iterdir()] if self.folder.is_dir() else []

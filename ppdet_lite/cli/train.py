@@ -53,6 +53,8 @@ def run(args: argparse.Namespace) -> int:
     # Until there is work to save, end plainly rather than with Paddle's crash report.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     trainer = Trainer(config, mode="train")
+    if config.get("weights") and config.origin("weights").is_override:
+        logger.warning("Training does not read 'weights'. To start from it, set pretrain_weights.")
     if not (args.resume and trainer.resume_weights(args.resume)):
         trainer.load_weights(trainer.settings.model.pretrain_weights)
     launcher = _launcher_command()

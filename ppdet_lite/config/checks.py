@@ -39,8 +39,8 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
             where=config.origin("filename").source if "filename" in config else None,
         )
     workspace.blueprint(config["architecture"], config.origin("architecture"))
-    for callback in config.get("callbacks") or ():
-        if "TrainReader" in needed:
+    if Settings.parse(config).run.callbacks and "TrainReader" in needed:
+        for callback in config["callbacks"]:
             workspace.blueprint(callback, config.origin("callbacks"))
     for root in filter(config.get, ROOT_SECTIONS):
         try:

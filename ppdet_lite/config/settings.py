@@ -33,7 +33,7 @@ class DeviceSettings:
     worker_num: NonNegativeInt | None = None
     fleet: bool = False
     find_unused_parameters: bool = False
-    norm_type: str | None = None
+    norm_type: Literal["bn", "sync_bn", "gn"] | None = None
 
     def __post_init__(self) -> None:
         for key in ("use_xpu", "use_npu", "use_mlu"):
@@ -72,6 +72,10 @@ class PruningSettings:
     end_epoch: Annotated[FractionalEpochs, Between(0)] | None = None  # None: 70%
     every_steps: Count = 50
     exclude: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.end_epoch is not None and (self.start_epoch or 0) > self.end_epoch:
+            raise ConfigError("start_epoch is after end_epoch. Swap the two.", key="start_epoch")
 
 
 @dataclass(frozen=True)

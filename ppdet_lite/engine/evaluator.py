@@ -8,9 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from paddle import nn
+
 from ppdet_lite.batches import Batch
 from ppdet_lite.data import Loader
 from ppdet_lite.datasets import Dataset
+from ppdet_lite.engine.device import seed_everything
 from ppdet_lite.engine.network import LiveNetwork, evaluating
 from ppdet_lite.engine.normalization import BATCH_NORMS
 from ppdet_lite.engine.step import with_total
@@ -77,11 +80,12 @@ class Evaluator:
         return share
 
     def _losses(self, batch: Batch) -> dict[str, float]:
-        """Heads give their training outputs, but normalisation neither uses nor learns a batch."""
+        """Heads give their training outputs. Normalisation and dropout stay as in evaluation."""
         model = self.network.model
+        seed_everything(*map(abs, batch.image_ids))  # for sampled regions and denoising queries
         with evaluating(model), self.network.precision.autocast():
             for layer in model.sublayers(include_self=True):
-                layer.training = not isinstance(layer, BATCH_NORMS)
+                layer.training = not isinstance(layer, (*BATCH_NORMS, nn.Dropout, nn.Dropout2D))
             terms = with_total(
                 model.loss(batch._replace(epoch=_AFTER_ALL_STAGES)), self.loss_weights
             )

@@ -29,7 +29,7 @@ class Guards:
             self._note_bad_images(batches)
         if result.applied:
             self._skipped_in_a_row = 0
-        elif not _is_scaler_probing(result):
+        elif result.is_faulty:
             self._note_skipped_step(step, result, batches)
 
     def _note_bad_images(self, batches: Sequence[Batch]) -> None:
@@ -59,10 +59,5 @@ class Guards:
                 f"{self._skipped_in_a_row} steps in a row were not finite ({what}), and none of "
                 "them was applied. Lower LearningRate.base_lr, lengthen the warm-up or set "
                 "OptimizerBuilder.clip_grad_by_norm; check the labels of the images named above; "
-                "with AMP, try amp_dtype=bfloat16."
+                "with AMP, try amp_dtype=bfloat16. -r auto goes on from before these steps."
             )
-
-
-def _is_scaler_probing(result: StepResult) -> bool:
-    """The scaler finds its scale by overflowing now and then. That is no fault."""
-    return result.nonfinite == ("gradients",) and (result.loss_scale or 0) > 1

@@ -59,6 +59,8 @@ class TrainLoop:
                 if self._is_evaluation_due():
                     self._evaluate()
                 self._end_epoch()
+            if self.evaluators and self.state.result and not self.state.evaluations:
+                self._evaluate()  # the run has finished early
 
     def _train_on(self, batches: tuple[Batch, ...]) -> None:
         self.callbacks.on_step_begin(self.state)
@@ -70,8 +72,8 @@ class TrainLoop:
             if self.ema and result.applied:
                 self.ema.update(self.model)
             self._count(result, rate)
-        self.guards.check(self.state.step, result, batches)
         self.callbacks.on_step_end(self.state)
+        self.guards.check(self.state.step, result, batches)
 
     def _evaluate(self) -> None:
         self.callbacks.on_eval_begin(self.state)
@@ -173,9 +175,9 @@ class TrainLoop:
         return self._agreed_stop is Stop.FINISH
 
     def _is_evaluation_due(self) -> bool:
-        finishing = max(self.strategy.gather(self.stop.requested)) is Stop.FINISH
-        is_last = finishing or self.state.epoch + 1 == self.state.epochs
-        return bool(self.evaluators) and (is_last or self.evaluation_due.after_epoch(self.state))
+        state = self.state
+        is_due = state.epoch + 1 == state.epochs or self.evaluation_due.after_epoch(state)
+        return bool(self.evaluators) and is_due and state.steps_in_epoch >= state.steps_per_epoch
 
     def _advance(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)

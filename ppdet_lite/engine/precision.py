@@ -30,6 +30,10 @@ class Precision:
                 init_loss_scaling=settings.init_loss_scaling, decr_every_n_nan_or_inf=1
             )
 
+    @property
+    def has_master_gradients(self) -> bool:
+        return self._enabled and self._settings.amp_level == "O2" and self._settings.master_grad
+
     def decorate(self, model: nn.Layer, optimizer: Optimizer) -> None:
         """At O2, cast the weights to half precision; the optimizer keeps float32 masters."""
         if self._enabled and self._settings.amp_level == "O2":

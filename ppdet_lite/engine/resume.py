@@ -36,12 +36,7 @@ def find_resume_point(
 ) -> ResumePoint | None:
     """`source` is "auto", or the path or URL of a run's folder or of one of its checkpoints."""
     if source == "auto":
-        if newest := own.newest():
-            return ResumePoint(*newest)
-        if mirror_url and (mirrored := _from_mirror(mirror_url, None, own)):
-            return mirrored
-        logger.info("There is no whole checkpoint in %s, so the run starts afresh.", own.folder)
-        return None
+        return _newest(own, mirror_url)
     if "://" in str(source):
         return _from_url(str(source).rstrip("/"), own)
     stem = Path(source).expanduser()
@@ -59,6 +54,18 @@ def find_resume_point(
     names = CheckpointStore(stem if stem.is_dir() else stem.parent).weights_names()
     hint = did_you_mean(stem.name, names) or " Check the path."
     raise CheckpointError(f"There is no checkpoint {stem.absolute()}.{hint}")
+
+
+def _newest(own: CheckpointStore, mirror_url: str | None) -> ResumePoint | None:
+    """The run may have gone on elsewhere since it last wrote here."""
+    local = own.newest()
+    is_mirror_due = mirror_url and (not local or Mirror(mirror_url).is_ahead_of(local[1].header))
+    if is_mirror_due and (mirrored := _from_mirror(str(mirror_url), None, own)):
+        return mirrored
+    if local:
+        return ResumePoint(*local, is_newest=True)
+    logger.info("There is no whole checkpoint in %s, so the run starts afresh.", own.folder)
+    return None
 
 
 def _from_url(url: str, own: CheckpointStore) -> ResumePoint:

@@ -44,6 +44,12 @@ class StepResult:
     def applied(self) -> bool:
         return not self.nonfinite
 
+    @property
+    def is_faulty(self) -> bool:
+        """Skipped, and not because the scaler finds its scale by overflowing now and then."""
+        is_probe = self.nonfinite == ("gradients",) and (self.loss_scale or 0) > 1
+        return not (self.applied or is_probe)
+
 
 def with_total(losses: Losses, factors: Mapping[str, float]) -> dict[str, Tensor]:
     """The terms as float32 scalars, then `loss`. `factors` multiply the model's own weights."""

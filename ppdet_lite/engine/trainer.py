@@ -232,6 +232,11 @@ class Trainer:
         model_name = None if during_training else source
         evaluators = {}
         for name, dataset in datasets.items():
+            if not isinstance(dataset, Dataset):
+                raise ConfigError(
+                    f"{type(dataset).__name__} is not a data set.",
+                    where=self.cfg.origin("eval_datasets" if name else "EvalDataset"),
+                )
             matched = dataset.with_classes(self.classes)
             loader = self._hardware.loader(self.workspace.create("EvalReader"), matched)
             folder = None if output is None else Path(output, name)

@@ -33,7 +33,7 @@ from ppdet_lite.engine.evaluator import Evaluator, require_figure
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop, steps_per_epoch
 from ppdet_lite.engine.network import LiveNetwork
-from ppdet_lite.engine.run_folder import ResumePoint, claim_folder
+from ppdet_lite.engine.run_folder import ResumePoint, RunFolder
 from ppdet_lite.engine.snapshots import Conditions, Snapshots
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.static_graph import static_graphs
@@ -45,6 +45,15 @@ from ppdet_lite.optim import ModelEMA
 from ppdet_lite.runtime import Predictor
 
 logger = logging.getLogger(__name__)
+
+
+class _AfterFirstStep(Callback):
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._due = [action]
+
+    def on_step_end(self, state: State) -> None:
+        while self._due:
+            self._due.pop()()
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,11 @@ class Training:
         if settings.train.epoch is None:
             raise ConfigError("Training needs the key 'epoch'. Add it, or pass -o epoch=N.")
         accumulate = settings.train.accumulate_steps
+        if precision.has_master_gradients and accumulate > 1 and strategy.world_size > 1:
+            raise ConfigError(
+                "On several ranks, Paddle cannot exchange accumulated master gradients. Set "
+                "master_grad: false, or accumulate_steps: 1."
+            )
         reader = self.workspace.create("TrainReader")
         conditions = self._conditions(reader.batch_size * strategy.world_size * accumulate)
         use_threads(conditions.compute_threads)
@@ -93,7 +107,9 @@ class Training:
         snapshots = Snapshots(
             run_id, self.config, classes, conditions, model, optimizer, ema, precision, callbacks
         )
-        callbacks.extend([steering, *self._callbacks(callbacks.readings, snapshots)])
+        folder = RunFolder(self.store, self.config, self.overwrite)
+        callbacks.extend([_AfterFirstStep(folder.confirm), steering])
+        callbacks.extend(self._callbacks(callbacks.readings, snapshots))
         callbacks.attach(
             Run(
                 *(run_id, self.store.folder, self.config, settings, classes),
@@ -121,10 +137,7 @@ class Training:
         )
         evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
         strategy.on_main(lambda: check_before_training(self.dataset, evaluated))
-        folder = claim_folder(
-            self.store, self.config, self.resume, overwrite=self.overwrite, log_since=log_since
-        )
-        strategy.on_main(lambda: resources.enter_context(folder))
+        strategy.on_main(lambda: resources.enter_context(folder.claimed(self.resume, log_since)))
         self._describe(conditions, state)
         return loop
 
@@ -144,6 +157,9 @@ class Training:
         ema = self.settings.ema
         if not ema.use_ema:
             return None
+        for text in ema.ema_black_list or ():
+            if not any(text in name for name in self.model.state_dict()):
+                logger.warning("ema_black_list: no tensor's path contains '%s'.", text)
         return ModelEMA(
             self.model,
             ema.ema_decay,
@@ -174,7 +190,8 @@ class Training:
         if has_scores and settings.evaluation.eval_report:
             yield BestReport(self.evaluators[""], lambda: self._predictor("EvalReader"))
         if url := settings.run.mirror_url:
-            yield Mirroring(Mirror(url, overwrite=self.overwrite))
+            first_step = self.resume.checkpoint.header.step if self.resume else 0
+            yield Mirroring(Mirror(url, overwrite=self.overwrite, first_step=first_step))
 
     def _pictures(self) -> Pictures:
         """Predictions are shown on validation images if there are any, else on training ones."""

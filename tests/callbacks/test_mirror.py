@@ -104,6 +104,21 @@ def test_a_server_that_comes_back_catches_up(project, server):
     assert server.names() == local_names(project)
 
 
+@pytest.mark.parametrize("is_reachable", [True, False])
+def test_a_job_that_returns_to_an_earlier_machine_loses_nothing(project, monkeypatch, is_reachable):
+    options = (f"mirror=file://{project.root / 'copy'}", "best_metric=mine", "epoch=5")
+    project.interrupt(5, *options, scores=[0.1], run="first")
+    project.interrupt(17, *options, scores=[0.9, 0.2, 0.2], run="second", resume="auto")
+    best = project.weights("best_model.pdparams", "second")
+    if not is_reachable:
+        monkeypatch.setattr(Mirror, "is_ahead_of", lambda *_: False)
+    project.train(*options, scores=[0.3] * 4, run="first", resume="auto")
+    assert ("step 17" in project.log("first")) == is_reachable
+    place = "" if is_reachable else "superseded_1/"
+    assert same_weights(project.weights(f"{place}best_model.pdparams", "copy"), best)
+    assert [row["step"] for row in project.rows("eval", "copy")] == [4, 8, 12, 16, 20]
+
+
 def test_another_runs_mirror_is_replaced_only_when_asked(project):
     mirror = f"mirror=file://{project.root / 'copy'}"
     project.train(mirror, "seed=1", run="first")

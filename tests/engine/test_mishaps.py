@@ -1,6 +1,6 @@
 import re
 
-import numpy as np
+import paddle
 import pytest
 
 from ppdet_lite.checkpoint import model_arrays
@@ -35,10 +35,14 @@ def test_nonfinite_gradients_alone_skip_the_step(project):
     assert "Skipped step 3: not finite: gradients" in project.log()
 
 
-def test_several_in_a_row_stop_the_run_with_advice_and_finite_weights(project):
-    with pytest.raises(TrainingError, match=r"3 steps in a row.*Lower LearningRate.base_lr"):
-        project.train("max_nonfinite_steps=3", callbacks=[SpoilImages(n) for n in (2, 3, 4)])
-    assert all(np.isfinite(array).all() for array in project.weights("step_5.pdparams").values())
+def test_a_divergence_stops_the_run_with_advice_and_displaces_no_good_checkpoint(project):
+    def explode(run, state):
+        run.model.box_head.weight.set_value(paddle.full_like(run.model.box_head.weight, 3e38))
+
+    with pytest.raises(TrainingError, match=r"10 steps in a row.*Lower LearningRate.base_lr"):
+        project.train("keep_last=1", "epoch=5", callbacks=[At(5, explode)])
+    assert project.checkpoints() == ["0"]
+    assert project.train("epoch=5", resume="auto").skipped_steps == 0
 
 
 def test_nonfinite_weights_are_never_saved(project):
@@ -75,11 +79,14 @@ def test_a_bad_image_is_named_once_and_skipped(project, workers):
     assert len(re.findall(r"Skipping an image: .*train_3\.png", project.log())) == 1
 
 
-def test_too_many_bad_images_stop_the_run(project):
+def test_too_many_bad_images_stop_the_run_which_then_goes_on_with_no_gap(project):
     for number in (3, 4, 5):
         cut_short(project.data / f"train_{number}.png")
     with pytest.raises(DataError, match=r"of 16 training images.*max_bad_image_share"):
-        project.train()
+        project.train("log_iter=1")
+    toy.write_split(project.data, "train", 16)
+    project.train("log_iter=1", resume="auto")
+    assert [row["step"] for row in project.rows()] == list(range(1, 13))
 
 
 def test_a_bad_image_in_evaluation_is_an_error_that_loses_no_work(project):

@@ -10,6 +10,7 @@ from paddle.amp.auto_cast import amp_global_state
 
 from ppdet_lite.config.settings import AmpSettings
 from ppdet_lite.engine.precision import Precision
+from ppdet_lite.errors import ConfigError
 from tests.engine.project import At, same_weights
 
 
@@ -60,6 +61,12 @@ def test_the_scaler_is_resumed(project, scaler_on):
     unbroken = scales(project)
     project.train("amp=true", "log_iter=1", resume=project.folder() / "0")
     assert scales(project) == unbroken
+
+
+def test_accumulated_master_gradients_are_refused_on_several_ranks(project, scaler_on, monkeypatch):
+    monkeypatch.setattr("ppdet_lite.engine.strategy.Strategy.world_size", 2)
+    with pytest.raises(ConfigError, match="master_grad: false"):
+        project.train("amp=true", "amp_level=O2", "master_grad=true", "accumulate_steps=2")
 
 
 def test_bfloat16_has_no_scaler_and_the_op_lists_reach_autocast():

@@ -90,6 +90,52 @@ def test_a_finished_run_can_be_lengthened_and_the_log_says_what_changed(project)
     assert "epoch from 3 to 4" in project.log() and "no longer exact" in project.log()
 
 
+def test_a_finished_run_is_left_as_it_is(project):
+    project.train()
+    names = ("model_final.pdparams", "model_final.pdema", "config.yml", "metrics.jsonl")
+    before = [(project.folder() / name).read_bytes() for name in names]
+    project.train("use_ema=false", "LearningRate.base_lr=0.5", resume="auto")
+    assert [(project.folder() / name).read_bytes() for name in names] == before
+    assert "already finished" in project.log()
+
+
+@pytest.mark.parametrize("home", ["output", "first"])
+def test_going_back_keeps_the_later_work_aside_and_the_records_whole(project, home):
+    project.train(run=home, validate=True)
+    if home != "output":
+        project.train(resume=project.folder(home) / "0", validate=True)
+    final = final_bytes(project, "output")[0]
+    project.interrupt(4, resume=project.folder(home) / "0", hook="on_train_begin", validate=True)
+    assert (project.folder() / "superseded_1" / "model_final.pdparams").read_bytes() == final
+    project.train("LearningRate.base_lr=0.1", resume="auto", validate=True)
+    assert [row["step"] for row in project.rows("train")] == [1, 3, 5, 7, 9, 11]
+
+
+def test_a_checkpoint_saved_while_a_resume_began_is_not_passed_over(project):
+    project.interrupt(5)
+    late = project.trainer()
+    late.resume_weights("auto")
+    project.interrupt(11, resume="auto")
+    with pytest.raises(CheckpointError, match="Run it again"):
+        late.train()
+    assert "step_11" in project.checkpoints()
+
+
+@pytest.mark.parametrize("has_score", [True, False])
+def test_paddledetections_best_model_outlives_a_resume_in_its_folder(project, has_score):
+    project.train("epoch=2", validate=True)
+    for state in project.folder().glob("*.pdresume"):
+        state.unlink()
+    if has_score:
+        paddle.save({"metric": 0.99, "epoch": 1}, str(project.folder() / "best_model.pdstates"))
+    best = project.weights("best_model.pdparams")
+    with pytest.raises(CheckpointError, match=r"-r \S+/EPOCH"):
+        project.train(resume="auto")
+    project.train(resume=project.folder() / "0", validate=True)
+    place = "" if has_score else "superseded_1/"
+    assert same_weights(project.weights(f"{place}best_model.pdparams"), best)
+
+
 def test_a_resume_keeps_the_seed_and_the_threads(project):
     project.train("seed=3", "compute_threads=2", run="unbroken")
     project.interrupt(5, "seed=3", "compute_threads=2")

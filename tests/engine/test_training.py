@@ -130,7 +130,36 @@ def test_an_earlier_run_is_replaced_only_when_asked(project):
     assert same_weights(project.weights(), earlier)
     project.train("epoch=1", overwrite=True)
     assert project.checkpoints() == ["mine", "model_final"]
+    assert not list(project.folder().glob("replaced_*"))
     assert [row["step"] for row in project.rows()] == [1, 3]
+
+
+def test_a_run_that_fails_in_its_first_step_has_not_destroyed_the_one_before(project):
+    project.train()
+    earlier = project.weights()
+    with pytest.raises(ConfigError, match="loss_bx"):
+        project.train("loss_weights.loss_bx=2", overwrite=True)
+    assert same_weights(project.weights("replaced_1/model_final.pdparams"), earlier)
+
+
+def test_a_run_finished_between_two_evaluations_is_evaluated(project):
+    def stop(run, state):
+        raise StopTraining("enough")
+
+    project.train("eval_epoch=3", callbacks=[At(4, stop, "on_epoch_end")], validate=True)
+    assert [row["step"] for row in project.rows("eval")] == [4]
+    assert "best_model" in project.checkpoints()
+
+
+def test_the_validation_loss_is_the_same_each_time(project):
+    trainer = project.trainer("eval_loss=true", mode="eval")
+    assert trainer.evaluate()["loss"] == trainer.evaluate()["loss"]
+
+
+@pytest.mark.parametrize("option", ["ema_black_list=[nothing]", "vdl_log_dir=boards"])
+def test_a_key_that_would_have_no_effect_is_named(project, option):
+    project.train(option, "epoch=1")
+    assert f"WARNING: {option.partition('=')[0]}" in project.log()
 
 
 def test_two_runs_cannot_share_a_folder(project):

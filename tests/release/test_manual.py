@@ -17,7 +17,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    return re.findall(rf"```(?:{language})\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 @each_page
@@ -31,7 +31,9 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_each_command_that_is_shown_parses():
-    text = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", " ")
+    text = "".join(block for page in PAGES for block in blocks(page, "sh|bash")).replace(
+        "\\\n", " "
+    )
     commands = re.findall(r"^ppdet-lite (.*)", text, re.MULTILINE)
     assert len(commands) > 10
     for name, *words in (shlex.split(command, comments=True) for command in commands):

@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 
+from ppdet_lite.checkpoint import read_pickle
 from ppdet_lite.checkpoint.format import Checkpoint
 from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore, is_periodic
 from ppdet_lite.config.settings import SnapshotSettings
@@ -46,6 +47,7 @@ class Checkpointer(Callback):
         self._best: Mapping[str, float] | None = None
         self._is_best_unsaved = False
         self._saved_at: tuple[int, bool] | None = None
+        self._faults_in_a_row = 0
 
     def on_train_begin(self, state: State) -> None:
         # The score to beat is read from best_model itself, which may be newer than the resume.
@@ -53,10 +55,15 @@ class Checkpointer(Callback):
         self._store.set_damaged_aside()
         if best and self._settings.best_metric in best.header.scores:
             self._best = best.header.scores
+        elif not best and self._store.files(BEST):
+            self._best = self._paddledetections_best()
         self._saved_at = _position(state)
 
     def on_step_end(self, state: State) -> None:
-        if self._due.after_step(state):
+        self._faults_in_a_row = (
+            self._faults_in_a_row + 1 if state.result and state.result.is_faulty else 0
+        )
+        if self._due.after_step(state) and not self._is_diverging:
             self._save(f"step_{state.step}", state)
 
     def on_eval_end(self, state: State) -> None:
@@ -70,17 +77,40 @@ class Checkpointer(Callback):
 
     def on_epoch_end(self, state: State) -> None:
         self._save_best(state)
-        if self._due.after_epoch(state) and state.epoch + 1 < state.epochs:
+        is_last = state.epoch + 1 == state.epochs
+        if self._due.after_epoch(state) and not (is_last or self._is_diverging):
             self._save(str(state.epoch), state)
 
     def on_train_end(self, state: State) -> None:
         if state.outcome == "failed in mid-update" or self._saved_at is None:
             return
         self._save_best(state)
+        is_suspect = state.outcome == "failed" and self._faults_in_a_row > 0
         if state.outcome == "finished":
-            self._save(FINAL, state)
-        elif self._saved_at != _position(state):
+            final = self._store.headers().get(FINAL)
+            if final and final.step == state.step and state.result is None:
+                logger.info("This run had already finished. Raise epoch, or pass --overwrite.")
+            else:
+                self._save(FINAL, state)
+        elif self._saved_at != _position(state) and not is_suspect:
             self._save(f"step_{state.step}", state)
+
+    @property
+    def _is_diverging(self) -> bool:
+        """Then the weights may be finite and still past saving, and must not displace good ones."""
+        return self._faults_in_a_row > 1
+
+    def _paddledetections_best(self) -> Mapping[str, float] | None:
+        """The score of a best model that is not ours. One with no score is set aside."""
+        stated = self._store.folder / f"{BEST}.pdstates"
+        if stated.is_file() and self._settings.best_metric == "bbox_ap":
+            return {"bbox_ap": float(read_pickle(stated)["metric"])}
+        logger.warning(
+            "Moved %s, whose score is not known, to %s.",
+            BEST,
+            self._store.set_aside([BEST], "superseded"),
+        )
+        return None
 
     def _save_best(self, state: State) -> None:
         if self._is_best_unsaved:
@@ -92,7 +122,8 @@ class Checkpointer(Callback):
         self._store.save(name, self._capture(state))
         logger.info("Save checkpoint: %s", self._store.folder / name)
         self.run.emit(Saved(name, tuple(self._store.files(name))))
-        self._remove_old()
+        if state.outcome != "failed":
+            self._remove_old()
 
     def _remove_old(self) -> None:
         keep_last, hours = self._settings.keep_last, self._settings.keep_every_hours

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 
 from ppdet_lite.config.settings import LogSettings, Settings
@@ -18,6 +19,8 @@ from ppdet_lite.engine.callbacks.writers import MetricsFile, TensorBoard, Visual
 from ppdet_lite.engine.device import Hardware
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError
+
+logger = logging.getLogger(__package__)
 
 
 def monitors(log: LogSettings, hardware: Hardware) -> Iterator[Callback]:
@@ -41,6 +44,8 @@ def writers(
     yield MetricsFile()  # before the dashboards, which fill any gap of theirs from its file
     if log.use_vdl:
         yield VisualDL(log.vdl_log_dir)
+    elif log.vdl_log_dir:
+        logger.warning("vdl_log_dir has no effect without use_vdl: true.")
     if log.use_tensorboard:
         yield TensorBoard()
     if log.plot_results:
