@@ -13,6 +13,6 @@ RTDETRTransformer:
   nhead: 4
 DETRPostProcess: {num_top_queries: 100}
 
-epoch: 12
-snapshot_epoch: 4
+epoch: 24
+snapshot_epoch: 6
 LearningRate: {base_lr: 0.003}
