@@ -4,6 +4,8 @@ import argparse
 import dataclasses
 import importlib
 import inspect
+import itertools
+import re
 from pathlib import Path
 
 import ppdet_lite.engine  # noqa: F401  Registers every component.
@@ -22,6 +24,7 @@ NAMES = {
     ".engine.events": "Row Picture Saved",
     ".runtime": "Predictor BackendOptions Slicing",
     ".modeling": "Detector ExportTraits ShapeSpec",
+    ".modeling.layers": "per_class",
     ".batches": "Batch Images Targets Losses Predictions",
     ".structures": "Sample Objects Detections",
     ".transforms": "Context",
@@ -30,6 +33,13 @@ NAMES = {
 }
 ONLY_GIVEN = {"Model", "Result", "Evaluation", "State", "Run", "Predictor", "Batch", "Context"}
 """Users get these from us, so their constructors are internal."""
+
+
+INTERNAL = re.compile(
+    r"ComposeCallback\.|Run\.(precision|settings)|Trainer\.workspace|Scores\.class_"
+    r"|State\.(previous_seconds|schedule_step)|Slicing\.(combine|tiles)\b"
+    r"|BackendOptions\.(threads|uses_tensorrt)|ComposeCallback\((is_main|stop)"
+)
 
 
 def _arguments(name, function):
@@ -60,7 +70,8 @@ def lines():
         for name in names.split():
             value = getattr(importlib.import_module(f"ppdet_lite{module}"), name)
             describe = _members if inspect.isclass(value) else _arguments
-            yield from describe(f"python ppdet_lite{module}.{name}", value)
+            described = describe(f"python ppdet_lite{module}.{name}", value)
+            yield from itertools.filterfalse(INTERNAL.search, described)
     for command in COMMANDS:
         parser = argparse.ArgumentParser()
         importlib.import_module(f"ppdet_lite.cli.{command.replace('-', '_')}").add_arguments(parser)
