@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
 import paddle
@@ -53,7 +53,7 @@ def join_side_logits(maps: Sequence[Tensor], bins: int) -> Tensor:
     return join_levels(maps).transpose([0, 2, 1]).reshape([0, 0, 4, bins])
 
 
-def require_stride_per_level(strides: Sequence[int], levels: Sequence[int], key: str) -> None:
+def require_stride_per_level(strides: Sized, levels: Sequence[int], key: str) -> None:
     if len(strides) != len(levels):
         raise ConfigError(
             f"the neck gives {len(levels)} levels, so '{key}' needs as many.", key=key

@@ -47,7 +47,7 @@ _COCO_ANCHORS = (
 def _output(in_channels: int, anchors: int, classes: int) -> nn.Layer:
     """Starts at the anchors themselves, and nearly sure that they hold nothing."""
     biases = [*[0.0] * BOX_FIELDS, prior_bias(0.01), *[prior_bias(1 / (classes + 1))] * classes]
-    start = Assign(np.tile(np.float32(biases), anchors))
+    start = Assign(np.array(biases * anchors, np.float32))
     return ops.Conv2D(
         in_channels,
         anchors * len(biases),
