@@ -2,7 +2,9 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu lint install
+PADDLE2 := $(VENV)-paddle2
+
+.PHONY: demo test test-gpu test-paddle2 lint install
 
 demo: install
 	$(BIN)/ppdet-lite demo
@@ -12,6 +14,17 @@ test: install
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
+
+# The GPU wheel of Paddle 2.6.2, which also runs on a CPU. It takes 3 GB.
+test-paddle2: install $(PADDLE2)/installed
+	PPDET_LITE_OTHER_PYTHON=$(abspath $(BIN))/python $(PADDLE2)/bin/python -m pytest -n auto --maxprocesses 8 -q \
+		tests/engine tests/optim tests/callbacks/test_monitors.py tests/callbacks/test_steering.py \
+		tests/cli/test_main_job.py tests/release/test_promises.py tests/release/test_other_paddle.py
+
+$(PADDLE2)/installed: $(VENV)/installed
+	test -x $(PADDLE2)/bin/python || $(PYTHON) -m venv --without-pip $(PADDLE2)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(PADDLE2) --editable ".[gpu,dev]" paddlepaddle-gpu==2.6.2
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .

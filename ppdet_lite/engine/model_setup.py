@@ -75,6 +75,23 @@ def find_weights(source: str | Path | None, config: Config, settings: Settings) 
         return beside_run
 
 
+def warn_if_frozen_at_random(model: nn.Layer) -> None:
+    """A backbone's frozen stages and norms are meant to keep what was pretrained."""
+    backbone = getattr(model, "backbone", None)
+    frozen = [
+        name
+        for name, parameter in (backbone.named_parameters() if backbone else ())
+        if parameter.stop_gradient and name.endswith("weight")
+    ]
+    if frozen:
+        logger.warning(
+            "Training starts from scratch, but %d of the backbone's tensors are frozen, such as %s, "
+            "and stay random. Set pretrain_weights, or thaw them: for a ResNet, "
+            "-o ResNet.freeze_at=-1 ResNet.freeze_norm=false.",
+            *(len(frozen), frozen[0]),
+        )
+
+
 def freeze(model: nn.Layer, config: Config, patterns: Sequence[str]) -> None:
     """Stop training each parameter whose path a pattern finds, with its running statistics."""
     parameters = dict(model.named_parameters())

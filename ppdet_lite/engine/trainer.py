@@ -116,6 +116,8 @@ class Trainer:
             if weights:
                 loaded = read_weights(weights, self.cfg)
                 load_pretrained(self.model, loaded, self.classes, self.settings.model.class_names)
+            else:
+                model_setup.warn_if_frozen_at_random(self.model)
             return
         loaded = read_weights(model_setup.find_weights(weights, self.cfg, self.settings), self.cfg)
         self._weights = replace(loaded, arrays={})

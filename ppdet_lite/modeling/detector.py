@@ -23,7 +23,6 @@ class ExportTraits:
 
     arch: str
     inputs: tuple[str, ...] = ("im_shape", "image", "scale_factor")
-    dynamic_shape: bool = False
     min_subgraph_size: int = 3
 
 

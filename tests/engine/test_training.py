@@ -162,6 +162,12 @@ def test_a_key_that_would_have_no_effect_is_named(project, option):
     assert f"WARNING: {option.partition('=')[0]}" in project.log()
 
 
+@pytest.mark.parametrize(("frozen", "warns"), [("[backbone.conv]", True), ("[]", False)])
+def test_a_frozen_backbone_with_no_pretrained_weights_is_named(project, caplog, frozen, warns):
+    project.trainer(f"freeze={frozen}").load_weights(None)
+    assert ("stay random" in caplog.text) == warns
+
+
 def test_two_runs_cannot_share_a_folder(project):
     def start_another(run, state):
         with pytest.raises(CheckpointError, match="Another run is using"):

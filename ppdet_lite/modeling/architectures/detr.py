@@ -33,7 +33,7 @@ class DETR(Detector):
         self.detr_head = head = detr_head(transformer=self.transformer)
         self.post_process = post_process
         self.num_classes = head.num_classes
-        self.export_traits = ExportTraits("DETR", dynamic_shape=self.neck is None)
+        self.export_traits = ExportTraits("DETR")
         parts = (head.loss, head.loss.matcher, post_process)
         if any(part.use_focal_loss != head.use_focal_loss for part in parts):
             raise ConfigError(

@@ -32,7 +32,7 @@ class _RCNN(Detector):
         "mask_head",
         "mask_post_process",
     )
-    export_traits = ExportTraits("RCNN", dynamic_shape=True, min_subgraph_size=40)
+    export_traits = ExportTraits("RCNN", min_subgraph_size=40)
 
     def __init__(
         self,
