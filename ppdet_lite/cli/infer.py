@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ppdet_lite.cli.options import add_config_arguments, boolean, config_from, refuse
+from ppdet_lite.cli.options import add_config_arguments, boolean, config_from, input_images, refuse
 from ppdet_lite.cli.slicing_flags import add_slicing_arguments, slicing_from
 from ppdet_lite.errors import DataError, UserError
 
@@ -62,7 +62,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _images(args: argparse.Namespace) -> list[Path]:
-    from ppdet_lite.datasets import find_images
     from ppdet_lite.files import read_text
 
     if args.infer_list and not args.infer_img:
@@ -70,5 +69,5 @@ def _images(args: argparse.Namespace) -> list[Path]:
         names = [line.strip().replace("\\", "/") for line in lines if line.strip()]
         return [Path(args.infer_dir or ".", name) for name in names]
     if source := args.infer_img or args.infer_dir:
-        return find_images(Path(source))
+        return input_images(Path(source), Path(args.output_dir))
     raise UserError("Name the images with --infer_img FILE or --infer_dir DIR.")

@@ -61,7 +61,7 @@ def config_from(args: argparse.Namespace, **flags: Any) -> Config:
     """The file, then those `flags` that were given (not None), then `-o`, all fitted to `--data`.
 
     Without `-c`, the config is the one that travels in the weights that `-o weights=` names, or
-    to train, `-o pretrain_weights=`.
+    to train, `-o pretrain_weights=`. An export that is scored on `--data` needs none.
     """
     from ppdet_lite.config import Config, apply_overrides, load_config
 
@@ -71,9 +71,23 @@ def config_from(args: argparse.Namespace, **flags: Any) -> Config:
         config = load_config(args.config)
     else:
         key = "pretrain_weights" if args.command == "train" else "weights"
-        config = _config_in_weights(apply_overrides(Config(), args.opt).get(key), key)
+        weights = apply_overrides(Config(), args.opt).get(key)
+        needs_none = getattr(args, "model_dir", None) and args.data and not weights
+        config = Config() if needs_none else _config_in_weights(weights, key)
     given = {key: value for key, value in flags.items() if value is not None}
     return with_data_from(args, apply_overrides(config.override(given, "the flag for"), args.opt))
+
+
+def input_images(source: Path, output_dir: Path) -> list[Path]:
+    """The images in `source`, but not the pictures that an earlier run left below it."""
+    from ppdet_lite.datasets import find_images
+
+    images, output = find_images(source), output_dir.resolve()
+    if source.expanduser().resolve() in output.parents:
+        images = [image for image in images if not image.parent.resolve().is_relative_to(output)]
+    if not images:
+        raise UserError(f"All images in {source} lie in {output_dir}. Choose another --output_dir.")
+    return images
 
 
 def _config_in_weights(source: object, key: str) -> Config:

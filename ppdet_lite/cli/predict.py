@@ -9,7 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ppdet_lite.cli.options import boolean, refuse
+from ppdet_lite.cli.options import boolean, input_images, refuse
 from ppdet_lite.cli.slicing_flags import add_slicing_arguments, slicing_from
 from ppdet_lite.errors import UserError
 
@@ -62,13 +62,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ppdet_lite.datasets import find_images
     from ppdet_lite.runtime import BackendOptions, Outputs, Predictor, predict_files, predict_video
 
     source = _source(args)
     if not 0 <= args.threshold <= 1:
         raise UserError(f"--threshold is {args.threshold}, but must be from 0 to 1.")
-    paths = find_images(images) if (images := args.image_file or args.image_dir) else None
+    images = args.image_file or args.image_dir
+    paths = input_images(images, args.output_dir) if images else None
     given = {field.name: getattr(args, field.name) for field in fields(BackendOptions)}
     options = BackendOptions(**{key: value for key, value in given.items() if value is not None})
     predictor = Predictor.from_export(

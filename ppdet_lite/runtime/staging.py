@@ -9,18 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ppdet_lite.errors import ExportError
+from ppdet_lite.errors import ExportError, UserError
 from ppdet_lite.files import PARTIAL_SUFFIX
-from ppdet_lite.runtime.manifest import MANIFEST_NAMES
+from ppdet_lite.runtime.manifest import MANIFEST_NAMES, Manifest, manifest_path
 
-_OF_AN_EXPORT = {
-    *MANIFEST_NAMES,
-    *(
-        stem + suffix
-        for stem in ("model", "inference")
-        for suffix in (".json", ".pdmodel", ".pdiparams", ".pdiparams.info", ".onnx")
-    ),
-}
+_SUFFIXES = (".json", ".pdmodel", ".pdiparams", ".pdiparams.info", ".onnx")
 
 
 @contextmanager
@@ -31,6 +24,7 @@ def staged(folder: Path) -> Iterator[Path]:
     """
     folder = folder.resolve()
     _refuse_unusable(folder)
+    _replaceable(folder)
     with tempfile.TemporaryDirectory(prefix="ppdet_lite_export_") as scratch:
         stage = Path(scratch, folder.name)
         stage.mkdir()
@@ -50,9 +44,28 @@ def _refuse_unusable(folder: Path) -> None:
         raise ExportError(f"{existing} is not a folder to write in. Choose another --output_dir.")
 
 
+def _replaceable(folder: Path) -> list[Path]:
+    """An earlier export's files, its manifest first. Others under our names are refused."""
+    try:
+        Manifest.read(folder)
+    except UserError:
+        earlier = []
+    else:
+        manifest = manifest_path(folder)
+        stem = "model" if manifest.name == MANIFEST_NAMES[0] else manifest.stem
+        earlier = [manifest, *(folder / f"{stem}{suffix}" for suffix in _SUFFIXES)]
+    for name in (MANIFEST_NAMES[0], *(f"model{suffix}" for suffix in _SUFFIXES)):
+        if (folder / name).exists() and folder / name not in earlier:
+            raise ExportError(
+                f"{folder / name} is in the way, and is not part of an export that can be read. "
+                "Move it, or choose another --output_dir."
+            )
+    return earlier
+
+
 def _install(stage: Path, folder: Path) -> None:
     """Copy first, under other names, so that a full disk finds the earlier export untouched."""
-    is_new = not folder.exists()
+    is_new, earlier = not folder.exists(), _replaceable(folder)
     folder.mkdir(parents=True, exist_ok=True)
     copies = {
         folder / f"{file.name}.{os.getpid()}{PARTIAL_SUFFIX}": file
@@ -62,8 +75,8 @@ def _install(stage: Path, folder: Path) -> None:
         for copy, file in copies.items():
             shutil.copyfile(file, copy)
         # The manifest goes first and comes last: a mix of two exports can never be loaded.
-        for name in sorted(_OF_AN_EXPORT, key=lambda name: name not in MANIFEST_NAMES):
-            (folder / name).unlink(missing_ok=True)
+        for file in earlier:
+            file.unlink(missing_ok=True)
         for copy, file in copies.items():
             copy.replace(folder / file.name)
     except BaseException:

@@ -96,12 +96,11 @@ def test_a_converter_that_fails_gives_its_reason(build, monkeypatch):
 
 
 def test_an_export_replaces_an_earlier_one_but_not_the_users_files(build):
-    folder = Path("output_inference/cells")
-    folder.mkdir(parents=True)
-    for name in ("model.onnx", "notes.txt"):
+    folder = build().export()
+    for name in ("model.onnx", "inference.yml"):
         (folder / name).write_text("earlier")
     build().export()
-    assert (folder / "notes.txt").exists() and not (folder / "model.onnx").exists()
+    assert (folder / "inference.yml").exists() and not (folder / "model.onnx").exists()
 
 
 @pytest.mark.parametrize("option", ["nms", "post_process"])

@@ -127,3 +127,10 @@ def test_a_mistake_gets_one_line(predict, capfd, flags, message):
     [complaint] = capfd.readouterr().err.splitlines()
     assert message in complaint
     assert image.read_bytes() == before
+
+
+def test_a_second_run_does_not_read_the_first_ones_pictures(predict):
+    write_pictures(Path(), 2)
+    for _ in range(2):
+        assert predict("--image_dir . --save_results") == 0
+        assert [one["file_name"] for one in records()] == ["0.png", "1.png"]

@@ -91,3 +91,25 @@ def test_a_refused_quantisation_leaves_nothing(run, capsys, flags, message):
     assert run(f"{QUANTIZE} {flags}") == 2
     assert message in capsys.readouterr().err
     assert not Path("model_int8").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [("model.json", 2), ("infer_cfg.yml", 2), ("inference.yml", 0), ("inference.json", 0)],
+)
+def test_a_users_file_with_an_exports_name_is_never_lost(run, name, status):
+    Path("mine").mkdir()
+    Path("mine", name).write_text("mine: 1")
+    for _ in range(2):
+        assert run(f"{QUANTIZE} --image_dir images --output_dir mine") == status
+        assert Path("mine", name).read_text() == "mine: 1"
+    assert Path("mine/model.onnx").exists() == (status == 0)
+
+
+@pytest.mark.parametrize("command", ["eval --output_eval scored", "quantize"])
+def test_an_export_needs_no_config_beside_data(run, capsys, command):
+    Path("data").mkdir()
+    for name in ("images", "labels.json"):
+        Path(name).rename(Path("data", name))
+    assert run(f"{command} --model_dir model --data data --split all -o eval_report=false") == 0
+    assert "maxDets=100 ] = 1.000" in capsys.readouterr().out

@@ -12,8 +12,8 @@ __all__ = ["Backend", "BackendOptions", "graph_path", "open_backend"]
 
 _GRAPH_NAMES = [
     f"{stem}{suffix}"
-    for suffix in (".json", ".pdmodel", ".onnx")
     for stem in ("model", "inference")
+    for suffix in (".json", ".pdmodel", ".onnx")
 ]
 
 
