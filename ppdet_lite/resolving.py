@@ -15,11 +15,12 @@ from ppdet_lite.errors import ConfigError, DataError, UserError
 
 
 def config_in_weights(source: str | Path, remedy: str) -> Config:
-    """The config that travels in our weights, named after the folder that they lie in."""
+    """The config that travels in our weights, named after their run or else their file."""
     weights = read_weights(source)
     if weights.config is None:
         raise ConfigError(f"{weights.source} carries no config. {remedy}")
-    run_name = locate_weights(source).resolve().parent.name
+    file = locate_weights(source).resolve()
+    run_name = file.parent.name if (file.parent / "config.yml").is_file() else file.stem
     return weights.config.override({"filename": run_name or "model"})
 
 

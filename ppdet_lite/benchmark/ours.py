@@ -99,6 +99,7 @@ def inference(job: Job) -> Figures:
     from ppdet_lite.engine.network import evaluating
 
     trainer = Trainer(load_config(job["config"]), "eval")
+    trainer.load_weights(job["weights"])
     images = next(iter(trainer.workspace.create("EvalReader")(trainer.dataset, 0))).images
     with evaluating(trainer.model):
         return probe.inference_figures(lambda: trainer.model.predict(images).rows.numpy(), job)

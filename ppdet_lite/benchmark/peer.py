@@ -24,9 +24,10 @@ def _trainer(job: probe.Job, mode: str, **changes: Any) -> Any:
     from ppdet.utils import download
 
     download._download = _refuse_download
-    if threads := os.environ.get("BENCHMARK_THREADS"):
-        paddle.base.core.set_num_threads(int(threads))
     config = load_config(job["config"])
+    if os.environ.get("BENCHMARK_TUNED"):
+        paddle.base.core.set_num_threads(job["threads"])
+        config.update(worker_num=job["workers"])
     config.update(changes, use_gpu=paddle.get_device() != "cpu")
     return Trainer(config, mode=mode)
 
@@ -58,6 +59,7 @@ def inference(job: probe.Job) -> probe.Figures:
     import paddle
 
     trainer = _trainer(job, "eval", worker_num=0)
+    trainer.load_weights(job["weights"])
     batch = next(iter(trainer.loader))
     trainer.model.eval()
     with paddle.no_grad():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections import deque
@@ -16,7 +17,6 @@ from pathlib import Path
 import psutil
 
 from ppdet_lite.benchmark.probe import MARK, Figures, Job
-from ppdet_lite.compat import default_compute_threads
 from ppdet_lite.errors import UserError
 
 _TUNING = ("MKL_DEBUG_CPU_TYPE", "OMP_NUM_THREADS", "OPENCV_IPP")
@@ -57,20 +57,19 @@ class Side:
         raise UserError(f"{self.name} ended without figures:\n{''.join(latest)}")
 
 
-def our_side(threads: int | None) -> Side:
-    variables = {"OMP_NUM_THREADS": str(threads)} if threads else {}
-    return Side("ours", (sys.executable, "-m", "ppdet_lite.benchmark.ours"), variables=variables)
+OURS = Side("ours", (sys.executable, "-m", "ppdet_lite.benchmark.ours"))
 
 
-def peer_sides(folder: Path, python: str, threads: int | None) -> list[Side]:
+def peer_sides(folder: Path, python: str, threads: int) -> list[Side]:
     """As shipped, and with what helps us and would help it too: the MKL switch and the threads."""
+    if not (interpreter := shutil.which(python)):
+        raise UserError(f"--peer_python: there is no program {python}. Check the path.")
     if not (folder / "ppdet").is_dir():
         raise UserError(
             f"{folder.absolute()} has no folder 'ppdet'. Name a PaddleDetection checkout."
         )
-    command = (python, str(Path(__file__).with_name("peer.py")))
-    count = str(threads or default_compute_threads())
-    tuned = {"MKL_DEBUG_CPU_TYPE": "5", "OMP_NUM_THREADS": count, "BENCHMARK_THREADS": count}
+    command = (str(Path(interpreter).absolute()), str(Path(__file__).with_name("peer.py")))
+    tuned = {"MKL_DEBUG_CPU_TYPE": "5", "OMP_NUM_THREADS": str(threads), "BENCHMARK_TUNED": "1"}
     return [Side("as shipped", command, folder), Side("tuned", command, folder, tuned)]
 
 

@@ -41,19 +41,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ppdet_lite.benchmark.sides import our_side, peer_sides
+    from ppdet_lite.benchmark.sides import OURS, peer_sides
 
     if args.fake_data and args.peer:
         raise UserError("--fake_data is for our side alone. Leave it out, or --peer.")
     if min(args.steps, args.images, args.rounds) < 1:
         raise UserError("--steps, --images and --rounds must be at least 1.")
-    sides = [our_side(args.threads)]
-    if args.peer:
-        peers = peer_sides(args.peer, args.peer_python, args.threads)
-        sides += peers if args.task in ("step", "inference") else peers[:1]
     rounds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
-        job = _job(args, Path(folder))
+        job, sides = _job(args, Path(folder)), [OURS]
+        if args.peer:
+            peers = peer_sides(args.peer, args.peer_python, job.get("threads", 1))
+            sides += peers if args.task in ("step", "inference") else peers[:1]
         for side in sides * args.rounds:
             for name, value in side.measure(job).items():
                 rounds[name][side.name].append(value)
@@ -66,22 +65,44 @@ def run(args: argparse.Namespace) -> None:
 
 def _job(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     from ppdet_lite.benchmark.scenes import write_scenes
-    from ppdet_lite.config import dump_yaml
 
     job = {"task": args.task, "steps": args.steps, "fake_data": args.fake_data}
-    if args.task == "evaluation":
-        labels, detections = write_scenes(folder, args.images)
-        return job | {"labels": str(labels), "detections": str(detections)}
-    from ppdet_lite.engine import Trainer
+    if args.task != "evaluation":
+        return job | _model_job(args, folder)
+    labels, detections = write_scenes(folder, args.images)
+    return job | {"labels": str(labels), "detections": str(detections)}
 
-    checked = Trainer(config_from(args), "eval" if args.task == "inference" else "train").cfg
-    config = _at_size(checked, args.size).override({"save_dir": str(folder)})
+
+def _model_job(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """One config for all sides, and for inference one file of weights."""
+    from ppdet_lite.benchmark.probe import WARM_UP
+    from ppdet_lite.checkpoint import Weights, model_arrays, write_weights
+    from ppdet_lite.compat import default_compute_threads, usable_cores
+    from ppdet_lite.config import dump_yaml
+    from ppdet_lite.engine import Trainer
+    from ppdet_lite.engine.device import gpu_count, worker_count
+
+    trainer = Trainer(config_from(args), "eval" if args.task == "inference" else "train")
+    config, device = trainer.workspace.config, trainer.settings.device
+    threads = args.threads or device.compute_threads or default_compute_threads()
+    workers = min(worker_count(device, gpu_count() > 0), usable_cores())
+    batch_size = config.get("TrainReader", {}).get("batch_size", 1)
+    changes: dict[str, Any] = {"save_dir": str(folder), "compute_threads": threads}
     for section in filter(config.get, ("TrainDataset", "EvalDataset")):  # the peer runs elsewhere
         place = Path(config[section].get("dataset_dir") or ".").absolute()
-        config = config.override({f"{section}.dataset_dir": str(place)})
-    (folder / "benchmark.yml").write_text(dump_yaml(config), encoding="utf-8")
-    batch_size = config.get("TrainReader", {}).get("batch_size", 1)
-    return job | {"config": str(folder / "benchmark.yml"), "batch_size": batch_size}
+        changes[f"{section}.dataset_dir"] = str(place)
+    if args.task == "inference":
+        if config.get("weights") and config.origin("weights").is_override:
+            trainer.load_weights(config["weights"])
+        with (folder / "weights.pdparams").open("wb") as file:
+            write_weights(file, Weights(model_arrays(trainer.model)))
+    else:  # one long epoch: the peer starts its workers anew for each
+        images = (WARM_UP + args.steps + 1) * batch_size
+        changes["TrainDataset.repeat"] = -(-images // len(trainer.dataset))
+    text = dump_yaml(_at_size(config, args.size).override(changes))
+    (folder / "benchmark.yml").write_text(text, encoding="utf-8")
+    files = {"config": str(folder / "benchmark.yml"), "weights": str(folder / "weights.pdparams")}
+    return files | {"batch_size": batch_size, "threads": threads, "workers": workers}
 
 
 def _at_size(config: Config, size: int | None) -> Config:

@@ -72,7 +72,7 @@ class Config(Mapping[str, Any]):
 
     def without(self, *keys: str) -> Config:
         kept = {key: value for key, value in self.items() if key not in keys}
-        return Config(kept, self._origins, self.tag)
+        return Config(kept, {key: self._origins[key] for key in kept}, self.tag)
 
     def overlaid(self, other: Config) -> Config:
         """This config with the keys of `other` in place of its own, one level deep."""

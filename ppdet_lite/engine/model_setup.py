@@ -85,8 +85,8 @@ def warn_if_frozen_at_random(model: nn.Layer) -> None:
     ]
     if frozen:
         logger.warning(
-            "Training starts from scratch, but %d of the backbone's tensors are frozen, such as %s, "
-            "and stay random. Set pretrain_weights, or thaw them: for a ResNet, "
+            "Training starts from scratch, but %d of the backbone's tensors, such as %s, are "
+            "frozen and stay random. Set pretrain_weights, or thaw them: for a ResNet, "
             "-o ResNet.freeze_at=-1 ResNet.freeze_norm=false.",
             *(len(frozen), frozen[0]),
         )

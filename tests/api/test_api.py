@@ -164,3 +164,18 @@ def test_fine_tuning_needs_no_config_and_never_starts_from_scratch_unasked(train
 def test_mistakes_are_named(trained, mistake, message):
     with pytest.raises(UserError, match=message):
         mistake(trained)
+
+
+def test_a_trained_model_goes_on_with_its_own_weights(project):
+    project.config_file.write_text(project.config_file.read_text() + "weights: published\n")
+    model = ppdet_lite.load(project.config_file)
+    first = model.train(project.data, save_dir="first", epoch=1)
+    assert str(first) in repr(model)
+    second = model.train(project.data, save_dir="second", epoch=1, LearningRate={"base_lr": 0})
+    arrays = [read_weights(file).arrays["box_head.weight"] for file in (first, second)]
+    np.testing.assert_allclose(*arrays, atol=1e-6)
+
+
+def test_weights_outside_a_run_name_their_export_after_their_file(trained, tmp_path):
+    shutil.copy(trained.best, tmp_path / "cats.pdparams")
+    assert ppdet_lite.load(tmp_path / "cats.pdparams").export().name == "cats"

@@ -5,6 +5,7 @@ import pytest
 
 from ppdet_lite.cli import main
 from ppdet_lite.cli.demo_shapes import draw_split
+from ppdet_lite.config import load_config
 
 FAKE_PEER = """\
 def cocoapi_eval(detections, kind, anno_file):
@@ -52,6 +53,21 @@ def test_a_step_copies_to_the_host_once(benchmark, config):
 )
 def test_the_loader_and_inference_are_timed(benchmark, task, row):
     assert benchmark(task, "picodet_xs_320")[row] > 0
+
+
+def test_the_tuned_peer_gets_our_threads_and_workers(benchmark, tmp_path, monkeypatch):
+    seen = []
+
+    def measure(side, job):
+        seen.append((side.variables.get("OMP_NUM_THREADS"), job, load_config(job["config"])))
+        return {"step, ms": 1.0}
+
+    (tmp_path / "ppdet").mkdir()
+    monkeypatch.setattr("ppdet_lite.benchmark.sides.Side.measure", measure)
+    benchmark("step", "picodet_xs_320", "--peer", str(tmp_path))
+    threads, job, config = seen[2]
+    assert (threads, job["threads"], job["workers"]) == ("1", config.compute_threads, 0)
+    assert config.TrainDataset.repeat * 8 // 2 >= 3 + 2  # no epoch ends while steps are timed
 
 
 def test_evaluation_is_compared_with_a_peers(tmp_path, capsys):

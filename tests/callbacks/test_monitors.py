@@ -128,7 +128,16 @@ def test_counting_leaves_a_model_with_an_auxiliary_head_as_it_was():
     assert [layer.training for layer in model.sublayers()] == modes
 
 
+def test_a_gpu_build_with_no_gpu_refuses_to_profile(project, monkeypatch):
+    monkeypatch.setattr(paddle, "is_compiled_with_cuda", lambda: True)
+    monkeypatch.setattr(paddle.device.cuda, "device_count", lambda: 0)
+    with pytest.raises(ConfigError, match="needs a GPU"):
+        project.train("profiler_options='batch_range=[1,2]'")
+
+
 def test_the_profiler_writes_a_chrome_trace_of_its_steps(project):
+    if paddle.is_compiled_with_cuda() and not paddle.device.cuda.device_count():
+        pytest.skip("the profiler of a GPU build needs a GPU")
     state = project.train("profiler_options='batch_range=[2, 5]; exit_on_finished=False'")
     trace = json.loads((project.folder() / "profile" / "rank0.json").read_text())
     names = [event.get("name", "") for event in trace["traceEvents"]]

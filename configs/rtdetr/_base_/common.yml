@@ -3,6 +3,7 @@ _BASE_: [../../_base_/coco.yml, ../../_base_/coco_classes.yml]
 
 architecture: DETR
 DETR: {neck: HybridEncoder, detr_head: DINOHead}
+norm_type: sync_bn
 use_focal_loss: true
 legacy_grid: false
 TransformerLayer: {dim_feedforward: 1024, activation: gelu}

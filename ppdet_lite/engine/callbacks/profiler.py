@@ -11,6 +11,7 @@ import paddle
 from ppdet_lite.config import Config, NonNegativeInt, apply_overrides
 from ppdet_lite.config.arguments import Converter
 from ppdet_lite.engine.callbacks.base import Callback, StopTraining
+from ppdet_lite.engine.device import gpu_count
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError
 
@@ -45,6 +46,10 @@ class Profiler(Callback):
     main_rank_only = False
 
     def __init__(self, options: ProfilerOptions) -> None:
+        if paddle.is_compiled_with_cuda() and not gpu_count():
+            raise ConfigError(
+                "The profiler of Paddle's GPU build needs a GPU. Leave out profiler_options."
+            )
         self._options = options
         self._steps = 0
         self._profiler: Any = None
@@ -55,7 +60,8 @@ class Profiler(Callback):
 
     def on_step_begin(self, state: State) -> None:
         if self._steps == self._options.batch_range[0]:
-            self._profiler = paddle.profiler.Profiler(on_trace_ready=self._write)
+            targets = [paddle.profiler.ProfilerTarget.CPU] if paddle.get_device() == "cpu" else None
+            self._profiler = paddle.profiler.Profiler(targets=targets, on_trace_ready=self._write)
             self._profiler.start()
         elif self._profiler:
             self._profiler.step()

@@ -12,6 +12,7 @@ from ppdet_lite.config import Between, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers import ConvNorm, batch_norm
+from ppdet_lite.modeling.layers.init import freeze
 
 Unit = Callable[..., ConvNorm]
 
@@ -73,9 +74,8 @@ class DarkNet(nn.Layer):
         self.out_shape = [ShapeSpec(64 << index, 2 << index) for index in self.return_idx]
 
         frozen = [layer for stage in self.stages[: freeze_at + 1] for layer in stage]
-        for layer in [self.conv0, *frozen] if frozen else []:
-            for parameter in layer.parameters():
-                parameter.stop_gradient = True
+        if frozen:
+            freeze([self.conv0, *frozen])
 
     def forward(self, image: Tensor) -> list[Tensor]:
         x, levels = self.conv0(image), []

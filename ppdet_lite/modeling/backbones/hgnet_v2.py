@@ -10,12 +10,13 @@ import paddle
 import paddle.nn.functional as F
 from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import KaimingNormal
-from paddle.regularizer import L2Decay
 
 from ppdet_lite.config import Between, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers import ConvNorm
+from ppdet_lite.modeling.layers.conv_norm import batch_norm
+from ppdet_lite.modeling.layers.init import freeze
 
 
 class _Size(NamedTuple):
@@ -42,11 +43,7 @@ class _Style:
     freeze_norm: bool
 
     def norm(self, channels: int) -> nn.Layer:
-        frozen = self.freeze_norm
-        attr = ParamAttr(learning_rate=self.rate, regularizer=L2Decay(0.0), trainable=not frozen)
-        return nn.BatchNorm2D(
-            channels, weight_attr=attr, bias_attr=attr, use_global_stats=frozen or None
-        )
+        return batch_norm(channels, rate=self.rate, frozen=self.freeze_norm)
 
     def unit(self, *shape: int, relu: bool = True) -> ConvNorm:
         """`shape` is as for `ConvNorm`: channels in and out, kernel, stride and groups."""
@@ -144,9 +141,7 @@ class PPHGNetV2(nn.Layer):
         self.stages = nn.LayerList(stages)
         self.out_shape = [ShapeSpec(size.widths[n], 2 ** (n + 2)) for n in self.return_idx]
         if freeze_at >= 0:
-            for layer in [self.stem, *stages[: 0 if freeze_stem_only else freeze_at + 1]]:
-                for parameter in layer.parameters():
-                    parameter.stop_gradient = True
+            freeze([self.stem, *stages[: 0 if freeze_stem_only else freeze_at + 1]])
 
     def forward(self, image: Tensor) -> list[Tensor]:
         levels = [self.stem(image)]

@@ -10,7 +10,6 @@ from typing import Annotated, Literal
 import paddle
 from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import Constant
-from paddle.regularizer import L2Decay
 from paddle.vision.ops import DeformConv2D
 
 from ppdet_lite.config import Between, Count, NonNegative, register
@@ -18,6 +17,8 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers import ConvNorm
+from ppdet_lite.modeling.layers.conv_norm import batch_norm
+from ppdet_lite.modeling.layers.init import freeze
 
 _Depth = Literal[18, 34, 50, 101, 152]
 _Stage = Literal[0, 1, 2, 3]
@@ -52,14 +53,7 @@ class _Style:
         return (256 if self.bottleneck else 64) * 2**stage
 
     def norm(self, channels: int) -> nn.Layer:
-        attr = ParamAttr(
-            learning_rate=self.rate,
-            regularizer=L2Decay(self.norm_decay),
-            trainable=not self.freeze_norm,
-        )
-        return nn.BatchNorm2D(
-            channels, weight_attr=attr, bias_attr=attr, use_global_stats=self.freeze_norm or None
-        )
+        return batch_norm(channels, decay=self.norm_decay, rate=self.rate, frozen=self.freeze_norm)
 
     def unit(
         self,
@@ -214,9 +208,7 @@ class ResNet(nn.Layer):
         self.out_shape = [ShapeSpec(style.width(n), 2 ** (n + 2)) for n in self.return_idx]
 
         if freeze_at >= 0:
-            for layer in [self.conv1, *self.stages[: 0 if freeze_stem_only else freeze_at + 1]]:
-                for parameter in layer.parameters():
-                    parameter.stop_gradient = True
+            freeze([self.conv1, *self.stages[: 0 if freeze_stem_only else freeze_at + 1]])
 
     def forward(self, image: Tensor) -> list[Tensor]:
         x = ops.max_pool(self.conv1(image), 3, 2, 1)

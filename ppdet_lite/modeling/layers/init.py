@@ -38,6 +38,12 @@ def predictor(
     )
 
 
+def freeze(layers: list[nn.Layer]) -> None:
+    for layer in layers:
+        for parameter in layer.parameters():
+            parameter.stop_gradient = True
+
+
 def constant_parameter(owner: nn.Layer, value: float, *, trainable: bool = True) -> Tensor:
     """A parameter of shape [1] that starts at `value`."""
     return owner.create_parameter([1], ParamAttr(initializer=Constant(value), trainable=trainable))

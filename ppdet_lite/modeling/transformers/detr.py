@@ -21,7 +21,7 @@ from ppdet_lite.modeling.transformers.layers import (
     FeedForwardActivation,
     MultiHeadAttention,
     Stack,
-    TransformerLayer,
+    XavierLayer,
     as_tokens,
     cell_numbers,
     fan_in_uniform,
@@ -29,7 +29,7 @@ from ppdet_lite.modeling.transformers.layers import (
 )
 
 
-class _DecoderLayer(TransformerLayer):
+class _DecoderLayer(XavierLayer):
     def __init__(self, width: int, heads: int, *options: Any) -> None:
         super().__init__(width, heads, *options)
         self.cross_attn = MultiHeadAttention(width, heads, self.attn_dropout)
@@ -76,7 +76,7 @@ class DETRTransformer(nn.Layer):
         options = (hidden_dim, nhead, dim_feedforward, dropout, activation, attn_dropout,
                    act_dropout, normalize_before)  # fmt: skip
         self.encoder = Stack(
-            (TransformerLayer(*options) for _ in range(num_encoder_layers)),
+            (XavierLayer(*options) for _ in range(num_encoder_layers)),
             nn.LayerNorm(hidden_dim) if normalize_before else None,
         )
         self.decoder = Stack(

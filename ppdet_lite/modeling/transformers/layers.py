@@ -111,6 +111,8 @@ def dropout_layer(probability: float) -> nn.Layer:
 class TransformerLayer(nn.Layer):
     """Self-attention and a feed-forward network. Decoders add a step between the two."""
 
+    starts_with_xavier = False
+
     def __init__(
         self,
         d_model: Count = 256,
@@ -127,8 +129,8 @@ class TransformerLayer(nn.Layer):
         self.normalize_before = normalize_before
         self.attn_dropout = dropout if attn_dropout is None else attn_dropout
         self.self_attn = MultiHeadAttention(d_model, nhead, self.attn_dropout)
-        self.linear1 = linear(d_model, dim_feedforward, xavier=True)
-        self.linear2 = linear(dim_feedforward, d_model, xavier=True)
+        self.linear1 = linear(d_model, dim_feedforward, xavier=self.starts_with_xavier)
+        self.linear2 = linear(dim_feedforward, d_model, xavier=self.starts_with_xavier)
         self.norm1, self.norm2 = nn.LayerNorm(d_model), nn.LayerNorm(d_model)
         self.dropout = dropout_layer(dropout)
         self.act_dropout = dropout_layer(dropout if act_dropout is None else act_dropout)
@@ -169,3 +171,9 @@ class Stack(nn.Layer):
         for layer in self.layers:
             x = layer(x, position, bias)
         return self.norm(x)
+
+
+class XavierLayer(TransformerLayer):
+    """As DETR's layers and RT-DETR's decoder start."""
+
+    starts_with_xavier = True

@@ -23,7 +23,7 @@ from ppdet_lite.modeling.transformers.layers import (
     MLP,
     FeedForwardActivation,
     Stack,
-    TransformerLayer,
+    XavierLayer,
     cell_numbers,
     linear,
 )
@@ -32,7 +32,7 @@ _FINEST_ANCHOR = 0.05
 _SATURATED = 1e4  # a logit whose sigmoid is 1
 
 
-class _DecoderLayer(TransformerLayer):
+class _DecoderLayer(XavierLayer):
     def __init__(self, cross_attn: DeformableAttention, width: int, *options: Any) -> None:
         super().__init__(width, *options)
         self.cross_attn = cross_attn
