@@ -46,6 +46,16 @@ class Catalog:
             self._tables[split] = self.layout.readers[split](findings, self.segments)
         return self._tables[split]
 
+    def require_objects(self, split: str) -> None:
+        """Labels that were not found would otherwise pass for background images."""
+        if not len(self.table(split).by_image):
+            layout = self.layout
+            where = " Its label files belong in 'labels', where the images are in 'images'."
+            raise DataError(
+                f"{layout.root}: the {layout.title} labels of the split '{split}' hold no objects."
+                + (where if layout.format == "yolo" else " Add some.")
+            )
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         """In the order that the files state; where they state none, sorted."""

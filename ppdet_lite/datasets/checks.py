@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.compat import usable_cores
+from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.errors import DataError
@@ -45,7 +46,10 @@ def check_before_training(train: Dataset, evaluated: Sequence[Dataset]) -> None:
     """The quick part. Training can do without an image; an evaluation, hours later, cannot."""
     splits = {"train": train} | {f"val{n or ''}": one for n, one in enumerate(evaluated)}
     findings = Findings()
-    looks = look_at_images(splits, findings, quick=True)
+    distinct = dict(splits)
+    if any(isinstance(one, DataFolder) and one.repeats_train for one in evaluated):
+        del distinct["train"]  # or each image would be reported as a leak
+    looks = look_at_images(distinct, findings, quick=True)
     if damaged := [look for look in looks if look.problem and look.split != "train"]:
         more = f" So it is with {len(damaged) - 1} more." if len(damaged) > 1 else ""
         raise DataError(f"{damaged[0].problem} Evaluation would stop at it.{more}")

@@ -51,6 +51,7 @@ class DataFolder(LabelledDataset):
         repeat: Count = 1,
     ) -> None:
         self._layout = find_layout(dataset_dir, format)
+        self.repeats_train = False  # true of a val split for which nothing could be held out
         self._split, self._names = split, classes
         self._split_seed, self._split_of = split_seed, split_of
         self._pool = Catalog(self._layout).pool if split in ("train", "val") else None
@@ -77,6 +78,7 @@ class DataFolder(LabelledDataset):
                 self.source,
             )
         is_val = held_out(self._table, self._split_seed)
+        self.repeats_train = self._split == "val" and not is_val.any()
         return np.flatnonzero(is_val if self._split == "val" and is_val.any() else ~is_val)
 
     def _match(self, classes: Classes, used: list[int]) -> tuple[Classes, list[int]]:

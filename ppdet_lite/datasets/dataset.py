@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -132,12 +132,6 @@ class LabelledDataset(Dataset):
         for sentence in findings.sentences():
             if sentence not in self.findings.sentences():
                 logger.warning("%s: %s", self.source, sentence)
-        return other
-
-    def subset(self, indices: Sequence[int] | NDArray[np.integer]) -> LabelledDataset:
-        """These samples, such as one side of a split. It shares the labels' memory."""
-        other = copy.copy(self)
-        other._rows = self._rows[np.asarray(indices, np.intp)]
         return other
 
     def stated_id(self, image_id: int) -> int | str:

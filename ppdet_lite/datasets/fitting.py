@@ -22,7 +22,7 @@ from ppdet_lite.datasets.layouts import Format, find_layout
 from ppdet_lite.datasets.paths import joined
 from ppdet_lite.datasets.recipe import Machine, Recipe, value_at
 from ppdet_lite.datasets.table import LabelTable
-from ppdet_lite.errors import ConfigError, DataError
+from ppdet_lite.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,8 @@ def with_data(
     """
     catalog = Catalog(find_layout(path, format))
     path, owned = joined(path).resolve(), _Owned(config)
-    _refuse_no_objects(catalog, split if split in catalog.splits else None, mode)
+    scored = split if split and split in catalog.splits else catalog.pool or "val"
+    catalog.require_objects(catalog.splits[0] if mode == "train" else scored)
     shared: dict[str, Any] = {
         "name": "DataFolder",
         "dataset_dir": str(path),
@@ -112,18 +113,6 @@ class _Owned:
         files = set() if is_stock or is_fitted else sources - bundled
         stated = leaves(self.config)
         return [key for key, _, origin in stated if origin.is_override or origin.source in files]
-
-
-def _refuse_no_objects(catalog: Catalog, split: str | None, mode: str) -> None:
-    """Labels that were not found would otherwise pass for background images."""
-    split = catalog.splits[0] if mode == "train" else split or catalog.pool or "val"
-    if not len(catalog.table(split).by_image):
-        layout = catalog.layout
-        where = " Its label files belong in 'labels', where the images are in 'images'."
-        raise DataError(
-            f"{layout.root}: the {layout.title} labels of the split '{split}' hold no objects."
-            + (where if layout.format == "yolo" else " Add some.")
-        )
 
 
 def _nested(key: str, value: Any, origin: Origin) -> Config:
@@ -206,6 +195,8 @@ def _describe(catalog: Catalog, path: Path, sizes: Mapping[str, int]) -> None:
         logger.info("%d images have no objects, and are kept as background.", count)
     if catalog.pool and not sizes["val"]:
         logger.warning("No image can be spared for validation, so val is the training images.")
+    for note in catalog.layout.notes:
+        logger.info("%s", note)
     catalog.layout.findings.log(path)
 
 

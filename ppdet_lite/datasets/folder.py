@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -36,13 +36,6 @@ class ImageFolder(Dataset):
         self._classes: Classes | None = None
         self._sample_num = sample_num
         self.source = self._class_file or joined(dataset_dir)
-
-    def with_images(self, paths: Iterable[str | Path]) -> ImageFolder:
-        """These files and folders in place of `image_dir`."""
-        other = copy.copy(self)
-        other._places = [Path(path) for path in paths]
-        vars(other).pop("_paths", None)
-        return other
 
     def with_classes(self, classes: Classes) -> ImageFolder:
         other = copy.copy(self)

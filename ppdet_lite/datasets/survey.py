@@ -40,12 +40,21 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
     """Decodes every image. Totals count each image once, with its boxes as they are labelled."""
     catalog = Catalog(find_layout(path, format))
     layout, findings = catalog.layout, Findings()
+    catalog.require_objects(catalog.splits[0])
     names = [split for split in catalog.splits if split != catalog.pool]
     splits = {
         split: DataFolder(str(path), split, layout.format, catalog.names)  # type: ignore[arg-type]
         for split in (["train", "val"] if catalog.pool else []) + names
     }
     findings.extend(layout.findings)
+    notes = list(layout.notes)
+    if splits["val"].repeats_train:
+        del splits["val"]
+        findings.add("no_val", str(layout.root))
+    elif catalog.pool:
+        notes.append(
+            "The files state no train and val splits, so a fifth of the images is drawn as val."
+        )
     for dataset in splits.values():
         findings.extend(dataset.findings)
     looks = look_at_images(splits, findings, quick=False)
@@ -68,7 +77,7 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
         "image_sizes": {f"{w}x{h}": n for (h, w), n in Counter(sizes.values()).most_common(10)},
         "most_boxes_in_an_image": max(counts),
         "findings": findings.places,
-        "notes": [*_label_notes(catalog, samples, by_class), *boxes.notes()],
+        "notes": [*notes, *_label_notes(samples, by_class), *boxes.notes()],
     }
     return Survey(splits, findings, figures)
 
@@ -98,11 +107,9 @@ def _check_boxes(sample: Sample, size: tuple[int, int] | None, findings: Finding
 
 
 def _label_notes(
-    catalog: Catalog, samples: Mapping[Path, Sample], by_class: Mapping[str, Mapping[str, int]]
+    samples: Mapping[Path, Sample], by_class: Mapping[str, Mapping[str, int]]
 ) -> Iterator[str]:
     objects = [sample.objects for sample in samples.values()]
-    if catalog.pool:
-        yield "The files state no train and val splits, so a fifth of the images is drawn as val."
     if count := sum(not len(one) for one in objects):
         yield f"{count} images have no objects. They are kept, as background."
     if count := sum(int(one.crowd.sum()) for one in objects):

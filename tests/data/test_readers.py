@@ -34,7 +34,7 @@ def test_evaluation_refuses_missing_images_and_training_goes_on(dataset, tmp_pat
 
 
 def test_a_test_reader_takes_a_folder(dataset, tmp_path):
-    folder = ImageFolder().with_images([tmp_path / "pictures"])
+    folder = ImageFolder(str(tmp_path), "pictures")
     assert ids(TestReader(batch_size=8)(folder, 0)) == [tuple(range(8)), (8, 9, 10)]
 
 

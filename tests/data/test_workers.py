@@ -156,8 +156,8 @@ def test_workers_compute_on_one_thread_though_the_parent_has_used_more(dataset):
     cv2.setNumThreads(4)
     try:
         assert count_threads(dataset[0], None).image_id >= 4
-        with EvalReader([count_threads])(dataset.subset([0]), 1) as loader:
-            assert ids(loader) == [(1,)]
+        with EvalReader([count_threads])(dataset, 1) as loader:
+            assert set(ids(loader)) == {(1,)}
     finally:
         cv2.setNumThreads(before)
 

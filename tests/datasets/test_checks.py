@@ -55,6 +55,21 @@ def test_each_fault_is_found_and_named(tmp_path, capsys, kind):
     assert all(stem in report["findings"][fault][0] for fault, stem in named.items())
 
 
+def test_where_nothing_can_be_held_out_that_is_said_and_no_leak(tmp_path, capsys, caplog):
+    members = [Scene(name, [(name, 1, 1, 9, 9)]) for name in "abc"]
+    data = write_splits("voc", tmp_path / "data", all=members)
+    report = json.loads(check(data, tmp_path, capsys, "--json")[1])
+    assert counts(report) == {"no_val": 1} and list(report["splits"]) == ["train"]
+    check_before_training(DataFolder(str(data)), [DataFolder(str(data), "val")])
+    assert "two splits" not in caplog.text
+
+
+def test_data_without_boxes_fails_the_check(tmp_path, capsys):
+    data = write_splits("voc", tmp_path / "data", all=[Scene("a", []), Scene("b", [])])
+    assert main(["check-data", "--data", str(data), "--output_dir", str(tmp_path)]) == 2
+    assert "hold no objects" in capsys.readouterr().err
+
+
 def test_no_sheet_is_written_into_the_data(tmp_path, capsys):
     _, text = check(write_splits("voc", tmp_path, all=scenes(3)), tmp_path, capsys)
     assert "not drawn" in text and not (tmp_path / "out").exists()
@@ -79,7 +94,7 @@ def test_the_check_before_training(tmp_path, caplog):
     "name, totals, faults, note",
     [
         ("bccd", (364, 4888, 3), {"zero_size": 2}, "1-based: 545"),
-        ("cones-yolo", (400, 929, 2), {"yaml_path": 3, "near_leak": 9}, ""),
+        ("cones-yolo", (400, 929, 2), {"near_leak": 9}, "Roboflow"),
         ("fruits-labelme", (18, 165, 3), {}, "no train and val"),
         ("facade-coco-seg", (108, 3849, 10), {"moved": 24, "parent_class": 1}, "border"),
         ("coco-val-mini", (66, 560, 80), {"unused": 18}, "8 boxes are crowds"),

@@ -168,10 +168,6 @@ def test_changing_a_sample_leaves_the_data_set_alone(load):
     assert dataset[0].objects.boxes.all() and dataset[0].objects.segments[0][0].all()
 
 
-def test_a_subset(load):
-    assert [sample.image_id for sample in load(coco(4)).subset([3, 0])] == [4, 1]
-
-
 def test_the_store_holds_no_python_object_for_each_image(load):
     def objects_in(dataset):
         seen, stack = set(), [dataset]

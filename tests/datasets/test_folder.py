@@ -26,11 +26,10 @@ def test_a_folder_is_lazy(tmp_path):
         len(folder)
 
 
-def test_with_images_gives_another_folder(tmp_path):
+def test_sample_num_takes_the_first_images(tmp_path):
     touch(tmp_path, "in/a.jpg", "in/b.jpg", "in/c.jpg", "d.jpg")
     folder = ImageFolder(str(tmp_path), "in", sample_num=2)
     assert [(s.image_id, s.path.name) for s in folder] == [(0, "a.jpg"), (1, "b.jpg")]
-    assert [s.path.name for s in folder.with_images([tmp_path / "d.jpg"])] == ["d.jpg"]
     assert len(folder) == 2
 
 

@@ -277,3 +277,92 @@ def test_what_is_no_data_set(tmp_path):
     shutil.rmtree(tmp_path / "voc/images")
     with pytest.raises(DataError, match=r"No image in .* belongs to its Pascal VOC labels"):
         read(tmp_path / "voc")
+
+
+@pytest.mark.parametrize("kind", PER_IMAGE)
+@pytest.mark.parametrize("prefix", ["a", "b"])
+@pytest.mark.parametrize("images, labels", [(".", "."), ("images", "labels")])
+def test_labelled_images_in_a_folder_called_masks(tmp_path, kind, prefix, images, labels):
+    others = scenes(5, prefix, 1)
+    for name, members in (("masks", TRAIN), ("no_masks", others)):
+        write(kind, members, tmp_path / images / name, tmp_path / labels / name)
+    put(tmp_path / "classes.txt", "\n".join(NAMES))
+    assert read(tmp_path) == sorted(TRAIN + others)
+
+
+def test_masks_of_other_images_are_passed_over(tmp_path):
+    write("voc", TRAIN, tmp_path / "images", tmp_path / "labels")
+    picture(tmp_path / "masks/cat/a0.png")
+    assert read(tmp_path) == TRAIN and not findings(tmp_path)
+
+
+def test_of_equally_near_class_lists_darknet_chooses_or_nobody(tmp_path):
+    write("yolo", TRAIN, tmp_path / "obj")
+    put(tmp_path / "obj.names", "\n".join(NAMES)), put(tmp_path / "classes.txt", NAMES[0])
+    assert read(tmp_path) == TRAIN
+    put(tmp_path / "coco.names", "person\nbicycle\ncar")
+    with pytest.raises(DataError, match=r"coco\.names, .*obj\.names differ"):
+        read(tmp_path)
+    put(tmp_path / "cfg/obj.data", "classes = 3\r\nnames = data\\obj.names\r\n")
+    assert read(tmp_path) == TRAIN
+    assert find_layout(tmp_path).listed_names == NAMES
+    assert "obj.names" in find_layout(tmp_path).notes[0]
+
+
+@pytest.mark.parametrize("labels", ["images", "annotations", "marks"])
+def test_data_yaml_finds_each_folders_labels_or_says_so(tmp_path, labels):
+    write("yolo", TRAIN, tmp_path / "a/images", tmp_path / "a/labels")
+    write("yolo", VAL, tmp_path / "b/images", tmp_path / "b" / labels)
+    (tmp_path / "b/labels").mkdir()
+    put(tmp_path / "data.yaml", f"train: [a/images, b/images]\n{NAMES_YAML}")
+    if labels == "marks":
+        assert findings(tmp_path) == {"no_labels": ["b/images"]}
+    else:
+        assert read(tmp_path) == TRAIN + VAL and not findings(tmp_path)
+
+
+@pytest.mark.parametrize("labels", ["set/labels/train", "store/labels/x"])
+def test_data_yaml_with_a_link_to_its_images(tmp_path, labels):
+    root = tmp_path / "set"
+    write("yolo", TRAIN, tmp_path / "store/images/x", tmp_path / labels)
+    (root / "images").mkdir(parents=True)
+    (root / "images/train").symlink_to(tmp_path / "store/images/x")
+    assert (
+        read(put(root / "data.yaml", f"path: {root}\ntrain: images/train\n{NAMES_YAML}")) == TRAIN
+    )
+
+
+def test_a_stated_base_wins_over_the_data_beside_the_file(tmp_path):
+    write_splits("yolo", tmp_path / "old", train=TEST, val=VAL)
+    write_splits("yolo", tmp_path / "new", train=TRAIN)
+    file = put(tmp_path / "old/new.yaml", f"path: ../new\ntrain: train\nval: val\n{NAMES_YAML}")
+    assert read(file) == TRAIN and findings(file) == {"no_split": ["val: val"]}
+
+
+@pytest.mark.parametrize("entry, is_usual", [("../train/images", True), ("/a/train/images", False)])
+def test_roboflows_paths_are_no_fault(tmp_path, entry, is_usual):
+    write("yolo", TRAIN, tmp_path / "train/images", tmp_path / "train/labels")
+    layout = find_layout(put(tmp_path / "data.yaml", f"train: {entry}\n{NAMES_YAML}"))
+    assert (bool(layout.notes), "yaml_path" in layout.findings.places) == (is_usual, not is_usual)
+
+
+def test_a_yolo_folder_without_labels_is_background_or_named(tmp_path):
+    write("yolo", TRAIN, tmp_path / "images/train/full", tmp_path / "labels/train/full")
+    put(tmp_path / "classes.txt", "\n".join(NAMES))
+    picture(tmp_path / "images/train/background/n.jpg")
+    others = ("cover", "images/test/t", "images/train/drawn/a0", "preview/v")
+    left_out = [str(picture(tmp_path / f"{name}.jpg")) for name in others]
+    assert read(tmp_path) == [*TRAIN, Scene("n", [])]
+    assert findings(tmp_path) == {"unlabelled": left_out, "no_labels": ["images/train/background"]}
+
+
+@pytest.mark.parametrize("kind", ["voc", "labelme"])
+def test_a_folder_that_is_not_labelled_yet_is_named(tmp_path, kind):
+    write(kind, TRAIN, tmp_path / "monday")
+    image = picture(tmp_path / "tuesday/n.jpg")
+    assert read(tmp_path) == TRAIN and findings(tmp_path) == {"unlabelled": [str(image)]}
+
+
+def test_an_unknown_format(tmp_path):
+    with pytest.raises(DataError, match=r"'YOLO' is no data format.*coco, voc, yolo"):
+        find_layout(tmp_path, "YOLO")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -14,16 +14,31 @@ from ppdet_lite.config import parse_yaml
 from ppdet_lite.datasets import yolo
 from ppdet_lite.datasets.classes import clean_name, text_lines
 from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.layouts.class_lists import ClassLists
 from ppdet_lite.datasets.layouts.layout import Layout
-from ppdet_lite.datasets.layouts.pairing import Pair, pair_up, split_up, unlabelled_beside
-from ppdet_lite.datasets.layouts.per_image import class_lists, label_files, read_pairs
-from ppdet_lite.datasets.layouts.tree import SPLIT_WORDS, Tree, by_stem, mentions, split_named
+from ppdet_lite.datasets.layouts.pairing import (
+    Pair,
+    note_bare_folders,
+    pair_up,
+    split_up,
+    with_background,
+)
+from ppdet_lite.datasets.layouts.per_image import label_files, read_pairs
+from ppdet_lite.datasets.layouts.tree import (
+    IMAGE_FOLDERS,
+    SPLIT_WORDS,
+    Tree,
+    by_folder,
+    by_stem,
+    mentions,
+    split_named,
+)
 from ppdet_lite.datasets.paths import FileFinder, folded
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import read_text
 
 MAX_BYTES = 4 << 20
-_IMAGE_FOLDERS = ("images", "image", "jpegimages", "imgs")
+_ROBOFLOW_NOTE = "Paths such as '../train/images' are read beside the YAML file, as Roboflow means."
 
 
 def is_data_yaml(file: Path) -> bool:
@@ -35,18 +50,27 @@ def is_data_yaml(file: Path) -> bool:
 
 def yaml_layout(file: Path) -> Layout:
     content, findings = _content(file), Findings()
-    names = _names(content, file)
+    names, base = _names(content, file), _base(file, content.get("path"))
+    notes: list[str] = []
     splits: dict[str, list[Pair]] = {}
     for key, entries in content.items():
         if (split := SPLIT_WORDS.get(key.lower())) and not _is_null(entries):
             pairs = []
             for entry in entries if isinstance(entries, list) else [entries]:
-                if path := _located(file, content.get("path"), str(entry), findings):
-                    pairs += _pairs_in(path, file.parent, findings)
+                stated = _normal(base or file.parent, str(entry))
+                if path := _located(file, base, str(entry)):
+                    if path != stated and path == _normal(
+                        file.parent, str(entry).removeprefix("../")
+                    ):
+                        notes = [_ROBOFLOW_NOTE]
+                    elif path != stated:
+                        findings.add("yaml_path", f"'{entry}'")
+                    pairs += _pairs_in(path, base or file.parent, findings)
                 elif split == "train":
                     raise DataError(
                         f"{file}: '{key}' is '{entry}', which does not exist. "
-                        "Make it a folder of images or a list of them, relative to that file."
+                        "Make it a folder of images or a list of them, "
+                        f"relative to {base or 'that file'}."
                     )
                 else:
                     findings.add("no_split", f"{key}: {entry}")
@@ -60,12 +84,17 @@ def yaml_layout(file: Path) -> Layout:
     if not splits:
         tree = Tree.of(file.parent)
         pairs = pair_up(tree, label_files(tree, "yolo"), findings)
-        pairs += [Pair(image, None) for image in unlabelled_beside(tree, pairs)]
-        splits = split_up(tree, pairs, findings)
-    names_for = (lambda folder: names) if names else class_lists(Tree.of(file.parent))
+        splits = split_up(tree, with_background(tree, pairs, findings), findings)
+    note_bare_folders(splits, file.parent, findings)
+    lists = None
+    if not names:
+        folders = (label.parent for pairs in splits.values() for _, label in pairs if label)
+        lists = ClassLists(Tree.of(file.parent), folders, numbered=True)
+        names, notes = lists.names, notes + lists.notes
+    names_for = lists.names_for if lists else lambda folder: names
     add = partial(yolo.add_image, names_for, keypoints="kpt_shape" in content)
     readers = {split: partial(read_pairs, add, pairs) for split, pairs in splits.items()}
-    return Layout("yolo", file.parent, readers, findings, names_for(file.parent))
+    return Layout("yolo", file.parent, readers, findings, names, notes)
 
 
 def _content(file: Path) -> dict[str, Any]:
@@ -96,19 +125,30 @@ def _names(content: dict[str, Any], file: Path) -> tuple[str, ...]:
     return tuple(map(clean_name, names))
 
 
-def _located(file: Path, base: Any, entry: str, findings: Findings) -> Path | None:
-    """Beside the file first: Roboflow's `../train` may well exist, and be another data set's."""
-    base = "" if _is_null(base) else str(base)
-    stated = (file.parent / base.replace("\\", "/") / entry.replace("\\", "/")).resolve()
-    if stated.exists() and (Path(entry).is_absolute() or stated.is_relative_to(file.parent)):
+def _normal(folder: Path, written: str) -> Path:
+    """Links are not followed: the labels lie beside a link to the images, not beside its target."""
+    return Path(os.path.normpath(folder / written.replace("\\", "/")))
+
+
+def _base(file: Path, stated: Any) -> Path | None:
+    """The folder that `path` names, if it is on this computer."""
+    if _is_null(stated):
+        return None
+    return base if (base := _normal(file.parent, str(stated))).is_dir() else None
+
+
+def _located(file: Path, base: Path | None, entry: str) -> Path | None:
+    """With no base, beside the file first: Roboflow's `../train` may be another data set's."""
+    stated = _normal(base or file.parent, entry)
+    if stated.exists() and (
+        base or Path(entry).is_absolute() or stated.is_relative_to(file.parent)
+    ):
         return stated
-    finder = FileFinder(file.parent)
+    finder = FileFinder(base or file.parent)
     found = next(filter(None, map(finder.in_any_case, _endings(entry))), None)
-    if stated.exists() and (found is None or (base and Path(base).is_absolute())):
-        return stated
-    if found and not base:
-        findings.add("yaml_path", f"'{entry}'")
-    return found or next(filter(Path.exists, [file.parent.parent / entry]), None)
+    if found or base:
+        return found
+    return next(filter(Path.exists, [stated, _normal(file.parent.parent, entry)]), None)
 
 
 def _endings(entry: str) -> Iterator[tuple[str, ...]]:
@@ -123,12 +163,9 @@ def _endings(entry: str) -> Iterator[tuple[str, ...]]:
 def _pairs_in(path: Path, root: Path, findings: Findings) -> list[Pair]:
     """An image without a label file is background."""
     images = Tree.of(path).images if path.is_dir() else list(_listed(path, root))
-    folders: dict[Path, list[Path]] = {}
-    for image in images:
-        folders.setdefault(image.parent, []).append(image)
     pairs = []
-    for folder, members in folders.items():
-        tree = Tree(folder, [*members, *_label_folder(folder).glob("[!.]*.[tT][xX][tT]")])
+    for folder, members in by_folder(images).items():
+        tree = Tree(folder, [*members, *_label_texts(folder, members)])
         labels = by_stem(tree.ending(".txt"))
         for image in members:
             namesakes = labels.get(folded(image.stem), [])
@@ -141,17 +178,28 @@ def _pairs_in(path: Path, root: Path, findings: Findings) -> list[Pair]:
     return pairs
 
 
-def _label_folder(images: Path) -> Path:
+def _label_texts(folder: Path, images: Sequence[Path]) -> list[Path]:
+    """The text files of the first folder that has one for any of the images."""
+    stems, strays = by_stem(images), list[Path]()
+    for candidate in filter(None, _label_folders(folder)):
+        texts = list(candidate.glob("[!.]*.[tT][xX][tT]"))
+        if any(folded(text.stem) in stems for text in texts):
+            return texts
+        strays = strays or texts
+    return strays
+
+
+def _label_folders(images: Path) -> Iterator[Path | None]:
     """`labels` in place of the last `images` in the path, or within it; else the folder itself."""
-    parts = images.parts
-    guesses = [
-        FileFinder(Path(*parts[:at])).in_any_case(("labels", *parts[at + 1 :]))
-        for at in reversed(range(1, len(parts)))
-        if parts[at].lower() in _IMAGE_FOLDERS
-    ]
-    guesses.append(FileFinder(images).in_any_case(("labels",)))
-    guesses.append(FileFinder(images.parent).in_any_case(("labels", images.name)))
-    return next(filter(None, guesses), images)
+    for folder in dict.fromkeys([images, images.resolve()]):
+        parts = folder.parts
+        for name in ("labels", "annotations"):
+            for at in reversed(range(1, len(parts))):
+                if parts[at].lower() in IMAGE_FOLDERS:
+                    yield FileFinder(Path(*parts[:at])).in_any_case((name, *parts[at + 1 :]))
+            yield FileFinder(folder).in_any_case((name,))
+            yield FileFinder(folder.parent).in_any_case((name, folder.name))
+            yield folder
 
 
 def _listed(file: Path, root: Path) -> Iterator[Path]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -26,6 +26,7 @@ class Layout:
     readers: Mapping[str, Reader]  # by train, val and test; "all" where nothing is split
     findings: Findings
     listed_names: tuple[str, ...] = ()  # from a class list, if there is one
+    notes: Sequence[str] = ()  # how it was read, where that is no fault
 
     @property
     def title(self) -> str:

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple, TypeVar
 
 from ppdet_lite.datasets.classes import text_lines
 from ppdet_lite.datasets.findings import Findings, some_of
-from ppdet_lite.datasets.layouts.tree import SPLIT_WORDS, Tree, by_stem, nearness, place
+from ppdet_lite.datasets.layouts.tree import (
+    IMAGE_FOLDERS,
+    SPLIT_WORDS,
+    Tree,
+    by_folder,
+    by_stem,
+    nearness,
+    place,
+)
 from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, folded
 from ppdet_lite.errors import DataError
 
@@ -96,11 +105,43 @@ def _once_each(pairs: list[Pair], findings: Findings) -> list[Pair]:
     return [Pair(image, label) for image, label in labels.items()]
 
 
-def unlabelled_beside(tree: Tree, pairs: Iterable[Pair]) -> list[Path]:
-    """The images with no label file in folders where others have one."""
+def note_unlabelled(tree: Tree, pairs: Iterable[Pair], findings: Findings) -> None:
+    paired = {pair.image for pair in pairs}
+    for image in tree.images:
+        if image not in paired:
+            findings.add("unlabelled", str(image))
+
+
+def with_background(tree: Tree, pairs: Sequence[Pair], findings: Findings) -> list[Pair]:
+    """YOLO's background needs no label file, but a preview or an unfinished split is none."""
     labelled = {pair.image for pair in pairs}
-    folders = {image.parent for image in labelled}
-    return [image for image in tree.images if image.parent in folders and image not in labelled]
+    folders = by_folder(labelled)
+    holders = {holder for folder in folders for holder in (folder, *folder.parents)}
+    names = {(tree.split_of(one), folded(image.stem)) for one in folders for image in folders[one]}
+
+    def is_among_labelled(folder: Path, images: Sequence[Path]) -> bool:
+        holder = next((one for one in folder.parents if one in holders), tree.root)
+        split, parts = tree.split_of(folder), holder.relative_to(tree.root).parts
+        is_for_images = holder in folders or any(part.lower() in IMAGE_FOLDERS for part in parts)
+        are_copies = all((split, folded(image.stem)) in names for image in images)
+        is_inside = bool(parts and (split or is_for_images)) and split == tree.split_of(holder)
+        return is_inside and not are_copies and not tree.is_named_for_masks(folder)
+
+    every = list(pairs)
+    for folder, images in by_folder(tree.images).items():
+        if folder in folders or (folder != tree.root and is_among_labelled(folder, images)):
+            every += [Pair(image, None) for image in images if image not in labelled]
+    note_unlabelled(tree, every, findings)
+    return every
+
+
+def note_bare_folders(splits: Mapping[str, Sequence[Pair]], root: Path, findings: Findings) -> None:
+    """A whole folder of background may be one whose labels were not found."""
+    pairs = [pair for members in splits.values() for pair in members]
+    labelled = {image.parent for image, label in pairs if label}
+    for folder in sorted({pair.image.parent for pair in pairs} - labelled):
+        if folder.is_dir():
+            findings.add("no_labels", os.path.relpath(folder, root))
 
 
 def is_split_list(file: Path) -> bool:

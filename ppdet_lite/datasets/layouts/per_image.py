@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from ppdet_lite.datasets import labelme, voc, yolo
-from ppdet_lite.datasets.classes import Labels, clean_name, text_lines
+from ppdet_lite.datasets.classes import Labels
 from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.layouts.class_lists import ClassLists, is_class_list
 from ppdet_lite.datasets.layouts.layout import Format, Layout
 from ppdet_lite.datasets.layouts.pairing import (
     Pair,
     is_split_list,
+    note_bare_folders,
+    note_unlabelled,
     pair_up,
     split_up,
-    unlabelled_beside,
+    with_background,
 )
-from ppdet_lite.datasets.layouts.tree import Tree, by_stem, mentions, nearness
+from ppdet_lite.datasets.layouts.tree import Tree, by_stem, mentions
 from ppdet_lite.datasets.paths import folded
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
 
 AddImage = Callable[[Path, Path | None, TableBuilder, Labels, Findings], None]
 """Adds an image, and the objects in its label file."""
 
-_CLASS_LIST = re.compile(
-    r"(predefined_)?(classes|class_names|labels?(_list)?|names)\.txt|.*\.names|_darknet\.labels"
-)
-_NO_CLASSES = ("__ignore__", "_background_")  # LabelMe's labels.txt begins with these
 _SAMPLE = 50
 
 
@@ -44,11 +42,7 @@ def label_files(tree: Tree, kind: Format) -> list[Path]:
 
 
 def _is_free(file: Path) -> bool:
-    return file.suffix.lower() != ".txt" or not (is_split_list(file) or _is_class_list(file))
-
-
-def _is_class_list(file: Path) -> bool:
-    return bool(_CLASS_LIST.fullmatch(file.name.lower()))
+    return file.suffix.lower() != ".txt" or not (is_split_list(file) or is_class_list(file))
 
 
 def _is_voc(file: Path) -> bool:
@@ -66,37 +60,24 @@ _SIGNS: dict[Format, tuple[str, Callable[[Path], bool]]] = {
 }
 
 
-def class_lists(tree: Tree) -> Callable[[Path], tuple[str, ...]]:
-    """The names for a folder's labels. labelImg leaves a list in each folder, and they differ."""
-    files = [file for file in tree.files if _is_class_list(file)]
-
-    @cache
-    def names_for(folder: Path) -> tuple[str, ...]:
-        if not files:
-            return ()
-        nearest = max(files, key=lambda file: (nearness(file, folder), -len(file.parts)))
-        return tuple(clean_name(line) for _, line in text_lines(nearest))
-
-    return names_for
-
-
 def per_image_layout(tree: Tree, kind: Format, labels: Sequence[Path]) -> Layout:
-    findings, names_for = Findings(), class_lists(tree)
+    findings = Findings()
     add: AddImage
     if kind == "yolo":
-        pairs, add = pair_up(tree, labels, findings), partial(yolo.add_image, names_for)
-        pairs += [Pair(image, None) for image in unlabelled_beside(tree, pairs)]
+        pairs = with_background(tree, pair_up(tree, labels, findings), findings)
+        lists = ClassLists(tree, (label.parent for _, label in pairs if label), numbered=True)
+        add = partial(yolo.add_image, lists.names_for)
     else:
         module = voc if kind == "voc" else labelme
         pairs, add = pair_up(tree, labels, findings, module.stated_image), module.add_image
-        for image in unlabelled_beside(tree, pairs):
-            findings.add("unlabelled", str(image))
+        lists = ClassLists(tree, [tree.root], numbered=False)
+        note_unlabelled(tree, pairs, findings)
     if kind == "labelme":
         pairs += _with_embedded_images(findings)
     splits = split_up(tree, pairs, findings)
+    note_bare_folders(splits, tree.root, findings)
     readers = {split: partial(read_pairs, add, members) for split, members in splits.items()}
-    names = tuple(name for name in names_for(tree.root) if name not in _NO_CLASSES)
-    return Layout(kind, tree.root, readers, findings, names)
+    return Layout(kind, tree.root, readers, findings, lists.names, lists.notes)
 
 
 def _with_embedded_images(findings: Findings) -> list[Pair]:

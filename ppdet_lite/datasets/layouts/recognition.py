@@ -24,6 +24,8 @@ _EXPECTED = {
 
 def find_layout(path: str | Path, wanted: Format | None = None) -> Layout:
     """`path` is a data set's folder, a YOLO data.yaml or a COCO file."""
+    if wanted is not None and wanted not in FORMATS:
+        raise DataError(f"{wanted!r} is no data format. Choose one of {', '.join(FORMATS)}.")
     path = joined(path).resolve()
     if path.is_dir():
         layout = _of_folder(path, wanted)

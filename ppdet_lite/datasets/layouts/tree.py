@@ -20,6 +20,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "valset", "eval", "验证", "验证集"), "val"),
     **dict.fromkeys(("test", "testing", "testset", "测试", "测试集"), "test"),
 }
+IMAGE_FOLDERS = ("images", "image", "jpegimages", "imgs")
 _WORD = re.compile(r"[^\W\d_]+")
 # Words that tell images from their labels, and so say nothing about which belong together.
 _ROLES = re.compile(r"(jpeg)?images?|imgs?|labels?|annotations?|annos?|anns?|xmls?|jsons?|txts?")
@@ -34,11 +35,11 @@ class Tree:
     @classmethod
     def of(cls, root: Path) -> Tree:
         files = []
-        for file in files_under(root, skip=_holds_no_data):
+        for file in files_under(root, skip=_is_run):
             files.append(file)
             if len(files) > MAX_FILES:
                 raise DataError(f"{root} holds over {MAX_FILES:,} files. Name the data's folder.")
-        return cls(root, sorted(files, key=str))
+        return cls(root, sorted(files, key=str))._without_masks()
 
     def ending(self, *suffixes: str) -> list[Path]:
         return [file for file in self.files if file.name.lower().endswith(suffixes)]
@@ -53,11 +54,33 @@ class Tree:
             filter(None, map(split_named, folder.parts[len(self.root.parts) :][::-1])), None
         )
 
+    def is_named_for_masks(self, folder: Path) -> bool:
+        return any(part.lower() in _MASK_FOLDERS for part in folder.parts[len(self.root.parts) :])
 
-def _holds_no_data(folder: str, names: Sequence[str]) -> bool:
-    """Masks have their images' names, and a run's folder holds result files."""
-    is_run = "config.yml" in names and "train.log" in names
-    return is_run or Path(folder).name.lower() in _MASK_FOLDERS
+    def _without_masks(self) -> Tree:
+        """Masks have other images' names and no labels. Photographs of face masks do not."""
+        folders = by_folder(self.images)
+        suspects = set(filter(self.is_named_for_masks, folders))
+        if not suspects:
+            return self
+        stems = by_stem(image for folder in folders.keys() - suspects for image in folders[folder])
+        labels: dict[tuple[str, ...], list[Path]] = {}
+        for file in self.ending(".xml", ".json", ".txt"):
+            labels.setdefault(place(file.parent), []).append(file)
+        masks = set()
+        for folder in suspects:
+            own = by_stem(folders[folder])
+            if 2 * len(own.keys() & stems.keys()) > len(own) and not any(
+                folded(file.stem) in own or mentions(file, [b'"annotations"'])
+                for file in labels.get(place(folder), ())
+            ):
+                masks.update(folders[folder])
+        return Tree(self.root, [file for file in self.files if file not in masks])
+
+
+def _is_run(folder: str, names: Sequence[str]) -> bool:
+    """A run's folder holds result files, which look like labels."""
+    return "config.yml" in names and "train.log" in names
 
 
 @lru_cache(maxsize=4096)
@@ -83,6 +106,13 @@ def by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
     index: dict[str, list[Path]] = {}
     for file in files:
         index.setdefault(folded(file.stem), []).append(file)
+    return index
+
+
+def by_folder(files: Iterable[Path]) -> dict[Path, list[Path]]:
+    index: dict[Path, list[Path]] = {}
+    for file in files:
+        index.setdefault(file.parent, []).append(file)
     return index
 
 
