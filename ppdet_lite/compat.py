@@ -11,6 +11,7 @@ import zlib  # noqa: F401  Paddle 2.6 exports zlib symbols that crash Python's i
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import psutil
 
@@ -70,6 +71,21 @@ def prefer_fast_blas() -> None:
     processor = _read_if_there(Path("/proc/cpuinfo"))[:8192]
     if "AuthenticAMD" in processor and " avx2 " in processor:
         os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")
+
+
+def is_paddle_2() -> bool:
+    return load_paddle().__version__.startswith("2.")
+
+
+def distribute_fpn_proposals(boxes: Any, counts: Any, *levels: int) -> Any:
+    """Paddle 2's fails on an image with no regions, so those are left out and put back."""
+    paddle = load_paddle()
+    distribute = paddle.vision.ops.distribute_fpn_proposals
+    if not (is_paddle_2() and paddle.in_dynamic_mode()):
+        return distribute(boxes, *levels, rois_num=counts)
+    present = paddle.nonzero(counts).reshape([-1])
+    parts, restoring, found = distribute(boxes, *levels, rois_num=counts[present])
+    return parts, restoring, [paddle.scatter(counts, present, one) for one in found]
 
 
 def tell_scaler(scaler: object, overflowed: bool) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import paddle
 
+from ppdet_lite import compat
 from ppdet_lite.config import Workspace
 from ppdet_lite.errors import ExportError, import_extra
 from ppdet_lite.export.check import SelfCheck, compare
@@ -35,6 +36,11 @@ def export_model(
     model: Detector, workspace: Workspace, classes: Classes, folder: Path, options: ExportOptions
 ) -> Path:
     """Write `folder`, but only if it gives the boxes that `model` gives. `model` stays as it is."""
+    if options.format == "onnx" and compat.is_paddle_2():
+        raise ExportError(
+            "Exporting to ONNX needs Paddle 3. Use --format paddle, or export these weights where "
+            "the extra 'cpu' is installed."
+        )
     with staged(folder) as stage, _evaluating_on_cpu(model, workspace) as live:
         export = _Export(live, workspace, classes, options)
         export.write(stage, export.manifest)

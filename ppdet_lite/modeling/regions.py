@@ -9,8 +9,9 @@ from typing import Annotated, Any, NamedTuple
 
 import paddle
 from paddle import Tensor
-from paddle.vision.ops import distribute_fpn_proposals, roi_align
+from paddle.vision.ops import roi_align
 
+from ppdet_lite import compat
 from ppdet_lite.config import Between, Count, NonNegativeInt
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.layers import full_precision
@@ -97,13 +98,13 @@ class RoIAlign:
         """[R, channels, resolution, resolution]."""
         if self.start_level == self.end_level:
             return self._resample(features, self.start_level, regions)
-        boxes, restoring, counts = distribute_fpn_proposals(
+        boxes, restoring, counts = compat.distribute_fpn_proposals(
             regions.boxes,
+            regions.counts,
             self.start_level + _FINEST_LEVEL,
             self.end_level + _FINEST_LEVEL,
             self.canconical_level,
             self.canonical_size,
-            rois_num=regions.counts,
         )
         parts = [
             self._resample(features, self.start_level + index, Regions(boxes[index], counts[index]))

@@ -3,6 +3,7 @@ import pytest
 
 from ppdet_lite.checkpoint import model_arrays
 from ppdet_lite.cli.demo_shapes import draw_split
+from ppdet_lite.compat import is_paddle_2
 from ppdet_lite.config import load_config
 from ppdet_lite.engine import Trainer
 from ppdet_lite.errors import ConfigError
@@ -92,6 +93,7 @@ def small_ppyoloe(tmp_path):
     )
 
 
+@pytest.mark.skipif(is_paddle_2(), reason="exporting to ONNX needs Paddle 3")
 def test_sparsity_holds_in_an_export_that_fuses_repvgg_blocks(small_ppyoloe, tmp_path):
     from onnx import load, numpy_helper
 

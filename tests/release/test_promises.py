@@ -34,6 +34,12 @@ def test_weights_and_exports_of_format_1_predict_as_they_did(source):
     np.testing.assert_allclose(result.to_numpy(), EXPECTED["rows"], atol=1e-3)
 
 
+def test_paddle_2_refuses_onnx_at_once(project, monkeypatch):
+    monkeypatch.setattr("ppdet_lite.compat.is_paddle_2", lambda: True)
+    with pytest.raises(ppdet_lite.UserError, match="needs Paddle 3"):
+        ppdet_lite.load(FORMAT_1 / "step_6.pdparams").export(format="onnx")
+
+
 def test_a_checkpoint_of_format_1_resumes_with_all_its_state(project):
     project.folder().mkdir(parents=True)
     for file in FORMAT_1.glob("step_6.*"):
