@@ -33,7 +33,8 @@ def decoded(model, batch):
 
 @pytest.mark.parametrize("counts", [(3, 0), (0, 0), (20, 1)])
 def test_every_parameter_gets_a_finite_gradient(model, counts):
-    model.clear_gradients(set_to_zero=False)
+    for parameter in model.parameters():
+        parameter.clear_gradient(False)
     loss = total(model(random_batch(counts)))
     loss.backward()
     assert 0 < loss.item() < np.inf
@@ -71,7 +72,10 @@ def test_an_empty_batch_has_only_class_losses(model):
         assert (term.item() > 0) == ("class" in name), name
 
 
-def test_broken_weights_give_a_nan_loss_for_the_engine_to_report(model):
+@pytest.mark.parametrize("kernels", [True, False])
+def test_broken_weights_give_a_nan_loss_for_the_engine_to_report(model, monkeypatch, kernels):
+    if not kernels:
+        monkeypatch.setattr("ppdet_lite.modeling.ops.native.accepts", lambda *tensors: False)
     batch = random_batch((2, 1))
     state = {name: value.numpy() for name, value in model.state_dict().items()}
     weight = model.transformer.decoder.layers[0].linear2.weight

@@ -21,6 +21,8 @@ def sum_of_samples(values: Tensor, points: Tensor, weights: Tensor) -> Tensor:
     heads, channels = values.shape[3:]
     planes = values.transpose([0, 3, 4, 1, 2]).flatten(0, 1)
     grid = (points * 2 - 1).transpose([0, 2, 1, 3, 4]).flatten(0, 1)
+    if paddle.in_dynamic_mode():  # at NaN, which a diverging run reaches, grid_sample crashes
+        grid = paddle.where(grid.abs() < 3, grid, paddle.full_like(grid, 3))
     samples = F.grid_sample(planes, grid, align_corners=False)
     sums = (samples * weights.transpose([0, 2, 1, 3]).flatten(0, 1).unsqueeze(1)).sum(3)
     return sums.reshape([-1, heads, channels, sums.shape[2]]).transpose([0, 3, 1, 2])
@@ -48,8 +50,7 @@ def _cell(shares: Tensor, side: int) -> Tensor:
 def _kernel_applies(values: Tensor, points: Tensor, weights: Tensor) -> bool:
     batch, _, _, heads, _ = values.shape
     return (
-        hasattr(native._kernels().library, "samples_forward")
-        and points.shape == [*weights.shape, 2]
+        points.shape == [*weights.shape, 2]
         and weights.ndim == 4
         and weights.shape[::2] == [batch, heads]
     )
