@@ -100,7 +100,7 @@ def test_hyperparameters_and_odd_class_names_reach_visualdl(project, monkeypatch
     assert not visualdl(project.folder(), "image")
     [[record]] = visualdl(project.folder(), "hyper_parameters").values()
     stated = {one.name: one.float_value for one in record.hparam.hparamInfos}
-    assert stated["LearningRate.base_lr"] == pytest.approx(0.01)
+    assert stated["LearningRate/base_lr"] == pytest.approx(0.01)
 
 
 def test_the_curves_are_drawn_at_the_end(project):

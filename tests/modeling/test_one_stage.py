@@ -34,7 +34,8 @@ def model(request):
 @pytest.mark.parametrize("epoch", [STATIC, ALIGNED])
 @pytest.mark.parametrize("counts", [(3, 0), (0, 0)])
 def test_every_parameter_gets_a_finite_gradient(model, counts, epoch):
-    model.clear_gradients(set_to_zero=False)
+    for parameter in model.parameters():
+        parameter.clear_gradient(False)
     loss = total(model(random_batch(counts, epoch)))
     loss.backward()
     assert 0 < loss.item() < np.inf
@@ -92,7 +93,8 @@ def test_the_auxiliary_head_stops_training_the_backbone_at_its_epoch():
     model = as_if_trained(tiny_model("ppyoloe_aux", "PPYOLOEWithAuxHead.detach_epoch=2"))
 
     def gradient(epoch):
-        model.clear_gradients(set_to_zero=False)
+        for parameter in model.parameters():
+            parameter.clear_gradient(False)
         total(model(random_batch((2,), epoch))).backward()
         return model.backbone.stem.conv1.conv.weight.grad.numpy()
 

@@ -35,7 +35,8 @@ def all_crowds(batch):
     "batch", [outlined_batch((0, 3)), random_batch((0, 0)), all_crowds(outlined_batch((2, 1)))]
 )
 def test_every_parameter_gets_a_finite_gradient(model, batch):
-    model.clear_gradients(set_to_zero=False)
+    for parameter in model.parameters():
+        parameter.clear_gradient(False)
     loss = total(model(batch._replace(mean_over_ranks=None)))  # so it needs no collective either
     loss.backward()
     assert 0 < loss.item() < np.inf
@@ -58,6 +59,7 @@ def test_numpys_global_generator_decides_the_samples(model):
     assert loss(0) == loss(0) != loss(1)
 
 
+@pytest.mark.skipif(paddle.__version__ < "3", reason="Paddle 2 cannot go on with no proposals")
 def test_weights_that_are_no_numbers_give_a_loss_that_is_none_and_no_detections():
     model = tiny_rcnn("cascade_mask")
     for layer in (model.rpn_head.rpn_rois_score, model.bbox_head.bbox_delta_stage0):

@@ -200,8 +200,11 @@ def _scalars(row: Row) -> Iterator[tuple[str, float]]:
 
 
 def _hyperparameters(config: Config) -> dict[str, Any]:
+    """With slashes, since VisualDL's table leaves a column blank if its name has a dot."""
     return {
-        path: value if type(value) in (int, float, str) else dump_yaml(value, one_line=True)
+        path.replace(".", "/"): value
+        if type(value) in (int, float, str)
+        else dump_yaml(value, one_line=True)
         for path, value, _ in leaves(config.without(*OPERATIONAL_KEYS))
     }
 

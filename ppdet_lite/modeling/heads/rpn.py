@@ -69,7 +69,7 @@ class ProposalGenerator:
             self.min_size,
             return_rois_num=True,
         )
-        counts = _known_as_int32(counts).astype("int64").unsqueeze(1)
+        counts = _known_as_int32(counts).astype("int64").reshape([-1, 1])
         places = paddle.arange(width, dtype="int64")
         is_real = places < counts
         rows = (paddle.cumsum(counts, axis=0) - counts + places) * is_real.astype("int64")
