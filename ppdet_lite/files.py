@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 from collections.abc import Iterator
@@ -28,6 +29,18 @@ def read_text(path: Path, error: type[UserError], *, max_bytes: int = 4 << 30) -
     except UnicodeDecodeError as cause:
         line = data.count(b"\n", 0, cause.start) + 1
         raise error(f"{path}:{line} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For parsing a large file, whose millions of objects the collector would keep walking."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ppdet_lite.errors import DataError
-from ppdet_lite.files import read_text
+from ppdet_lite.files import collector_paused, read_text
 from ppdet_lite.metrics.columns import xywh
 from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.structures import Classes, Detections, Rle
@@ -47,6 +47,7 @@ def mask_records(
     ]
 
 
+@collector_paused()
 def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detections]:
     """A result file's detections. Where a record has only a mask, the box is drawn around it."""
     try:
