@@ -12,6 +12,7 @@ from ppdet_lite.config import load_config
 from ppdet_lite.engine import Callback, State, Trainer
 from ppdet_lite.engine.callbacks.model_size import count_multiply_adds, count_parameters
 from ppdet_lite.engine.callbacks.monitors import GpuMonitor, LoaderWatch
+from ppdet_lite.engine.callbacks.profiler import Profiler, ProfilerOptions
 from ppdet_lite.engine.callbacks.reporter import Reporter
 from ppdet_lite.engine.step import Pulse, StepResult
 from ppdet_lite.errors import ConfigError
@@ -128,11 +129,11 @@ def test_counting_leaves_a_model_with_an_auxiliary_head_as_it_was():
     assert [layer.training for layer in model.sublayers()] == modes
 
 
-def test_a_gpu_build_with_no_gpu_refuses_to_profile(project, monkeypatch):
+def test_a_gpu_build_with_no_gpu_refuses_to_profile(monkeypatch):
     monkeypatch.setattr(paddle, "is_compiled_with_cuda", lambda: True)
     monkeypatch.setattr(paddle.device.cuda, "device_count", lambda: 0)
     with pytest.raises(ConfigError, match="needs a GPU"):
-        project.train("profiler_options='batch_range=[1,2]'")
+        Profiler(ProfilerOptions())
 
 
 def test_the_profiler_writes_a_chrome_trace_of_its_steps(project):

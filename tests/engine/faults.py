@@ -29,8 +29,17 @@ class SendSignal(_OnAnyRank):
         self.target = os.getppid() if launcher else os.getpid()
 
     def on_step_begin(self, state):
-        if self.is_due(state):
+        if not self.is_due(state):
+            return
+        if self.target == os.getpid():
             os.kill(self.target, self.signal)
+            return
+        # So short a run could end before the launcher has passed the signal on.
+        arrived, handle = [], signal.getsignal(self.signal)
+        signal.signal(self.signal, lambda *given: arrived.append(handle(*given)))
+        os.kill(self.target, self.signal)
+        while not arrived:
+            time.sleep(0.01)
 
 
 @register

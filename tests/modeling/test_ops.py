@@ -182,8 +182,6 @@ def test_batch_norm_with_each_activation(kernels, name):
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("use_global_stats", [None, True, False])
 def test_batch_norm_chooses_and_updates_statistics_as_paddle_does(training, use_global_stats):
-    if paddle.__version__.startswith("2") and (training, use_global_stats) == (False, False):
-        pytest.skip("Paddle 2 takes batch statistics forward here, and running ones backward")
     for shape in [(4, 3, 1, 1), (1, 2, 1, 3), (2, 9, 64, 67)]:
         compare_norm(noise(*shape), "silu", training=training, use_global_stats=use_global_stats)
 

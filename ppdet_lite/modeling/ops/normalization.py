@@ -27,6 +27,8 @@ def _kernel_applies(x: Tensor, norm: nn.Layer) -> bool:
         type(norm) is nn.BatchNorm2D
         and native.accepts(x, norm._mean)
         and norm._data_format == "NCHW"
+        # Here Paddle takes the batch's statistics forward, and the running ones backward.
+        and (norm.training or norm._use_global_stats is not False)
         and not (norm._forward_pre_hooks or norm._forward_post_hooks)
         and x.ndim == 4
         and x.shape[1] == norm._mean.shape[0]
