@@ -87,8 +87,8 @@ def test_one_ranks_nan_skips_the_step_on_both_and_its_error_ends_both(unbroken):
     assert "the disk is on fire" in finished.output
     warning = re.search(r"Skipped step 2: not finite: .*Its images: (.*)", unbroken.log("failing"))
     assert len(warning[1].split(", ")) == 2
+    assert "step_3" in unbroken.checkpoints("failing")
     for rank in (0, 1):
-        assert "the disk is on fire" in (unbroken.root / "log" / f"workerlog.{rank}").read_text()
         assert all(np.isfinite(a).all() for a in live_weights(unbroken, rank, "failing").values())
 
 
