@@ -1,0 +1,51 @@
+"""What a model knows of its own training. It travels in weights and in exports."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+HASH_DTYPE = np.dtype("<u8")
+
+
+@dataclass(frozen=True)
+class History:
+    """A field is None where it is not known, as for PaddleDetection's weights.
+
+    The classes, the cap on detections and the pixel scale travel beside this, as settings.
+    """
+
+    run_id: str | None = None
+    threshold: float | None = None  # the score with the best F1 on the validation images
+    image_hashes: bytes | None = field(default=None, repr=False)  # of the training images, sorted
+
+    def with_images(self, hashes: NDArray[np.uint64]) -> History:
+        """The history after training on the images with these content hashes too."""
+        known = np.union1d(self._hashes(), hashes).astype(HASH_DTYPE)
+        return replace(self, image_hashes=known.tobytes())
+
+    def was_trained_on(self, hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        return np.isin(hashes, self._hashes())
+
+    def to_json(self) -> dict[str, Any]:
+        """The known fields, as numbers and text."""
+        images = None if self.image_hashes is None else base64.b64encode(self.image_hashes).decode()
+        fields = {"run_id": self.run_id, "threshold": self.threshold, "image_hashes": images}
+        return {key: value for key, value in fields.items() if value is not None}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> History:
+        """Raises ValueError or TypeError if `fields` are not what `to_json` gives."""
+        images = fields.get("image_hashes")
+        hashes = None if images is None else base64.b64decode(images, validate=True)
+        if hashes and len(hashes) % HASH_DTYPE.itemsize:
+            raise ValueError("the list of training images is cut short")
+        return cls(fields.get("run_id"), fields.get("threshold"), hashes)
+
+    def _hashes(self) -> NDArray[np.uint64]:
+        return np.frombuffer(self.image_hashes or b"", HASH_DTYPE)
