@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.history import History
 from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.exported import ExportedNetwork
 from ppdet_lite.runtime.onednn import without_unproven_onednn
@@ -65,6 +66,7 @@ class Predictor:
         *,
         batch_size: int = 1,
         slicing: Slicing | None = None,
+        history: History = History(),  # noqa: B008
     ) -> None:
         if batch_size < 1:
             raise UserError(f"batch_size is {batch_size}, but must be at least 1.")
@@ -73,6 +75,7 @@ class Predictor:
         self.classes = classes
         self.batch_size = batch_size
         self.slicing = slicing
+        self.history = history
         self._network_in_use = threading.Lock()
 
     @classmethod
