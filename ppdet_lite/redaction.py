@@ -1,0 +1,78 @@
+"""Keeping passwords, tokens and private paths out of files and messages."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+_HIDDEN = "***"
+# What stands before an `@` in these is an account, a container or a model, never a token.
+_NAMED_WITH_AT = {"abfs", "abfss", "az", "hdfs", "hf", "sftp", "smb", "ssh", "wasb", "wasbs"}
+_HARMLESS_QUERY = re.compile(r"(?:download|dl|raw)=(?:1|true)")
+_PUNCTUATION = "\\\"'`.,:;)]}>"
+
+# No pattern reads past the next `://` unless it matches, which keeps the time linear.
+_PORT = rf"""\d+(?:[/?#]|[{re.escape(_PUNCTUATION)}]*(?:\s|$)|["'][,:>])"""
+_CREDENTIALS = re.compile(
+    rf"""(?P<scheme>\w{{1,20}})://[^\s/:?\#\["<]*
+    (?P<password>
+        :(?!\s|{_PORT}) (?:(?!://)[^@\n])*         # up to its first @, it may hold anything
+        (?:@(?:(?!://|["'][,:>]|\?[\w.-]+=)\S)*)?
+    )?@""",
+    re.VERBOSE,
+)
+_QUERY = re.compile(
+    r"""(?P<address>://(?:(?!://|["'][,:>]|\s[?\#])[^?\#\n])*[?\#])
+    (?P<query>(?:(?!["'][,:>])[^\s<])+)""",
+    re.VERBOSE,
+)
+# Some cameras take their login in the path.
+_IN_PATH = re.compile(
+    r"""(://(?:(?!://)[^\s"'])*?(?:passw(?:or)?d|pwd|secret|token)=)[^\s/"'\\<]+(?<![.,:;)\]}])""",
+    re.IGNORECASE,
+)
+
+
+def redacted(text: str) -> str:
+    """The text with `***` for the credentials and the query of every URL in it."""
+    if "://" not in text:
+        return text
+    text = _QUERY.sub(_without_query, _CREDENTIALS.sub(_without_credentials, text))
+    return _IN_PATH.sub(rf"\1{_HIDDEN}", text)
+
+
+def is_redacted(url: str) -> bool:
+    """Whether `redacted` has taken something from this URL, so that it cannot be used."""
+    return re.search(rf"(?:://|[?#=]){re.escape(_HIDDEN)}", url) is not None
+
+
+def shareable(path: str | os.PathLike[str]) -> str:
+    """A path relative to the working folder, or else `.../NAME`. A URL is redacted."""
+    text = os.fspath(path).removeprefix("file://")
+    if "://" in text:
+        return redacted(text)
+    here, home = Path.cwd(), Path.home().resolve()
+    full = Path(os.path.normpath(here / os.path.expanduser(text)))  # noqa: PTH111
+    resolved = Path(os.path.realpath(full))
+    names_home = here in home.parents and resolved.is_relative_to(home)
+    for one in (full, resolved):
+        if one.is_relative_to(here) and not names_home:
+            return one.relative_to(here).as_posix()
+    return "..." if resolved == home else f".../{full.name}"
+
+
+def _without_credentials(found: re.Match[str]) -> str:
+    if not found["password"] and found["scheme"].lower() in _NAMED_WITH_AT:
+        return found[0]
+    return f"{found['scheme']}://{_HIDDEN}@"
+
+
+def _without_query(found: re.Match[str]) -> str:
+    query = found["query"].rstrip(_PUNCTUATION)
+    address = found["address"]
+    # A `#`, or a `?` after a space, may be part of a name or of the sentence around the URL.
+    is_certain = address.endswith("?") and " " not in address
+    if not query or _HARMLESS_QUERY.fullmatch(query) or not (is_certain or {*query} & {*"=@"}):
+        return found[0]
+    return address + _HIDDEN + found["query"][len(query) :]
