@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,9 +47,10 @@ def collector_paused() -> Iterator[None]:
 @contextmanager
 def write_whole(path: Path) -> Iterator[BinaryIO]:
     """Write `path` so that a kill or a full disk leaves its earlier content as it was."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    # The name is cut short because `path`'s own may be as long as the file system allows.
+    partial = path.with_name(f"{path.name[:32]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -1,0 +1,146 @@
+"""Writing results to a user's folder: a file is replaced only if we wrote it and it is unchanged.
+
+Each folder has a hidden record with the name, size and hash of every file that we wrote there. A
+line is appended before its file is put in place, so neither a kill nor a second process can leave
+a file of ours unlisted.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from ppdet_lite.errors import UserError
+from ppdet_lite.files import write_whole
+
+RECORD_NAME = ".ppdet_lite_outputs"
+
+
+class OutputError(UserError):
+    """A result cannot be written, or would replace a file that is not ours to replace."""
+
+
+class OutputFiles:
+    """Call `check` before the work, and `write` or `open` with its results.
+
+    `flag` is the option that chooses another folder; errors name it. `overwrite` is for a place
+    that the user has already given up, and replaces whatever is there.
+    """
+
+    def __init__(self, flag: str = "--output_dir", *, overwrite: bool = False) -> None:
+        self._flag = flag
+        self._overwrite = overwrite
+        self._hashes: dict[Path, dict[tuple[str, int], set[str]]] = defaultdict(dict)
+        self._bytes_read: dict[Path, int] = defaultdict(int)
+
+    def check(self, paths: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
+        """Refuse if one of `paths` cannot be written, is one of `inputs`, or is not ours."""
+        paths = list(paths)
+        input_ids = set(map(_file_id, inputs)) - {None}
+        for path in paths:
+            if _file_id(path) in input_ids:
+                raise OutputError(
+                    f"A result would replace the input {path}. Choose another {self._flag}."
+                )
+            self._refuse_foreign(path)
+        for folder in dict.fromkeys(path.absolute().parent for path in paths):
+            existing = next(one for one in (folder, *folder.parents) if os.path.lexists(one))
+            if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+                raise OutputError(
+                    f"{folder} cannot be written: {existing} is read-only or not a folder. "
+                    f"Choose another {self._flag}."
+                )
+
+    def write(self, path: Path, data: bytes) -> None:
+        with self.open(path) as file:
+            file.write(data)
+
+    @contextmanager
+    def open(self, path: Path) -> Iterator[BinaryIO]:
+        """An atomic write, with folders made as needed. An OSError becomes an OutputError."""
+        with self.explaining(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with write_whole(path) as file:
+                yield file
+                self._refuse_foreign(path)
+                entry = [path.name, file.seek(0, os.SEEK_END), _hash(file)]
+                _append(path.with_name(RECORD_NAME), json.dumps(entry))
+
+    def remove(self, path: Path) -> None:
+        """Delete an earlier result that this run does not make. Any other file stays."""
+        if self.is_ours(path):
+            with self.explaining(path):
+                path.unlink(missing_ok=True)
+
+    def is_ours(self, path: Path) -> bool:
+        """Whether we wrote this file, and it has not changed since."""
+        try:
+            if path.is_symlink() or not path.is_file():
+                return False
+            with path.open("rb") as file:  # first, since another process may be replacing it
+                key = path.name, os.fstat(file.fileno()).st_size
+                hashes = self._record_of(path.parent).get(key)
+                return hashes is not None and _hash(file) in hashes
+        except OSError:
+            return False
+
+    @contextmanager
+    def explaining(self, path: Path) -> Iterator[None]:
+        """Turn an OSError into an OutputError that names `path` and the remedy."""
+        try:
+            yield
+        except OSError as cause:
+            raise OutputError(
+                f"{path} cannot be written: {cause.strerror or cause}. Choose another {self._flag}."
+            ) from None
+
+    def _refuse_foreign(self, path: Path) -> None:
+        if not self._overwrite and os.path.lexists(path) and not self.is_ours(path):
+            raise OutputError(
+                f"A result would replace {path}, which is not a file that ppdet_lite wrote and can "
+                f"make again. Move or delete it, or choose another {self._flag}."
+            )
+
+    def _record_of(self, folder: Path) -> dict[tuple[str, int], set[str]]:
+        """Hashes by name and size. Each call reads only what has been appended since the last."""
+        hashes = self._hashes[folder]
+        with (folder / RECORD_NAME).open("rb") as record:
+            record.seek(self._bytes_read[folder])
+            lines = record.read().rpartition(b"\n")[0]
+        self._bytes_read[folder] += len(lines)
+        for line in lines.split(b"\n"):
+            with suppress(ValueError, TypeError):  # a line that a full disk cut short
+                name, size, digest = json.loads(line)
+                hashes.setdefault((name, size), set()).add(digest)
+        return hashes
+
+
+def _append(record: Path, line: str) -> None:
+    """One write, which the system keeps apart from those of other processes."""
+    if record.is_symlink():
+        record.unlink()
+    with record.open("ab") as file:
+        file.write(f"\n{line}\n".encode())
+
+
+def _file_id(path: Path) -> tuple[int, int] | None:
+    """The same for every name of one file, through symbolic and hard links."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _hash(file: BinaryIO) -> str:
+    digest = hashlib.sha256()
+    file.seek(0)
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    return digest.hexdigest()[:32]
