@@ -21,10 +21,11 @@ from ppdet_lite.export.graph import deployable_copy, save_graph
 from ppdet_lite.export.onnx_format import convert_to_onnx
 from ppdet_lite.export.options import ExportOptions
 from ppdet_lite.export.preprocess import Preprocess
+from ppdet_lite.history import History
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.runtime.agreement import Difference
-from ppdet_lite.runtime.manifest import FORMAT_VERSION, Manifest, nms_block
+from ppdet_lite.runtime.manifest import FORMAT_VERSION, Manifest, draw_threshold_of, nms_block
 from ppdet_lite.runtime.nms import NMS
 from ppdet_lite.runtime.staging import staged
 from ppdet_lite.structures import Category, Classes
@@ -33,7 +34,13 @@ logger = logging.getLogger(__name__)
 
 
 def export_model(
-    model: Detector, workspace: Workspace, classes: Classes, folder: Path, options: ExportOptions
+    model: Detector,
+    workspace: Workspace,
+    classes: Classes,
+    folder: Path,
+    options: ExportOptions,
+    history: History | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write `folder`, but only if it gives the boxes that `model` gives. `model` stays as it is."""
     if options.format == "onnx" and compat.is_paddle_2():
@@ -42,7 +49,7 @@ def export_model(
             "the extra 'cpu' is installed."
         )
     with staged(folder) as stage, _evaluating_on_cpu(model, workspace) as live:
-        export = _Export(live, workspace, classes, options)
+        export = _Export(live, workspace, classes, options, history or History())
         export.write(stage, export.manifest)
         export.check(stage)
     logger.info("Exported in the %s format: %s", options.format, folder)
@@ -51,7 +58,12 @@ def export_model(
 
 class _Export:
     def __init__(
-        self, model: Detector, workspace: Workspace, classes: Classes, options: ExportOptions
+        self,
+        model: Detector,
+        workspace: Workspace,
+        classes: Classes,
+        options: ExportOptions,
+        history: History,
     ) -> None:
         self._options = options
         self._nms = _separable_nms(model)
@@ -78,6 +90,8 @@ class _Export:
             Preprocess=preprocess.steps(),
             label_list=[category.name for category in classes],
             category_ids=[int(category.id) for category in classes],
+            draw_threshold=draw_threshold_of(history),
+            history=history,
         )
 
     def write(self, folder: Path, manifest: Manifest) -> None:

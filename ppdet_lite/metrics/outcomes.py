@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -9,9 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools.mask import iou
 
+from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.metrics.columns import Found, Truth, xywh
+from ppdet_lite.metrics.scores import LabelledImages
+from ppdet_lite.structures import Detections
 
 NEAR = 0.1  # the least IoU at which a box is taken to aim at an object
+THRESHOLDS = np.arange(101) / 100
 
 
 class Kind(IntEnum):
@@ -21,6 +26,9 @@ class Kind(IntEnum):
     DUPLICATE = 3  # on an object that a better detection has found
     BACKGROUND = 4
     IGNORED = 5  # on an object that counts neither way
+
+
+WRONG = (Kind.CLASS, Kind.PLACE, Kind.DUPLICATE, Kind.BACKGROUND)
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,34 @@ class Outcomes:
     def missed(self, threshold: float) -> NDArray[np.intp]:
         """The objects that were not found, even under another class or in the wrong place."""
         return self.without(threshold, Kind.CORRECT, Kind.CLASS, Kind.PLACE)
+
+    def best_threshold(self) -> float | None:
+        """The threshold with the best F1 over all objects. None if no detection is right."""
+        right, wrong = (self._count_by_threshold(*kinds) for kinds in ((Kind.CORRECT,), WRONG))
+        f1 = 2 * right / np.maximum(right + wrong + self.counted.sum(), 1)
+        return float(THRESHOLDS[best_step(f1)]) if f1.any() else None
+
+    def _count_by_threshold(self, *kinds: Kind) -> NDArray[np.intp]:
+        scores = np.sort(self.found.scores[self.rows(-np.inf, *kinds)])
+        return len(scores) - np.searchsorted(scores, THRESHOLDS)
+
+
+def outcomes_of(
+    dataset: LabelledImages, detections: Sequence[Detections], settings: EvalSettings
+) -> Outcomes:
+    """With the overlap and the ignored objects of the configured metric."""
+    truth = Truth.of(dataset)
+    found = Found.of(detections, truth, dataset, quiet=True)
+    if settings.metric == "VOC":
+        counted = ~truth.objects.crowd & ~truth.objects.difficult
+        return Outcomes.of(truth, found, settings.overlap_thresh, counted)
+    return Outcomes.of(truth, found, 0.5, ~truth.objects.crowd)
+
+
+def best_step(f1: NDArray[np.float64]) -> int:
+    """Where F1 is highest. Of equal steps the middle one, which leaves room on both sides."""
+    best = np.flatnonzero(f1 == f1.max())
+    return int(best[len(best) // 2])
 
 
 def _judge(

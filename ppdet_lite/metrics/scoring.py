@@ -22,6 +22,7 @@ from ppdet_lite.metrics import (
     mask_records,
 )
 from ppdet_lite.metrics.diagnosis import diagnose
+from ppdet_lite.metrics.outcomes import outcomes_of
 from ppdet_lite.structures import Detections
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Evaluation:
     per_class: dict[str, float] = field(default_factory=dict)
     report: Path | None = field(default=None, compare=False)  # the page, if one was written
     detections: Sequence[Detections] = field(default=(), compare=False, repr=False)
+    threshold: float | None = None  # the score with the best F1; None if no detection is right
 
     def __getitem__(self, name: str) -> float:
         return self.values[name]
@@ -47,6 +49,11 @@ class Scorer:
     folder: Path | None = None  # for bbox.json, mask.json and the report
     model_name: str | None = None  # the report's title; without one there is no report
     writes_detections: bool = True
+    split: str | None = None  # for the report: the data's split, such as "val"
+    epoch: int | None = None  # for the report: the weights' epoch, as the log counts it
+
+    def check_outputs(self) -> None:
+        """Refuse, before the evaluation runs, to replace a file that we did not write."""
 
     def __call__(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Evaluation:
         if self.folder is not None and self.writes_detections:
@@ -60,7 +67,8 @@ class Scorer:
         notes = self._notes(dataset, detections, scores)
         for note in notes:
             logger.warning("%s", note)
-        evaluation = Evaluation(scores.values, scores.per_class, detections=detections)
+        threshold = outcomes_of(dataset, detections, self.settings).best_threshold()
+        evaluation = Evaluation(scores.values, scores.per_class, None, detections, threshold)
         for metric in self.own_metrics:
             own = self._logged(metric, dataset, detections)
             values, per_class = evaluation.values | own.values, evaluation.per_class

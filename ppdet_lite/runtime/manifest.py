@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,12 +14,14 @@ from ppdet_lite.config.arguments import Converter
 from ppdet_lite.config.values import Origin, freeze
 from ppdet_lite.errors import ExportError
 from ppdet_lite.files import read_text
+from ppdet_lite.history import History
 from ppdet_lite.runtime.nms import NMS
 from ppdet_lite.structures import Category, Classes
 from ppdet_lite.transforms import Pipeline
 
 FORMAT_VERSION = 1
 MANIFEST_NAMES = ("infer_cfg.yml", "inference.yml")  # the second is PaddleDetection's --for_fd
+TRAINING_IMAGES = "training_images.bin"  # the history's hashes, too many for a YAML parser
 
 # PaddleDetection's architectures whose outputs are not boxes in the usual rows.
 _OTHER_OUTPUTS = (
@@ -55,6 +57,7 @@ class Manifest:
     category_ids: Sequence[int] | None = None
     outputs: Literal["detections", "candidates", "raw"] = "detections"
     NMS: Any = None  # read only where the graph has no NMS
+    history: History = field(default_factory=History)
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:
@@ -64,17 +67,23 @@ class Manifest:
         if not isinstance(keys, Config):
             raise ExportError(f"{path} does not describe a model. Export the model again.")
         _refuse_unusable(keys, path)
-        known = {field.name for field in fields(cls)}
+        known = {one.name for one in fields(cls)}
         keys = keys.without(*(key for key in keys if key not in known))
         manifest = Converter(None).dataclass(cls, keys, "infer_cfg", Origin(str(path)))
         # Steps should remember their lines, and names such as `no` and `010` stay as written.
         names = yaml.load(text, yaml.BaseLoader)["label_list"]
-        return replace(manifest, Preprocess=keys["Preprocess"], label_list=names)
+        images = folder / TRAINING_IMAGES
+        hashes = images.read_bytes() if images.is_file() else None
+        history = replace(manifest.history, image_hashes=hashes)
+        return replace(manifest, Preprocess=keys["Preprocess"], label_list=names, history=history)
 
     def write(self, folder: Path) -> None:
         keys = {key: value for key, value in vars(self).items() if value is not None}
         if not self.mask:
             del keys["mask"]  # PaddleDetection goes by the key's presence
+        keys["history"] = replace(self.history, image_hashes=None).to_json()
+        if self.history.image_hashes is not None:
+            (folder / TRAINING_IMAGES).write_bytes(self.history.image_hashes)
         (folder / MANIFEST_NAMES[0]).write_text(dump_yaml(keys), encoding="utf-8")
 
     @property
@@ -83,6 +92,12 @@ class Manifest:
         ids = self.category_ids or range(len(self.label_list))
         names = (str(name).lstrip("\ufeff") for name in self.label_list)
         return tuple(map(Category, ids, names))
+
+    @property
+    def edited_threshold(self) -> float | None:
+        """`draw_threshold`, if it is not the one that the export wrote."""
+        is_edited = self.draw_threshold != draw_threshold_of(self.history)
+        return self.draw_threshold if is_edited else None
 
     def pipeline(self) -> Pipeline:
         """`Preprocess` as the transforms that training and evaluation use."""
@@ -105,6 +120,10 @@ class Manifest:
         where = Origin(MANIFEST_NAMES[0])
         settings = freeze(self.NMS or {}, where).without("name")
         return Converter(None).dataclass(NMS, settings, "NMS", where)
+
+
+def draw_threshold_of(history: History) -> float:
+    return 0.5 if history.threshold is None else history.threshold
 
 
 def nms_block(nms: NMS) -> dict[str, Any]:

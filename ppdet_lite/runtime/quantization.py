@@ -30,7 +30,9 @@ _ON_FEATURE_MAPS = {
 }
 
 
-def quantize_export(source: Path, target: Path, images: Sequence[Path]) -> None:
+def quantize_export(
+    source: Path, target: Path, images: Sequence[Path], overwrite: bool = False
+) -> None:
     """Write the folder `target`, which runs wherever the ONNX export `source` does."""
     manifest, graph = Manifest.read(source), graph_path(source)
     if graph.suffix != ".onnx":
