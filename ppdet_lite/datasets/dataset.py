@@ -8,13 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.datasets.classes import match_classes
 from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.hashing import hash_files, hash_pixels
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.structures import Classes, Sample
@@ -59,12 +60,63 @@ class Dataset(ABC):
         """An image's id as the label file writes it, for results that others will read."""
         return image_id
 
+    def content_hashes(self) -> NDArray[np.uint64]:
+        """A hash of each image, which is the same for its copies. `hashing` defines it."""
+        hashes, files = np.zeros(len(self), np.uint64), {}
+        for index, sample in enumerate(self):
+            if sample.image is None:
+                files[index] = sample.path
+            else:
+                hashes[index] = hash_pixels(sample.image)
+        hashes[list(files)] = hash_files(files.values())
+        return hashes
+
+    def subset(self, keep: NDArray[np.bool_]) -> Dataset:
+        """The images for which `keep` is true, in the same order and with the same ids."""
+        indices = np.arange(len(self))[keep]
+        return self if len(indices) == len(self) else _Subset(self, indices)
+
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
 
     def __call__(self) -> Dataset:
         """PaddleDetection's scripts write `create("TrainDataset")()`."""
         return self
+
+
+class _Subset(Dataset):
+    """Some images of any data set, whose other attributes it shares."""
+
+    def __init__(self, whole: Dataset, indices: NDArray[np.intp]) -> None:
+        self._whole, self._indices = whole, indices
+        self.missing, self.load_crowd, self.repeat = whole.missing, whole.load_crowd, whole.repeat
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # pickle asks before `_whole` is set
+            raise AttributeError(name)
+        return getattr(self._whole, name)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self._whole[int(self._indices[index])]
+
+    def training_sample(self, index: int) -> Sample:
+        return self._whole.training_sample(int(self._indices[index]))
+
+    @property
+    def classes(self) -> Classes:
+        return self._whole.classes
+
+    def with_classes(self, classes: Classes) -> Dataset:
+        return _Subset(self._whole.with_classes(classes), self._indices)
+
+    def with_segments(self) -> Dataset:
+        return _Subset(self._whole.with_segments(), self._indices)
+
+    def stated_id(self, image_id: int) -> int | str:
+        return self._whole.stated_id(image_id)
 
 
 class LabelledDataset(Dataset):
@@ -105,6 +157,11 @@ class LabelledDataset(Dataset):
         rows = table.object_rows(image)
         unwanted = table.ignored[rows] | (table.crowd[rows] & (not self.load_crowd))
         return self._sample(image, rows[~unwanted])
+
+    def subset(self, keep: NDArray[np.bool_]) -> LabelledDataset:
+        other = copy.copy(self)
+        other._rows = self._rows[keep]
+        return other
 
     @property
     def classes(self) -> Classes:
