@@ -10,6 +10,7 @@ from ppdet_lite.config.arguments import (
     NonNegativeInt,
 )
 from ppdet_lite.config.loading import apply_overrides, bundled_configs, load_config
+from ppdet_lite.config.mutable import ConfigSnapshot
 from ppdet_lite.config.registry import component, register
 from ppdet_lite.config.values import Config, thaw
 from ppdet_lite.config.workspace import Blueprint, Workspace
@@ -19,6 +20,7 @@ __all__ = [
     "Between",
     "Blueprint",
     "Config",
+    "ConfigSnapshot",
     "Count",
     "Epochs",
     "Fraction",

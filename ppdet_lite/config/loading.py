@@ -27,7 +27,7 @@ def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
     """Read a file, or one of our configs by name, then apply each `key=value` in turn."""
     file = _find(str(path), Path(), None)
     config = _read_with_bases(file, (), [])
-    config = config.merged(freeze({"filename": file.stem}, Origin(str(file), 1)))
+    config = config.merged(freeze(_run_location(file, config), Origin(str(file), 1)))
     return apply_overrides(config, overrides)
 
 
@@ -41,6 +41,18 @@ def apply_overrides(config: Config, overrides: Iterable[str]) -> Config:
         _refuse_path_into_list(config, keys, override)
         config = config.override({".".join(keys): parse_yaml(text, f"-o {path}")}, "-o")
     return config
+
+
+def _run_location(file: Path, config: Config) -> dict[str, str]:
+    """A file names its run, but a run's own config.yml stands for the folder that holds it."""
+    folder = file.resolve().parent
+    is_run = (folder / "metrics.jsonl").is_file() or any(folder.glob("*.pdresume"))
+    if not (is_run and file.resolve().name == "config.yml" and "filename" in config):
+        return {"filename": file.stem}
+    stated = Path(str(config.get("save_dir", "output")), str(config["filename"]))
+    if stated.expanduser().resolve() == folder:
+        return {}
+    return {"filename": folder.name, "save_dir": str(folder.parent)}
 
 
 def _refuse_path_into_list(config: Config, keys: list[str], override: str) -> None:

@@ -151,6 +151,7 @@ class ModelSettings:
     architecture: str | None = None
     num_classes: Count | None = None
     class_names: tuple[str, ...] | None = None
+    pixel_scale: Annotated[float, Between(0.001)] | None = None  # white, in images over 8 bits
     weights: str | None = None
     pretrain_weights: str | None = None
     export: ExportSettings = ExportSettings()

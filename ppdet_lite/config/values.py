@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from ppdet_lite.errors import ConfigError
@@ -11,12 +12,16 @@ from ppdet_lite.errors import ConfigError
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a key was written: a line of a file, a weights file, or an override."""
+    """Where a key was written: a line of a file, a weights file, or an override.
+
+    `written_for` is the class that the key's section named at the time, if it names another now.
+    """
 
     source: str
     line: int | None = None
     holds_anchor: bool = False
     is_override: bool = False
+    written_for: str | None = None
 
     def __str__(self) -> str:
         return self.source if self.line is None else f"{self.source}:{self.line}"
@@ -56,7 +61,8 @@ class Config(Mapping[str, Any]):
 
     def __setattr__(self, key: str, value: Any) -> NoReturn:
         raise ConfigError(
-            f"A config does not change. Write: cfg = cfg.override({{{key!r}: {value!r}}})"
+            f"This config does not change. Set '{key}' before you make the Trainer, or in a "
+            f"copy: cfg = cfg.override({{{key!r}: {value!r}}})"
         )
 
     __setitem__ = __setattr__
@@ -71,7 +77,8 @@ class Config(Mapping[str, Any]):
         return self._origins[key]
 
     def without(self, *keys: str) -> Config:
-        kept = {key: value for key, value in self.items() if key not in keys}
+        dropped = set(keys)
+        kept = {key: value for key, value in self.items() if key not in dropped}
         return Config(kept, {key: self._origins[key] for key in kept}, self.tag)
 
     def overlaid(self, other: Config) -> Config:
@@ -84,8 +91,27 @@ class Config(Mapping[str, Any]):
         for key, new in other.items():
             old = self.get(key)
             if isinstance(old, Config) and isinstance(new, Config) and new.tag is None:
-                values[key] = old.merged(new)
-        return self.overlaid(Config(values, other._origins))
+                # As in PaddleDetection, a file that names a class replaces a tagged value.
+                replaces = old.tag and "name" in new and not new.origin("name").is_override
+                values[key] = new if replaces else old.merged(new)
+        return self.inherited_by(other).overlaid(Config(values, other._origins))
+
+    def inherited_by(self, changes: Config) -> Config:
+        """This section, ready to take `changes`. If they name another class, its keys note theirs.
+
+        Which keys the new class takes is not known until it is registered: see `class_changes`.
+        """
+        selector = "name" if self.tag or "name" in self else "type"
+        old, new = self.get(selector, self.tag), changes.get(selector)
+        if not isinstance(old, str) or not isinstance(new, str):
+            return self
+        origins = dict(self._origins)
+        # Overrides count as written for the new class, so that their order does not matter.
+        chose_old = selector in self and self.origin(selector).is_override
+        for key, origin in self._origins.items():
+            if old != new and not origin.written_for and (chose_old or not origin.is_override):
+                origins[key] = replace(origin, written_for=old)
+        return Config(self._values, origins)
 
     def override(self, changes: Mapping[str, Any], source: str = "override") -> Config:
         """A new config with `changes` applied in turn. A key may be a dotted path."""
@@ -98,13 +124,16 @@ class Config(Mapping[str, Any]):
 
 
 def freeze(value: Any, origin: Origin) -> Any:
-    """Plain Python data as config values, all from one origin."""
+    """Python data, paths and NumPy's values as config values, all from one origin."""
     if isinstance(value, Mapping):
         values = {key: freeze(item, origin) for key, item in value.items()}
-        return Config(values, dict.fromkeys(values, origin), getattr(value, "tag", None))
+        tag = value.tag if isinstance(value, Config) else None
+        return Config(values, dict.fromkeys(values, origin), tag)
     if isinstance(value, list | tuple):
         return tuple(freeze(item, origin) for item in value)
-    return value
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return freeze(value.tolist(), origin)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def thaw(value: Any) -> Any:

@@ -15,6 +15,8 @@ from ppdet_lite.config.arguments import (
     refuse_unknown_keys,
     signature_of,
 )
+from ppdet_lite.config.class_changes import without_leftovers
+from ppdet_lite.config.mutable import as_config
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Config, Origin, freeze, thaw
 from ppdet_lite.errors import ConfigError, did_you_mean
@@ -88,10 +90,10 @@ def _built(value: Any) -> Any:
 class Workspace:
     """A config and the registry. It caches nothing, so two workspaces share nothing."""
 
-    def __init__(self, config: Config, registry: Mapping[str, type] = REGISTRY) -> None:
-        self.config = config
+    def __init__(self, config: Mapping[str, Any], registry: Mapping[str, type] = REGISTRY) -> None:
+        self.config = without_leftovers(as_config(config), registry)
         self.registry = registry
-        self.converter = Converter.for_config(config)
+        self.converter = Converter.for_config(self.config)
 
     def create(self, name: str, **context: Any) -> Any:
         """A new instance of the class or the section with this name."""

@@ -11,29 +11,29 @@ from pathlib import Path
 from typing import Any
 
 from ppdet_lite import config
-from ppdet_lite.config import Config, Workspace, register
+from ppdet_lite.config import Workspace, register
+from ppdet_lite.config.mutable import MutableConfig, merge_into
 from ppdet_lite.config.values import Origin, freeze
 from ppdet_lite.errors import ConfigError
 
 __all__ = ["create", "load_config", "merge_config", "register"]
 
-_current: Config | None = None
+_current: MutableConfig | None = None
 
 
-def load_config(file_path: str | Path) -> Config:
-    """Read a config and make it the current one. Nothing is kept of an earlier one."""
+def load_config(file_path: str | Path) -> MutableConfig:
+    """Read a config into a dict that may be edited, and make it the current one."""
     global _current
     loaded = config.load_config(file_path)
     read_as_attributes = {"weights": None, "pretrain_weights": None}
-    _current = freeze(read_as_attributes, Origin(str(file_path))).merged(loaded)
+    _current = MutableConfig(freeze(read_as_attributes, Origin(str(file_path))).merged(loaded))
     return _current
 
 
-def merge_config(changes: Mapping[str, Any]) -> Config:
-    """Change the current config and return it. Those returned earlier stay as they are."""
-    global _current
-    _current = _loaded().override(changes, "merge_config")
-    return _current
+def merge_config(changes: Mapping[str, Any]) -> MutableConfig:
+    """Change the current config in place, and return it."""
+    merge_into(current := _loaded(), changes, "merge_config")
+    return current
 
 
 def create(cls_or_name: type | str, **context: Any) -> Any:
@@ -43,7 +43,7 @@ def create(cls_or_name: type | str, **context: Any) -> Any:
     return Workspace(_loaded()).create(name, **context)
 
 
-def _loaded() -> Config:
+def _loaded() -> MutableConfig:
     if _current is None:
         raise ConfigError("No config is loaded. Call load_config first.")
     return _current

@@ -12,19 +12,13 @@ import paddle
 from paddle import Tensor, nn
 
 from ppdet_lite.config import Fraction, NonNegative, register
+from ppdet_lite.config.class_changes import OPTIMIZER_KEYS
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.optim.optimizer import Optimizer
 from ppdet_lite.optim.schedule import Schedule
 
 logger = logging.getLogger(__name__)
 
-_ARGUMENTS = {
-    "Momentum": ("momentum", "use_nesterov"),
-    "SGD": (),
-    "AdamW": ("beta1", "beta2", "epsilon", "weight_decay"),
-    "Adam": ("beta1", "beta2", "epsilon"),
-    "RMSProp": ("momentum", "rho", "epsilon", "centered"),
-}
 _NORM_LAYERS = (nn.BatchNorm2D, nn.SyncBatchNorm, nn.LayerNorm, nn.GroupNorm)
 _SMALLEST_MULTIPLIER = 0.01
 
@@ -83,7 +77,7 @@ class OptimizerOptions:
 
     def __post_init__(self) -> None:
         for key, value in self.arguments.items():
-            if key not in _ARGUMENTS[self.type]:
+            if key not in OPTIMIZER_KEYS[self.type]:
                 remedy = "Remove it, or set it to null if a base config states it."
                 if key == "weight_decay":
                     remedy = "Use OptimizerBuilder.regularizer, or AdamW."
@@ -93,7 +87,7 @@ class OptimizerOptions:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        known = {key for keys in _ARGUMENTS.values() for key in keys}
+        known = {key for keys in OPTIMIZER_KEYS.values() for key in keys}
         return {k: value for k, value in vars(self).items() if k in known and value is not None}
 
     @property
