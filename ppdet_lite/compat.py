@@ -6,16 +6,21 @@ import logging
 import math
 import os
 import sys
+import threading
 import warnings
 import zlib  # noqa: F401  Paddle 2.6 exports zlib symbols that crash Python's if loaded first.
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cv2
 import psutil
 
 from ppdet_lite.errors import import_extra
+from ppdet_lite.process import generators_kept, signal_handlers_kept, variables_kept
 
 _MOST_USEFUL_THREADS = 16
 
@@ -30,8 +35,13 @@ def _threads_from_environment() -> int | None:
 _USERS_THREADS = _threads_from_environment()
 
 # OpenCV's AVX-512 resampling rounds differently. With this, a run that moves to another machine
-# sees the same pixels. It counts if set before OpenCV first resizes.
-os.environ.setdefault("OPENCV_IPP", "avx2")
+# sees the same pixels. OpenCV reads the variable once, at its first use of IPP.
+with variables_kept("OPENCV_IPP"):
+    os.environ.setdefault("OPENCV_IPP", "avx2")
+    cv2.ipp.getIppVersion()
+
+_loading = threading.RLock()
+_dynamic_mode_guards: list[object] = []
 
 
 def usable_cores() -> int:
@@ -94,18 +104,49 @@ def tell_scaler(scaler: object, overflowed: bool) -> None:
     setattr(scaler, flag, overflowed)
 
 
-@cache
 def load_paddle() -> ModuleType:
-    """Import Paddle with this machine's fast paths on and its known faults mended."""
+    """Import Paddle with this machine's fast paths on and its known faults fixed."""
+    with _loading:
+        return _load_paddle()
+
+
+@cache
+def _load_paddle() -> ModuleType:
     prefer_fast_blas()
-    root = logging.getLogger()
-    handlers, level = list(root.handlers), root.level
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "No ccache found")
+    with _import_effects_undone():
+        is_first = "paddle" not in sys.modules
         paddle = import_extra("paddle", "cpu")
-    root.handlers = handlers  # Paddle takes the root logger, which is the application's
-    root.setLevel(level)
-    warnings.filterwarnings("ignore", "When training, we now always track global mean")
+        if is_first:  # OpenMP must start while Paddle's OMP_NUM_THREADS is still set
+            paddle.base.core.set_num_threads(_USERS_THREADS or 1)
+    _keep_dynamic_mode(paddle)
     # GradScaler calls float() on a tensor of shape [1], which NumPy 2.4 refuses.
     paddle.Tensor.__float__ = lambda tensor: float(tensor.item())
     return paddle
+
+
+@contextmanager
+def _import_effects_undone() -> Iterator[None]:
+    """Importing Paddle takes over SIGTERM and the root logger, and sets OMP_NUM_THREADS."""
+    root = logging.getLogger()
+    handlers, level = list(root.handlers), root.level
+    variables = variables_kept("OMP_NUM_THREADS", "CUSTOM_DEVICE_ROOT")
+    with signal_handlers_kept(), generators_kept(), variables, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "No ccache found")
+        yield
+    root.handlers = handlers
+    root.setLevel(level)
+
+
+def use_dynamic_mode() -> None:
+    """A thread that first meets Paddle while another one exports starts in static mode."""
+    paddle = load_paddle()
+    if not paddle.in_dynamic_mode():
+        paddle.disable_static()
+        _keep_dynamic_mode(paddle)
+
+
+def _keep_dynamic_mode(paddle: ModuleType) -> None:
+    """The mode's guard is thread-local: collected with its thread, it ends the mode for all."""
+    _dynamic_mode_guards.append(
+        paddle.base.framework.global_var._functional_dygraph_context_manager
+    )

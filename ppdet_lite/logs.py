@@ -1,69 +1,163 @@
-"""Where the package's log goes: the console, and a run's text log."""
+"""Where the package's log goes: the application's handlers or the console, and a run's text log."""
 
 from __future__ import annotations
 
 import logging
+import logging.handlers
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+
+from ppdet_lite.process import shared_context
+from ppdet_lite.redaction import redacted
+
+NOT_ON_TERMINAL = {"on_terminal": False}
+"""As `extra=`: a line that a terminal leaves out during training. `train.log` and pipes get it."""
 
 _FORMAT = logging.Formatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s", "%m/%d %H:%M:%S")
 _package = logging.getLogger("ppdet_lite")
+_run_log: ContextVar[logging.Handler | None] = ContextVar("run_log", default=None)
+_is_command = ContextVar("is_command", default=False)
+_backlog: deque[logging.LogRecord] = deque(maxlen=200)  # what was said before a run had a folder
 
-FILE_ONLY = {"file_only": True}
-"""As `extra=`: a line for the text log that the console already shows in another form."""
 
+class _Router(logging.Handler):
+    """Takes every record, since `train.log` is complete whatever level the application has set."""
 
-class _Console(logging.Handler):
-    """Also keeps its latest records, since a run has things to say before it has a folder."""
-
-    def __init__(self) -> None:
+    def __init__(self, application: logging.Logger) -> None:
         super().__init__()
-        self.setFormatter(_FORMAT)
-        self.backlog: deque[logging.LogRecord] = deque(maxlen=200)
+        self._application = application  # the package's logger as the application set it up
 
-    def emit(self, record: logging.LogRecord) -> None:
-        self.backlog.append(record)
-        application_logs = bool(logging.getLogger().handlers) and _package.propagate
-        if application_logs or getattr(record, "file_only", False):
+    def handle(self, record: logging.LogRecord) -> bool:
+        _redact(record)
+        if run_log := _run_log.get():
+            run_log.handle(record)
+        else:
+            _backlog.append(record)
+        use_handlers = self._application.hasHandlers() and not _is_command.get()
+        if record.levelno >= self._level_for(record.name, use_handlers):
+            (self._application.callHandlers if use_handlers else _print)(record)
+        return True
+
+    def _level_for(self, name: str, use_handlers: bool) -> int:
+        logger = logging.getLogger(name)
+        while logger is not _package and logger.parent:
+            if logger.level:
+                return logger.level
+            logger = logger.parent
+        level = self._application.getEffectiveLevel()
+        is_chosen = use_handlers or self._application.level or level != logging.WARNING
+        return level if is_chosen else logging.INFO
+
+
+def _redact(record: logging.LogRecord) -> None:
+    message = record.getMessage()
+    if (safe := redacted(message)) != message:
+        record.msg, record.args = safe, None
+    if record.exc_info:
+        traceback = _FORMAT.formatException(record.exc_info)
+        if (safe := redacted(traceback)) != traceback:
+            record.exc_info, record.exc_text = None, safe
+
+
+def _print(record: logging.LogRecord) -> None:
+    # sys.stdout is looked up each time because a progress bar replaces it. A closed terminal must
+    # not end a run.
+    with suppress(OSError, ValueError):
+        if _run_log.get() and not getattr(record, "on_terminal", True) and is_terminal():
             return
-        # sys.stdout is looked up each time because a progress bar replaces it. A closed terminal
-        # must not end a run.
-        with suppress(OSError, ValueError):
-            line = self.format(record)
-            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-            print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        line = _FORMAT.format(record).encode(encoding, "backslashreplace").decode(encoding)
+        print(line, flush=True)
 
 
-_console = _Console()
+def is_terminal() -> bool:
+    return sys.stdout is not None and sys.stdout.isatty()
 
 
-def log_to_console(*, alone: bool = False) -> None:
-    """Print the package's log. Unless `alone`, an application's own handlers print it instead."""
-    if _package.level == logging.NOTSET:
-        is_main_rank = os.environ.get("PADDLE_TRAINER_ID", "0") == "0"
-        _package.setLevel(logging.INFO if is_main_rank else logging.WARNING)
-    if alone:
-        _package.propagate = False
-    _package.addHandler(_console)
+@shared_context
+def _routed() -> Iterator[None]:
+    application = logging.Logger(_package.name, _package.level)
+    application.parent = _package.parent
+    application.handlers, application.propagate = _package.handlers, _package.propagate
+    level = application.getEffectiveLevel()
+    is_main_rank = os.environ.get("PADDLE_TRAINER_ID", "0") == "0"
+    level = (
+        max(1, min(level, logging.INFO)) if is_main_rank else application.level or logging.WARNING
+    )
+    router = _Router(application)
+    _package.handlers, _package.propagate = [router], False
+    _package.setLevel(level)
+    yield
+    added = [handler for handler in _package.handlers if handler is not router]
+    _package.handlers, _package.propagate = application.handlers + added, application.propagate
+    if _package.level == level:
+        _package.setLevel(application.level)
+
+
+@contextmanager
+def package_log(*, command: bool = False) -> Iterator[None]:
+    """Send the log, without secrets, to the application's handlers, or print it if there are none.
+
+    A `command` always prints. Afterwards logging is set up as it was. Also works as a decorator.
+    """
+    token = _is_command.set(command or _is_command.get())
+    try:
+        with _routed():
+            yield
+    finally:
+        _is_command.reset(token)
 
 
 @contextmanager
 def log_to_file(path: Path, *, since: float) -> Iterator[None]:
-    """Append the package's log to `path`, beginning with what it has said `since` that time."""
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    """Append this thread's log to `path`, beginning with what it has said `since` that time.
+
+    A thread that works for the run joins in by running in `contextvars.copy_context()`.
+    """
+    handler = _RunLog(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(_FORMAT)
-    handler.handleError = lambda record: None  # type: ignore[method-assign]
-    for record in list(_console.backlog):
-        if record.created >= since:
+    for record in _backlog.copy():
+        if record.created >= since and record.thread == threading.get_ident():
             handler.emit(record)
-    _package.addHandler(handler)
+    token = _run_log.set(handler)
     try:
-        yield
+        with package_log():
+            yield
     finally:
-        _package.removeHandler(handler)
-        with suppress(OSError):  # a full disk is reported by the checkpoint that meets it
+        _run_log.reset(token)
+        with suppress(OSError):
             handler.close()
+
+
+class _RunLog(logging.handlers.WatchedFileHandler):
+    """A full disk or a missing folder is left for the next checkpoint to report."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            super().emit(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        pass
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not _run_log.get():
+            _backlog.append(record)
+        if not (logging.getLogger().handlers and _package.propagate):
+            _print(record)
+
+
+def log_to_console(*, alone: bool = False) -> None:
+    """Until its callers use `package_log`."""
+    if _package.handlers:
+        return
+    _package.setLevel(_package.level or logging.INFO)
+    _package.propagate = not alone
+    _package.addHandler(_Console())

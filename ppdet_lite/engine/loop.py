@@ -13,7 +13,7 @@ from typing import Any
 from ppdet_lite.batches import Batch
 from ppdet_lite.data import Loader
 from ppdet_lite.engine.callbacks import ComposeCallback, Every
-from ppdet_lite.engine.device import seed_everything
+from ppdet_lite.engine.device import all_generators_kept, seeded
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.network import averaged
@@ -50,7 +50,7 @@ class TrainLoop:
     _failure: Outcome = field(default="failed", init=False)
 
     def run(self) -> None:
-        with self._lifetime():
+        with all_generators_kept(), self._lifetime():
             while self._begin_epoch():
                 for batches in self._batches_of_epoch():
                     self._train_on(batches)
@@ -64,9 +64,9 @@ class TrainLoop:
 
     def _train_on(self, batches: tuple[Batch, ...]) -> None:
         self.callbacks.on_step_begin(self.state)
-        seed_everything(self.seed, self.state.step, self.strategy.rank)
         rate = self.schedule(self.state.schedule_step)
-        result = self.step.compute(batches, lambda: self._pulse(batches))
+        with seeded(self.seed, self.state.step, self.strategy.rank):
+            result = self.step.compute(batches, lambda: self._pulse(batches))
         with self._updating():
             self.step.apply(result, rate)
             if self.ema and result.applied:

@@ -3,7 +3,11 @@
 import importlib
 import pkgutil
 
-from ppdet_lite.modeling.detector import Detector, ExportTraits, ShapeSpec
+from ppdet_lite.compat import load_paddle
+
+load_paddle()
+
+from ppdet_lite.modeling.detector import Detector, ExportTraits, ShapeSpec  # noqa: E402
 
 __all__ = ["Detector", "ExportTraits", "ShapeSpec"]
 

@@ -7,6 +7,7 @@ import pytest
 from paddle import nn
 
 from ppdet_lite.checkpoint import model_arrays
+from ppdet_lite.config import Config
 from ppdet_lite.config.settings import DeviceSettings
 from ppdet_lite.engine import device
 from ppdet_lite.engine.normalization import convert_to_sync_norm
@@ -27,12 +28,9 @@ def test_sync_norm_keeps_names_values_and_frozen_layers():
 
 @pytest.mark.parametrize(("use_gpu", "chosen"), [(None, "gpu:3"), (True, "gpu:3"), (False, "cpu")])
 def test_a_rank_takes_the_gpu_that_the_launcher_gave_it(monkeypatch, use_gpu, chosen):
-    calls = []
     monkeypatch.setenv("FLAGS_selected_gpus", "3")
     monkeypatch.setattr(device, "gpu_count", lambda: 4)
-    monkeypatch.setattr(paddle, "set_device", calls.append)
-    assert device.select_device(DeviceSettings(use_gpu=use_gpu)) == (chosen != "cpu")
-    assert calls == [chosen]
+    assert device.choose_device(DeviceSettings(use_gpu=use_gpu), Config()) == chosen
 
 
 @pytest.mark.gpu

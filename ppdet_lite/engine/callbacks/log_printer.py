@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import sys
 from datetime import timedelta
 
 from rich.progress import BarColumn, Progress, TextColumn
@@ -11,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.events import Event, Row
 from ppdet_lite.engine.state import State
-from ppdet_lite.logs import FILE_ONLY
+from ppdet_lite.logs import NOT_ON_TERMINAL, is_terminal
 
 logger = logging.getLogger(__package__)
 
@@ -21,7 +20,7 @@ class LogPrinter(Callback):
         self._bar: Progress | None = None
 
     def on_train_begin(self, state: State) -> None:
-        if sys.stdout.isatty():
+        if is_terminal():
             self._bar = Progress(
                 TextColumn("{task.description}", style="bold"),
                 BarColumn(bar_width=24),
@@ -45,7 +44,7 @@ class LogPrinter(Callback):
     def on_event(self, event: Event, state: State) -> None:
         if not isinstance(event, Row) or event.kind != "train":
             return
-        logger.info("%s", self._line(event, state), extra=FILE_ONLY if self._bar else None)
+        logger.info("%s", self._line(event, state), extra=NOT_ON_TERMINAL)
         if self._bar:
             values = event.values
             figures = (
