@@ -52,13 +52,17 @@ def draw(
 
 def write_image(path: str | Path, image: NDArray[np.uint8]) -> None:
     """Save an RGB image in the format that the suffix names. Folders are made as needed."""
-    path = Path(path)
+    write_file(Path(path), encode_image(Path(path), image))
+
+
+def encode_image(path: Path, image: NDArray[np.uint8]) -> bytes:
+    """An RGB image in the format that the suffix of `path` names."""
     if not can_write(path):
         raise DataError(f"{path}: pictures cannot be saved as '{path.suffix}'. Use .jpg or .png.")
     encoded, data = cv2.imencode(path.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
     if not encoded:
         raise DataError(f"{path}: this format cannot hold the picture. Use .png.")
-    write_file(path, data.tobytes())
+    return data.tobytes()
 
 
 def can_write(path: Path) -> bool:

@@ -28,6 +28,10 @@ class Result:
         return len(self.detections)
 
     @property
+    def unclipped(self) -> Detections:
+        return self.detections
+
+    @property
     def boxes(self) -> NDArray[np.floating]:
         """[N, 4]: x1, y1, x2, y2 in the image's pixels."""
         return self.detections.boxes
