@@ -21,6 +21,7 @@ class History:
     """
 
     run_id: str | None = None
+    epoch: int | None = None  # in which the weights were saved, from 0
     threshold: float | None = None  # the score with the best F1 on the validation images
     image_hashes: bytes | None = field(default=None, repr=False)  # of the training images, sorted
 
@@ -35,7 +36,7 @@ class History:
     def to_json(self) -> dict[str, Any]:
         """The known fields, as numbers and text."""
         images = None if self.image_hashes is None else base64.b64encode(self.image_hashes).decode()
-        fields = {"run_id": self.run_id, "threshold": self.threshold, "image_hashes": images}
+        fields = vars(self) | {"image_hashes": images}
         return {key: value for key, value in fields.items() if value is not None}
 
     @classmethod
@@ -45,7 +46,7 @@ class History:
         hashes = None if images is None else base64.b64decode(images, validate=True)
         if hashes and len(hashes) % HASH_DTYPE.itemsize:
             raise ValueError("the list of training images is cut short")
-        return cls(fields.get("run_id"), fields.get("threshold"), hashes)
+        return cls(fields.get("run_id"), fields.get("epoch"), fields.get("threshold"), hashes)
 
     def _hashes(self) -> NDArray[np.uint64]:
         return np.frombuffer(self.image_hashes or b"", HASH_DTYPE)

@@ -1,9 +1,15 @@
-"""`.pdparams` files: a pickle of name to array, with class names and config as one more array."""
+"""`.pdparams` files: a pickle of name to array, with the model's description as one more array.
+
+A line with the pickle's SHA-256 follows it. Unpickling stops before that line.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import io
 import json
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,10 +17,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.checkpoint import hub
-from ppdet_lite.checkpoint.download import fetch, is_url, public_form
-from ppdet_lite.checkpoint.pickles import read_pickle, write_pickle
-from ppdet_lite.config.values import Config, Origin, freeze, thaw
-from ppdet_lite.errors import WeightsError, did_you_mean
+from ppdet_lite.checkpoint.description import adjusted_keys, restored_config, shareable_config
+from ppdet_lite.checkpoint.download import fetch, is_url
+from ppdet_lite.checkpoint.header import STATE, Header, read_header, verified_file
+from ppdet_lite.checkpoint.pickles import load_pickle, write_pickle
+from ppdet_lite.config.values import Config
+from ppdet_lite.errors import CheckpointError, WeightsError, did_you_mean
+from ppdet_lite.history import History
+from ppdet_lite.redaction import redacted
 from ppdet_lite.structures import Category, Classes
 
 FORMAT_VERSION = 1
@@ -22,11 +32,13 @@ _SUFFIX = ".pdparams"
 _DESCRIPTION = "ppdet_lite@@"
 _GENERATED_NAMES = "StructuredToParameterName@@"
 _SPLIT_ARRAYS = "UnpackBigParamInfor@@"
+_CHECKSUM_MARK = b"\nppdet_lite sha256 "
+_CHECKSUM_BYTES = len(_CHECKSUM_MARK) + 64
 
 
 @dataclass(frozen=True)
 class Weights:
-    """A model's arrays by attribute path. Only files of ours know their classes and config."""
+    """A model's arrays by attribute path. Only files of ours know more than that."""
 
     arrays: dict[str, NDArray[Any]] = field(repr=False)
     classes: Classes | None = None
@@ -34,6 +46,8 @@ class Weights:
     source: str = "the weights"
     generated_names: dict[str, str] = field(default_factory=dict, repr=False)
     """Attribute path to Paddle's own name (`conv2d_0.w_0`), by which a `.pdopt` is keyed."""
+    history: History = field(default_factory=History)
+    images_per_step: int | None = None  # the global batch size in training
 
 
 def locate_weights(source: str | Path) -> Path:
@@ -64,16 +78,31 @@ def read_weights(source: str | Path, config: Config | None = None) -> Weights:
     The last are refused if they are known to need another model than the `config` describes.
     """
     path = locate_weights(source)
-    shown = public_form(str(source)) if is_url(source) else str(path)
+    shown = redacted(str(source)) if is_url(source) or hub.names_model(source) else str(path)
     if path.suffix == ".safetensors":
-        shown = str(source) if hub.names_model(source) else shown
         converted = hub.read(path, shown, config)
         return Weights(converted.arrays, converted.classes, source=shown)
-    entries = read_pickle(path)
-    if not isinstance(entries, dict):
-        raise _not_weights(path, f"it holds a {type(entries).__name__}")
+    header = None
+    with suppress(CheckpointError):  # weights are of use without their checkpoint
+        header = read_header(path.with_suffix(""))
+    if header is None or path.suffix not in header.checksums:
+        return replace(read_weights_file(path), source=shown)
     try:
-        classes, config = _parse_description(entries.pop(_DESCRIPTION, None), path)
+        file = verified_file(path.with_suffix(""), path.suffix, header.checksums[path.suffix])
+    except CheckpointError:
+        raise WeightsError(
+            f"{path} is damaged or was replaced: its checksum is not the one in "
+            f"{path.with_suffix(STATE).name}. Restore it, or use another checkpoint. If you "
+            "changed it on purpose, give it another name."
+        ) from None
+    return replace(read_weights_file(file, header), source=shown)
+
+
+def read_weights_file(path: Path, header: Header | None = None) -> Weights:
+    """`header` is that of the file's checkpoint, and gives its run and its private paths."""
+    entries, checksum = _read_entries(path)
+    try:
+        weights = _described(entries.pop(_DESCRIPTION, None), path, header)
         generated_names = dict(entries.pop(_GENERATED_NAMES, {}))
         for name, split in entries.pop(_SPLIT_ARRAYS, {}).items():
             pieces = [entries.pop(piece) for piece in split["slices"]]
@@ -89,7 +118,9 @@ def read_weights(source: str | Path, config: Config | None = None) -> Weights:
         arrays[name] = widened(value)
     if not arrays:
         raise _not_weights(path, "it holds no array")
-    return Weights(arrays, classes, config, shown, generated_names)
+    # The file holds no run id, so that equal runs give equal bytes.
+    history = replace(weights.history, run_id=header.run_id if header else checksum[:32])
+    return replace(weights, arrays=arrays, generated_names=generated_names, history=history)
 
 
 def write_weights(file: BinaryIO, weights: Weights) -> None:
@@ -97,11 +128,17 @@ def write_weights(file: BinaryIO, weights: Weights) -> None:
     description = {
         "format": FORMAT_VERSION,
         "classes": weights.classes and [[int(id_), name] for id_, name in weights.classes],
-        "config": thaw(weights.config),
+        "config": shareable_config(weights.config),
+        "adjusted": adjusted_keys(weights.config),
+        "history": replace(weights.history, run_id=None).to_json(),
+        "images_per_step": weights.images_per_step,
     }
     with_text_keys = json.loads(json.dumps(description, default=str))
     encoded = np.frombuffer(json.dumps(with_text_keys, sort_keys=True).encode(), np.uint8)
-    write_pickle(file, dict(sorted(weights.arrays.items())) | {_DESCRIPTION: encoded})
+    buffer = io.BytesIO()
+    write_pickle(buffer, dict(sorted(weights.arrays.items())) | {_DESCRIPTION: encoded})
+    checksum = hashlib.sha256(buffer.getbuffer()).hexdigest()
+    file.writelines((buffer.getbuffer(), _CHECKSUM_MARK, checksum.encode()))
 
 
 def widened(array: NDArray[Any]) -> NDArray[Any]:
@@ -111,17 +148,46 @@ def widened(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.float32) if array.dtype == np.float16 else array
 
 
-def _parse_description(encoded: Any, path: Path) -> tuple[Classes | None, Config | None]:
+def _read_entries(path: Path) -> tuple[dict[Any, Any], str]:
+    """What the pickle holds, and its SHA-256, which is checked if the file states one."""
+    try:
+        with path.open("rb") as file:
+            entries = load_pickle(file, path)
+            size = file.seek(0, io.SEEK_END)
+            file.seek(max(size - _CHECKSUM_BYTES, 0))
+            _, mark, stated = file.read().partition(_CHECKSUM_MARK)
+            file.seek(0)
+            checksum = hashlib.sha256(file.read(size - len(mark + stated))).hexdigest()
+    except OSError as cause:
+        raise WeightsError(f"{path} cannot be read: {cause.strerror}. Check the path.") from None
+    if mark and stated != checksum.encode():
+        raise WeightsError(
+            f"{path} is damaged: its checksum does not match. Copy or download it again."
+        )
+    if not isinstance(entries, dict):
+        raise _not_weights(path, f"it holds a {type(entries).__name__}")
+    return entries, checksum
+
+
+def _described(encoded: Any, path: Path, header: Header | None) -> Weights:
+    """All but the arrays."""
     if encoded is None:
-        return None, None
+        return Weights({}, source=str(path))
     description = json.loads(encoded.tobytes())
     if description["format"] > FORMAT_VERSION:
         raise WeightsError(
             f"{path} has format version {description['format']}, and this ppdet_lite reads up to "
             f"{FORMAT_VERSION}. Upgrade ppdet_lite."
         )
-    classes = tuple(Category(*pair) for pair in description["classes"] or ())
-    return classes or None, freeze(description["config"], Origin(str(path), line=1))
+    adjusted, paths = description.get("adjusted", []), header.paths if header else {}
+    return Weights(
+        {},
+        tuple(Category(*pair) for pair in description["classes"] or ()) or None,
+        restored_config(description["config"], adjusted, paths, str(path)),
+        str(path),
+        history=History.from_json(description.get("history", {})),
+        images_per_step=description.get("images_per_step"),
+    )
 
 
 def _is_numeric(value: Any) -> bool:

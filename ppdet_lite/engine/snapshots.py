@@ -11,17 +11,20 @@ import io
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ppdet_lite.checkpoint import Weights, model_arrays, write_pickle
-from ppdet_lite.checkpoint.format import Checkpoint, Header
+from ppdet_lite.checkpoint.description import redacted_config
+from ppdet_lite.checkpoint.format import Checkpoint
+from ppdet_lite.checkpoint.header import Header
 from ppdet_lite.checkpoint.pickles import load_pickle
 from ppdet_lite.config import Config, dump_yaml, parse_yaml
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.values import leaves
 from ppdet_lite.engine.callbacks import ComposeCallback
 from ppdet_lite.engine.precision import Precision
+from ppdet_lite.engine.provenance import Provenance
 from ppdet_lite.engine.run_folder import ResumePoint
 from ppdet_lite.engine.state import State
 from ppdet_lite.modeling.detector import Detector
@@ -29,6 +32,8 @@ from ppdet_lite.optim import ModelEMA, Optimizer
 from ppdet_lite.structures import Classes
 
 logger = logging.getLogger(__name__)
+
+_DATA_PATHS = (".dataset_dir", ".image_dir", ".anno_path", ".label_list")
 
 
 @dataclass(frozen=True)
@@ -53,13 +58,25 @@ class Snapshots:
     ema: ModelEMA | None
     precision: Precision
     callbacks: ComposeCallback
+    provenance: Provenance = field(default_factory=Provenance)
 
     def capture(self, state: State) -> Checkpoint:
         recipe = self.config.without(*OPERATIONAL_KEYS)
-        live = Weights(model_arrays(self.model), self.classes, recipe)
+        evaluation = state.evaluations.get("")
+        threshold = evaluation.threshold if evaluation else None
+        live = Weights(
+            model_arrays(self.model),
+            self.classes,
+            recipe,
+            history=replace(self.provenance.history, epoch=state.epoch, threshold=threshold),
+            images_per_step=self.conditions.images_per_step,
+        )
         averaged = replace(live, arrays=self.ema.weights(self.model)) if self.ema else None
         return Checkpoint(
-            Header(self.run_id, state.step, state.seconds, state.scores),
+            Header(
+                *(self.run_id, state.step, state.seconds, state.scores),
+                validates=self.provenance.validates,
+            ),
             weights=averaged or live,
             raw_weights=live if averaged else None,
             state={
@@ -70,7 +87,8 @@ class Snapshots:
                     "epoch_is_over": state.epoch_is_over,
                 },
                 "conditions": asdict(self.conditions),
-                "config": dump_yaml(self.config),
+                "config": dump_yaml(redacted_config(self.config)),
+                **self.provenance.state_dict(),
                 "optimizer": self.optimizer.state_dict(),
                 "ema": self.ema.state_dict() if self.ema else None,
                 "scaler": self.precision.state_dict(),
@@ -124,8 +142,12 @@ class Snapshots:
     def _report_changes(self, saved: dict[str, Any]) -> None:
         before = parse_yaml(saved["config"], "the checkpoint")
         now = parse_yaml(dump_yaml(self.config), "the config")
-        settings = dict(_changes(_flat(before), _flat(now)))
+        # Where the data is does not matter. What it holds is compared by content.
+        changes = _changes(_flat(before), _flat(now))
+        settings = {key: text for key, text in changes if not key.endswith(_DATA_PATHS)}
         conditions = dict(_changes(saved["conditions"], asdict(self.conditions)))
+        if self.provenance.has_other_images(saved):
+            conditions["images"] = "some of the training images"
         if changed := settings | conditions:
             logger.warning("Changed since the checkpoint: %s.", "; ".join(changed.values()))
         if conditions or any(key.partition(".")[0] not in OPERATIONAL_KEYS for key in settings):
@@ -149,7 +171,7 @@ class Snapshots:
 
 
 def _flat(config: Config) -> dict[str, Any]:
-    return {path: value for path, value, _ in leaves(config)}
+    return {path: value for path, value, _ in leaves(redacted_config(config))}
 
 
 def _changes(before: dict[str, Any], now: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -97,6 +97,6 @@ def test_the_newest_is_the_last_written_whatever_its_name_or_clock(store):
 
 def test_a_later_format_asks_for_an_upgrade_and_is_not_taken_for_damage(store):
     path = store.folder / "best_model.pdresume"
-    path.write_bytes(path.read_bytes().replace(b"checkpoint 1 ", b"checkpoint 9 ", 1))
+    path.write_bytes(path.read_bytes().replace(b"checkpoint 2 ", b"checkpoint 9 ", 1))
     with pytest.raises(CheckpointError, match=r"format 9.*Upgrade"):
         store.newest()

@@ -1,0 +1,109 @@
+"""What a run learns from. Checkpoints record it, so that a resume can refuse other data."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.config import Config, parse_yaml
+from ppdet_lite.config.origins import value_at
+from ppdet_lite.datasets import Dataset
+from ppdet_lite.engine.run_folder import ResumePoint
+from ppdet_lite.errors import CheckpointError
+from ppdet_lite.history import HASH_DTYPE, History
+from ppdet_lite.structures import Classes
+
+Fingerprint = NDArray[np.uint64]
+"""[images, 2]: a hash of each image's content, and one of its labels."""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    history: History = field(default_factory=History)
+    fingerprints: Mapping[str, Fingerprint] = field(default_factory=dict)  # "train" and "val"
+    thawed: tuple[str, ...] = ()  # layers that train, against the config, as they began at random
+    validates: bool = False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"data": dict(self.fingerprints), "thawed": list(self.thawed)}
+
+    def has_other_images(self, saved: Mapping[str, Any]) -> bool:
+        """Whether the training data differs at all from that of a checkpoint's state."""
+        before = saved.get("data", {}).get("train")
+        return before is not None and not np.array_equal(before, self.fingerprints.get("train", ()))
+
+
+def require_same_classes(resume: ResumePoint, classes: Classes, dataset: Dataset) -> None:
+    before = resume.checkpoint.weights.classes
+    if before and [name for _, name in before] != [name for _, name in classes]:
+        raise _other_data(resume, dataset, "it has other classes")
+
+
+def fingerprints(
+    datasets: Mapping[str, Dataset], resume: ResumePoint | None, config: Config, tolerance: float
+) -> dict[str, Fingerprint]:
+    """Those of the "train" and "val" data. A resume on other data is refused."""
+    now = {split: _fingerprint(dataset) for split, dataset in datasets.items()}
+    if resume is None:
+        return now
+    saved = resume.checkpoint.state
+    before = saved.get("data", {})
+    for split in now.keys() & before.keys():
+        if words := _difference(before[split], now[split], tolerance):
+            raise _other_data(resume, datasets[split], f"in {split}, {words}")
+    if not before and "conditions" in saved:  # format 1
+        size, train = saved["conditions"]["dataset_size"], datasets["train"]
+        if not (1 - tolerance) * size <= len(train) <= size:
+            raise _other_data(resume, train, f"it has {len(train)} images, and the run had {size}")
+        _require_same_draw(parse_yaml(saved["config"], "the checkpoint"), config)
+    return before | now
+
+
+def _require_same_draw(before: Config, now: Config) -> None:
+    drawn = value_at(before, "TrainDataset.split_of")
+    if drawn and not value_at(now, "TrainDataset.split_of"):
+        raise CheckpointError(
+            "This run drew its validation images by their names. To keep them, add "
+            f"-o TrainDataset.split_of='\"{drawn}\"' EvalDataset.split_of='\"{drawn}\"'."
+        )
+
+
+def _other_data(resume: ResumePoint, dataset: Dataset, reason: str) -> CheckpointError:
+    return CheckpointError(
+        f"{dataset.source} is not the data of the run in {resume.stem.parent}: {reason}. To "
+        f"fine-tune on it, pass -o pretrain_weights={resume.stem} -o save_dir=ANOTHER "
+        "and leave out -r."
+    )
+
+
+def _fingerprint(dataset: Dataset) -> Fingerprint:
+    labels = b"".join(
+        hashlib.blake2b(
+            np.float32(sample.objects.boxes).tobytes() + np.int64(sample.objects.labels).tobytes(),
+            digest_size=HASH_DTYPE.itemsize,
+        ).digest()
+        for sample in dataset
+    )
+    return np.column_stack([dataset.content_hashes(), np.frombuffer(labels, HASH_DTYPE)])
+
+
+def _difference(before: Fingerprint, now: Fingerprint, tolerance: float) -> str | None:
+    """How `now` is other data than `before`, in words, or None if it is the same.
+
+    Damaged images get removed or replaced in mid-run, so a share of `tolerance` may be gone, and
+    an image may have other bytes under the same labels.
+    """
+    new_images = int(np.isin(now[:, 0], before[:, 0], invert=True).sum())
+    new_labels = (Counter(now[:, 1].tolist()) - Counter(before[:, 1].tolist())).total()
+    if new_labels or new_images > len(now) / 2:
+        count = max(new_images, new_labels)
+        return f"{count} of its {len(now)} images are new or have other labels"
+    if len(now) < (1 - tolerance) * len(before):
+        return f"it has {len(now)} images, and the run had {len(before)}"
+    return None
