@@ -7,8 +7,8 @@ from pathlib import Path
 from ppdet_lite.checkpoint import is_url, locate_weights, read_weights
 from ppdet_lite.config import Config, load_config
 from ppdet_lite.config.settings import Settings
-from ppdet_lite.datasets import with_data
 from ppdet_lite.datasets.data_folder import Split
+from ppdet_lite.datasets.fitting import with_data
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.paths import joined
 from ppdet_lite.errors import ConfigError, DataError, UserError

@@ -6,7 +6,7 @@ import pytest
 from ppdet_lite.cli import main
 from ppdet_lite.config import Workspace, bundled_configs, dump_yaml, load_config, thaw
 from ppdet_lite.config.checks import check_config
-from ppdet_lite.datasets import with_data
+from ppdet_lite.datasets.fitting import with_data
 from ppdet_lite.datasets.recipe import Machine, Recipe
 from ppdet_lite.errors import ConfigError, DataError
 from tests.datasets.formats import NAMES, Scene, put, scenes, write, write_splits
