@@ -49,6 +49,8 @@ class Batch(NamedTuple):
     """What each channel's pixels were multiplied by, and what was then added."""
     mean_over_ranks: Callable[[Tensor], Tensor] = _on_one_rank
     """For a loss's normaliser. A collective: every rank must call it equally often."""
+    padded_sizes: tuple[tuple[int, int], ...] = ()
+    """Each image's height and width in a batch of its own."""
 
 
 class Losses(NamedTuple):

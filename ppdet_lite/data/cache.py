@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.structures import Sample
-from ppdet_lite.transforms import Context, Decode
+from ppdet_lite.transforms import read_sample
 
 _HEADER_BYTES = 16  # height and width
 
@@ -32,12 +32,14 @@ class ImageCache:
     def __reduce__(self) -> tuple[Any, ...]:
         return ImageCache, self._arguments
 
-    def read(self, index: int, sample: Sample, writer: int) -> NDArray[np.uint8]:
+    def read(
+        self, index: int, sample: Sample, writer: int, pixel_scale: float | None = None
+    ) -> NDArray[np.uint8]:
         """The pixels of the data set's sample `index`, for the caller to keep."""
         if start := self._starts[index]:
             height, width = self._pixels[start - _HEADER_BYTES : start].view(np.int64)
             return self._pixels[start : start + height * width * 3].reshape(height, width, 3).copy()
-        image = np.asarray(Decode()(sample, Context()).image)  # turned to fit its labels
+        image = np.asarray(read_sample(sample, pixel_scale).image)
         needed = _HEADER_BYTES + image.size
         if self._used[writer] + needed <= self._part_bytes:
             start = writer * self._part_bytes + self._used[writer] + _HEADER_BYTES

@@ -58,6 +58,7 @@ def _batch(loaded: Loaded, image: paddle.Tensor, tensors: Tensors, epoch: int) -
         host.paths,
         loaded.skipped,
         host.normalization,
+        padded_sizes=host.padded_sizes,
     )
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from ppdet_lite import compat
-from ppdet_lite.config import Count, Epochs, NonNegative, register
+from ppdet_lite.config import Between, Count, Epochs, NonNegative, register
 from ppdet_lite.data.cache import ImageCache
 from ppdet_lite.data.loader import Loader
 from ppdet_lite.data.order import Order, TrainingOrder
@@ -16,7 +16,7 @@ from ppdet_lite.data.source import BatchSource
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.errors import ConfigError, DataError
-from ppdet_lite.transforms import Pipeline
+from ppdet_lite.transforms import Pipeline, check_label_sizes
 
 _MOST_DEFAULT_WORKERS = 8
 
@@ -33,11 +33,12 @@ class InputsDef:
 class _Reader:
     """The keys of every reader.
 
-    The last three change nothing: targets have one layout, batches never pass through /dev/shm,
-    and no transform needs the number of classes.
+    `collate_batch`, `use_shared_memory` and `num_classes` change nothing: targets have one layout,
+    batches never pass through /dev/shm, and no transform needs the number of classes.
     """
 
     __inject__ = ("sample_transforms", "batch_transforms")
+    __shared__ = ("pixel_scale",)
 
     sample_transforms: Sequence[Any] | None = ()
     batch_transforms: Sequence[Any] | None = ()
@@ -46,9 +47,11 @@ class _Reader:
     collate_batch: bool = True
     use_shared_memory: bool = False
     num_classes: int | None = None
+    pixel_scale: Annotated[float, Between(0.001)] | None = None
 
     def __post_init__(self) -> None:
-        self.pipeline = Pipeline(self.sample_transforms or (), self.batch_transforms or ())
+        per_sample, per_batch = self.sample_transforms or (), self.batch_transforms or ()
+        self.pipeline = Pipeline(per_sample, per_batch, pixel_scale=self.pixel_scale)
 
 
 @register
@@ -71,7 +74,13 @@ class TrainReader(_Reader):
             {"Mixup": self.mixup_epoch, "Mosaic": self.mosaic_epoch},
             [*per_sample, *per_batch],
         )
-        self.pipeline = Pipeline(per_sample, per_batch, fuse=self.fuse_transforms, active=schedule)
+        self.pipeline = Pipeline(
+            per_sample,
+            per_batch,
+            fuse=self.fuse_transforms,
+            active=schedule,
+            pixel_scale=self.pixel_scale,
+        )
 
     def __call__(
         self,
@@ -92,7 +101,9 @@ class TrainReader(_Reader):
         workers = _worker_count(worker_num, len(order))
         limit = int(self.cache_mb * 2**20)
         cache = ImageCache(len(dataset), limit, max(workers, 1)) if limit else None
-        source = BatchSource(dataset, self.pipeline, order, training=True, cache=cache)
+        source = BatchSource(
+            dataset, self.pipeline.for_images(dataset), order, training=True, cache=cache
+        )
         return Loader(source, workers)
 
     def _refuse_too_few_images(self, dataset: Dataset, world_size: int) -> None:
@@ -126,7 +137,7 @@ class _OrderedReader(_Reader):
     ) -> Loader:
         self._check(dataset)
         order = Order(len(dataset), self.batch_size, seed, rank, world_size)
-        source = BatchSource(dataset, self.pipeline, order)
+        source = BatchSource(dataset, self.pipeline.for_images(dataset), order)
         return Loader(source, _worker_count(worker_num, len(order)))
 
     def _check(self, dataset: Dataset) -> None:
@@ -136,7 +147,7 @@ class _OrderedReader(_Reader):
 @register
 @dataclass
 class EvalReader(_OrderedReader):
-    """Refuses a data set with missing images, whose score would not be the one asked for."""
+    """Refuses a data set with missing images or unfit labels, whose score would mislead."""
 
     def _check(self, dataset: Dataset) -> None:
         if dataset.missing:
@@ -144,6 +155,7 @@ class EvalReader(_OrderedReader):
                 f"{dataset.source} labels images that do not exist: {some_of(dataset.missing, 5)}. "
                 "A score without them would mislead. Restore them, or remove them from that file."
             )
+        check_label_sizes(dataset)
 
 
 @register

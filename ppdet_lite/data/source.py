@@ -13,14 +13,17 @@ from ppdet_lite.data.order import Order, Stream, generator
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.structures import Sample
-from ppdet_lite.transforms import Context, HostBatch, Pipeline, image_size
-from ppdet_lite.transforms.objects import have_area
+from ppdet_lite.transforms import Context, HostBatch, Pipeline
+from ppdet_lite.transforms.base import TransformError
+from ppdet_lite.transforms.labelled import label_size, scaled_to
+from ppdet_lite.transforms.objects import clipped, have_area
+from ppdet_lite.transforms.reading import warn_once
 
 _MOST_REPLACEMENTS = 50
 
 
 class LoaderError(RuntimeError):
-    """A transform failed for a reason that is not the user's. The message names the image."""
+    """Making a batch raised something other than a UserError. The message names the image."""
 
 
 class Task(NamedTuple):
@@ -92,19 +95,21 @@ class BatchSource:
         sample = _within_image(self.dataset.training_sample(index))
         if self.cache is None or sample.image is not None:
             return sample
-        return replace(sample, image=self.cache.read(index, sample, worker))
+        image = self.cache.read(index, sample, worker, self.pipeline.pixel_scale)
+        return replace(scaled_to(sample, (image.shape[0], image.shape[1])), image=image)
 
 
 def _within_image(sample: Sample) -> Sample:
     """Clip the boxes, and drop those that lie wholly outside."""
     if sample.image is not None:
         return sample
-    height, width = sample.size or image_size(sample.path)
-    boxes = sample.objects.boxes.clip(0, [width, height, width, height])
-    # It may be the stated size that is wrong, and the boxes right.
-    if (boxes == sample.objects.boxes).all() or image_size(sample.path) != (height, width):
+    boxes = sample.objects.boxes
+    if sample.size and (clipped(sample.objects, sample.size).boxes == boxes).all():
         return sample
-    return replace(sample, objects=replace(sample.objects, boxes=boxes).select(have_area(boxes)))
+    objects = clipped(sample.objects, label_size(sample))
+    if not (visible := have_area(objects.boxes)).all():
+        warn_once(f"{sample.path} has a box wholly outside it, which marks nothing to learn.")
+    return replace(sample, objects=objects.select(visible))
 
 
 @contextmanager
@@ -116,5 +121,7 @@ def _naming(*paths: Path) -> Iterator[None]:
         if not any(path.name in str(error) for path in paths):
             error.args = (f"{error} (while loading {', '.join(map(str, paths))})",)
         raise
+    except TransformError as error:
+        raise LoaderError(str(error)) from error.__cause__
     except Exception as error:
         raise LoaderError(f"{error!r} while loading {', '.join(map(str, paths))}") from error

@@ -13,12 +13,13 @@ from paddle import nn
 from ppdet_lite.batches import Batch
 from ppdet_lite.data import Loader
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.engine.device import seed_everything
+from ppdet_lite.engine.device import seeded
 from ppdet_lite.engine.network import LiveNetwork, evaluating
 from ppdet_lite.engine.normalization import BATCH_NORMS
 from ppdet_lite.engine.step import with_total
 from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.logs import NOT_ON_TERMINAL
 from ppdet_lite.metrics.scoring import Evaluation, Scorer
 from ppdet_lite.structures import Detections
 
@@ -71,9 +72,9 @@ class Evaluator:
             if give_up():
                 return _Share(is_whole=False)
             if time.monotonic() >= next_line:
-                logger.info("Eval iter: %d", index)
+                logger.info("Eval iter: %d", index, extra=NOT_ON_TERMINAL)
                 next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-            share.detections += self.network.detect(batch.images, batch.image_ids)
+            share.detections += self.network.detect(batch)
             if self.scorer.settings.eval_loss:
                 for name, value in self._losses(batch).items():
                     share.loss_sums[name] += value * len(batch.image_ids)
@@ -82,8 +83,8 @@ class Evaluator:
     def _losses(self, batch: Batch) -> dict[str, float]:
         """Heads give their training outputs. Normalisation and dropout stay as in evaluation."""
         model = self.network.model
-        seed_everything(*map(abs, batch.image_ids))  # for sampled regions and denoising queries
-        with evaluating(model), self.network.precision.autocast():
+        seed = map(abs, batch.image_ids)  # for sampled regions and denoising queries
+        with seeded(*seed), evaluating(model), self.network.precision.autocast():
             for layer in model.sublayers(include_self=True):
                 layer.training = not isinstance(layer, (*BATCH_NORMS, nn.Dropout, nn.Dropout2D))
             terms = with_total(
@@ -96,13 +97,15 @@ class Evaluator:
         detections.sort(key=lambda one: one.image_id)
         evaluation = self.scorer(self.dataset, detections)
         count = len(detections)
-        logger.info("Total sample number: %d, average FPS: %.2f", count, count / seconds)
+        line = "Total sample number: %d, average FPS: %.2f"
+        logger.info(line, count, count / seconds, extra=NOT_ON_TERMINAL)
         losses = {
             name: sum(share.loss_sums.get(name, 0.0) for share in shares) / count
             for name in shares[0].loss_sums
         }
         if losses:
-            logger.info("Validation %s", " ".join(f"{k}: {v:.6f}" for k, v in losses.items()))
+            terms = " ".join(f"{name}: {value:.6f}" for name, value in losses.items())
+            logger.info("Validation %s", terms, extra=NOT_ON_TERMINAL)
         return replace(evaluation, values=evaluation.values | losses)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from ppdet_lite.batches import Images
+from ppdet_lite.batches import Batch, Images
 from ppdet_lite.data.device import on_device
 from ppdet_lite.data.source import Loaded
 from ppdet_lite.engine.precision import Precision
@@ -18,6 +18,7 @@ from ppdet_lite.optim import ModelEMA
 from ppdet_lite.runtime import split_detections
 from ppdet_lite.structures import Detections
 from ppdet_lite.transforms import HostBatch
+from ppdet_lite.transforms.host_batch import detect_by_size
 
 
 @contextmanager
@@ -51,9 +52,19 @@ class LiveNetwork:
     def __call__(self, batch: HostBatch) -> list[Detections]:
         [uploaded] = on_device(iter([Loaded(batch)]), epoch=0)
         with evaluating(self.model):
-            return self.detect(uploaded.images, batch.image_ids)
+            return self.detect(uploaded)
 
-    def detect(self, images: Images, image_ids: Sequence[int]) -> list[Detections]:
+    def detect(self, batch: Batch) -> list[Detections]:
+        def detect_rows(rows: list[int], size: tuple[int, int]) -> list[Detections]:
+            images = batch.images
+            if len(rows) < len(batch.image_ids):
+                image, *rest = (paddle.index_select(one, paddle.to_tensor(rows)) for one in images)
+                images = Images(image[:, :, : size[0], : size[1]].contiguous(), *rest)
+            return self._detect(images, [batch.image_ids[row] for row in rows])
+
+        return detect_by_size(batch.padded_sizes, detect_rows)
+
+    def _detect(self, images: Images, image_ids: Sequence[int]) -> list[Detections]:
         with self.precision.autocast():
             rows, counts, masks = self.model.predict(images)
         return split_detections(

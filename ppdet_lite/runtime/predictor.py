@@ -8,9 +8,11 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -18,12 +20,14 @@ from PIL import Image
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.history import History
 from ppdet_lite.runtime.backends import BackendOptions
+from ppdet_lite.runtime.detections import decode_mask, encode_mask
 from ppdet_lite.runtime.exported import ExportedNetwork
 from ppdet_lite.runtime.onednn import without_unproven_onednn
 from ppdet_lite.runtime.results import Result
 from ppdet_lite.runtime.slicing import Slicing, Tile
-from ppdet_lite.runtime.sources import Source, open_source
-from ppdet_lite.structures import Classes, Detections, Sample
+from ppdet_lite.runtime.sources import Source, open_source, source_path, with_pixel_scales
+from ppdet_lite.structures import Classes, Detections, Objects, Sample
+from ppdet_lite.transforms.host_batch import detect_by_size
 
 if TYPE_CHECKING:
     from ppdet_lite.transforms import HostBatch, Pipeline
@@ -46,7 +50,7 @@ class _Piece(NamedTuple):
 
     sample: Sample
     source: Path | None
-    image: NDArray[np.uint8]
+    whole: Sample
     tiles: list[Tile]
 
 
@@ -86,19 +90,30 @@ class Predictor:
         *,
         batch_size: int = 1,
         slicing: Slicing | None = None,
+        pixel_scale: float | None = None,
     ) -> Predictor:
-        """Run a folder that we or PaddleDetection exported, by default on all usable cores."""
+        """Run a folder that we or PaddleDetection exported, by default on all usable cores.
+
+        `pixel_scale` replaces the export's own.
+        """
         folder = Path(model_dir).expanduser()
         options = without_unproven_onednn(folder, options or BackendOptions())
         network = ExportedNetwork(folder, options, batch_size)
         manifest = network.manifest
+        pipeline = manifest.pipeline()
+        pipeline.pixel_scale = pixel_scale or pipeline.pixel_scale
         return cls(
-            network, manifest.pipeline(), manifest.classes, batch_size=batch_size, slicing=slicing
+            network,
+            pipeline,
+            manifest.classes,
+            batch_size=batch_size,
+            slicing=slicing,
+            history=manifest.history,
         )
 
     def __call__(self, source: Source) -> Result:
         """The result for one path, uint8 RGB array or PIL image."""
-        [result] = self._results(self._batches([source], None))
+        [result] = self._results(self._batches(iter([source]), None))
         return result
 
     def predict(
@@ -107,8 +122,8 @@ class Predictor:
         """A result for each source, in order. The next batch is decoded while this one runs.
 
         A result's `image_id` is the position of its source, but a data set's `Sample` keeps its
-        own. A source that cannot be read raises DataError; with `on_unreadable` it is reported
-        there and left out.
+        own, and its result is at the size that its labels state. A source that cannot be read
+        raises DataError; with `on_unreadable` it is reported there and left out.
         """
         if isinstance(sources, str | os.PathLike | Image.Image | Sample) or (
             isinstance(sources, np.ndarray) and sources.ndim < 4
@@ -120,20 +135,23 @@ class Predictor:
     def _pieces(
         self, sources: Iterable[Source], on_unreadable: OnUnreadable | None
     ) -> Iterator[_Piece]:
-        for position, source in enumerate(sources):
+        scaled = with_pixel_scales(sources, self.pipeline.pixel_scale)
+        for position, (source, pixel_scale) in enumerate(scaled):
             try:
-                image_id, path, image = open_source(source, position)
+                whole = open_source(source, position, pixel_scale)
             except DataError as error:
                 if on_unreadable is None:
                     raise
                 on_unreadable(error)
                 continue
-            height, width = image.shape[:2]
-            whole = [Tile(0, 0, width, height)]
-            tiles = self.slicing.tiles(height, width) if self.slicing else whole
-            name = path or Path(f"image {position}")
+            path, image = source_path(source), np.asarray(whole.image)
+            if self.slicing is None:
+                yield _Piece(replace(whole, objects=Objects.of()), path, whole, [])
+                continue
+            tiles = self.slicing.tiles(*image.shape[:2])
             for x1, y1, x2, y2 in tiles:
-                yield _Piece(Sample(image_id, name, image=image[y1:y2, x1:x2]), path, image, tiles)
+                sample = Sample(whole.image_id, whole.path, image=image[y1:y2, x1:x2])
+                yield _Piece(sample, path, whole, tiles)
 
     def _batches(
         self, sources: Iterable[Source], on_unreadable: OnUnreadable | None
@@ -145,14 +163,42 @@ class Predictor:
     def _results(self, batches: Iterator[tuple[list[_Piece], HostBatch]]) -> Iterator[Result]:
         parts: list[Detections] = []
         for pieces, batch in batches:
-            with self._network_in_use:
-                found = self.network(batch)
-            for piece, detections in zip(pieces, found, strict=True):
-                parts.append(detections)
-                if len(parts) == len(piece.tiles):
-                    joined = self.slicing.combine(piece.tiles, parts) if self.slicing else parts[0]
+            for piece, found in zip(pieces, self._detect(batch), strict=True):
+                if self.slicing:
+                    parts.append(found)
+                    if len(parts) < len(piece.tiles):
+                        continue
+                    found = _at_label_size(self.slicing.combine(piece.tiles, parts), piece.whole)
                     parts = []
-                    yield Result(joined, self.classes, piece.source, piece.image)
+                image = _resized(np.asarray(piece.whole.image), piece.whole, cv2.INTER_LINEAR)
+                yield Result(found, self.classes, piece.source, image)
+
+    def _detect(self, batch: HostBatch) -> list[Detections]:
+        with self._network_in_use:
+            return detect_by_size(
+                batch.padded_sizes, lambda rows, size: self.network(batch.select(rows, size))
+            )
+
+
+def _at_label_size(found: Detections, whole: Sample) -> Detections:
+    """From the pixels of a sample's image to those of its labels."""
+    if whole.scale_factor == (1, 1):
+        return found
+    masks = (
+        _resized(decode_mask(one), whole, cv2.INTER_NEAREST_EXACT) for one in found.masks or ()
+    )
+    return replace(
+        found,
+        boxes=found.boxes / np.array(whole.scale_factor[::-1] * 2, np.float32),
+        masks=found.masks and tuple(encode_mask(mask, *mask.shape) for mask in masks),
+    )
+
+
+def _resized(pixels: NDArray[Any], whole: Sample, interp: int) -> NDArray[Any]:
+    """To the size of the sample's labels."""
+    if whole.size is None or whole.scale_factor == (1, 1):
+        return pixels
+    return cv2.resize(pixels, whole.size[::-1], interpolation=interp)
 
 
 def _one_ahead(items: Iterator[T]) -> Generator[T, None, None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,28 +11,60 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from ppdet_lite.datasets import Dataset
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Sample
-from ppdet_lite.transforms import read_image
+from ppdet_lite.transforms import find_pixel_scale, read_sample
 
 Source = str | os.PathLike[str] | NDArray[Any] | Image.Image | Sample
 """A path, uint8 pixels (RGB, RGBA or grey), a PIL image, or a data set's sample."""
 
 
-def open_source(source: Source, position: int) -> tuple[int, Path | None, NDArray[np.uint8]]:
-    """The image's id (a sample's own, or else `position`), its path and its RGB pixels."""
+def source_path(source: Source) -> Path | None:
     if isinstance(source, Sample):
-        pixels = read_image(source.path) if source.image is None else _as_rgb(source.image)
-        return source.image_id, source.path, pixels
-    if isinstance(source, str | os.PathLike):
-        return position, Path(source), read_image(Path(source))
+        return source.path
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
+def open_source(source: Source, position: int, pixel_scale: float | None) -> Sample:
+    """The source with its RGB pixels. Its id is a sample's own, or else `position`."""
+    if isinstance(source, Sample) and source.image is not None:
+        return Sample(source.image_id, source.path, image=_as_rgb(source.image))
+    if isinstance(source, Sample):
+        return read_sample(source, pixel_scale)
+    if path := source_path(source):
+        return read_sample(Sample(position, path), pixel_scale)
+    return Sample(position, Path(f"image {position}"), image=_pixels(source))
+
+
+def with_pixel_scales(
+    sources: Iterable[Source], pixel_scale: float | None
+) -> Iterator[tuple[Source, float | None]]:
+    """Each source, and the scale to read it with: the model's, or else one that they all share.
+
+    An iterator cannot be read ahead, so its scale is that of the brightest image so far.
+    """
+    is_settled = pixel_scale is not None
+    for source in sources:
+        if not is_settled and (own := find_pixel_scale(_files([source]))):
+            is_settled = isinstance(sources, Sequence | Dataset)
+            shared = find_pixel_scale(_files(sources)) if is_settled else pixel_scale
+            pixel_scale = max(own, shared or 0)
+        yield source, pixel_scale
+
+
+def _files(sources: Iterable[Source]) -> Iterator[Path]:
+    return filter(None, map(source_path, sources))
+
+
+def _pixels(source: object) -> NDArray[np.uint8]:
     if isinstance(source, Image.Image):
         upright = ImageOps.exif_transpose(source)
         if upright.mode.startswith(("I", "F")):
             raise DataError(f"A PIL image of mode {upright.mode} is not 8-bit. Give its path.")
-        return position, None, _as_rgb(np.array(upright.convert("RGB")))
+        return _as_rgb(np.array(upright.convert("RGB")))
     if isinstance(source, np.ndarray):
-        return position, None, _as_rgb(source)
+        return _as_rgb(source)
     raise DataError(
         f"A {type(source).__name__} is not an image. Give a path, a NumPy array or a PIL image; "
         "Predictor.predict takes a list of them."

@@ -3,6 +3,7 @@
 from ppdet_lite.transforms.base import BatchTransform, Context, Transform, describe
 from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
 from ppdet_lite.transforms.host_batch import HostBatch, Normalization
+from ppdet_lite.transforms.labelled import check_label_sizes, read_sample
 from ppdet_lite.transforms.layout import (
     BboxXYXY2XYWH,
     Decode,
@@ -18,7 +19,7 @@ from ppdet_lite.transforms.mixing import Mixup, Mosaic
 from ppdet_lite.transforms.photometric import AugmentHSV, NormalizeImage, RandomDistort
 from ppdet_lite.transforms.pipeline import Pipeline, Prepared, RandomSelect
 from ppdet_lite.transforms.placing import Pad, RandomExpand, RandomFlip, RandomRotate90
-from ppdet_lite.transforms.reading import image_size, read_image
+from ppdet_lite.transforms.reading import find_pixel_scale, image_size, read_image
 from ppdet_lite.transforms.resizing import (
     BatchRandomResize,
     RandomResize,
@@ -59,7 +60,10 @@ __all__ = [
     "RandomSizeCrop",
     "Resize",
     "Transform",
+    "check_label_sizes",
     "describe",
+    "find_pixel_scale",
     "image_size",
     "read_image",
+    "read_sample",
 ]

@@ -5,18 +5,23 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ppdet_lite.config import thaw
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.errors import ConfigError, UserError
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms.draft import Draft
 
 T = TypeVar("T")
+
+
+class TransformError(RuntimeError):
+    """A transform raised the exception that is this one's cause. Both tracebacks are shown."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,9 @@ class BatchEdit(ABC):
 
 def run(transform: Transform, draft: Draft, context: Context) -> Draft:
     if not isinstance(transform, Edit):
-        return draft.continued_as(_returned(transform, transform(draft.sample(), context)))
+        sample = draft.sample()
+        with _naming(transform, [draft]):
+            return draft.continued_as(_returned(transform, transform(sample, context)))
     draft = transform.edit(draft, context)
     return draft if draft.fuse else replace(draft, picture=draft.picture.flattened())
 
@@ -72,11 +79,27 @@ def run_on_batch(transform: Any, drafts: list[Draft], context: Context) -> list[
         return transform.edit(drafts, context)
     if not takes_batch(transform):
         return [run(transform, draft, context) for draft in drafts]
-    samples = transform([draft.sample() for draft in drafts], context)
-    if not isinstance(samples, Sequence) or len(samples) != len(drafts):
-        raise ConfigError(f"{name_of(transform)} must return as many samples as it is given.")
-    pairs = zip(drafts, samples, strict=True)
-    return [draft.continued_as(_returned(transform, sample)) for draft, sample in pairs]
+    samples = [draft.sample() for draft in drafts]
+    with _naming(transform, drafts):
+        samples = transform(samples, context)
+        if not isinstance(samples, Sequence) or len(samples) != len(drafts):
+            raise ConfigError(f"{name_of(transform)} must return as many samples as it is given.")
+        pairs = zip(drafts, samples, strict=True)
+        return [draft.continued_as(_returned(transform, sample)) for draft, sample in pairs]
+
+
+@contextmanager
+def _naming(transform: object, drafts: list[Draft]) -> Iterator[None]:
+    """Make an exception from a user's transform name that transform and its images."""
+    try:
+        yield
+    except Exception as error:
+        paths = ", ".join(str(draft.origin.path) for draft in drafts)
+        place = f"in the transform {name_of(transform)}, on {paths}"
+        if not isinstance(error, UserError):
+            raise TransformError(f"{error!r} {place}") from error
+        error.args = (f"{error} ({place})",)
+        raise
 
 
 def takes_batch(transform: Any) -> bool:
@@ -121,5 +144,12 @@ def _returned(transform: object, result: object) -> Sample:
     if not isinstance(result, Sample):
         raise ConfigError(
             f"{name_of(transform)} must return a Sample, not {type(result).__name__}."
+        )
+    objects, count = result.objects, len(result.objects)
+    columns = (objects.labels, objects.crowd, objects.weights)
+    if np.shape(objects.boxes) != (count, 4) or any(len(one) != count for one in columns):
+        raise ConfigError(
+            f"{name_of(transform)} must return boxes as [N, 4], and N rows in each column of the "
+            "objects. Remove objects with Objects.select, or make new ones with Objects.of."
         )
     return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,10 @@ from numpy.typing import NDArray
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.structures import Objects, Sample
 from ppdet_lite.transforms.host_batch import Normalization
+from ppdet_lite.transforms.labelled import open_sample
 from ppdet_lite.transforms.objects import clipped, cut_to, moved, scaled, scaling
 from ppdet_lite.transforms.picture import Fill, Picture, Rect
-from ppdet_lite.transforms.reading import ImageFile, Orientation, Size, read_image, warn_once
-
-Decoder = Callable[[Path], NDArray[np.uint8]]
+from ppdet_lite.transforms.reading import Orientation, Size
 
 
 @dataclass(frozen=True)
@@ -35,14 +33,12 @@ class Draft:
     stride: int = 1  # the batch is padded to a multiple of this
 
     @classmethod
-    def of(cls, sample: Sample, decode: Decoder = read_image, *, fuse: bool = False) -> Draft:
+    def of(cls, sample: Sample, pixel_scale: float | None = None, *, fuse: bool = False) -> Draft:
         if sample.image is not None:
             picture = Picture.of(_checked(sample.image, sample.path))
         else:
-            lazy = fuse and decode is read_image
-            picture = Picture.of(ImageFile.open(sample.path) if lazy else decode(sample.path))
-            if sample.size is not None and tuple(sample.size) != picture.size:
-                picture = _as_labelled(picture, sample.path, sample.size)
+            sample, picture = open_sample(sample, pixel_scale)
+            picture = picture if fuse else picture.flattened()
         return cls(sample, picture, sample.objects, sample.scale_factor, fuse)
 
     @property
@@ -120,19 +116,3 @@ def _checked(image: Any, path: Path) -> NDArray[Any]:
         found = getattr(image, "shape", type(image).__name__)
         raise DataError(f"The pixels of {path} must be an array [height, width, 3], not {found}.")
     return image if image.dtype == np.uint8 else image.astype(np.float32, copy=False)
-
-
-def _as_labelled(upright: Picture, path: Path, stated: Size) -> Picture:
-    """Turning the pixels back, not the boxes, keeps detections comparable with the label file."""
-    file = ImageFile.open(path)
-    if file.stored_size == tuple(stated):
-        warn_once(
-            f"{path}: its labels were made without its EXIF rotation, so that is not applied."
-        )
-        return upright.turned(file.orientation.inverse())
-    height, width = upright.size
-    warn_once(
-        f"{path} is {width} x {height} pixels, but its labels say {stated[1]} x {stated[0]}. "
-        "Its boxes are used as they stand: check that they fit, and mend the size."
-    )
-    return upright

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.structures import Segment
+from ppdet_lite.structures import Detections, Segment
+from ppdet_lite.transforms.reading import Size
 
 
 class Normalization(NamedTuple):
@@ -30,6 +32,7 @@ class HostBatch:
     pixels: NDArray[Any]  # [B, H, W, 3] uint8; float32 if a transform needed that
     normalization: Normalization
     extents: NDArray[np.int64]  # [B, 2]: beyond this height and width the normalised image is 0
+    padded_sizes: tuple[Size, ...]  # each image's height and width in a batch of its own
     im_shape: NDArray[np.float32]  # as `extents`, less what `Pad` added below and on the right
     scale_factor: NDArray[np.float32]
     image_ids: tuple[int, ...]
@@ -47,6 +50,17 @@ class HostBatch:
         batch, height, width, _ = self.pixels.shape
         return batch, 3, height, width
 
+    def select(self, rows: list[int], size: Size) -> HostBatch:
+        """These images, padded only to `size`."""
+        if len(rows) == len(self.pixels):
+            return self
+        columns: dict[str, Any] = {"pixels": self.pixels[rows, : size[0], : size[1]]}
+        for key in {field.name for field in fields(self)} - {"pixels", "normalization"}:
+            column = getattr(self, key)
+            is_array = isinstance(column, np.ndarray)
+            columns[key] = column[rows] if is_array else column and tuple(column[n] for n in rows)
+        return replace(self, **columns)
+
     def image(self, out: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
         """[B, 3, H, W], normalised."""
         image = np.empty(self.image_shape, np.float32) if out is None else out
@@ -59,3 +73,17 @@ class HostBatch:
             planes[:, rows:] = 0
             planes[:, :, columns:] = 0
         return image
+
+
+def detect_by_size(
+    padded_sizes: Sequence[Size], detect: Callable[[list[int], Size], list[Detections]]
+) -> list[Detections]:
+    """Call `detect(rows, size)` for each padded size in a batch, and restore the batch's order.
+
+    Padding changes what a model finds, so no image is padded for the sake of another.
+    """
+    found: dict[int, Detections] = {}
+    for size in dict.fromkeys(padded_sizes):
+        rows = [row for row, own in enumerate(padded_sizes) if own == size]
+        found.update(zip(rows, detect(rows, size), strict=True))
+    return [found[row] for row in range(len(padded_sizes))]

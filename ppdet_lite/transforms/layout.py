@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
-
 from ppdet_lite.config import Count, Fraction, register
 from ppdet_lite.transforms.base import BatchEdit, Context, Edit
 from ppdet_lite.transforms.draft import Draft
@@ -65,14 +63,10 @@ class Gt2YoloTarget(_Statement):
 
 @register
 @dataclass(frozen=True)
-class PadBox(Edit):
-    """Keeps an image's first `num_max_boxes` objects."""
+class PadBox(_Statement):
+    """Collation pads to the fullest image, so no object is dropped, whatever `num_max_boxes` is."""
 
     num_max_boxes: Count = 50
-
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        first = np.arange(len(draft.objects)) < self.num_max_boxes
-        return replace(draft, objects=draft.objects.select(first))
 
 
 @register

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,9 +22,9 @@ from ppdet_lite.transforms.base import (
     run,
     run_on_batch,
 )
-from ppdet_lite.transforms.draft import Decoder, Draft
+from ppdet_lite.transforms.draft import Draft
 from ppdet_lite.transforms.host_batch import HostBatch, Normalization
-from ppdet_lite.transforms.reading import read_image
+from ppdet_lite.transforms.reading import find_pixel_scale
 from ppdet_lite.transforms.resizing import BatchRandomResize
 
 Prepared = Draft
@@ -36,7 +37,8 @@ def always(name: str, epoch: int) -> bool:
 class Pipeline:
     """With `fuse`, neighbouring edits share one pass over the pixels; the objects are the same.
 
-    `active(class name, epoch)` says whether a transform runs.
+    `active(class name, epoch)` says whether a transform runs. `pixel_scale` is the value that is
+    white in image files of more than 8 bits.
     """
 
     def __init__(
@@ -46,23 +48,29 @@ class Pipeline:
         *,
         fuse: bool = False,
         active: Callable[[str, int], bool] = always,
-        decode: Decoder = read_image,
+        pixel_scale: float | None = None,
     ) -> None:
         check_sample_transforms(sample_transforms, "sample_transforms")
         self.sample_transforms = tuple(sample_transforms)
         self.batch_transforms = tuple(batch_transforms)
         self.fuse = fuse
         self.active = active
-        self.decode = decode
+        self.pixel_scale = pixel_scale
 
     def __call__(self, samples: Sequence[Sample]) -> HostBatch:
         context = Context()
         return self.collate([self.prepare(sample, context) for sample in samples], context)
 
+    def for_images(self, images: Iterable[Sample]) -> Pipeline:
+        """This pipeline, with one pixel scale for all `images` if it has none of its own."""
+        other = copy.copy(self)
+        other.pixel_scale = self.pixel_scale or find_pixel_scale(images)
+        return other
+
     def prepare(self, sample: Sample, context: Context) -> Prepared:
         """Decode and run the sample transforms. An unreadable image fails here, not later."""
         context = self._with_decoded_partners(context)
-        draft = Draft.of(sample, self.decode, fuse=self.fuse)
+        draft = Draft.of(sample, self.pixel_scale, fuse=self.fuse)
         for transform in self._running(self.sample_transforms, context):
             draft = run(transform, draft, context)
         following = next(iter(self._running(self.batch_transforms, context)), None)
@@ -84,7 +92,7 @@ class Pipeline:
     def _with_decoded_partners(self, context: Context) -> Context:
         if (draw := context.draw) is None:
             return context
-        return replace(context, draw=lambda: Draft.of(draw(), self.decode).sample())
+        return replace(context, draw=lambda: Draft.of(draw(), self.pixel_scale).sample())
 
 
 @register
@@ -113,7 +121,8 @@ def _stacked(drafts: list[Draft]) -> HostBatch:
         drafts = [draft.normalized() for draft in drafts]
     images = [draft.picture.pixels() for draft in drafts]
     extents = np.array([draft.size for draft in drafts], np.int64)
-    height, width = (side + -side % drafts[0].stride for side in extents.max(axis=0).tolist())
+    padded_sizes = extents + -extents % drafts[0].stride
+    height, width = padded_sizes.max(axis=0).tolist()
     pixels = np.zeros((len(images), height, width, 3), np.result_type(*{i.dtype for i in images}))
     for slot, image in zip(pixels, images, strict=True):
         slot[: image.shape[0], : image.shape[1]] = image
@@ -133,6 +142,7 @@ def _stacked(drafts: list[Draft]) -> HostBatch:
         pixels=pixels,
         normalization=drafts[0].normalization or Normalization(),
         extents=extents,
+        padded_sizes=tuple(map(tuple, padded_sizes.tolist())),
         im_shape=np.array([draft.im_shape or draft.size for draft in drafts], np.float32),
         scale_factor=np.array([draft.scale_factor for draft in drafts], np.float32),
         image_ids=tuple(draft.origin.image_id for draft in drafts),

@@ -7,9 +7,9 @@ import io
 import json
 import logging
 import re
-import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,17 +19,11 @@ import cv2
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image
-from PIL.BmpImagePlugin import BmpImageFile
-from PIL.ExifTags import Base as ExifTag
-from PIL.GifImagePlugin import GifImageFile
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
-from PIL.PpmImagePlugin import PpmImageFile
-from PIL.TiffImagePlugin import TiffImageFile
-from PIL.WebPImagePlugin import WebPImageFile
 
 from ppdet_lite.errors import DataError
+from ppdet_lite.structures import Sample
+from ppdet_lite.transforms.depth import LARGEST_SCALE, scale_of, to_eight_bits
+from ppdet_lite.transforms.formats import JPEG, Header, decode, read_header
 
 logger = logging.getLogger(__name__)
 
@@ -39,20 +33,9 @@ MAX_BYTES = 2 << 30
 Size = tuple[int, int]
 """Height and width."""
 
-_JPEG = b"\xff\xd8\xff"
-_TIFF = (b"II", b"MM")
-# `Image.open` would also try formats that start other programs, and has its own, lower, limit.
-_FORMATS: dict[bytes | tuple[bytes, ...], Any] = {
-    _JPEG: JpegImageFile,
-    b"\x89PNG": PngImageFile,
-    b"BM": BmpImageFile,
-    b"RIFF": WebPImageFile,
-    _TIFF: TiffImageFile,
-    b"GIF8": GifImageFile,
-    (b"P4", b"P5", b"P6"): PpmImageFile,
-}
 _LOST_JPEG_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.I)
 _END_OF_JPEG = b"\xff\xd9"
+_EIGHT_BIT_SUFFIXES = (".jpg", ".jpeg", ".bmp", ".webp", ".gif")
 
 
 class Orientation(NamedTuple):
@@ -96,41 +79,60 @@ class ImageFile:
     """A file whose header is read. `orientation` turns its stored pixels upright."""
 
     path: Path
-    stored_size: Size
-    orientation: Orientation
-    is_plain_jpeg: bool
+    header: Header
     header_bytes: int
+    pixel_scale: float | None
 
     @classmethod
-    def open(cls, path: str | Path) -> ImageFile:
+    def open(cls, path: str | Path, pixel_scale: float | None = None) -> ImageFile:
         path = Path(path)
         with _naming(path), _opened(path) as file:
-            if path.stat().st_size > MAX_BYTES:
-                raise DataError(f"{path} is larger than {MAX_BYTES >> 30} GiB. Cut it into tiles.")
-            header = _header(file, path)
-            if header.height * header.width > MAX_PIXELS:
+            header = read_header(file, path)
+            height, width = header.size
+            if height * width > MAX_PIXELS:
                 raise DataError(
-                    f"{path} has {header.width} x {header.height} pixels, and the limit is "
+                    f"{path} has {width} x {height} pixels, and the limit is "
                     f"{MAX_PIXELS:,}. Shrink it or cut it into tiles."
                 )
-            plain_jpeg = header.format == "JPEG" and header.mode != "CMYK"
-            size = (header.height, header.width)
-            if isinstance(header, TiffImageFile):
-                size = (header.tag_v2[ExifTag.ImageLength], header.tag_v2[ExifTag.ImageWidth])
-            return cls(path, size, _orientation(header), plain_jpeg, file.tell())
+            return cls(path, header, file.tell(), pixel_scale)
+
+    @property
+    def stored_size(self) -> Size:
+        return self.header.size
+
+    @property
+    def orientation(self) -> Orientation:
+        return _EXIF_ORIENTATIONS.get(self.header.orientation, Orientation())
+
+    @property
+    def is_plain_jpeg(self) -> bool:
+        return self.header.is_plain_jpeg
+
+    @property
+    def size(self) -> Size:
+        return self.orientation.size(self.stored_size)
+
+    def pixels(self) -> NDArray[np.uint8]:
+        return self.orientation.apply(self.stored_pixels())
 
     def stored_pixels(self, shrink: int = 1) -> NDArray[np.uint8]:
         """A plain JPEG can skip detail, to come out 2, 4 or 8 times smaller."""
+        pixels: NDArray[Any] = to_eight_bits(self.values(shrink), self.pixel_scale, self.path)
+        if pixels.ndim == 2:
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+        # Every TIFF decoder turns its picture upright, whatever it is told.
+        return self.orientation.inverse().apply(pixels) if self.header.is_tiff else pixels
+
+    def values(self, shrink: int = 1) -> NDArray[Any]:
+        """RGB or grey, in the file's own type."""
         with _naming(self.path):
             with _opened(self.path) as file:
                 data = file.read()
-            if data.startswith(_JPEG):
+            if data.startswith(JPEG):
                 pixels = self._strictly_decoded(data, shrink)
                 if pixels is not None and self.is_plain_jpeg:
                     return pixels
-            pixels = _decoded(data, shrink, self.path)
-            # Every TIFF decoder turns its picture upright, whatever it is told.
-            return self.orientation.inverse().apply(pixels) if data.startswith(_TIFF) else pixels
+            return decode(data, shrink, self.path)
 
     def _strictly_decoded(self, jpeg: bytes, shrink: int) -> NDArray[np.uint8] | None:
         """Raises where pixels are lost, which OpenCV would fill in. None asks for OpenCV."""
@@ -150,16 +152,36 @@ class ImageFile:
         return None
 
 
-def read_image(path: str | Path) -> NDArray[np.uint8]:
-    """[H, W, 3] RGB, turned as its EXIF tag says. A damaged file is a `DataError`."""
-    file = ImageFile.open(path)
-    return file.orientation.apply(file.stored_pixels())
+def read_image(path: str | Path, pixel_scale: float | None = None) -> NDArray[np.uint8]:
+    """[H, W, 3] RGB, turned as its EXIF tag says. A damaged file is a `DataError`.
+
+    `pixel_scale` is the value that is white, if the file has more than 8 bits.
+    """
+    return ImageFile.open(path, pixel_scale).pixels()
 
 
 def image_size(path: str | Path) -> Size:
     """The height and width of `read_image(path)`, from the header alone."""
-    file = ImageFile.open(path)
-    return file.orientation.size(file.stored_size)
+    return ImageFile.open(path).size
+
+
+def find_pixel_scale(images: Iterable[Sample | Path]) -> int | None:
+    """One scale for all these images, or None if none has more than 8 bits.
+
+    Only deep files are decoded. Unreadable ones are passed over, for their reader to report.
+    """
+    scale = 0
+    for image in images:
+        path = image.path if isinstance(image, Sample) else image
+        if path.suffix.lower() in _EIGHT_BIT_SUFFIXES:
+            continue
+        with suppress(DataError):
+            file = ImageFile.open(path)
+            if file.header.may_be_deep and (values := file.values()).dtype != np.uint8:
+                scale = max(scale, scale_of(values))
+        if scale == LARGEST_SCALE:
+            break
+    return scale or None
 
 
 @cache
@@ -173,7 +195,7 @@ def _naming(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise DataError(f"The image {path.absolute()} does not exist. Check the path.") from None
-    except (PermissionError, IsADirectoryError, NotADirectoryError) as cause:
+    except (PermissionError, NotADirectoryError) as cause:
         raise DataError(f"The image {path} cannot be read: {cause.strerror}.") from None
     except (DataError, MemoryError):
         raise
@@ -184,54 +206,11 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 def _opened(path: Path) -> BinaryIO:
-    """A LabelMe file may hold the only copy of its image."""
-    if path.suffix.lower() == ".json" and path.stat().st_size <= MAX_BYTES:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for a writer
+        raise DataError(f"The image {path} cannot be read: it is not a regular file.")
+    if status.st_size > MAX_BYTES:
+        raise DataError(f"{path} is larger than {MAX_BYTES >> 30} GiB. Cut it into tiles.")
+    if path.suffix.lower() == ".json":  # a LabelMe file may hold the only copy of its image
         return io.BytesIO(base64.b64decode(json.loads(path.read_bytes())["imageData"]))
     return path.open("rb")
-
-
-def _header(file: BinaryIO, path: Path) -> Image.Image:
-    start = file.read(4)
-    file.seek(0)
-    for magic, reader in _FORMATS.items():
-        if start.startswith(magic):
-            return reader(file)
-    problem = "is not a JPEG, PNG, BMP, WebP, TIFF, GIF or PNM image" if start else "is empty"
-    raise DataError(f"{path} {problem}. Replace it or remove it.")
-
-
-def _orientation(header: Image.Image) -> Orientation:
-    exif = Image.Exif()  # `getexif` would decode a whole PNG
-    try:
-        exif.load(header.info.get("exif", b""))
-        tags = header.tag_v2 if isinstance(header, TiffImageFile) else exif
-        return _EXIF_ORIENTATIONS.get(tags.get(ExifTag.Orientation, 1), Orientation())
-    except (SyntaxError, ValueError, struct.error):
-        return Orientation()
-
-
-def _decoded(data: bytes, shrink: int, path: Path) -> NDArray[Any]:
-    """By OpenCV, which keeps 16-bit colour; else by Pillow, which says what is wrong."""
-    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-    if shrink > 1:
-        flags |= getattr(cv2, f"IMREAD_REDUCED_COLOR_{shrink}")
-    header = _header(io.BytesIO(data), path)
-    if header.mode == "F" or header.mode.startswith("I"):
-        return cv2.cvtColor(_eight_bits(np.asarray(header), path), cv2.COLOR_GRAY2RGB)
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    if pixels is None:
-        return np.array(header.convert("RGB"))
-    return cv2.cvtColor(_eight_bits(pixels, path), cv2.COLOR_BGR2RGB)
-
-
-def _eight_bits(image: NDArray[Any], path: Path) -> NDArray[Any]:
-    """Deeper files often hold shallower data, which the file's own depth would turn black."""
-    if image.dtype == np.uint8:
-        return image
-    low, high = image.min(), image.max()
-    if not 0 <= low <= high < 1 << 16:
-        raise DataError(f"{path} holds values from {low} to {high}. Save it with 8 or 16 bits.")
-    if image.dtype.kind == "f" and high <= 1:
-        return np.rint(image * 255).astype(np.uint8)
-    bits = next(bits for bits in (8, 12, 16) if high < 1 << bits)
-    return (image.astype(np.uint16) >> (bits - 8)).astype(np.uint8)

@@ -21,7 +21,7 @@ def accelerator(request, monkeypatch):
 
 
 def test_the_device_normalises_and_pads_as_the_host_does(dataset, accelerator):
-    Image.new("RGB", (30, 70), "teal").save(dataset[1].path)
+    Image.new("RGB", (140, 70), "teal").save(dataset[1].path)
     reader = EvalReader([NormalizeImage()], batch_size=4)
     for number, batch in enumerate(reader(dataset, 0)):
         host = reader.pipeline(list(dataset)[4 * number : 4 * number + 4])

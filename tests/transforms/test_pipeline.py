@@ -38,7 +38,7 @@ def test_a_batch_with_no_objects_has_one_empty_row():
 
 def test_statements_of_layout_leave_corners_in_pixels():
     batch = T.Pipeline([], [T.NormalizeBox(), T.PadBox(2), T.BboxXYXY2XYWH()])([PHOTO])
-    np.testing.assert_array_equal(batch.boxes[0], PHOTO.objects.boxes[:2])
+    np.testing.assert_array_equal(batch.boxes[0], PHOTO.objects.boxes)
 
 
 def test_transforms_after_normalisation_work_on_its_result():
@@ -115,13 +115,12 @@ def test_misplaced_and_misbehaving_transforms_are_named():
         T.Pipeline([])([replace(PHOTO, image=PHOTO.image[..., 0])])
 
 
-def test_the_given_decoder_reads_partners_too():
-    read = []
-    pipeline = T.Pipeline([T.Mixup()], fuse=True, decode=lambda path: read.append(path) or waves())
-    bare = replace(PHOTO, image=None)
+def test_partners_are_read_at_the_pipelines_pixel_scale(tmp_path):
+    cv2.imwrite(str(path := tmp_path / "a.png"), waves()[..., ::-1].astype(np.uint16) * 4)
+    pipeline = T.Pipeline([T.Mixup()], fuse=True, pixel_scale=1023)
+    bare = replace(PHOTO, path=path, image=None)
     batch = batch_of(pipeline, [bare], seeded(partner=bare))
     np.testing.assert_array_equal(batch.pixels[0], waves())
-    assert len(read) == 2
 
 
 def test_a_damaged_image_fails_before_collation(tmp_path):

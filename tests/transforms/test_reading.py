@@ -165,11 +165,3 @@ def test_labels_made_on_the_stored_pixels_get_them(tmp_path, caplog, fuse, suffi
     assert not caplog.records
     np.testing.assert_array_equal(pipeline([Sample(0, path, (90, 120))]).pixels[0], PICTURE)
     assert "EXIF" in caplog.text
-
-
-def test_another_wrong_size_is_reported_once(tmp_path, caplog):
-    path = save_rotated(tmp_path / "wrong.png", 1)
-    batch = Pipeline([])([Sample(0, path, (120, 90))] * 3)
-    assert batch.im_shape.tolist() == [[90, 120]] * 3
-    [warning] = caplog.messages
-    assert "wrong.png is 120 x 90 pixels, but its labels say 90 x 120" in warning
