@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 _HIDDEN = "***"
 # What stands before an `@` in these is an account, a container or a model, never a token.
 _NAMED_WITH_AT = {"abfs", "abfss", "az", "hdfs", "hf", "sftp", "smb", "ssh", "wasb", "wasbs"}
 _HARMLESS_QUERY = re.compile(r"(?:download|dl|raw)=(?:1|true)")
+_WORD = re.compile(r"\w+")
 _PUNCTUATION = "\\\"'`.,:;)]}>"
 
 # No pattern reads past the next `://` unless it matches, which keeps the time linear.
@@ -40,6 +42,12 @@ def redacted(text: str) -> str:
         return text
     text = _QUERY.sub(_without_query, _CREDENTIALS.sub(_without_credentials, text))
     return _IN_PATH.sub(rf"\1{_HIDDEN}", text)
+
+
+def without_secrets_of(url: str, text: str) -> str:
+    """Redact a client's or a server's message about `url`, which may quote pieces of it."""
+    secrets = {*_WORD.findall(f"{url} {unquote(url)}")} - {*_WORD.findall(unquote(redacted(url)))}
+    return _WORD.sub(lambda word: _HIDDEN if word[0] in secrets else word[0], redacted(text))
 
 
 def is_redacted(url: str) -> bool:

@@ -46,6 +46,11 @@ class ClassChange:
                     kept[label] = free[spelling(name)].pop(0)
         return dict(sorted(kept.items()))
 
+    def replaces_all(self) -> bool:
+        """As many classes, all under other names. Indices in place of names do not count."""
+        are_named = _has_names(self.old) and _has_names(self.new)
+        return are_named and len(self.old) == len(self.new) and not self.kept()
+
     def carried(
         self, trained: NDArray[Any], initial: NDArray[Any], axis: ClassAxis
     ) -> NDArray[Any] | None:
@@ -59,6 +64,10 @@ class ClassChange:
         rows_from = list(_rows(axis, len(self.old), list(kept.values())))
         np.moveaxis(merged, axis.axis, 0)[rows_to] = np.moveaxis(trained, axis.axis, 0)[rows_from]
         return merged
+
+
+def _has_names(names: Sequence[str]) -> bool:
+    return any(name != str(index) for index, name in enumerate(names))
 
 
 def _folded(name: str) -> str:

@@ -1,39 +1,34 @@
-"""Fetching weights from a URL into a cache, once and whole."""
+"""Fetching weights from a URL into a cache."""
 
 from __future__ import annotations
 
 import hashlib
-import http.client
 import logging
 import os
 import re
-import sys
-import time
-import urllib.error
-import urllib.parse
-import urllib.request
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from urllib.parse import SplitResult, urlsplit
 
-from ppdet_lite.checkpoint.pickles import load_pickle
 from ppdet_lite.errors import WeightsError
-from ppdet_lite.files import PARTIAL_SUFFIX, write_whole
+from ppdet_lite.redaction import is_redacted, redacted
 
 logger = logging.getLogger(__name__)
 
 HUB_SCHEME = "hf://"
 _PPDET_SCHEME, _PPDET_SITE = "ppdet://", "https://paddledet.bj.bcebos.com/"
-_PADDLE_HOSTS = ".bcebos.com"
-_TIMEOUT_SECONDS = 15
-_PAUSES_SECONDS = (1, 2, 4)
-_REMEDY = (
-    "Get the file another way and name it instead of the URL, as in "
-    "`-o pretrain_weights=FILE` or `-o weights=FILE`; `-o pretrain_weights=` trains from scratch."
+# PaddleDetection's cache knows files by name alone. Names are unique in these folders only.
+_PUBLISHED = re.compile(
+    r"https?://(?:(?:paddledet\.bj\.bcebos\.com|bj\.bcebos\.com/v1/paddledet)/models(?:/pretrained)?"
+    r"|paddle-imagenet-models-name\.bj\.bcebos\.com/dygraph(?:/legendary_models)?)/[^/?#]+"
 )
-
-
-class _InterruptedError(Exception):
-    """The server was reached, and another try may succeed."""
+# Query keys that authorise a request (S3 and its kin, CloudFront, BOS, COS) and select no file.
+_SIGNING_KEY = re.compile(
+    r"(?:x-(?:amz|goog|oss|bce|cos)-)?(?:sig|signature(?:-version)?|expires|security-token)"
+    r"|x-(?:amz|goog|oss)-(?:algorithm|credential|date|signedheaders)"
+    r"|(?:aws|oss)?accesskeyid|googleaccessid|key-pair-id|policy|authorization"
+    r"|q-(?:ak|key-time|sign-algorithm|sign-time|signature)|(?:access|private)_token"
+)
+_AZURE_SIGNING_KEY = re.compile(r"s(?:e|t|p|pr|v|r|rt|s|i|ip|k\w+)")
 
 
 def is_url(source: object) -> bool:
@@ -41,35 +36,38 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and source.startswith(schemes)
 
 
-def public_form(url: str) -> str:
-    """The URL without the password and the query, which may hold a token."""
-    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url)
-
-
 def fetch(url: str) -> Path:
-    """The cached copy of the file at `url`, downloaded first if need be."""
+    """The cached copy of the file at `url`, downloaded first if it is missing or has changed."""
     from filelock import FileLock
+
+    from ppdet_lite.checkpoint.transfer import update_file
 
     if url.startswith(_PPDET_SCHEME):
         url = _PPDET_SITE + url.removeprefix(_PPDET_SCHEME)
+    if is_redacted(url):
+        raise WeightsError(
+            f"{url} lacks its password or query, which are never stored. Pass the whole URL with "
+            "`-o pretrain_weights=URL` or `-o weights=URL`."
+        )
     try:
-        parts = urllib.parse.urlsplit(url)
-    except ValueError as cause:
-        raise WeightsError(f"{public_form(url)} is not a valid URL: {cause}.") from None
-    name = re.sub(r"[^\w.+-]|^\.", "_", PurePosixPath(parts.path).name[-100:]) or "weights"
-    target = _cache_folder() / hashlib.sha256(url.encode()).hexdigest()[:16] / name
-    if target.is_file():
-        return target
-    # That cache knows files by name alone, which identifies only those that Paddle publishes.
-    theirs = Path.home() / ".cache/paddle/weights" / name
-    if (parts.hostname or "").endswith(_PADDLE_HOSTS) and theirs.is_file():
-        logger.info("Using %s, which PaddleDetection downloaded.", theirs)
-        return theirs
+        parts = urlsplit(url)
+        name = PurePosixPath(urlsplit(redacted(url)).path).name[-60:]
+    except ValueError:
+        raise WeightsError(f"{redacted(url)} is not a valid URL.") from None
+    name = re.sub(r"[^\w.+-]|^\.", "_", name) or "weights"
+    target = _cache_folder() / _cache_key(parts) / name
+    if _PUBLISHED.fullmatch(url):  # these never change
+        if target.is_file():
+            return target
+        if (theirs := Path.home() / ".cache/paddle/weights" / url.rpartition("/")[2]).is_file():
+            logger.info("Using %s, which PaddleDetection downloaded.", theirs)
+            return theirs
     try:
+        if target.is_file() and not os.access(target.parent, os.W_OK):
+            return target
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{target}.lock"):
-            if not target.is_file():
-                _download_with_retries(url, target)
+            update_file(url, target)
     except OSError as cause:
         raise WeightsError(
             f"{target} cannot be written: {cause.strerror}. "
@@ -84,74 +82,14 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ppdet_lite/weights"
 
 
-def _download_with_retries(url: str, target: Path) -> None:
-    shown = public_form(url)
-    for left_by_a_kill in target.parent.glob(f"*{PARTIAL_SUFFIX}"):
-        left_by_a_kill.unlink()
-    logger.info("Downloading %s to %s", shown, target)
-    for pause in (*_PAUSES_SECONDS, None):
-        try:
-            with write_whole(target) as file:
-                _download(url, file, target.name)
-                file.flush()
-                with Path(file.name).open("rb") as written:
-                    load_pickle(written, shown)  # keeps a proxy's login page out of the cache
-            return
-        except _InterruptedError as cause:
-            if pause is None:
-                raise WeightsError(f"{shown} failed on every try: {cause}. {_REMEDY}") from None
-            logger.warning("The download failed (%s). Trying again in %s s.", cause, pause)
-            time.sleep(pause)
-
-
-def _download(url: str, file: BinaryIO, label: str) -> None:
-    from rich import progress
-    from rich.console import Console
-
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        disable=not sys.stderr.isatty(),
+def _cache_key(url: SplitResult) -> str:
+    """A hash of the address without its credentials and signature."""
+    fields = [(field.partition("=")[0].lower(), field) for field in url.query.split("&")]
+    is_azure = {"sig", "sv"} <= {key for key, _ in fields}
+    query = "&".join(
+        field
+        for key, field in fields
+        if not (_SIGNING_KEY.fullmatch(key) or (is_azure and _AZURE_SIGNING_KEY.fullmatch(key)))
     )
-    with _open(url) as response, bar:
-        size = response.length
-        task = bar.add_task(label, total=size)
-        while chunk := _read(response):
-            bar.advance(task, file.write(chunk))
-    if size is not None and file.tell() != size:
-        raise _InterruptedError(f"only {file.tell()} of {size} bytes arrived")
-
-
-def _open(url: str) -> http.client.HTTPResponse:
-    shown = public_form(url)
-    try:
-        escaped = urllib.parse.quote(url, safe="%/:=&?~#+!$,;'@()*[]")
-        return urllib.request.urlopen(escaped, timeout=_TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
-        error.close()
-        answer = f"the server answered {error.code} {error.reason}"
-        if error.code >= 500 or error.code in (408, 429):
-            raise _InterruptedError(answer) from None
-        raise WeightsError(f"{shown}: {answer}. Check the URL. {_REMEDY}") from None
-    except urllib.error.URLError as error:
-        if isinstance(error.reason, ConnectionResetError):
-            raise _InterruptedError(str(error.reason)) from None
-        raise WeightsError(
-            f"{shown} cannot be reached ({error.reason}). Is this machine offline? {_REMEDY}"
-        ) from None
-    except (http.client.InvalidURL, ValueError):
-        raise WeightsError(f"{shown} is not a valid URL, or holds a password. {_REMEDY}") from None
-    except (OSError, http.client.HTTPException) as cause:
-        raise _InterruptedError(repr(cause)) from None
-
-
-def _read(response: http.client.HTTPResponse) -> bytes:
-    try:
-        return response.read(1 << 18)
-    except (OSError, http.client.HTTPException) as cause:
-        raise _InterruptedError(repr(cause)) from None
+    address = url._replace(netloc=url.netloc.rpartition("@")[2], query=query, fragment="")
+    return hashlib.sha256(os.fsencode(address.geturl())).hexdigest()[:16]

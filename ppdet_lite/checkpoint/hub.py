@@ -7,6 +7,8 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,16 @@ from ppdet_lite.checkpoint.download import HUB_SCHEME
 from ppdet_lite.checkpoint.hub_detr import convert_detr
 from ppdet_lite.checkpoint.hub_fit import Arrays, Converted, check_fit
 from ppdet_lite.checkpoint.hub_resnet import convert_resnet
+from ppdet_lite.checkpoint.network import causes, launcher_proxies
 from ppdet_lite.config import Config
 from ppdet_lite.errors import WeightsError, import_extra
 from ppdet_lite.files import read_text
+from ppdet_lite.redaction import redacted
 
 logger = logging.getLogger(__name__)
 
 TENSORS, _DESCRIPTION = "model.safetensors", "config.json"
+_PREPROCESSOR = "preprocessor_config.json"
 _ADDRESS = re.compile(rf"{HUB_SCHEME}(\w[\w.-]*/\w[\w.-]*)/?(?:@(\S+))?")
 _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 
@@ -32,36 +37,33 @@ def names_model(source: object) -> bool:
 
 
 def fetch(address: str) -> Path:
-    """The tensors' file in Hugging Face's cache. The network is used only if it is not there."""
+    """The tensors' file in Hugging Face's cache. A branch is looked up, unless that is offline."""
     parts = _ADDRESS.fullmatch(address)
     if not parts:
         raise WeightsError(
-            f"{address} does not name a model. Write hf://OWNER/NAME or hf://OWNER/NAME@REVISION, "
-            "such as hf://timm/resnet18.a1_in1k."
+            f"{redacted(address)} does not name a model. Write hf://OWNER/NAME or "
+            "hf://OWNER/NAME@REVISION, such as hf://timm/resnet18.a1_in1k."
         )
     import_extra("safetensors", "hub")
     client = import_extra("huggingface_hub", "hub")
-    constants = import_extra("huggingface_hub.constants", "hub")
-
-    def download(*, cached: bool) -> Path:
-        options = {"repo_id": parts[1], "local_files_only": cached}
-        first = client.hf_hub_download(filename=_DESCRIPTION, revision=parts[2], **options)
-        commit = Path(first).parent.name
-        return Path(client.hf_hub_download(filename=TENSORS, revision=commit, **options))
-
-    with _without_telemetry(constants):
-        with suppress(OSError, ValueError):
-            return download(cached=True)
-        logger.info("Downloading %s to %s", address, constants.HF_HUB_CACHE)
-        try:
-            return download(cached=False)
-        except Exception as cause:  # its HTTP library, and so its errors, differ between versions
-            reason = next(filter(None, str(cause).splitlines()), type(cause).__name__)
-            raise WeightsError(
-                f"{address} cannot be downloaded: {reason.rstrip('.')}. Check the name and the "
-                f"network, or get its {_DESCRIPTION} and {TENSORS} another way and name their "
-                "folder instead."
-            ) from None
+    download = partial(client.hf_hub_download, repo_id=parts[1])
+    try:
+        with _without_telemetry(client.constants), launcher_proxies():
+            description = Path(download(filename=_DESCRIPTION, revision=parts[2]))
+            commit = description.parent.name
+            if not description.with_name(TENSORS).exists():
+                logger.info("Downloading %s to %s", address, client.constants.HF_HUB_CACHE)
+            if "model_type" in _read_description(description):  # a model of transformers
+                with suppress(client.utils.EntryNotFoundError):
+                    download(filename=_PREPROCESSOR, revision=commit)
+            return Path(download(filename=TENSORS, revision=commit))
+    except WeightsError:
+        raise
+    except Exception as error:  # its HTTP library, and so its errors, differ between versions
+        raise WeightsError(
+            f"{address} cannot be downloaded: {_reason(error)}. Check the name and the network, "
+            f"or get its {_DESCRIPTION} and {TENSORS} another way and name their folder instead."
+        ) from None
 
 
 def read(path: Path, source: str, config: Config | None) -> Converted:
@@ -80,7 +82,36 @@ def read(path: Path, source: str, config: Config | None) -> Converted:
         ) from None
     if config is not None:
         check_fit(converted, config, source)
-    return converted
+    return replace(converted, normalization=_normalization(description, path, source))
+
+
+def _normalization(description: dict[str, Any], path: Path, source: str) -> dict[str, Any]:
+    """The arguments of `NormalizeImage`. What the files leave out is ImageNet's, its default."""
+    if path.with_name(_PREPROCESSOR).is_file() and "model_type" in description:
+        stated = _read_description(path.with_name(_PREPROCESSOR))
+    else:
+        stated = description.get("pretrained_cfg") or description
+    try:
+        arguments: dict[str, Any] = {
+            key: np.broadcast_to(np.asarray(value, float), 3).tolist()
+            for key in ("mean", "std")
+            if (value := stated.get(key, stated.get(f"image_{key}"))) is not None
+        }
+        if not np.isfinite(list(arguments.values())).all() or 0 in arguments.get("std", ()):
+            raise ValueError
+    except (AttributeError, TypeError, ValueError):
+        raise WeightsError(
+            f"{source} does not state a usable mean and deviation for 3 channels. Correct its "
+            f"{_DESCRIPTION}, or use other weights."
+        ) from None
+    norm_type = "mean_std" if stated.get("do_normalize", True) else "none"
+    return arguments | {"is_scale": bool(stated.get("do_rescale", True)), "norm_type": norm_type}
+
+
+def _reason(error: Exception) -> str:
+    """The client's message and the original one, which holds the hub's or the network's reason."""
+    messages = (" ".join(str(one).split()).rstrip(".") for one in (error, causes(error)[-1]))
+    return redacted(". ".join(filter(None, dict.fromkeys(messages)))) or type(error).__name__
 
 
 @contextmanager

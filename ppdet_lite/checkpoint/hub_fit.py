@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,29 +16,21 @@ from ppdet_lite.config.workspace import UnknownComponentError
 from ppdet_lite.errors import WeightsError
 from ppdet_lite.structures import Classes
 
-logger = logging.getLogger(__name__)
-
 Arrays = dict[str, NDArray[Any]]
-
-_IMAGENET_PIXELS = {
-    "is_scale": True,
-    "norm_type": "mean_std",
-    "mean": (0.485, 0.456, 0.406),
-    "std": (0.229, 0.224, 0.225),
-}
 
 
 @dataclass(frozen=True)
 class Converted:
-    """Another library's model under our names. All were trained on ImageNet's normalisation."""
+    """Another library's model under our names."""
 
     arrays: Arrays
     settings: Mapping[str, Mapping[str, Any]]  # what each component must be given
     classes: Classes | None = None
+    normalization: Mapping[str, Any] | None = None  # the arguments of `NormalizeImage`
 
 
 def check_fit(converted: Converted, config: Config, source: str) -> None:
-    """Refuse another network, and warn of other pixels."""
+    """Refuse a config that describes another network."""
     parts = {part.cls.__name__: part for part in _parts(config, config["architecture"])}
     if not parts.keys() & converted.settings.keys():
         raise WeightsError(
@@ -57,19 +48,6 @@ def check_fit(converted: Converted, config: Config, source: str) -> None:
             f"{source} was trained in another network than the config describes, and would "
             f"compute something else in this one. Set `-o {' '.join(overrides)}`, or use other "
             "weights."
-        )
-    readers = [
-        reader
-        for reader in ("TrainReader", "EvalReader", "TestReader")
-        for part in _parts(config, reader)
-        if part.cls.__name__ == "NormalizeImage" and _unmet(part, _IMAGENET_PIXELS)
-    ]
-    if readers:
-        logger.warning(
-            "%s was trained on pixels standardised as `NormalizeImage: {}` does, which is not how "
-            "%s normalise them. Use that, unless the model's batch norms are being trained.",
-            source,
-            " and ".join(readers),
         )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -24,6 +25,10 @@ logger = logging.getLogger(__name__)
 
 _ONLY_FOR_TRAINING = ("aux_head.", "aux_neck.")
 _SIZED_BY_CLASSES = re.compile(r"cls|class|score|logits|yolo_output|bbox_delta")
+_OTHER_WEIGHTS = (
+    "Set pretrain_weights to weights for this model or its backbone, or train from scratch with "
+    "`-o pretrain_weights=`."
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,10 @@ class MatchReport:
     unused: tuple[str, ...]
     kept_classes: tuple[str, ...] = ()  # if the classes changed: those whose rows were carried over
     new_classes: tuple[str, ...] = ()
+    reset: tuple[str, ...] = ()  # class tensors that would fit, but were trained on other classes
 
     def __str__(self) -> str:
-        total = len(self.loaded) + len(self.misshapen) + len(self.absent)
+        total = len(self.loaded) + len(self.misshapen) + len(self.absent) + len(self.reset)
         lines = [f"Loaded {len(self.loaded)} of the model's {total} tensors."]
         if self.kept_classes:
             lines.append(f"Classes that keep what they have learnt: {_some(self.kept_classes)}.")
@@ -84,7 +90,8 @@ def load_pretrained(
 ) -> MatchReport:
     """Load the tensors whose names end with a name in the file and whose shapes agree.
 
-    Those of the model's `classes` that the weights know by name keep their rows in the head.
+    Those of the model's `classes` that the weights know by name keep their rows in the head,
+    and the others start afresh. Weights that leave the backbone unfilled are refused.
     `stated_names` stand for the classes of weights that carry none, if there are as many.
     """
     tensors = model.state_dict()
@@ -95,28 +102,61 @@ def load_pretrained(
     weights = replace(weights, arrays=weights.arrays | carried)
     kept = change.kept() if carried else {}
     misfits = {name: _misfit(tensors[name], weights.arrays[key]) for name, key in found.items()}
-    loaded = _one_place_each({n: key for n, key in found.items() if not misfits[n]}, weights.source)
-    if not loaded:
+    fitting = {name: key for name, key in found.items() if not misfits[name]}
+    reset = [n for n in class_axes(model) if n in fitting] if change.replaces_all() else []
+    loaded = _one_place_each(
+        {n: key for n, key in fitting.items() if n not in reset}, weights.source
+    )
+    if not fitting:
         raise WeightsError(
             f"No tensor in {weights.source} fits the model by name and shape. The file has "
-            f"{_parts(weights.arrays)}; the model has {_parts(tensors)}. Set pretrain_weights to "
-            "weights for this model or its backbone, or train from scratch with "
-            "`-o pretrain_weights=`."
+            f"{_parts(weights.arrays)}; the model has {_parts(tensors)}. {_OTHER_WEIGHTS}"
         )
+    _require_backbone(model, loaded, misfits, weights.source)
     _assign(tensors, weights, loaded)
-    used = set(loaded.values())
+    used = {*loaded.values(), *(found[name] for name in reset)}
     misshapen = {name: misfits[name] for name, key in found.items() if key not in used}
     used.update(found.values())
     report = MatchReport(
         loaded,
         misshapen,
-        absent=tuple(name for name in tensors if name not in loaded and name not in misshapen),
+        absent=tuple(n for n in tensors if not (n in loaded or n in misshapen or n in reset)),
         unused=tuple(key for key in weights.arrays if key not in used),
         kept_classes=tuple(change.new[label] for label in kept),
-        new_classes=tuple(n for label, n in enumerate(change.new) if kept and label not in kept),
+        new_classes=tuple(
+            name for label, name in enumerate(change.new) if (kept or reset) and label not in kept
+        ),
+        reset=tuple(reset),
     )
     logger.info("Pretrained weights %s: %s", weights.source, report)
     return report
+
+
+def _require_backbone(
+    model: nn.Layer, loaded: Collection[str], misfits: Mapping[str, str], source: str
+) -> None:
+    """Every convolution of a backbone of ours must be filled, and half of a user's own.
+
+    A user's may have layers of their own added. DCN's offsets are meant to start at zero.
+    """
+    backbone = getattr(model, "backbone", None)
+    if backbone is None:
+        return
+    sizes = {
+        f"backbone.{name}": math.prod(tensor.shape)
+        for name, tensor in backbone.state_dict().items()
+        if tensor.ndim == 4 and "conv_offset" not in name
+    }
+    unfilled = [name for name in sizes if name not in loaded]
+    is_ours = type(backbone).__module__.startswith("ppdet_lite.")
+    allowed = 0 if is_ours else sum(sizes.values()) / 2
+    if sum(sizes[name] for name in unfilled) > allowed:
+        examples = (f"{name} ({misfits.get(name) or 'not in the file'})" for name in unfilled)
+        raise WeightsError(
+            f"{source} is for another backbone: {len(unfilled)} of the {len(sizes)} convolutions "
+            f"of this {type(backbone).__name__} would stay random, namely "
+            f"{_some(examples, limit=3)}. {_OTHER_WEIGHTS}"
+        )
 
 
 def _carried_over(

@@ -9,22 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from ppdet_lite.checkpoint import read_pickle, read_weights
-from ppdet_lite.checkpoint.download import public_form
-from ppdet_lite.checkpoint.format import (
+from ppdet_lite.checkpoint.format import Checkpoint, read_checkpoint
+from ppdet_lite.checkpoint.header import (
     RAW_WEIGHTS,
     STATE,
     SUFFIXES,
     WEIGHTS,
-    Checkpoint,
     DamagedCheckpointError,
     Header,
     file_of,
-    read_checkpoint,
 )
 from ppdet_lite.checkpoint.mirror import Mirror
+from ppdet_lite.checkpoint.remote_folder import UnreachableError
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.engine.run_folder import DOWNLOADS, RECORD_FILES, ResumePoint
 from ppdet_lite.errors import CheckpointError, did_you_mean
+from ppdet_lite.redaction import is_redacted, redacted
 
 logger = logging.getLogger(__name__)
 
@@ -69,11 +69,13 @@ def _newest(own: CheckpointStore, mirror_url: str | None) -> ResumePoint | None:
 
 
 def _from_url(url: str, own: CheckpointStore) -> ResumePoint:
+    if is_redacted(url):
+        raise CheckpointError(f"{url} lacks its password. Pass the whole URL with `-r URL`.")
     folder, _, file = url.rpartition("/")
     name = Path(file).stem if file.endswith(SUFFIXES) else file
     if point := _from_mirror(url, None, own) or _from_mirror(folder, name, own):
         return point
-    raise CheckpointError(f"There is no whole checkpoint at {public_form(url)}. Check the URL.")
+    raise CheckpointError(f"There is no whole checkpoint at {redacted(url)}. Check the URL.")
 
 
 def _from_mirror(url: str, name: str | None, own: CheckpointStore) -> ResumePoint | None:
@@ -81,8 +83,10 @@ def _from_mirror(url: str, name: str | None, own: CheckpointStore) -> ResumePoin
     shutil.rmtree(downloads.folder, ignore_errors=True)
     try:
         found = mirror.fetch(downloads, RECORD_FILES, name)
-    except CheckpointError as error:
+    except UnreachableError as error:
         raise CheckpointError(f"{error} Try again, or leave out -r to start afresh.") from None
+    except CheckpointError as error:
+        raise CheckpointError(f"{error} Check its URL and credentials.") from None
     if found is None:
         return None
     logger.info("Downloaded the checkpoint %s from %s.", found, mirror)

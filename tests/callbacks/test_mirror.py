@@ -11,6 +11,7 @@ import s3fs
 from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.errors import CheckpointError, ConfigError
+from tests.checkpoint.servers import ftp_server
 from tests.checkpoint.test_store import checkpoint, step_of
 from tests.engine.project import At, same_weights
 
@@ -54,6 +55,12 @@ def server(monkeypatch):
     server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def ftp(tmp_path):
+    with ftp_server(tmp_path / "ftp") as server:
+        yield server
 
 
 def local_names(project):
@@ -119,11 +126,18 @@ def test_a_job_that_returns_to_an_earlier_machine_loses_nothing(project, monkeyp
     assert [row["step"] for row in project.rows("eval", "copy")] == [4, 8, 12, 16, 20]
 
 
-def test_another_runs_mirror_is_replaced_only_when_asked(project):
+@pytest.mark.parametrize("is_ours", [True, False], ids=["ours", "PaddleDetection's"])
+def test_another_runs_mirror_is_replaced_only_when_asked(project, is_ours):
     mirror = f"mirror=file://{project.root / 'copy'}"
     project.train(mirror, "seed=1", run="first")
-    project.train(mirror, "epoch=1", run="second")
-    assert "holds another run" in project.log("second")
+    for state_file in () if is_ours else project.folder("copy").glob("*.pdresume"):
+        state_file.unlink()
+    with pytest.raises(CheckpointError, match=r"holds another run.*--overwrite"):
+        project.train(mirror, "epoch=1", run="second")
+    assert not project.folder("second").exists()
+    with pytest.raises(ZeroDivisionError):
+        failure = At(0, lambda *_: 1 / 0, "on_step_begin")
+        project.train(mirror, run="failing", overwrite=True, callbacks=[failure])
     assert same_weights(project.weights(run="copy"), project.weights(run="first"))
     project.train(mirror, "epoch=1", run="second", overwrite=True)
     assert project.checkpoints("copy") == ["model_final"]
@@ -151,3 +165,65 @@ def test_an_unknown_kind_of_url_is_refused_before_the_first_step(project):
     with pytest.raises(ConfigError, match="s4://runs/toy cannot be used"):
         project.train("mirror=s4://me:secret@runs")
     assert not project.folder().exists()
+
+
+@pytest.mark.parametrize("resume", [None, "auto"])
+def test_a_misspelt_bucket_is_refused_and_not_created(project, server, resume):
+    with pytest.raises(CheckpointError, match="the bucket 'rnus' does not exist"):
+        project.train("mirror=s3://rnus/team", resume=resume)
+    assert not project.folder().exists() and not server.files.exists("rnus")
+    assert project.train(MIRROR, "epoch=1", resume=resume).outcome == "finished"
+
+
+def test_a_mirror_that_cannot_be_written_is_refused_before_the_first_step(project):
+    (project.root / "file").touch()
+    with pytest.raises(CheckpointError, match=r"The mirror .*file/runs/toy failed.*-o mirror="):
+        project.train(f"mirror={project.root}/file/runs")
+    assert not project.folder().exists()
+
+
+def test_a_key_for_one_prefix_is_enough(project, server, monkeypatch):
+    call, methods = s3fs.S3FileSystem._call_s3, set()
+
+    async def restricted(self, method, *arguments, **named):
+        methods.add(method)
+        if not named.get("Key", named.get("Prefix", "")).startswith("team"):
+            raise PermissionError("Access Denied")
+        return await call(self, method, *arguments, **named)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", restricted)
+    project.train(MIRROR, resume="auto")
+    project.train(MIRROR, resume=project.folder() / "0")
+    assert "create_bucket" not in methods
+    assert server.files.exists("runs/team/toy/superseded_1/model_final.pdparams")
+
+
+@pytest.mark.parametrize("place", ["s3://runs", "memory://runs"])
+def test_brackets_in_a_name_are_no_pattern(project, server, place):
+    files = fsspec.url_to_fs(place, use_listings_cache=False)[0]
+    neighbour = f"{place}/try1/toy/model_final.pdparams.partial"
+    files.pipe_file(neighbour, b"another run's")
+    project.train(f"mirror={place}/try[1]", "epoch=1")
+    expected = (project.folder() / "model_final.pdparams").read_bytes()
+    assert files.cat_file(f"{place}/try[1]/toy/model_final.pdparams") == expected
+    assert files.cat_file(neighbour) == b"another run's"
+
+
+def test_a_connection_that_the_server_closed_is_opened_again(project, ftp):
+    def hang_up_once_it_has_a_checkpoint(run, state):
+        while not (ftp.root / "toy/0.pdema").exists():
+            time.sleep(0.05)
+        ftp.hang_up()
+
+    wide = "Toy.width=256"  # so that a state file is longer than what is read of it
+    project.train(f"mirror={ftp.url}", wide, callbacks=[At(5, hang_up_once_it_has_a_checkpoint)])
+    assert sorted(path.name for path in (ftp.root / "toy").iterdir()) == local_names(project)
+    project.train(f"mirror={ftp.url}", wide, run="elsewhere", resume="auto")
+    assert same_weights(project.weights(run="elsewhere"), project.weights())
+
+
+@pytest.mark.parametrize("password", ["wrong", "wrong/sesame", "wrong#sesame"])
+def test_a_wrong_password_is_refused_without_showing_it(project, ftp, password):
+    with pytest.raises(CheckpointError, match="Check its URL and credentials") as error:
+        project.train(f"mirror=ftp://me:{password}@127.0.0.1:{ftp.port}")
+    assert "wrong" not in str(error.value) and "sesame" not in str(error.value)

@@ -9,7 +9,6 @@ from paddle import nn
 from ppdet_lite.checkpoint import Weights, load_pretrained, model_arrays, write_weights
 from ppdet_lite.checkpoint.class_rows import ClassChange
 from ppdet_lite.config import load_config
-from ppdet_lite.datasets import with_data
 from ppdet_lite.datasets.classes import numbered
 from ppdet_lite.engine import Trainer
 from ppdet_lite.modeling.layers import per_class
@@ -86,9 +85,32 @@ def test_the_configs_names_serve_weights_with_none_if_there_are_as_many(stated, 
     assert model.bias.numpy().tolist() == [1001 if kept else 0]
 
 
-def test_classes_that_are_all_renamed_keep_their_places():
+@pytest.mark.parametrize("name", FAMILIES)
+def test_as_many_classes_under_other_names_start_afresh(name):
+    model = FAMILIES[name](name, "num_classes=3")
+    weights, initial = counting(model), model_arrays(model)
+    wider = model_arrays(FAMILIES[name](name, "num_classes=4"))
+    report = load_pretrained(model, weights, numbered(["bolt", "nut", "washer"]))
+    for key, array in model_arrays(model).items():
+        has_classes = array.shape != wider[key].shape
+        np.testing.assert_array_equal(array, (initial if has_classes else weights.arrays)[key])
+        assert (key in report.loaded) != has_classes
+    assert "start afresh: bolt, nut, washer" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("old", "stated", "new"),
+    [
+        (None, None, OLD),
+        (None, ["person", "car"], OLD),
+        (["0", "1", "2"], None, OLD),
+        (OLD, None, ["0", "1", "2"]),
+    ],
+)
+def test_classes_keep_their_places_where_one_side_has_no_names(old, stated, new):
     model = head(3)
-    load_pretrained(model, counting(model), numbered(["猫", "狗", "鳗"]))
+    weights = replace(counting(model), classes=old and numbered(old))
+    load_pretrained(model, weights, numbered(new), stated)
     assert model.bias.numpy().tolist() == [1000, 1001, 1002]
 
 
@@ -104,8 +126,11 @@ def test_data_with_some_of_cocos_names_keeps_their_rows_of_published_weights(tmp
     published = replace(counting(tiny_model("picodet", "num_classes=80")), classes=None)
     with (tmp_path / "coco.pdparams").open("wb") as file:
         write_weights(file, published)
+    data = {"name": "COCODataSet", "dataset_dir": str(tmp_path / "data"), "anno_path": "train.json"}
     config = load_config("picodet_xs_320", [f"save_dir={tmp_path}", "compute_threads=1"])
-    trainer = Trainer(with_data(config, tmp_path / "data"))
+    trainer = Trainer(
+        config.without("TrainDataset", "num_classes").override({"TrainDataset": data})
+    )
     trainer.load_weights(tmp_path / "coco.pdparams")
     biases = model_arrays(trainer.model)["head.head_cls0.bias"]
     bias_of = {name: bias for (_, name), bias in zip(trainer.classes, biases, strict=True)}

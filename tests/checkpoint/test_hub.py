@@ -118,13 +118,6 @@ def test_another_variant_is_refused_with_the_override_that_mends_it(resnet18):
         read_weights(resnet18, load_config("picodet_s_320"))
 
 
-def test_other_pixels_get_a_warning(resnet18, caplog):
-    read_weights(resnet18, load_config("detr_r50", ["ResNet.depth=18"]))
-    assert not caplog.records
-    read_weights(resnet18, load_config("rtdetr_r18", ["ResNet.variant=b"]))
-    assert "TrainReader and EvalReader and TestReader" in caplog.text
-
-
 def test_half_precision_is_widened(tmp_path):
     halves = {key: value.astype("f2") for key, value in first_stages_of_timms_resnet18().items()}
     loaded = read_weights(write_model(tmp_path, halves)).arrays["conv1.conv1.conv.weight"]
@@ -155,31 +148,6 @@ def test_a_faulty_folder_is_explained(resnet18, name, content, words):
 def test_an_address_must_name_a_model(address):
     with pytest.raises(WeightsError, match="hf://OWNER/NAME"):
         read_weights(address)
-
-
-def test_the_network_is_used_once_and_without_telemetry(resnet18, monkeypatch):
-    downloads = []
-
-    def download(repo_id, filename, revision, local_files_only):
-        if not local_files_only:
-            downloads.append((filename, revision, client.constants.HF_HUB_DISABLE_TELEMETRY))
-        elif not downloads:
-            raise FileNotFoundError
-        return str(resnet18 / filename)
-
-    monkeypatch.setattr(client, "hf_hub_download", download)
-    for _ in range(2):
-        assert read_weights("hf://timm/resnet18@v1").source == "hf://timm/resnet18@v1"
-    assert downloads == [("config.json", "v1", True), ("model.safetensors", resnet18.name, True)]
-
-
-def test_a_failed_download_names_the_way_round(monkeypatch):
-    def download(**_):
-        raise OSError("404 Client Error.\nMore text")
-
-    monkeypatch.setattr(client, "hf_hub_download", download)
-    with pytest.raises(WeightsError, match=r"404 Client Error\. Check the name .* their folder"):
-        read_weights("hf://timm/resnet18")
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -6,6 +6,9 @@ from paddle import nn
 
 from ppdet_lite.checkpoint import Weights, load_pretrained, load_strictly, model_arrays
 from ppdet_lite.errors import WeightsError
+from ppdet_lite.modeling.backbones.csp_resnet import CSPResNet
+from ppdet_lite.modeling.backbones.lcnet import LCNet
+from ppdet_lite.modeling.backbones.resnet import Res5Head, ResNet
 from ppdet_lite.structures import Category
 
 
@@ -111,3 +114,51 @@ def test_a_name_that_fits_twice_goes_where_the_others_go():
 def test_weights_of_another_model_are_refused():
     with pytest.raises(WeightsError, match=r"No tensor in m\.pdparams.*-o pretrain_weights="):
         load_pretrained(detector(), weights_of(tree(stem=nn.Linear(2, 4))))
+
+
+def small_csp(**more):
+    return CSPResNet(width_mult=0.25, depth_mult=0.33, **more)
+
+
+@pytest.mark.parametrize(
+    ("trained", "wanted"),
+    [
+        (small_csp, lambda: LCNet(0.35)),
+        (lambda: LCNet(0.5), lambda: LCNet(0.35)),
+        (
+            lambda: ResNet(18, num_stages=2, return_idx=1),
+            lambda: ResNet(34, num_stages=2, return_idx=1),
+        ),
+        (lambda: ResNet(18), lambda: ResNet(18, "d")),
+        (lambda: tree(conv=nn.Conv2D(3, 4, 1)), lambda: tree(conv=nn.Conv2D(3, 8, 1))),
+    ],
+    ids=["family", "width", "depth", "variant", "a user's own"],
+)
+def test_weights_that_leave_the_backbone_unfilled_are_refused(trained, wanted):
+    source, model = (tree(backbone=one(), head=nn.Linear(2, 2)) for one in (trained, wanted))
+    before = model_arrays(model)
+    with pytest.raises(
+        WeightsError, match=r"m\.pdparams is for another backbone.*pretrain_weights"
+    ):
+        load_pretrained(model, weights_of(source))
+    np.testing.assert_equal(model_arrays(model), before)
+
+
+def test_a_backbones_own_file_serves_its_variations():
+    weights = weights_of(ResNet(18))
+    deformable = load_pretrained(tree(backbone=ResNet(18, dcn_v2_stages=[2, 3])), weights)
+    assert deformable.absent and all("conv_offset" in name for name in deformable.absent)
+    c4 = tree(backbone=ResNet(18, num_stages=3, return_idx=2), bbox_head=tree(head=Res5Head(18)))
+    assert not load_pretrained(c4, weights).unused
+    plus = load_pretrained(tree(backbone=small_csp(use_alpha=True)), weights_of(small_csp()))
+    assert plus.absent and all(name.endswith("alpha") for name in plus.absent)
+
+
+def test_a_users_backbone_may_have_layers_that_the_file_lacks():
+    class WithAttention(LCNet):
+        def __init__(self):
+            super().__init__(0.35)
+            self.attention = nn.Conv2D(8, 8, 1)
+
+    report = load_pretrained(tree(backbone=WithAttention()), weights_of(LCNet(0.35)))
+    assert report.absent == ("backbone.attention.weight", "backbone.attention.bias")

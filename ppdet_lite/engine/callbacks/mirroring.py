@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import logging
 import threading
 
@@ -24,25 +25,40 @@ class Mirroring(Callback):
         self._wanted = threading.Event()
         self._is_closing = False
         self._is_failing = False
-        self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
+        self._thread: threading.Thread | None = None
 
     def on_train_begin(self, state: State) -> None:
-        self._thread.start()
-        self._wanted.set()  # a wrong URL or key should show now, not at the first save
+        if state.step:
+            self._request()
+
+    def on_step_end(self, state: State) -> None:
+        # With --overwrite, the first pass removes another run. That waits for a successful step.
+        if self._thread is None:
+            self._request()
 
     def on_event(self, event: Event, state: State) -> None:
         if isinstance(event, Saved):
-            self._wanted.set()
+            self._request()
 
     def close(self) -> None:
-        if not self._thread.is_alive():
+        if self._thread is None:
             return
         logger.info("Waiting for the mirror %s.", self._mirror)
         self._is_closing = True
         self._wanted.set()
         self._thread.join()
+        self._thread = None
         if self._is_failing:
             logger.warning("The mirror lacks the end of this run, which is in %s.", self.run.folder)
+
+    def _request(self) -> None:
+        if self._thread is None:
+            run = contextvars.copy_context().run  # by which its lines reach the run's log
+            self._thread = threading.Thread(
+                target=run, args=[self._work], name="mirror", daemon=True
+            )
+            self._thread.start()
+        self._wanted.set()
 
     def _work(self) -> None:
         is_last = False
