@@ -69,12 +69,32 @@ def _signature_of(cls: Any) -> Signature:
     )
 
 
+class UnknownKeyError(ConfigError):
+    """A section has a key that its class does not take."""
+
+    owner: str
+
+
 def refuse_unknown_keys(section: Config, valid: Iterable[str], owner: str) -> None:
     valid = list(valid)
     for key in section:
         if key not in valid:
             hint = did_you_mean(key, valid) if valid else " It takes none."
-            raise ConfigError(f"{owner} has no key '{key}'.{hint}", where=section.origin(key))
+            error = UnknownKeyError(
+                f"{owner} has no key '{key}'.{hint}", key=key, where=section.origin(key)
+            )
+            error.owner = owner
+            raise error
+
+
+def refuse_ineffective_overrides(built: object, section: Config) -> None:
+    """A class's `_ignored_keys()` yields each key that its other arguments void, with the reason.
+
+    A file may state such keys, as PaddleDetection's do.
+    """
+    for key, reason in getattr(type(built), "_ignored_keys", lambda _: ())(built):
+        if key in section and section.origin(key).is_override:
+            raise ConfigError(f"{key} would have no effect: {reason}", where=section.origin(key))
 
 
 def refuse_missing_keys(cls: type, given: Iterable[str], owner: str, where: object) -> None:
@@ -118,9 +138,11 @@ class Converter:
             for key, value in section.items()
         }
         try:
-            return cls(**fields)
+            built = cls(**fields)
         except ConfigError as error:
             raise located(error, section, name, where) from None
+        refuse_ineffective_overrides(built, section)
+        return built
 
     def _convert(self, value: Any, annotation: Any, name: str, where: Origin) -> Any:
         kind, inner = typing.get_origin(annotation) or annotation, typing.get_args(annotation)

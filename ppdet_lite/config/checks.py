@@ -7,10 +7,12 @@ import logging
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from ppdet_lite.config.arguments import signature_of
+from ppdet_lite.config.arguments import UnknownKeyError, signature_of
+from ppdet_lite.config.hints import key_paths, suggestion
+from ppdet_lite.config.registry import REGISTRY, is_built_in
 from ppdet_lite.config.settings import SETTING_KEYS, Settings
-from ppdet_lite.config.values import Config
-from ppdet_lite.config.workspace import UnknownComponentError, Workspace
+from ppdet_lite.config.values import Config, leaves
+from ppdet_lite.config.workspace import Blueprint, UnknownComponentError, Workspace
 from ppdet_lite.errors import ConfigError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -30,34 +32,83 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
     """
     config = workspace.config
     reached = _reached_names(workspace)
-    unread = [key for key in config if not _is_read(key, workspace, reached)]
+    inline = {name for root in ROOT_SECTIONS for name in _inline_names(config.get(root))}
+    read = SETTING_KEYS | reached | _shared_keys(workspace, reached | inline)
+    unread = [key for key in config if key not in read]
+    used = config.without(*unread)
+    paths = [*SETTING_KEYS, *_shared_keys(workspace, reached), *key_paths(used, workspace.registry)]
     for key in unread:
-        _report_unread(key, workspace, reached)
+        _report_unread(key, workspace, reached, paths)
     if not isinstance(config.get("architecture"), str):
         raise ConfigError(
             "the config names no 'architecture'. Pass a model's config, not one of its bases.",
             where=config.origin("filename").source if "filename" in config else None,
         )
-    workspace.blueprint(config["architecture"], config.origin("architecture"))
-    if Settings.parse(config).run.callbacks and "TrainReader" in needed:
-        for callback in config["callbacks"]:
-            workspace.blueprint(callback, config.origin("callbacks"))
-    for root in filter(config.get, ROOT_SECTIONS):
-        try:
-            workspace.blueprint(root)
-        except UnknownComponentError:
-            if root in needed:
-                raise
-    return config.without(*unread)
+    try:
+        parts = [part for root in _root_blueprints(workspace, needed) for part in root.walk()]
+    except UnknownKeyError as error:
+        raise _with_right_place(error, config, paths) from None
+    _refuse_shadowed_overrides(used, parts)
+    return used
 
 
 def check_settings(config: Config) -> Settings:
     """For a command that builds no model: an override of anything else would do nothing."""
-    for key in config.keys() - SETTING_KEYS - set(ROOT_SECTIONS):
+    others = config.keys() - SETTING_KEYS - set(ROOT_SECTIONS)
+    for key in others:
         if config.origin(key).is_override:
-            hint = did_you_mean(key, {*SETTING_KEYS, *ROOT_SECTIONS})
+            paths = [*SETTING_KEYS, *ROOT_SECTIONS, *key_paths(config.without(*others), REGISTRY)]
+            hint = suggestion(key, paths)
             raise ConfigError(f"nothing reads '{key}' here.{hint}", where=config.origin(key))
     return Settings.parse(config)
+
+
+def _root_blueprints(workspace: Workspace, needed: Collection[str]) -> Iterator[Blueprint[Any]]:
+    config = workspace.config
+    yield workspace.blueprint(config["architecture"], config.origin("architecture"))
+    if Settings.parse(config).run.callbacks and "TrainReader" in needed:
+        for callback in config["callbacks"]:
+            yield workspace.blueprint(callback, config.origin("callbacks"))
+    for root in filter(config.get, ROOT_SECTIONS):
+        try:
+            yield workspace.blueprint(root)
+        except UnknownComponentError:
+            if root in needed:
+                raise
+
+
+def _with_right_place(error: UnknownKeyError, config: Config, paths: list[str]) -> ConfigError:
+    """The error, naming the other section or the top level if the key is valid there."""
+    wrong = {path for path, _, origin in leaves(config) if origin == error.where}
+    if any("Dataset." in path for path in wrong):  # another data set's key is of no help
+        paths = [path for path in paths if "Dataset." not in path]
+    hint = suggestion(str(error.key), [path for path in paths if path not in wrong], exact=True)
+    fault = f"{error.owner} has no key '{error.key}'."
+    return ConfigError(fault + hint, where=error.where) if hint else error
+
+
+def _refuse_shadowed_overrides(config: Config, parts: list[Blueprint[Any]]) -> None:
+    """A shared key or a class's section yields to what is stated where the class is used."""
+    for name, value in config.items():
+        if isinstance(value, Config):
+            section, readers = value, [part for part in parts if part.cls.__name__ == name]
+        elif name not in SETTING_KEYS:
+            section = Config({name: value}, {name: config.origin(name)})
+            readers = [part for part in parts if name in getattr(part.cls, "__shared__", ())]
+        else:
+            continue
+        for key in section:
+            origin = section.origin(key)
+            winners = [part.section.origin(key) for part in readers if key in part.section]
+            is_stated = origin.is_override and section[key] is not None
+            if is_stated and winners and origin not in winners:
+                stated = [path for path, _, where in leaves(config) if where == winners[0]]
+                path = next((one for one in stated if one.endswith(f".{key}")), None)
+                remedy = f"Set {path}." if path else "Give the whole list that holds it."
+                raise ConfigError(
+                    f"this would have no effect, since {winners[0]} states '{key}' too. {remedy}",
+                    where=origin,
+                )
 
 
 def _reached_names(workspace: Workspace) -> set[str]:
@@ -92,11 +143,6 @@ def _shared_keys(workspace: Workspace, names: Collection[str]) -> set[str]:
     return {key for cls in classes for key in getattr(cls, "__shared__", ())}
 
 
-def _is_read(key: str, workspace: Workspace, reached: set[str]) -> bool:
-    inline = {name for root in ROOT_SECTIONS for name in _inline_names(workspace.config.get(root))}
-    return key in SETTING_KEYS or key in reached or key in _shared_keys(workspace, reached | inline)
-
-
 def _inline_names(value: Any) -> Iterator[str]:
     """Components written as `- Name: {...}` or `!Name`, which share keys but read no section."""
     if isinstance(value, Config):
@@ -106,21 +152,23 @@ def _inline_names(value: Any) -> Iterator[str]:
             yield from _inline_names(item)
 
 
-def _report_unread(key: str, workspace: Workspace, reached: set[str]) -> None:
+def _report_unread(
+    key: str, workspace: Workspace, reached: set[str], paths: Collection[str]
+) -> None:
     origin = workspace.config.origin(key)
     components = {name for name in reached if name in workspace.registry or name in ROOT_SECTIONS}
-    valid = SETTING_KEYS | _shared_keys(workspace, workspace.registry)
-    hint = did_you_mean(key, valid | components)
-    if isinstance(workspace.config[key], Config) and key[:1].isupper():
+    if isinstance(workspace.config[key], Config) and key[:1].isupper() and "." not in key:
         misspelt = key not in workspace.registry and _is_slip_for(key, components)
         message = f"nothing in this config uses the section '{key}'."
-        if origin.is_override or misspelt:
-            raise ConfigError(message + hint, where=origin)
+        if origin.is_override or misspelt or _was_meant_to_apply(key, workspace):
+            hint = did_you_mean(key, components)
+            raise ConfigError(f"{message}{hint} Remove it, or name it in a slot.", where=origin)
         if not origin.holds_anchor:
             logger.warning("%s: %s", origin, message)
-    elif key in valid:
+    elif key in _shared_keys(workspace, workspace.registry):
         if origin.is_override:
-            raise ConfigError(f"no component of this config reads '{key}'.", where=origin)
+            hint = suggestion(key, paths, exact=True)
+            raise ConfigError(f"no component of this config reads '{key}'.{hint}", where=origin)
     elif key in ("eval_height", "eval_width") and not origin.holds_anchor:
         raise ConfigError(
             f"'{key}' only holds a YAML anchor, so changing it here would change nothing. "
@@ -128,7 +176,26 @@ def _report_unread(key: str, workspace: Workspace, reached: set[str]) -> None:
             where=origin,
         )
     elif not origin.holds_anchor:
+        hint = suggestion(key, [*paths, *components])
         raise ConfigError(f"nothing reads the key '{key}'.{hint}", where=origin)
+
+
+def _was_meant_to_apply(name: str, workspace: Workspace) -> bool:
+    """Whether the user's own file sets up a built-in class, and no override can have replaced it.
+
+    A base's section is left over when a later file names another class, and a program may
+    `create` a class of its own.
+    """
+    config, registry = workspace.config, workspace.registry
+    origin = config.origin(name)
+    if not (origin.is_over_bases and config[name]) or origin.holds_anchor:
+        return False
+    swaps_class = any(
+        (value is None and "." in path) or not registry.keys().isdisjoint(_names_in(value))
+        for path, value, where in leaves(config)
+        if where.is_override
+    )
+    return name in registry and is_built_in(registry[name]) and not swaps_class
 
 
 def _is_slip_for(name: str, valid: Collection[str]) -> bool:

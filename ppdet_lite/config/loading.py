@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from ppdet_lite.config.values import Config, Origin, freeze
@@ -13,6 +14,7 @@ from ppdet_lite.files import read_text
 _SUFFIXES = (".yml", ".yaml")
 _MAX_BYTES = 4 << 20
 _MAX_FILES = 1000
+_MAX_BASE_DEPTH = 100
 
 
 def bundled_configs() -> dict[str, Path]:
@@ -39,14 +41,21 @@ def apply_overrides(config: Config, overrides: Iterable[str]) -> Config:
         if not equals or not all(keys):
             raise ConfigError("write an override as key=value.", where=f"-o {override}")
         _refuse_path_into_list(config, keys, override)
-        config = config.override({".".join(keys): parse_yaml(text, f"-o {path}")}, "-o")
+        config = config.override(
+            {".".join(keys): parse_yaml(text, f"-o {path}", is_config=True)}, "-o"
+        )
     return config
 
 
 def _run_location(file: Path, config: Config) -> dict[str, str]:
-    """A file names its run, but a run's own config.yml stands for the folder that holds it."""
+    """A run's own config.yml stands for the folder that holds it. Another file names its run.
+
+    A `filename` in a file without bases is passed over, since that is a copy of a whole config.
+    """
     folder = file.resolve().parent
     is_run = (folder / "metrics.jsonl").is_file() or any(folder.glob("*.pdresume"))
+    if "filename" in config and config.origin("filename").is_over_bases:
+        return {}
     if not (is_run and file.resolve().name == "config.yml" and "filename" in config):
         return {"filename": file.stem}
     stated = Path(str(config.get("save_dir", "output")), str(config["filename"]))
@@ -81,13 +90,20 @@ def _find(name: str, folder: Path, where: Origin | None) -> Path:
     raise ConfigError(f"The config {file.absolute()} does not exist.{hint}", where=where)
 
 
-def _read_with_bases(file: Path, children: tuple[Path, ...], read: list[Path]) -> Config:
+def _read_with_bases(file: Path, children: tuple[Path, ...], sizes: list[int]) -> Config:
+    """`children` lead to this file, and `sizes` are those of all files read so far."""
     if file.resolve() in children:
         raise ConfigError(f"{file} is its own base, through {children[-1]}. Mend its _BASE_.")
-    read.append(file)
-    if len(read) > _MAX_FILES:
-        raise ConfigError(f"{read[0]} reaches more than {_MAX_FILES} bases. Mend its _BASE_.")
-    own = parse_yaml(read_text(file, ConfigError, max_bytes=_MAX_BYTES), str(file))
+    text = read_text(file, ConfigError, max_bytes=_MAX_BYTES)
+    sizes.append(len(text))
+    for limit, is_exceeded in (
+        (f"a chain of more than {_MAX_BASE_DEPTH} bases", len(children) > _MAX_BASE_DEPTH),
+        (f"more than {_MAX_FILES} bases", len(sizes) > _MAX_FILES),
+        (f"more than {_MAX_BYTES >> 20} MiB of bases", sum(sizes) > _MAX_BYTES),
+    ):
+        if is_exceeded:
+            raise ConfigError(f"{children[0]} reaches {limit}. Shorten its _BASE_.")
+    own = parse_yaml(text, str(file), is_config=True)
     if own is None:
         return Config()
     if not isinstance(own, Config):
@@ -96,5 +112,7 @@ def _read_with_bases(file: Path, children: tuple[Path, ...], read: list[Path]) -
     config = Config()
     for base in bases if isinstance(bases, tuple) else (bases,):
         base_file = _find(str(base), file.parent, own.origin("_BASE_"))
-        config = config.merged(_read_with_bases(base_file, (*children, file.resolve()), read))
+        config = config.merged(_read_with_bases(base_file, (*children, file.resolve()), sizes))
+    if bases and not children:
+        own = Config(own, {key: replace(own.origin(key), is_over_bases=True) for key in own})
     return config.merged(own.without("_BASE_"))

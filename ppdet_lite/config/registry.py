@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, TypeVar
 
 from ppdet_lite.errors import ConfigError
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T", bound=type)
 
 _classes: dict[str, type] = {}
+_replaced: set[str] = set()
 REGISTRY: Mapping[str, type] = MappingProxyType(_classes)
 
 
@@ -20,15 +24,30 @@ def register(cls: T) -> T:
     `__shared__` lists arguments that default to the top-level key of the same name.
     `__inject__` lists arguments that name other components, which are built first.
     `from_config(section, **context)` may derive arguments from what the owner knows.
+    A user's class replaces a built-in one of the same name, whichever is imported first.
     """
-    earlier = _classes.get(cls.__name__)
-    if earlier is not None and earlier.__module__ != cls.__module__:
+    name, winner = cls.__name__, cls
+    earlier = _classes.get(name, cls)
+    if is_built_in(earlier) != is_built_in(cls):
+        winner = cls if is_built_in(earlier) else earlier  # type: ignore[assignment]
+        _replaced.add(name)
+        logger.warning("The class %s of %s replaces the built-in one.", name, winner.__module__)
+    elif earlier.__module__ != cls.__module__:
         raise ConfigError(
-            f"'{cls.__name__}' is already registered, by {earlier.__module__}. "
+            f"'{name}' is already registered, by {earlier.__module__}. "
             f"Rename the class in {cls.__module__}."
         )
-    _classes[cls.__name__] = cls
+    _classes[name] = winner
     return cls
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("ppdet_lite.")
+
+
+def replaces_built_in(cls: type) -> bool:
+    """Whether this class's name means another class in a process that does not import it."""
+    return cls.__name__ in _replaced and not is_built_in(cls)
 
 
 def component(name: str) -> Any:

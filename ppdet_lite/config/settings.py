@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -54,6 +54,10 @@ class AmpSettings:
     custom_black_list: tuple[str, ...] | None = None
     master_grad: bool = False
 
+    def _ignored_keys(self) -> Iterator[tuple[str, str]]:
+        if not self.amp:
+            yield from _changed(self, "mixed precision is off. Add --amp.")
+
 
 @dataclass(frozen=True)
 class EmaSettings:
@@ -63,6 +67,10 @@ class EmaSettings:
     ema_black_list: tuple[str, ...] | None = None
     ema_filter_no_grad: bool = False
     cycle_epoch: Epochs = -1
+
+    def _ignored_keys(self) -> Iterator[tuple[str, str]]:
+        if not self.use_ema:
+            yield from _changed(self, "EMA is off. Add -o use_ema=true.")
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,10 @@ class LimitSettings:
     min_delta: NonNegative = 0.0
     max_hours: NonNegative | None = None
 
+    def _ignored_keys(self) -> Iterator[tuple[str, str]]:
+        if self.min_delta and not self.patience:
+            yield "min_delta", "only early stopping reads it. Set patience too."
+
 
 @dataclass(frozen=True)
 class SnapshotSettings:
@@ -107,6 +119,10 @@ class SnapshotSettings:
     keep_every_hours: NonNegative | None = None
     best_metric: str = "bbox_ap"
     keep_best_weight: bool = True  # in some of PaddleDetection's configs; the best is always kept
+
+    def _ignored_keys(self) -> Iterator[tuple[str, str]]:
+        if not self.keep_best_weight:
+            yield "keep_best_weight", "the best weights are always kept. Leave it out."
 
 
 @dataclass(frozen=True)
@@ -122,6 +138,11 @@ class EvalSettings:
     eval_report: bool = True
     output_eval: str | None = None
     save_prediction_only: bool = False
+
+    def _ignored_keys(self) -> Iterator[tuple[str, str]]:
+        if self.metric != "VOC":
+            for key in ("map_type", "overlap_thresh"):
+                yield key, "only VOC's metric reads it. Add -o metric=VOC."
 
 
 @dataclass(frozen=True)
@@ -198,6 +219,12 @@ class Settings:
             own = config.without(*(config.keys() - keys_of(group)))
             groups[name] = converter.dataclass(group, own, "", None)
         return cls(**groups)
+
+
+def _changed(group: Any, reason: str) -> Iterator[tuple[str, str]]:
+    for key in dataclasses.fields(group):
+        if getattr(group, key.name) != key.default:
+            yield key.name, reason
 
 
 def keys_of(*groups: type) -> set[str]:

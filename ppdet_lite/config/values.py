@@ -14,6 +14,7 @@ from ppdet_lite.errors import ConfigError
 class Origin:
     """Where a key was written: a line of a file, a weights file, or an override.
 
+    `is_over_bases` marks a top-level key of the file that the user named, if that has bases.
     `written_for` is the class that the key's section named at the time, if it names another now.
     """
 
@@ -21,6 +22,7 @@ class Origin:
     line: int | None = None
     holds_anchor: bool = False
     is_override: bool = False
+    is_over_bases: bool = False
     written_for: str | None = None
 
     def __str__(self) -> str:

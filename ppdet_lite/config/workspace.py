@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import typing
+from collections import UserDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -11,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from ppdet_lite.config.arguments import (
     Converter,
     located,
+    refuse_ineffective_overrides,
     refuse_missing_keys,
     refuse_unknown_keys,
     signature_of,
@@ -20,6 +23,8 @@ from ppdet_lite.config.mutable import as_config
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Config, Origin, freeze, thaw
 from ppdet_lite.errors import ConfigError, did_you_mean
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _REQUIRED = inspect.Parameter.empty
@@ -52,9 +57,13 @@ class Blueprint(Generic[T]):
                 if key in arguments and not _wants_blueprint(parameters[key].annotation):
                     arguments[key] = _built(arguments[key])
             refuse_missing_keys(self.cls, arguments, name, self.origin)
-            return self.cls(**arguments)
+            built = self.cls(**arguments)
         except ConfigError as error:
             raise located(error, self.section, name, self.origin) from None
+        # A section that is given whole is treated as one in a file.
+        if not all(self.section.origin(key).is_override for key in self.section):
+            refuse_ineffective_overrides(built, self.section)
+        return built
 
     def walk(self) -> Iterator[Blueprint[Any]]:
         """This blueprint and all that are nested in it."""
@@ -73,7 +82,37 @@ class Blueprint(Generic[T]):
             context = {key: value for key, value in context.items() if key in wanted}
         parameters = signature_of(self.cls).parameters
         defaults = {key: p.default for key, p in parameters.items() if p.default is not _REQUIRED}
-        return from_config({**defaults, **self.arguments}, **context) or {}
+        section = _WatchedSection({**defaults, **self.arguments})
+        derived = from_config(section, **context) or {}
+        for key in self.section:
+            if key in derived and key not in section.read:
+                self._report_replaced(key, derived[key])
+        return derived
+
+    def _report_replaced(self, key: str, derived: Any) -> None:
+        stated, origin = thaw(self.section[key]), self.section.origin(key)
+        derived = thaw(freeze(derived, origin))
+        if stated is None or stated == derived:
+            return
+        message = (
+            f"{self.cls.__name__}.{key} follows from the rest of the model, and is {derived}, "
+            f"not {stated}. Remove it."
+        )
+        if origin.is_override:
+            raise ConfigError(message, where=origin)
+        logger.warning("%s: %s", origin, message)
+
+
+class _WatchedSection(UserDict[str, Any]):
+    """Notes the keys that `from_config` reads, since what it makes of them is their effect."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self.read: set[str] = set()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
+        return super().__getitem__(key)
 
 
 def _wants_blueprint(annotation: Any) -> bool:

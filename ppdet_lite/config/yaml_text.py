@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import re
+import unicodedata
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -19,9 +21,20 @@ MAX_VALUES = 200_000
 _CORE = "tag:yaml.org,2002:"
 _SCALAR_TAGS = {_CORE + name for name in ("null", "bool", "int", "float")}
 _COMPONENT_TAG = re.compile(r"!(?!Callable$)([A-Za-z_]\w*)")
+_MAX_NUMBER_LENGTH = 1000
+_VALUE_START = re.compile(r"[,\[{]|[-:?]\s")
+# What a web page, a word processor or a Chinese keyboard puts in place of YAML's own characters.
+_ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u2060\u3000\ufeff]"
+_LOOKALIKE = re.compile(f"{_ODD_SPACE}|[\t\uff1a\uff0c\u2013\u2018\u201c]")
+_LOOKALIKE_AS_SYNTAX = re.compile(
+    f"^(?:{_ODD_SPACE}|[\u2018\u201c])|{_ODD_SPACE}(?=$|#)|(?:(?<=:)|(?<=^-)){_ODD_SPACE}"
+)
 
 
 class _Loader(yaml.SafeLoader):
+    # Lets lone surrogates pass, which stand for the bytes of a path that is not UTF-8.
+    NON_PRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.anchored: set[yaml.Node | None] = set()
@@ -45,21 +58,27 @@ class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = '"' if _LOOKALIKE_AS_SYNTAX.search(data) else None
+        return self.represent_scalar(_CORE + "str", data, style)
+
 
 # YAML 1.1 reads 1e-4 and None as text. The dumper learns of them too, so that it quotes such text.
 for _dialect in (_Loader, _Dumper):
     _dialect.add_implicit_resolver(
-        _CORE + "float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+        _CORE + "float", re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
     )
     _dialect.add_implicit_resolver(_CORE + "null", re.compile("None$"), ["N"])
+_Dumper.add_representer(str, _Dumper.represent_str)
 _Dumper.add_multi_representer(PurePath, lambda dumper, path: dumper.represent_str(str(path)))
 
 
 class _Converter:
     """Walks one document's nodes. An alias is expanded anew at each use, so none is shared."""
 
-    def __init__(self, loader: _Loader, source: str) -> None:
+    def __init__(self, loader: _Loader, source: str, is_config: bool) -> None:
         self._loader = loader
+        self._is_config = is_config
         self._source = source
         self._values = 0
 
@@ -68,12 +87,14 @@ class _Converter:
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
             raise self._error(node, "its aliases expand without end. Write the values out.")
         if isinstance(node, yaml.ScalarNode) and node.tag in _SCALAR_TAGS:
+            if len(node.value) > _MAX_NUMBER_LENGTH:
+                raise self._error(node, "this number is too long. Put it in quotes if it is text.")
             try:
                 return self._loader.construct_object(node)
             except (ValueError, KeyError):
                 raise self._error(node, f"'{node.value}' is not what its tag says.") from None
         if isinstance(node, yaml.ScalarNode) and node.tag in (_CORE + "str", _CORE + "timestamp"):
-            return node.value
+            return self._text(node)
         if node.tag == _CORE + "seq":
             return tuple(self.convert(item, depth + 1) for item in node.value)
         if node.tag == _CORE + "map":
@@ -89,7 +110,7 @@ class _Converter:
         )
 
     def _mapping(self, node: yaml.Node, depth: int) -> Config:
-        inherited = Config()
+        bases: list[Config] = []
         values: dict[str, Any] = {}
         origins: dict[str, Origin] = {}
         for key_node, value_node in node.value:
@@ -98,35 +119,81 @@ class _Converter:
                 for base in value if isinstance(value, tuple) else (value,):
                     if not isinstance(base, Config):
                         raise self._error(key_node, "'<<' takes mappings.")
-                    inherited = base.overlaid(inherited)
+                    bases.append(base)
                 continue
             if not isinstance(key_node, yaml.ScalarNode):
                 raise self._error(key_node, "a key must be a name.")
-            key = key_node.value
+            key = self._text(key_node)
             holds_anchor = value_node in self._loader.anchored
             self._loader.anchored.discard(value_node)
             origin = Origin(self._source, key_node.start_mark.line + 1, holds_anchor)
-            if key in values:
-                logger.warning("%s: '%s' repeats line %s and wins.", origin, key, origins[key].line)
+            if key in values and values[key] != value:
+                repeats = f"'{key}' repeats line {origins[key].line}"
+                if self._is_config and (depth or _loses_keys(values[key], value)):
+                    raise self._error(key_node, f"{repeats}, which would be lost. Join the two.")
+                logger.warning("%s: %s and wins.", origin, repeats)
             values[key], origins[key] = value, origin
-        return inherited.overlaid(Config(values, origins))
+        holders = {key: one for one in (*reversed(bases), Config(values, origins)) for key in one}
+        return Config(
+            {key: one[key] for key, one in holders.items()},
+            {key: one.origin(key) for key, one in holders.items()},
+        )
+
+    def _text(self, node: yaml.ScalarNode) -> str:
+        odd = self._is_config and node.style is None and _LOOKALIKE_AS_SYNTAX.search(node.value)
+        if odd:
+            raise self._error(node, _describe_lookalike(odd[0]))
+        return node.value
 
     def _error(self, node: yaml.Node, message: str) -> ConfigError:
         return ConfigError(message, where=Origin(self._source, node.start_mark.line + 1))
 
 
-def parse_yaml(text: str, source: str) -> Any:
-    """One YAML document as config values. `source` names it in errors and origins."""
+def _loses_keys(earlier: Any, later: Any) -> bool:
+    if not isinstance(earlier, Config):
+        return False
+    kept = later if isinstance(later, Config) else {}
+    return any(key not in kept or _loses_keys(earlier[key], kept[key]) for key in earlier)
+
+
+def _describe_lookalike(character: str) -> str:
+    name = unicodedata.name(character, "tab").lower()
+    plain = "space" if re.match(f"\t|{_ODD_SPACE}", character) else "ASCII character"
+    return f"the {name} (U+{ord(character):04X}) is not YAML's syntax. Type a plain {plain} there."
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> ConfigError:
+    """A lookalike is often noticed only on the next line."""
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    start = error.context_mark.line + 1 if error.context_mark else line
+    lines = text.splitlines()
+    for number in sorted({start, max(line - 1, 1), line}):
+        code = re.sub(r"""#.*|"[^"]*"|'[^']*'""", "", "".join(lines[number - 1 : number]))
+        if odd := _LOOKALIKE.search(code):
+            message = f"not valid YAML: {_describe_lookalike(odd[0])}"
+            return ConfigError(message, where=Origin(source, number))
+    problem = ", ".join(filter(None, (error.context, error.problem)))
+    return ConfigError(f"not valid YAML: {problem}.", where=Origin(source, line))
+
+
+def parse_yaml(text: str, source: str, *, is_config: bool = False) -> Any:
+    """One YAML document as config values. `source` names it in errors and origins.
+
+    If `is_config`, a person typed it, and slips that are valid YAML are refused too.
+    """
+    # Counted in the text, since parsing is what takes the time and the memory.
+    if next(islice(_VALUE_START.finditer(text), MAX_VALUES, None), None):
+        raise ConfigError(
+            f"it holds more than {MAX_VALUES:,} values. Is it the right file?", where=source
+        )
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise ConfigError(f"not valid YAML: {problem}.", where=Origin(source, line)) from None
+        raise _syntax_error(error, text, source) from None
     except yaml.YAMLError as error:
         raise ConfigError(f"not valid YAML: {error}", where=source) from None
-    return None if root is None else _Converter(loader, source).convert(root)
+    return None if root is None else _Converter(loader, source, is_config).convert(root)
 
 
 def dump_yaml(value: Any, *, one_line: bool = False) -> str:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ppdet_lite.config import Epochs
-from ppdet_lite.errors import did_you_mean
-
-logger = logging.getLogger(__name__)
+from ppdet_lite.config.registry import REGISTRY
+from ppdet_lite.errors import ConfigError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class TransformSchedule:
     """A transform runs in the epochs that lie in all the ranges given for its class."""
 
     ranges: tuple[tuple[str, EpochRange], ...]
+    ignored_keys: tuple[tuple[str, str], ...] = ()  # keys of the reader, each with the reason
 
     @classmethod
     def of(
@@ -37,27 +36,27 @@ class TransformSchedule:
         first_epochs: Mapping[str, int | None],
         transforms: Sequence[Any],
     ) -> TransformSchedule:
-        """In `first_epochs`, as in `mixup_epoch`, -1 or None is never, 0 always, N the first N."""
+        """In `first_epochs`, as in `mixup_epoch`, -1 is never, 0 always, N the first N."""
         ranges = [item for scheduler in schedulers for item in scheduler.items()]
         present = [type(transform).__name__ for transform in transforms]
-        for name, _ in ranges:
-            if name not in present:
-                logger.warning(
-                    "TrainReader.transform_schedulers names %s, which is not among the reader's "
-                    "transforms.%s",
-                    name,
-                    did_you_mean(name, present),
-                )
+        ignored = []
+        for name in (name for name, _ in ranges if name not in present):
+            reason = f"{name} is not among the reader's transforms.{did_you_mean(name, present)}"
+            if name not in REGISTRY:
+                raise ConfigError(reason, key="transform_schedulers")
+            ignored.append(("transform_schedulers", reason))
         for name, stop in first_epochs.items():
+            key = f"{name.lower()}_epoch"
             if stop is None and name in present:
-                logger.warning(
-                    "TrainReader lists %s, but it will not run without %s_epoch. Set that to 0 "
-                    "for all epochs, to 80%% for most, or to -1 for none.",
-                    name,
-                    name.lower(),
+                raise ConfigError(
+                    f"{name} would never run without {key}. Set that to 0 for all epochs, to 80% "
+                    "for most, or to -1 for none.",
+                    key="sample_transforms",
                 )
+            if stop is not None and stop >= 0 and name not in present:
+                ignored.append((key, f"add {name} to TrainReader.sample_transforms."))
             ranges.append((name, EpochRange(0, -1 if stop is None else stop or None)))
-        return cls(tuple(ranges))
+        return cls(tuple(ranges), tuple(ignored))
 
     def __call__(self, name: str, epoch: int) -> bool:
         return all(epoch in epochs for scheduled, epochs in self.ranges if scheduled == name)

@@ -1,7 +1,11 @@
 """Learning-rate schedules, the optimizer, and the moving average of the weights."""
 
-from ppdet_lite.optim.builder import OptimizerBuilder
-from ppdet_lite.optim.curves import (
+from ppdet_lite.compat import load_paddle
+
+load_paddle()
+
+from ppdet_lite.optim.builder import OptimizerBuilder  # noqa: E402
+from ppdet_lite.optim.curves import (  # noqa: E402
     CosineDecay,
     CosineRestarts,
     Decay,
@@ -11,9 +15,9 @@ from ppdet_lite.optim.curves import (
     PiecewiseDecay,
     Warmup,
 )
-from ppdet_lite.optim.ema import DecayType, ModelEMA
-from ppdet_lite.optim.optimizer import Optimizer
-from ppdet_lite.optim.schedule import LearningRate, Schedule
+from ppdet_lite.optim.ema import DecayType, ModelEMA  # noqa: E402
+from ppdet_lite.optim.optimizer import Optimizer  # noqa: E402
+from ppdet_lite.optim.schedule import LearningRate, Schedule  # noqa: E402
 
 __all__ = [
     "CosineDecay",

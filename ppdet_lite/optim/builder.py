@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -78,7 +78,7 @@ class OptimizerOptions:
     def __post_init__(self) -> None:
         for key, value in self.arguments.items():
             if key not in OPTIMIZER_KEYS[self.type]:
-                remedy = "Remove it, or set it to null if a base config states it."
+                remedy = "Remove it, or set it to null."
                 if key == "weight_decay":
                     remedy = "Use OptimizerBuilder.regularizer, or AdamW."
                 raise ConfigError(f"{self.type} has no key '{key}'. {remedy}", key=key)
@@ -118,6 +118,10 @@ class OptimizerBuilder:
             raise ConfigError(
                 "clip by norm or by value, and set the other to null.", key="clip_grad_by_value"
             )
+
+    def _ignored_keys(self) -> Iterator[tuple[str, str]]:
+        if self.optimizer.type == "AdamW" and self.regularizer and self.regularizer.factor:
+            yield "regularizer", "AdamW takes OptimizerBuilder.optimizer.weight_decay instead."
 
     def __call__(self, learning_rate: Schedule | float, model: nn.Layer) -> Optimizer:
         if isinstance(learning_rate, Schedule):

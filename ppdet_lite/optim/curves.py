@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
@@ -159,6 +159,12 @@ class _DecayOverRun(Decay):
     @property
     def length(self) -> float:
         return (self.epoch or 0) if self.max_epochs is None else self.max_epochs
+
+    def _ignored_keys(self) -> Iterator[tuple[str, str]]:
+        # A run that is only a little longer than its decay gets a warning.
+        if self.length < 0.75 * (self.epoch or 0) and self._ends_near_zero():
+            reason = f"the learning rate is near zero from epoch {self.length:g} (max_epochs) on."
+            yield "epoch", f"{reason} Set {type(self).__name__}'s max_epochs to 100%."
 
     def conflict(self, epochs: int) -> str | None:
         remedy = "Set max_epochs to 100%, or leave it out."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ppdet_lite.config import Count, NonNegative, register
@@ -61,6 +61,10 @@ class LearningRate:
         self.base_lr = base_lr
         self.reference_batch_size = reference_batch_size
         self.epochs = epoch
+
+    def _ignored_keys(self) -> Iterator[tuple[str, str]]:
+        if isinstance(self.decay, PiecewiseDecay) and self.decay.values is not None:
+            yield "base_lr", "PiecewiseDecay states the learning rates as its values. Change those."
 
     def __call__(self, steps_per_epoch: int, global_batch_size: int | None = None) -> Schedule:
         warmup_steps = self.warmup.length(Timeline(steps_per_epoch)) if self.warmup else 0

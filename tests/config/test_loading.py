@@ -70,6 +70,35 @@ def test_text_that_looks_like_something_else_stays_text():
     assert thaw(parse_yaml(dump_yaml(names), "dump")) == names
 
 
+def test_odd_characters_in_text_comments_and_paths_are_kept(write):
+    text = "a: red\xa0fox  # note:\xa0“x”\nb: '\xa0quoted'"
+    config = load_config(write("a.yml", text), ["c=data/\udcb2\udce2"])
+    assert (config.a, config.b, config.c) == ("red\xa0fox", "\xa0quoted", "data/\udcb2\udce2")
+    assert load_config(write("copy/a.yml", dump_yaml(config))) == config
+
+
+@pytest.mark.parametrize(
+    "text", ["a: [" + "1," * 300_000 + "]", "a:\n" + "- 1\n" * 300_000], ids=len
+)
+def test_a_file_of_too_many_values_is_refused_before_it_is_parsed(write, text, monkeypatch):
+    monkeypatch.setattr("yaml.SafeLoader.get_single_node", lambda _: pytest.fail("parsed"))
+    with pytest.raises(ConfigError, match=r"a\.yml: it holds more than 200,000 values"):
+        load_config(write("a.yml", text))
+
+
+def test_a_long_chain_of_bases_is_refused(write):
+    files = [write(f"{n}.yml", f"_BASE_: [{n + 1}.yml]") for n in range(999)]
+    write("999.yml", "epoch: 7")
+    assert load_config(files[-50]).epoch == 7
+    with pytest.raises(ConfigError, match=r"/0\.yml reaches a chain of more than 100 bases"):
+        load_config(files[0])
+
+
+def test_a_file_with_bases_may_name_its_run(write):
+    assert load_config(write("a.yml", "_BASE_: [shapes]\nfilename: mine")).filename == "mine"
+    assert load_config(write("b.yml", "_BASE_: [a.yml]")).filename == "b"
+
+
 LAUGHS = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 8)}]\n" for n in range(1, 12)
 )
@@ -85,6 +114,18 @@ LAUGHS = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         ("a: !!python/name:os.getcwd ''", r"a\.yml:1"),
         (LAUGHS, "aliases expand"),
         ("a: " + "[" * 200 + "]" * 200, "nested more than"),
+        ("a: 1\nepoch:\xa05\nb: 2", r"a\.yml:2: .*no-break space"),
+        ("epoch:\xa05", r"a\.yml:1: .*no-break space"),
+        ("A:\n\xa0\xa0b: 1", r"a\.yml:2: .*no-break space"),
+        ("A:\n  b:\xa01", r"a\.yml:2: .*no-break space"),
+        ("A: {b:\u202f1}", r"a\.yml:1: .*narrow no-break space"),
+        ("save_dir: \xa0runs", "no-break space"),
+        ("save_dir: runs\u200b", "zero width space"),
+        ("save_dir: “runs”", "left double quotation mark"),
+        ("a: 1\nepoch：5\nb: 2", r"a\.yml:2: .*fullwidth colon"),
+        ("A:\n\tb: 1", r"a\.yml:2: .*the tab"),
+        ("A: {b: 1}\nA: {c: 2}", r"a\.yml:2: 'A' repeats line 1, which would be lost"),
+        ("A:\n  b: 1\n  b: 2", r"a\.yml:3: 'b' repeats line 2"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_place(write, text, message):

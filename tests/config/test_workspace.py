@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,8 +51,21 @@ def test_injection_and_shared_keys(text, wheel):
     assert create(text).wheel == wheel
 
 
-def test_what_the_owner_derives_beats_the_file():
+def test_what_the_owner_derives_beats_the_file_with_a_warning(caplog):
+    assert create("Cart: {load: 5}", cargo=5).load == 5
+    assert not caplog.text
     assert create("Cart: {load: 1}", cargo=5, unasked=1).load == 5
+    assert "cart.yml:1: Cart.load follows from the rest of the model, and is 5" in caplog.text
+
+
+def test_an_override_that_from_config_builds_on_is_not_refused():
+    class Doubled(Cart):
+        @classmethod
+        def from_config(cls, section):
+            return {"load": 2 * section["load"]}
+
+    config = parse_yaml("{}", "cart.yml").override({"Doubled.load": 3})
+    assert Workspace(config, {"Wheel": Wheel, "Doubled": Doubled}).create("Doubled").load == 6
 
 
 @pytest.mark.parametrize(
@@ -68,9 +83,25 @@ def test_a_mistake_is_named_with_its_line(text, message):
         create(text)
 
 
-def test_a_users_class_cannot_silently_replace_one_of_ours():
-    with pytest.raises(ConfigError, match="'LCNet' is already registered"):
-        register(type("LCNet", (), {}))
+def test_two_classes_of_the_users_cannot_have_one_name():
+    register(type("Twin", (), {"__module__": "first"}))
+    with pytest.raises(ConfigError, match="'Twin' is already registered, by first"):
+        register(type("Twin", (), {"__module__": "second"}))
+
+
+@pytest.mark.parametrize("imported_first", ["", "import ppdet_lite.transforms"])
+def test_a_users_class_replaces_a_built_in_one_whichever_is_imported_first(imported_first):
+    program = f"""{imported_first}
+from ppdet_lite.core.workspace import register
+@register
+class Mosaic: pass
+import ppdet_lite.transforms
+from ppdet_lite.config import Config, Workspace
+assert isinstance(Workspace(Config()).create("Mosaic"), Mosaic)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Mosaic of __main__ replaces the built-in one" in done.stderr
 
 
 def test_an_unused_section_is_a_warning_in_a_file_and_an_error_in_an_override(tmp_path, caplog):

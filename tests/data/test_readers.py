@@ -1,5 +1,4 @@
 import json
-import logging
 
 import pytest
 from PIL import Image
@@ -85,11 +84,10 @@ def test_mixup_epoch(dataset, tmp_path, epochs, counts):
     assert [next(loader.epoch(epoch)).targets.counts[0] for epoch in (0, 1)] == counts
 
 
-def test_a_schedule_for_an_absent_transform_is_a_warning(tmp_path, caplog):
+def test_a_schedule_for_a_misspelt_transform_is_refused(tmp_path):
     text = "TrainReader: {sample_transforms: [RandomFlip: {}], transform_schedulers: [Flip: {}]}"
-    with caplog.at_level(logging.WARNING):
+    with pytest.raises(ConfigError, match=r"Flip is not among .*RandomFlip"):
         reader_from(tmp_path, text)
-    assert "names Flip" in caplog.text and "RandomFlip" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -128,9 +126,7 @@ def test_paddledetections_readers_run_on_real_images(shared, config):
         assert len(rows(reader(dataset, 0))) == 1
 
 
-@pytest.mark.parametrize(
-    ("key", "is_warned"), [("batch_size: 1", True), ("mosaic_epoch: -1", False)]
-)
-def test_a_mosaic_that_never_runs_is_a_warning_unless_meant(tmp_path, caplog, key, is_warned):
-    reader_from(tmp_path, f"TrainReader: {{sample_transforms: [Mosaic: {{}}], {key}}}")
-    assert ("will not run without mosaic_epoch" in caplog.text) == is_warned
+def test_a_mosaic_that_never_runs_is_refused_unless_meant(tmp_path):
+    reader_from(tmp_path, "TrainReader: {sample_transforms: [Mosaic: {}], mosaic_epoch: -1}")
+    with pytest.raises(ConfigError, match="never run without mosaic_epoch"):
+        reader_from(tmp_path, "TrainReader: {sample_transforms: [Mosaic: {}]}")
