@@ -3,17 +3,50 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
-from ppdet_lite.datasets.classes import numbered
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.datasets.classes import match_names, numbered
 from ppdet_lite.datasets.findings import Findings
-from ppdet_lite.datasets.layouts import Layout
+from ppdet_lite.datasets.holding_out import fingerprint, held_out, held_out_by_name
+from ppdet_lite.datasets.layouts import Format, Layout, find_layout
 from ppdet_lite.datasets.layouts.tree import SPLITS
-from ppdet_lite.datasets.table import LabelTable
+from ppdet_lite.datasets.paths import folded, joined
+from ppdet_lite.datasets.table import LabelTable, joined_tables
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Category, Classes
+
+_shared: ContextVar[dict[tuple[Path, Format | None], Catalog]] = ContextVar("catalogs")
+
+
+@contextmanager
+def shared_catalogs() -> Iterator[None]:
+    """Within the outermost such block, each folder is recognised and its labels are parsed once."""
+    token = _shared.set(_shared.get({}))
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+
+
+def open_catalog(
+    path: str | Path, format: Format | None = None, *, segments: bool = False
+) -> Catalog:
+    """`segments` says that outlines will be asked for, which saves parsing the labels again."""
+    catalogs, path = _shared.get({}), joined(path).resolve()
+    if (path, format) not in catalogs:
+        layout = find_layout(path, format)
+        catalogs[path, format] = catalogs.setdefault((path, layout.format), Catalog(layout))
+    catalog = catalogs[path, format]
+    catalog.segments |= segments
+    return catalog
 
 
 @dataclass
@@ -24,6 +57,7 @@ class Catalog:
     segments: bool = False
     findings: dict[str, Findings] = field(default_factory=dict)
     _tables: dict[str, LabelTable] = field(default_factory=dict)
+    _held_out: dict[int, NDArray[np.bool_]] = field(default_factory=dict)
 
     @property
     def splits(self) -> list[str]:
@@ -35,16 +69,41 @@ class Catalog:
         """The split that is divided into train and val, if the files do not state both."""
         return None if {"train", "val"} <= set(self.splits) else self.splits[0]
 
-    def table(self, split: str) -> LabelTable:
+    def table(self, split: str, *, segments: bool = False) -> LabelTable:
         if split not in self.splits:
             raise DataError(
                 f"{self.layout.root} has no '{split}' split. Choose train, val or all; or add a "
                 f"folder or a list with '{split}' in its name."
             )
-        if split not in self._tables:
+        if split not in self._tables or (segments and self._tables[split].outlines is None):
             findings = self.findings[split] = Findings()
-            self._tables[split] = self.layout.readers[split](findings, self.segments)
-        return self._tables[split]
+            self._tables[split] = self.layout.readers[split](findings, segments or self.segments)
+        return self._tables[split] if segments else replace(self._tables[split], outlines=None)
+
+    def held_out(self, seed: int = 0, split_of: str | None = None) -> NDArray[np.bool_]:
+        """Which images of the pool are val. `split_of` is as in `DataFolder`."""
+        assert self.pool
+        table = self.table(self.pool)
+        if split_of is None:
+            if seed not in self._held_out:
+                self._held_out[seed] = held_out(table, seed)
+            return self._held_out[seed]
+        if split_of != fingerprint(table):
+            raise DataError(
+                f"{self.layout.root}: images were added, removed or renamed since an earlier "
+                "version of ppdet_lite split them (split_of), so its training images cannot be "
+                "told from the rest. Restore the folder, or evaluate on a folder of new images. "
+                "To train on it as it is, start a new run without split_of."
+            )
+        return held_out_by_name(table, seed)
+
+    def split_sizes(self, seed: int = 0, split_of: str | None = None) -> dict[str, int]:
+        """The number of images that exist in each split, with the pool as train and val."""
+        sizes = {split: int(self.table(split).present().sum()) for split in self.splits}
+        if not self.pool:
+            return sizes
+        val = int(self.held_out(seed, split_of).sum())
+        return {"train": sizes.pop(self.pool) - val, "val": val} | sizes
 
     def require_objects(self, split: str) -> None:
         """Labels that were not found would otherwise pass for background images."""
@@ -58,21 +117,38 @@ class Catalog:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """In the order that the files state; where they state none, sorted."""
-        found = [name for split in self.splits for _, name in self.table(split).classes]
-        if self.layout.format == "coco":
-            return _distinct(found)
+        """In the order that the files state; where they state none, sorted.
+
+        Names that differ only in case are one class, unless one split or class list has both.
+        """
+        listed = self.layout.listed_names
+        lists = [listed, *([name for _, name in self.table(one).classes] for one in self.splits)]
+        found = _distinct(itertools.chain.from_iterable(lists))
         if self.layout.is_nameless:
             return tuple(map(str, range(max(map(int, found), default=-1) + 1)))
-        return _distinct([*self.layout.listed_names, *sorted(found)])
+        if all(len(set(names)) == len(set(map(folded, names))) for names in lists):
+            spellings: dict[str, str] = {}
+            found = _distinct(spellings.setdefault(folded(name), name) for name in found)
+        return found if self.layout.format == "coco" else _distinct([*listed, *sorted(found)])
 
-    def named(self, table: LabelTable, names: Sequence[str]) -> LabelTable:
-        """With `names` as its classes, and after them any others that have objects."""
+    def named(self, splits: Sequence[str], names: Sequence[str], *, segments: bool) -> LabelTable:
+        """These splits, with `names` as their classes, and then any others that have objects."""
+        tables = (self.table(split, segments=segments) for split in splits)
+        table = joined_tables([_spelt_like(one, names) for one in tables])
         used = set(table.labels.tolist())
         more = [name for label, (_, name) in enumerate(table.classes) if label in used]
         names = _distinct([*names, *more])
         is_coco = self.layout.format == "coco"
         return table.with_classes(_under_ids(names, table.classes) if is_coco else numbered(names))
+
+
+def _spelt_like(table: LabelTable, names: Sequence[str]) -> LabelTable:
+    labels = match_names(table.classes, numbered(names), np.unique(table.labels).tolist())
+    classes = (
+        Category(category.id, category.name if label < 0 else names[label])
+        for category, label in zip(table.classes, labels, strict=True)
+    )
+    return replace(table, classes=tuple(classes))
 
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -15,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.compat import usable_cores
-from ppdet_lite.datasets.data_folder import DataFolder
+from ppdet_lite.datasets.completeness import refuse_too_many, require_complete
 from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.hashing import hash_files
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms.reading import ImageFile, Size
@@ -38,22 +38,26 @@ class Look:
     problem: str = ""
     size: Size = (0, 0)
     fits_labels: bool = True
-    content: Hashable = None  # equal for copies
     thumbnail: NDArray[np.float32] | None = None
 
 
 def check_before_training(train: Dataset, evaluated: Sequence[Dataset]) -> None:
-    """The quick part. Training can do without an image; an evaluation, hours later, cannot."""
+    """The quick part. Training can do without a few images; an evaluation, hours later, cannot."""
+    require_complete(train)
     splits = {"train": train} | {f"val{n or ''}": one for n, one in enumerate(evaluated)}
     findings = Findings()
-    distinct = dict(splits)
-    if any(isinstance(one, DataFolder) and one.repeats_train for one in evaluated):
-        del distinct["train"]  # or each image would be reported as a leak
-    looks = look_at_images(distinct, findings, quick=True)
+    looks = look_at_images(splits, findings, quick=True)
     if damaged := [look for look in looks if look.problem and look.split != "train"]:
         more = f" So it is with {len(damaged) - 1} more." if len(damaged) > 1 else ""
         raise DataError(f"{damaged[0].problem} Evaluation would stop at it.{more}")
-    check_classes(splits, findings)
+    refuse_too_many(
+        train,
+        findings.places.get("damaged", []),
+        sum(look.split == "train" for look in looks),
+        "training images that were checked are truncated or damaged",
+        "Replace or remove them; ppdet-lite check-data lists them all.",
+    )
+    _refuse_misspelt_classes(check_classes(splits, findings), train.source)
     findings.places.pop("unused", None)
     findings.log(train.source)
 
@@ -90,7 +94,7 @@ def _look_at(split: str, quick: bool, sample: Sample) -> Look:
         thumbnail = None if quick and is_whole else _thumbnail(file)
     except DataError as error:
         return Look(split, sample.path, str(error))
-    return Look(split, sample.path, "", size, fits, (length, hash(tail)), thumbnail)
+    return Look(split, sample.path, "", size, fits, thumbnail)
 
 
 def _thumbnail(file: ImageFile) -> NDArray[np.float32]:
@@ -103,25 +107,16 @@ def _thumbnail(file: ImageFile) -> NDArray[np.float32]:
     return grey / max(float(np.linalg.norm(grey)), 1.0)
 
 
-def _groups(looks: Iterable[Look], key: Callable[[Look], Hashable]) -> list[list[Look]]:
-    groups: dict[Hashable, list[Look]] = {}
-    for look in looks:
-        groups.setdefault(key(look), []).append(look)
-    return [group for group in groups.values() if len(group) > 1]
-
-
 def _note_copies(looks: Sequence[Look], findings: Findings) -> set[Look]:
     """Returns the images that repeat one of an earlier split."""
-    leaked = set()
-    for suspects in _groups(looks, lambda look: look.content):
-        for copies in _groups(suspects, lambda look: hashlib.sha1(look.path.read_bytes()).digest()):
-            first, firsts = copies[0], {look.split: look for look in reversed(copies)}
-            for look in copies[1:]:
-                if look is not firsts[look.split]:
-                    findings.add("duplicate", _both(firsts[look.split], look))
-                else:
-                    findings.add("leak", _both(first, look))
-                    leaked.add(look)
+    leaked, seen = set(), dict[int, dict[str, Look]]()
+    for look, content in zip(looks, hash_files(one.path for one in looks).tolist(), strict=True):
+        by_split = seen.setdefault(content, {})
+        if (first := by_split.setdefault(look.split, look)) is not look:
+            findings.add("duplicate", _both(first, look))
+        elif len(by_split) > 1:
+            findings.add("leak", _both(next(iter(by_split.values())), look))
+            leaked.add(look)
     return leaked
 
 
@@ -158,6 +153,24 @@ def check_classes(splits: Mapping[str, Dataset], findings: Findings) -> dict[str
             findings.add("unused", f"'{name}'")
         elif by_split.get("train") == 0:
             findings.add("untrained", f"'{name}'")
-        if (first := spellings.setdefault(re.sub(r"[\s_-]", "", name.casefold()), name)) != name:
+        elif by_split.get("train") and by_split.get("val") == 0:
+            findings.add("unscored", f"'{name}'")
+        if (first := spellings.setdefault(_letters(name), name)) != name:
             findings.add("similar_names", f"'{first}' and '{name}'")
     return counts
+
+
+def _refuse_misspelt_classes(counts: Mapping[str, Mapping[str, int]], source: Path) -> None:
+    """Such a class would be trained under one name and scored under the other."""
+    trained = {_letters(name): name for name, by_split in counts.items() if by_split["train"]}
+    for name, by_split in counts.items():
+        other = trained.get(_letters(name), name)
+        if any(by_split.values()) and not by_split["train"] and other.casefold() != name.casefold():
+            raise DataError(
+                f"{source}: the class '{other}' seems to be called '{name}' in the validation "
+                "labels. Spell it the same way in all splits."
+            )
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.casefold())

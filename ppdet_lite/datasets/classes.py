@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import logging
+import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ppdet_lite.datasets.fields import FieldError
 from ppdet_lite.datasets.findings import some_of
+from ppdet_lite.datasets.paths import folded
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import read_text
 from ppdet_lite.structures import Category, Classes
@@ -17,6 +19,7 @@ from ppdet_lite.structures import Category, Classes
 logger = logging.getLogger(__name__)
 
 _INVISIBLE = str.maketrans("\u00a0", " ", "\0\u200b\ufeff")
+_PLACEHOLDER = re.compile(r"(?:(?:class|label|category)[ _-]?)?(\d+)", re.IGNORECASE)
 
 
 def numbered(names: Iterable[str]) -> Classes:
@@ -72,25 +75,21 @@ def match_classes(
 ) -> tuple[Classes, list[int]]:
     """`wanted` under the ids of `own`, and the new label of each of `own` (-1 if it has none).
 
-    `used` are the labels of `own` that have objects, and so need a match.
+    `used` are the labels of `own` that have objects, and so need a match. With `by_id`, ids or
+    positions stand in for names if one of the two only numbers its classes.
     """
-    labels = _match_names(own, wanted)
-    taken = set(labels)
-    free = {category.id: label for label, category in enumerate(wanted) if label not in taken}
-    renamed = []
-    for label, category in enumerate(own):
-        if by_id and labels[label] < 0 and category.id in free:
-            labels[label] = free[category.id]
-            renamed.append(f"'{category.name}' as '{wanted[labels[label]].name}'")
+    labels = match_names(own, wanted, used)
+    is_matched = [labels[label] >= 0 for label in used]
+    if by_id and not any(is_matched) and _is_nameless(own) != _is_nameless(wanted):
+        labels = _match_numbers(own, wanted)
+        pairs = [f"'{own[n].name}' as '{wanted[labels[n]].name}'" for n in used if labels[n] >= 0]
+        logger.info("%s: classes without names are matched in order: %s.", source, some_of(pairs))
     if lost := [f"'{own[label].name}' (id {own[label].id})" for label in used if labels[label] < 0]:
         raise DataError(
             f"{source} has objects of {some_of(lost)}, which no class of the model matches by "
-            f"name{' or by id' if by_id else ''}. "
-            f"The model has {some_of([c.name for c in wanted], 10)}. "
+            f"name. The model has {some_of([c.name for c in wanted], 10)}. "
             "Use the same class names in all splits, or weights that were trained on these."
         )
-    if renamed:
-        logger.warning("%s: classes are matched by id, not by name: %s.", source, some_of(renamed))
 
     # Where namesakes merge, the id of one that has objects wins.
     by_use = sorted(range(len(own)), key=lambda label: label in used)
@@ -103,14 +102,33 @@ def match_classes(
     return tuple(Category(ids[label], c.name) for label, c in enumerate(wanted)), labels
 
 
-def _match_names(own: Classes, wanted: Classes) -> list[int]:
-    namesakes: dict[str, list[int]] = {}
-    for label, category in enumerate(wanted):
-        namesakes.setdefault(clean_name(category.name), []).append(label)
-    labels = []
-    for category in own:
-        matches = namesakes.get(category.name, [])
-        if len(matches) > 1:
-            matches = [label for label in matches if wanted[label].id == category.id]
-        labels.append(matches[0] if matches else -1)
+def match_names(own: Classes, wanted: Classes, used: Collection[int]) -> list[int]:
+    """The label in `wanted` of each of `own`, or -1. Case counts only where it tells two apart."""
+    labels = [-1] * len(own)
+    for spelling in (str, folded):
+        taken, namesakes = {labels[label] for label in used}, dict[str, list[int]]()
+        for label, category in enumerate(wanted):
+            if label not in taken:
+                namesakes.setdefault(spelling(clean_name(category.name)), []).append(label)
+        for label, category in enumerate(own):
+            matches = namesakes.get(spelling(category.name), [])
+            if len(matches) > 1:
+                matches = [one for one in matches if wanted[one] == category]
+            if matches and labels[label] < 0:
+                labels[label] = matches[0]
     return labels
+
+
+def _is_nameless(classes: Classes) -> bool:
+    """Names that only repeat the ids or positions. Banknotes called 10, 20 and 50 have names."""
+    matches = [_PLACEHOLDER.fullmatch(category.name) for category in classes]
+    numbers = [int(match[1]) if match else None for match in matches]
+    return numbers in ([category.id for category in classes], list(range(len(classes))))
+
+
+def _match_numbers(own: Classes, wanted: Classes) -> list[int]:
+    """By id; but by position between equally long lists whose ids differ, as 0 to 2 and 1 to 3."""
+    labels = {category.id: label for label, category in enumerate(wanted)}
+    if len(own) == len(wanted) and labels.keys() != {category.id for category in own}:
+        return list(range(len(own)))
+    return [labels.get(category.id, -1) for category in own]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -59,6 +59,10 @@ class Dataset(ABC):
     def stated_id(self, image_id: int) -> int | str:
         """An image's id as the label file writes it, for results that others will read."""
         return image_id
+
+    def absent_images(self) -> tuple[Sequence[Path], int]:
+        """A path for each labelled image that is absent, and the number of labelled images."""
+        return self.missing, len(self) + len(self.missing)
 
     def content_hashes(self) -> NDArray[np.uint64]:
         """A hash of each image, which is the same for its copies. `hashing` defines it."""
@@ -158,6 +162,16 @@ class LabelledDataset(Dataset):
         unwanted = table.ignored[rows] | (table.crowd[rows] & (not self.load_crowd))
         return self._sample(image, rows[~unwanted])
 
+    def unusable_boxes(self) -> tuple[Sequence[str], int]:
+        """The image of each object whose box holds no pixel, and the number of objects."""
+        table, boxless = self._table, self.findings.places.get("no_box", [])
+        sizes = np.stack([table.images["width"], table.images["height"]], axis=1)[table.owners]
+        low = np.maximum(table.boxes[:, :2], 0)
+        high = np.minimum(table.boxes[:, 2:], np.where(sizes > 0, sizes, np.inf))
+        own = np.isin(table.owners, self._own_rows())
+        empty = [table.paths[image] for image in table.owners[own & (high <= low).any(axis=1)]]
+        return [*empty, *boxless], int(own.sum()) + len(boxless)
+
     def subset(self, keep: NDArray[np.bool_]) -> LabelledDataset:
         other = copy.copy(self)
         other._rows = self._rows[keep]
@@ -168,7 +182,7 @@ class LabelledDataset(Dataset):
         return self._classes
 
     def with_classes(self, classes: Classes) -> LabelledDataset:
-        """Classes match by name, and else by id. They keep the ids of this data set."""
+        """Classes match by name, unless one side has only numbers. They keep their own ids."""
         table = self._table
         rows = table.by_image[np.isin(table.owners[table.by_image], self._rows)]
         used = np.unique(table.labels[rows]).tolist()

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 _ROUNDING_PIXELS = 1.0
 _SENTENCES = {
     "missing": "Images that do not exist are left out",
+    "not_a_file": "Pipes, sockets and devices are not regular files, and are passed over",
     "moved": "Images were found under another folder or spelling than the labels state",
     "background": "Images without objects are left out (allow_empty: true keeps them)",
     "zero_size": "Boxes with no width or height are left out",
@@ -33,7 +34,7 @@ _SENTENCES = {
     "no_split": "Splits whose images or labels are not there are left out",
     "yaml_path": "Paths that are wrong as the YAML file states them were found elsewhere",
     "val_is_train": "The validation split is the training split, so a part is held out instead",
-    "no_val": "No image can be held out without taking a class's last object, so val is train",
+    "no_val": "No image can be held out for validation without taking a class's last object",
     "other_files": "Other label files are not read (name one with --data to read it)",
     "other_format": "Labels in other formats are not read (--data_format chooses)",
     "not_a_region": "Points and lines enclose nothing and are left out",
@@ -43,10 +44,11 @@ _SENTENCES = {
     "damaged": "Images are truncated or damaged",
     "wrong_size": "Images have another size than their labels state",
     "duplicate": "Images are exact copies of another in their split",
-    "leak": "Images are in two splits, which flatters the score",
+    "leak": "Images are in two splits; a model is not scored on those that it was trained on",
     "near_leak": "Images look almost the same as one in another split, which flatters the score",
     "same_box": "Boxes are there twice",
     "untrained": "Classes have objects to evaluate but none to train on",
+    "unscored": "Classes have no objects in val, so neither the score nor best_model reflects them",
     "unused": "Classes have no objects",
     "similar_names": "Class names differ only in capitals or punctuation",
 }

@@ -3,51 +3,56 @@
 from __future__ import annotations
 
 import hashlib
-import os
+import itertools
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.datasets.paths import folded
+from ppdet_lite.datasets.copies import group_copies, photograph
+from ppdet_lite.datasets.hashing import hash_bytes
 from ppdet_lite.datasets.table import LabelTable
 
 SHARE = 0.2
-MOST = 5000
-
-
-def photograph(path: str) -> str:
-    """A name that Roboflow's augmented copies of one photograph share."""
-    stem = os.path.basename(path).rpartition(".")[0]  # noqa: PTH119 (faster)
-    return folded(stem).partition(".rf.")[0]
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
-
-
-def fingerprint(table: LabelTable) -> str:
-    """The same for tables whose images have the same names."""
-    names = sorted(photograph(table.paths[row]) for row in range(len(table.images)))
-    return _digest("/".join(names))[:16]
+_MOST_BY_NAME = 5000
 
 
 def held_out(table: LabelTable, seed: int = 0) -> NDArray[np.bool_]:
-    """A fifth of the images, but never a class's last object.
+    """About a fifth of the images. Each one's own hash decides, whatever else is in the table.
 
-    They are drawn by a hash of their names, so the choice is the same in every format and on
-    every machine, and hardly changes when images are added.
+    There are three exceptions: copies stay together, every class keeps an object to train on, and
+    val gets an image with objects. If it cannot get one, nothing is held out.
     """
+    present = _present(table)
+    # The highest draw counts, so that a new copy can never take a training image into val.
+    drawn = [
+        (max(hash_bytes([f"{seed}/{key}".encode()]) for key in keys) / 2**64, rows)
+        for keys, rows in group_copies(table, present)
+    ]
+    chosen = np.zeros(len(table.images), bool)
+    left, has_objects = _class_counts(table, present), False
+    for draw, rows in sorted(drawn):
+        if draw >= SHARE and has_objects:
+            break
+        taken = _class_counts(table, rows)
+        if (draw < SHARE or taken) and all(left[label] > n for label, n in taken.items()):
+            left.subtract(taken)
+            chosen[rows] = True
+            has_objects |= bool(taken)
+    return chosen & has_objects
+
+
+def held_out_by_name(table: LabelTable, seed: int = 0) -> NDArray[np.bool_]:
+    """The split of checkpoints of format 1, which holds only for the same `fingerprint`."""
     groups: dict[str, list[int]] = {}
-    for row in range(len(table.images)):
-        if os.path.isfile(table.paths[row]):  # noqa: PTH113
-            groups.setdefault(photograph(table.paths[row]), []).append(row)
-    wanted = min(max(round(sum(map(len, groups.values())) * SHARE), 1), MOST)
+    for row in _present(table):
+        groups.setdefault(photograph(table.paths[row]), []).append(row)
+    wanted = min(max(round(sum(map(len, groups.values())) * SHARE), 1), _MOST_BY_NAME)
     left = Counter(table.labels[table.by_image].tolist())
     chosen, has_objects = np.zeros(len(table.images), bool), False
     for name in sorted(groups, key=lambda name: _digest(f"{seed}/{name}")):
-        rows = np.concatenate([table.object_rows(row) for row in groups[name]])
-        taken = Counter(table.labels[rows].tolist())
+        taken = _class_counts(table, groups[name])
         if (wanted > 0 or taken) and all(left[label] > count for label, count in taken.items()):
             left.subtract(taken)
             chosen[groups[name]] = True
@@ -56,3 +61,22 @@ def held_out(table: LabelTable, seed: int = 0) -> NDArray[np.bool_]:
             if wanted <= 0 and has_objects:
                 break
     return chosen & has_objects
+
+
+def fingerprint(table: LabelTable) -> str:
+    """The same for tables whose images have the same names."""
+    names = sorted(photograph(table.paths[row]) for row in range(len(table.images)))
+    return _digest("/".join(names))[:16]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def _present(table: LabelTable) -> list[int]:
+    return np.flatnonzero(table.present()).tolist()
+
+
+def _class_counts(table: LabelTable, images: Sequence[int]) -> Counter[int]:
+    labels = (table.labels[table.object_rows(image)].tolist() for image in images)
+    return Counter(itertools.chain.from_iterable(labels))

@@ -1,6 +1,6 @@
 """Finding the files that configs and labels name."""
 
-# ruff: noqa: PTH111, PTH112, PTH113, PTH118
+# ruff: noqa: PTH110, PTH111, PTH112, PTH113, PTH118
 # os.path is several times faster than pathlib, and says "no" where pathlib would raise.
 
 from __future__ import annotations
@@ -52,8 +52,13 @@ def find_images(path: str | Path) -> list[Path]:
     if path.is_file():
         return [path]
     if not path.is_dir():
-        raise DataError(f"{path.absolute()} does not exist. Name an image or a folder of images.")
-    if images := sorted(one for one in files_under(path) if one.suffix.lower() in IMAGE_SUFFIXES):
+        problem = "is not a regular file" if path.exists() else "does not exist"
+        raise DataError(f"{path.absolute()} {problem}. Name an image or a folder of images.")
+    findings = Findings()
+    files = files_under(path, findings)
+    images = sorted(one for one in files if one.suffix.lower() in IMAGE_SUFFIXES)
+    findings.log(path)
+    if images:
         return images
     raise DataError(
         f"{path.absolute()} holds no images ({', '.join(IMAGE_SUFFIXES)}). Name another folder."
@@ -61,7 +66,9 @@ def find_images(path: str | Path) -> list[Path]:
 
 
 def files_under(
-    root: Path, skip: Callable[[str, Sequence[str]], bool] = lambda folder, names: False
+    root: Path,
+    findings: Findings,
+    skip: Callable[[str, Sequence[str]], bool] = lambda folder, names: False,
 ) -> Iterator[Path]:
     """`skip` says from a subfolder's path and its files' names whether to pass over it."""
     visited: set[str] = set()
@@ -72,7 +79,16 @@ def files_under(
         visited.add(real)
         # Hidden entries are thumbnails, notebook checkpoints and macOS's "._" companions.
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        yield from (Path(folder, name) for name in names if not name.startswith("."))
+        for file in (Path(folder, name) for name in names if not name.startswith(".")):
+            if is_special(file):
+                findings.add("not_a_file", str(file))
+            else:
+                yield file
+
+
+def is_special(path: Path) -> bool:
+    """A pipe, a socket or a device, whose reader may wait for ever. A broken link is none."""
+    return not os.path.isfile(path) and os.path.exists(path) and not os.path.isdir(path)
 
 
 def folded(name: str) -> str:
@@ -110,9 +126,9 @@ class FileFinder:
             findings.add("moved", path)
         return path
 
-    def in_any_case(self, parts: tuple[str, ...]) -> Path | None:
+    def in_any_case(self, parts: tuple[str, ...], start: Path | None = None) -> Path | None:
         """The file or folder with this path, whatever its capitals."""
-        path = self.folder
+        path = start or self.folder
         for part in parts:
             spellings = self._listing(path).get(folded(part), [])
             if part != ".." and part not in spellings:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.datasets.catalog import Catalog
+from ppdet_lite.datasets.catalog import Catalog, open_catalog, shared_catalogs
 from ppdet_lite.datasets.checks import check_classes, look_at_images
 from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.findings import Findings
-from ppdet_lite.datasets.layouts import Format, find_layout
+from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.structures import Sample
 
 _AREAS = {"small": 32**2, "medium": 96**2, "large": np.inf}  # COCO's
@@ -33,28 +33,28 @@ class Survey:
 
     @property
     def lacks_images(self) -> bool:
-        return not {"missing", "damaged"}.isdisjoint(self.findings.places)
+        return not {"missing", "no_image", "damaged"}.isdisjoint(self.findings.places)
 
 
+@shared_catalogs()
 def survey(path: str | Path, format: Format | None = None) -> Survey:
     """Decodes every image. Totals count each image once, with its boxes as they are labelled."""
-    catalog = Catalog(find_layout(path, format))
+    catalog = open_catalog(path, format)
     layout, findings = catalog.layout, Findings()
     catalog.require_objects(catalog.splits[0])
     names = [split for split in catalog.splits if split != catalog.pool]
-    splits = {
-        split: DataFolder(str(path), split, layout.format, catalog.names)  # type: ignore[arg-type]
-        for split in (["train", "val"] if catalog.pool else []) + names
-    }
     findings.extend(layout.findings)
     notes = list(layout.notes)
-    if splits["val"].repeats_train:
-        del splits["val"]
-        findings.add("no_val", str(layout.root))
+    if catalog.pool and catalog.held_out().any():
+        names = ["train", "val", *names]
+        notes.append("The files state no train and val splits, so about a fifth is drawn as val.")
     elif catalog.pool:
-        notes.append(
-            "The files state no train and val splits, so a fifth of the images is drawn as val."
-        )
+        names = ["train", *names]
+        findings.add("no_val", str(layout.root))
+    splits = {
+        split: DataFolder(str(path), split, layout.format, catalog.names)  # type: ignore[arg-type]
+        for split in names
+    }
     for dataset in splits.values():
         findings.extend(dataset.findings)
     looks = look_at_images(splits, findings, quick=False)

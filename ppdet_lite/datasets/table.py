@@ -7,6 +7,7 @@ that were kept as lists and dicts. It shares arrays.
 from __future__ import annotations
 
 import json
+import os
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -88,6 +89,11 @@ class LabelTable:
 
     def path(self, image: int) -> Path:
         return Path(self.paths[image])
+
+    def present(self) -> NDArray[np.bool_]:
+        """Whether each image's file exists."""
+        paths = (self.paths[image] for image in range(len(self.images)))
+        return np.fromiter(map(os.path.isfile, paths), bool)
 
     def size(self, image: int) -> tuple[int, int] | None:
         _, height, width = self.images[image].item()

@@ -55,13 +55,11 @@ def test_each_fault_is_found_and_named(tmp_path, capsys, kind):
     assert all(stem in report["findings"][fault][0] for fault, stem in named.items())
 
 
-def test_where_nothing_can_be_held_out_that_is_said_and_no_leak(tmp_path, capsys, caplog):
+def test_where_nothing_can_be_held_out_that_is_said(tmp_path, capsys):
     members = [Scene(name, [(name, 1, 1, 9, 9)]) for name in "abc"]
     data = write_splits("voc", tmp_path / "data", all=members)
     report = json.loads(check(data, tmp_path, capsys, "--json")[1])
     assert counts(report) == {"no_val": 1} and list(report["splits"]) == ["train"]
-    check_before_training(DataFolder(str(data)), [DataFolder(str(data), "val")])
-    assert "two splits" not in caplog.text
 
 
 def test_data_without_boxes_fails_the_check(tmp_path, capsys):

@@ -24,9 +24,31 @@ def test_names_win_over_ids_and_positions(match):
     assert match({1: "a", 2: "b"}, {1: "b", 2: "a"}) == ([1, 0], [(2, "b"), (1, "a")])
 
 
-def test_ids_match_where_names_do_not_and_that_is_said(match, caplog):
-    assert match({1: "a", 2: "bee"}, {2: "b", 1: "a"}) == ([1, 0], [(2, "b"), (1, "a")])
-    assert "'bee' as 'b'" in caplog.text
+def test_an_id_does_not_stand_in_for_a_name(match):
+    with pytest.raises(DataError, match=r"objects of 'bee' \(id 2\)"):
+        match({1: "a", 2: "bee"}, {2: "b", 1: "a"})
+    with pytest.raises(DataError, match="objects of '10'"):
+        match({1: "10", 2: "50"}, {1: "a", 2: "b"})
+
+
+def test_case_counts_only_where_it_tells_two_classes_apart(match):
+    assert match({1: "CAT", 2: "Dog"}, {1: "dog", 2: "cat"})[0] == [1, 0]
+    assert match({1: "a", 2: "A"}, {1: "A", 2: "a"})[0] == [1, 0]
+    with pytest.raises(DataError, match="objects of 'A'"):
+        match({1: "a", 2: "A"}, {1: "a", 2: "b"})
+
+
+@pytest.mark.parametrize(
+    "own, wanted, labels",
+    [
+        ({1: "a", 2: "b"}, {0: "0", 1: "1"}, [0, 1]),
+        ({1: "class_0", 2: "class_1"}, {0: "a", 1: "b"}, [0, 1]),
+        ({1: "1", 2: "2"}, {2: "b", 1: "a"}, [1, 0]),
+        ({2: "2"}, {1: "a", 2: "b", 3: "c"}, [1]),
+    ],
+)
+def test_numbers_stand_in_where_one_side_has_no_names(match, own, wanted, labels):
+    assert match(own, wanted)[0] == labels
 
 
 def test_a_class_that_the_data_lacks_gets_an_id_of_its_own(match):

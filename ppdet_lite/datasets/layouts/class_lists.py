@@ -8,7 +8,8 @@ from pathlib import Path, PureWindowsPath
 
 from ppdet_lite.datasets.classes import clean_name, text_lines
 from ppdet_lite.datasets.findings import some_of
-from ppdet_lite.datasets.layouts.tree import Tree, mentions, nearness
+from ppdet_lite.datasets.layouts.namesakes import Namesakes
+from ppdet_lite.datasets.layouts.tree import Tree, mentions
 from ppdet_lite.datasets.paths import folded
 from ppdet_lite.errors import DataError
 
@@ -30,9 +31,10 @@ class ClassLists:
 
     def __init__(self, tree: Tree, folders: Iterable[Path], *, numbered: bool) -> None:
         self._tree, self._numbered = tree, numbered
-        self._files = list(filter(is_class_list, tree.files))
+        files = list(filter(is_class_list, tree.files))
+        self._files = Namesakes({"": files})
         self._lists: dict[Path, tuple[str, ...]] = {}
-        self._chosen = {one: self._choose(one) for one in sorted(set(folders)) if self._files}
+        self._chosen = {one: self._choose(one) for one in sorted(set(folders)) if files}
 
     def names_for(self, folder: Path) -> tuple[str, ...]:
         return self._names_in(self._chosen[folder]) if self._chosen else ()
@@ -48,9 +50,9 @@ class ClassLists:
         return [f"The classes are those of {some_of(files)}."] if files else []
 
     def _choose(self, folder: Path) -> Path:
-        scores = {file: (nearness(file, folder), -len(file.parts)) for file in self._files}
-        best = max(scores.values())
-        files = [file for file, score in scores.items() if score == best]
+        nearest = self._files.nearest("", folder)
+        depth = min(len(file.parts) for file in nearest)
+        files = [file for file in nearest if len(file.parts) == depth]
         if not self._agree(files):
             stated = _stated_by_darknet(self._tree)
             files = [file for file in files if folded(file.name) in stated] or files

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -54,8 +55,9 @@ def coco_layout(tree: Tree, files: Sequence[Path]) -> Layout:
                 f"{some_of(whole)} may or may not be the training split. "
                 "Put 'train' in its name, or name the one file to use with --data."
             )
+    read = {file for members in splits.values() for file in members}
     for file in files:
-        if not any(file in members for members in splits.values()):
+        if file not in read:
             findings.add("other_files", str(file))
     readers = {split: partial(_read, tree, members) for split, members in splits.items()}
     return Layout("coco", tree.root, readers, findings)
@@ -101,34 +103,37 @@ class _TreeFinder(FileFinder):
     """Looks in the folder that holds most of a file's images, then anywhere in the same split."""
 
     def __init__(self, tree: Tree, file: CocoFile) -> None:
-        self._tree, self._stems = tree, by_stem(tree.images)
+        self._tree, self._images = tree, tree.images_by_name
         names = file.each("images", lambda record: str(record.get("file_name")))
-        self._counts = Counter(folded(PureWindowsPath(name).name) for name in names)
+        self._counts = Counter(map(_file_name, names))
         super().__init__(self._home(names[:: max(len(names) // _SAMPLE, 1)], file.path))
 
     def find(self, name: str) -> str | None:
-        if found := super().find(name):
+        if (found := super().find(name)) or self._counts[_file_name(name)] > 1:
             return found
         split = self._tree.split_of(Path(self.stated(name)).parent)
-        others = [
+        others = (
             image
-            for image in self._namesakes(name)
+            for image in self._images.files.get(_file_name(name), ())
             if len({split, self._tree.split_of(image.parent)} - {None}) < 2
-        ]
-        is_plain = len(others) == self._counts[folded(PureWindowsPath(name).name)] == 1
-        return str(others[0]) if is_plain else None
-
-    def _namesakes(self, name: str) -> list[Path]:
-        written = PureWindowsPath(folded(name.strip()))
-        return [
-            one for one in self._stems.get(written.stem, []) if folded(one.name) == written.name
-        ]
+        )
+        first_two = list(itertools.islice(others, 2))
+        return str(first_two[0]) if len(first_two) == 1 else None
 
     def _home(self, names: Sequence[str], file: Path) -> Path:
-        votes = Counter(_base(image, name) for name in names for image in self._namesakes(name))
-        if not votes:
+        images, split = self._images, _split_of(file, self._tree)
+        names = [name for name in names if _file_name(name) in images.files]
+        if not names:
             return file.parent
-        split, most = _split_of(file, self._tree), max(votes.values())
+        votes = Counter(
+            _base(image, name) for name in names for image in images.nearest(_file_name(name), file)
+        )
+        # No folder further away can beat one of the right split that has every image.
+        if not any(n >= len(names) and self._tree.split_of(f) == split for f, n in votes.items()):
+            votes = Counter(
+                _base(image, name) for name in names for image in images.files[_file_name(name)]
+            )
+        most = max(votes.values())
         scores = {
             folder: (
                 self._tree.split_of(folder) == split,
@@ -139,10 +144,14 @@ class _TreeFinder(FileFinder):
             for folder, count in votes.items()
             if 2 * count >= most
         }
-        best = [folder for folder, score in scores.items() if score == max(scores.values())]
-        if len(best) > 1:
+        top = max(scores.values())
+        if len(best := [folder for folder, score in scores.items() if score == top]) > 1:
             raise DataError(f"{file} could label the images in {some_of(best)}. Keep only one.")
         return best[0]
+
+
+def _file_name(name: str) -> str:
+    return PureWindowsPath(folded(name.strip())).name
 
 
 def _base(image: Path, name: str) -> Path:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -21,7 +22,9 @@ from ppdet_lite.datasets.layouts.pairing import (
     note_bare_folders,
     pair_up,
     split_up,
+    strays_by_split,
     with_background,
+    without_copies,
 )
 from ppdet_lite.datasets.layouts.per_image import label_files, read_pairs
 from ppdet_lite.datasets.layouts.tree import (
@@ -33,7 +36,7 @@ from ppdet_lite.datasets.layouts.tree import (
     mentions,
     split_named,
 )
-from ppdet_lite.datasets.paths import FileFinder, folded
+from ppdet_lite.datasets.paths import FileFinder, folded, is_special
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import read_text
 
@@ -48,14 +51,18 @@ def is_data_yaml(file: Path) -> bool:
     return not is_ours and mentions(file, *alternatives, *([[b"names"]] if is_usual else []))
 
 
-def yaml_layout(file: Path) -> Layout:
-    content, findings = _content(file), Findings()
+def yaml_layout(file: Path, tree: Tree | None = None) -> Layout:
+    """`tree` holds the files round it, if they are listed already."""
+    content, findings, finder = _content(file), Findings(), FileFinder(file.parent)
+    tree_of = cache(partial(_tree_of, tree, findings))
+    findings.extend(tree.findings if tree else Findings())
     names, base = _names(content, file), _base(file, content.get("path"))
     notes: list[str] = []
     splits: dict[str, list[Pair]] = {}
+    strays: dict[str, list[Path]] = {}
     for key, entries in content.items():
         if (split := SPLIT_WORDS.get(key.lower())) and not _is_null(entries):
-            pairs = []
+            pairs, folders = [], []
             for entry in entries if isinstance(entries, list) else [entries]:
                 stated = _normal(base or file.parent, str(entry))
                 if path := _located(file, base, str(entry)):
@@ -65,7 +72,8 @@ def yaml_layout(file: Path) -> Layout:
                         notes = [_ROBOFLOW_NOTE]
                     elif path != stated:
                         findings.add("yaml_path", f"'{entry}'")
-                    pairs += _pairs_in(path, base or file.parent, findings)
+                    listed = _listed(path, base or file.parent)
+                    pairs += _paired(tree_of(path).images if path.is_dir() else [*listed], finder)
                 elif split == "train":
                     raise DataError(
                         f"{file}: '{key}' is '{entry}', which does not exist. "
@@ -74,6 +82,9 @@ def yaml_layout(file: Path) -> Layout:
                     )
                 else:
                     findings.add("no_split", f"{key}: {entry}")
+                if not (path and path.is_file()):
+                    folders.append(path or stated)
+            strays[split] = _labels_without_image(folders, pairs, finder, tree_of)
             if any(pair.label for pair in pairs) or (pairs and split == "train"):
                 splits[split] = list(dict.fromkeys(pairs))
             elif pairs:
@@ -81,20 +92,33 @@ def yaml_layout(file: Path) -> Layout:
     if "train" in splits and set(splits.get("val", ())) == set(splits["train"]):
         findings.add("val_is_train", str(file))
         del splits["val"]
-    if not splits:
-        tree = Tree.of(file.parent)
-        pairs = pair_up(tree, label_files(tree, "yolo"), findings)
-        splits = split_up(tree, with_background(tree, pairs, findings), findings)
+    if splits:
+        for label in dict.fromkeys(label for labels in strays.values() for label in labels):
+            findings.add("no_image", str(label))
+    else:
+        tree = tree_of(file.parent)
+        pairs = with_background(tree, pair_up(tree, label_files(tree, "yolo"), findings), findings)
+        splits, strays = split_up(tree, pairs, findings), strays_by_split(tree, pairs, findings)
     note_bare_folders(splits, file.parent, findings)
     lists = None
     if not names:
-        folders = (label.parent for pairs in splits.values() for _, label in pairs if label)
-        lists = ClassLists(Tree.of(file.parent), folders, numbered=True)
+        folders = [label.parent for pairs in splits.values() for _, label in pairs if label]
+        lists = ClassLists(tree_of(file.parent), folders, numbered=True)
         names, notes = lists.names, notes + lists.notes
     names_for = lists.names_for if lists else lambda folder: names
     add = partial(yolo.add_image, names_for, keypoints="kpt_shape" in content)
     readers = {split: partial(read_pairs, add, pairs) for split, pairs in splits.items()}
-    return Layout("yolo", file.parent, readers, findings, names, notes)
+    return Layout("yolo", file.parent, readers, findings, names, notes, strays)
+
+
+def _tree_of(known: Tree | None, findings: Findings, folder: Path) -> Tree:
+    if known and known.root == folder:
+        return known
+    tree = Tree.of(folder)
+    for path in tree.findings.places.get("not_a_file", []):
+        if path not in findings.places.get("not_a_file", []):
+            findings.add("not_a_file", path)
+    return tree
 
 
 def _content(file: Path) -> dict[str, Any]:
@@ -160,45 +184,60 @@ def _endings(entry: str) -> Iterator[tuple[str, ...]]:
         yield parts[start:]
 
 
-def _pairs_in(path: Path, root: Path, findings: Findings) -> list[Pair]:
+def _paired(images: Sequence[Path], finder: FileFinder) -> list[Pair]:
     """An image without a label file is background."""
-    images = Tree.of(path).images if path.is_dir() else list(_listed(path, root))
     pairs = []
     for folder, members in by_folder(images).items():
-        tree = Tree(folder, [*members, *_label_texts(folder, members)])
-        labels = by_stem(tree.ending(".txt"))
+        labels = by_stem(_label_texts(folder, members, finder))
         for image in members:
             namesakes = labels.get(folded(image.stem), [])
             exact = [label for label in namesakes if label.stem == image.stem]
             pairs.append(Pair(image, next(iter(exact or namesakes), None)))
-        if path.is_dir():
-            taken = {pair.label for pair in pairs[-len(members) :]}
-            for label in sorted(set(label_files(tree, "yolo")) - taken):
-                findings.add("no_image", str(label))
     return pairs
 
 
-def _label_texts(folder: Path, images: Sequence[Path]) -> list[Path]:
+def _labels_without_image(
+    folders: Sequence[Path],
+    pairs: Sequence[Pair],
+    finder: FileFinder,
+    tree_of: Callable[[Path], Tree],
+) -> list[Path]:
+    """Also those for a folder of images that is empty or gone, which no pair leads to."""
+    used = {label for _, label in pairs if label}
+    texts = set[Path]()
+    for folder in folders:
+        candidates = filter(Path.is_dir, filter(None, _label_folders(folder, finder)))
+        found = [files for one in candidates if (files := tree_of(one).ending(".txt"))]
+        in_use = (files for files in found if not used.isdisjoint(files))
+        texts.update(next(itertools.chain(in_use, found), ()))
+    unused = sorted(texts - used)
+    return without_copies(label_files(Tree(finder.folder, unused), "yolo"), pairs)
+
+
+def _label_texts(folder: Path, images: Sequence[Path], finder: FileFinder) -> list[Path]:
     """The text files of the first folder that has one for any of the images."""
-    stems, strays = by_stem(images), list[Path]()
-    for candidate in filter(None, _label_folders(folder)):
-        texts = list(candidate.glob("[!.]*.[tT][xX][tT]"))
+    stems = by_stem(images)
+    for candidate in filter(None, _label_folders(folder, finder)):
+        texts = _texts_in(candidate)
         if any(folded(text.stem) in stems for text in texts):
             return texts
-        strays = strays or texts
-    return strays
+    return []
 
 
-def _label_folders(images: Path) -> Iterator[Path | None]:
+def _texts_in(folder: Path) -> list[Path]:
+    return [text for text in folder.glob("[!.]*.[tT][xX][tT]") if not is_special(text)]
+
+
+def _label_folders(images: Path, finder: FileFinder) -> Iterator[Path | None]:
     """`labels` in place of the last `images` in the path, or within it; else the folder itself."""
     for folder in dict.fromkeys([images, images.resolve()]):
         parts = folder.parts
         for name in ("labels", "annotations"):
             for at in reversed(range(1, len(parts))):
                 if parts[at].lower() in IMAGE_FOLDERS:
-                    yield FileFinder(Path(*parts[:at])).in_any_case((name, *parts[at + 1 :]))
-            yield FileFinder(folder).in_any_case((name,))
-            yield FileFinder(folder.parent).in_any_case((name, folder.name))
+                    yield finder.in_any_case((name, *parts[at + 1 :]), Path(*parts[:at]))
+            yield finder.in_any_case((name,), folder)
+            yield finder.in_any_case((name, folder.name), folder.parent)
             yield folder
 
 

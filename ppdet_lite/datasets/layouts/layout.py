@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +27,7 @@ class Layout:
     findings: Findings
     listed_names: tuple[str, ...] = ()  # from a class list, if there is one
     notes: Sequence[str] = ()  # how it was read, where that is no fault
+    without_image: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # label files
 
     @property
     def title(self) -> str:

@@ -6,13 +6,15 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ppdet_lite.datasets.classes import text_lines
 from ppdet_lite.datasets.findings import Findings, some_of
+from ppdet_lite.datasets.layouts.namesakes import Namesakes
 from ppdet_lite.datasets.layouts.tree import (
     IMAGE_FOLDERS,
     SPLIT_WORDS,
+    SPLITS,
     Tree,
     by_folder,
     by_stem,
@@ -22,7 +24,6 @@ from ppdet_lite.datasets.layouts.tree import (
 from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, folded
 from ppdet_lite.errors import DataError
 
-T = TypeVar("T")
 _SUFFIXES = "|".join(map(re.escape, (*IMAGE_SUFFIXES, ".xml", ".json", ".txt")))
 _FIRST_FILE = re.compile(rf'"?(.+?)(?:{_SUFFIXES})"?(?:[\s,;].*)?', re.IGNORECASE)
 _OTHER_TASKS = ("layout", "segmentation", "action")  # the folders beside VOC's ImageSets/Main
@@ -43,29 +44,29 @@ def pair_up(
 
     The name inside comes second because people rename both files and leave it as it was.
     """
-    index = by_stem(tree.images)
+    by_place: dict[tuple[str, tuple[str, ...]], list[Path]] = {}
+    for image in tree.images:
+        by_place.setdefault((folded(image.stem), place(image.parent)), []).append(image)
     pairs, strays = [], []
     for label in labels:
-        namesakes = index.get(folded(label.stem), [])
-        if near := [image for image in namesakes if place(image.parent) == place(label.parent)]:
+        if near := by_place.get((folded(label.stem), place(label.parent))):
             beside = [image for image in near if image.parent == label.parent]
             pairs.append(Pair(_only(beside or near, label, stated_image), label))
         else:
             strays.append(label)
+
+    def fitting_splits(image: Path) -> Sequence[str | None]:
+        split = tree.split_of(image.parent)
+        return (None, split) if split else (None, *SPLITS)
+
     taken = {pair.image for pair in pairs}
+    free = Namesakes(by_stem(one for one in tree.images if one not in taken), fitting_splits)
     for label in strays:
-        own_split = tree.split_of(label.parent)
+        split = tree.split_of(label.parent)
         for stem in _stems(label, stated_image):
-            free = [
-                image
-                for image in index.get(stem, [])
-                if image not in taken and len({own_split, tree.split_of(image.parent)} - {None}) < 2
-            ]
-            if free:
-                scores = [
-                    (nearness(one, label), tree.split_of(one.parent) == own_split) for one in free
-                ]
-                pairs.append(Pair(_only(_best(free, scores), label, stated_image), label))
+            if near := free.nearest(stem, label, [split]):
+                same_split = [image for image in near if tree.split_of(image.parent) == split]
+                pairs.append(Pair(_only(same_split or near, label, stated_image), label))
                 break
         else:
             findings.add("no_image", str(label))
@@ -77,10 +78,6 @@ def _stems(label: Path, stated_image: Callable[[Path], str]) -> Iterator[str]:
     if label.stem.lower().endswith(IMAGE_SUFFIXES):
         yield folded(Path(label.stem).stem)
     yield folded(PureWindowsPath(stated_image(label)).stem)
-
-
-def _best(items: Sequence[T], scores: Sequence[tuple[int, ...]]) -> list[T]:
-    return [item for item, score in zip(items, scores, strict=True) if score == max(scores)]
 
 
 def _only(images: list[Path], label: Path, stated_image: Callable[[Path], str]) -> Path:
@@ -103,6 +100,30 @@ def _once_each(pairs: list[Pair], findings: Findings) -> list[Pair]:
                 raise DataError(f"{first} and {label} both label {image}, and differ. Remove one.")
             findings.add("repeated", str(image))
     return [Pair(image, label) for image, label in labels.items()]
+
+
+def without_copies(strays: Sequence[Path], pairs: Iterable[Pair]) -> list[Path]:
+    """Of the label files that have no image, those that are not a backup of one that has."""
+    names = {stray.name for stray in strays}
+    labels = [label for _, label in pairs if label and label.name in names]
+    used = {(label.name, hash(label.read_bytes())) for label in labels}
+    names = {label.name for label in labels}
+    return [
+        stray
+        for stray in strays
+        if stray.name not in names or (stray.name, hash(stray.read_bytes())) not in used
+    ]
+
+
+def strays_by_split(tree: Tree, pairs: Sequence[Pair], findings: Findings) -> dict[str, list[Path]]:
+    """The label files that have no image, by the split that their image would be in."""
+    strays = without_copies([*map(Path, findings.places.get("no_image", []))], pairs)
+    stand_ins = {Pair(label, label): label for label in strays}
+    splits = split_up(tree, [*pairs, *stand_ins], Findings()) if strays else {}
+    return {
+        split: [stand_ins[pair] for pair in members if pair in stand_ins]
+        for split, members in splits.items()
+    }
 
 
 def note_unlabelled(tree: Tree, pairs: Iterable[Pair], findings: Findings) -> None:
@@ -172,16 +193,17 @@ def split_up(tree: Tree, pairs: Sequence[Pair], findings: Findings) -> dict[str,
 
 
 def _by_lists(tree: Tree, pairs: Sequence[Pair], findings: Findings) -> dict[str, list[Pair]]:
-    index: dict[str, list[Pair]] = {}
+    by_image, index = {pair.image: pair for pair in pairs}, dict[str, list[Path]]()
     for pair in pairs:
         for stem in {folded(file.stem) for file in pair if file}:
-            index.setdefault(stem, []).append(pair)
+            index.setdefault(stem, []).append(pair.image)
+    images = Namesakes(index, lambda image: map(folded, image.parts))
     labels = {pair.label for pair in pairs}
     listed: dict[str, dict[Pair, None]] = {}
     for file in tree.ending(".txt"):
         if is_split_list(file) and file not in labels:
             name = _list_name(file)
-            if members := dict.fromkeys(_listed_in(file, index, findings)):
+            if members := {by_image[one]: None for one in _listed_in(file, images, findings)}:
                 split = name if name == "trainval" else SPLIT_WORDS[name]
                 listed.setdefault(split, {}).update(members)
             else:
@@ -193,24 +215,41 @@ def _by_lists(tree: Tree, pairs: Sequence[Pair], findings: Findings) -> dict[str
     return {split: list(members) for split, members in listed.items() if members}
 
 
-def _listed_in(file: Path, index: dict[str, list[Pair]], findings: Findings) -> Iterator[Pair]:
+def _listed_in(file: Path, images: Namesakes, findings: Findings) -> Iterator[Path]:
     """A line is a name, or a path that may be from another computer, and perhaps more."""
     for number, line in text_lines(file):
         first = _FIRST_FILE.fullmatch(line)
         for text in (first[1] if first else line, line.split()[0]):
             *folders, stem = folded(text).replace("\\", "/").split("/")
-            if candidates := index.get(stem):
+            if candidates := images.files.get(stem):
                 break
         else:
             findings.add("unknown_entry", f"{file}:{number}")
             continue
         if len(candidates) > 1:
-            scores = [
-                (len(set(folders) & set(map(folded, image.parts))), nearness(image, file))
-                for image, _ in candidates
-            ]
-            candidates = _best(candidates, scores)
+            candidates = _most_alike(images, stem, folders, file)
         if len(candidates) > 1:
-            images = some_of([pair.image for pair in candidates])
-            raise DataError(f"{file}:{number} could mean any of {images}. Add its folder.")
+            candidates = [one for one in candidates if _is_image(one)] or candidates
+        if len(candidates) > 1:
+            raise DataError(
+                f"{file}:{number} could mean any of {some_of(candidates)}. Add its folder."
+            )
         yield candidates[0]
+
+
+def _most_alike(images: Namesakes, stem: str, folders: Sequence[str], file: Path) -> list[Path]:
+    """The images that lie in most of these folders, and of those the nearest to `file`."""
+    known = [folder for folder in dict.fromkeys(folders) if images.has(stem, folder)]
+    if in_all := images.nearest(stem, file, known):
+        return in_all
+    scores = {
+        image: (len(set(known) & set(map(folded, image.parts))), nearness(image, file))
+        for image in images.files[stem]
+    }
+    best = max(scores.values())
+    return [image for image, score in scores.items() if score == best]
+
+
+def _is_image(file: Path) -> bool:
+    """Not a label file that stands in for its image."""
+    return file.suffix.lower() in IMAGE_SUFFIXES

@@ -18,6 +18,7 @@ from ppdet_lite.datasets.layouts.pairing import (
     note_unlabelled,
     pair_up,
     split_up,
+    strays_by_split,
     with_background,
 )
 from ppdet_lite.datasets.layouts.tree import Tree, by_stem, mentions
@@ -77,7 +78,8 @@ def per_image_layout(tree: Tree, kind: Format, labels: Sequence[Path]) -> Layout
     splits = split_up(tree, pairs, findings)
     note_bare_folders(splits, tree.root, findings)
     readers = {split: partial(read_pairs, add, members) for split, members in splits.items()}
-    return Layout(kind, tree.root, readers, findings, lists.names, lists.notes)
+    strays = strays_by_split(tree, pairs, findings)
+    return Layout(kind, tree.root, readers, findings, lists.names, lists.notes, strays)
 
 
 def _with_embedded_images(findings: Findings) -> list[Pair]:

@@ -31,10 +31,14 @@ def find_layout(path: str | Path, wanted: Format | None = None) -> Layout:
         layout = _of_folder(path, wanted)
     elif not path.exists():
         raise DataError(f"{path} does not exist. Name the folder of images and labels.")
+    elif not path.is_file():
+        raise DataError(f"{path} is not a regular file. Name the folder of images and labels.")
     elif path.suffix.lower() in _YAML and wanted in (None, "yolo"):
         layout = yaml_layout(path)
     elif path.suffix.lower() == ".json" and wanted in (None, "coco"):
-        layout = coco_layout(_with_images(Tree.of(path.parent)), [path])
+        tree = _with_images(Tree.of(path.parent))
+        layout = coco_layout(tree, [path])
+        layout.findings.extend(tree.findings)
     else:
         raise DataError(
             f"{path} is no folder, YOLO data.yaml or COCO file. Name the folder of images and "
@@ -62,7 +66,7 @@ def _of_folder(root: Path, wanted: Format | None) -> Layout:
     if wanted in (None, "yolo") and (file := _data_yaml(tree)):
         has_labels = wanted or not tree.images or label_files(tree, "yolo")
         if has_labels:
-            return yaml_layout(file)
+            return yaml_layout(file, tree)
     found = {
         kind: files
         for kind in ([wanted] if wanted else FORMATS)
@@ -85,6 +89,7 @@ def _of_folder(root: Path, wanted: Format | None) -> Layout:
         layout = coco_layout(_with_images(tree), found[kind])
     else:
         layout = per_image_layout(tree, kind, found[kind])
+    layout.findings.extend(tree.findings)
     for other in found:
         if other != kind:
             layout.findings.add("other_format", other)
@@ -93,7 +98,8 @@ def _of_folder(root: Path, wanted: Format | None) -> Layout:
 
 def _data_yaml(tree: Tree) -> Path | None:
     files = [file for file in tree.ending(*_YAML) if is_data_yaml(file)]
-    outermost = [file for file in files if len(file.parts) == min(len(f.parts) for f in files)]
+    depth = min((len(file.parts) for file in files), default=0)
+    outermost = [file for file in files if len(file.parts) == depth]
     usual = [file for file in outermost if file.stem.lower() == "data"] or outermost
     if len(usual) > 1:
         raise DataError(f"{some_of(usual)} each describe a data set. Name one with --data.")

@@ -5,15 +5,18 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
 
+from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.layouts.namesakes import Namesakes
 from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, files_under, folded
 from ppdet_lite.errors import DataError
 
 MAX_FILES = 5_000_000
+MAX_BYTES = 4 << 30
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval", "trainset", "训练", "训练集"), "train"),
@@ -21,6 +24,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing", "testset", "测试", "测试集"), "test"),
 }
 IMAGE_FOLDERS = ("images", "image", "jpegimages", "imgs")
+_END_BYTES = 16 << 20
 _WORD = re.compile(r"[^\W\d_]+")
 # Words that tell images from their labels, and so say nothing about which belong together.
 _ROLES = re.compile(r"(jpeg)?images?|imgs?|labels?|annotations?|annos?|anns?|xmls?|jsons?|txts?")
@@ -31,15 +35,16 @@ _MASK_FOLDERS = ("segmentationclass", "segmentationobject", "segmentationclassau
 class Tree:
     root: Path
     files: Sequence[Path]
+    findings: Findings = field(default_factory=Findings)
 
     @classmethod
     def of(cls, root: Path) -> Tree:
-        files = []
-        for file in files_under(root, skip=_is_run):
+        files, findings = [], Findings()
+        for file in files_under(root, findings, skip=_is_run):
             files.append(file)
             if len(files) > MAX_FILES:
                 raise DataError(f"{root} holds over {MAX_FILES:,} files. Name the data's folder.")
-        return cls(root, sorted(files, key=str))._without_masks()
+        return cls(root, sorted(files, key=str), findings)._without_masks()
 
     def ending(self, *suffixes: str) -> list[Path]:
         return [file for file in self.files if file.name.lower().endswith(suffixes)]
@@ -47,6 +52,13 @@ class Tree:
     @cached_property
     def images(self) -> list[Path]:
         return self.ending(*IMAGE_SUFFIXES)
+
+    @cached_property
+    def images_by_name(self) -> Namesakes:
+        index: dict[str, list[Path]] = {}
+        for image in self.images:
+            index.setdefault(folded(image.name), []).append(image)
+        return Namesakes(index)
 
     def split_of(self, folder: Path) -> str | None:
         """The split that the innermost folder with such a word in its name stands for."""
@@ -75,7 +87,7 @@ class Tree:
                 for file in labels.get(place(folder), ())
             ):
                 masks.update(folders[folder])
-        return Tree(self.root, [file for file in self.files if file not in masks])
+        return Tree(self.root, [file for file in self.files if file not in masks], self.findings)
 
 
 def _is_run(folder: str, names: Sequence[str]) -> bool:
@@ -117,7 +129,10 @@ def by_folder(files: Iterable[Path]) -> dict[Path, list[Path]]:
 
 
 def mentions(path: Path, *alternatives: Sequence[bytes]) -> bool:
-    """Whether a file, in any Unicode encoding, holds all the words of one of the alternatives."""
+    """Whether a file, in any Unicode encoding, holds all the words of one of the alternatives.
+
+    Only the two ends of a large file are searched.
+    """
     wanted, seen = {word for words in alternatives for word in words}, set[bytes]()
     for chunk in _chunks(path):
         seen.update(word for word in wanted - seen if word in chunk)
@@ -129,9 +144,16 @@ def mentions(path: Path, *alternatives: Sequence[bytes]) -> bool:
 def _chunks(path: Path) -> Iterator[bytes]:
     """They overlap, so that no word is cut in two."""
     try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise DataError(
+                f"{path} is larger than {MAX_BYTES >> 30} GiB, the limit for a label file. "
+                "Split it, or move it out of the data's folder if it holds no labels."
+            )
         with path.open("rb") as file:
             chunk = b""
             while more := file.read(1 << 18):
-                yield (chunk := chunk[-32:] + more.replace(b"\0", b""))
+                yield (chunk := chunk[-32:] + more.translate(None, b"\0"))
+                if _END_BYTES <= file.tell() < size - _END_BYTES:
+                    file.seek(size - _END_BYTES)
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}.") from None

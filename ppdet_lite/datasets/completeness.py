@@ -1,0 +1,39 @@
+"""Refusing a data set of which too much cannot be used."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ppdet_lite.datasets.dataset import Dataset, LabelledDataset
+from ppdet_lite.datasets.findings import some_of
+from ppdet_lite.errors import DataError
+
+MOST_UNUSABLE = 0.1
+
+
+def require_complete(dataset: Dataset) -> None:
+    refuse_too_many(
+        dataset,
+        *dataset.absent_images(),
+        "labelled images are missing",
+        "Restore the images, or remove their labels.",
+    )
+    if isinstance(dataset, LabelledDataset):
+        refuse_too_many(
+            dataset,
+            *dataset.unusable_boxes(),
+            "objects have no box, an empty one or one outside their image",
+            "Check the order of the coordinates: COCO's bbox is [x, y, width, height], and VOC's "
+            "xmin and ymin are the smaller ones.",
+        )
+
+
+def refuse_too_many(
+    dataset: Dataset, places: Sequence[object], total: int, problem: str, remedy: str
+) -> None:
+    """A single case is allowed however small the data set."""
+    if len(places) > max(MOST_UNUSABLE * total, 1):
+        raise DataError(
+            f"{dataset.source}: {len(places)} of {total} {problem}, which is over "
+            f"{MOST_UNUSABLE:.0%}: {some_of(places)}. {remedy}"
+        )

@@ -1,0 +1,85 @@
+"""Finding the images of a table that show the same photograph."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
+
+from ppdet_lite.compat import usable_cores
+from ppdet_lite.datasets.hashing import hash_bytes, hash_files
+from ppdet_lite.datasets.paths import folded
+from ppdet_lite.datasets.table import LabelTable
+from ppdet_lite.errors import DataError
+from ppdet_lite.transforms.reading import read_image
+
+_ROBOFLOW = ".rf."
+_MOST_VERSIONS = 4  # more images with the same boxes come from a fixed camera, not from copying
+_THUMBNAIL = (16, 16)
+_GREY_LEVELS = 6  # the most that saving an image again changes a pixel of its thumbnail
+
+
+def photograph(path: str) -> str:
+    """A name that Roboflow's augmented copies of one photograph share."""
+    stem = os.path.basename(path).rpartition(".")[0]  # noqa: PTH119 (faster)
+    return folded(stem).partition(_ROBOFLOW)[0]
+
+
+def group_copies(table: LabelTable, rows: Sequence[int]) -> list[tuple[set[int], list[int]]]:
+    """The keys and the image rows of each photograph.
+
+    An image's key is its content hash, or a hash of its name if Roboflow augmented it. A photograph
+    has several keys if it was saved again in another format, quality or size.
+    """
+    paths = [table.paths[row] for row in rows]
+    hashes = hash_files(paths).tolist()
+    named = [
+        (content, hash_bytes([photograph(path).encode(errors="surrogatepass")]))
+        for content, path in zip(hashes, paths, strict=True)
+        if _ROBOFLOW in os.path.basename(path).lower()  # noqa: PTH119
+    ]
+    names = dict(named)
+    keys = {row: names.get(content, content) for row, content in zip(rows, hashes, strict=True)}
+    groups = DisjointSet([*keys.values(), *(name for _, name in named)])
+    for content, name in named:
+        groups.merge(name, names[content])
+    for one, other in _saved_again(table, keys):
+        groups.merge(one, other)
+    members: dict[int, list[int]] = {}
+    for row, key in keys.items():
+        members.setdefault(groups[key], []).append(row)
+    return [(groups.subset(key), copies) for key, copies in members.items()]
+
+
+def _saved_again(table: LabelTable, keys: Mapping[int, int]) -> Iterator[tuple[int, int]]:
+    """The keys of images that have the same boxes and look the same. Only those are decoded."""
+    by_boxes: dict[bytes, dict[int, int]] = {}
+    for row, key in keys.items():
+        if len(boxes := table.boxes[table.object_rows(row)]):
+            height, width = table.size(row) or (100, 100)
+            percents = np.rint(boxes * 100 / (width, height, width, height)).astype(np.int64)
+            by_boxes.setdefault(np.sort(percents, axis=0).tobytes(), {})[key] = row
+    suspects = [list(one.values()) for one in by_boxes.values() if 1 < len(one) <= _MOST_VERSIONS]
+    rows = list(itertools.chain.from_iterable(suspects))
+    with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
+        paths = (table.paths[row] for row in rows)
+        thumbnails = dict(zip(rows, pool.map(_thumbnail, paths), strict=True))
+    for versions in suspects:
+        for one, other in itertools.combinations(versions, 2):
+            if np.abs(thumbnails[one] - thumbnails[other]).max() <= _GREY_LEVELS:
+                yield keys[one], keys[other]
+
+
+def _thumbnail(path: str) -> NDArray[np.float32]:
+    """A damaged image's is near no other."""
+    try:
+        grey = cv2.cvtColor(read_image(path), cv2.COLOR_RGB2GRAY)
+    except DataError:
+        return np.full(_THUMBNAIL, np.nan, np.float32)
+    return cv2.resize(grey, _THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.float32)
