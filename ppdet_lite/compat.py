@@ -10,7 +10,7 @@ import threading
 import warnings
 import zlib  # noqa: F401  Paddle 2.6 exports zlib symbols that crash Python's if loaded first.
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +20,7 @@ import cv2
 import psutil
 
 from ppdet_lite.errors import import_extra
-from ppdet_lite.process import generators_kept, signal_handlers_kept, variables_kept
+from ppdet_lite.process import generators_kept, is_alive, signal_handlers_kept, variables_kept
 
 _MOST_USEFUL_THREADS = 16
 
@@ -42,6 +42,23 @@ with variables_kept("OPENCV_IPP"):
 
 _loading = threading.RLock()
 _dynamic_mode_guards: list[object] = []
+
+
+def _find_launcher() -> psutil.Process | None:
+    """Paddle's launcher starts each rank, or the script around it, in a session of its own."""
+    if os.name != "posix" or not {"PADDLE_LOG_DIR", "PADDLE_TRAINER_ID"} <= os.environ.keys():
+        return None
+    with suppress(psutil.Error):
+        return psutil.Process(os.getsid(0)).parent()
+    return None
+
+
+_LAUNCHER = _find_launcher()
+
+
+def launcher_has_ended() -> bool:
+    """After SIGHUP or SIGKILL, Paddle's launcher ends without telling its ranks."""
+    return _LAUNCHER is not None and not is_alive(_LAUNCHER)
 
 
 def usable_cores() -> int:

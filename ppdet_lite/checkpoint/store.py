@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import itertools
 import logging
+import os
+import secrets
+import socket
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -11,6 +15,7 @@ from pathlib import Path
 
 import filelock
 import numpy as np
+import psutil
 
 from ppdet_lite.checkpoint.format import (
     STATE,
@@ -31,6 +36,7 @@ from ppdet_lite.files import PARTIAL_SUFFIX
 logger = logging.getLogger(__name__)
 
 BEST, FINAL = "best_model", "model_final"
+_LOCK, _LOCK_OWNER = ".lock", ".lock_owner"
 
 
 def is_periodic(name: str) -> bool:
@@ -38,32 +44,65 @@ def is_periodic(name: str) -> bool:
     return name.removeprefix("step_").isdigit()
 
 
+def _is_result(name: str) -> bool:
+    return name in (BEST, FINAL) or is_periodic(name)
+
+
 class CheckpointStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.damaged: set[str] = set()
+        self._lock: filelock.BaseFileLock | None = None
+        self._owner = ""
+        self._serial = 0
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the folder's only writer. The lock ends with the process, however that ends."""
-        lock = filelock.FileLock(self.folder / ".lock", timeout=2)
+        self.lock()
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise CheckpointError(
-                f"Another run is using {self.folder}. Stop it, or set another save_dir."
-            ) from None
-        except OSError as error:
-            raise CheckpointError(
-                f"Cannot write to {self.folder}: {error.strerror}. Set another save_dir."
-            ) from None
-        try:
-            for name in self._names(*(suffix + PARTIAL_SUFFIX for suffix in SUFFIXES)):
+            staged = self._names(*(suffix + PARTIAL_SUFFIX for suffix in SUFFIXES))
+            for name in filter(_is_result, staged):
                 finish_interrupted_write(self.folder / name)
             yield
         finally:
-            lock.release()
+            self._unlock()
+
+    def lock(self) -> None:
+        """Make the folder and lock it, in place of any folder that was locked before."""
+        self._unlock()
+        self._lock = filelock.FileLock(self.folder / _LOCK, timeout=2)
+        process = f"process {os.getpid()} on {socket.gethostname()}"
+        self._owner = f"{process}\n{secrets.token_hex(8)}\n"
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+            (self.folder / _LOCK_OWNER).write_text(self._owner)
+        except filelock.Timeout:
+            owner = _lock_owner(self.folder).partition("\n")[0] or "an unknown process"
+            raise CheckpointError(
+                f"Another run is using {self.folder}: {owner}. Stop it, or set another save_dir."
+            ) from None
+        except OSError as error:
+            self._lock.release()
+            raise CheckpointError(
+                f"Cannot write to {self.folder}: {error.strerror}. Set another save_dir."
+            ) from None
+
+    def locked_folder(self) -> Path | None:
+        """Where the folder that was locked is now. None if it has been deleted."""
+        if _lock_owner(self.folder) == self._owner:
+            return self.folder
+        paths = [Path(file.path) for file in psutil.Process().open_files()]
+        folders = [path.parent for path in paths if path.name == _LOCK]
+        return next((folder for folder in folders if _lock_owner(folder) == self._owner), None)
+
+    def _unlock(self) -> None:
+        if self._lock and self._lock.is_locked:
+            if folder := self.locked_folder():
+                with suppress(OSError):
+                    (folder / _LOCK_OWNER).unlink()
+            self._lock.release()
 
     def headers(self) -> dict[str, Header]:
         """Each checkpoint that looks whole from its header, oldest first."""
@@ -79,7 +118,7 @@ class CheckpointStore:
 
     def result_names(self) -> list[str]:
         """Those names here that a run would write."""
-        return [n for n in self._names(*SUFFIXES) if n in (BEST, FINAL) or is_periodic(n)]
+        return [n for n in self._names(*SUFFIXES) if _is_result(n)]
 
     def newest(self) -> tuple[Path, Checkpoint] | None:
         """The newest whole checkpoint. Damaged ones are named and passed over."""
@@ -128,15 +167,20 @@ class CheckpointStore:
                         "LearningRate.base_lr and go on from the last checkpoint with -r auto."
                     )
         # A checkpoint from another folder keeps its number, and the count goes on from there.
-        last = max((header.serial for header in self.headers().values()), default=0)
-        serial = max(last + 1, checkpoint.header.serial)
+        last = max([self._serial, *(header.serial for header in self.headers().values())])
+        serial = self._serial = max(last + 1, checkpoint.header.serial)
         numbered = replace(checkpoint, header=replace(checkpoint.header, serial=serial))
         try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if self.files(name) and not file_of(self.folder / name, STATE).exists():
+                aside = self.set_aside([name], "superseded")
+                logger.warning("Moved the earlier %s, which is not this run's, to %s.", name, aside)
             write_checkpoint(self.folder / name, numbered)
         except OSError as error:
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             raise CheckpointError(
                 f"Cannot save {self.folder / name}: {error.strerror}. Earlier checkpoints are "
-                "whole. Make room, then go on with -r auto."
+                f"whole. {'Make room' if is_full else 'Fix that'}, then go on with -r auto."
             ) from None
 
     def files(self, name: str) -> list[Path]:
@@ -152,3 +196,10 @@ class CheckpointStore:
     def _names(self, *suffixes: str) -> list[str]:
         files = [file.name for file in self.folder.iterdir()] if self.folder.is_dir() else []
         return sorted({f.removesuffix(end) for f in files for end in suffixes if f.endswith(end)})
+
+
+def _lock_owner(folder: Path) -> str:
+    try:
+        return (folder / _LOCK_OWNER).read_text(errors="replace")
+    except OSError:
+        return ""

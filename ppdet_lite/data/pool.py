@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 
 from ppdet_lite.data.channel import Channel, new_slots
 from ppdet_lite.data.source import BatchSource, Loaded, Task
-from ppdet_lite.data.worker import IGNORED_SIGNALS, Reply, work
+from ppdet_lite.data.worker import Reply, work
 from ppdet_lite.errors import UserError
+from ppdet_lite.process import ENDING_SIGNALS
 
 # Spawning runs the user's script again, and PaddleDetection's users write no main guard.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -111,8 +112,9 @@ def _end(workers: list[_Worker]) -> None:
         process.kill()
     while workers:
         process, channel = workers.pop()
-        process.join()
-        process.close()
+        process.join(_LIFE_CHECK_SECONDS)  # one that waits for a hung disk cannot die yet
+        if not process.is_alive():
+            process.close()
         channel.close()
 
 
@@ -122,7 +124,7 @@ def _signals_held() -> Iterator[None]:
     if sys.platform == "win32":
         yield
         return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, IGNORED_SIGNALS)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
     try:
         yield
     finally:

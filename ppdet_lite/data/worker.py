@@ -22,8 +22,8 @@ from threadpoolctl import threadpool_limits
 from ppdet_lite.data.channel import Channel
 from ppdet_lite.data.source import BatchSource, Loaded, LoaderError, Task
 from ppdet_lite.errors import UserError
+from ppdet_lite.process import ENDING_SIGNALS
 
-IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PARENT_CHECK_SECONDS = 0.5
 
 
@@ -34,8 +34,8 @@ class Reply(NamedTuple):
 
 def work(source: BatchSource, number: int, channel: Channel, parent: int, forked: bool) -> None:
     """Answer tasks, in order, for as long as the parent lives."""
-    # A launcher signals the whole process group, while the trainer still has a step to finish.
-    for ignored in IGNORED_SIGNALS:
+    # A terminal or a launcher signals the whole process group, while the trainer has a step to end.
+    for ignored in ENDING_SIGNALS:
         signal.signal(ignored, signal.SIG_IGN)
     if forked:
         gc.freeze()  # collecting the parent's objects would copy their pages and free its tensors

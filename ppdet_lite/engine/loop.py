@@ -20,7 +20,7 @@ from ppdet_lite.engine.network import averaged
 from ppdet_lite.engine.normalization import running_statistics
 from ppdet_lite.engine.state import Outcome, State
 from ppdet_lite.engine.step import Pulse, StepResult, TrainStep
-from ppdet_lite.engine.stopping import Interrupted, Stop, StopFlag
+from ppdet_lite.engine.stopping import FINISH, Interrupted, StopFlag
 from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
@@ -46,7 +46,7 @@ class TrainLoop:
     seed: int
     accumulate_steps: int
     state: State
-    _agreed_stop: Stop = field(default=Stop.NO, init=False)
+    _agreed_stop: int = field(default=0, init=False)
     _failure: Outcome = field(default="failed", init=False)
 
     def run(self) -> None:
@@ -64,6 +64,8 @@ class TrainLoop:
 
     def _train_on(self, batches: tuple[Batch, ...]) -> None:
         self.callbacks.on_step_begin(self.state)
+        with self.stop.interruptible():
+            self.strategy.wait_for_ranks()
         rate = self.schedule(self.state.schedule_step)
         with seeded(self.seed, self.state.step, self.strategy.rank):
             result = self.step.compute(batches, lambda: self._pulse(batches))
@@ -78,7 +80,7 @@ class TrainLoop:
     def _evaluate(self) -> None:
         self.callbacks.on_eval_begin(self.state)
         evaluations = {}
-        with averaged(self.model, self.ema):
+        with averaged(self.model, self.ema), self.stop.interruptible():
             self.strategy.copy_from_main(running_statistics(self.model))
             for name, evaluator in self.evaluators.items():
                 evaluation = evaluator(give_up=self.stop.is_interrupted)
@@ -109,7 +111,7 @@ class TrainLoop:
 
     @contextmanager
     def _updating(self) -> Iterator[None]:
-        """An error in here leaves weights, average and counters at odds: nothing to be saved."""
+        """If the update fails, the weights, EMA and step count may disagree. Nothing is saved."""
         self._failure = "failed in mid-update"
         yield
         self._failure = "failed"
@@ -119,7 +121,8 @@ class TrainLoop:
         epoch = self.state.epoch + self.state.epoch_is_over
         if epoch >= self.state.epochs:
             return False
-        self._agreed_stop = max(self.strategy.gather(self.stop.requested))
+        with self.stop.interruptible():
+            self._agreed_stop = max(self.strategy.gather(self.stop.requested))
         if self._must_stop():
             return False
         if self.state.epoch_is_over:
@@ -142,7 +145,9 @@ class TrainLoop:
         self._step_start = time.monotonic()
         while True:
             asked = time.monotonic()
-            if not (group := tuple(itertools.islice(batches, self.accumulate_steps))):
+            with self.stop.interruptible():
+                group = tuple(itertools.islice(batches, self.accumulate_steps))
+            if not group:
                 return
             self._advance(batches=group, result=None, data_seconds=time.monotonic() - asked)
             yield group
@@ -164,15 +169,15 @@ class TrainLoop:
             result=result,
         )
         self._step_start = now
-        self._agreed_stop = Stop(int(result.pulse.stop))
+        self._agreed_stop = int(result.pulse.stop)
 
     def _must_stop(self) -> bool:
         """True when the run is to finish early. A signal raises `Interrupted` instead."""
         if self.strategy.world_size == 1:
             self._agreed_stop = self.stop.requested
-        if self._agreed_stop > Stop.FINISH:
+        if self._agreed_stop > FINISH:
             raise Interrupted(self._agreed_stop)
-        return self._agreed_stop is Stop.FINISH
+        return self._agreed_stop == FINISH
 
     def _is_evaluation_due(self) -> bool:
         state = self.state

@@ -115,6 +115,8 @@ class TrainStep:
                     losses = self._wrapped(batch._replace(mean_over_ranks=self._strategy.mean))
                     terms = with_total(losses, self._loss_weights)
                     scaled = self._precision.scale(terms["loss"] * share)
+                if is_last:
+                    self._strategy.wait_for_ranks()
                 scaled.backward()
             shares.append(paddle.stack([term.detach() for term in terms.values()]) * share)
         return list(terms), paddle.add_n(shares)

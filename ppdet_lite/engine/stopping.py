@@ -2,62 +2,126 @@
 
 from __future__ import annotations
 
-import enum
+import inspect
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from ppdet_lite.compat import launcher_has_ended
+from ppdet_lite.process import ENDING_SIGNALS, native_handler
+
+FINISH = 1
+"""A request to end the run early, with an evaluation and a final model. A signal's request is its
+exit status, which is greater; when ranks differ, the greatest counts."""
+
 _BURST_SECONDS = 1.0  # Paddle's launcher sends three SIGTERMs, 0.2 s apart
-
-
-class Stop(enum.IntEnum):
-    """When ranks differ, the greatest counts."""
-
-    NO = 0
-    FINISH = 1  # end the run early, with an evaluation and a final model
-    CTRL_C = signal.SIGINT
-    TERMINATE = signal.SIGTERM
+_GRACE_SECONDS = 3.0
+_OTHER_RANKS_GRACE_SECONDS = 20.0  # the launcher kills the main rank, mid-save, once another ends
+_CHECK_SECONDS = 0.25
 
 
 class Interrupted(SystemExit):
     """A signal stopped the run, and its work is saved. Uncaught, the process ends quietly."""
 
-    def __init__(self, stop: Stop) -> None:
-        self.status = 128 + stop
-        super().__init__(self.status)
+    def __init__(self, status: int) -> None:
+        self.status = status
+        super().__init__(status)
 
 
 class StopFlag:
-    def __init__(self) -> None:
-        self.requested = Stop.NO
-        self._first_signal_at: float | None = None
+    def __init__(self, is_main: bool = True) -> None:
+        self.requested = 0
+        self._grace = _GRACE_SECONDS if is_main else _OTHER_RANKS_GRACE_SECONDS
+        self._arrivals: dict[int, float] = {}  # when each signal first came
+        self._waiting_since: float | None = None
 
-    def request(self, stop: Stop) -> None:
+    def request(self, stop: int) -> None:
         self.requested = max(self.requested, stop)
 
     def is_interrupted(self) -> bool:
-        return self.requested > Stop.FINISH
+        return self.requested > FINISH
 
     @contextmanager
-    def set_by_signals(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        earlier = {n: signal.signal(n, self._handle) for n in (signal.SIGINT, signal.SIGTERM)}
+    def interruptible(self) -> Iterator[None]:
+        """A wait that changes no state. A few seconds after a signal it raises `Interrupted`."""
+        self._waiting_since = time.monotonic()
         try:
             yield
         finally:
-            if self.requested is Stop.TERMINATE and self._first_signal_at is not None:
-                time.sleep(max(0.0, self._first_signal_at + _BURST_SECONDS - time.monotonic()))
+            self._waiting_since = None
+
+    @contextmanager
+    def set_by_signals(self) -> Iterator[None]:
+        """The program's own handlers are put back afterwards, and called if their signal came."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        earlier = {n: signal.signal(n, self._handle) for n in ENDING_SIGNALS if _stops_a_run(n)}
+        try:
+            with self._watched():
+                yield
+        finally:
+            if signal.SIGTERM in self._arrivals:
+                burst_end = self._arrivals[signal.SIGTERM] + _BURST_SECONDS
+                time.sleep(max(0.0, burst_end - time.monotonic()))
             for number, handler in earlier.items():
                 signal.signal(number, handler or signal.SIG_DFL)
+            for number in self._arrivals:
+                handler = earlier[signal.Signals(number)]
+                if callable(handler) and handler is not signal.default_int_handler:
+                    handler(number, inspect.currentframe())
+        if self._arrivals:  # after the last step
+            raise Interrupted(self.requested)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        self.request(Stop(number))
-        if self._first_signal_at is None:
-            self._first_signal_at = time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() > self._first_signal_at + _BURST_SECONDS:
+        self.request(128 + number)
+        now = time.monotonic()
+        first = self._arrivals.setdefault(number, now)
+        if self._has_waited_too_long():
+            self._waiting_since = None
+            raise Interrupted(self.requested)
+        if number == signal.SIGINT and now > first + _BURST_SECONDS:
             raise KeyboardInterrupt
+
+    def _has_waited_too_long(self) -> bool:
+        since = self._waiting_since
+        if since is None or not self._arrivals:
+            return False
+        return time.monotonic() > max(since, min(self._arrivals.copy().values())) + self._grace
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        if sys.platform == "win32":
+            yield
+            return
+        done = threading.Event()
+        thread = threading.Thread(target=self._watch, args=(done,), name="stopping", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _watch(self, done: threading.Event) -> None:
+        """Signals the main thread, since only that breaks into a blocked system call."""
+        main = threading.main_thread().ident
+        assert main is not None
+        while not done.wait(_CHECK_SECONDS):
+            if self._has_waited_too_long():
+                signal.pthread_kill(main, next(iter(self._arrivals.copy())))
+            elif not self._arrivals and launcher_has_ended():
+                signal.pthread_kill(main, signal.SIGTERM)
+
+
+def _stops_a_run(number: signal.Signals) -> bool:
+    """Not SIGHUP under `nohup`, nor a signal such as SIGUSR1 that the program has a use for."""
+    if number in (signal.SIGINT, signal.SIGTERM):
+        return True
+    if number.name == "SIGHUP":
+        return signal.getsignal(number) != signal.SIG_IGN
+    return not native_handler(number)

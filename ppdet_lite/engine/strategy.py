@@ -7,6 +7,7 @@ import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,11 +18,13 @@ from paddle import Tensor, nn
 
 from ppdet_lite.config.settings import DeviceSettings
 from ppdet_lite.engine.normalization import assign, convert_to_sync_norm, join
+from ppdet_lite.engine.rendezvous import FAILURES_KEY, Rendezvous
 from ppdet_lite.errors import TrainingError, UserError
 from ppdet_lite.optim import Optimizer
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
+_rendezvous = cache(Rendezvous)
 
 
 class Strategy:
@@ -43,6 +46,9 @@ class Strategy:
 
     def without_gradient_sync(self, wrapped: Any) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def wait_for_ranks(self) -> None:
+        """Call this before a collective, so that it does not time out on a rank that is slow."""
 
     def mean(self, value: Tensor) -> Tensor:
         return value
@@ -74,6 +80,7 @@ class DataParallelStrategy(Strategy):
             os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
         self._join()
         self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+        self._rendezvous = None if on_gpu else _rendezvous()
 
     def _join(self) -> None:
         if not dist.is_initialized():
@@ -89,34 +96,44 @@ class DataParallelStrategy(Strategy):
 
     def wrap(self, model: nn.Layer, optimizer: Optimizer) -> nn.Layer:
         unused = self._settings.find_unused_parameters
+        self.wait_for_ranks()
         return paddle.DataParallel(model, find_unused_parameters=unused)
 
     def without_gradient_sync(self, wrapped: Any) -> AbstractContextManager[None]:
         return wrapped.no_sync()
 
+    def wait_for_ranks(self) -> None:
+        if self._rendezvous:
+            self._rendezvous.wait()
+
     def mean(self, value: Tensor) -> Tensor:
         total = value.detach().astype("float32").clone()  # gloo sums float16 wrongly
+        self.wait_for_ranks()
         dist.all_reduce(total)
         return total / self.world_size
 
     def gather_numbers(self, on_device: Tensor, on_host: Sequence[float]) -> NDArray[np.float64]:
         row = paddle.concat([on_device.astype("float64"), paddle.to_tensor(on_host, "float64")])
         rows: list[Tensor] = []
+        self.wait_for_ranks()
         dist.all_gather(rows, row)
         return paddle.stack(rows).numpy()
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = []
+        self.wait_for_ranks()
         dist.all_gather_object(values, value)
         return values
 
     def on_main(self, work: Callable[[], T]) -> T:
         result: list[Any] = [work() if self.is_main else None]
+        self.wait_for_ranks()
         dist.broadcast_object_list(result, src=0)
         return result[0]
 
     def copy_from_main(self, tensors: Sequence[Tensor]) -> None:
         joined = join(tensors)
+        self.wait_for_ranks()
         dist.broadcast(joined, src=0)
         assign(tensors, joined)
 
@@ -133,14 +150,18 @@ class DataParallelStrategy(Strategy):
     def _earlier_failure(self, error: Exception) -> str | None:
         """Post this error on the store that the ranks met at, unless another is there."""
         text = str(error) if isinstance(error, UserError) else traceback.format_exc()
+        if self._rendezvous and (ended := self._rendezvous.ended_ranks()):
+            gone = f"Rank {ended[0]} has ended, so this one does too. See its log."
+        else:
+            gone = None
         try:
             store = paddle.base.core.create_or_get_global_tcp_store()
-            if store.add("ppdet_lite/failures", 1) == 1:
-                store.set("ppdet_lite/failure", f"Rank {self.rank} failed: {text}")
-                return None
+            if store.add(FAILURES_KEY, 1) == 1:
+                store.set("ppdet_lite/failure", gone or f"Rank {self.rank} failed: {text}")
+                return gone
             return store.get("ppdet_lite/failure").decode()
         except Exception:  # the store ends with the main rank, whose own log then has the cause
-            return None
+            return gone
 
 
 class FleetStrategy(DataParallelStrategy):
@@ -155,6 +176,7 @@ class FleetStrategy(DataParallelStrategy):
         from paddle.distributed import fleet
 
         optimizer.paddle = fleet.distributed_optimizer(optimizer.paddle)
+        self.wait_for_ranks()
         return fleet.distributed_model(model)
 
 

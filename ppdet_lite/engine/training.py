@@ -6,7 +6,7 @@ import logging
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.store import CheckpointStore
@@ -33,6 +33,7 @@ from ppdet_lite.engine.evaluator import Evaluator, require_figure
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop, steps_per_epoch
 from ppdet_lite.engine.network import LiveNetwork
+from ppdet_lite.engine.provenance import Provenance
 from ppdet_lite.engine.run_folder import ResumePoint, RunFolder
 from ppdet_lite.engine.snapshots import Conditions, Snapshots
 from ppdet_lite.engine.state import State
@@ -69,6 +70,7 @@ class Training:
     store: CheckpointStore
     resume: ResumePoint | None
     overwrite: bool
+    provenance: Provenance = field(default_factory=Provenance)
 
     def wire(self, resources: ExitStack, *, log_since: float) -> TrainLoop:
         """A loop that is ready to run. Its folder is touched only once all else has been built."""
@@ -100,12 +102,15 @@ class Training:
         if settings.train.to_static:
             resources.enter_context(static_graphs(model))
 
-        stop = StopFlag()
+        stop = StopFlag(strategy.is_main)
         callbacks = ComposeCallback(is_main=strategy.is_main, stop=stop)
-        run_id = self.resume.checkpoint.header.run_id if self.resume else uuid.uuid4().hex
+        run_id = self.provenance.history.run_id or (
+            self.resume.checkpoint.header.run_id if self.resume else uuid.uuid4().hex
+        )
         classes = self.dataset.classes
         snapshots = Snapshots(
-            run_id, self.config, classes, conditions, model, optimizer, ema, precision, callbacks
+            *(run_id, self.config, classes, conditions, model, optimizer, ema, precision),
+            *(callbacks, self.provenance),
         )
         folder = RunFolder(self.store, self.config, self.overwrite)
         callbacks.extend([_AfterFirstStep(folder.confirm), steering])

@@ -15,7 +15,7 @@ from ppdet_lite.config.settings import Settings
 from ppdet_lite.engine.events import Event
 from ppdet_lite.engine.precision import Precision
 from ppdet_lite.engine.state import State
-from ppdet_lite.engine.stopping import Stop, StopFlag
+from ppdet_lite.engine.stopping import FINISH, StopFlag
 from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
@@ -48,6 +48,8 @@ class Callback:
     """Override the hooks that you need. They are listed in the order in which they run."""
 
     main_rank_only = True
+    state_key: str | None = None
+    """The name of this callback's state in checkpoints. By default that of its class."""
     run: Run
     """Set before any hook is called."""
 
@@ -112,7 +114,7 @@ class ComposeCallback(Callback):
             if isinstance(callback, ComposeCallback):
                 self.extend(callback.callbacks)
                 continue
-            name = type(callback).__name__
+            name = callback.state_key or type(callback).__name__
             self._classes_seen[name] += 1
             if self._is_main or not callback.main_rank_only:
                 self._by_key[f"{name}#{self._classes_seen[name]}"] = callback
@@ -161,6 +163,13 @@ class ComposeCallback(Callback):
         for key, callback in self._by_key.items():
             if key in state:
                 callback.load_state_dict(state[key])
+        for key in sorted(state.keys() - self._by_key.keys()) if self._is_main else ():
+            name = key.partition("#")[0]
+            logger.warning(
+                "The checkpoint has state for the callback %s, which this run lacks. If you have "
+                "renamed its class, give it state_key = '%s'.",
+                *(name, name),
+            )
 
     def _each(self, hook: str, *arguments: object) -> None:
         for callback in self._by_key.values():
@@ -179,4 +188,4 @@ class ComposeCallback(Callback):
                 raise
             if not self._stop.requested:
                 logger.info("Stopping early: %s", reason)
-            self._stop.request(Stop.FINISH)
+            self._stop.request(FINISH)

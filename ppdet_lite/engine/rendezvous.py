@@ -1,0 +1,55 @@
+"""Waiting for slow ranks before a collective, since gloo gives up after 30 seconds."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from contextlib import suppress
+
+import paddle
+import paddle.distributed as dist
+import psutil
+
+from ppdet_lite.process import is_alive
+
+FAILURES_KEY = "ppdet_lite/failures"
+_ARRIVALS_KEY = "ppdet_lite/arrivals"
+_OTHER_NODES_SECONDS = 1800  # NCCL's limit; whether a rank elsewhere is alive cannot be seen
+
+
+class Rendezvous:
+    """The ranks count themselves in on the TCP store that they first met at."""
+
+    def __init__(self) -> None:
+        self._store = paddle.base.core.create_or_get_global_tcp_store()
+        self._world_size = dist.get_world_size()
+        ranks: list[tuple[str, int, float]] = []
+        host = socket.gethostname()
+        dist.all_gather_object(ranks, (host, os.getpid(), psutil.Process().create_time()))
+        self._local: dict[int, psutil.Process] = {}
+        for rank, (its_host, pid, created) in enumerate(ranks):
+            with suppress(psutil.Error):  # containers may share a host name and not their ids
+                if its_host == host and abs(psutil.Process(pid).create_time() - created) < 1:
+                    self._local[rank] = psutil.Process(pid)
+
+    def wait(self) -> None:
+        """Until all ranks are here. If one will never be, the collective that follows says so."""
+        started = time.monotonic()
+        with suppress(RuntimeError, ValueError, OSError):  # the store ends with the main rank
+            arrived = self._store.add(_ARRIVALS_KEY, 1)
+            everyone = arrived + -arrived % self._world_size
+            while arrived < everyone:
+                waited = time.monotonic() - started
+                if waited > 0.1 and self._is_hopeless(waited):
+                    return
+                time.sleep(min(waited / 20, 0.05))
+                arrived = self._store.add(_ARRIVALS_KEY, 0)
+
+    def ended_ranks(self) -> list[int]:
+        return [rank for rank, process in self._local.items() if not is_alive(process)]
+
+    def _is_hopeless(self, waited: float) -> bool:
+        if self.ended_ranks() or self._store.add(FAILURES_KEY, 0):
+            return True
+        return len(self._local) < self._world_size and waited > _OTHER_NODES_SECONDS
