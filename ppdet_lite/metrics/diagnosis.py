@@ -10,6 +10,7 @@ import numpy as np
 from ppdet_lite.metrics.columns import Found, Truth
 from ppdet_lite.metrics.outcomes import Kind, Outcomes
 from ppdet_lite.metrics.scores import LabelledImages
+from ppdet_lite.redaction import shareable
 from ppdet_lite.structures import Detections
 
 _ZERO = 0.0005  # the log shows less as 0.000
@@ -58,7 +59,7 @@ def _caps(truth: Truth, found: Found, max_dets: int | None) -> Iterator[str]:
 def _reason_for_zero(dataset: LabelledImages, truth: Truth, found: Found) -> str:
     counted = ~truth.objects.crowd
     if not counted.any():
-        return f"{dataset.source} has no objects to find. Evaluate on labelled images."
+        return f"{shareable(dataset.source)} has no objects to find. Evaluate on labelled images."
     if not len(found.scores):
         return f"The model detects nothing above its score threshold. {_UNTRAINED}"
     if (best := found.scores.max()) < _SURE:

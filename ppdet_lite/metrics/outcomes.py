@@ -37,6 +37,7 @@ class Outcomes:
 
     truth: Truth
     found: Found
+    overlap: float  # the least IoU of a right detection
     counted: NDArray[np.bool_]  # for each object
     kinds: NDArray[np.int64]  # for each detection
     targets: NDArray[np.int64]  # the object that each detection is on or near, or -1
@@ -56,7 +57,7 @@ class Outcomes:
             alike = found.labels[rows, None] == truth.objects.labels[own]
             kinds[rows], nearest = _judge(overlaps, alike, counted[own], overlap)
             targets[rows] = np.where(nearest < 0, -1, nearest + own.start)
-        return cls(truth, found, counted, kinds, targets)
+        return cls(truth, found, overlap, counted, kinds, targets)
 
     def rows(self, threshold: float, *kinds: Kind) -> NDArray[np.intp]:
         """The detections of these kinds that score `threshold` or more."""
@@ -69,8 +70,8 @@ class Outcomes:
         return np.flatnonzero(is_left)
 
     def missed(self, threshold: float) -> NDArray[np.intp]:
-        """The objects that were not found, even under another class or in the wrong place."""
-        return self.without(threshold, Kind.CORRECT, Kind.CLASS, Kind.PLACE)
+        """The objects that were not found, even under another class. A misplaced box misses."""
+        return self.without(threshold, Kind.CORRECT, Kind.CLASS)
 
     def best_threshold(self) -> float | None:
         """The threshold with the best F1 over all objects. None if no detection is right."""

@@ -43,6 +43,7 @@ class Scores:
     summary: str = ""
     mask_per_class: dict[str, float] = field(default_factory=dict)
     class_figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by figure, as "ap50"
+    lower_is_better: frozenset[str] = frozenset()  # of the names in `values`
 
     def class_table(self) -> str:
         """Plain text with a row for each class, aligned in a terminal whatever the names hold."""

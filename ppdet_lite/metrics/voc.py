@@ -16,6 +16,10 @@ from ppdet_lite.structures import Detections
 
 MapType = Literal["11point", "integral"]
 
+INTEGRAL_NOTE = (
+    "map_type integral is PaddleDetection's rule, not that of Pascal VOC 2010 and later, which "
+    "interpolates precision first and so gives the same or a higher figure."
+)
 _PAIRS_AT_ONCE = 1 << 18
 
 

@@ -26,11 +26,12 @@ class BestReport(Callback):
         self._evaluator = evaluator
         self._predictor = predictor
         self._best: Mapping[str, Evaluation] = {}
+        self._epoch: int | None = None
         self._is_finished = False
 
     def on_event(self, event: Event, state: State) -> None:
         if isinstance(event, Saved) and event.name == BEST:
-            self._best = state.evaluations
+            self._best, self._epoch = state.evaluations, state.epoch
 
     def on_train_end(self, state: State) -> None:
         self._is_finished = state.outcome == "finished"
@@ -40,19 +41,25 @@ class BestReport(Callback):
             return
         try:
             detections = self._best[""].detections if self._best else self._detect_again()
-        except Exception as error:
+            scorer = replace(
+                self._evaluator.scorer,
+                folder=self.run.folder,
+                model_name=f"{self.run.folder.name}/{BEST}",
+                epoch=self._epoch,
+                in_run_folder=True,
+            )
+            scorer.report(self._evaluator.dataset, detections)
+        except Exception as error:  # the weights are saved, and eval can write it later
             logger.warning("There is no report for %s: %s", BEST, error)
-            return
-        name = f"{self.run.folder.name}/{BEST}"
-        scorer = replace(self._evaluator.scorer, folder=self.run.folder, model_name=name)
-        scorer.report(self._evaluator.dataset, detections)
 
     def _detect_again(self) -> Sequence[Detections]:
         """For a best model from before a resume."""
         model, present = self.run.model, Weights(model_arrays(self.run.model))
-        load_strictly(model, read_weights(self.run.folder / BEST))
+        best = read_weights(self.run.folder / BEST)
+        self._epoch = best.history.epoch
+        load_strictly(model, best)
         try:
             results = self._predictor().predict(self._evaluator.dataset)
-            return [result.detections for result in results]
+            return [result.unclipped for result in results]
         finally:
             load_strictly(model, present)

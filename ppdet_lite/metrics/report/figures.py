@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.metrics.coco import CLASS_FIGURES
-from ppdet_lite.metrics.outcomes import Kind, Outcomes
-from ppdet_lite.metrics.scores import Scores, distinct_names
-from ppdet_lite.structures import Classes
+from ppdet_lite.metrics.outcomes import THRESHOLDS, WRONG, Kind, Outcomes, best_step
+from ppdet_lite.metrics.scores import LabelledImages, Scores, distinct_names
+from ppdet_lite.redaction import shareable
 
 Figures = dict[str, Any]
 
-STEPS = np.arange(101) / 100  # the thresholds
 _RECALLS = np.linspace(0, 1, 101)  # COCO's, to the last bit, so that a curve's mean is its AP
-WRONG = (Kind.CLASS, Kind.PLACE, Kind.DUPLICATE, Kind.BACKGROUND)
 _WORST_IMAGES = 12
 
 
-def figures_of(outcomes: Outcomes, classes: Classes, coco: Scores, voc: Scores | None) -> Figures:
-    truth, found = outcomes.truth, outcomes.found
+def figures_of(
+    outcomes: Outcomes, dataset: LabelledImages, coco: Scores, voc: Scores | None
+) -> Figures:
+    truth, found, classes = outcomes.truth, outcomes.found, dataset.classes
     objects = np.bincount(truth.objects.labels[outcomes.counted], minlength=len(classes))
     ranked = outcomes.rows(-np.inf, Kind.CORRECT, *WRONG)
     ranked = ranked[np.lexsort((found.images[ranked], -found.scores[ranked]))]  # ties as in COCO
     scores, hits = found.scores[ranked], outcomes.kinds[ranked] == Kind.CORRECT
     overall = _curves(scores, hits, objects.sum())
-    step = _best_step(overall["f1"])
-    threshold = float(STEPS[step])
+    step = best_step(overall["f1"])
+    threshold = float(THRESHOLDS[step])
     errors = _errors_by(outcomes, threshold, found.labels, truth.objects.labels, len(classes))
 
     by_class, labels = [], found.labels[ranked]
@@ -43,7 +44,7 @@ def figures_of(outcomes: Outcomes, classes: Classes, coco: Scores, voc: Scores |
             | ({"voc_ap": voc.per_class.get(name)} if voc else {})
             | _at(curves, step, is_defined=objects[label] > 0)
             | {
-                "best_threshold": STEPS[_best_step(curves["f1"])] if hits[own].any() else None,
+                "best_threshold": THRESHOLDS[best_step(curves["f1"])] if hits[own].any() else None,
                 "errors": {kind: int(counts[label]) for kind, counts in errors.items()},
                 "curves": _rounded(curves) if objects[label] else None,
             }
@@ -60,7 +61,7 @@ def figures_of(outcomes: Outcomes, classes: Classes, coco: Scores, voc: Scores |
         "curves": _rounded(overall),
         "classes": by_class,
         "confusion": _confusion(outcomes, threshold, len(classes)).tolist(),
-        "worst_images": _worst_images(outcomes, threshold),
+        "worst_images": _worst_images(outcomes, threshold, dataset.source),
     }
 
 
@@ -69,7 +70,7 @@ def _curves(
 ) -> dict[str, NDArray[np.float64]]:
     """From detections by falling score. Precision is NaN where none is left."""
     right = np.concatenate([[0], np.cumsum(hits)])
-    kept = np.searchsorted(-scores, -STEPS, side="right")
+    kept = np.searchsorted(-scores, -THRESHOLDS, side="right")
     precisions = right[1:] / np.arange(1, len(right))
     first_to_reach = np.searchsorted(right[1:] / max(objects, 1), _RECALLS)
     best_from_here = np.append(np.maximum.accumulate(precisions[::-1])[::-1], 0)
@@ -79,12 +80,6 @@ def _curves(
         "f1": 2 * right[kept] / np.maximum(kept + objects, 1),
         "precision_by_recall": best_from_here[first_to_reach],
     }
-
-
-def _best_step(f1: NDArray[np.float64]) -> int:
-    """The middle one of equals, which leaves room on both sides."""
-    best = np.flatnonzero(f1 == f1.max())
-    return int(best[len(best) // 2])
 
 
 def _at(curves: Mapping[str, NDArray[np.float64]], step: int, is_defined: bool) -> Figures:
@@ -126,13 +121,12 @@ def _confusion(outcomes: Outcomes, threshold: float, classes: int) -> NDArray[np
     spare = np.setdiff1d(outcomes.rows(threshold, *WRONG), paired)
     matrix = np.zeros((classes + 1, classes + 1), np.int64)
     np.add.at(matrix, (labels[outcomes.targets[paired]], found.labels[paired]), 1)
-    unpaired = outcomes.without(threshold, Kind.CORRECT, Kind.CLASS)
     matrix[-1, :-1] = np.bincount(found.labels[spare], minlength=classes)
-    matrix[:-1, -1] = np.bincount(labels[unpaired], minlength=classes)
+    matrix[:-1, -1] = np.bincount(labels[outcomes.missed(threshold)], minlength=classes)
     return matrix
 
 
-def _worst_images(outcomes: Outcomes, threshold: float) -> list[Figures]:
+def _worst_images(outcomes: Outcomes, threshold: float, source: Path) -> list[Figures]:
     truth = outcomes.truth
     errors = _errors_by(
         outcomes, threshold, outcomes.found.images, truth.images, len(truth.samples)
@@ -141,10 +135,18 @@ def _worst_images(outcomes: Outcomes, threshold: float) -> list[Figures]:
     return [
         {
             "image_id": int(truth.samples[image].image_id),
-            "path": str(truth.samples[image].path),
+            "path": _shareable_image(truth.samples[image].path, source),
             "objects": int(outcomes.counted[truth.images == image].sum()),
             "errors": {kind: int(counts[image]) for kind, counts in errors.items()},
         }
         for image in np.argsort(-totals, kind="stable")[:_WORST_IMAGES]
         if totals[image]
     ]
+
+
+def _shareable_image(image: Path, source: Path) -> str:
+    """Sub-folders within the data set are kept, since they tell images of one name apart."""
+    root = source.absolute() if source.is_dir() else source.absolute().parent
+    if image.absolute().is_relative_to(root) and root not in Path.home().parents:
+        return Path(shareable(root), image.absolute().relative_to(root)).as_posix()
+    return shareable(image)

@@ -46,12 +46,14 @@ def render(figures: Figures, outcomes: Outcomes) -> str:
     commonest = sorted(labelled, key=lambda one: -one["objects"])[:_MOST_CLASSES_DRAWN]
     return environment.get_template("page.html").render(
         report=figures,
-        title="/".join(PurePath(figures["model"]).parts[-2:]).lstrip("/"),
+        title="/".join(PurePath(figures["model"]).parts[-2:]).removeprefix(".../"),
         version=__version__,
         near=NEAR,
         most_letters=_MOST_LETTERS,
         drawn=commonest,
         matrix=_matrix(confusion, names),
+        misnamed=int(confusion[:-1, :-1].sum() - np.trace(confusion)),
+        unpaired=int(confusion[-1].sum()),
         mix_ups=_mix_ups(confusion, names),
         pictures=[
             (image, picture_of(outcomes, image["image_id"], threshold, names))

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError
-from ppdet_lite.metrics.outcomes import Kind, Outcomes
-from ppdet_lite.metrics.report.figures import WRONG
+from ppdet_lite.metrics.outcomes import WRONG, Kind, Outcomes
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import read_image
 
@@ -53,10 +52,12 @@ def picture_of(
             if kind is Kind.CLASS:
                 caption += f", labelled {names[truth.objects.labels[outcomes.targets[row]]]}"
             marks.append(Mark(kind.name.lower(), caption, placed(found.boxes[row])))
-    missed = outcomes.missed(threshold)
-    for row in missed[truth.images[missed] == image][:_MOST_BOXES]:
-        name = names[truth.objects.labels[row]]
-        marks.append(Mark("missed", name, placed(truth.objects.boxes[row])))
+    objects = np.flatnonzero(outcomes.counted & (truth.images == image))
+    is_missed = np.isin(objects, outcomes.missed(threshold))
+    for style, rows in (("label", objects[~is_missed]), ("missed", objects[is_missed])):
+        for row in rows[:_MOST_BOXES]:
+            name = names[truth.objects.labels[row]]
+            marks.append(Mark(style, name, placed(truth.objects.boxes[row])))
     marks.sort(key=lambda mark: -mark.box[2] * mark.box[3])  # so that the pointer reaches each
     return Picture(truth.samples[image].path.name, height, width, jpeg, marks)
 
