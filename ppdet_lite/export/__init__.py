@@ -1,6 +1,10 @@
 """Writing a model as a folder that runs without its code, and proving that it is the same."""
 
-from ppdet_lite.export.exporter import export_model
-from ppdet_lite.export.options import ExportOptions
+from ppdet_lite.compat import load_paddle
+
+load_paddle()
+
+from ppdet_lite.export.exporter import export_model  # noqa: E402
+from ppdet_lite.export.options import ExportOptions  # noqa: E402
 
 __all__ = ["ExportOptions", "export_model"]

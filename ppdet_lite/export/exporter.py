@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+import hashlib
 import logging
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -25,8 +26,9 @@ from ppdet_lite.history import History
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.runtime.agreement import Difference
-from ppdet_lite.runtime.manifest import FORMAT_VERSION, Manifest, draw_threshold_of, nms_block
+from ppdet_lite.runtime.manifest import Manifest, draw_threshold_of, nms_block
 from ppdet_lite.runtime.nms import NMS
+from ppdet_lite.runtime.scratch import scratch_folder
 from ppdet_lite.runtime.staging import staged
 from ppdet_lite.structures import Category, Classes
 
@@ -42,14 +44,23 @@ def export_model(
     history: History | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write `folder`, but only if it gives the boxes that `model` gives. `model` stays as it is."""
+    """Write `folder`, but only if it gives the boxes that `model` gives. `model` stays as it is.
+
+    Without `overwrite`, only an unchanged export of the same run is replaced.
+    """
     if options.format == "onnx" and compat.is_paddle_2():
         raise ExportError(
             "Exporting to ONNX needs Paddle 3. Use --format paddle, or export these weights where "
             "the extra 'cpu' is installed."
         )
-    with staged(folder) as stage, _evaluating_on_cpu(model, workspace) as live:
-        export = _Export(live, workspace, classes, options, history or History())
+    Preprocess(workspace).compare_with_evaluation()
+    history = history or History()
+    run_id = history.run_id or _hash_of_weights(model)
+    with (
+        staged(folder, run_id, is_onnx=options.format == "onnx", overwrite=overwrite) as stage,
+        _evaluating_on_cpu(model, workspace) as live,
+    ):
+        export = _Export(live, workspace, classes, options, replace(history, run_id=run_id))
         export.write(stage, export.manifest)
         export.check(stage)
     logger.info("Exported in the %s format: %s", options.format, folder)
@@ -65,11 +76,10 @@ class _Export:
         options: ExportOptions,
         history: History,
     ) -> None:
-        self._options = options
+        self._model, self._workspace, self._options = model, workspace, options
         self._nms = _separable_nms(model)
         _refuse_impossible(model, self._nms, options)
         preprocess = Preprocess(workspace)
-        preprocess.warn_unless_as_evaluated()
         traits = model.export_traits
         self._inputs = preprocess.graph_inputs(traits.inputs if options.post_process else ["image"])
         self._check = SelfCheck(model, preprocess.pipeline, workspace)
@@ -79,7 +89,6 @@ class _Export:
         unfinished: Any = "candidates" if options.post_process else "raw"
         is_finished = self._nms is None or (options.nms and options.post_process)
         self.manifest = Manifest(
-            format_version=FORMAT_VERSION,
             arch=traits.arch,
             metric=workspace.config.get("metric", "COCO"),
             use_dynamic_shape=self._inputs.size is None,
@@ -87,10 +96,12 @@ class _Export:
             mask=model.predicts_masks,
             outputs="detections" if is_finished else unfinished,
             NMS=self._nms and nms_block(self._nms),
+            NMS_in_graph=nms_block(self._nms) if self._nms and is_finished else None,
             Preprocess=preprocess.steps(),
             label_list=[category.name for category in classes],
             category_ids=[int(category.id) for category in classes],
             draw_threshold=draw_threshold_of(history),
+            pixel_scale=workspace.config.get("pixel_scale"),
             history=history,
         )
 
@@ -105,36 +116,49 @@ class _Export:
         manifest.write(folder)
 
     def check(self, folder: Path) -> None:
-        if self.manifest.outputs != "detections":
-            difference = self._check.candidates_against_live(folder)
-        else:
-            found = self._check.detections(folder)
-            difference = compare(self._expected, found)
-            if self._nms and (difference.unmatched or not difference.compared):
-                difference = self._check_around_nms(found)
+        difference = self._difference(folder)
+        if not difference.compared and _nms_parts(self._model):
+            difference = self._check_without_threshold()
         if not difference.is_small:
             raise ExportError(
                 f"The export differs from the live model by up to {difference}, so it was not "
                 "kept. Try the other --format, or -o export.fuse_conv_bn=false."
             )
-        if difference.compared:
-            logger.info(
-                "Checked against the live model on %s. Largest difference: %s.",
-                self._check.images,
-                difference,
+        if not difference.compared:
+            raise ExportError(
+                f"The model gives no box at all for {self._check.images}, so the export could not "
+                "be checked and was not kept. Check the weights with eval, and give an "
+                "EvalDataset whose first images hold objects."
             )
-        else:
-            logger.warning(
-                "The export runs, but like the live model it found nothing to compare in %s. "
-                "Score it with eval --model_dir.",
-                self._check.images,
-            )
+        logger.info(
+            "Checked against the live model on %s. Largest difference: %s.",
+            self._check.images,
+            difference,
+        )
+
+    def _difference(self, folder: Path) -> Difference:
+        if self.manifest.outputs != "detections":
+            return self._check.candidates_against_live(folder)
+        found = self._check.detections(folder)
+        difference = compare(self._expected, found)
+        if self._nms and (difference.unmatched or not difference.compared):
+            return self._check_around_nms(found)
+        return difference
+
+    def _check_without_threshold(self) -> Difference:
+        """Where an R-CNN finds nothing, export and check a twin whose NMS takes any score."""
+        model = copy.deepcopy(self._model)
+        for nms in _nms_parts(model):
+            vars(nms).update(score_threshold=0.0, keep_top_k=10)  # few, since masks are large
+        twin = _Export(model, self._workspace, (), self._options, History())
+        with scratch_folder() as folder:
+            twin.write(folder, twin.manifest)
+            return twin._difference(folder)
 
     def _check_around_nms(self, found: list[Any]) -> Difference:
         """Where nothing is found, or ties decide NMS, check the boxes before it, and then NMS."""
-        with tempfile.TemporaryDirectory() as scratch:
-            twin = Path(scratch)
-            self.write(twin, replace(self.manifest, outputs="candidates"))
+        with scratch_folder() as twin:
+            self.write(twin, replace(self.manifest, outputs="candidates", NMS_in_graph=None))
             of_nms = compare(self._check.detections(twin), found)
             return self._check.candidates_against_live(twin) if of_nms.is_small else of_nms
 
@@ -146,9 +170,17 @@ def _separable_nms(model: Detector) -> NMS | None:
     return NMS(**{field.name: getattr(model.nms, field.name) for field in fields(NMS)})
 
 
-def _holds_nms(model: Detector) -> bool:
+def _nms_parts(model: Detector) -> list[MultiClassNMS]:
     parts = (part for layer in model.sublayers(include_self=True) for part in vars(layer).values())
-    return any(isinstance(getattr(part, "nms", part), MultiClassNMS) for part in parts)
+    return [nms for part in parts if isinstance(nms := getattr(part, "nms", part), MultiClassNMS)]
+
+
+def _hash_of_weights(model: Detector) -> str:
+    """Stands for the run of weights that name none."""
+    digest = hashlib.sha256()
+    for value in model.state_dict().values():
+        digest.update(value.numpy().tobytes())
+    return digest.hexdigest()[:32]
 
 
 def _refuse_impossible(model: Detector, nms: NMS | None, options: ExportOptions) -> None:
@@ -157,7 +189,7 @@ def _refuse_impossible(model: Detector, nms: NMS | None, options: ExportOptions)
             f"The post-processing of this {model.export_traits.arch} model cannot be left out of "
             "its graph. Set export.post_process to true and export.benchmark to false."
         )
-    if not options.nms and nms is None and _holds_nms(model):
+    if not options.nms and nms is None and _nms_parts(model):
         raise ExportError(
             f"The NMS of this {model.export_traits.arch} model is not its last step, so it cannot "
             "be left out of the graph. Set export.nms to true."

@@ -16,8 +16,8 @@ from paddle.static import InputSpec
 
 from ppdet_lite.batches import Images
 from ppdet_lite.modeling.detector import Detector
-from ppdet_lite.runtime.backends import graph_path
 from ppdet_lite.runtime.chatter import without_native_chatter
+from ppdet_lite.runtime.manifest import graph_path
 from ppdet_lite.transforms import Normalization
 
 

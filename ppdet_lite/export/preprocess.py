@@ -5,14 +5,17 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdet_lite.config import Config, Workspace
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.export.graph import GraphInputs
 from ppdet_lite.runtime.agreement import drawn_samples
+from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import (
     Decode,
     NormalizeImage,
@@ -23,6 +26,8 @@ from ppdet_lite.transforms import (
 )
 
 logger = logging.getLogger(__name__)
+
+_PROBE_SIZE = (480, 640)
 
 
 class Preprocess:
@@ -75,14 +80,28 @@ class Preprocess:
         names = sorted({*names, "im_shape"}) if is_padded else names
         return GraphInputs(names, size, batches[0].normalization, is_padded)
 
-    def warn_unless_as_evaluated(self) -> None:
+    def compare_with_evaluation(self) -> None:
+        """An export may have another input size than was evaluated, but not other colours."""
         evaluation = self._workspace.config.get("EvalReader")
         if not isinstance(evaluation, Config) or not evaluation.get("sample_transforms"):
             return
-        if tuple(self._built(evaluation, "sample_transforms")) != self.pipeline.sample_transforms:
+        evaluated = Pipeline(
+            self._built(evaluation, "sample_transforms"),
+            self._built(evaluation, "batch_transforms"),
+        )
+        (size, colours), (own_size, own_colours) = map(_probe, (evaluated, self.pipeline))
+        if not np.allclose(colours, own_colours, rtol=0.01, atol=0.01):
+            raise ConfigError(
+                "TestReader gives the model other pixel values than EvalReader, so the export "
+                "would not find what the evaluation found. Give both readers the same "
+                "NormalizeImage, and the same other changes of colour.",
+                where=self._reader.origin("sample_transforms"),
+            )
+        if size != own_size:
             logger.warning(
-                "TestReader prepares images otherwise than EvalReader, so the export may not "
-                "reach the AP that was measured. Score it with eval --model_dir."
+                "The export resizes as TestReader says: an image of %s becomes %s. EvalReader "
+                "makes it %s, so score the export itself, with eval --model_dir.",
+                *(f"{height}x{width}" for height, width in (_PROBE_SIZE, own_size, size)),
             )
 
     def _built(self, reader: Config, key: str) -> list[Any]:
@@ -94,6 +113,17 @@ class Preprocess:
         if self._stated_size and isinstance(step, Resize) and not step.keep_ratio:
             return replace(step, target_size=self._stated_size)
         return step
+
+
+def _probe(pipeline: Pipeline) -> tuple[tuple[int, ...], NDArray[np.floating]]:
+    """The size, less any padding, and the values that two plain pictures are given."""
+    pictures = (
+        np.full((*_PROBE_SIZE, 3), rgb, np.uint8) for rgb in ((200, 90, 30), (20, 160, 250))
+    )
+    one, other = (pipeline([Sample(0, Path("probe"), image=p)]).image()[0] for p in pictures)
+    inside = (one != other).any(axis=0)
+    size = tuple(int(inside.any(axis=axis).sum()) for axis in (1, 0))
+    return size, np.median([one[:, inside], other[:, inside]], axis=2)
 
 
 def _stated_size(reader: Config) -> tuple[int, int] | None:

@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ppdet_lite.runtime.agreement import Difference, between_detections, drawn_samples
-from ppdet_lite.runtime.backends import BackendOptions, graph_path
+from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.exported import ExportedNetwork
-from ppdet_lite.runtime.manifest import Manifest
+from ppdet_lite.runtime.manifest import Manifest, graph_path
 
 logger = logging.getLogger(__name__)
 

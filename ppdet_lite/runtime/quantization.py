@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError, ExportError, import_extra
-from ppdet_lite.runtime.backends import graph_path
 from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
+from ppdet_lite.runtime.checksums import sha256_of
 from ppdet_lite.runtime.exported import graph_inputs
-from ppdet_lite.runtime.manifest import Manifest
+from ppdet_lite.runtime.manifest import Manifest, graph_path, require_training_images
+from ppdet_lite.runtime.scratch import scratch_folder
 from ppdet_lite.runtime.staging import staged
 from ppdet_lite.structures import Sample
 
@@ -39,6 +40,7 @@ def quantize_export(
         raise ExportError(f"{source} is in Paddle's format. Export it with --format onnx first.")
     if target.resolve() == source.resolve():
         raise ExportError(f"The INT8 model would replace {source}. Choose another --output_dir.")
+    require_training_images(source)
     load_onnxruntime()
     onnx, tools = import_extra("onnx", "onnx"), import_extra("onnxruntime.quantization", "onnx")
     model = onnx.load(graph)
@@ -47,11 +49,15 @@ def quantize_export(
     feeds = _feeds(manifest, [entry.name for entry in model.graph.input], images)
     chosen = _feature_extractor(model.graph)
     tools.quant_utils.add_pre_process_metadata(model)  # the export has simplified it
-    with staged(target) as stage, tempfile.TemporaryDirectory() as scratch:
-        onnx.save(model, Path(scratch, graph.name))
+    run_id = manifest.history.run_id or sha256_of([graph])[graph.name][:32]
+    with (
+        staged(target, run_id, is_onnx=True, overwrite=overwrite) as stage,
+        scratch_folder() as scratch,
+    ):
+        onnx.save(model, scratch / graph.name)
         tools.quantize_static(
-            Path(scratch, graph.name),
-            stage / graph.name,
+            scratch / graph.name,
+            stage / "model.onnx",
             SimpleNamespace(get_next=lambda: next(feeds, None)),
             op_types_to_quantize=sorted({node.op_type for node in chosen}),
             nodes_to_quantize=[node.name for node in chosen],
@@ -61,7 +67,7 @@ def quantize_export(
             reduce_range=True,  # full-range weights overflow on x86 processors without VNNI
             extra_options={"CalibMovingAverage": True},
         )
-        manifest.write(stage)
+        replace(manifest, history=replace(manifest.history, run_id=run_id)).write(stage)
 
 
 def _feeds(

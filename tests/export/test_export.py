@@ -100,7 +100,11 @@ def test_an_export_replaces_an_earlier_one_but_not_the_users_files(build):
     for name in ("model.onnx", "inference.yml"):
         (folder / name).write_text("earlier")
     build().export()
-    assert (folder / "inference.yml").exists() and not (folder / "model.onnx").exists()
+    with pytest.raises(ExportError, match=r"model\.onnx is in the way"):
+        build().export(format="onnx")
+    assert (
+        (folder / "inference.yml").read_text() == (folder / "model.onnx").read_text() == "earlier"
+    )
 
 
 @pytest.mark.parametrize("option", ["nms", "post_process"])

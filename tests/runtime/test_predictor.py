@@ -75,7 +75,7 @@ def test_an_onnx_export_runs_without_paddle(model_dir, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format_version: 1", "format_version: 2", "Upgrade ppdet_lite"),
+        ("format_version: 1", "format_version: 99", "Upgrade ppdet_lite"),
         ("arch: YOLO", "arch: HRNet", "HRNet is not supported"),
         ("[4, 7]", "[4]", "2 names in label_list but 1 category_ids"),
         ("type: Permute", "type: LetterBox", r"infer_cfg.yml:8.*LetterBox"),
@@ -118,9 +118,9 @@ def test_a_wrong_folder_is_explained(model_dir):
         Predictor.from_export(model_dir)
 
 
-def test_a_missing_gpu_is_said_and_missing_tensorrt_refused(model_dir, monkeypatch, caplog):
+def test_a_missing_gpu_and_missing_tensorrt_are_refused(model_dir, monkeypatch):
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
-    assert len(Predictor.from_export(model_dir, BackendOptions("gpu"))(picture(square(0)))) == 1
-    assert "using the CPU" in caplog.text
+    with pytest.raises(UserError, match="onnxruntime-gpu"):
+        Predictor.from_export(model_dir, BackendOptions("gpu"))
     with pytest.raises(UserError, match="needs TensorRT"):
         Predictor.from_export(model_dir, BackendOptions("gpu", run_mode="trt_fp16"))

@@ -4,27 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ppdet_lite.errors import ExportError
-from ppdet_lite.runtime.backends.base import Backend, BackendOptions
-from ppdet_lite.runtime.manifest import Manifest
+from ppdet_lite.runtime.backends.base import Backend, BackendOptions, NoGpuError
+from ppdet_lite.runtime.manifest import Manifest, graph_path
 
-__all__ = ["Backend", "BackendOptions", "graph_path", "open_backend"]
-
-_GRAPH_NAMES = [
-    f"{stem}{suffix}"
-    for stem in ("model", "inference")
-    for suffix in (".json", ".pdmodel", ".onnx")
-]
-
-
-def graph_path(folder: Path) -> Path:
-    for name in _GRAPH_NAMES:
-        if (folder / name).is_file():
-            return folder / name
-    raise ExportError(
-        f"{folder} has no model.json, model.pdmodel or model.onnx. Copy the whole folder, "
-        "or export the model again."
-    )
+__all__ = ["Backend", "BackendOptions", "NoGpuError", "open_backend"]
 
 
 def open_backend(

@@ -12,6 +12,10 @@ from ppdet_lite.compat import usable_cores
 from ppdet_lite.errors import UserError
 
 
+class NoGpuError(UserError):
+    """A GPU was asked for, and the back end cannot use one."""
+
+
 class Backend(Protocol):
     inputs: list[str]
 
@@ -39,6 +43,8 @@ class BackendOptions:
             )
         if self.uses_tensorrt and self.device != "gpu":
             raise UserError(f"run_mode {self.run_mode} needs a GPU. Add --device gpu.")
+        if self.enable_mkldnn and self.device != "cpu":
+            raise UserError("oneDNN runs on the CPU only. Leave --enable_mkldnn out.")
         if self.cpu_threads is not None and self.cpu_threads < 1:
             raise UserError(f"cpu_threads is {self.cpu_threads}, but must be at least 1.")
         if not 1 <= self.trt_min_shape <= self.trt_opt_shape <= self.trt_max_shape:

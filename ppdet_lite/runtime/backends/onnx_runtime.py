@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -11,12 +11,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import ExportError, UserError, import_extra
-from ppdet_lite.runtime.backends.base import BackendOptions
-
-logger = logging.getLogger(__name__)
+from ppdet_lite.runtime.backends.base import BackendOptions, NoGpuError
 
 _CPU, _CUDA, _TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 _FATAL_ONLY = 4  # errors arrive as exceptions too
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 def load_onnxruntime() -> ModuleType:
@@ -36,16 +35,19 @@ class OnnxRuntime:
         settings.intra_op_num_threads = options.threads
         # Threads that spin between runs would take the cores on which the next image is decoded.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
+        # It opens only paths in UTF-8, so it gets the graph as bytes, and its folder beside them.
+        settings.add_session_config_entry(_WEIGHTS_FOLDER, os.fsencode(graph.absolute().parent))
         providers = _providers(options, onnxruntime.get_available_providers())
         self._graph = graph
         try:
             self._session = onnxruntime.InferenceSession(
-                str(graph), settings, list(providers), list(providers.values())
+                graph.read_bytes(), settings, list(providers), list(providers.values())
             )
         except Exception as cause:  # its exceptions share no narrower base
             raise ExportError(f"ONNX Runtime cannot load {graph}: {cause}") from None
         if (wanted := next(iter(providers))) not in self._session.get_providers():
-            raise UserError(f"{wanted} did not start. Check the CUDA libraries that it needs.")
+            raise NoGpuError(f"{wanted} did not start. Check the CUDA libraries that it needs.")
+        self._session.disable_fallback()  # or a run that fails on the GPU would move to the CPU
         self.inputs = [entry.name for entry in self._session.get_inputs()]
 
     def run(self, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
@@ -69,5 +71,8 @@ def _providers(options: BackendOptions, available: list[str]) -> dict[str, dict[
     if options.device == "gpu" and _CUDA in available:
         chosen[_CUDA] = {}
     elif options.device == "gpu":
-        logger.warning("This ONNX Runtime has no CUDA (onnxruntime-gpu has); using the CPU.")
+        raise NoGpuError(
+            "This ONNX Runtime cannot use a GPU. Install onnxruntime-gpu in place of onnxruntime, "
+            "or use --device cpu."
+        )
     return chosen | {_CPU: {}}

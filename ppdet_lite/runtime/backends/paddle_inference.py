@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib
-import logging
-import tempfile
+import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 
 from ppdet_lite.compat import load_paddle
 from ppdet_lite.errors import ExportError, UserError
-from ppdet_lite.runtime.backends.base import BackendOptions
+from ppdet_lite.runtime.backends.base import BackendOptions, NoGpuError
 from ppdet_lite.runtime.manifest import Manifest
-
-logger = logging.getLogger(__name__)
+from ppdet_lite.runtime.scratch import scratch_folder
 
 Shapes = dict[str, list[int]]
 _PADDLE_ERRORS = (RuntimeError, ValueError, OSError, IndexError, TypeError, MemoryError)
@@ -35,7 +34,12 @@ class PaddleInference:
             raise ExportError(
                 f"{graph.with_suffix('.pdiparams')} is missing. Copy the whole folder."
             )
-        self._on_gpu = options.device == "gpu" and _has_gpu(self._paddle)
+        self._on_gpu = options.device == "gpu"
+        if self._on_gpu and not _has_gpu(self._paddle):
+            raise NoGpuError(
+                "Paddle finds no GPU. Install paddlepaddle-gpu and check the driver, or use "
+                "--device cpu."
+            )
         self._predictor = self._start(self._config(graph))
         self.inputs = list(self._predictor.get_input_names())
         if options.uses_tensorrt:
@@ -56,7 +60,8 @@ class PaddleInference:
         return [predictor.get_output_handle(name).copy_to_cpu() for name in names]
 
     def _config(self, graph: Path) -> Any:
-        config = self._paddle.inference.Config(str(graph), str(graph.with_suffix(".pdiparams")))
+        files = graph, graph.with_suffix(".pdiparams")
+        config = self._paddle.inference.Config(*map(os.fsencode, files))  # text must be UTF-8
         config.disable_glog_info()
         if self._on_gpu:
             config.enable_use_gpu(_FIRST_GPU_POOL_MIB, 0)
@@ -82,9 +87,9 @@ class PaddleInference:
 
     def _with_tensorrt(self, min_subgraph_size: int, batch_size: int) -> Any:
         inference, options = self._paddle.inference, self._options
-        if not self._on_gpu or not any(inference.get_trt_compile_version()):
+        if not any(inference.get_trt_compile_version()):
             raise UserError(
-                f"run_mode {options.run_mode} needs a GPU and a Paddle built with TensorRT. "
+                f"run_mode {options.run_mode} needs a Paddle built with TensorRT. "
                 "Use --run_mode paddle."
             )
         least = self._shapes(1, options.trt_min_shape)
@@ -111,15 +116,17 @@ class PaddleInference:
             )
             for name in self.inputs
         ]
-        with tempfile.TemporaryDirectory() as scratch:
-            converted = Path(scratch, "model.json")
+        with scratch_folder() as scratch:
+            for suffix in (".json", ".pdiparams"):  # to a path that is sure to be UTF-8
+                shutil.copyfile(self._graph.with_suffix(suffix), scratch / f"source{suffix}")
+            converted = scratch / "model.json"
             settings = trt.TensorRTConfig(
                 ranges,
                 min_subgraph_size=min_subgraph_size,
                 save_model_dir=str(converted.with_suffix("")),
                 precision_mode=trt.PrecisionMode.FP16 if is_half else trt.PrecisionMode.FP32,
             )
-            trt.convert(str(self._graph.with_suffix("")), settings)
+            trt.convert(str(scratch / "source"), settings)
             return self._start(self._config(converted))
 
     def _shapes(self, batch_size: int, side: int) -> Shapes:
@@ -139,7 +146,4 @@ def gist(error: BaseException) -> str:
 
 
 def _has_gpu(paddle: ModuleType) -> bool:
-    if paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0:
-        return True
-    logger.warning("Paddle finds no GPU; using the CPU.")
-    return False
+    return paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0
