@@ -22,7 +22,7 @@ from ppdet_lite.runtime.agreement import (
 )
 from ppdet_lite.runtime.exported import Arrays, ExportedNetwork, graph_inputs
 from ppdet_lite.structures import Detections, Sample
-from ppdet_lite.transforms import HostBatch, Pipeline, read_image
+from ppdet_lite.transforms import HostBatch, Pipeline, read_sample
 
 _BATCHES = (slice(0, 1), slice(1, None))  # two sizes, to show that the graph takes any
 
@@ -32,7 +32,7 @@ class SelfCheck:
 
     def __init__(self, model: Detector, pipeline: Pipeline, workspace: Workspace) -> None:
         self._model: Any = model
-        photographs = _photographs(workspace)
+        photographs = _photographs(workspace, pipeline.pixel_scale)
         self._samples = (photographs + drawn_samples())[:3]
         self._batches = [pipeline(self._samples[part]) for part in _BATCHES]
         self.images = "images of EvalDataset" if photographs else "drawn pictures"
@@ -74,10 +74,10 @@ def compare(expected: list[Detections], actual: list[Detections]) -> Difference:
     )
 
 
-def _photographs(workspace: Workspace) -> list[Sample]:
+def _photographs(workspace: Workspace, pixel_scale: float | None) -> list[Sample]:
     """A few images in which the model should find something, if the data is on this machine."""
     try:
         paths = [sample.path for sample in itertools.islice(workspace.create("EvalDataset"), 3)]
-        return [Sample(number, path, image=read_image(path)) for number, path in enumerate(paths)]
+        return [read_sample(Sample(number, path), pixel_scale) for number, path in enumerate(paths)]
     except UserError:
         return []

@@ -101,7 +101,7 @@ class _Export:
             label_list=[category.name for category in classes],
             category_ids=[int(category.id) for category in classes],
             draw_threshold=draw_threshold_of(history),
-            pixel_scale=workspace.config.get("pixel_scale"),
+            pixel_scale=preprocess.pipeline.pixel_scale,
             history=history,
         )
 

@@ -43,6 +43,7 @@ class Preprocess:
         self.pipeline = Pipeline(
             [self._sized(step) for step in self._built(reader, "sample_transforms")],
             self._built(reader, "batch_transforms"),
+            pixel_scale=reader.get("pixel_scale") or workspace.config.get("pixel_scale"),
         )
 
     def steps(self) -> list[dict[str, Any]]:

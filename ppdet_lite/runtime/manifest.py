@@ -149,7 +149,7 @@ class Manifest:
                     workspace.blueprint(Config({name: step.without("type")}, {name: where}))()
                 )
         padding = workspace.blueprint({"PadBatch": {"pad_to_stride": stride}})()
-        return Pipeline(steps, [padding])
+        return Pipeline(steps, [padding], pixel_scale=self.pixel_scale)
 
     def nms(self) -> NMS:
         """The suppression that a graph without NMS leaves to the runtime."""

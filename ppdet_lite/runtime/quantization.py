@@ -73,10 +73,11 @@ def quantize_export(
 def _feeds(
     manifest: Manifest, inputs: list[str], images: Sequence[Path]
 ) -> Iterator[dict[str, NDArray[Any]]]:
-    pipeline, used = manifest.pipeline(), 0
-    for path in images:
+    samples = [Sample(0, path) for path in images]
+    pipeline, used = manifest.pipeline().for_images(samples), 0
+    for sample in samples:
         try:
-            arrays = graph_inputs(pipeline([Sample(0, path)]))
+            arrays = graph_inputs(pipeline([sample]))
         except DataError as error:
             logger.warning("%s", error)
         else:

@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from ppdet_lite import __version__
 from ppdet_lite.metrics.outcomes import NEAR, Outcomes
 from ppdet_lite.metrics.report.figures import Figures
-from ppdet_lite.metrics.report.pictures import picture_of
+from ppdet_lite.metrics.report.pictures import pictures_of
 
 _MOST_CLASSES_DRAWN = 100
 _MOST_MIX_UPS = 8
@@ -44,6 +44,8 @@ def render(figures: Figures, outcomes: Outcomes) -> str:
     threshold, confusion = figures["suggested"]["threshold"], np.array(figures["confusion"])
     labelled = [one for one in figures["classes"] if one["objects"]]
     commonest = sorted(labelled, key=lambda one: -one["objects"])[:_MOST_CLASSES_DRAWN]
+    worst = figures["worst_images"]
+    pictures = pictures_of(outcomes, [image["image_id"] for image in worst], threshold, names)
     return environment.get_template("page.html").render(
         report=figures,
         title="/".join(PurePath(figures["model"]).parts[-2:]).removeprefix(".../"),
@@ -55,10 +57,7 @@ def render(figures: Figures, outcomes: Outcomes) -> str:
         misnamed=int(confusion[:-1, :-1].sum() - np.trace(confusion)),
         unpaired=int(confusion[-1].sum()),
         mix_ups=_mix_ups(confusion, names),
-        pictures=[
-            (image, picture_of(outcomes, image["image_id"], threshold, names))
-            for image in figures["worst_images"]
-        ],
+        pictures=list(zip(worst, pictures, strict=True)),
     )
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ppdet_lite.errors import DataError
 from ppdet_lite.metrics.outcomes import WRONG, Kind, Outcomes
 from ppdet_lite.structures import Sample
-from ppdet_lite.transforms import read_image
+from ppdet_lite.transforms import find_pixel_scale, read_sample
 
 _LONGEST_SIDE = 800
 _MOST_BOXES = 300  # of one kind in one picture
@@ -33,12 +33,20 @@ class Picture(NamedTuple):
     marks: list[Mark]
 
 
-def picture_of(
-    outcomes: Outcomes, image_id: int, threshold: float, names: Sequence[str]
+def pictures_of(
+    outcomes: Outcomes, image_ids: Sequence[int], threshold: float, names: Sequence[str]
+) -> list[Picture]:
+    samples = outcomes.truth.samples
+    images = list(map([sample.image_id for sample in samples].index, image_ids))
+    pixel_scale = find_pixel_scale(samples[image] for image in images)
+    return [_picture(outcomes, image, threshold, names, pixel_scale) for image in images]
+
+
+def _picture(
+    outcomes: Outcomes, image: int, threshold: float, names: Sequence[str], pixel_scale: int | None
 ) -> Picture:
     truth, found = outcomes.truth, outcomes.found
-    image = [sample.image_id for sample in truth.samples].index(image_id)
-    jpeg, (height, width) = _small_copy(truth.samples[image])
+    jpeg, (height, width) = _small_copy(truth.samples[image], pixel_scale)
 
     def placed(corners: NDArray[np.floating]) -> tuple[float, ...]:
         x1, y1, x2, y2 = np.clip(100 * corners / [width, height, width, height], 0, 100).tolist()
@@ -62,14 +70,17 @@ def picture_of(
     return Picture(truth.samples[image].path.name, height, width, jpeg, marks)
 
 
-def _small_copy(sample: Sample) -> tuple[str | None, tuple[int, int]]:
+def _small_copy(sample: Sample, pixel_scale: int | None) -> tuple[str | None, tuple[int, int]]:
+    """The JPEG, and the height and width at which the image was labelled."""
     try:
-        pixels = read_image(sample.path)
+        loaded = read_sample(sample, pixel_scale)
     except DataError:
         return None, sample.size or (_LONGEST_SIDE, _LONGEST_SIDE)
+    pixels, (y_scale, x_scale) = np.asarray(loaded.image), loaded.scale_factor
     height, width = pixels.shape[:2]
     if (scale := _LONGEST_SIDE / max(height, width)) < 1:
         size = max(1, round(width * scale)), max(1, round(height * scale))
         pixels = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
     _, data = cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 75])
-    return base64.b64encode(data.tobytes()).decode(), (height, width)
+    labelled = round(height / y_scale), round(width / x_scale)
+    return base64.b64encode(data.tobytes()).decode(), labelled
