@@ -46,15 +46,17 @@ def fetch(address: str) -> Path:
         )
     import_extra("safetensors", "hub")
     client = import_extra("huggingface_hub", "hub")
+    constants = import_extra("huggingface_hub.constants", "hub")
+    errors = import_extra("huggingface_hub.utils", "hub")
     download = partial(client.hf_hub_download, repo_id=parts[1])
     try:
-        with _without_telemetry(client.constants), launcher_proxies():
+        with _without_telemetry(constants), launcher_proxies():
             description = Path(download(filename=_DESCRIPTION, revision=parts[2]))
             commit = description.parent.name
             if not description.with_name(TENSORS).exists():
-                logger.info("Downloading %s to %s", address, client.constants.HF_HUB_CACHE)
+                logger.info("Downloading %s to %s", address, constants.HF_HUB_CACHE)
             if "model_type" in _read_description(description):  # a model of transformers
-                with suppress(client.utils.EntryNotFoundError):
+                with suppress(errors.EntryNotFoundError):
                     download(filename=_PREPROCESSOR, revision=commit)
             return Path(download(filename=TENSORS, revision=commit))
     except WeightsError:
