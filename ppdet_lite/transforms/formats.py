@@ -54,6 +54,8 @@ def read_header(file: BinaryIO, path: Path) -> Header:
     if start.startswith(_PNG):
         return _png_header(file)
     if start.startswith(_TIFF):
+        if start.startswith(b"MM\0+"):
+            raise DataError(f"{path} is a big-endian BigTIFF. Save it as a plain TIFF or a PNG.")
         tags = _tiff_tags(file)
         size = (tags[Tag.ImageLength], tags[Tag.ImageWidth])
         return Header(size, tags.get(Tag.Orientation, 1), _tiff_bits(tags) > 8, is_tiff=True)
@@ -172,14 +174,17 @@ def _tiff_bits(tags: ImageFileDirectory_v2) -> int:
 
 
 def _tiff_values(data: bytes, path: Path) -> NDArray[Any]:
-    """By Pillow, since OpenCV multiplies colours by alpha. Pillow lacks deep colour and float64."""
+    """Pillow reads up to 8 bits, since OpenCV multiplies colours by alpha, and 16-bit grey.
+
+    OpenCV reads the rest, since Pillow lacks deep colour and garbles big-endian floats.
+    """
     tags = _tiff_tags(io.BytesIO(data))
     bits, channels = _tiff_bits(tags), tags.get(Tag.SamplesPerPixel, 1)
     try:
         image = TiffImageFile(io.BytesIO(data))
     except SyntaxError:  # its word for a type that it lacks
         image = None
-    if image is not None and (bits <= 8 or _is_deep_grey(image)):
+    if image is not None and (bits <= 8 or image.mode.startswith("I;16")):
         # With memory allocated here, Pillow does not apply its own limit on pixels.
         image.im = Image.new(image.mode, (tags[Tag.ImageWidth], tags[Tag.ImageLength])).im
         image.getexif()[Tag.Orientation] = tags.get(Tag.Orientation, 1)  # and not XMP's

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ class Pipeline:
         context = Context()
         return self.collate([self.prepare(sample, context) for sample in samples], context)
 
-    def for_images(self, images: Iterable[Sample]) -> Pipeline:
+    def for_images(self, images: Iterable[Sample | Path]) -> Pipeline:
         """This pipeline, with one pixel scale for all `images` if it has none of its own."""
         other = copy.copy(self)
         other.pixel_scale = self.pixel_scale or find_pixel_scale(images)
