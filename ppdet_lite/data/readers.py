@@ -69,7 +69,7 @@ class TrainReader(_Reader):
 
     def __post_init__(self) -> None:
         per_sample, per_batch = self.sample_transforms or (), self.batch_transforms or ()
-        schedule = TransformSchedule.of(
+        self._schedule = TransformSchedule.of(
             self.transform_schedulers or (),
             {"Mixup": self.mixup_epoch, "Mosaic": self.mosaic_epoch},
             [*per_sample, *per_batch],
@@ -78,7 +78,7 @@ class TrainReader(_Reader):
             per_sample,
             per_batch,
             fuse=self.fuse_transforms,
-            active=schedule,
+            active=self._schedule,
             pixel_scale=self.pixel_scale,
         )
 
@@ -105,6 +105,9 @@ class TrainReader(_Reader):
             dataset, self.pipeline.for_images(dataset), order, training=True, cache=cache
         )
         return Loader(source, workers)
+
+    def _ignored_keys(self) -> Sequence[tuple[str, str]]:
+        return self._schedule.ignored_keys
 
     def _refuse_too_few_images(self, dataset: Dataset, world_size: int) -> None:
         images, needed = len(dataset) * dataset.repeat, self.batch_size * world_size

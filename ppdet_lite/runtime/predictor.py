@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 import os
 import threading
@@ -203,8 +204,9 @@ def _resized(pixels: NDArray[Any], whole: Sample, interp: int) -> NDArray[Any]:
 
 def _one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """The same items, each made in another thread while the one before it is in use."""
+    context = contextvars.copy_context()  # it says where log lines go
     with ThreadPoolExecutor(1, thread_name_prefix="decode") as thread:
-        coming = thread.submit(next, items, None)
+        coming = thread.submit(context.run, next, items, None)
         while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
+            coming = thread.submit(context.run, next, items, None)
             yield item
