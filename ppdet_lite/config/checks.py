@@ -11,7 +11,7 @@ from ppdet_lite.config.arguments import UnknownKeyError, signature_of
 from ppdet_lite.config.hints import key_paths, suggestion
 from ppdet_lite.config.registry import REGISTRY, is_built_in
 from ppdet_lite.config.settings import SETTING_KEYS, Settings
-from ppdet_lite.config.values import Config, leaves
+from ppdet_lite.config.values import Config, holds_only_arguments, leaves
 from ppdet_lite.config.workspace import Blueprint, UnknownComponentError, Workspace
 from ppdet_lite.errors import ConfigError, did_you_mean
 
@@ -49,6 +49,12 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
     except UnknownKeyError as error:
         raise _with_right_place(error, config, paths) from None
     _refuse_shadowed_overrides(used, parts)
+    is_shared = "norm_type" in _shared_keys(workspace, reached)
+    if config.get("norm_type") == "gn" and not is_shared and config.origin("norm_type").is_override:
+        hint = suggestion("norm_type", [path for path in paths if "." in path], exact=True)
+        raise ConfigError(
+            f"no component of this config reads it.{hint}", where=config.origin("norm_type")
+        )
     return used
 
 
@@ -125,8 +131,10 @@ def _reached_names(workspace: Workspace) -> set[str]:
         pending += _names_in(section)
         if cls := workspace.registry.get(name):
             parameters = signature_of(cls).parameters
-            slots = [key for key in getattr(cls, "__inject__", ()) if key not in (section or ())]
-            pending += _names_in(tuple(parameters[key].default for key in slots))
+            stated = section if isinstance(section, Config) else Config()
+            for key in getattr(cls, "__inject__", ()):
+                if key not in stated or holds_only_arguments(stated[key]):
+                    pending += _names_in(parameters[key].default)
     return reached
 
 

@@ -96,6 +96,8 @@ class Config(Mapping[str, Any]):
                 # As in PaddleDetection, a file that names a class replaces a tagged value.
                 replaces = old.tag and "name" in new and not new.origin("name").is_override
                 values[key] = new if replaces else old.merged(new)
+            elif isinstance(old, str) and _is_class_name(old) and holds_only_arguments(new):
+                values[key] = Config({"name": old}, {"name": self.origin(key)}).overlaid(new)
         return self.inherited_by(other).overlaid(Config(values, other._origins))
 
     def inherited_by(self, changes: Config) -> Config:
@@ -123,6 +125,17 @@ class Config(Mapping[str, Any]):
                 value = {key: value}
             config = config.merged(freeze(value, Origin(f"{source} {path}", is_override=True)))
         return config
+
+
+def holds_only_arguments(value: Any) -> bool:
+    """Whether this is a mapping that names no class: by a tag, by `name` or as its only key."""
+    if not isinstance(value, Config) or value.tag or "name" in value:
+        return False
+    return len(value) != 1 or not _is_class_name(next(iter(value)))
+
+
+def _is_class_name(text: object) -> bool:
+    return isinstance(text, str) and text.isidentifier() and text[0].isupper()
 
 
 def freeze(value: Any, origin: Origin) -> Any:

@@ -20,8 +20,8 @@ from ppdet_lite.config.arguments import (
 )
 from ppdet_lite.config.class_changes import without_leftovers
 from ppdet_lite.config.mutable import as_config
-from ppdet_lite.config.registry import REGISTRY
-from ppdet_lite.config.values import Config, Origin, freeze, thaw
+from ppdet_lite.config.registry import REGISTRY, is_built_in
+from ppdet_lite.config.values import Config, Origin, freeze, holds_only_arguments, thaw
 from ppdet_lite.errors import ConfigError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -170,7 +170,10 @@ class Workspace:
         for key, value in section.items():
             annotation = parameters[key].annotation if key in parameters else Any
             origin = section.origin(key)
-            if key in slots and not _is_plain_mapping(value):
+            default = parameters[key].default if key in slots and is_built_in(cls) else None
+            if isinstance(default, str) and holds_only_arguments(value):
+                value = freeze({"name": default}, origin).overlaid(value)
+            if key in slots and not holds_only_arguments(value):
                 arguments[key] = self._slot(value, origin, (*owners, name))
             else:
                 arguments[key] = self.converter.convert(value, annotation, f"{name}.{key}", origin)

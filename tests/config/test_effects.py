@@ -35,6 +35,8 @@ def test_a_key_in_the_wrong_place_is_pointed_to_its_section(project, capsys, opt
         (["use_ema=false", "ema_decay=0.9"], "ema_decay would have no effect"),
         (["amp_level=O2"], "Add --amp"),
         (["overlap_thresh=0.75"], "metric=VOC"),
+        (["norm_type=gn"], "no component of this config reads it"),
+        (["LearningRate=0.1"], "LearningRate must be a mapping"),
         (["min_delta=0.1"], "Set patience"),
         (["keep_best_weight=false"], "always kept"),
         (["OptimizerBuilder.regularizer.factor=0.1"], "optimizer.weight_decay"),
@@ -81,6 +83,12 @@ def test_an_override_of_a_derived_key_is_refused_unless_it_agrees(project):
     with pytest.raises(UserError, match=r"-o LCPAN\.in_channels: .* is \[96, 192, 384\]"):
         model([1, 2, 3])
     assert model([96, 192, 384]).parameters()
+
+
+def test_a_path_through_a_slot_changes_one_argument_of_its_class(project):
+    options = ["num_classes=2", "PicoHeadV2.nms.keep_top_k=5", "PicoDet.neck.out_channels=96"]
+    nms = Trainer(load_config("picodet_xs_320", options), "test").model.head.nms
+    assert (nms.keep_top_k, nms.score_threshold, nms.nms_threshold) == (5, 0.025, 0.6)
 
 
 def test_a_section_that_the_users_own_file_sets_up_in_vain_is_refused(project):
