@@ -3,8 +3,9 @@ PYTHON ?= python3
 BIN := $(VENV)/bin
 
 PADDLE2 := $(VENV)-paddle2
+LOWEST := $(VENV)-lowest
 
-.PHONY: demo test test-gpu test-paddle2 lint install
+.PHONY: demo test test-gpu test-paddle2 test-lowest lint install
 
 demo: install
 	$(BIN)/ppdet-lite demo
@@ -24,6 +25,15 @@ test-paddle2: install $(PADDLE2)/installed
 $(PADDLE2)/installed: $(VENV)/installed
 	test -x $(PADDLE2)/bin/python || $(PYTHON) -m venv --without-pip $(PADDLE2)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(PADDLE2) --editable ".[gpu,dev]" paddlepaddle-gpu==2.6.2
+	touch $@
+
+# The oldest release of each dependency that pyproject.toml allows. TESTS narrows the run.
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/python -m pytest -n auto --maxprocesses 8 -q $(TESTS)
+
+$(LOWEST)/installed: $(VENV)/installed
+	$(PYTHON) -m venv --clear --without-pip $(LOWEST)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(LOWEST) --resolution lowest-direct --editable ".[cpu,dev]"
 	touch $@
 
 lint: install
