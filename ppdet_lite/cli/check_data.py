@@ -26,13 +26,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    """The status is 1 if labelled images are missing or damaged."""
+    """The status is 1 if labelled images are missing or damaged, or their labels do not fit."""
     from ppdet_lite.datasets.survey import survey
+    from ppdet_lite.outputs import OutputError
 
     logging.disable(logging.WARNING)  # the readers' warnings are this command's output
     try:
         result = survey(args.data, args.data_format)
         sheet = _write_sheet(result, Path(args.output_dir).expanduser().resolve())
+    except OutputError as error:
+        sheet = None
+        print(f"Warning: the sample pictures are not drawn. {error}", file=sys.stderr)
     finally:
         logging.disable(logging.NOTSET)
     if args.json:
@@ -40,18 +44,20 @@ def run(args: Namespace) -> int:
     else:
         text, encoding = "\n".join(_lines(result, sheet)), sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding))
-    return int(result.lacks_images)
+    return int(result.needs_mending)
 
 
-def _write_sheet(result: Survey, folder: Path) -> Path | None:
-    from ppdet_lite.runtime.drawing import write_image
+def _write_sheet(result: Survey, folder: Path) -> Path:
+    from ppdet_lite.outputs import OutputError, OutputFiles
+    from ppdet_lite.runtime.drawing import encode_image
     from ppdet_lite.runtime.sheet import sample_sheet
 
-    root = Path(result.figures["path"])
+    root, files = Path(result.figures["path"]), OutputFiles()
     if folder.is_relative_to(root):
-        return None
+        raise OutputError(f"{folder} lies inside the data's folder. Choose another --output_dir.")
     path = folder / f"{root.name}_samples.jpg"
-    write_image(path, sample_sheet(result.splits))
+    files.check([path])
+    files.write(path, encode_image(path, sample_sheet(result.splits)))
     return path
 
 
@@ -77,8 +83,9 @@ def _lines(result: Survey, sheet: Path | None) -> Iterable[str]:
     if figures["notes"]:
         yield "\nNotes:"
         yield from (f"- {note}" for note in figures["notes"])
-    inside = "not drawn, since --output_dir lies inside the data's folder"
-    yield f"\nSample pictures: {sheet or inside}"
+    if figures["refusal"]:
+        yield f"\nTraining or evaluation would stop: {figures['refusal']}"
+    yield f"\nSample pictures: {sheet or 'not drawn'}"
 
 
 def _table(title: str, columns: Iterable[str], rows: dict[str, list[Any]]) -> Iterable[str]:

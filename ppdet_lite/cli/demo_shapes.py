@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -9,21 +10,30 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
+from ppdet_lite.outputs import OutputFiles
+
 SHAPES = ("circle", "square", "triangle")
 _SIDE = 384
 _CELL = _SIDE // 2
 
 
+def split_files(folder: Path, split: str, count: int) -> list[Path]:
+    """A split's label file, then its images."""
+    images = (folder / split / f"{number:03}.jpg" for number in range(1, count + 1))
+    return [folder / f"{split}.json", *images]
+
+
 def draw_split(folder: Path, split: str, count: int) -> None:
-    """Write `<split>/*.jpg` and `<split>.json`. The name of a split is its seed."""
+    """Write the `split_files`. The name of a split is its seed."""
     rng = np.random.default_rng(list(split.encode()))
-    (folder / split).mkdir(parents=True, exist_ok=True)
+    files, (label_file, *paths) = OutputFiles(), split_files(folder, split, count)
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
-    for number in range(1, count + 1):
+    for number, path in enumerate(paths, start=1):
         picture, objects = _scene(rng)
-        picture.save(folder / split / f"{number:03}.jpg", quality=90)
-        images.append({"id": number, "file_name": f"{number:03}.jpg"})
+        picture.save(jpeg := io.BytesIO(), "JPEG", quality=90)
+        files.write(path, jpeg.getvalue())
+        images.append({"id": number, "file_name": path.name})
         for one in objects:
             annotations.append(one | {"id": len(annotations) + 1, "image_id": number})
     labels = {
@@ -31,7 +41,7 @@ def draw_split(folder: Path, split: str, count: int) -> None:
         "annotations": annotations,
         "categories": [{"id": id_, "name": name} for id_, name in enumerate(SHAPES, start=1)],
     }
-    (folder / f"{split}.json").write_text(json.dumps(labels))
+    files.write(label_file, json.dumps(labels).encode())
 
 
 def _scene(rng: np.random.Generator) -> tuple[Image.Image, list[dict[str, Any]]]:

@@ -20,6 +20,7 @@ from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.hashing import hash_files
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Sample
+from ppdet_lite.transforms.labelled import check_label_sizes, size_faults
 from ppdet_lite.transforms.reading import ImageFile, Size
 
 _QUICK_IMAGES = 5000
@@ -37,13 +38,14 @@ class Look:
     path: Path
     problem: str = ""
     size: Size = (0, 0)
-    fits_labels: bool = True
+    is_stated_size: bool = True
     thumbnail: NDArray[np.float32] | None = None
 
 
 def check_before_training(train: Dataset, evaluated: Sequence[Dataset]) -> None:
     """The quick part. Training can do without a few images; an evaluation, hours later, cannot."""
     require_complete(train)
+    check_label_sizes(train)
     splits = {"train": train} | {f"val{n or ''}": one for n, one in enumerate(evaluated)}
     findings = Findings()
     looks = look_at_images(splits, findings, quick=True)
@@ -57,7 +59,7 @@ def check_before_training(train: Dataset, evaluated: Sequence[Dataset]) -> None:
         "training images that were checked are truncated or damaged",
         "Replace or remove them; ppdet-lite check-data lists them all.",
     )
-    _refuse_misspelt_classes(check_classes(splits, findings), train.source)
+    refuse_misspelt_classes(check_classes(splits, findings), train.source)
     findings.places.pop("unused", None)
     findings.log(train.source)
 
@@ -71,9 +73,12 @@ def look_at_images(splits: Mapping[str, Dataset], findings: Findings, *, quick: 
             samples = (dataset[index] for index in range(0, len(dataset), step))
             files = (sample for sample in samples if sample.image is None)
             looks += pool.map(partial(_look_at, split, quick), files)
+    faults = () if quick else {path for one in splits.values() for path in size_faults(one)}
     for look in looks:
-        if look.problem or not look.fits_labels:
-            findings.add("damaged" if look.problem else "wrong_size", str(look.path))
+        if look.problem:
+            findings.add("damaged", str(look.path))
+        elif look.path in faults or not look.is_stated_size:
+            findings.add("wrong_size" if look.path in faults else "resized", str(look.path))
     sound = [look for look in looks if not look.problem]
     leaked = _note_copies(sound, findings)
     if not quick:
@@ -84,8 +89,7 @@ def look_at_images(splits: Mapping[str, Dataset], findings: Findings, *, quick: 
 def _look_at(split: str, quick: bool, sample: Sample) -> Look:
     try:
         file = ImageFile.open(sample.path)
-        size = file.orientation.size(file.stored_size)
-        fits = sample.size in (None, size, file.stored_size)
+        is_stated_size = sample.size in (None, file.size, file.stored_size)
         length = sample.path.stat().st_size
         with sample.path.open("rb") as opened:
             opened.seek(max(length - _TAIL_BYTES, 0))
@@ -94,7 +98,7 @@ def _look_at(split: str, quick: bool, sample: Sample) -> Look:
         thumbnail = None if quick and is_whole else _thumbnail(file)
     except DataError as error:
         return Look(split, sample.path, str(error))
-    return Look(split, sample.path, "", size, fits, thumbnail)
+    return Look(split, sample.path, "", file.size, is_stated_size, thumbnail)
 
 
 def _thumbnail(file: ImageFile) -> NDArray[np.float32]:
@@ -160,7 +164,7 @@ def check_classes(splits: Mapping[str, Dataset], findings: Findings) -> dict[str
     return counts
 
 
-def _refuse_misspelt_classes(counts: Mapping[str, Mapping[str, int]], source: Path) -> None:
+def refuse_misspelt_classes(counts: Mapping[str, Mapping[str, int]], source: Path) -> None:
     """Such a class would be trained under one name and scored under the other."""
     trained = {_letters(name): name for name, by_split in counts.items() if by_split["train"]}
     for name, by_split in counts.items():

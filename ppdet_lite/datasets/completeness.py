@@ -22,7 +22,7 @@ def require_complete(dataset: Dataset) -> None:
         refuse_too_many(
             dataset,
             *dataset.unusable_boxes(),
-            "objects have no box, an empty one or one outside their image",
+            "objects have no box, or one with no width or height",
             "Check the order of the coordinates: COCO's bbox is [x, y, width, height], and VOC's "
             "xmin and ymin are the smaller ones.",
         )

@@ -163,13 +163,11 @@ class LabelledDataset(Dataset):
         return self._sample(image, rows[~unwanted])
 
     def unusable_boxes(self) -> tuple[Sequence[str], int]:
-        """The image of each object whose box holds no pixel, and the number of objects."""
+        """The image of each object that has no box or an empty one, and the number of objects."""
         table, boxless = self._table, self.findings.places.get("no_box", [])
-        sizes = np.stack([table.images["width"], table.images["height"]], axis=1)[table.owners]
-        low = np.maximum(table.boxes[:, :2], 0)
-        high = np.minimum(table.boxes[:, 2:], np.where(sizes > 0, sizes, np.inf))
         own = np.isin(table.owners, self._own_rows())
-        empty = [table.paths[image] for image in table.owners[own & (high <= low).any(axis=1)]]
+        is_empty = (table.boxes[:, 2:] <= table.boxes[:, :2]).any(axis=1)
+        empty = [table.paths[image] for image in table.owners[own & is_empty]]
         return [*empty, *boxless], int(own.sum()) + len(boxless)
 
     def subset(self, keep: NDArray[np.bool_]) -> LabelledDataset:

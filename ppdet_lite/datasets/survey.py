@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.datasets.catalog import Catalog, open_catalog, shared_catalogs
-from ppdet_lite.datasets.checks import check_classes, look_at_images
+from ppdet_lite.datasets.checks import check_classes, look_at_images, refuse_misspelt_classes
+from ppdet_lite.datasets.completeness import require_complete
 from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.layouts import Format
+from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Sample
 
 _AREAS = {"small": 32**2, "medium": 96**2, "large": np.inf}  # COCO's
@@ -32,8 +34,9 @@ class Survey:
     figures: dict[str, Any]  # what `--json` prints
 
     @property
-    def lacks_images(self) -> bool:
-        return not {"missing", "no_image", "damaged"}.isdisjoint(self.findings.places)
+    def needs_mending(self) -> bool:
+        faults = {"missing", "no_image", "damaged", "wrong_size"} & self.findings.places.keys()
+        return bool(faults or self.figures["refusal"])
 
 
 @shared_catalogs()
@@ -77,9 +80,23 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
         "image_sizes": {f"{w}x{h}": n for (h, w), n in Counter(sizes.values()).most_common(10)},
         "most_boxes_in_an_image": max(counts),
         "findings": findings.places,
+        "refusal": _refusal(splits, by_class),
         "notes": [*notes, *_label_notes(samples, by_class), *boxes.notes()],
     }
     return Survey(splits, findings, figures)
+
+
+def _refusal(
+    splits: Mapping[str, DataFolder], by_class: Mapping[str, Mapping[str, int]]
+) -> str | None:
+    """Why training or evaluation would refuse the labels as a whole, if they would."""
+    try:
+        for dataset in splits.values():
+            require_complete(dataset)
+        refuse_misspelt_classes(by_class, splits["train"].source)
+    except DataError as error:
+        return str(error)
+    return None
 
 
 def _stated_boxes(catalog: Catalog, samples: Mapping[Path, Sample]) -> int:

@@ -15,7 +15,7 @@ from ppdet_lite.errors import DataError
 from ppdet_lite.runtime.drawing import draw
 from ppdet_lite.runtime.fonts import font_for
 from ppdet_lite.structures import Classes, Detections, Sample
-from ppdet_lite.transforms.draft import Draft
+from ppdet_lite.transforms import find_pixel_scale, read_sample
 
 _COLUMNS, _ROWS = 4, 4
 _CELL, _CAPTION, _GAP = 440, 22, 8
@@ -39,17 +39,20 @@ def sample_sheet(splits: Mapping[str, Dataset]) -> NDArray[np.uint8]:
 
 
 def _cells(split: str, dataset: Dataset) -> Iterator[Image.Image]:
-    for index in np.random.default_rng(0).permutation(len(dataset)).tolist():
+    order = np.random.default_rng(0).permutation(len(dataset)).tolist()
+    pixel_scale = find_pixel_scale([dataset[index] for index in order[: _COLUMNS * _ROWS]])
+    for index in order:
         with suppress(DataError):
-            yield _cell(split, dataset[index], dataset.classes)
+            yield _cell(split, read_sample(dataset[index], pixel_scale), dataset.classes)
 
 
 def _cell(split: str, sample: Sample, classes: Classes) -> Image.Image:
-    draft = Draft.of(sample)  # as training sees it
-    height, width = (max(round(side * _CELL / max(draft.size)), 1) for side in draft.size)
-    pixels = Image.fromarray(draft.picture.pixels()).resize((width, height))
-    boxes = draft.objects.boxes * (_CELL / max(draft.size))
-    labelled = Detections(sample.image_id, boxes, np.ones(len(boxes)), draft.objects.labels)
+    assert sample.image is not None
+    size = sample.image.shape[:2]
+    height, width = (max(round(side * _CELL / max(size)), 1) for side in size)
+    pixels = Image.fromarray(sample.image).resize((width, height))
+    boxes = sample.objects.boxes * (_CELL / max(size))
+    labelled = Detections(sample.image_id, boxes, np.ones(len(boxes)), sample.objects.labels)
     cell = Image.new("RGB", (_CELL, height + _CAPTION), _PAPER)
     picture = draw(np.array(pixels), labelled, classes, scores=False)
     cell.paste(Image.fromarray(picture), (0, _CAPTION))

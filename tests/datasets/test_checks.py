@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from PIL import Image
@@ -8,7 +11,7 @@ from ppdet_lite.cli import main
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.checks import check_before_training
 from ppdet_lite.errors import DataError
-from tests.datasets.formats import FORMATS, NAMES, Scene, picture, scenes, write_splits
+from tests.datasets.formats import FORMATS, NAMES, Scene, picture, put, scenes, write_splits
 
 
 def check(path, tmp_path, capsys, *flags):
@@ -74,18 +77,87 @@ def test_no_sheet_is_written_into_the_data(tmp_path, capsys):
 
 
 def test_the_check_before_training(tmp_path, caplog):
-    val = [*scenes(2, "v"), Scene("new", [("Cat", 1, 1, 9, 9)])]
+    val = [*scenes(2, "v"), Scene("new", [("bird", 1, 1, 9, 9)])]
     write_splits("voc", tmp_path, train=scenes(4), val=val)
     cut_short(tmp_path / "train/p0.jpg")
-    picture(tmp_path / "train/p1.jpg", (32, 32))
+    picture(tmp_path / "train/p1.jpg", (128, 96))
     shutil.copy(tmp_path / "train/p2.jpg", tmp_path / "val/v0.jpg")
     train, val = (DataFolder(str(tmp_path), split) for split in ("train", "val"))
     check_before_training(train, [val])
-    for words in ("damaged (1): p0", "state (1): p1", "v0.jpg in val = p2", "train on (1): 'Cat'"):
+    for words in ("damaged (1): p0", "them (1): p1", "v0.jpg in val = p2", "train on (1): 'bird'"):
         assert words in caplog.text
     cut_short(tmp_path / "val/v1.jpg")
     with pytest.raises(DataError, match=r"v1\.jpg is truncated"):
         check_before_training(train, [val])
+
+
+def test_resized_images_are_told_from_those_that_do_not_fit(tmp_path, capsys):
+    data = write_splits("voc", tmp_path / "data", train=scenes(5), val=scenes(2, "v"))
+    picture(data / "train/p0.jpg", (128, 96))
+    status, text = check(data, tmp_path, capsys, "--json")
+    assert (status, counts(json.loads(text))) == (0, {"resized": 1})
+    picture(data / "train/p1.jpg", (64, 64))
+    status, text = check(data, tmp_path, capsys, "--json")
+    assert (status, counts(json.loads(text))) == (1, {"resized": 1, "wrong_size": 1})
+
+
+def test_a_class_that_val_lacks_is_named(tmp_path, capsys):
+    train = [*scenes(5), Scene("rare", [("bird", 1, 1, 9, 9)])]
+    data = write_splits("voc", tmp_path / "data", train=train, val=scenes(2, "v"))
+    text = check(data, tmp_path, capsys)[1]
+    assert "No faults found" not in text and "best_model reflects them (1): 'bird'" in text
+
+
+def test_a_file_with_the_sheets_name_stays_and_our_own_sheet_is_replaced(tmp_path, capsys):
+    data = write_splits("voc", tmp_path / "data", all=scenes(5))
+    sheet = picture(tmp_path / "out/data_samples.jpg")
+    photograph = sheet.read_bytes()
+    status, text = check(data, tmp_path, capsys)
+    assert sheet.read_bytes() == photograph and status == 0 and "not drawn" in text
+    sheet.unlink()
+    assert all(str(sheet) in check(data, tmp_path, capsys)[1] for _ in range(2))
+
+
+def test_the_findings_are_printed_where_the_sheet_cannot_be_written(tmp_path, capsys):
+    data = write_splits("voc", tmp_path / "data", all=scenes(5))
+    (tmp_path / "file").touch()
+    status = main(["check-data", "--data", str(data), "--json", "--output_dir", f"{tmp_path}/file"])
+    printed = capsys.readouterr()
+    assert status == 0 and json.loads(printed.out)["sheet"] is None
+    assert f"{tmp_path}/file cannot be written" in printed.err
+
+
+def test_a_closed_pipe_gives_no_traceback_and_keeps_the_sheet(tmp_path):
+    data = write_splits("voc", tmp_path / "data", all=scenes(5))
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "ppdet_lite", "check-data", "--data", data]
+    command += ["--output_dir", tmp_path]
+    finished = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert "BrokenPipeError" not in finished.stderr and (tmp_path / "data_samples.jpg").is_file()
+
+
+@pytest.mark.timeout(30, method="signal")
+@pytest.mark.parametrize("name", ["p0.jpg", "x.jpg", "p4.txt", "dump.json", "x.xml", "x.yaml"])
+@pytest.mark.parametrize("has_yaml", [False, True])
+def test_a_pipe_among_the_files_is_named_and_passed_over(tmp_path, capsys, name, has_yaml):
+    data = write_splits("yolo", tmp_path / "data", train=scenes(5), val=scenes(2, "v"))
+    if has_yaml:
+        put(data / "data.yaml", "train: train\nval: val\nnames: [a, b, c]")
+    pipe = data / "train" / name
+    pipe.unlink(missing_ok=True)
+    os.mkfifo(pipe)
+    report = json.loads(check(data, tmp_path, capsys, "--json")[1])
+    assert report["findings"]["not_a_file"] == [str(pipe)]
+
+
+@pytest.mark.timeout(30, method="signal")
+def test_a_file_over_the_limit_is_named_unread(tmp_path, capsys):
+    data = write_splits("voc", tmp_path / "data", all=scenes(5))
+    os.truncate(put(data / "dump.json", ""), 5 << 30)
+    assert main(["check-data", "--data", str(data), "--output_dir", str(tmp_path)]) == 2
+    assert "dump.json is larger than 4 GiB" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

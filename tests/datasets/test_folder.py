@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from ppdet_lite.datasets import ImageFolder, find_images
@@ -37,3 +39,11 @@ def test_classes_come_from_coco_or_a_list(tmp_path):
     assert ImageFolder(**write_coco(tmp_path, coco())).classes == ((3, "cat"), (7, "狗"))
     (tmp_path / "names.txt").write_text("RBC\nWBC\n", "utf-8-sig")
     assert ImageFolder(anno_path=str(tmp_path / "names.txt")).classes == ((0, "RBC"), (1, "WBC"))
+
+
+def test_a_pipe_is_named_and_passed_over(tmp_path, caplog):
+    touch(tmp_path, "a.jpg")
+    os.mkfifo(tmp_path / "x.jpg")
+    assert find_images(tmp_path) == [tmp_path / "a.jpg"] and "x.jpg" in caplog.text
+    with pytest.raises(DataError, match=r"x\.jpg is not a regular file"):
+        find_images(tmp_path / "x.jpg")
