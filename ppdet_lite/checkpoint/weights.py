@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -46,6 +47,8 @@ class Weights:
     source: str = "the weights"
     generated_names: dict[str, str] = field(default_factory=dict, repr=False)
     """Attribute path to Paddle's own name (`conv2d_0.w_0`), by which a `.pdopt` is keyed."""
+    normalization: Mapping[str, Any] | None = None
+    """The arguments of NormalizeImage, where another library's file states them."""
     history: History = field(default_factory=History)
     images_per_step: int | None = None  # the global batch size in training
 
@@ -81,7 +84,9 @@ def read_weights(source: str | Path, config: Config | None = None) -> Weights:
     shown = redacted(str(source)) if is_url(source) or hub.names_model(source) else str(path)
     if path.suffix == ".safetensors":
         converted = hub.read(path, shown, config)
-        return Weights(converted.arrays, converted.classes, source=shown)
+        return Weights(
+            converted.arrays, converted.classes, source=shown, normalization=converted.normalization
+        )
     header = None
     with suppress(CheckpointError):  # weights are of use without their checkpoint
         header = read_header(path.with_suffix(""))

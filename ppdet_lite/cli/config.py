@@ -21,9 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    """The output is itself a config that means the same."""
-    for text, origin in _lines(config_from(args), ""):
-        print(f"{text:<{_COMMENT_COLUMN}}  # {_short(origin)}" if origin else text)
+    """The output is itself a config that means the same, but for the secrets in its URLs."""
+    from ppdet_lite.config import Workspace
+    from ppdet_lite.config.values import leaves
+    from ppdet_lite.redaction import redacted
+
+    config = config_from(args)
+    if any(origin.written_for for _, _, origin in leaves(config)):
+        import ppdet_lite.engine  # noqa: F401  Which keys stay depends on the classes.
+
+        config = Workspace(config).config
+    for text, origin in _lines(config, ""):
+        print(redacted(f"{text:<{_COMMENT_COLUMN}}  # {_short(origin)}" if origin else text))
 
 
 def _lines(config: Config, indent: str) -> Iterator[tuple[str, Origin | None]]:

@@ -22,13 +22,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="onnx is the faster on a CPU, and runs without Paddle (default: %(default)s)",
     )
     add("--nms", action=BooleanOptionalAction, help="NMS in the graph, or else in the runtime")
+    add("--overwrite", action="store_true", help="replace an export of other weights")
     refuse(parser, "--slim_config", "--export_serving_model", "--for_fd")
 
 
 def run(args: Namespace) -> None:
     config = config_from(args, **{"export.nms": args.nms})
-    from ppdet_lite.engine import Trainer
+    from ppdet_lite import jobs
 
-    trainer = Trainer(config, mode="test")
-    trainer.load_weights(trainer.settings.model.weights)
-    trainer.export(args.output_dir, format=args.format)
+    jobs.export(config, args.output_dir, format=args.format, overwrite=args.overwrite)

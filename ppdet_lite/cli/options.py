@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ppdet_lite.cli.data_flags import with_data_from
 from ppdet_lite.errors import ConfigError, UserError
 
 if TYPE_CHECKING:
@@ -58,10 +57,10 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def config_from(args: argparse.Namespace, **flags: Any) -> Config:
-    """The file, then those `flags` that were given (not None), then `-o`, all fitted to `--data`.
+    """The file, then those `flags` that were given (not None), then `-o`.
 
     Without `-c`, the config is the one that travels in the weights that `-o weights=` names, or
-    to train, `-o pretrain_weights=`. An export that is scored on `--data` needs none.
+    to train, `-r` or `-o pretrain_weights=`. An export that is scored on `--data` needs none.
     """
     from ppdet_lite.config import Config, apply_overrides, load_config
 
@@ -70,12 +69,15 @@ def config_from(args: argparse.Namespace, **flags: Any) -> Config:
     if args.config:
         config = load_config(args.config)
     else:
-        key = "pretrain_weights" if args.command == "train" else "weights"
-        weights = apply_overrides(Config(), args.opt).get(key)
+        stated = apply_overrides(Config(), args.opt)
+        weights = stated.get("weights")
+        if args.command == "train":
+            checkpoint = None if args.resume == "auto" else args.resume
+            weights = weights or stated.get("pretrain_weights") or checkpoint
         needs_none = getattr(args, "model_dir", None) and args.data and not weights
-        config = Config() if needs_none else _config_in_weights(weights, key)
+        config = Config() if needs_none else _config_in_weights(weights)
     given = {key: value for key, value in flags.items() if value is not None}
-    return with_data_from(args, apply_overrides(config.override(given, "the flag for"), args.opt))
+    return apply_overrides(config.override(given, "the flag for"), args.opt)
 
 
 def input_images(source: Path, output_dir: Path) -> list[Path]:
@@ -90,12 +92,12 @@ def input_images(source: Path, output_dir: Path) -> list[Path]:
     return images
 
 
-def _config_in_weights(source: object, key: str) -> Config:
+def _config_in_weights(source: object) -> Config:
     if not source:
         raise ConfigError(
-            f"Name a config with -c, such as -c picodet_s_320, or our weights with -o {key}=FILE."
+            "Name a config with -c, such as -c picodet_s_320, or our weights with -o weights=FILE."
         )
-    from ppdet_lite.resolving import config_in_weights
+    from ppdet_lite.jobs import config_in_weights
 
     return config_in_weights(str(source), "Name the model's with -c.")
 

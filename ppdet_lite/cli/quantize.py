@@ -19,6 +19,7 @@ from ppdet_lite.errors import DataError, UserError
 
 if TYPE_CHECKING:
     from ppdet_lite.config import Config
+    from ppdet_lite.history import History
     from ppdet_lite.runtime import Predictor
 
 logger = logging.getLogger(__name__)
@@ -33,11 +34,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--image_dir", type=Path, help="images to calibrate on (default: TrainDataset's)")
     add("--images", type=int, default=100, help="the most of them to use (default: 100)")
     add("--cpu_threads", type=int, help="(default: all usable cores)")
+    add("--overwrite", action="store_true", help="replace an export of other weights")
     add_config_arguments(parser)
-    add_data_arguments(parser, "eval")
+    add_data_arguments(parser)
 
 
 def run(args: Namespace) -> None:
+    from ppdet_lite import jobs
     from ppdet_lite.runtime import BackendOptions, Predictor
     from ppdet_lite.runtime.quantization import quantize_export
 
@@ -45,11 +48,16 @@ def run(args: Namespace) -> None:
     target = args.output_dir or source.with_name(f"{source.name}_int8")
     options = BackendOptions(cpu_threads=args.cpu_threads)
     has_config = args.config or args.opt or args.data
-    config = config_from(args, output_eval=str(target)) if has_config else None
+    config, score = None, None
+    if has_config:
+        stated = config_from(args, output_eval=str(target))
+        config, history = jobs.evaluation_config(
+            stated, args.data, args.data_format, args.split, source
+        )
+        score = _scoring(config, history)
     images = _calibration_images(args, config)
     before = Predictor.from_export(source, options)
-    score = _scoring(config) if config else None
-    quantize_export(source, target, images)
+    quantize_export(source, target, images, overwrite=args.overwrite)
     predictors = {"float32": before, "INT8": Predictor.from_export(target, options)}
     latencies = _milliseconds(list(predictors.values()), images)
     lines = [f"{'':8}{'AP':>8}{'ms an image':>14}{'MB':>8}"]
@@ -83,15 +91,16 @@ def _calibration_images(args: Namespace, config: Config | None) -> list[Path]:
     return [paths[index * len(paths) // count] for index in range(count)]
 
 
-def _scoring(config: Config) -> Callable[[Predictor], float]:
+def _scoring(config: Config, history: History) -> Callable[[Predictor], float]:
     """The labels are read now, so that a fault in them is found before the calibration."""
-    from ppdet_lite.config import Workspace
-    from ppdet_lite.config.checks import check_settings
+    from ppdet_lite.datasets.evaluation_sets import evaluation_sets
+    from ppdet_lite.jobs.models import check_keys_without_model
     from ppdet_lite.metrics.scoring import Scorer
     from ppdet_lite.runtime.scoring import score_predictor
 
-    settings = replace(check_settings(config).evaluation, save_prediction_only=False)
-    scorer, dataset = Scorer(settings), Workspace(config).create("EvalDataset")
+    settings = check_keys_without_model(config, "an exported model").evaluation
+    scorer = Scorer(replace(settings, save_prediction_only=False))
+    dataset = evaluation_sets(config, history)[""]
     return lambda predictor: score_predictor(predictor, dataset, scorer)["bbox_ap"]
 
 

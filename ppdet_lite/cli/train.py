@@ -5,19 +5,19 @@ from __future__ import annotations
 import argparse
 import logging
 import shlex
-import signal
 import sys
 from contextlib import suppress
 
-from ppdet_lite.cli.data_flags import add_data_arguments
+from ppdet_lite.cli.data_flags import add_path_arguments
 from ppdet_lite.cli.options import add_config_arguments, boolean, config_from, refuse
+from ppdet_lite.redaction import redacted
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    add_data_arguments(parser)
+    add_path_arguments(parser)
     add = parser.add_argument
     add("--eval", action="store_true", help="evaluate while training, and keep the best model")
     add("-r", "--resume", metavar="CHECKPOINT", help="its path or URL, or 'auto' for the newest")
@@ -47,22 +47,20 @@ def run(args: argparse.Namespace) -> int:
         profiler_options=args.profiler_options,
         **{key: getattr(args, key) for key in keys},
     )
-    from ppdet_lite.engine import Trainer
+    from ppdet_lite import jobs
     from ppdet_lite.engine.stopping import Interrupted
 
-    # Until there is work to save, end plainly rather than with Paddle's crash report.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    trainer = Trainer(config, mode="train")
-    if config.get("weights") and config.origin("weights").is_override:
-        logger.warning("Training does not read 'weights'. To start from it, set pretrain_weights.")
-    if not (args.resume and trainer.resume_weights(args.resume)):
-        trainer.load_weights(trainer.settings.model.pretrain_weights)
     launcher = _launcher_command()
     command = resume_command(launcher or sys.orig_argv)
     if launcher:  # which shows nothing more of its ranks' output once it has had a signal
         logger.info("SIGTERM or Ctrl-C stops this run with all work saved. To go on:\n%s", command)
     try:
-        trainer.train(validate=args.eval, overwrite=args.overwrite)
+        jobs.train(
+            *(config, args.data, args.data_format),
+            validate=args.eval,
+            resume=args.resume,
+            overwrite=args.overwrite,
+        )
     except Interrupted as interruption:
         logger.warning("Stopped, with all work saved. To go on:\n%s", command)
         return interruption.status
@@ -77,7 +75,9 @@ def resume_command(words: list[str]) -> str:
         if not is_value and flag not in ("-r", "--resume", "--overwrite"):
             kept.append(word)
         is_value = word in ("-r", "--resume")
-    return shlex.join([*kept, "-r", "auto"])
+    shown = list(map(redacted, kept))
+    note = "\nPut the full URL in place of each that has ***." * (shown != kept)
+    return shlex.join([*shown, "-r", "auto"]) + note
 
 
 def _launcher_command() -> list[str] | None:

@@ -4,7 +4,6 @@ from ppdet_lite.datasets.coco import COCODataSet
 from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.dataset import Dataset, LabelledDataset
 from ppdet_lite.datasets.evaluation import evaluation_dataset, evaluation_datasets
-from ppdet_lite.datasets.fitting import with_data
 from ppdet_lite.datasets.folder import ImageFolder
 from ppdet_lite.datasets.paths import find_images
 from ppdet_lite.datasets.voc import VOCDataSet
@@ -19,5 +18,4 @@ __all__ = [
     "evaluation_dataset",
     "evaluation_datasets",
     "find_images",
-    "with_data",
 ]

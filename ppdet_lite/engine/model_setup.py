@@ -1,24 +1,86 @@
-"""Deciding a model's classes, finding its weights, and freezing its parts."""
+"""Completing a model's config from its data or its weights: classes, cap and input settings."""
 
 from __future__ import annotations
 
 import logging
-import re
-from collections.abc import Sequence
-from pathlib import Path
 
-from paddle import nn
-
-from ppdet_lite.checkpoint import Weights, is_url, locate_weights
-from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
-from ppdet_lite.config import Config
-from ppdet_lite.config.settings import Settings
+from ppdet_lite.checkpoint import Weights
+from ppdet_lite.checkpoint.choice import is_remote
+from ppdet_lite.config import Config, Workspace, dump_yaml
+from ppdet_lite.config.arguments import signature_of
+from ppdet_lite.config.origins import (
+    is_overridden,
+    is_users,
+    origin_at,
+    value_at,
+    with_value,
+)
+from ppdet_lite.config.settings import SETTING_KEYS
+from ppdet_lite.config.values import Origin, leaves
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.engine.normalization import BATCH_NORMS
-from ppdet_lite.errors import ConfigError, WeightsError
+from ppdet_lite.datasets.caps import CAP_KEYS, caps_for
+from ppdet_lite.datasets.classes import numbered
+from ppdet_lite.datasets.renaming import renamed
+from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Category, Classes
+from ppdet_lite.transforms import find_pixel_scale
 
 logger = logging.getLogger(__name__)
+
+_NOT_THE_MODELS = (SETTING_KEYS - {"norm_type", "pixel_scale"}) | {
+    *("TrainDataset", "EvalDataset", "TestDataset"),
+    *("TrainReader", "LearningRate", "OptimizerBuilder"),
+}
+_FITTED = Origin("the training data")
+
+
+def fitted_to_data(config: Config, dataset: Dataset) -> Config:
+    """The config with what the training data decides, where the user has not."""
+    most = max(len(sample.objects) for sample in dataset)
+    for key, value in caps_for(config, most).items():
+        if not is_users(origin_at(config, key)):
+            logger.info("An image has %d objects, so %s is raised to %d.", most, key, value)
+            config = with_value(config, key, value, _FITTED)
+    _require_enough_queries(config, most, dataset)
+    if not is_users(origin_at(config, "pixel_scale")) and (scale := find_pixel_scale(dataset)):
+        scale = max(scale, config.get("pixel_scale") or 0)  # of the weights that it starts from
+        config = with_value(config, "pixel_scale", scale, _FITTED)
+    return config
+
+
+def _require_enough_queries(config: Config, most_objects: int, dataset: Dataset) -> None:
+    """A DETR matches one object to each query, and would learn the rest as background."""
+    for part in Workspace(config).blueprint(config["architecture"]).walk():
+        if parameter := signature_of(part.cls).parameters.get("num_queries"):
+            queries = part.arguments.get("num_queries", parameter.default)
+            if queries < most_objects:
+                raise ConfigError(
+                    f"An image of {dataset.source} has {most_objects} objects, and this model can "
+                    f"find at most {queries}. Cut such images into tiles, or set "
+                    f"-o {part.cls.__name__}.num_queries={most_objects} "
+                    f"-o DETRPostProcess.num_top_queries={most_objects}."
+                )
+
+
+def as_trained(config: Config, weights: Weights) -> Config:
+    """The config with the model's settings from its training, where the user has not set others.
+
+    Those are the cap on detections, the pixel scale, and whatever `-o` or the data then changed.
+    """
+    if not weights.config or weights.config.get("architecture") != config.get("architecture"):
+        return config
+    taken = []
+    for key, value, origin in leaves(weights.config):
+        if key.partition(".")[0] in _NOT_THE_MODELS or value == value_at(config, key):
+            continue
+        is_adjusted = origin.line is None and not key.endswith("batch_size")
+        is_open = key.endswith((*CAP_KEYS, "pixel_scale")) and not is_users(origin_at(config, key))
+        if (is_adjusted or is_open) and not is_overridden(config, key):
+            config = with_value(config, key, value, origin)
+            taken.append(f"{key}={dump_yaml(value, one_line=True)}")
+    if taken:
+        logger.info("As in training: %s", " ".join(taken))
+    return config
 
 
 def checked_classes(config: Config, classes: Classes, source: object) -> Classes:
@@ -34,89 +96,41 @@ def checked_classes(config: Config, classes: Classes, source: object) -> Classes
     return classes
 
 
+def classes_of(weights: Weights, config: Config) -> Classes | None:
+    """The classes that the weights carry. `-o class_names=` renames them."""
+    if weights.classes and config.get("class_names") and is_overridden(config, "class_names"):
+        return renamed(weights.classes, config["class_names"], config.origin("class_names"))
+    return weights.classes
+
+
 def classes_to_predict(config: Config, weights: Weights | None, dataset: Dataset | None) -> Classes:
-    """The names in the weights; else the config's, by `class_names` or its data; else indices."""
-    if weights and weights.classes:
-        return checked_classes(config, weights.classes, weights.source)
-    count = config.get("num_classes")
-    listed = tuple(Category(*pair) for pair in enumerate(config.get("class_names") or ()))
-    for classes in (dataset.classes if dataset is not None else (), listed):
+    """The names in the weights; else `class_names`; else those of the data; else indices."""
+    if weights and (own := classes_of(weights, config)):
+        return checked_classes(config, own, weights.source)
+    count, of_data = config.get("num_classes"), dataset.classes if dataset is not None else ()
+    listed = _with_ids_of(numbered(map(str, config.get("class_names") or ())), of_data)
+    if listed and is_users(config.origin("class_names")):
+        return checked_classes(config, listed, "class_names")
+    # Our configs list COCO's names, which other weights than the published ones need not have.
+    is_published = weights is not None and is_remote(weights.source)
+    is_reordered = {name for _, name in listed} == {name.casefold() for _, name in of_data}
+    for classes in (listed, of_data) if is_published or is_reordered else (of_data, listed):
         if classes and count in (None, len(classes)):
             return classes
-    if dataset is not None and dataset.classes:
-        return checked_classes(config, dataset.classes, dataset.source)
+    if dataset is not None and of_data:
+        return checked_classes(config, of_data, dataset.source)
     if count is None:
         raise ConfigError("Neither the weights nor the config know the classes. Set num_classes.")
     logger.warning(
         "Neither the weights nor the config name the classes, so they are shown as numbers. "
         "Set class_names to name them."
     )
-    return tuple(Category(index, str(index)) for index in range(count))
+    return numbered(map(str, range(count)))
 
 
-def find_weights(source: str | Path | None, config: Config, settings: Settings) -> str | Path:
-    """What to evaluate. A config file's `weights` is also looked for in the run's own folder."""
-    folder = settings.run.folder
-    if not source:
-        found = [name for name in (BEST, FINAL) if name in CheckpointStore(folder).weights_names()]
-        if not found:
-            raise WeightsError(f"There are no weights in {folder}. Pass -o weights=FILE.")
-        return folder / found[0]
-    if is_url(source) or source != config.get("weights") or config.origin("weights").is_override:
-        return source
-    try:
-        return locate_weights(source)
-    except WeightsError as error:
-        try:
-            beside_run = locate_weights(folder / Path(source).name)
-        except WeightsError:
-            raise WeightsError(f"{config.origin('weights')}: {error}") from None
-        logger.info("%s does not exist; using %s.", source, beside_run)
-        return beside_run
-
-
-def warn_if_frozen_at_random(model: nn.Layer) -> None:
-    """A backbone's frozen stages and norms are meant to keep what was pretrained."""
-    backbone = getattr(model, "backbone", None)
-    frozen = [
-        name
-        for name, parameter in (backbone.named_parameters() if backbone else ())
-        if parameter.stop_gradient and name.endswith("weight")
-    ]
-    if frozen:
-        logger.warning(
-            "Training starts from scratch, but %d of the backbone's tensors, such as %s, are "
-            "frozen and stay random. Set pretrain_weights, or thaw them: for a ResNet, "
-            "-o ResNet.freeze_at=-1 ResNet.freeze_norm=false.",
-            *(len(frozen), frozen[0]),
-        )
-
-
-def freeze(model: nn.Layer, config: Config, patterns: Sequence[str]) -> None:
-    """Stop training each parameter whose path a pattern finds, with its running statistics."""
-    parameters = dict(model.named_parameters())
-    frozen: set[int] = set()
-    for pattern in patterns:
-        try:
-            matches = [one for name, one in parameters.items() if re.search(pattern, name)]
-        except re.error as error:
-            raise ConfigError(
-                f"freeze: '{pattern}' is no regular expression: {error}.",
-                where=config.origin("freeze"),
-            ) from None
-        if not matches:
-            parts = ", ".join(dict.fromkeys(name.partition(".")[0] for name in parameters))
-            raise ConfigError(
-                f"freeze: '{pattern}' matches no parameter. Their paths begin with: {parts}.",
-                where=config.origin("freeze"),
-            )
-        frozen.update(map(id, matches))
-        for parameter in matches:
-            parameter.stop_gradient = True
-    for layer in model.sublayers():
-        if isinstance(layer, BATCH_NORMS) and id(layer.weight) in frozen:
-            layer._use_global_stats = True
-    if frozen:
-        if all(parameter.stop_gradient for parameter in parameters.values()):
-            raise ConfigError("freeze leaves nothing to train.", where=config.origin("freeze"))
-        logger.info("Froze %d of %d tensors.", len(frozen), len(parameters))
+def _with_ids_of(classes: Classes, others: Classes) -> Classes:
+    """Results are written under the data's ids, if it has all of these classes."""
+    ids = {name.casefold(): id_ for id_, name in others}
+    if all(name.casefold() in ids for _, name in classes):
+        return tuple(Category(ids[name.casefold()], name) for _, name in classes)
+    return classes

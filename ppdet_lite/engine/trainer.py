@@ -4,41 +4,53 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterable
+import uuid
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial, wraps
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 import ppdet_lite.modeling
 import ppdet_lite.transforms  # noqa: F401  Importing a package registers its components.
+from ppdet_lite.advice import FOR_TRAINER, advice
 from ppdet_lite.checkpoint import Weights, load_pretrained, load_strictly, read_weights
+from ppdet_lite.checkpoint.choice import choose_weights, weights_at
+from ppdet_lite.checkpoint.format_1 import recovered_history
+from ppdet_lite.checkpoint.normalization import with_normalization_of
 from ppdet_lite.checkpoint.store import CheckpointStore
-from ppdet_lite.config import Config, Workspace
+from ppdet_lite.config import ConfigSnapshot, Workspace
 from ppdet_lite.config.checks import check_config
+from ppdet_lite.config.origins import value_at
 from ppdet_lite.config.settings import Settings
-from ppdet_lite.datasets import Dataset
-from ppdet_lite.engine import model_setup
+from ppdet_lite.datasets import Dataset, evaluation_dataset
+from ppdet_lite.datasets.evaluation_sets import evaluation_sets, split_of
+from ppdet_lite.engine import model_setup, provenance
 from ppdet_lite.engine.callbacks import Callback
-from ppdet_lite.engine.device import Hardware, seed_everything
+from ppdet_lite.engine.device import Hardware, seeded
 from ppdet_lite.engine.evaluator import Evaluator
+from ppdet_lite.engine.freezing import FrozenLayers
 from ppdet_lite.engine.network import LiveNetwork
 from ppdet_lite.engine.resume import find_resume_point
 from ppdet_lite.engine.run_folder import ResumePoint
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.training import Training
-from ppdet_lite.errors import CheckpointError, ConfigError, UserError
-from ppdet_lite.logs import log_to_console
+from ppdet_lite.errors import ConfigError, UserError
+from ppdet_lite.history import History
+from ppdet_lite.logs import package_log
 from ppdet_lite.metrics import Metric
 from ppdet_lite.metrics.scoring import Evaluation, Scorer
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.runtime import Outputs, Predictor, Slicing, predict_files
+from ppdet_lite.runtime.scoring import combined
+from ppdet_lite.runtime.thresholds import Threshold
 from ppdet_lite.structures import Classes
 
 logger = logging.getLogger(__name__)
 
 Mode = Literal["train", "eval", "test"]
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _SECTIONS: dict[str, tuple[str, ...]] = {
     "train": ("TrainDataset", "TrainReader", "LearningRate", "OptimizerBuilder"),
@@ -47,34 +59,51 @@ _SECTIONS: dict[str, tuple[str, ...]] = {
 }
 
 
+def _entry_point(method: Method) -> Method:
+    """Run a Trainer's method on its device, and leave the process as it was."""
+
+    @wraps(method)
+    def wrapper(self: Trainer, *arguments: Any, **options: Any) -> Any:
+        with advice(FOR_TRAINER), self._hardware.in_use():
+            return method(self, *arguments, **options)
+
+    return cast(Method, wrapper)
+
+
 class Trainer:
     """Trains, evaluates, predicts and exports. Two Trainers share nothing.
 
     The model is built when it is first needed, since weights may have to say what its classes are.
     """
 
-    def __init__(self, cfg: Config, mode: Mode = "train") -> None:
+    @advice(FOR_TRAINER)
+    @package_log()
+    def __init__(self, cfg: Mapping[str, Any], mode: Mode = "train") -> None:
         if mode not in _SECTIONS:
             raise UserError(f"mode is '{mode}', but must be 'train', 'eval' or 'test'.")
-        log_to_console()
         self._created_at = time.time()
         self.mode = mode
-        self.cfg = check_config(Workspace(cfg), _SECTIONS[mode])
+        self._given = ConfigSnapshot(cfg)
+        self.cfg = check_config(Workspace(self._given.config), _SECTIONS[mode])
         self.settings = Settings.parse(self.cfg)
         self._require(*_SECTIONS[mode])
-        self._hardware = Hardware.set_up(self.settings)
+        self._hardware = Hardware.set_up(self.settings, self.cfg)
         self._store = CheckpointStore(self.settings.run.folder)
         self._callbacks: list[Callback] = []
         self._metrics: list[Metric] = []
-        self._weights: Weights | None = None
+        self._weights: Weights | None = None  # the last that were loaded, without their arrays
         self._resume: ResumePoint | None = None
 
     @cached_property
+    @_entry_point
     def dataset(self) -> Dataset:
         """The data set of this Trainer's mode."""
+        if self.mode == "eval":
+            return evaluation_dataset(Workspace(self.cfg))
         return Workspace(self.cfg).create(f"{self.mode.capitalize()}Dataset")
 
     @cached_property
+    @_entry_point
     def classes(self) -> Classes:
         if self.mode == "train":
             return model_setup.checked_classes(self.cfg, self.dataset.classes, self.dataset.source)
@@ -85,22 +114,26 @@ class Trainer:
 
     @cached_property
     def workspace(self) -> Workspace:
-        """The config, now with its number of classes, and the registry."""
-        if self.cfg.get("num_classes"):
-            return Workspace(self.cfg)
-        return Workspace(self.cfg.override({"num_classes": len(self.classes)}, "the derived"))
+        """The config, now with what the data or the weights decide, and the registry."""
+        config = self.cfg
+        if self.mode == "train":
+            config = model_setup.fitted_to_data(config, self.dataset)
+        if not config.get("num_classes"):
+            config = config.override({"num_classes": len(self.classes)}, "the derived")
+        return Workspace(config)
 
     @cached_property
+    @_entry_point
     def model(self) -> Detector:
         assert self.classes, "asked first, to catch a num_classes that contradicts them"
-        seed_everything(self.settings.train.seed or 0)
-        model = self.workspace.create(self.cfg["architecture"])
+        with seeded(self.settings.train.seed or 0):
+            model = self.workspace.create(self.cfg["architecture"])
         if not isinstance(model, Detector):
             raise ConfigError(
                 f"{type(model).__name__} is not a Detector.", where=self.cfg.origin("architecture")
             )
         if self.mode == "train":
-            model_setup.freeze(model, self.cfg, self.settings.train.freeze)
+            self._frozen = FrozenLayers(model, self.cfg, self.settings.train.freeze)
             self._hardware.strategy.prepare(model)
         return model
 
@@ -110,21 +143,34 @@ class Trainer:
     def register_metrics(self, metrics: Iterable[Metric]) -> None:
         self._metrics += metrics
 
+    @_entry_point
     def load_weights(self, weights: str | Path | None) -> None:
-        """To train: whatever fits, and nothing if `weights` is empty. Otherwise: all, exactly."""
+        """To train: whatever fits, and nothing if `weights` is empty. Otherwise: all, exactly.
+
+        There, none or the config's `weights` stands for what the commands would choose.
+        """
         if self.mode == "train":
             if weights:
-                loaded = read_weights(weights, self.cfg)
-                load_pretrained(self.model, loaded, self.classes, self.settings.model.class_names)
-            else:
-                model_setup.warn_if_frozen_at_random(self.model)
+                self._start_from(read_weights(weights_at(weights), self.cfg))
             return
-        loaded = read_weights(model_setup.find_weights(weights, self.cfg, self.settings), self.cfg)
-        self._weights = replace(loaded, arrays={})
+        if weights and weights != self.cfg.get("weights"):
+            source = weights_at(weights)
+        else:
+            source = choose_weights(self.cfg if weights else self.cfg.without("weights"))
+        loaded = read_weights(source, self.cfg)
+        logger.info("Weights: %s", loaded.source)
+        if (config := model_setup.as_trained(self.cfg, loaded)) is not self.cfg:
+            if "model" in vars(self):  # the program may be holding it
+                load_strictly(self.model, loaded)
+            self.cfg = check_config(Workspace(config), _SECTIONS[self.mode])
+            vars(self).pop("workspace", None)
+            vars(self).pop("model", None)
+        self._remember(loaded)
         if loaded.classes:
             vars(self).pop("classes", None)
         load_strictly(self.model, loaded)
 
+    @_entry_point
     def resume_weights(self, checkpoint: str | Path) -> bool:
         """Have `train` go on from a checkpoint. False if it is "auto" and there is none yet."""
         strategy, mirror = self._hardware.strategy, self.settings.run.mirror_url
@@ -135,19 +181,25 @@ class Trainer:
         if self._resume is None:
             return False
         weights = self._resume.checkpoint.raw_weights or self._resume.checkpoint.weights
-        if weights.classes and _names(weights.classes) != _names(self.classes):
-            raise CheckpointError(
-                f"{weights.source} has other classes than {self.dataset.source}. To fine-tune it "
-                f"on these, pass -o pretrain_weights={self._resume.stem} in place of -r."
-            )
+        provenance.require_same_classes(self._resume, self.classes, self.dataset)
         load_strictly(self.model, weights)
+        self._remember(weights)
         return True
 
+    @_entry_point
     def train(self, validate: bool = False, *, overwrite: bool = False) -> State:
         """Run to the end. Afterwards `model` holds what `model_final.pdparams` does."""
         if self.mode != "train":
             raise UserError(f"This Trainer's mode is '{self.mode}'. Training needs mode='train'.")
+        self._given.refuse_changes()
         with self._hardware.strategy.first_failure_wins(), ExitStack() as resources:
+            run_id = self._resume.checkpoint.header.run_id if self._resume else uuid.uuid4().hex
+            history = History(run_id, image_hashes=self._history().image_hashes)
+            history = history.with_images(self.dataset.content_hashes())
+            evaluators = (
+                self._evaluators(resources, history, during_training=True) if validate else {}
+            )
+            origins = self._provenance(history, evaluators)
             training = Training(
                 self.workspace,
                 self.workspace.config,
@@ -155,98 +207,143 @@ class Trainer:
                 self._hardware,
                 self.model,
                 self.dataset,
-                self._evaluators(resources, during_training=True) if validate else {},
+                evaluators,
                 self._callbacks,
                 self._store,
                 self._resume,
                 overwrite,
+                origins,
             )
             loop = training.wire(resources, log_since=self._created_at)
             self._resume = None
             del training  # with it goes the checkpoint, which is several times the model's size
+            self._weights = Weights({}, source=str(self._store.folder), history=history)
             with loop.stop.set_by_signals():
                 loop.run()
         if loop.ema:
             load_strictly(self.model, Weights(loop.ema.weights(self.model)))
         return loop.state
 
+    @_entry_point
     def evaluate(self) -> Evaluation:
         """Score the model on EvalDataset, with the figures of `eval_datasets` under their names."""
-        values: dict[str, float] = {}
-        per_class: dict[str, float] = {}
-        main = None
+        self._given.refuse_changes()
         with self._hardware.strategy.first_failure_wins(), ExitStack() as resources:
-            for name, evaluator in self._evaluators(resources, during_training=False).items():
-                evaluation = evaluator() or Evaluation()
-                main = main or evaluation
-                prefix = f"{name}/" if name else ""
-                values |= {prefix + key: value for key, value in evaluation.values.items()}
-                per_class |= {prefix + key: value for key, value in evaluation.per_class.items()}
-        return replace(main or Evaluation(), values=values, per_class=per_class)
+            evaluators = self._evaluators(resources, self._history(), during_training=False)
+            return combined({name: one() or Evaluation() for name, one in evaluators.items()})
 
+    @_entry_point
     def predictor(self, slicing: Slicing | None = None, reader: str = "TestReader") -> Predictor:
         """The live model behind the same interface as an exported one."""
+        self._given.refuse_changes()
         self._require(reader)
         built = self.workspace.create(reader)
         return Predictor(
-            self._network(),
+            self._hardware.in_use()(self._network()),
             built.pipeline,
             self.classes,
             batch_size=built.batch_size,
             slicing=slicing,
+            history=self._weights.history if self._weights else History(),
         )
 
+    @_entry_point
     def predict(
         self,
         images: Iterable[str | Path],
-        draw_threshold: float = 0.5,
+        draw_threshold: Threshold = None,
         output_dir: str | Path = "output",
         save_results: bool = False,
         visualize: bool = True,
-        save_threshold: float = 0.0,
+        save_threshold: float | None = None,
     ) -> None:
         """Draw what the model finds in image files. `predictor` gives the results themselves."""
         outputs = Outputs(Path(output_dir), visualize, draw_threshold, save_results, save_threshold)
         predict_files(self.predictor(), [Path(image) for image in images], outputs)
 
-    def export(self, output_dir: str | Path = "output_inference", **options: Any) -> Path:
+    @_entry_point
+    def export(
+        self,
+        output_dir: str | Path = "output_inference",
+        *,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> Path:
         """Write `output_dir/<config name>/`. `options` are fields of `ExportOptions`."""
         from ppdet_lite.export import ExportOptions, export_model
 
+        self._given.refuse_changes()
         chosen = ExportOptions.from_settings(self.settings.model, **options)
         folder = Path(output_dir) / self.settings.run.filename
-        return export_model(self.model, self.workspace, self.classes, folder, chosen)
+        history = self._history()
+        with seeded(self.settings.train.seed or 0):
+            return export_model(
+                self.model, self.workspace, self.classes, folder, chosen, history, overwrite
+            )
+
+    def _start_from(self, weights: Weights) -> None:
+        weights = replace(weights, classes=model_setup.classes_of(weights, self.cfg))
+        report = load_pretrained(self.model, weights, self.classes, self.settings.model.class_names)
+        self._frozen.mark_loaded(report.loaded)
+        self._remember(weights)
+
+    def _remember(self, weights: Weights) -> None:
+        self._weights = replace(weights, arrays={})
+        if (config := with_normalization_of(self.cfg, weights)) is not self.cfg:
+            self.cfg = config
+            vars(self).pop("workspace", None)
+
+    def _history(self) -> History:
+        folder = value_at(self.cfg, "EvalDataset.dataset_dir")
+        return recovered_history(self._weights, folder) if self._weights else History()
+
+    def _provenance(
+        self, history: History, evaluators: Mapping[str, Evaluator]
+    ) -> provenance.Provenance:
+        """Also thaws the frozen layers that got no weights, as the resumed run did."""
+        model, settings = self.model, self.settings
+        saved = self._resume.checkpoint.state if self._resume else None
+        thawed = self._frozen.still_random() if saved is None else tuple(saved.get("thawed", ()))
+        if thawed:
+            self._frozen.thaw(thawed)
+            self._hardware.strategy.prepare(model)
+        datasets = {"train": self.dataset}
+        if evaluators:
+            datasets["val"] = evaluators[""].dataset
+        fingerprints = provenance.fingerprints(
+            datasets, self._resume, self.cfg, settings.train.max_bad_image_share
+        )
+        validates = bool(evaluators) and not settings.evaluation.save_prediction_only
+        return provenance.Provenance(history, fingerprints, thawed, validates)
 
     def _network(self) -> LiveNetwork:
         return LiveNetwork(self.model, self._hardware.precision)
 
-    def _evaluators(self, resources: ExitStack, during_training: bool) -> dict[str, Evaluator]:
+    def _evaluators(
+        self, resources: ExitStack, history: History, during_training: bool
+    ) -> dict[str, Evaluator]:
         self._require("EvalDataset", "EvalReader")
         settings = self.settings.evaluation
-        main = self.dataset if self.mode == "eval" else self.workspace.create("EvalDataset")
-        datasets = {"": main}
-        for name, entry in self.cfg.get("eval_datasets", {}).items():
-            datasets[name] = self.workspace.blueprint(entry, self.cfg.origin("eval_datasets"))()
         output = settings.output_eval
         if output is None and (settings.save_prediction_only or not during_training):
             output = str(self._store.folder) if self.mode == "train" else "."
         source = self._weights.source if self._weights else self.settings.run.filename
         model_name = None if during_training else source
-        evaluators = {}
-        for name, dataset in datasets.items():
-            if not isinstance(dataset, Dataset):
-                raise ConfigError(
-                    f"{type(dataset).__name__} is not a data set.",
-                    where=self.cfg.origin("eval_datasets" if name else "EvalDataset"),
-                )
+        evaluators, masks = {}, self.model.predicts_masks
+        for name, dataset in evaluation_sets(self.workspace.config, history).items():
             matched = dataset.with_classes(self.classes)
             loader = self._hardware.loader(self.workspace.create("EvalReader"), matched)
             folder = None if output is None else Path(output, name)
+            split = split_of(self.cfg, name)
+            scorer = Scorer(
+                settings, self._metrics, folder, model_name, split=split, epoch=history.epoch
+            )
+            self._hardware.strategy.on_main(partial(scorer.check_outputs, masks=masks))
             evaluators[name] = Evaluator(
                 self._network(),
                 matched,
                 resources.enter_context(loader),
-                Scorer(settings, self._metrics, folder, model_name),
+                scorer,
                 self._hardware.strategy,
                 self.settings.train.loss_weights,
             )
@@ -256,7 +353,3 @@ class Trainer:
         for section in sections:
             if not self.cfg.get(section):
                 raise ConfigError(f"The config has no section '{section}'. Add it, or a _BASE_.")
-
-
-def _names(classes: Classes) -> list[str]:
-    return [category.name for category in classes]

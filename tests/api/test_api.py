@@ -77,7 +77,7 @@ print(json.dumps([model.names, ap, model.predict({str(trained.images[0])!r}, 0).
     np.testing.assert_allclose(boxes, trained.model.predict(trained.images[0], 0).boxes, atol=0.01)
     with pytest.raises(UserError, match="cannot be trained"):
         ppdet_lite.load(folder).train()
-    with pytest.raises(UserError, match=r"evaluate\(data=PATH\)"):
+    with pytest.raises(UserError, match="data=PATH"):
         ppdet_lite.load(folder).evaluate()
 
 
@@ -141,10 +141,9 @@ def test_weights_are_all_that_commands_need_after_the_data_has_moved(project, ca
 def test_fine_tuning_needs_no_config_and_never_starts_from_scratch_unasked(trained, capsys):
     quick = ["epoch=1", "worker_num=0", "compute_threads=1", "plot_results=false"]
     weights = json.dumps(str(trained.best))
-    assert main(["train", "-o", f"weights={weights}", *quick]) == 2
-    assert "-o pretrain_weights=FILE" in capsys.readouterr().err
-    assert main(["train", "-o", f"pretrain_weights={weights}", *quick]) == 0
-    assert "Loaded 9 of the model's 9 tensors" in capsys.readouterr().out
+    for key in ("weights", "pretrain_weights"):
+        assert main(["train", "-o", f"{key}={weights}", f"save_dir={key}", *quick]) == 0
+        assert "Loaded 9 of the model's 9 tensors" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

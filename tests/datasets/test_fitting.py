@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
+from ppdet_lite.autoconfig import for_training
+from ppdet_lite.autoconfig.recipe import Machine, Recipe
 from ppdet_lite.cli import main
 from ppdet_lite.config import Workspace, bundled_configs, dump_yaml, load_config, thaw
 from ppdet_lite.config.checks import check_config
-from ppdet_lite.datasets.fitting import with_data
-from ppdet_lite.datasets.recipe import Machine, Recipe
 from ppdet_lite.errors import ConfigError, DataError
 from tests.datasets.formats import NAMES, Scene, put, scenes, write, write_splits
 
@@ -20,7 +20,7 @@ def data(tmp_path_factory):
 
 
 def fitted(data, *overrides, config="picodet_s_320", machine=CPU, **options):
-    return with_data(load_config(config, overrides), data, machine=machine, **options)
+    return for_training(load_config(config, overrides), data, machine=machine, **options)
 
 
 def peak_rate(config, steps=5):
@@ -39,7 +39,7 @@ def test_from_scratch_and_fine_tuning_get_their_own_recipes(data, caplog):
     assert peak_rate(tuned) == pytest.approx(0.01 * 4 / 16)
     assert tuned.TrainDataset.classes == tuple(sorted(NAMES))
     assert tuned.weights is None
-    assert "train 16, val 4" in caplog.text and "TrainReader.batch_size=4" in caplog.text
+    assert "train 18, val 2" in caplog.text and "TrainReader.batch_size=4" in caplog.text
 
 
 @pytest.mark.parametrize("start", ["pretrain_weights=", "pretrain_weights=some"])
@@ -52,7 +52,7 @@ def test_overrides_win_and_the_rest_is_fitted_round_them(data, start):
     assert (config.epoch, config.TrainReader.batch_size, config.TrainDataset.repeat) == (5, 2, 3)
     assert config.OptimizerBuilder.optimizer.momentum == 0.9
     assert peak_rate(config) == 0.5
-    assert config.LearningRate.schedulers[1].steps == 8
+    assert config.LearningRate.schedulers[1].steps == 9
 
 
 def test_the_users_own_file_wins_too(data, tmp_path):
@@ -98,21 +98,9 @@ def test_the_batch_follows_data_and_machine(images, machine, batch):
 def test_a_resumed_run_keeps_its_recipe_on_another_machine(data, tmp_path):
     first = fitted(data, "pretrain_weights=", "epoch=9")
     earlier = load_config(put(tmp_path / "picodet_s_320.yml", dump_yaml(first)))
-    again = fitted(data, "pretrain_weights=", machine=Machine(8, True), earlier=earlier)
+    again = fitted(data, "pretrain_weights=", machine=Machine(8, True), resumed=earlier)
     assert thaw(again) == thaw(first)
-    assert fitted(data, "epoch=20", earlier=earlier).epoch == 20
-
-
-def test_evaluation_scores_all_but_what_the_model_was_trained_on(data, tmp_path):
-    def scored(path, **options):
-        return len(Workspace(fitted(path, mode="eval", **options)).create("EvalDataset"))
-
-    trained = fitted(data)
-    converted = write_splits("yolo", tmp_path / "converted", all=scenes(20))
-    other = write_splits("yolo", tmp_path / "other", all=scenes(20, "q"))
-    assert scored(data, earlier=trained) == scored(converted, earlier=trained) == 4
-    assert scored(data) == scored(other, earlier=trained) == 20
-    assert scored(data, earlier=trained, split="all") == 20
+    assert fitted(data, "epoch=20", resumed=earlier).epoch == 20
 
 
 def test_nms_keeps_more_boxes_than_the_fullest_image_has(tmp_path):
@@ -151,5 +139,5 @@ def test_train_resume_and_evaluate_from_the_command_line(data, tmp_path, monkeyp
         assert main(["eval", *arguments, "MultiClassNMS.score_threshold=0"]) == 0
         assert "Scoring the split 'val'" in capsys.readouterr().out
         results = json.loads((tmp_path / "bbox.json").read_text())
-        assert len({result["image_id"] for result in results}) == 4
+        assert len({result["image_id"] for result in results}) == 2
     assert listing() == before

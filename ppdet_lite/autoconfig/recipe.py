@@ -10,6 +10,7 @@ from typing import Any
 
 from ppdet_lite.compat import load_paddle
 from ppdet_lite.config import Config
+from ppdet_lite.config.origins import value_at
 from ppdet_lite.config.values import leaves
 
 # How many images a run on a CPU shows the model: from scratch, and when fine-tuning.
@@ -48,12 +49,16 @@ class Machine:
 
 @dataclass(frozen=True)
 class Recipe:
-    """`is_fixed` tells the keys that the user has set, around which the rest is fitted."""
+    """`is_fixed` tells the keys that the user has set, around which the rest is fitted.
+
+    `earlier_batch` is the global batch size that the config was last trained with, if it was.
+    """
 
     config: Config
     is_fixed: Callable[[str], bool]
     images: int
     machine: Machine
+    earlier_batch: int | None = None
 
     def choices(self) -> dict[str, Any]:
         """Values by their dotted keys."""
@@ -115,8 +120,17 @@ class Recipe:
         if self.from_scratch and kind == "Momentum" and not keeps_optimizer:
             return self._adamw(images_per_step)
         reference = _count(value_at(self.config, "LearningRate.reference_batch_size"))
+        is_adam, rate = str(kind).startswith("Adam"), value_at(self.config, "LearningRate.base_lr")
+        if self.earlier_batch and isinstance(rate, int | float):
+            # From the rate that was used, so that a further round does not scale it again.
+            used = rate * self.earlier_batch / (reference or self.earlier_batch)
+            growth = (images_per_step / self.earlier_batch) ** (0.5 if is_adam else 1)
+            return {
+                "LearningRate.base_lr": used * growth,
+                "LearningRate.reference_batch_size": None,
+            }
         reference = reference or self._stated_batch * _PADDLEDETECTION_CARDS
-        if str(kind).startswith("Adam"):
+        if is_adam:
             reference = round(math.sqrt(reference * images_per_step))
         return {"LearningRate.reference_batch_size": reference}
 
@@ -145,13 +159,6 @@ class Recipe:
         for key, value, _ in leaves(self.config):
             if key.endswith(".static_assigner_epoch") and (_count(value) or isinstance(value, str)):
                 yield key, "12%" if self.from_scratch else "30%"
-
-
-def value_at(config: Config, key: str) -> Any:
-    value: Any = config
-    for part in key.split("."):
-        value = value.get(part) if isinstance(value, Config) else None
-    return value
 
 
 def _count(value: Any) -> int | None:

@@ -1,0 +1,120 @@
+"""Which layers stay as they are in training. Only those that got weights may."""
+
+from __future__ import annotations
+
+import logging
+import re
+import zlib
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from paddle import nn
+
+from ppdet_lite.config import Config
+from ppdet_lite.engine.normalization import BATCH_NORMS
+from ppdet_lite.errors import ConfigError
+
+logger = logging.getLogger(__name__)
+
+
+def freeze(model: nn.Layer, config: Config, patterns: Sequence[str]) -> set[str]:
+    """Stop training each parameter whose path a pattern finds, with its running statistics.
+
+    Returns the layers that this has frozen.
+    """
+    parameters = dict(model.named_parameters())
+    names: set[str] = set()
+    for pattern in patterns:
+        try:
+            matches = [name for name in parameters if re.search(pattern, name)]
+        except re.error as error:
+            raise ConfigError(
+                f"freeze: '{pattern}' is no regular expression: {error}.",
+                where=config.origin("freeze"),
+            ) from None
+        if not matches:
+            parts = ", ".join(dict.fromkeys(name.partition(".")[0] for name in parameters))
+            raise ConfigError(
+                f"freeze: '{pattern}' matches no parameter. Their paths begin with: {parts}.",
+                where=config.origin("freeze"),
+            )
+        names.update(matches)
+    layers = {_layer_of(name) for name in names if not parameters[name].stop_gradient}
+    for name in names:
+        parameters[name].stop_gradient = True
+    for name, layer in model.named_sublayers():
+        if isinstance(layer, BATCH_NORMS) and f"{name}.weight" in names:
+            layer._use_global_stats = True
+    if names:
+        if all(parameter.stop_gradient for parameter in parameters.values()):
+            raise ConfigError("freeze leaves nothing to train.", where=config.origin("freeze"))
+        logger.info("Froze %d of %d tensors.", len(names), len(parameters))
+    return layers
+
+
+class FrozenLayers:
+    """The frozen layers of a new model, and whether they still have their initial values."""
+
+    def __init__(self, model: nn.Layer, config: Config, patterns: Sequence[str]) -> None:
+        self._config = config
+        self._by_pattern = freeze(model, config, patterns)
+        self._layers = {
+            name: layer
+            for name, layer in model.named_sublayers()
+            if name in self._by_pattern or _is_frozen_by_config(name, layer)
+        }
+        self._initial = {name: _checksum(layer) for name, layer in self._layers.items()}
+
+    def mark_loaded(self, tensors: Iterable[str]) -> None:
+        """Loaded values may equal the initial ones, as in a batch norm that is the identity."""
+        for name in tensors:
+            self._initial.pop(_layer_of(name), None)
+
+    def still_random(self) -> tuple[str, ...]:
+        """The layers to thaw. Those that the key `freeze` names are refused instead."""
+        initial = self._initial.items()
+        names = tuple(name for name, value in initial if _checksum(self._layers[name]) == value)
+        if refused := [name for name in names if name in self._by_pattern]:
+            raise ConfigError(
+                f"freeze: {len(refused)} of these layers, such as {refused[0]}, got no weights, "
+                "and would stay random. Set pretrain_weights, or leave them out of freeze.",
+                where=self._config.origin("freeze"),
+            )
+        return names
+
+    def thaw(self, names: Collection[str]) -> None:
+        thawed = [self._layers[n] for n in names if n in self._layers.keys() - self._by_pattern]
+        for layer in thawed:
+            for parameter in _learnt(layer):
+                parameter.stop_gradient = False
+                parameter.optimize_attr["learning_rate"] = _multiplier(parameter) or 1.0
+            if isinstance(layer, BATCH_NORMS):
+                layer._use_global_stats = None
+        if thawed:
+            logger.info("%d frozen layers got no weights, so they are trained.", len(thawed))
+
+
+def _is_frozen_by_config(name: str, layer: nn.Layer) -> bool:
+    """As by `freeze_at`, `freeze_norm` or `lr_mult_list`. A head's constants do not count."""
+    return (name.startswith("backbone.") or isinstance(layer, BATCH_NORMS)) and any(
+        parameter.stop_gradient or not _multiplier(parameter) for parameter in _learnt(layer)
+    )
+
+
+def _learnt(layer: nn.Layer) -> list[Any]:
+    """Its own parameters, less the running statistics that Paddle counts among them."""
+    own = layer.named_parameters(include_sublayers=False)
+    return [parameter for name, parameter in own if name not in ("_mean", "_variance")]
+
+
+def _multiplier(parameter: Any) -> float:
+    return parameter.optimize_attr.get("learning_rate", 1.0)
+
+
+def _checksum(layer: nn.Layer) -> int:
+    tensors = layer.parameters(include_sublayers=False)
+    return zlib.crc32(b"".join(tensor.numpy().tobytes() for tensor in tensors))
+
+
+def _layer_of(tensor: str) -> str:
+    return tensor.rpartition(".")[0]

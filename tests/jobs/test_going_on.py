@@ -1,0 +1,112 @@
+"""A run goes on from its config, its weights or its folder, and only on its own data."""
+
+import json
+import shutil
+
+import pytest
+
+import ppdet_lite
+from ppdet_lite import UserError
+from tests.engine import toy
+from tests.engine.project import same_weights
+from tests.jobs.commands import command, run, unsplit
+
+WAYS = {
+    "config": lambda folder: command("train", "-c", folder / "config.yml", "-r", "auto"),
+    "folder": lambda folder: command("train", "-r", folder),
+    "weights": lambda folder: command("train", "-o", f"weights={folder}/step_6", "-r", "auto"),
+    "load weights": lambda folder: ppdet_lite.load(folder / "step_6").train(
+        resume=True, validate=False
+    ),
+    "load folder": lambda folder: ppdet_lite.load(folder).train(resume=True, validate=False),
+    "load config": lambda folder: ppdet_lite.load(folder / "config.yml").train(
+        resume=True, validate=False
+    ),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_ends_as_an_unbroken_run(project, way):
+    project.train(run="whole")
+    project.interrupt(6, run="runs")
+    WAYS[way](project.folder("runs"))
+    assert "step 6" in project.log("runs") and "no longer exact" not in project.log("runs")
+    assert same_weights(project.weights(run="runs"), project.weights(run="whole"))
+    assert not project.folder().exists()
+
+
+def test_a_call_resumes_from_the_checkpoint_that_it_names(project):
+    project.train(run="whole")
+    project.interrupt(6, run="runs")
+    model = ppdet_lite.load(project.config_file)
+    model.train(resume=project.folder("runs") / "step_6", validate=False)
+    assert "step 6" in project.log()
+    assert same_weights(project.weights(), project.weights(run="whole"))
+
+
+def test_weights_alone_cannot_go_on(project):
+    project.interrupt(6, run="runs")
+    copy = shutil.copy(project.folder("runs") / "step_6.pdparams", "mine.pdparams")
+    with pytest.raises(UserError, match=r"no \.pdresume.*leave out resume"):
+        ppdet_lite.load(copy).train(resume=True)
+
+
+def test_a_script_that_fine_tunes_starts_and_goes_on_with_the_same_call(project):
+    project.train("epoch=1", run="first")
+    for epochs in (1, 2):
+        model = ppdet_lite.load(project.folder("first") / "model_final", worker_num=0)
+        model.train(project.data, resume=True, save_dir="second", epoch=epochs)
+    assert [row["epoch"] for row in project.rows("eval", run="second")] == [0, 1]
+    assert "Resuming" not in project.log("first")
+
+
+def relabel(data):
+    labels = json.loads((data / "train.json").read_text())
+    labels["annotations"][0]["bbox"][0] += 1
+    (data / "train.json").write_text(json.dumps(labels))
+
+
+def other_images(data):
+    toy.write_split(data, "other", 16)
+    (data / "other.json").replace(data / "train.json")
+
+
+CHANGES = {
+    "other images": other_images,
+    "more images": lambda data: toy.write_split(data, "train", 17),
+    "fewer images": lambda data: toy.write_split(data, "train", 8),
+    "other labels": relabel,
+    "other validation": lambda data: toy.write_split(data, "val", 9),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_other_data_is_refused(project, capsys, change):
+    assert run(project, "train", "--eval", "--data", project.data, options=["epoch=1"]) == 0
+    before = (project.folder() / "best_model.pdparams").read_bytes()
+    other = shutil.copytree(project.data, project.root / "other")
+    CHANGES[change](other)
+    assert run(project, "train", "--eval", "--data", other, "-r", "auto", options=["epoch=2"]) == 2
+    assert "pretrain_weights=" in capsys.readouterr().err
+    assert (project.folder() / "best_model.pdparams").read_bytes() == before
+
+
+def test_data_that_only_moved_resumes_exactly(project):
+    photos = unsplit(project.root / "photos", 30)
+    options = ["epoch=3", "snapshot_steps=4", "keep_last=20"]
+    assert run(project, "train", "--data", photos, options=options, run="whole") == 0
+    moved = photos.rename(project.root / "moved")
+    resume = "-r", project.folder("whole") / "step_4"
+    assert run(project, "train", "--data", moved, *resume, options=options) == 0
+    assert "no longer exact" not in project.log()
+    assert same_weights(project.weights(), project.weights(run="whole"))
+
+
+def test_a_damaged_image_may_be_replaced(project):
+    image = project.data / "train_3.png"
+    content = image.read_bytes()
+    image.write_bytes(content[:100])
+    project.interrupt(6, "max_bad_image_share=0.1")
+    image.write_bytes(content)
+    assert project.train("max_bad_image_share=0.1", resume="auto").step == 12
+    assert "no longer exact" in project.log()

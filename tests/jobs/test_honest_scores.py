@@ -1,0 +1,130 @@
+"""No score is taken on an image that the model was trained on, unless the user names those."""
+
+import json
+import shutil
+
+import pytest
+
+import ppdet_lite
+from ppdet_lite import UserError
+from ppdet_lite.checkpoint import read_weights
+from tests.engine.project import Project
+from tests.jobs.commands import command, run, scored_ids, unsplit
+
+IMAGES = 40
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """The toy, trained on a folder with no splits, and the ids of the images that it has seen."""
+    toy = Project(tmp_path_factory.mktemp("trained"))
+    toy.photos = unsplit(toy.root / "photos", IMAGES)
+    model = ppdet_lite.load(toy.config_file)
+    toy.best = model.train(toy.photos, epoch=2)
+    evaluation = model.evaluate(split="train", output_eval=toy.root / "train")
+    toy.seen = {one.image_id for one in evaluation.detections}
+    toy.exported = model.export(toy.root / "exported")
+    assert IMAGES / 2 < len(toy.seen) < IMAGES
+    return toy
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def renamed(folder):
+    [file] = folder.glob("*.json")
+    labels = json.loads(file.read_text())
+    for image in labels["images"]:
+        name = f"IMG_{image['id']}.png"
+        (folder / image["file_name"]).rename(folder / name)
+        image["file_name"] = name
+    file.write_text(json.dumps(labels))
+    return folder
+
+
+@pytest.mark.parametrize("count", [IMAGES, IMAGES + 7])
+@pytest.mark.parametrize("how", ["weights", "copy", "export", "sliced", "call"])
+def test_on_a_folder_that_was_renamed_moved_or_has_grown(trained, tmp_path, how, count):
+    data = renamed(unsplit(tmp_path / "moved", count))
+    weights = ["-o", f"weights={trained.best}", "worker_num=0"]
+    if how == "call":
+        ppdet_lite.load(trained.exported).evaluate(data)
+    else:
+        flags = {
+            "weights": weights,
+            "copy": ["-o", f"weights={shutil.copy(trained.best, 'mine.pdparams')}", "worker_num=0"],
+            "export": ["--model_dir", trained.exported],
+            "sliced": [*weights, "--slice_infer"],
+        }
+        assert command("eval", "--data", data, *flags[how]) == 0
+    assert scored_ids() == set(range(1, count + 1)) - trained.seen
+
+
+def test_on_a_data_set_of_the_config(trained):
+    section = {"name": "COCODataSet", "dataset_dir": trained.photos, "anno_path": "photo.json"}
+    model = ppdet_lite.load(trained.config_file, weights=trained.best)
+    model.evaluate(eval_datasets={"photos": section})
+    assert scored_ids("photos") == set(range(1, IMAGES + 1)) - trained.seen
+
+
+def test_the_user_may_name_the_training_images(trained):
+    model = ppdet_lite.load(trained.best)
+    assert len(model.evaluate(trained.photos, split="all").detections) == IMAGES
+    assert len(model.evaluate(trained.photos, split="train").detections) == len(trained.seen)
+
+
+def test_a_folder_of_training_images_alone_is_refused(project):
+    model = ppdet_lite.load(project.config_file)
+    model.train(epoch=1)
+    with pytest.raises(UserError, match=r'trained on all the images.*split="all"'):
+        model.evaluate(unsplit(project.root / "again", 16, "train"))
+    assert len(model.evaluate(EvalDataset={"anno_path": "train.json"}).detections) == 16
+
+
+def test_validation_leaves_out_a_copy_of_a_training_image(project):
+    shutil.copy(project.data / "train_0.png", project.data / "val_0.png")
+    state = project.train("epoch=1", validate=True)
+    assert [one.image_id for one in state.evaluations[""].detections] == [2, 3, 4, 5, 6, 7]
+
+
+def test_fine_tuning_remembers_the_images_of_earlier_rounds(trained, tmp_path):
+    model = ppdet_lite.load(trained.best)
+    model.train(unsplit(tmp_path / "more", 12, "more"), epoch=1, save_dir="second")
+    model.evaluate(trained.photos)
+    assert scored_ids() == set(range(1, IMAGES + 1)) - trained.seen
+
+
+def test_a_data_folder_that_names_no_split_is_scored_on_val(project):
+    section = f"{{name: DataFolder, dataset_dir: {project.data}}}"
+    text = project.config_file.read_text().splitlines()
+    lines = [line for line in text if "Dataset:" not in line]
+    sections = [f"TrainDataset: {section}", f"EvalDataset: {section}"]
+    project.config_file.write_text("\n".join([*lines, *sections]))
+    assert len(project.train("epoch=1", validate=True).evaluations[""].detections) == 7
+
+
+def test_an_export_is_not_scored_with_images_missing(trained, project, capsys):
+    (project.data / "val_3.png").unlink()
+    assert run(project, "eval", "--model_dir", trained.exported) == 2
+    assert "val_3.png" in capsys.readouterr().err
+
+
+def test_an_export_is_scored_on_the_further_data_sets(trained):
+    section = {"name": "COCODataSet", "dataset_dir": trained.data, "anno_path": "val.json"}
+    model = ppdet_lite.load(trained.exported)
+    evaluation = model.evaluate(trained.data, eval_datasets={"night": section})
+    assert evaluation["night/bbox_ap"] == evaluation["bbox_ap"]
+
+
+def test_the_threshold_travels_with_the_weights_and_the_export(project):
+    model = ppdet_lite.load(project.config_file)
+    best = model.train(epoch=6, eval_report=True)
+    report = json.loads((project.folder() / "eval_report.json").read_text())
+    suggested = report["suggested"]["threshold"]
+    copy = shutil.copy(best, "mine.pdparams")
+    for source in (copy, model.export()):
+        result = ppdet_lite.load(source).predict(project.data / "val_0.png", threshold="auto")
+        assert result.threshold == suggested
+    assert read_weights(copy).history.threshold == suggested
