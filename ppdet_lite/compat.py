@@ -6,12 +6,13 @@ import logging
 import math
 import os
 import sys
+import tempfile
 import threading
 import warnings
 import zlib  # noqa: F401  Paddle 2.6 exports zlib symbols that crash Python's if loaded first.
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -138,6 +139,8 @@ def _load_paddle() -> ModuleType:
     _keep_dynamic_mode(paddle)
     # GradScaler calls float() on a tensor of shape [1], which NumPy 2.4 refuses.
     paddle.Tensor.__float__ = lambda tensor: float(tensor.item())
+    # Paddle would write its generated code under ~/.cache, which may be read-only.
+    paddle.jit.dy2static.utils.get_temp_dir = cache(partial(tempfile.mkdtemp, prefix="to_static_"))
     return paddle
 
 

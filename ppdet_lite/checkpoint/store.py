@@ -66,11 +66,11 @@ class CheckpointStore:
                 finish_interrupted_write(self.folder / name)
             yield
         finally:
-            self._unlock()
+            self.unlock()
 
     def lock(self) -> None:
         """Make the folder and lock it, in place of any folder that was locked before."""
-        self._unlock()
+        self.unlock()
         self._lock = filelock.FileLock(self.folder / _LOCK, timeout=2)
         process = f"process {os.getpid()} on {socket.gethostname()}"
         self._owner = f"{process}\n{secrets.token_hex(8)}\n"
@@ -97,7 +97,7 @@ class CheckpointStore:
         folders = [path.parent for path in paths if path.name == _LOCK]
         return next((folder for folder in folders if _lock_owner(folder) == self._owner), None)
 
-    def _unlock(self) -> None:
+    def unlock(self) -> None:
         if self._lock and self._lock.is_locked:
             if folder := self.locked_folder():
                 with suppress(OSError):

@@ -48,6 +48,15 @@ class State:
         }
 
     @property
+    def lower_is_better(self) -> set[str]:
+        """The names in `scores` whose metric says so."""
+        return {
+            f"{name}/{key}" if name else key
+            for name, evaluation in self.evaluations.items()
+            for key in evaluation.lower_is_better
+        }
+
+    @property
     def schedule_step(self) -> int:
         """Updates so far, counted at the present batch size."""
         return max(0, self.epoch * self.steps_per_epoch + self.steps_in_epoch - self.skipped_steps)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from ppdet_lite.checkpoint.mirror import Mirror
@@ -28,33 +28,46 @@ from ppdet_lite.engine.callbacks.mirroring import Mirroring
 from ppdet_lite.engine.callbacks.pictures import Pictures
 from ppdet_lite.engine.callbacks.pruning import Pruning
 from ppdet_lite.engine.callbacks.steering import Steering
+from ppdet_lite.engine.callbacks.summary import Summary
 from ppdet_lite.engine.device import Hardware, use_threads
 from ppdet_lite.engine.evaluator import Evaluator, require_figure
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop, steps_per_epoch
 from ppdet_lite.engine.network import LiveNetwork
+from ppdet_lite.engine.preflight import try_one_batch, warn_of_other_size
 from ppdet_lite.engine.provenance import Provenance
+from ppdet_lite.engine.records import CONFIG_FILE, CURVES_FILE, METRICS_FILE
 from ppdet_lite.engine.run_folder import ResumePoint, RunFolder
 from ppdet_lite.engine.snapshots import Conditions, Snapshots
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.static_graph import static_graphs
 from ppdet_lite.engine.step import TrainStep
 from ppdet_lite.engine.stopping import StopFlag
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.errors import ConfigError, DataError
+from ppdet_lite.metrics.report import REPORT_FILES
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
 from ppdet_lite.runtime import Predictor
+from ppdet_lite.transforms import Pipeline
 
 logger = logging.getLogger(__name__)
 
 
-class _AfterFirstStep(Callback):
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._due = [action]
+class _FolderKeeper(Callback):
+    """Runs first, so that the other callbacks find the run's folder in place."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._is_confirmed = False
 
     def on_step_end(self, state: State) -> None:
-        while self._due:
-            self._due.pop()()
+        self._folder.restore()
+        if not self._is_confirmed:
+            self._is_confirmed = True
+            self._folder.confirm()
+
+    def on_eval_end(self, state: State) -> None:
+        self._folder.restore()
 
 
 @dataclass(frozen=True)
@@ -112,9 +125,9 @@ class Training:
             *(run_id, self.config, classes, conditions, model, optimizer, ema, precision),
             *(callbacks, self.provenance),
         )
-        folder = RunFolder(self.store, self.config, self.overwrite)
-        callbacks.extend([_AfterFirstStep(folder.confirm), steering])
-        callbacks.extend(self._callbacks(callbacks.readings, snapshots))
+        folder = RunFolder(self.store, self.config, run_id, self.overwrite, self._records())
+        callbacks.extend([_FolderKeeper(folder), steering])
+        callbacks.extend(self._callbacks(callbacks.readings, snapshots, folder, state))
         callbacks.attach(
             Run(
                 *(run_id, self.store.folder, self.config, settings, classes),
@@ -142,9 +155,34 @@ class Training:
         )
         evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
         strategy.on_main(lambda: check_before_training(self.dataset, evaluated))
+        self._try_evaluation(reader.pipeline)
+        if url := settings.run.mirror_url:
+            strategy.on_main(lambda: Mirror(url, overwrite=self.overwrite).check(run_id))
         strategy.on_main(lambda: resources.enter_context(folder.claimed(self.resume, log_since)))
         self._describe(conditions, state)
         return loop
+
+    def _try_evaluation(self, training: Pipeline) -> None:
+        """Without `--eval` too if the user has set `eval_size`, since the weights carry it."""
+        for evaluator in self.evaluators.values():
+            try_one_batch(evaluator)
+        is_size_set = "eval_size" in self.config and self.config.origin("eval_size").is_override
+        if not (reader := self._prediction_reader()) or not (self.evaluators or is_size_set):
+            return
+        predictor = self._predictor(reader)
+        if not self.evaluators:
+            with suppress(DataError):  # training passes over an unreadable image
+                predictor(self.dataset[0])
+        warn_of_other_size(training, predictor.pipeline)
+
+    def _records(self) -> list[str]:
+        """Those that this run writes anew."""
+        has_report = self.evaluators and self.settings.evaluation.eval_report
+        curves = [CURVES_FILE] if self.settings.log.plot_results else []
+        return [CONFIG_FILE, METRICS_FILE, *curves, *(REPORT_FILES if has_report else ())]
+
+    def _prediction_reader(self) -> str | None:
+        return next(filter(self.config.get, ("EvalReader", "TestReader")), None)
 
     def _conditions(self, images_per_step: int) -> Conditions:
         """A resume keeps its seed and its threads, unless the config states others."""
@@ -164,7 +202,13 @@ class Training:
             return None
         for text in ema.ema_black_list or ():
             if not any(text in name for name in self.model.state_dict()):
-                logger.warning("ema_black_list: no tensor's path contains '%s'.", text)
+                fault, origin = (
+                    f"no tensor's path contains '{text}'",
+                    self.config.origin("ema_black_list"),
+                )
+                if origin.is_override:
+                    raise ConfigError(f"{fault}. Correct it, or leave it out.", where=origin)
+                logger.warning("%s: ema_black_list: %s.", origin, fault)
         return ModelEMA(
             self.model,
             ema.ema_decay,
@@ -175,15 +219,19 @@ class Training:
         )
 
     def _callbacks(
-        self, readings: Callable[[State], Mapping[str, float]], snapshots: Snapshots
+        self,
+        readings: Callable[[State], Mapping[str, float]],
+        snapshots: Snapshots,
+        folder: RunFolder,
+        state: State,
     ) -> Iterator[Callback]:
         """In the order in which they run: what changes the model, what looks at it, what saves."""
         settings, log = self.settings, self.settings.log
         if settings.train.pruning:
             yield Pruning(settings.train.pruning, self.model)
-        yield from defaults.monitors(log, self.hardware)
-        yield from defaults.writers(log, readings)
-        if log.picture_iter and (log.use_vdl or log.use_tensorboard):
+        yield from defaults.monitors(log, self.hardware, state.steps_left)
+        yield from defaults.writers(log, self.config, readings)
+        if log.picture_iter and (defaults.uses_visualdl(log, self.config) or log.use_tensorboard):
             yield self._pictures()
         has_scores = bool(self.evaluators) and not settings.evaluation.save_prediction_only
         if has_scores:
@@ -191,17 +239,18 @@ class Training:
         yield from defaults.limits(settings, has_scores)
         yield from self._configured_callbacks()
         yield from self.own_callbacks
-        yield Checkpointer(settings.snapshots, self.store, snapshots.capture)
+        yield (checkpointer := Checkpointer(settings.snapshots, folder, snapshots.capture))
         if has_scores and settings.evaluation.eval_report:
             yield BestReport(self.evaluators[""], lambda: self._predictor("EvalReader"))
         if url := settings.run.mirror_url:
             first_step = self.resume.checkpoint.header.step if self.resume else 0
             yield Mirroring(Mirror(url, overwrite=self.overwrite, first_step=first_step))
+        yield Summary(checkpointer)
 
     def _pictures(self) -> Pictures:
         """Predictions are shown on validation images if there are any, else on training ones."""
         dataset = self.evaluators[""].dataset if self.evaluators else self.dataset
-        reader = next(filter(self.config.get, ("EvalReader", "TestReader")), None)
+        reader = self._prediction_reader()
         predictor = self._predictor(reader) if reader else None
         return Pictures(self.settings.log.picture_iter, predictor, dataset)
 

@@ -59,9 +59,24 @@ class SpoilImages(_OnAnyRank):
 
 @register
 class Hang(_OnAnyRank):
+    def __init__(self, step: int, rank: int = 0, seconds: float = 300):
+        super().__init__(step, rank)
+        self.seconds = seconds
+
     def on_step_begin(self, state):
         if self.is_due(state):
-            time.sleep(300)
+            time.sleep(self.seconds)
+
+
+@register
+class HangUpLauncher(_OnAnyRank):
+    """Steps are slow from then on, so that the run cannot finish first."""
+
+    def on_step_begin(self, state):
+        if self.is_due(state):
+            os.kill(os.getppid(), signal.SIGHUP)
+        if state.step >= self.step:
+            time.sleep(0.5)
 
 
 @register

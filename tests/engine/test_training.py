@@ -156,10 +156,19 @@ def test_the_validation_loss_is_the_same_each_time(project):
     assert trainer.evaluate()["loss"] == trainer.evaluate()["loss"]
 
 
-@pytest.mark.parametrize("option", ["ema_black_list=[nothing]", "vdl_log_dir=boards"])
-def test_a_key_that_would_have_no_effect_is_named(project, option):
-    project.train(option, "epoch=1")
-    assert f"WARNING: {option.partition('=')[0]}" in project.log()
+@pytest.mark.parametrize(
+    "option", ["ema_black_list=[nothing]", "profiler_options='batch_range=[50, 60]'"]
+)
+def test_a_key_that_would_have_no_effect_is_refused(project, option):
+    with pytest.raises(ConfigError, match=option.partition("=")[0]):
+        project.train(option, "epoch=1")
+    assert not project.folder().exists()
+
+
+def test_vdl_log_dir_turns_visualdl_on_unless_it_is_stated_off(project):
+    project.train("vdl_log_dir=boards", "epoch=1")
+    project.train("vdl_log_dir=unused", "use_vdl=false", "epoch=1", run="other")
+    assert [file.parent.name for file in project.root.glob("*/vdlrecords.*")] == ["boards"]
 
 
 @pytest.mark.parametrize(("frozen", "warns"), [("[backbone.conv]", True), ("[]", False)])

@@ -4,29 +4,40 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Set
+from typing import NamedTuple
 
 from ppdet_lite.checkpoint import read_pickle
 from ppdet_lite.checkpoint.format import Checkpoint
-from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore, is_periodic
+from ppdet_lite.checkpoint.store import BEST, FINAL, is_periodic
 from ppdet_lite.config.settings import SnapshotSettings
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.callbacks.every import Every
 from ppdet_lite.engine.events import Saved
+from ppdet_lite.engine.run_folder import RunFolder
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.logs import NOT_ON_TERMINAL, is_terminal
 
 logger = logging.getLogger(__package__)
 
 _MID_EPOCH_KEPT = 2
 
 
-def merit(scores: Mapping[str, float], metric: str) -> float:
-    """A figure as a number for which more is better: a loss counts as its negative."""
+def signed_metric(scores: Mapping[str, float], metric: str, lower_is_better: Set[str]) -> float:
+    """A metric as a number for which more is better: a loss or an error counts as its negative."""
     if metric not in scores:
         raise ConfigError(f"The evaluation has no figure '{metric}'.{did_you_mean(metric, scores)}")
-    value = -scores[metric] if "loss" in metric.rpartition("/")[2] else scores[metric]
+    words = re.findall("[a-z]+", metric.rpartition("/")[2].lower())
+    is_lower = metric in lower_is_better or bool({"loss", "error"} & {*words})
+    value = -scores[metric] if is_lower else scores[metric]
     return -math.inf if math.isnan(value) else value
+
+
+class Best(NamedTuple):
+    scores: Mapping[str, float]
+    epoch: int | None  # from 0
 
 
 class Checkpointer(Callback):
@@ -35,16 +46,17 @@ class Checkpointer(Callback):
     def __init__(
         self,
         settings: SnapshotSettings,
-        store: CheckpointStore,
+        folder: RunFolder,
         capture: Callable[[State], Checkpoint],
     ) -> None:
         self._settings = settings
-        self._store = store
+        self._folder = folder
+        self._store = folder.store
         self._capture = capture
         self._due = Every(
             settings.snapshot_steps, settings.snapshot_epoch, settings.snapshot_minutes
         )
-        self._best: Mapping[str, float] | None = None
+        self.best: Best | None = None
         self._is_best_unsaved = False
         self._saved_at: tuple[int, bool] | None = None
         self._faults_in_a_row = 0
@@ -54,26 +66,36 @@ class Checkpointer(Callback):
         best = self._store.read_if_whole(BEST)
         self._store.set_damaged_aside()
         if best and self._settings.best_metric in best.header.scores:
-            self._best = best.header.scores
+            self.best = Best(best.header.scores, best.state["position"]["epoch"])
         elif not best and self._store.files(BEST):
-            self._best = self._paddledetections_best()
+            self.best = self._paddledetections_best()
         self._saved_at = _position(state)
 
     def on_step_end(self, state: State) -> None:
         self._faults_in_a_row = (
             self._faults_in_a_row + 1 if state.result and state.result.is_faulty else 0
         )
-        if self._due.after_step(state) and not self._is_diverging:
+        is_due = self._due.after_step(state) or self._folder.lacks_checkpoint
+        if is_due and not self._is_diverging:
             self._save(f"step_{state.step}", state)
 
     def on_eval_end(self, state: State) -> None:
-        metric = self._settings.best_metric
+        metric, lower = self._settings.best_metric, state.lower_is_better
         if self.run.settings.evaluation.save_prediction_only:
             return
-        score = merit(state.scores, metric)
-        if self._best is None or score > merit(self._best, metric):
-            self._best, self._is_best_unsaved = state.scores, True
-        logger.info("Best test %s is %.3f.", metric.replace("_", " "), self._best[metric])
+        score = signed_metric(state.scores, metric, lower)
+        self._folder.restore()
+        best = self.best if self._store.files(BEST) else None
+        if best is None or score > signed_metric(best.scores, metric, lower):
+            best = self.best = Best(state.scores, state.epoch)
+            self._is_best_unsaved = True
+        name, value = metric.replace("_", " "), best.scores[metric]
+        logger.info("Best test %s is %.3f.", name, value, extra=NOT_ON_TERMINAL)
+        if is_terminal():
+            shown = dict.fromkeys(key for key in (metric, f"{metric}50") if key in state.scores)
+            scores = ", ".join(f"{key} {state.scores[key]:.3f}" for key in shown)
+            verdict = "best so far" if self._is_best_unsaved else f"best {value:.3f}"
+            logger.info("Epoch %d/%d: val %s (%s)", state.epoch + 1, state.epochs, scores, verdict)
 
     def on_epoch_end(self, state: State) -> None:
         self._save_best(state)
@@ -84,7 +106,14 @@ class Checkpointer(Callback):
     def on_train_end(self, state: State) -> None:
         if state.outcome == "failed in mid-update" or self._saved_at is None:
             return
+        try:
+            self._folder.restore()
+        finally:
+            self._save_last(state)
+
+    def _save_last(self, state: State) -> None:
         self._save_best(state)
+        is_unsaved = self._saved_at != _position(state) or self._folder.lacks_checkpoint
         is_suspect = state.outcome == "failed" and self._faults_in_a_row > 0
         if state.outcome == "finished":
             final = self._store.headers().get(FINAL)
@@ -92,19 +121,19 @@ class Checkpointer(Callback):
                 logger.info("This run had already finished. Raise epoch, or pass --overwrite.")
             else:
                 self._save(FINAL, state)
-        elif self._saved_at != _position(state) and not is_suspect:
+        elif is_unsaved and not is_suspect:
             self._save(f"step_{state.step}", state)
 
     @property
     def _is_diverging(self) -> bool:
-        """Then the weights may be finite and still past saving, and must not displace good ones."""
+        """True after two non-finite steps in a row. Periodic checkpoints are then skipped."""
         return self._faults_in_a_row > 1
 
-    def _paddledetections_best(self) -> Mapping[str, float] | None:
+    def _paddledetections_best(self) -> Best | None:
         """The score of a best model that is not ours. One with no score is set aside."""
         stated = self._store.folder / f"{BEST}.pdstates"
         if stated.is_file() and self._settings.best_metric == "bbox_ap":
-            return {"bbox_ap": float(read_pickle(stated)["metric"])}
+            return Best({"bbox_ap": float(read_pickle(stated)["metric"])}, None)
         logger.warning(
             "Moved %s, whose score is not known, to %s.",
             BEST,
@@ -114,13 +143,16 @@ class Checkpointer(Callback):
 
     def _save_best(self, state: State) -> None:
         if self._is_best_unsaved:
+            self._folder.restore()
             self._is_best_unsaved = False
             self._save(BEST, state)
 
     def _save(self, name: str, state: State) -> None:
-        self._saved_at = _position(state)  # first, so that a failed save is not tried again
+        self._folder.restore()
+        # First, so that a failed save is not tried again.
+        self._saved_at, self._folder.lacks_checkpoint = _position(state), False
         self._store.save(name, self._capture(state))
-        logger.info("Save checkpoint: %s", self._store.folder / name)
+        logger.info("Save checkpoint: %s", self._store.folder / name, extra=NOT_ON_TERMINAL)
         self.run.emit(Saved(name, tuple(self._store.files(name))))
         if state.outcome != "failed":
             self._remove_old()

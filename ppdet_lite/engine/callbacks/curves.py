@@ -10,9 +10,9 @@ from typing import Any
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.callbacks.writers import read_rows
 from ppdet_lite.engine.events import Row
-from ppdet_lite.engine.run_folder import CURVES_FILE
+from ppdet_lite.engine.records import CURVES_FILE, run_files
 from ppdet_lite.engine.state import State
-from ppdet_lite.files import write_whole
+from ppdet_lite.outputs import OutputError
 
 logger = logging.getLogger(__package__)
 
@@ -36,10 +36,10 @@ class Curves(Callback):
         path = self.run.folder / CURVES_FILE
         try:
             if panels:
-                with write_whole(path) as file:
+                with run_files().open(path) as file:
                     _figure(panels).savefig(file, format="png", dpi=100)
-        except OSError as error:
-            logger.warning("Cannot write %s: %s.", path, error.strerror)
+        except OutputError as error:
+            logger.warning("%s", error)
 
 
 def _panels(rows: Iterable[Row], best_metric: str) -> dict[str, Lines]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 
+from ppdet_lite.config import Config
 from ppdet_lite.config.settings import LogSettings, Settings
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.callbacks.curves import Curves
@@ -20,10 +20,8 @@ from ppdet_lite.engine.device import Hardware
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError
 
-logger = logging.getLogger(__package__)
 
-
-def monitors(log: LogSettings, hardware: Hardware) -> Iterator[Callback]:
+def monitors(log: LogSettings, hardware: Hardware, total_steps: int) -> Iterator[Callback]:
     yield HostMemory()
     yield LoaderWatch(hardware.workers)
     if hardware.on_gpu:
@@ -33,23 +31,32 @@ def monitors(log: LogSettings, hardware: Hardware) -> Iterator[Callback]:
     if log.print_params or log.print_flops:
         yield ModelSize(log.print_params, log.print_flops)
     if log.profiler_options is not None:
-        yield Profiler(ProfilerOptions.parse(log.profiler_options))
+        options = ProfilerOptions.parse(log.profiler_options)
+        if options.batch_range[0] >= total_steps:
+            raise ConfigError(
+                f"profiler_options: the run has {total_steps} steps, and ends before batch_range "
+                "begins. Lower that."
+            )
+        yield Profiler(options)
 
 
 def writers(
-    log: LogSettings, readings: Callable[[State], Mapping[str, float]]
+    log: LogSettings, config: Config, readings: Callable[[State], Mapping[str, float]]
 ) -> Iterator[Callback]:
     yield Reporter(log.log_iter, readings)
     yield LogPrinter()
     yield MetricsFile()  # before the dashboards, which fill any gap of theirs from its file
-    if log.use_vdl:
+    if uses_visualdl(log, config):
         yield VisualDL(log.vdl_log_dir)
-    elif log.vdl_log_dir:
-        logger.warning("vdl_log_dir has no effect without use_vdl: true.")
     if log.use_tensorboard:
         yield TensorBoard()
     if log.plot_results:
         yield Curves()
+
+
+def uses_visualdl(log: LogSettings, config: Config) -> bool:
+    """`vdl_log_dir` turns it on, unless `use_vdl` is stated as false."""
+    return log.use_vdl or (bool(log.vdl_log_dir) and "use_vdl" not in config)
 
 
 def limits(settings: Settings, has_scores: bool) -> Iterator[Callback]:

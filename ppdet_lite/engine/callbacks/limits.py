@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ppdet_lite.engine.callbacks.base import Callback, StopTraining
-from ppdet_lite.engine.callbacks.checkpointer import merit
+from ppdet_lite.engine.callbacks.checkpointer import signed_metric
 from ppdet_lite.engine.state import State
 
 
@@ -19,7 +19,7 @@ class EarlyStopping(Callback):
         self._stop_if_stale()
 
     def on_eval_end(self, state: State) -> None:
-        score = merit(state.scores, self._metric)
+        score = signed_metric(state.scores, self._metric, state.lower_is_better)
         if self._best is None or score > self._best + self._min_delta:
             self._best, self._waited = score, 0
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from datetime import timedelta
 
 from rich.progress import BarColumn, Progress, TextColumn
@@ -33,13 +34,17 @@ class LogPrinter(Callback):
             self._bar.start()
 
     def on_step_end(self, state: State) -> None:
-        if self._bar:
+        if not self._bar:
+            return
+        try:
             self._bar.update(
                 self._task,
                 description=f"Epoch {state.epoch + 1}/{state.epochs}",
                 completed=state.epoch * state.steps_per_epoch + state.steps_in_epoch,
                 refresh=True,
             )
+        except OSError:  # the terminal has been closed
+            self.close()
 
     def on_event(self, event: Event, state: State) -> None:
         if not isinstance(event, Row) or event.kind != "train":
@@ -48,14 +53,16 @@ class LogPrinter(Callback):
         if self._bar:
             values = event.values
             figures = (
-                f"loss {values.get('loss', float('nan')):.3f}  rate {values['learning_rate']:.2g}  "
+                f"loss {values.get('loss', float('nan')):.3f}  lr {values['learning_rate']:.2g}  "
                 f"{values['ips']:.1f} img/s  {_clock(values['eta'])} left"
             )
             self._bar.update(self._task, figures=figures)
 
     def close(self) -> None:
-        if self._bar:
-            self._bar.stop()
+        bar, self._bar = self._bar, None
+        if bar:
+            with suppress(OSError):
+                bar.stop()
 
     @staticmethod
     def _line(row: Row, state: State) -> str:

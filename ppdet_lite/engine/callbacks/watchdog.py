@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import traceback
+from contextvars import copy_context
 
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.state import State
@@ -45,7 +46,8 @@ class Watchdog(Callback):
 
     def _arm(self, state: State) -> None:
         self.close()
-        self._timer = threading.Timer(60 * self._minutes, self._end_run, [state.step + 1])
+        arguments = [self._end_run, state.step + 1]
+        self._timer = threading.Timer(60 * self._minutes, copy_context().run, arguments)
         self._timer.daemon = True
         self._timer.start()
         # The timer cannot run if what hangs holds the interpreter's lock. This can.

@@ -14,13 +14,14 @@ from typing import Any
 
 import cv2
 
+from ppdet_lite.checkpoint.description import redacted_config
 from ppdet_lite.config import Config, dump_yaml
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.values import leaves
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.callbacks.reporter import CLASS_AP_PREFIX
 from ppdet_lite.engine.events import Event, Picture, Row
-from ppdet_lite.engine.run_folder import METRICS_FILE, TENSORBOARD_FILE, VISUALDL_FILE
+from ppdet_lite.engine.records import METRICS_FILE, TENSORBOARD_FILE, VISUALDL_FILE
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError, import_extra
 
@@ -42,7 +43,7 @@ def read_rows(folder: Path) -> Iterator[Row]:
 class Writer(Callback):
     """Appends each event to a file. A failure to write warns once and stops nothing.
 
-    A checkpoint holds the file's size, and a resume cuts off what came after: it will come again.
+    A checkpoint holds the file's size, and a resume discards what came after: it will come again.
     """
 
     def __init__(self) -> None:
@@ -58,6 +59,15 @@ class Writer(Callback):
     def opening(self) -> bytes:
         return b""
 
+    def restart(self, step: int) -> bytes:
+        """What tells a reader to forget what it has from this step on."""
+        return b""
+
+    def discard(self, start: int) -> int:
+        """Discard the records from this offset on. Returns the file's size."""
+        os.truncate(self.path(), start)
+        return start
+
     def on_train_begin(self, state: State) -> None:
         path = self.path()
         try:
@@ -65,12 +75,14 @@ class Writer(Callback):
             path.open("ab").close()
         except OSError as error:
             raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another.") from None
-        if 0 < self._size <= path.stat().st_size:
-            os.truncate(path, self._size)
-            return
-        earlier = [row for row in read_rows(self.run.folder) if 0 < row.step <= state.step]
-        self._size = 0
-        self._append(b"".join([self.opening(), *map(self.encode, earlier)]))
+        kept = self._size if self._size <= path.stat().st_size else 0
+        if kept:
+            records = [self.restart(state.step + 1)]
+        else:
+            earlier = [row for row in read_rows(self.run.folder) if 0 < row.step <= state.step]
+            records = [self.opening(), *map(self.encode, earlier)]
+        self._size = self.discard(kept)
+        self._append(b"".join(records))
 
     def on_event(self, event: Event, state: State) -> None:
         if isinstance(event, Row | Picture) and (encoded := self.encode(event)):
@@ -106,7 +118,44 @@ class MetricsFile(Writer):
         return json.dumps(row).encode() + b"\n"
 
 
-class VisualDL(Writer):
+class Dashboard(Writer):
+    """A log of protobuf records, each after its length.
+
+    A running dashboard reads on from the offset that it has reached, so the file must not shrink.
+    Discarded records are overwritten with blank ones of the same length.
+    """
+
+    FRAME_BYTES: int
+
+    def blank(self) -> bytes:
+        """A record that the dashboard shows nothing of."""
+        raise NotImplementedError
+
+    def frame(self, record: bytes) -> bytes:
+        raise NotImplementedError
+
+    def discard(self, start: int) -> int:
+        size, blank = self.path().stat().st_size, self.blank()
+        with self.path().open("r+b") as file:
+            file.seek(start)
+            while len(header := file.read(8)) == 8:
+                length = int.from_bytes(header, "little")
+                if length < len(blank) + 2 or start + length + self.FRAME_BYTES > size:
+                    break  # cut short by a kill
+                file.seek(start)
+                start += file.write(self.frame(blank + _padding(length - len(blank))))
+            return file.truncate(start)
+
+
+def _padding(size: int) -> bytes:
+    """Protobuf that readers skip: zeros of 2 or 3 bytes in field 15, which neither record has."""
+    pairs, odd = divmod(size, 2)
+    return b"\x78\x80\x00" * odd + b"\x78\x00" * (pairs - odd)
+
+
+class VisualDL(Dashboard):
+    FRAME_BYTES = 8
+
     def __init__(self, log_dir: str | None = None) -> None:
         from visualdl.component import base_component
 
@@ -123,7 +172,7 @@ class VisualDL(Writer):
 
     def opening(self) -> bytes:
         metrics = ["train/loss", f"eval/{self.run.settings.snapshots.best_metric}"]
-        values = _hyperparameters(self.run.config)
+        values = _hyperparameters(redacted_config(self.run.config))
         return self._framed(self._records.hparam("run", values, metrics, _milliseconds()))
 
     def encode(self, event: Row | Picture) -> bytes:
@@ -147,15 +196,24 @@ class VisualDL(Writer):
         super().load_state_dict(state)
         self._began = state["began"]
 
-    @staticmethod
-    def _framed(record: Any) -> bytes:
+    def blank(self) -> bytes:
+        record = self._records.Record()
+        record.values.add(tag="blank").meta_data.SetInParent()
+        return record.SerializeToString()
+
+    def frame(self, record: bytes) -> bytes:
         from visualdl.writer.record_writer import RecordWriter
 
-        RecordWriter(buffer := io.BytesIO()).write(record.SerializeToString())
+        RecordWriter(buffer := io.BytesIO()).write(record)
         return buffer.getvalue()
 
+    def _framed(self, record: Any) -> bytes:
+        return self.frame(record.SerializeToString())
 
-class TensorBoard(Writer):
+
+class TensorBoard(Dashboard):
+    FRAME_BYTES = 16
+
     def __init__(self) -> None:
         super().__init__()
         self._events = import_extra("tensorboardX.proto.event_pb2", "tensorboard")
@@ -166,11 +224,11 @@ class TensorBoard(Writer):
     def opening(self) -> bytes:
         from tensorboardX.summary import text
 
-        config = "".join(f"    {line}\n" for line in dump_yaml(self.run.config).splitlines())
+        lines = dump_yaml(redacted_config(self.run.config)).splitlines()
+        config = "".join(f"    {line}\n" for line in lines)
         version = self._events.Event(file_version="brain.Event:2")
-        return self._framed(version) + self._framed(
-            self._events.Event(summary=text("config", config))
-        )
+        summary = self._events.Event(summary=text("config", config))
+        return self._framed(version) + self.restart(0) + self._framed(summary)
 
     def encode(self, event: Row | Picture) -> bytes:
         record = self._events.Event(step=event.step)
@@ -183,13 +241,22 @@ class TensorBoard(Writer):
                 record.summary.value.add(tag=tag, simple_value=value)
         return self._framed(record)
 
-    @staticmethod
-    def _framed(record: Any) -> bytes:
+    def restart(self, step: int) -> bytes:
+        start = self._events.SessionLog(status=self._events.SessionLog.START)
+        return self._framed(self._events.Event(step=step, session_log=start))
+
+    def blank(self) -> bytes:
+        return self._events.Event(wall_time=time.time()).SerializeToString()
+
+    def frame(self, record: bytes) -> bytes:
         from visualdl.writer.record_writer import RecordWriter  # TFRecord's framing, to any file
 
-        record.wall_time = time.time()
-        RecordWriter(buffer := io.BytesIO()).write_crc(record.SerializeToString())
+        RecordWriter(buffer := io.BytesIO()).write_crc(record)
         return buffer.getvalue()
+
+    def _framed(self, record: Any) -> bytes:
+        record.wall_time = time.time()
+        return self.frame(record.SerializeToString())
 
 
 def _scalars(row: Row) -> Iterator[tuple[str, float]]:
