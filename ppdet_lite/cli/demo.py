@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             *("-o", _option("save_dir", folder), *places, *args.opt),
         ],
         ["eval", "--classwise", "--output_eval", folder / "shapes", *trained, *held_out],
-        ["export", "--output_dir", folder / "export", *trained],
+        ["export", "--overwrite", "--output_dir", folder / "export", *trained],
         [
             *("predict", "--model_dir", folder / "export" / "shapes"),
             *("--image_dir", data / "new", "--output_dir", folder / "pictures"),
