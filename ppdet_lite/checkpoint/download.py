@@ -32,8 +32,8 @@ _AZURE_SIGNING_KEY = re.compile(r"s(?:e|t|p|pr|v|r|rt|s|i|ip|k\w+)")
 
 
 def is_url(source: object) -> bool:
-    schemes = ("http://", "https://", _PPDET_SCHEME, HUB_SCHEME)
-    return isinstance(source, str) and source.startswith(schemes)
+    """Of any scheme: as a path, it would be shown with its password."""
+    return isinstance(source, str) and re.match(r"\s*[\w+:]+://", source) is not None
 
 
 def fetch(url: str) -> Path:
@@ -44,6 +44,11 @@ def fetch(url: str) -> Path:
 
     if url.startswith(_PPDET_SCHEME):
         url = _PPDET_SITE + url.removeprefix(_PPDET_SCHEME)
+    if not url.lower().startswith(("http://", "https://")):
+        raise WeightsError(
+            f"{redacted(url)} cannot be downloaded. Name a file, or a URL that begins with "
+            f"http://, https://, {_PPDET_SCHEME} or {HUB_SCHEME}."
+        )
     if is_redacted(url):
         raise WeightsError(
             f"{url} lacks its password or query, which are never stored. Pass the whole URL with "

@@ -176,8 +176,9 @@ def _carried_over(
 
 def _longest_suffixes(names: Iterable[str], keys: Collection[str]) -> dict[str, str]:
     """For each of the model's names, the longest name in the file with which it ends."""
-    # A backbone's last stage may sit in the box head of the model (Res5Head).
-    res5 = {key.removeprefix("backbone."): key for key in keys if key.startswith("backbone.res5")}
+    # A backbone's last stage may sit in the box head (Res5Head), of the model or of the file.
+    places = ("backbone.res5", "bbox_head.head.res5")
+    res5 = {key[key.index("res5") :]: key for key in keys if key.startswith(places)}
     by_suffix = {key: key for key in keys} | res5
     found = {}
     for name in names:

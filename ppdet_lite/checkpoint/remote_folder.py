@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import ftplib
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -40,6 +41,11 @@ class RemoteFolder:
             import_extra("s3fs", "s3")
         *wrappers, address = url.split("::") if url.partition("::")[0].isalnum() else [url]
         self._protocols = [*wrappers, address.partition("://")[0] if "://" in address else "file"]
+        if "://***@" in redacted(address) and re.match(r"[^@]*://[^@]*[/?#]", address):
+            raise ConfigError(
+                f"The URL of the mirror {self} cannot hold a password with / ? or #. Leave it "
+                f"out, and set FSSPEC_{self._protocols[-1].upper()}_PASSWORD to it."
+            )
         try:
             for protocol in self._protocols:
                 fsspec.get_filesystem_class(protocol)

@@ -222,8 +222,14 @@ def test_a_connection_that_the_server_closed_is_opened_again(project, ftp):
     assert same_weights(project.weights(run="elsewhere"), project.weights())
 
 
-@pytest.mark.parametrize("password", ["wrong", "wrong/sesame", "wrong#sesame"])
-def test_a_wrong_password_is_refused_without_showing_it(project, ftp, password):
+def test_a_wrong_password_is_refused_without_showing_it(project, ftp):
     with pytest.raises(CheckpointError, match="Check its URL and credentials") as error:
+        project.train(f"mirror=ftp://me:sesame@127.0.0.1:{ftp.port}")
+    assert "sesame" not in str(error.value)
+
+
+@pytest.mark.parametrize("password", ["open/sesame", "open#sesame"])
+def test_a_password_that_no_url_can_hold_is_refused_without_showing_it(project, ftp, password):
+    with pytest.raises(ConfigError, match="FSSPEC_FTP_PASSWORD") as error:
         project.train(f"mirror=ftp://me:{password}@127.0.0.1:{ftp.port}")
-    assert "wrong" not in str(error.value) and "sesame" not in str(error.value)
+    assert "open" not in str(error.value) and "sesame" not in str(error.value)

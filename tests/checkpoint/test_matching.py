@@ -150,6 +150,7 @@ def test_a_backbones_own_file_serves_its_variations():
     assert deformable.absent and all("conv_offset" in name for name in deformable.absent)
     c4 = tree(backbone=ResNet(18, num_stages=3, return_idx=2), bbox_head=tree(head=Res5Head(18)))
     assert not load_pretrained(c4, weights).unused
+    assert not load_pretrained(tree(backbone=ResNet(18)), weights_of(c4)).absent
     plus = load_pretrained(tree(backbone=small_csp(use_alpha=True)), weights_of(small_csp()))
     assert plus.absent and all(name.endswith("alpha") for name in plus.absent)
 
