@@ -22,7 +22,8 @@ from ppdet_lite.checkpoint.header import (
 from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.remote_folder import UnreachableError
 from ppdet_lite.checkpoint.store import CheckpointStore
-from ppdet_lite.engine.run_folder import DOWNLOADS, RECORD_FILES, ResumePoint
+from ppdet_lite.engine.records import RECORD_FILES
+from ppdet_lite.engine.run_folder import DOWNLOADS, ResumePoint
 from ppdet_lite.errors import CheckpointError, did_you_mean
 from ppdet_lite.redaction import is_redacted, redacted
 

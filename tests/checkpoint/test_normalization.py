@@ -4,7 +4,9 @@ import json
 
 import pytest
 import yaml
+from paddle import nn
 
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.cli import main
 from ppdet_lite.config import register
 from ppdet_lite.errors import WeightsError
@@ -13,7 +15,7 @@ from tests.engine.project import Project
 from tests.engine.toy import COLOURS, Toy
 
 MODEL = (
-    *("architecture=ToyBesideResNet", "ResNet={depth: 18, num_stages: 1, return_idx: 0}"),
+    *("architecture=ToyOnResNet", "ResNet={depth: 18, num_stages: 1, return_idx: 0}"),
     "TrainReader.sample_transforms=[Decode: {}]",
     "TrainReader.batch_transforms=[NormalizeImage: {norm_type: none}, Permute: {}]",
 )
@@ -21,17 +23,20 @@ STATED = {"mean": [0.5] * 3, "std": [0.25] * 3}
 reddest = set()
 
 
+class PooledFirstLevel(nn.Layer):
+    def forward(self, levels):
+        return nn.functional.adaptive_avg_pool2d(levels[0], 4).flatten(1).tanh()
+
+
 @register
-class ToyBesideResNet(Toy):
-    """Takes a ResNet's weights, and notes the reddest pixel of each batch."""
+class ToyOnResNet(Toy):
+    """Notes the reddest pixel of each batch."""
 
     __inject__ = ("resnet",)
 
     def __init__(self, num_classes: int = 2, resnet: object = "ResNet"):
-        super().__init__(num_classes, plain=True)
-        self.resnet = resnet
-        for parameter in resnet.parameters():
-            parameter.stop_gradient = True
+        super().__init__(num_classes, plain=True, width=64)
+        self.backbone = nn.Sequential(resnet, PooledFirstLevel())
 
     def loss(self, batch):
         reddest.add(round(float(batch.images.image[:, 0].max()), 2))
@@ -76,8 +81,6 @@ def test_a_file_that_states_nothing_gets_imagenets(project):
 
 
 def test_a_model_of_transformers_states_them_in_its_preprocessors_file(tmp_path):
-    from ppdet_lite.checkpoint import read_weights
-
     write_detr(tmp_path, 3)
     stated = {"image_mean": STATED["mean"], "image_std": STATED["std"]}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(stated))
