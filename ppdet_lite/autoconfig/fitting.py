@@ -27,6 +27,7 @@ from ppdet_lite.datasets.catalog import Catalog, open_catalog
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.paths import joined
+from ppdet_lite.datasets.training_images import training_images_in
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.history import History
 
@@ -86,7 +87,7 @@ def for_evaluation(
     format: Format | None = None,
     *,
     split: str | None = None,
-    history: History | None = None,
+    history: History,
 ) -> Config:
     """`config` with the data at `path`, to score `split`.
 
@@ -97,9 +98,9 @@ def for_evaluation(
     catalog = open_catalog(path, format, segments=segments)
     catalog.require_objects(split if split and split in catalog.splits else catalog.pool or "val")
     folder = _data_folder(catalog, path, config)
-    _describe(catalog, folder)
+    sizes = _describe(catalog, folder)
     if split is None:
-        is_whole = len(catalog.splits) == 1 and not _is_training_data(folder, history or History())
+        is_whole = len(catalog.splits) == 1 and not _is_training_data(folder, sizes, history)
         split = "all" if is_whole else "val"
     logger.info("Scoring the split '%s'; --split chooses another.", split)
     return _with_data(config, folder, split, {})
@@ -162,11 +163,17 @@ def _with_data(
     return with_overrides_of(fitted, config)
 
 
-def _is_training_data(folder: Mapping[str, Any], history: History) -> bool:
-    if not history.image_hashes:
+def _is_training_data(
+    folder: Mapping[str, Any], sizes: Mapping[str, int], history: History
+) -> bool:
+    """Whether the model was trained on most of the folder's train split, and none of its val."""
+    if not (history.image_hashes and sizes["val"]):
         return False
-    train = Workspace(Config()).blueprint({**folder, "split": "train"})()
-    return bool(history.was_trained_on(train.content_hashes()).all())
+    train, val = (
+        training_images_in(Workspace(Config()).blueprint({**folder, "split": split})(), history)
+        for split in ("train", "val")
+    )
+    return bool(train.mean() > 0.5 and not val.any())
 
 
 def _as_before(choices: Mapping[str, Any], earlier: Config) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from ppdet_lite.checkpoint.weights import Weights
 from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.origins import value_at
+from ppdet_lite.datasets.training_images import with_training_images
 from ppdet_lite.errors import DataError
 from ppdet_lite.history import History
 
@@ -22,6 +23,7 @@ def recovered_history(weights: Weights, *folders: object) -> History:
         for folder in filter(None, (value_at(config, "TrainDataset.dataset_dir"), *folders)):
             moved = config.override({"TrainDataset.dataset_dir": str(folder)})
             with suppress(DataError):
-                images = Workspace(moved).create("TrainDataset").content_hashes()
-                return weights.history.with_images(images)
+                return with_training_images(
+                    weights.history, Workspace(moved).create("TrainDataset")
+                )
     return weights.history

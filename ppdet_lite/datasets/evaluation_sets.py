@@ -8,6 +8,7 @@ from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.origins import origin_at
 from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.evaluation import evaluation_datasets
+from ppdet_lite.datasets.training_images import training_images_in
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.history import History
 
@@ -48,9 +49,7 @@ def _names_training_data(section: Config, config: Config) -> bool:
 
 
 def _without_training_images(dataset: Dataset, history: History) -> Dataset:
-    if not history.image_hashes:
-        return dataset
-    known = history.was_trained_on(dataset.content_hashes())
+    known = training_images_in(dataset, history)
     if known.all():
         raise DataError(
             f"{dataset.source}: the model is trained on all the images to be scored, so the score "

@@ -71,7 +71,7 @@ def as_trained(config: Config, weights: Weights) -> Config:
         return config
     taken = []
     for key, value, origin in leaves(weights.config):
-        if key.partition(".")[0] in _NOT_THE_MODELS or value == value_at(config, key):
+        if not _is_the_models(key) or value == value_at(config, key):
             continue
         is_adjusted = origin.line is None and not key.endswith("batch_size")
         is_open = key.endswith((*CAP_KEYS, "pixel_scale")) and not is_users(origin_at(config, key))
@@ -81,6 +81,18 @@ def as_trained(config: Config, weights: Weights) -> Config:
     if taken:
         logger.info("As in training: %s", " ".join(taken))
     return config
+
+
+def with_origins_of(config: Config, weights: Weights) -> Config:
+    """A run's `config.yml` does not show which keys were overrides, but its weights do."""
+    for key, value, origin in leaves(weights.config or Config()):
+        if origin.line is None and _is_the_models(key) and value == value_at(config, key):
+            config = with_value(config, key, value, origin)
+    return config
+
+
+def _is_the_models(key: str) -> bool:
+    return key.partition(".")[0] not in _NOT_THE_MODELS
 
 
 def checked_classes(config: Config, classes: Classes, source: object) -> Classes:

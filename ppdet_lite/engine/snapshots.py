@@ -11,6 +11,7 @@ import io
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -27,12 +28,17 @@ from ppdet_lite.engine.precision import Precision
 from ppdet_lite.engine.provenance import Provenance
 from ppdet_lite.engine.run_folder import ResumePoint
 from ppdet_lite.engine.state import State
+from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA, Optimizer
 from ppdet_lite.structures import Classes
 
 logger = logging.getLogger(__name__)
 
+_UNFIT_STATE = (
+    "The state of the callback %s cannot be saved. Its state_dict may hold only numbers, text, "
+    "lists, dicts and NumPy arrays."
+)
 _DATA_PATHS = (".dataset_dir", ".image_dir", ".anno_path", ".label_list")
 
 
@@ -153,21 +159,33 @@ class Snapshots:
         if conditions or any(key.partition(".")[0] not in OPERATIONAL_KEYS for key in settings):
             logger.warning("The run goes on, but is no longer exact: an unbroken one would differ.")
 
+    def check_callbacks(self) -> None:
+        """Refuse, before the first step, a callback whose state a resume would lose."""
+        states = {}
+        with suppress(AttributeError):  # a callback may set its state up when training begins
+            states = self.callbacks.state_dict()
+        if unfit := [name for name, state in states.items() if not _can_be_saved(state)]:
+            raise ConfigError(_UNFIT_STATE % unfit[0].partition("#")[0])
+
     def _callback_states(self) -> dict[str, Any]:
         """Less any that could not be read back, which would cost the whole checkpoint."""
         states = {}
         for name, state in self.callbacks.state_dict().items():
-            try:
-                write_pickle(buffer := io.BytesIO(), state)
-                buffer.seek(0)
-                states[name] = load_pickle(buffer, "it")
-            except Exception:
-                logger.warning(
-                    "The state of the callback %s is not saved. Its state_dict may hold only "
-                    "numbers, text, lists, dicts and NumPy arrays.",
-                    name.partition("#")[0],
-                )
+            if _can_be_saved(state):
+                states[name] = state
+            else:
+                logger.warning(_UNFIT_STATE, name.partition("#")[0])
         return states
+
+
+def _can_be_saved(state: Any) -> bool:
+    try:
+        write_pickle(buffer := io.BytesIO(), state)
+        buffer.seek(0)
+        load_pickle(buffer, "it")
+    except Exception:
+        return False
+    return True
 
 
 def _flat(config: Config) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from ppdet_lite.config.origins import value_at
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset, evaluation_dataset
 from ppdet_lite.datasets.evaluation_sets import evaluation_sets, split_of
+from ppdet_lite.datasets.training_images import with_training_images
 from ppdet_lite.engine import model_setup, provenance
 from ppdet_lite.engine.callbacks import Callback
 from ppdet_lite.engine.device import Hardware, seeded
@@ -181,6 +182,7 @@ class Trainer:
         if self._resume is None:
             return False
         weights = self._resume.checkpoint.raw_weights or self._resume.checkpoint.weights
+        self.cfg = model_setup.with_origins_of(self.cfg, weights)
         provenance.require_same_classes(self._resume, self.classes, self.dataset)
         load_strictly(self.model, weights)
         self._remember(weights)
@@ -195,7 +197,7 @@ class Trainer:
         with self._hardware.strategy.first_failure_wins(), ExitStack() as resources:
             run_id = self._resume.checkpoint.header.run_id if self._resume else uuid.uuid4().hex
             history = History(run_id, image_hashes=self._history().image_hashes)
-            history = history.with_images(self.dataset.content_hashes())
+            history = with_training_images(history, self.dataset)
             evaluators = (
                 self._evaluators(resources, history, during_training=True) if validate else {}
             )

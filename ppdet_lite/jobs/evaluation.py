@@ -48,7 +48,8 @@ def evaluate(
             raise UserError("--slice_infer has no effect on results that are written already.")
         check_keys_without_model(config, "results that are written already")
         scorers = _scorers(config, history, None)
-        return combined({name: _score_file(*pair) for name, pair in scorers.items()})
+        whole = evaluation_sets(config, History())
+        return combined({name: _score_file(whole[name], *pair) for name, pair in scorers.items()})
     if not (model_dir or slicing):
         return loaded_trainer(config, "eval").evaluate()
     model = predictor(config, model_dir=model_dir, slicing=slicing, reader="EvalReader")
@@ -117,9 +118,11 @@ def _scorers(
     return scorers
 
 
-def _score_file(dataset: Dataset, scorer: Scorer) -> Evaluation:
+def _score_file(whole: Dataset, scored: Dataset, scorer: Scorer) -> Evaluation:
+    """The file may have results for the training images in `whole`, which are not scored."""
     assert scorer.folder is not None
-    return scorer(dataset, read_detections(scorer.folder / "bbox.json", dataset))
+    found, ids = read_detections(scorer.folder / "bbox.json", whole), {s.image_id for s in scored}
+    return scorer(scored, [one for one in found if one.image_id in ids])
 
 
 def _refuse_results_in(data: Path, config: Config) -> None:

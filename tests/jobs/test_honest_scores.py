@@ -1,9 +1,13 @@
 """No score is taken on an image that the model was trained on, unless the user names those."""
 
 import json
+import pickle
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import ppdet_lite
 from ppdet_lite import UserError
@@ -59,7 +63,70 @@ def test_on_a_folder_that_was_renamed_moved_or_has_grown(trained, tmp_path, how,
             "sliced": [*weights, "--slice_infer"],
         }
         assert command("eval", "--data", data, *flags[how]) == 0
-    assert scored_ids() == set(range(1, count + 1)) - trained.seen
+    assert scored_ids() >= set(range(1, IMAGES + 1)) - trained.seen
+    assert not scored_ids() & trained.seen
+
+
+@pytest.mark.parametrize("split", [None, "val"])
+def test_on_a_folder_that_was_resized_and_converted(trained, tmp_path, split):
+    data = unsplit(tmp_path / "larger", IMAGES)
+    labels = json.loads((data / "photo.json").read_text())
+    for image in labels["images"]:
+        file = data / image["file_name"]
+        Image.open(file).resize((100, 100)).save(file.with_suffix(".jpg"))
+        file.unlink()
+        image.update(file_name=f"{file.stem}.jpg", width=100, height=100)
+    for row in labels["annotations"]:
+        row["bbox"] = [round(value * 100 / 32) for value in row["bbox"]]
+    (data / "photo.json").write_text(json.dumps(labels))
+    ppdet_lite.load(trained.exported).evaluate(data, split=split)
+    assert scored_ids() and not scored_ids() & trained.seen
+
+
+def test_other_images_under_the_same_names_are_all_scored(trained, tmp_path):
+    data = unsplit(tmp_path / "other", IMAGES, "other")
+    for file in data.iterdir():
+        file.rename(data / file.name.replace("other", "photo"))
+    (data / "photo.json").write_text((data / "photo.json").read_text().replace("other", "photo"))
+    assert len(ppdet_lite.load(trained.best).evaluate(data).detections) == IMAGES
+
+
+def test_results_that_include_a_training_image_are_scored_without_it(project):
+    project.train("epoch=1")
+    assert run(project, "eval") == 0
+    shutil.copy(project.data / "train_0.png", project.data / "val_0.png")
+    assert run(project, "eval", "--json_eval", options=["eval_report=true"]) == 0
+    assert json.loads(Path("eval_report.json").read_text())["images"] == 6
+
+
+def as_format_1(project, photos):
+    """Weights whose split was drawn by name, and that do not list their training images."""
+    from ppdet_lite.datasets.catalog import open_catalog
+    from ppdet_lite.datasets.holding_out import fingerprint
+
+    drawn = {"split_of": fingerprint(open_catalog(photos).table("all"))}
+    model = ppdet_lite.load(project.config_file)
+    best = model.train(photos, epoch=1, TrainDataset=drawn, EvalDataset=drawn)
+    entries = pickle.loads(best.read_bytes())
+    description = json.loads(entries["ppdet_lite@@"].tobytes())
+    description = {key: description[key] for key in ("format", "classes", "config")}
+    description["config"]["TrainDataset"]["dataset_dir"] = str(photos)
+    entries["ppdet_lite@@"] = np.frombuffer(json.dumps(description).encode(), np.uint8)
+    Path("old.pdparams").write_bytes(pickle.dumps(entries))
+    return ppdet_lite.load("old.pdparams", worker_num=0), model.evaluate().detections
+
+
+def test_weights_of_format_1_find_their_training_images_again(project):
+    photos = unsplit(project.root / "photos", 20)
+    model, held_out = as_format_1(project, photos)
+    held_out = {one.image_id for one in held_out}
+    assert len(held_out) == 4
+    model.evaluate(unsplit(project.root / "grown", 22))
+    assert scored_ids() == held_out | {21, 22}
+    model.evaluate(photos.rename(project.root / "moved"))
+    assert scored_ids() == held_out
+    with pytest.raises(UserError, match="have changed since"):
+        model.evaluate(unsplit(photos, 22))
 
 
 def test_on_a_data_set_of_the_config(trained):

@@ -75,7 +75,19 @@ def test_a_setting_with_no_effect_on_an_export_is_refused(project, capsys, setti
 
 def test_what_an_override_changed_in_training_holds_afterwards(project):
     assert run(project, "train", options=["epoch=1", "Toy.width=4"]) == 0
+    assert (
+        command("train", "-c", project.folder() / "config.yml", "-r", "auto", "-o", "epoch=2") == 0
+    )
     assert run(project, "eval") == 0
+
+
+def test_more_objects_in_an_image_than_a_detr_has_queries_are_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    crowd = Scene("crowd", [("cat", n % 50, n // 50, n % 50 + 9, 30) for n in range(150)])
+    write_splits("voc", tmp_path / "data", train=[crowd], val=scenes(1, "v"))
+    model = ppdet_lite.load("detr_r50", pretrain_weights=None, worker_num=0)
+    with pytest.raises(UserError, match=r"150 objects.*num_queries=150"):
+        model.train("data", epoch=1)
 
 
 def test_one_cap_on_detections_travels_with_the_weights(tmp_path, monkeypatch):
