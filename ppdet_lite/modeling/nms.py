@@ -30,7 +30,10 @@ class MultiClassNMS:
     cpu: bool = False  # moves a GPU's boxes to the host first
 
     def __call__(self, candidates: Candidates) -> Predictions:
-        return self.suppress(candidates.boxes, candidates.scores)
+        scores = candidates.scores
+        if 0 < self.keep_top_k < scores.shape[1]:
+            scores = _only_contenders(scores, self.keep_top_k)
+        return self.suppress(candidates.boxes, scores)
 
     @paddle.jit.not_to_static
     def suppress(
@@ -67,3 +70,16 @@ class MultiClassNMS:
             inputs["RoisNum"] = counts
         helper.append_op(type="multiclass_nms3", inputs=inputs, outputs=outputs, attrs=settings)
         return Predictions(outputs["Out"], outputs["NmsRoisNum"])
+
+
+def _only_contenders(scores: Tensor, count: int) -> Tensor:
+    """`scores` [B, classes, M], with zero for those that cannot be among the `count` best kept.
+
+    Paddle suppresses every class in full before it chooses. But each class's best box survives, so
+    the `count` best of those set a floor. Of equal scores, Paddle keeps the earlier class.
+    """
+    best = scores.max(axis=2)
+    floor = paddle.topk(best, count, axis=1)[0][:, -1:]
+    is_in_reach = (best == floor).astype("int32").cumsum(axis=1) <= count
+    is_contender = paddle.logical_or(best > floor, is_in_reach).astype(scores.dtype)
+    return scores * is_contender.unsqueeze(2) * (scores >= floor.unsqueeze(2)).astype(scores.dtype)
