@@ -43,10 +43,15 @@ def split_detections(
 
 def encode_mask(mask: NDArray[Any], height: int, width: int, x: int = 0, y: int = 0) -> Rle:
     """`mask` with its corner at (x, y) of an image of this size, and cut to that image."""
-    canvas = np.zeros((height, width), np.uint8, order="F")
-    visible = mask[: height - y, : width - x]
-    canvas[y : y + visible.shape[0], x : x + visible.shape[1]] = visible > 0
-    counts = coco_mask.encode(canvas)["counts"].decode("ascii")
+    visible = mask[: height - y, : width - x] > 0
+    # Runs go down the columns. They are found within `mask`, since the image may be far larger.
+    used = np.flatnonzero(visible.any(axis=0))
+    columns, rows = np.nonzero(np.diff(visible.T[used], prepend=False, append=False))
+    changes, repeats = np.unique((used[columns] + x) * height + rows + y, return_counts=True)
+    changes = changes[(repeats == 1) & (changes < height * width)]
+    runs = np.diff(changes, prepend=0, append=height * width).tolist()
+    rle = coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
+    counts = rle["counts"].decode("ascii")
     return {"size": [int(height), int(width)], "counts": counts}
 
 

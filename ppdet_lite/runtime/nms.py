@@ -46,18 +46,16 @@ class NMS:
         rows = np.flatnonzero(scores > self.score_threshold)
         rows = rows[np.argsort(-scores[rows], kind="stable")][: _limit(self.nms_top_k)]
         edge = 0 if self.normalized else 1
-        kept = survivors(boxes[rows], self.nms_threshold, edge=edge, eta=self.nms_eta)
+        kept = _survivors(boxes[rows], self.nms_threshold, edge=edge, eta=self.nms_eta)
         for rank in itertools.islice(kept, 1, None):
             yield -float(scores[rows[rank]]), label, int(rows[rank])
 
 
-def survivors(
-    ranked: NDArray[Any], threshold: float, *, edge: int, eta: float = 1, by_smaller: bool = False
-) -> Iterator[int]:
-    """Each box, best first, that overlaps no earlier survivor by more than `threshold`.
+def _survivors(ranked: NDArray[Any], threshold: float, *, edge: int, eta: float) -> Iterator[int]:
+    """Each box, best first, whose IoU with no earlier survivor is over `threshold`.
 
-    Overlap is measured over the union, or else over the smaller box. `edge` is added to every
-    length. While the threshold is over 0.5, each survivor multiplies it by `eta`.
+    `edge` is added to every length. While the threshold is over 0.5, each survivor multiplies it
+    by `eta`.
     """
     low, high = np.ascontiguousarray(ranked.T).reshape(2, 2, -1)
     areas = np.where((high < low).any(axis=0), 0, (high - low + edge).prod(axis=0))
@@ -71,10 +69,7 @@ def survivors(
         sides = np.minimum(high[:, own], high[:, rest]) - np.maximum(low[:, own], low[:, rest])
         touches = np.minimum(sides[0], sides[1]) >= 0
         common = (sides[0] + edge) * (sides[1] + edge)
-        if by_smaller:
-            whole = np.minimum(areas[best], areas[rest])
-        else:
-            whole = areas[best] + areas[rest] - common
+        whole = areas[best] + areas[rest] - common
         with np.errstate(divide="ignore", invalid="ignore"):
             np.maximum(worst[rest], common / whole, out=worst[rest], where=touches)
         standing = worst[rest] <= limit

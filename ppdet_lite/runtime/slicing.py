@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppdet_lite.errors import UserError
 from ppdet_lite.runtime.detections import decode_mask, encode_mask
-from ppdet_lite.runtime.nms import survivors
+from ppdet_lite.runtime.merging import merge_tiles
 from ppdet_lite.structures import Detections
 
 
@@ -28,6 +27,7 @@ class Slicing:
 
     Of two boxes of one class, `nms` drops the weaker when they overlap by more than
     `match_threshold`, measured over their union (`iou`) or over the smaller box (`ios`).
+    A box that a tile's edge has cut yields to the whole one, which takes the better score.
     """
 
     slice_size: tuple[int, int] = (640, 640)  # height and width
@@ -55,17 +55,21 @@ class Slicing:
 
     def combine(self, tiles: Sequence[Tile], found: Sequence[Detections]) -> Detections:
         """The detections of each tile as those of the whole image, best score first."""
-        corners = np.array([tile[:2] for tile in tiles], np.float32)
-        corners = corners.repeat([len(part) for part in found], axis=0)
+        tile_of = np.repeat(np.arange(len(tiles)), [len(part) for part in found])
+        corners = np.array(tiles, np.float32)[tile_of, :2]
         joined = Detections(
             found[0].image_id,
             np.concatenate([part.boxes for part in found]) + np.tile(corners, 2),
             np.concatenate([part.scores for part in found]),
             np.concatenate([part.labels for part in found]),
         )
-        rows = np.argsort(-joined.scores, kind="stable")
         if self.combine_method == "nms":
-            rows = rows[self._survivors(joined.select(rows))]
+            rows, scores = merge_tiles(
+                joined, np.array(tiles), tile_of, self.match_threshold, self.match_metric
+            )
+            joined = replace(joined, scores=scores)
+        else:
+            rows = np.argsort(-joined.scores, kind="stable")
         if found[0].masks is None:
             return joined.select(rows)
         masks = [mask for part in found for mask in part.masks or ()]
@@ -75,17 +79,6 @@ class Slicing:
             for row in rows
         )
         return replace(joined.select(rows), masks=placed)
-
-    def _survivors(self, ranked: Detections) -> NDArray[np.bool_]:
-        survives = np.zeros(len(ranked), bool)
-        by_smaller = self.match_metric == "ios"
-        for label in np.unique(ranked.labels):
-            rows = np.flatnonzero(ranked.labels == label)
-            kept = survivors(
-                ranked.boxes[rows], self.match_threshold, edge=1, by_smaller=by_smaller
-            )
-            survives[rows[list(kept)]] = True
-        return survives
 
 
 def _spans(length: int, size: int, overlap: float) -> list[tuple[int, int]]:

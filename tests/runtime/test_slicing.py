@@ -1,3 +1,6 @@
+import itertools
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -51,3 +54,66 @@ def test_masks_move_with_their_tiles():
     expected = np.zeros((30, 60))
     expected[4:6, 21:24] = 1
     assert np.array_equal(decode_mask(Slicing().combine(TILES, parts).masks[0]), expected)
+
+
+def sliced(objects, size, slicing, score_of):
+    """What a detector finds that sees each object's part in a tile. `score_of` gets its share."""
+    tiles, parts = slicing.tiles(size, size), []
+    for tile in tiles:
+        seen = np.clip(objects, tile[:2] * 2, tile[2:] * 2)
+        shares = (seen[:, 2:] - seen[:, :2]).prod(1) / (objects[:, 2:] - objects[:, :2]).prod(1)
+        boxes, shares = seen[shares > 0] - tile[:2] * 2, shares[shares > 0]
+        parts.append(Detections(0, np.float32(boxes), score_of(shares), np.zeros(len(boxes), int)))
+    return slicing.combine(tiles, parts)
+
+
+def test_a_cut_box_yields_to_the_whole_one_even_if_it_scores_more():
+    corners = np.array(list(itertools.product(range(0, 380, 31), repeat=2)))
+    objects = np.hstack([corners, corners + 22])
+    joined = sliced(objects, 400, Slicing((100, 100)), lambda shares: 0.9 - 0.5 * shares**4)
+    assert sorted(joined.boxes.tolist()) == objects.tolist()
+    assert joined.scores.max() > 0.8  # no object drops below a threshold that its part passed
+
+
+@pytest.mark.parametrize(
+    "other", [found([2, 2, 30, 28], 0.02), found([5, 10, 9, 14], 0.6)], ids=["faint", "inside"]
+)
+def test_a_cut_box_does_not_yield_to_what_is_not_its_whole(other):
+    joined = Slicing().combine(TILES, [found([22, 5, 40, 25], 0.9), other])
+    assert joined.boxes.tolist() == [[22, 5, 40, 25]]
+
+
+def test_merging_compares_only_neighbours():
+    compared = []
+
+    def work(size):
+        corners = np.array(list(itertools.product(range(0, size - 10, 25), repeat=2)))
+        objects = np.hstack([corners, corners + 10])
+        minimum = np.minimum
+
+        def counting(*arguments, **options):
+            compared.append((result := minimum(*arguments, **options)).size)
+            return result
+
+        counting.reduce = minimum.reduce
+        compared.clear()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(np, "minimum", counting)
+            assert len(sliced(objects, size, Slicing((100, 100)), lambda shares: shares)) == len(
+                objects
+            )
+        return sum(compared) / len(objects)
+
+    assert 0 < work(1200) < 1.5 * work(400)
+
+
+def test_placing_a_mask_costs_no_more_in_a_larger_image():
+    tiles = [Tile(0, 0, 40, 30), Tile(9960, 9970, 10000, 10000)]
+    parts = [found([1, 4, 4, 6], 0.9, masks=(encode_mask(np.ones((2, 3)), 30, 40),))] * 2
+    Slicing().combine(TILES, parts)
+    tracemalloc.start()
+    try:
+        assert len(Slicing().combine(tiles, parts).masks) == 2
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
