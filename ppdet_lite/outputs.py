@@ -11,7 +11,7 @@ import hashlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -72,6 +72,14 @@ class OutputFiles:
                 entry = [path.name, file.seek(0, os.SEEK_END), _hash(file)]
                 _append(path.with_name(RECORD_NAME), json.dumps(entry))
 
+    @contextmanager
+    def create(self, path: Path) -> Iterator[BinaryIO]:
+        """For what cannot be made again: a new file, written in place and never recorded."""
+        with self.explaining(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("xb") as file:
+                yield file
+
     def remove(self, path: Path) -> None:
         """Delete an earlier result that this run does not make. Any other file stays."""
         if self.is_ours(path):
@@ -119,6 +127,19 @@ class OutputFiles:
                 name, size, digest = json.loads(line)
                 hashes.setdefault((name, size), set()).add(digest)
         return hashes
+
+
+def unused_paths(paths: Sequence[Path]) -> list[Path]:
+    """The paths, or if one is taken, all with `_2`, `_3` and so on after their stems."""
+    chosen, number = list(paths), 1
+    while any(map(os.path.lexists, chosen)):
+        number += 1
+        chosen = [path.with_stem(f"{path.stem}_{number}") for path in paths]
+    return chosen
+
+
+def is_same_file(one: Path, other: Path) -> bool:
+    return _file_id(one) is not None and _file_id(one) == _file_id(other)
 
 
 def _append(record: Path, line: str) -> None:

@@ -6,10 +6,13 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from ppdet_lite import __version__
+from ppdet_lite.cli.process import guarded_stderr, guarded_stdout, signals_as_exit
 from ppdet_lite.errors import UserError
-from ppdet_lite.logs import log_to_console
+from ppdet_lite.logs import package_log
+from ppdet_lite.redaction import redacted
 
 COMMANDS = {
     "train": "train a detector",
@@ -28,21 +31,48 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser("ppdet-lite", description="Object detection on PaddlePaddle.")
+    with guarded_stderr():
+        try:
+            with signals_as_exit(), guarded_stdout():
+                return _run(list(sys.argv[1:] if argv is None else argv))
+        except UserError as error:
+            print(f"Error: {redacted(str(error))}", file=sys.stderr)
+            return 2
+        except KeyboardInterrupt:
+            return 130
+
+
+def _run(arguments: list[str]) -> int:
+    parser = _Parser("ppdet-lite", description="Object detection on PaddlePaddle.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
         if arguments[:1] == [name]:
             module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+            command.register("action", None, _StoreOnce)
             module.add_arguments(command)
     args = parser.parse_args(arguments)
-    log_to_console(alone=True)
-    try:
+    with package_log(command=True):
         return module.run(args) or 0
-    except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redacted(message))
+
+
+class _StoreOnce(argparse.Action):
+    """Stores a flag's value, and refuses a second one where argparse would drop the first."""
+
+    _is_given = False
+
+    def __call__(
+        self, parser: object, args: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        if self._is_given and value != (first := getattr(args, self.dest)):
+            raise UserError(
+                f"{flag} takes one value, but got '{first}' and '{value}'. Give it once."
+            )
+        self._is_given = True
+        setattr(args, self.dest, value)

@@ -3,9 +3,10 @@
 from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.detections import split_detections
 from ppdet_lite.runtime.drawing import draw, write_image
-from ppdet_lite.runtime.image_files import Outputs, predict_files
+from ppdet_lite.runtime.image_files import predict_files
 from ppdet_lite.runtime.predictor import Network, Predictor
 from ppdet_lite.runtime.results import Result
+from ppdet_lite.runtime.saving import Outputs
 from ppdet_lite.runtime.slicing import Slicing
 from ppdet_lite.runtime.sources import Source
 from ppdet_lite.runtime.video import predict_video

@@ -47,11 +47,11 @@ class LabelFolder:
     def add(self, result: Result) -> None:
         assert result.source is not None
         copy = self._copies[result.source]
-        if not (self._folder / _CLASS_LIST).exists():
+        if not os.path.lexists(self._folder / _CLASS_LIST):
             write_file(self._folder / _CLASS_LIST, self._class_list)
-        if not copy.exists():
+        if not os.path.lexists(copy):
             write_file(copy, result.source.read_bytes())
-        if (label := copy.with_suffix(self._suffix)).exists():
+        if os.path.lexists(label := copy.with_suffix(self._suffix)):
             self._kept += 1
         else:
             write_file(label, self._encode(result, copy.name).encode(errors="replace"))
@@ -82,6 +82,11 @@ class LabelFolder:
                 )
             if copy.is_file() and image.is_file() and not filecmp.cmp(image, copy, shallow=False):
                 raise UserError(f"{copy} is not the same as {image}. Choose another --output_dir.")
+            if os.path.lexists(label) and not os.path.lexists(copy):
+                raise UserError(
+                    f"{label} is not known to be of {image}, and would be taken for its labels. "
+                    "Move it, or choose another --output_dir."
+                )
 
 
 def _class_list(classes: Classes) -> bytes:
@@ -99,9 +104,8 @@ class _Object(NamedTuple):
 
 
 def _objects(result: Result) -> Iterator[_Object]:
-    """Cut to the image, to a hundredth of a pixel, and without what that leaves empty."""
-    height, width = result.image.shape[:2]
-    boxes = np.clip(result.boxes.astype(np.float64), 0, [width, height] * 2).round(2).tolist()
+    """To a hundredth of a pixel, and without empty boxes."""
+    boxes = result.boxes.astype(np.float64).round(2).tolist()
     for row in zip(
         result.labels.tolist(), result.names, result.scores.tolist(), boxes, strict=True
     ):

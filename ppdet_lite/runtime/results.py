@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.outputs import OutputError, is_same_file
 from ppdet_lite.runtime.detections import decode_mask
 from ppdet_lite.runtime.drawing import draw, write_image
 from ppdet_lite.structures import Category, Classes, Detections
@@ -18,22 +20,26 @@ from ppdet_lite.structures import Category, Classes, Detections
 class Result:
     """The detections in one image. A row of `boxes`, `scores` and `labels` is one of them."""
 
-    detections: Detections
+    unclipped: Detections  # as the model gave them, which is what is scored
     classes: Classes
     source: Path | None  # None for an image that was given as pixels
     image: NDArray[np.uint8] = field(repr=False)  # [H, W, 3], RGB
     threshold: float | None = None  # the one that `above` applied
 
     def __len__(self) -> int:
-        return len(self.detections)
+        return len(self.unclipped)
 
-    @property
-    def unclipped(self) -> Detections:
-        return self.detections
+    @cached_property
+    def detections(self) -> Detections:
+        """With the boxes clipped to the image."""
+        height, width = self.image.shape[:2]
+        boxes = self.unclipped.boxes
+        limits = np.array([width, height] * 2, boxes.dtype)
+        return replace(self.unclipped, boxes=boxes.clip(0, limits))
 
     @property
     def boxes(self) -> NDArray[np.floating]:
-        """[N, 4]: x1, y1, x2, y2 in the image's pixels."""
+        """[N, 4]: x1, y1, x2, y2 in the image's pixels, and inside it."""
         return self.detections.boxes
 
     @property
@@ -61,7 +67,7 @@ class Result:
 
     def above(self, threshold: float) -> Result:
         """Only the detections that score `threshold` or more."""
-        return replace(self, detections=self.detections.above(threshold), threshold=threshold)
+        return replace(self, unclipped=self.unclipped.above(threshold), threshold=threshold)
 
     def draw(self, threshold: float | None = None) -> NDArray[np.uint8]:
         """The image, as RGB, with the detections that score `threshold` or more.
@@ -73,16 +79,21 @@ class Result:
         return draw(self.image, self.detections.above(threshold), self.classes)
 
     def save(self, path: str | Path, threshold: float | None = None) -> None:
-        """Write what `draw` gives."""
+        """Write what `draw` gives. It replaces any file at `path` but the image itself."""
+        if self.source is not None and is_same_file(Path(path), self.source):
+            raise OutputError(f"The picture would replace its image, {path}. Choose another path.")
         write_image(path, self.draw(threshold))
 
     def to_numpy(self) -> NDArray[np.float32]:
         """[N, 6]: x1, y1, x2, y2, score and label."""
         return np.column_stack([self.boxes, self.scores, self.labels]).astype(np.float32)
 
-    def to_coco(self) -> list[dict[str, Any]]:
-        """COCO result records, with `file_name` and `segmentation` where there are such."""
-        found, classes = self.detections, self._known_classes()
+    def to_coco(self, *, clip: bool = True) -> list[dict[str, Any]]:
+        """COCO result records, with `file_name` and `segmentation` where there are such.
+
+        Without `clip` the boxes are the model's own, as in `bbox.json`.
+        """
+        found, classes = self.detections if clip else self.unclipped, self._known_classes()
         boxes = found.boxes.astype(np.float64)
         boxes[:, 2:] -= boxes[:, :2]
         named = {} if self.source is None else {"file_name": self.source.name}

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import logging
-import os
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing, suppress
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import cv2
+import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.errors import DataError, UserError
-from ppdet_lite.runtime.chatter import without_native_chatter
-from ppdet_lite.runtime.image_files import Outputs, write_records
+from ppdet_lite.errors import DataError, import_extra
+from ppdet_lite.outputs import OutputError, OutputFiles, unused_paths
 from ppdet_lite.runtime.predictor import Predictor
 from ppdet_lite.runtime.results import Result
+from ppdet_lite.runtime.saving import Opener, Outputs, Writer, record_writer, save_each
+from ppdet_lite.runtime.thresholds import resolve_threshold
+from ppdet_lite.runtime.video_sources import Camera, VideoFile
 
 logger = logging.getLogger(__name__)
 
-_FFMPEG_QUIET = "-8"
-_RATE_IF_UNKNOWN = 30.0
-_LEAST_SHARE_READ = 0.9  # a container's frame count is only an estimate
+_TICKS_A_SECOND = 90_000
+_LONGEST_PAUSE = 3600 * _TICKS_A_SECOND  # a longer one is a jump in the timestamps
+_BT_601 = 6  # FFmpeg's number for the matrix with which it converts from RGB
 
 
 def predict_video(
@@ -33,74 +36,103 @@ def predict_video(
 ) -> None:
     """Predict on each frame of a file, or of the camera with this number, and write `outputs`.
 
-    A result's `image_id` is its frame's number. Ctrl-C ends a recording, and keeps it.
+    A result's `image_id` is its frame's number. Ctrl-C ends a recording, which takes the next
+    free names since it cannot be made again.
     """
-    is_camera = isinstance(source, int)
-    target = outputs.folder / ("output.mp4" if isinstance(source, int) else f"{source.stem}.mp4")
-    if outputs.save_images and isinstance(source, Path) and target.resolve() == source.resolve():
-        raise UserError(f"The result would replace {source}. Choose another --output_dir.")
-    records, frames, writer = [], 0, None
-    with ExitStack() as opened:
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", _FFMPEG_QUIET)
-        with without_native_chatter():
-            capture = _open(source)
-        opened.callback(capture.release)
-        rate, stated = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        results = opened.enter_context(closing(predictor.predict(_frames(capture))))
+    folder, is_camera = OutputFiles(), isinstance(source, int)
+    name = "output.mp4" if isinstance(source, int) else f"{source.stem}.mp4"
+    paths = [*outputs.record_paths(), *[outputs.folder / name] * outputs.save_images]
+    if is_camera:
+        paths = unused_paths(paths)
+    folder.check(paths, inputs=[] if isinstance(source, int) else [source])
+    open_file = folder.create if is_camera else folder.open
+    times: deque[float | None] = deque()  # of the frames between decoding and saving
+
+    def images() -> Iterator[NDArray[Any]]:
+        for image, seconds in video:
+            if outputs.save_images:
+                times.append(seconds)
+            yield image
+
+    with closing(Camera(source) if isinstance(source, int) else VideoFile(source)) as video:
+        writers = []
+        if outputs.save_results:
+            writers.append(record_writer(paths[:2], open_file, outputs.least_saved(predictor)))
+        if outputs.save_images:
+            threshold = resolve_threshold(predictor, outputs.draw_threshold)
+            writers.append(_video_writer(paths[-1], open_file, video, times, threshold))
         try:
-            for result in results:
-                frames += 1
-                if on_result:
-                    on_result(result)
-                if outputs.save_results:
-                    records += result.above(outputs.save_threshold).to_coco()
-                if outputs.save_images:
-                    picture = cv2.cvtColor(result.draw(outputs.draw_threshold), cv2.COLOR_RGB2BGR)
-                    if writer is None:
-                        writer = _writer(target, rate, picture)
-                        opened.callback(writer.release)
-                    writer.write(picture)
+            save_each(predictor.predict(images()), writers, on_result)
         except KeyboardInterrupt:
             if not is_camera:
                 raise
-    if writer is not None:
-        logger.info("Saved %d frames: %s", frames, target)
-    if outputs.save_results:
-        write_records(records, outputs.folder)
-    if not frames and is_camera:
-        raise DataError(f"Camera {source} gave no picture. Is another program using it?")
-    if not is_camera and frames < max(1, int(_LEAST_SHARE_READ * stated)):
-        raise DataError(f"{source} ends after {frames} of {stated:.0f} frames. Is it damaged?")
+    if video.problem:
+        raise DataError(video.problem)
 
 
-def _open(source: Path | int) -> cv2.VideoCapture:
-    if isinstance(source, int):
-        capture = cv2.VideoCapture(source)
-        problem = f"Camera {source} cannot be opened. Check --camera_id and your permissions."
-    elif source.is_file():
-        capture = cv2.VideoCapture(str(source.absolute()))
-        problem = f"{source} is not a video that can be read. Convert it to MP4."
-    else:
-        raise DataError(f"{source.absolute()} is not a file. Check the path.")
-    if not capture.isOpened():
-        raise DataError(problem)
-    return capture
-
-
-def _frames(capture: cv2.VideoCapture) -> Iterator[NDArray[Any]]:
-    while (frame := capture.read())[0]:
-        yield cv2.cvtColor(frame[1], cv2.COLOR_BGR2RGB)
-
-
-def _writer(path: Path, rate: float, picture: NDArray[Any]) -> cv2.VideoWriter:
+def _video_writer(
+    path: Path,
+    open_file: Opener,
+    video: VideoFile | Camera,
+    times: deque[float | None],
+    threshold: float,
+) -> Writer:
+    """H.264 in MP4, which browsers play. Each frame keeps its time."""
+    av = import_extra("av", "video")
+    result = yield
+    # A recording is written in fragments, so that it plays even after a kill or a full disk.
+    layout = "hybrid_fragmented+frag_keyframe" if isinstance(video, Camera) else "faststart"
+    step = max(1, round(_TICKS_A_SECOND / video.rate))
+    start, tick, count = times[0], -step, 0
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as cause:
-        raise DataError(f"{path} cannot be written: {cause.strerror}. Choose another.") from None
-    height, width = picture.shape[:2]
-    codec = cv2.VideoWriter.fourcc(*"mp4v")
-    rate = round(rate, 2) if rate > 0 else _RATE_IF_UNKNOWN  # MPEG-4 refuses finer rates
-    writer = cv2.VideoWriter(str(path.absolute()), codec, rate, (width, height))
-    if not writer.isOpened():
-        raise DataError(f"{path} cannot be written. Choose another --output_dir.")
-    return writer
+        with (
+            open_file(path) as file,
+            av.open(str(Path(file.name).absolute()), "w", "mp4", {"movflags": layout}) as container,
+        ):
+            stream = _add_stream(container, video, _even(result.image).shape)
+            with suppress(GeneratorExit):
+                while True:
+                    picture = _even(result.draw(threshold))
+                    frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
+                    tick = _next_tick(times.popleft(), start, tick, step)
+                    frame.pts, frame.duration, frame.time_base = (
+                        tick,
+                        step,
+                        stream.codec_context.time_base,
+                    )
+                    container.mux(stream.encode(frame))
+                    count += 1
+                    result = yield
+            container.mux(stream.encode(None))
+    except av.FFmpegError as error:
+        raise OutputError(
+            f"{path} cannot be encoded: {error.strerror}. Add --save_images False."
+        ) from None
+    logger.info("Saved %d frames: %s", count, path)
+
+
+def _add_stream(container: Any, video: VideoFile | Camera, shape: tuple[int, ...]) -> Any:
+    # Without B-frames, MP4 states the right duration at a varying frame rate.
+    options = {"preset": "veryfast", "bf": "0"}
+    stream = container.add_stream("libx264", video.rate, options)
+    codec = stream.codec_context
+    codec.height, codec.width = shape[:2]
+    codec.pix_fmt, codec.colorspace = "yuv420p", _BT_601
+    codec.sample_aspect_ratio = video.pixel_aspect
+    codec.time_base = stream.time_base = Fraction(1, _TICKS_A_SECOND)
+    return stream
+
+
+def _even(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """H.264 for browsers needs an even height and width."""
+    height, width = image.shape[:2]
+    return np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+
+
+def _next_tick(seconds: float | None, start: float | None, previous: int, step: int) -> int:
+    """A frame's own time, or one `step` after the previous if it has none that can be right."""
+    if seconds is not None and start is not None:
+        own = round((seconds - start) * _TICKS_A_SECOND)
+        if previous < own <= previous + _LONGEST_PAUSE:
+            return own
+    return previous + step

@@ -1,0 +1,118 @@
+"""Saving results as they come, so that the files are valid however a prediction ends."""
+
+from __future__ import annotations
+
+import json
+import logging
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from ppdet_lite.outputs import OutputFiles
+from ppdet_lite.runtime.predictor import Predictor
+from ppdet_lite.runtime.results import Result
+from ppdet_lite.runtime.thresholds import Threshold, resolve_threshold
+
+logger = logging.getLogger(__name__)
+
+Writer = Generator[None, Result, None]
+"""Is sent each result, and completes its file when closed. Only its own error discards the file."""
+Opener = Callable[[Path], AbstractContextManager[BinaryIO]]
+
+_ENDING_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a run over files or a video leaves in `folder`."""
+
+    folder: Path
+    save_images: bool = True
+    draw_threshold: Threshold = None
+    save_results: bool = False  # bbox.json, and mask.json where there are masks
+    save_threshold: float | None = None  # by default `draw_threshold` if that is stated, or else 0
+
+    def record_paths(self) -> list[Path]:
+        return [self.folder / "bbox.json", self.folder / "mask.json"] if self.save_results else []
+
+    def least_saved(self, predictor: Predictor) -> float:
+        stated = self.draw_threshold if self.save_threshold is None else self.save_threshold
+        return 0.0 if stated is None else resolve_threshold(predictor, stated)
+
+
+def save_each(
+    results: Generator[Result, None, None],
+    writers: Sequence[Writer],
+    on_result: Callable[[Result], None] | None,
+) -> int:
+    """Send each result to the writers and then to `on_result`. Returns how many there were."""
+    count = 0
+    for writer in writers:
+        next(writer)
+    with closing(results):
+        try:
+            for result in results:
+                with _signals_deferred():
+                    for writer in writers:
+                        writer.send(result)
+                count += 1
+                if on_result:
+                    on_result(result)
+        finally:
+            with _signals_deferred(), ExitStack() as stack:
+                for writer in writers:
+                    stack.callback(writer.close)
+    return count
+
+
+def record_writer(paths: Sequence[Path], open_file: Opener, threshold: float) -> Writer:
+    """Writes `bbox.json` and `mask.json`, the two `paths`. Without a result it touches neither."""
+    result = yield
+    box_path, mask_path = paths
+    lists = [_json_writer(box_path, open_file, threshold, without="segmentation")]
+    if result.detections.masks is None:
+        OutputFiles().remove(mask_path)
+    else:
+        lists.append(_json_writer(mask_path, open_file, threshold, without="bbox"))
+    with ExitStack() as stack:
+        for one in lists:
+            next(stack.enter_context(closing(one)))
+        while True:
+            for one in lists:
+                one.send(result)
+            result = yield
+
+
+def _json_writer(path: Path, open_file: Opener, threshold: float, without: str) -> Writer:
+    count = 0
+    with open_file(path) as file:
+        file.write(b"[")
+        with suppress(GeneratorExit):
+            while True:
+                result = yield
+                records = result.above(threshold).to_coco(clip=False)
+                for record in records:
+                    record.pop(without, None)
+                if records:
+                    file.write(b", " * (count > 0) + json.dumps(records)[1:-1].encode())
+                count += len(records)
+        file.write(b"]")
+    logger.info("Saved %d detections: %s", count, path)
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Handlers run after the block, since their exception would leave a file half written."""
+    received: list[int] = []
+    with ExitStack() as restore:
+        restore.callback(lambda: received and signal.raise_signal(received[0]))
+        if threading.current_thread() is threading.main_thread():
+            for number in _ENDING_SIGNALS:
+                if callable(handler := signal.getsignal(number)):
+                    restore.callback(signal.signal, number, handler)
+                    signal.signal(number, lambda number, _: received.append(number))
+        yield

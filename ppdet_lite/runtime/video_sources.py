@@ -1,0 +1,141 @@
+"""The frames of a video file or a camera."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.errors import DataError, import_extra
+from ppdet_lite.runtime.chatter import without_native_chatter
+
+_RATE_IF_UNKNOWN = Fraction(30)
+_LEAST_SHARE_OF_DURATION = 0.9
+
+
+class Frame(NamedTuple):
+    image: NDArray[Any]  # RGB, upright
+    seconds: float | None
+
+
+class VideoFile:
+    """Gives every frame that can be decoded. Afterwards `problem` says if the file is damaged."""
+
+    def __init__(self, path: Path) -> None:
+        self._av = import_extra("av", "video")
+        self._path = path
+        self._is_damaged = False
+        self.problem: str | None = None
+        if not path.is_file():
+            raise DataError(f"{path.absolute()} is not a file. Check the path.")
+        try:
+            # An absolute path, since FFmpeg takes what stands before a colon for a protocol.
+            self._container = self._av.open(str(path.absolute()), metadata_errors="replace")
+        except self._av.FFmpegError as error:
+            raise DataError(
+                f"{path} is not a video that can be read: {error.strerror}. Convert it to MP4."
+            ) from None
+        self._stream = self._container.streams.best("video")
+        if self._stream is None or self._stream.codec_context is None:
+            self.close()
+            raise DataError(f"{path} is not a video: it has no picture track that can be decoded.")
+        self.rate = self._stream.guessed_rate or _RATE_IF_UNKNOWN
+        self.pixel_aspect = self._stream.sample_aspect_ratio or Fraction(1)
+
+    def close(self) -> None:
+        self._container.close()
+
+    def __iter__(self) -> Iterator[Frame]:
+        count, matrix = 0, None
+        for count, frame in enumerate(self._decoded(), 1):
+            if count == 1 and (tag := frame.side_data.get("DISPLAYMATRIX")) is not None:
+                matrix = np.frombuffer(bytes(tag), np.int32).reshape(3, 3)[:2, :2]
+                if _is_sideways(matrix):
+                    self.pixel_aspect = 1 / self.pixel_aspect
+            image = frame.to_ndarray(format="rgb24")
+            yield Frame(image if matrix is None else _upright(image, matrix), frame.time)
+        if not count:
+            self.problem = f"{self._path} has no frame that can be decoded. Is it damaged?"
+        elif self._is_damaged:
+            stated = f" of {self._stream.frames}" if self._stream.frames > count else ""
+            self.problem = (
+                f"{self._path} is damaged or cut short. {count}{stated} frames could be decoded, "
+                "and their results are kept. For the rest, copy the file again."
+            )
+
+    def _decoded(self) -> Iterator[Any]:
+        has_begun = False  # errors before that only mean a cut between two key frames
+        for packet in self._packets():
+            try:
+                frames = packet.decode()
+            except self._av.FFmpegError:
+                self._is_damaged |= has_begun
+                continue
+            for frame in frames:
+                self._is_damaged |= has_begun and frame.is_corrupt
+                has_begun = True
+                yield frame
+
+    def _packets(self) -> Iterator[Any]:
+        """The video's packets. The other tracks are read too, to see where the file ends."""
+        end, longest_gap, is_cut = 0.0, 0.0, False
+        try:
+            for packet in self._container.demux():
+                if packet.size:
+                    is_cut = packet.is_corrupt
+                if packet.pts is not None:
+                    reach = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                    end, longest_gap = max(end, reach), max(longest_gap, reach - end)
+                if packet.stream is self._stream:
+                    yield packet
+        except self._av.FFmpegError:
+            is_cut = True
+        # Matroska's demuxer takes the end of a file that was cut short for a proper one.
+        if "matroska" in self._container.format.name and self._container.duration:
+            stated = self._container.duration / self._av.time_base
+            is_cut |= end + longest_gap < _LEAST_SHARE_OF_DURATION * stated
+        self._is_damaged |= is_cut
+
+
+class Camera:
+    """Through OpenCV, which numbers cameras on every system as PaddleDetection's users expect."""
+
+    pixel_aspect = Fraction(1)
+
+    def __init__(self, number: int) -> None:
+        with without_native_chatter():
+            self._capture = cv2.VideoCapture(number)
+        if not self._capture.isOpened():
+            raise DataError(
+                f"Camera {number} cannot be opened. Check --camera_id and your permissions."
+            )
+        rate = self._capture.get(cv2.CAP_PROP_FPS)
+        self.rate = Fraction(rate).limit_denominator(1001) if rate >= 1 else _RATE_IF_UNKNOWN
+        self.problem: str | None = f"Camera {number} gave no picture. Is another program using it?"
+
+    def close(self) -> None:
+        self._capture.release()
+
+    def __iter__(self) -> Iterator[Frame]:
+        """Frames are timed by the clock, since a slow model misses some."""
+        while (read := self._capture.read())[0]:
+            self.problem = None
+            yield Frame(cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), time.monotonic())
+
+
+def _is_sideways(matrix: NDArray[Any]) -> bool:
+    return bool(abs(matrix[0, 1]) > abs(matrix[0, 0]))
+
+
+def _upright(image: NDArray[Any], matrix: NDArray[Any]) -> NDArray[Any]:
+    """Apply a display matrix, which maps (x, y) to (x, y) @ matrix: quarter turns and mirrors."""
+    if _is_sideways(matrix):
+        image, matrix = image.swapaxes(0, 1), matrix[::-1]
+    step_x, step_y = np.where(matrix.diagonal() < 0, -1, 1)
+    return image[::step_y, ::step_x]
