@@ -37,6 +37,8 @@ def to_eight_bits(values: NDArray[Any], pixel_scale: float | None, path: Path) -
         return values
     scale, floats = pixel_scale or scale_of(values), _as_float32(values)
     low, high = floats.min(), floats.max()
+    if values.dtype.kind == "f" and high <= _highest(1) and scale > 255:
+        scale = 1  # shares of white among integer files, since no sensor's frame is this dark
     holds = f"{path} holds values from {low:g} to {high:g} ({values.dtype.name})"
     if low < -_OVERSHOOT * scale:
         raise DataError(f"{holds}, and 0 is black. Save it with no negative values.")
