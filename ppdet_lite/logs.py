@@ -144,20 +144,3 @@ class _RunLog(logging.handlers.WatchedFileHandler):
 
     def handleError(self, record: logging.LogRecord) -> None:
         pass
-
-
-class _Console(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if not _run_log.get():
-            _backlog.append(record)
-        if not (logging.getLogger().handlers and _package.propagate):
-            _print(record)
-
-
-def log_to_console(*, alone: bool = False) -> None:
-    """Until its callers use `package_log`."""
-    if _package.handlers:
-        return
-    _package.setLevel(_package.level or logging.INFO)
-    _package.propagate = not alone
-    _package.addHandler(_Console())

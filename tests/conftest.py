@@ -1,4 +1,3 @@
-import logging
 import os
 from pathlib import Path
 
@@ -26,12 +25,3 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs ../shared")
     return SHARED
-
-
-@pytest.fixture(autouse=True)
-def _package_log_as_found():
-    """The command line takes the package's log for itself, which would hide it from `caplog`."""
-    logger = logging.getLogger("ppdet_lite")
-    before = logger.propagate, list(logger.handlers)
-    yield
-    logger.propagate, logger.handlers = before

@@ -44,8 +44,8 @@ class Hardware:
     workers: int
 
     @classmethod
-    def set_up(cls, settings: Settings, config: Config | None = None) -> Hardware:
-        device = choose_device(settings.device, config or Config())
+    def set_up(cls, settings: Settings, config: Config) -> Hardware:
+        device = choose_device(settings.device, config)
         threads = settings.device.compute_threads or default_compute_threads()
         on_gpu = device != "cpu"
         with _computing_on(device, threads):
@@ -147,13 +147,9 @@ def seeded(*key: int) -> Iterator[None]:
 
     Runs in other threads wait, since they would draw from the same generators.
     """
-    with _seeding, all_generators_kept():
-        seed_everything(*key)
-        yield
-
-
-def seed_everything(*key: int) -> None:
     seed = int(np.random.SeedSequence(key).generate_state(1)[0] >> 1)
-    paddle.seed(seed)
-    np.random.seed(seed)
-    random.seed(seed)
+    with _seeding, all_generators_kept():
+        paddle.seed(seed)
+        np.random.seed(seed)
+        random.seed(seed)
+        yield

@@ -13,7 +13,7 @@ from typing import Any
 from ppdet_lite.batches import Batch
 from ppdet_lite.data import Loader
 from ppdet_lite.engine.callbacks import ComposeCallback, Every
-from ppdet_lite.engine.device import all_generators_kept, seeded
+from ppdet_lite.engine.device import all_generators_kept, seeded, use_threads
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.network import averaged
@@ -44,6 +44,7 @@ class TrainLoop:
     strategy: Strategy
     stop: StopFlag
     seed: int
+    threads: int
     accumulate_steps: int
     state: State
     _agreed_stop: int = field(default=0, init=False)
@@ -68,6 +69,7 @@ class TrainLoop:
             self.strategy.wait_for_ranks()
         rate = self.schedule(self.state.schedule_step)
         with seeded(self.seed, self.state.step, self.strategy.rank):
+            use_threads(self.threads)  # another model of the program may have changed them
             result = self.step.compute(batches, lambda: self._pulse(batches))
         with self._updating():
             self.step.apply(result, rate)

@@ -20,7 +20,6 @@ from ppdet_lite.config.values import leaves
 from ppdet_lite.engine.records import (
     CONFIG_FILE,
     LOG_FILE,
-    RECORD_FILES,  # noqa: F401
     STEERING_FILE,
     WRITTEN_WHOLE,
     copy_record,
@@ -99,7 +98,8 @@ class RunFolder:
             store.lock()
             raise CheckpointError(
                 f"The run's folder was moved or deleted, and cannot be made again. {error} The "
-                f"work is saved in {store.folder}: go on with -r {store.folder}."
+                f"work is saved in {store.folder}: go on with -r {store.folder} and "
+                "-o save_dir=ANOTHER."
             ) from None
         with self._writing():
             if moved:

@@ -38,6 +38,7 @@ class StopFlag:
         self._grace = _GRACE_SECONDS if is_main else _OTHER_RANKS_GRACE_SECONDS
         self._arrivals: dict[int, float] = {}  # when each signal first came
         self._waiting_since: float | None = None
+        self._is_giving_up = False
 
     def request(self, stop: int) -> None:
         self.requested = max(self.requested, stop)
@@ -84,7 +85,8 @@ class StopFlag:
         if self._has_waited_too_long():
             self._waiting_since = None
             raise Interrupted(self.requested)
-        if number == signal.SIGINT and now > first + _BURST_SECONDS:
+        is_ours, self._is_giving_up = self._is_giving_up, False
+        if number == signal.SIGINT and now > first + _BURST_SECONDS and not is_ours:
             raise KeyboardInterrupt
 
     def _has_waited_too_long(self) -> bool:
@@ -113,6 +115,7 @@ class StopFlag:
         assert main is not None
         while not done.wait(_CHECK_SECONDS):
             if self._has_waited_too_long():
+                self._is_giving_up = True
                 signal.pthread_kill(main, next(iter(self._arrivals.copy())))
             elif not self._arrivals and launcher_has_ended():
                 signal.pthread_kill(main, signal.SIGTERM)

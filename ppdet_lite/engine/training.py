@@ -150,9 +150,11 @@ class Training:
             strategy=strategy,
             stop=stop,
             seed=conditions.seed,
+            threads=conditions.compute_threads,
             accumulate_steps=accumulate,
             state=snapshots.restore(self.resume, state) if self.resume else state,
         )
+        snapshots.check_callbacks()
         evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
         strategy.on_main(lambda: check_before_training(self.dataset, evaluated))
         self._try_evaluation(reader.pipeline)

@@ -8,7 +8,7 @@ import pytest
 
 from ppdet_lite.cli.train import resume_command
 from ppdet_lite.engine import Callback
-from ppdet_lite.errors import CheckpointError
+from ppdet_lite.errors import CheckpointError, ConfigError
 from tests.engine import toy
 from tests.engine.launching import run
 from tests.engine.project import At, same_weights
@@ -168,14 +168,18 @@ def test_callbacks_get_their_state_back_and_one_that_cannot_be_saved_costs_nothi
         def load_state_dict(self, state):
             self.steps = state["steps"]
 
-    class Hoarder(Callback):
+    class Hoarder(Counter):
         def state_dict(self):
-            return {"function": print}
+            return {"function": print} if self.steps else {}
+
+    (unfit := Hoarder()).steps = 1
+    with pytest.raises(ConfigError, match="Hoarder"):
+        project.train(callbacks=[unfit])
 
     project.interrupt(5, callbacks=[Counter(), Hoarder()])
     project.train(callbacks=[counter := Counter()], resume="auto")
     assert counter.steps == 12
-    assert "callback Hoarder is not saved" in project.log()
+    assert "callback Hoarder cannot be saved" in project.log()
 
 
 def test_other_classes_are_refused_with_the_way_to_fine_tune(project, monkeypatch):
