@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from ppdet_lite.config.arguments import UnknownKeyError, signature_of
+from ppdet_lite.config.effects import refuse_overrides_without_effect
 from ppdet_lite.config.hints import key_paths, suggestion
-from ppdet_lite.config.registry import REGISTRY, is_built_in
+from ppdet_lite.config.registry import is_built_in
 from ppdet_lite.config.settings import SETTING_KEYS, Settings
 from ppdet_lite.config.values import Config, holds_only_arguments, leaves
 from ppdet_lite.config.workspace import Blueprint, UnknownComponentError, Workspace
@@ -45,28 +46,11 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
             where=config.origin("filename").source if "filename" in config else None,
         )
     try:
-        parts = [part for root in _root_blueprints(workspace, needed) for part in root.walk()]
+        roots = list(_root_blueprints(workspace, needed))
     except UnknownKeyError as error:
         raise _with_right_place(error, config, paths) from None
-    _refuse_shadowed_overrides(used, parts)
-    is_shared = "norm_type" in _shared_keys(workspace, reached)
-    if config.get("norm_type") == "gn" and not is_shared and config.origin("norm_type").is_override:
-        hint = suggestion("norm_type", [path for path in paths if "." in path], exact=True)
-        raise ConfigError(
-            f"no component of this config reads it.{hint}", where=config.origin("norm_type")
-        )
+    refuse_overrides_without_effect(used, roots, paths)
     return used
-
-
-def check_settings(config: Config) -> Settings:
-    """For a command that builds no model: an override of anything else would do nothing."""
-    others = config.keys() - SETTING_KEYS - set(ROOT_SECTIONS)
-    for key in others:
-        if config.origin(key).is_override:
-            paths = [*SETTING_KEYS, *ROOT_SECTIONS, *key_paths(config.without(*others), REGISTRY)]
-            hint = suggestion(key, paths)
-            raise ConfigError(f"nothing reads '{key}' here.{hint}", where=config.origin(key))
-    return Settings.parse(config)
 
 
 def _root_blueprints(workspace: Workspace, needed: Collection[str]) -> Iterator[Blueprint[Any]]:
@@ -91,30 +75,6 @@ def _with_right_place(error: UnknownKeyError, config: Config, paths: list[str]) 
     hint = suggestion(str(error.key), [path for path in paths if path not in wrong], exact=True)
     fault = f"{error.owner} has no key '{error.key}'."
     return ConfigError(fault + hint, where=error.where) if hint else error
-
-
-def _refuse_shadowed_overrides(config: Config, parts: list[Blueprint[Any]]) -> None:
-    """A shared key or a class's section yields to what is stated where the class is used."""
-    for name, value in config.items():
-        if isinstance(value, Config):
-            section, readers = value, [part for part in parts if part.cls.__name__ == name]
-        elif name not in SETTING_KEYS:
-            section = Config({name: value}, {name: config.origin(name)})
-            readers = [part for part in parts if name in getattr(part.cls, "__shared__", ())]
-        else:
-            continue
-        for key in section:
-            origin = section.origin(key)
-            winners = [part.section.origin(key) for part in readers if key in part.section]
-            is_stated = origin.is_override and section[key] is not None
-            if is_stated and winners and origin not in winners:
-                stated = [path for path, _, where in leaves(config) if where == winners[0]]
-                path = next((one for one in stated if one.endswith(f".{key}")), None)
-                remedy = f"Set {path}." if path else "Give the whole list that holds it."
-                raise ConfigError(
-                    f"this would have no effect, since {winners[0]} states '{key}' too. {remedy}",
-                    where=origin,
-                )
 
 
 def _reached_names(workspace: Workspace) -> set[str]:

@@ -40,7 +40,12 @@ def create(cls_or_name: type | str, **context: Any) -> Any:
     """Build a component from the current config."""
     importlib.import_module("ppdet_lite.engine")  # registers every component
     name = cls_or_name if isinstance(cls_or_name, str) else cls_or_name.__name__
-    return Workspace(_loaded()).create(name, **context)
+    workspace = Workspace(_loaded())
+    if name == "EvalDataset":
+        from ppdet_lite.datasets import evaluation_dataset
+
+        return evaluation_dataset(workspace)
+    return workspace.create(name, **context)
 
 
 def _loaded() -> MutableConfig:

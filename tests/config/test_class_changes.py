@@ -1,5 +1,6 @@
 """A section for which a later file, an override or a call names another class."""
 
+import json
 import shutil
 
 import pytest
@@ -58,7 +59,7 @@ def test_what_a_run_stores_holds_only_the_new_classs_keys(project):
     assert ppdet_lite.load(weights).names == ["red", "blue"]
 
 
-def test_weights_trained_on_a_data_folder_are_scored_on_a_coco_data_set(project, caplog):
+def test_weights_trained_on_a_data_folder_are_scored_on_a_coco_data_set(project):
     weights = ppdet_lite.load(project.config_file).train("data", epoch=1)
     toy.write_split(project.root / "other", "night", 3)
     for paths in (
@@ -67,8 +68,9 @@ def test_weights_trained_on_a_data_folder_are_scored_on_a_coco_data_set(project,
     ):
         section = f"EvalDataset={{name: COCODataSet, {paths}}}"
         assert main(["eval", "-o", f"weights={weights}", section, "--output_eval", "scores"]) == 0
-        assert "Total sample number: 3," in caplog.text
-        caplog.clear()
+        found = json.loads((project.root / "scores" / "bbox.json").read_text())
+        assert {one["image_id"] for one in found} == {1, 2, 3}
+        shutil.rmtree("scores")
 
 
 def test_a_path_that_exists_in_the_old_datas_folder_and_here_is_refused(project, mine):

@@ -37,6 +37,7 @@ def test_a_key_in_the_wrong_place_is_pointed_to_its_section(project, capsys, opt
         (["overlap_thresh=0.75"], "metric=VOC"),
         (["norm_type=gn"], "no component of this config reads it"),
         (["LearningRate=0.1"], "LearningRate must be a mapping"),
+        (["eval_size=[48, 48]"], r"toy\.yml:\d+ states the target_size"),
         (["min_delta=0.1"], "Set patience"),
         (["keep_best_weight=false"], "always kept"),
         (["OptimizerBuilder.regularizer.factor=0.1"], "optimizer.weight_decay"),
