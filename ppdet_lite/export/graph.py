@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import paddle
 from paddle import Tensor, nn
+from paddle.jit.dy2static import program_translator
 from paddle.static import InputSpec
 
 from ppdet_lite.batches import Images
@@ -50,11 +52,32 @@ def save_graph(model: Detector, inputs: GraphInputs, outputs: str, folder: Path)
     spec: Any = {
         name: InputSpec(shapes.get(name, [None, 2]), "float32", name) for name in inputs.names
     }
-    with warnings.catch_warnings(), without_native_chatter():
+    # Mapping operators to their source files fails on a path that is not UTF-8.
+    unmapped = mock.patch.object(program_translator, "update_op_callstack_with_origin_info", _same)
+    with warnings.catch_warnings(), without_native_chatter(), unmapped:
         warnings.simplefilter("ignore")  # advice for the author of the model's code
         static = paddle.jit.to_static(_Graph(model, inputs, outputs), [spec], full_graph=True)
         paddle.jit.save(static, str(folder / "model"))
-    return graph_path(folder)
+    graph = graph_path(folder)
+    if graph.suffix == ".pdmodel":
+        _drop_call_stacks(graph)
+    return graph
+
+
+def _same(program: Any) -> Any:
+    return program
+
+
+def _drop_call_stacks(graph: Path) -> None:
+    """Paddle 2 stores the Python stack that made each operator, with its absolute paths."""
+    from paddle.base.proto import framework_pb2
+
+    program = framework_pb2.ProgramDesc.FromString(graph.read_bytes())
+    for operator in (operator for block in program.blocks for operator in block.ops):
+        for attribute in operator.attrs:
+            if attribute.name == "op_callstack":
+                attribute.ClearField("strings")
+    graph.write_bytes(program.SerializeToString())
 
 
 class _Graph(nn.Layer):

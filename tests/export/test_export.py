@@ -1,5 +1,7 @@
 import json
+import os
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import yaml
 from ppdet_lite.cli import main
 from ppdet_lite.config import apply_overrides, load_config
 from ppdet_lite.engine import Trainer
-from ppdet_lite.errors import ExportError
+from ppdet_lite.errors import ConfigError, ExportError
 from ppdet_lite.export import onnx_format
 from ppdet_lite.modeling.layers import ConvNorm
 from ppdet_lite.runtime import BackendOptions, Predictor, onednn
@@ -63,6 +65,13 @@ def test_the_manifest_is_paddledetections_and_names_stay_text(build):
     assert steps == ["Resize", "NormalizeImage", "Permute", "PadStride"]
     assert manifest["use_dynamic_shape"] and manifest["format_version"] == 1
     assert "mask" not in manifest
+
+
+def test_an_export_holds_no_path_of_this_machine(build, dataset):
+    """Paddle 2 would store call stacks."""
+    for file in build().export().iterdir():
+        for private in (Path.cwd(), dataset, Path(toy.__file__).parent, sys.prefix):
+            assert os.fsencode(private) not in file.read_bytes()
 
 
 def test_the_live_model_stays_as_it_was(build):
@@ -162,3 +171,39 @@ def test_the_commands_agree_on_weights_and_their_export(build, dataset, capfd, s
     assert len(live) > 10 and exported == pytest.approx(live, abs=0.01)
     one, other = (read_image(path) for path in Path("drawn").glob("*/2.png"))
     assert (one != read_image(images / "2.png")).any() and np.array_equal(one, other)
+
+
+def test_readers_that_normalise_differently_are_refused_but_may_differ_in_size(build, caplog):
+    def reader(size, normalize):
+        resize = f"Resize: {{target_size: {size}, keep_ratio: true}}"
+        return f"TestReader.sample_transforms=[Decode: {{}}, {resize}, {normalize}, Permute: {{}}]"
+
+    with pytest.raises(ConfigError, match="other pixel values than EvalReader"):
+        build(reader([64, 96], "NormalizeImage: {norm_type: none}")).export()
+    assert not Path("output_inference").exists()
+    assert build(reader([96, 128], "NormalizeImage: {}")).export().is_dir()
+    assert "becomes 96x128" in caplog.text
+
+
+def test_an_rcnn_that_finds_nothing_is_still_checked(dataset, tmp_path, monkeypatch):
+    trainer = lively_trainer("faster_rcnn", dataset, "MultiClassNMS.score_threshold=1")
+    trainer.export(tmp_path / "right")
+    monkeypatch.setattr(ConvNorm, "fuse", lambda self: self.parameters()[0].detach().scale_(0.5))
+    with pytest.raises(ExportError, match="differs from the live model"):
+        trainer.export(tmp_path / "wrong")
+
+
+def test_an_edit_of_the_nms_in_a_graph_has_its_effect_or_is_refused(build, dataset):
+    path = build().export() / "infer_cfg.yml"
+    keys = yaml.safe_load(path.read_bytes())
+
+    def with_nms(**settings):
+        path.write_text(yaml.dump(keys | {"NMS": keys["NMS"] | settings}))
+        return Predictor.from_export(path.parent)(dataset / "images/1.png").detections.scores
+
+    scores = with_nms().tolist()
+    assert with_nms(keep_top_k=3).tolist() == scores[:3]
+    assert with_nms(score_threshold=(scores[4] + scores[5]) / 2).tolist() == scores[:5]
+    for settings in ({"keep_top_k": 99}, {"score_threshold": 0.01}, {"nms_threshold": 0.1}):
+        with pytest.raises(ExportError, match=f"NMS.{min(settings)} cannot be.*--no-nms"):
+            with_nms(**settings)
