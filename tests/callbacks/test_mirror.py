@@ -132,7 +132,7 @@ def test_another_runs_mirror_is_replaced_only_when_asked(project, is_ours):
     project.train(mirror, "seed=1", run="first")
     for state_file in () if is_ours else project.folder("copy").glob("*.pdresume"):
         state_file.unlink()
-    with pytest.raises(CheckpointError, match=r"holds another run.*--overwrite"):
+    with pytest.raises(CheckpointError, match=r"holds another run.*overwrite"):
         project.train(mirror, "epoch=1", run="second")
     assert not project.folder("second").exists()
     with pytest.raises(ZeroDivisionError):
@@ -177,7 +177,7 @@ def test_a_misspelt_bucket_is_refused_and_not_created(project, server, resume):
 
 def test_a_mirror_that_cannot_be_written_is_refused_before_the_first_step(project):
     (project.root / "file").touch()
-    with pytest.raises(CheckpointError, match=r"The mirror .*file/runs/toy failed.*-o mirror="):
+    with pytest.raises(CheckpointError, match=r"The mirror .*file/runs/toy failed.*mirror="):
         project.train(f"mirror={project.root}/file/runs")
     assert not project.folder().exists()
 

@@ -27,8 +27,7 @@ def project(tmp_path, monkeypatch):
         http_server(lambda _: weights) as project.http,
         ftp_server(tmp_path / "ftp") as project.ftp,
     ):
-        address = project.http.url.replace("://", f"://{TOKEN}@")
-        project.weights_url = f"{address}/w.pdparams?X-Amz-Signature={SIGNATURE}"
+        project.weights_url = f"{project.http.url}/w.pdparams?X-Amz-Signature={SIGNATURE}"
         yield project
 
 
@@ -54,6 +53,7 @@ def test_a_run_its_mirror_the_cache_and_an_export_hold_no_secret(project):
     assert run(*train, "callbacks=[{name: SendSignal, step: 6}]") == 143, outputs
     assert "-r auto" in outputs[0]
     assert run(*train, "-r", "auto") == 0, outputs
+    assert leaks(project.root, *outputs) == []
     assert run("export", *project.arguments(*options)) == 0, outputs
     assert run("eval", *project.arguments(f"weights={project.weights_url}")) == 0, outputs
     assert (project.ftp.root / "toy/model_final.pdparams").exists()
@@ -61,6 +61,7 @@ def test_a_run_its_mirror_the_cache_and_an_export_hold_no_secret(project):
 
 
 def test_no_error_shows_a_secret(project, capsys):
+    project.weights_url = project.weights_url.replace("://", f"://{TOKEN}@")
     project.http.faults = [(403, {"X-Error-Message": f"{SIGNATURE} has expired"}, b"")]
     for words in (
         [f"pretrain_weights={project.weights_url}"],

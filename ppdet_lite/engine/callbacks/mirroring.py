@@ -13,8 +13,11 @@ from ppdet_lite.engine.events import Event, Saved
 from ppdet_lite.engine.records import RECORD_FILES
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import CheckpointError
+from ppdet_lite.outputs import RECORD_NAME
 
 logger = logging.getLogger(__package__)
+
+_COPIED = (*RECORD_FILES, RECORD_NAME)
 
 
 class Mirroring(Callback):
@@ -67,7 +70,7 @@ class Mirroring(Callback):
             self._wanted.clear()
             is_last = self._is_closing
             try:
-                self._mirror.update(CheckpointStore(self.run.folder), RECORD_FILES, self.run.id)
+                self._mirror.update(CheckpointStore(self.run.folder), _COPIED, self.run.id)
                 if self._is_failing:
                     logger.info("The mirror %s has caught up.", self._mirror)
                 self._is_failing = False
