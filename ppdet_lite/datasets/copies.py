@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import DisjointSet
 
 from ppdet_lite.compat import usable_cores
 from ppdet_lite.datasets.hashing import hash_bytes, hash_files
@@ -31,8 +30,8 @@ def photograph(path: str) -> str:
     return folded(stem).partition(_ROBOFLOW)[0]
 
 
-def group_copies(table: LabelTable, rows: Sequence[int]) -> list[tuple[set[int], list[int]]]:
-    """The keys and the image rows of each photograph.
+def group_copies(table: LabelTable, rows: Sequence[int]) -> dict[frozenset[int], list[int]]:
+    """The image rows of each photograph, by its keys.
 
     An image's key is its content hash, or a hash of its name if Roboflow augmented it. A photograph
     has several keys if it was saved again in another format, quality or size.
@@ -46,15 +45,15 @@ def group_copies(table: LabelTable, rows: Sequence[int]) -> list[tuple[set[int],
     ]
     names = dict(named)
     keys = {row: names.get(content, content) for row, content in zip(rows, hashes, strict=True)}
-    groups = DisjointSet([*keys.values(), *(name for _, name in named)])
-    for content, name in named:
-        groups.merge(name, names[content])
-    for one, other in _saved_again(table, keys):
-        groups.merge(one, other)
-    members: dict[int, list[int]] = {}
+    groups = {key: frozenset([key]) for key in (*keys.values(), *(name for _, name in named))}
+    links = [(name, names[content]) for content, name in named if name != names[content]]
+    for one, other in (*links, *_saved_again(table, keys)):
+        merged = groups[one] | groups[other]
+        groups.update(dict.fromkeys(merged, merged))
+    members: dict[frozenset[int], list[int]] = {}
     for row, key in keys.items():
         members.setdefault(groups[key], []).append(row)
-    return [(groups.subset(key), copies) for key, copies in members.items()]
+    return members
 
 
 def _saved_again(table: LabelTable, keys: Mapping[int, int]) -> Iterator[tuple[int, int]]:

@@ -43,7 +43,7 @@ _cache: dict[str, tuple[tuple[int, ...], int]] = {}
 
 def hash_files(paths: Iterable[str | Path]) -> NDArray[np.uint64]:
     """A file that cannot be read gets the hash of its path, which equals no image's."""
-    names = map(os.fspath, paths)
+    names = map(str, paths)
     tasks = iter(lambda: list(itertools.islice(names, _FILES_PER_TASK)), [])
     with ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
         hashes = pool.map(lambda task: list(map(_hash_file, task)), tasks)

@@ -28,7 +28,7 @@ def held_out(table: LabelTable, seed: int = 0) -> NDArray[np.bool_]:
     # The highest draw counts, so that a new copy can never take a training image into val.
     drawn = [
         (max(hash_bytes([f"{seed}/{key}".encode()]) for key in keys) / 2**64, rows)
-        for keys, rows in group_copies(table, present)
+        for keys, rows in group_copies(table, present).items()
     ]
     chosen = np.zeros(len(table.images), bool)
     left, has_objects = _class_counts(table, present), False
