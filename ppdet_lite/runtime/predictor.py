@@ -205,8 +205,12 @@ def _resized(pixels: NDArray[Any], whole: Sample, interp: int) -> NDArray[Any]:
 def _one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """The same items, each made in another thread while the one before it is in use."""
     context = contextvars.copy_context()  # it says where log lines go
+
+    def next_item() -> T | None:
+        return context.run(lambda: next(items, None))
+
     with ThreadPoolExecutor(1, thread_name_prefix="decode") as thread:
-        coming = thread.submit(context.run, next, items, None)
+        coming = thread.submit(next_item)
         while (item := coming.result()) is not None:
-            coming = thread.submit(context.run, next, items, None)
+            coming = thread.submit(next_item)
             yield item

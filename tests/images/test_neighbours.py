@@ -89,3 +89,9 @@ def test_real_detectors_that_keep_the_aspect(family, tmp_path, monkeypatch):
     found = trainer.evaluate().detections
     difference = Difference.largest(map(between_detections, expected, found))
     assert difference.compared >= 30 and difference.unmatched == 0 and difference.score < 1e-4
+
+
+def test_padding_that_would_shift_the_boxes_is_refused(trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert run(trained, "eval", "EvalReader.sample_transforms=[Pad: {size: 64, pad_mode: 1}]") == 2
+    assert "Use pad_mode: 0" in capsys.readouterr().err
