@@ -12,7 +12,7 @@ from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.files import read_text
 
 _SUFFIXES = (".yml", ".yaml")
-_MAX_BYTES = 4 << 20
+_MAX_BYTES = 1 << 20
 _MAX_FILES = 1000
 _MAX_BASE_DEPTH = 100
 

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
+_MAX_CONFIG_VALUES = 50_000
 _CORE = "tag:yaml.org,2002:"
 _SCALAR_TAGS = {_CORE + name for name in ("null", "bool", "int", "float")}
 _COMPONENT_TAG = re.compile(r"!(?!Callable$)([A-Za-z_]\w*)")
@@ -182,10 +183,9 @@ def parse_yaml(text: str, source: str, *, is_config: bool = False) -> Any:
     If `is_config`, a person typed it, and slips that are valid YAML are refused too.
     """
     # Counted in the text, since parsing is what takes the time and the memory.
-    if next(islice(_VALUE_START.finditer(text), MAX_VALUES, None), None):
-        raise ConfigError(
-            f"it holds more than {MAX_VALUES:,} values. Is it the right file?", where=source
-        )
+    most = _MAX_CONFIG_VALUES if is_config else MAX_VALUES
+    if next(islice(_VALUE_START.finditer(text), most, None), None):
+        raise ConfigError(f"it has more than {most:,} values. Is it the right file?", where=source)
     try:
         loader = _Loader(text)
         root = loader.get_single_node()

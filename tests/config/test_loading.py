@@ -78,12 +78,13 @@ def test_odd_characters_in_text_comments_and_paths_are_kept(write):
 
 
 @pytest.mark.parametrize(
-    "text", ["a: [" + "1," * 300_000 + "]", "a:\n" + "- 1\n" * 300_000], ids=len
+    ("line", "count", "message"),
+    [("- 1\n", 1_000_000, "larger than 1 MiB"), ("- [1, 2]\n", 30_000, "more than 50,000 values")],
 )
-def test_a_file_of_too_many_values_is_refused_before_it_is_parsed(write, text, monkeypatch):
+def test_a_huge_file_is_refused_before_it_is_parsed(write, monkeypatch, line, count, message):
     monkeypatch.setattr("yaml.SafeLoader.get_single_node", lambda _: pytest.fail("parsed"))
-    with pytest.raises(ConfigError, match=r"a\.yml: it holds more than 200,000 values"):
-        load_config(write("a.yml", text))
+    with pytest.raises(ConfigError, match=rf"a\.yml.* {message}"):
+        load_config(write("a.yml", "a:\n" + line * count))
 
 
 def test_a_long_chain_of_bases_is_refused(write):
