@@ -19,6 +19,7 @@ _EXTRAS = {
     "hub": ("huggingface_hub", "safetensors"),
     "s3": ("s3fs",),
     "tensorboard": ("tensorboardX",),
+    "video": ("av",),
 }
 _GIB = 2**30
 

@@ -137,6 +137,8 @@ def _print(result: Result) -> None:
 
 def _path(text: str) -> Path | None:
     """Scripts pass an empty value for an input that they do not use."""
+    if "://" in text:
+        raise UserError(f"{text} is an address, and only files are read. Save it as a file first.")
     return Path(text).expanduser() if text else None
 
 

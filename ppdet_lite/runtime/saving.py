@@ -108,11 +108,14 @@ def _json_writer(path: Path, open_file: Opener, threshold: float, without: str) 
 def _signals_deferred() -> Iterator[None]:
     """Handlers run after the block, since their exception would leave a file half written."""
     received: list[int] = []
-    with ExitStack() as restore:
-        restore.callback(lambda: received and signal.raise_signal(received[0]))
-        if threading.current_thread() is threading.main_thread():
-            for number in _ENDING_SIGNALS:
-                if callable(handler := signal.getsignal(number)):
-                    restore.callback(signal.signal, number, handler)
-                    signal.signal(number, lambda number, _: received.append(number))
-        yield
+    try:
+        with ExitStack() as restore:
+            if threading.current_thread() is threading.main_thread():
+                for number in _ENDING_SIGNALS:
+                    if callable(handler := signal.getsignal(number)):
+                        restore.callback(signal.signal, number, handler)
+                        signal.signal(number, lambda number, _: received.append(number))
+            yield
+    finally:
+        if received:
+            signal.raise_signal(received[0])

@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 _TICKS_A_SECOND = 90_000
 _LONGEST_PAUSE = 3600 * _TICKS_A_SECOND  # a longer one is a jump in the timestamps
 _BT_601 = 6  # FFmpeg's number for the matrix with which it converts from RGB
+# A recording reaches the disk a second at a time, so that it plays after a kill or a full disk.
+_FRAGMENTS = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "flush_packets": "1"}
 
 
 def predict_video(
@@ -41,7 +43,9 @@ def predict_video(
     """
     folder, is_camera = OutputFiles(), isinstance(source, int)
     name = "output.mp4" if isinstance(source, int) else f"{source.stem}.mp4"
-    paths = [*outputs.record_paths(), *[outputs.folder / name] * outputs.save_images]
+    paths = outputs.record_paths()
+    if outputs.save_images:
+        paths.append(outputs.folder / name)
     if is_camera:
         paths = unused_paths(paths)
     folder.check(paths, inputs=[] if isinstance(source, int) else [source])
@@ -80,14 +84,13 @@ def _video_writer(
     """H.264 in MP4, which browsers play. Each frame keeps its time."""
     av = import_extra("av", "video")
     result = yield
-    # A recording is written in fragments, so that it plays even after a kill or a full disk.
-    layout = "hybrid_fragmented+frag_keyframe" if isinstance(video, Camera) else "faststart"
+    layout = _FRAGMENTS if isinstance(video, Camera) else {"movflags": "faststart"}
     step = max(1, round(_TICKS_A_SECOND / video.rate))
     start, tick, count = times[0], -step, 0
     try:
         with (
             open_file(path) as file,
-            av.open(str(Path(file.name).absolute()), "w", "mp4", {"movflags": layout}) as container,
+            av.open(str(Path(file.name).absolute()), "w", "mp4", layout) as container,
         ):
             stream = _add_stream(container, video, _even(result.image).shape)
             with suppress(GeneratorExit):
@@ -95,11 +98,8 @@ def _video_writer(
                     picture = _even(result.draw(threshold))
                     frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
                     tick = _next_tick(times.popleft(), start, tick, step)
-                    frame.pts, frame.duration, frame.time_base = (
-                        tick,
-                        step,
-                        stream.codec_context.time_base,
-                    )
+                    frame.pts, frame.duration = tick, step
+                    frame.time_base = stream.codec_context.time_base
                     container.mux(stream.encode(frame))
                     count += 1
                     result = yield

@@ -44,7 +44,7 @@ def test_check_data_into_a_closed_pipe_has_no_traceback(project, tmp_path):
 
 def test_a_printed_error_holds_no_secret(capsys):
     url = "https://user:hunter2@127.0.0.1/a.yml?token=hunter2"
-    assert main(["config", "-c", "shapes", "-c", url]) == 2
+    assert main(["config", "-c", url]) == 2
     with pytest.raises(SystemExit):
         main(["config", "--unknown", url])
     complaints = capsys.readouterr().err

@@ -103,3 +103,25 @@ def test_the_longest_name_is_saved_and_one_picture_that_fails_ends_nothing(predi
     assert predict("--image_dir images --infer_list list.txt --save_results") == 2
     assert "1 of 3 files could not be read or saved" in capsys.readouterr().err
     assert visible_files() == ["0" * 251 + ".png", "2.png", "bbox.json"] and len(records()) == 3
+
+
+def test_a_recording_plays_even_after_a_kill(run):
+    prelude = """
+import itertools, os, time, cv2, numpy
+clock = itertools.count(step=0.1)
+time.monotonic = lambda: next(clock)
+class Camera:
+    count = 0
+    def __init__(self, number): pass
+    def isOpened(self): return True
+    def release(self): pass
+    def get(self, key): return 10.0
+    def read(self):
+        self.count += 1
+        if self.count == 200:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return True, numpy.full((64, 64, 3), self.count, numpy.uint8)
+cv2.VideoCapture = Camera
+"""
+    assert run("--camera_id 0", prelude=prelude) == (-signal.SIGKILL, "")
+    assert len(read_video("output/output.mp4")) > 100
