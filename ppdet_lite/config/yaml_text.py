@@ -34,7 +34,9 @@ _LOOKALIKE_AS_SYNTAX = re.compile(
 
 class _Loader(yaml.SafeLoader):
     # Lets lone surrogates pass, which stand for the bytes of a path that is not UTF-8.
-    NON_PRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+    NON_PRINTABLE = re.compile(  # type: ignore[misc]
+        "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]"
+    )
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
