@@ -42,10 +42,14 @@ def fitted_to_data(config: Config, dataset: Dataset) -> Config:
             logger.info("An image has %d objects, so %s is raised to %d.", most, key, value)
             config = with_value(config, key, value, _FITTED)
     _require_enough_queries(config, most, dataset)
-    if not is_users(origin_at(config, "pixel_scale")) and (scale := find_pixel_scale(dataset)):
-        scale = max(scale, config.get("pixel_scale") or 0)  # of the weights that it starts from
-        config = with_value(config, "pixel_scale", scale, _FITTED)
-    return config
+    return with_pixel_scale(config, find_pixel_scale(dataset))
+
+
+def with_pixel_scale(config: Config, scale: float | None) -> Config:
+    """The config with a `pixel_scale` of at least `scale`, unless the user has stated one."""
+    if not scale or is_users(origin_at(config, "pixel_scale")):
+        return config
+    return with_value(config, "pixel_scale", max(scale, config.get("pixel_scale") or 0), _FITTED)
 
 
 def _require_enough_queries(config: Config, most_objects: int, dataset: Dataset) -> None:
@@ -83,12 +87,12 @@ def as_trained(config: Config, weights: Weights) -> Config:
     return config
 
 
-def with_origins_of(config: Config, weights: Weights) -> Config:
-    """A run's `config.yml` does not show which keys were overrides, but its weights do."""
+def as_resumed(config: Config, weights: Weights) -> Config:
+    """The config with the checkpoint's pixel scale, and its record of which keys were overrides."""
     for key, value, origin in leaves(weights.config or Config()):
         if origin.line is None and _is_the_models(key) and value == value_at(config, key):
             config = with_value(config, key, value, origin)
-    return config
+    return with_pixel_scale(config, value_at(weights.config or Config(), "pixel_scale"))
 
 
 def _is_the_models(key: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import time
 import uuid
@@ -12,15 +13,14 @@ from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
-import ppdet_lite.modeling
-import ppdet_lite.transforms  # noqa: F401  Importing a package registers its components.
+import ppdet_lite.modeling  # noqa: F401  Importing a package registers its components.
 from ppdet_lite.advice import FOR_TRAINER, advice
 from ppdet_lite.checkpoint import Weights, load_pretrained, load_strictly, read_weights
 from ppdet_lite.checkpoint.choice import choose_weights, weights_at
 from ppdet_lite.checkpoint.format_1 import recovered_history
 from ppdet_lite.checkpoint.normalization import with_normalization_of
 from ppdet_lite.checkpoint.store import CheckpointStore
-from ppdet_lite.config import ConfigSnapshot, Workspace
+from ppdet_lite.config import Config, ConfigSnapshot, Workspace
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.config.origins import value_at
 from ppdet_lite.config.settings import Settings
@@ -47,6 +47,7 @@ from ppdet_lite.runtime import Outputs, Predictor, Slicing, predict_files
 from ppdet_lite.runtime.scoring import combined
 from ppdet_lite.runtime.thresholds import Threshold
 from ppdet_lite.structures import Classes
+from ppdet_lite.transforms import find_pixel_scale
 
 logger = logging.getLogger(__name__)
 
@@ -182,7 +183,7 @@ class Trainer:
         if self._resume is None:
             return False
         weights = self._resume.checkpoint.raw_weights or self._resume.checkpoint.weights
-        self.cfg = model_setup.with_origins_of(self.cfg, weights)
+        self._reconfigure(model_setup.as_resumed(self.cfg, weights))
         provenance.require_same_classes(self._resume, self.classes, self.dataset)
         load_strictly(self.model, weights)
         self._remember(weights)
@@ -198,9 +199,11 @@ class Trainer:
             run_id = self._resume.checkpoint.header.run_id if self._resume else uuid.uuid4().hex
             history = History(run_id, image_hashes=self._history().image_hashes)
             history = with_training_images(history, self.dataset)
-            evaluators = (
-                self._evaluators(resources, history, during_training=True) if validate else {}
-            )
+            datasets = self._evaluation_sets(history) if validate else {}
+            if not self._resume:
+                scale = find_pixel_scale(itertools.chain(*datasets.values()))
+                self._reconfigure(model_setup.with_pixel_scale(self.cfg, scale))
+            evaluators = self._evaluators(resources, datasets, during_training=True)
             origins = self._provenance(history, evaluators)
             training = Training(
                 self.workspace,
@@ -231,7 +234,8 @@ class Trainer:
         """Score the model on EvalDataset, with the figures of `eval_datasets` under their names."""
         self._given.refuse_changes()
         with self._hardware.strategy.first_failure_wins(), ExitStack() as resources:
-            evaluators = self._evaluators(resources, self._history(), during_training=False)
+            datasets = self._evaluation_sets(self._history())
+            evaluators = self._evaluators(resources, datasets, during_training=False)
             return combined({name: one() or Evaluation() for name, one in evaluators.items()})
 
     @_entry_point
@@ -291,7 +295,11 @@ class Trainer:
 
     def _remember(self, weights: Weights) -> None:
         self._weights = replace(weights, arrays={})
-        if (config := with_normalization_of(self.cfg, weights)) is not self.cfg:
+        self._reconfigure(with_normalization_of(self.cfg, weights))
+
+    def _reconfigure(self, config: Config) -> None:
+        """For changes that leave the model as it is."""
+        if config is not self.cfg:
             self.cfg = config
             vars(self).pop("workspace", None)
 
@@ -321,25 +329,27 @@ class Trainer:
     def _network(self) -> LiveNetwork:
         return LiveNetwork(self.model, self._hardware.precision)
 
-    def _evaluators(
-        self, resources: ExitStack, history: History, during_training: bool
-    ) -> dict[str, Evaluator]:
+    def _evaluation_sets(self, history: History) -> dict[str, Dataset]:
         self._require("EvalDataset", "EvalReader")
+        return evaluation_sets(self.workspace.config, history)
+
+    def _evaluators(
+        self, resources: ExitStack, datasets: Mapping[str, Dataset], during_training: bool
+    ) -> dict[str, Evaluator]:
         settings = self.settings.evaluation
         output = settings.output_eval
         if output is None and (settings.save_prediction_only or not during_training):
             output = str(self._store.folder) if self.mode == "train" else "."
         source = self._weights.source if self._weights else self.settings.run.filename
+        epoch = self._weights.history.epoch if self._weights and not during_training else None
         model_name = None if during_training else source
         evaluators, masks = {}, self.model.predicts_masks
-        for name, dataset in evaluation_sets(self.workspace.config, history).items():
+        for name, dataset in datasets.items():
             matched = dataset.with_classes(self.classes)
             loader = self._hardware.loader(self.workspace.create("EvalReader"), matched)
             folder = None if output is None else Path(output, name)
             split = split_of(self.cfg, name)
-            scorer = Scorer(
-                settings, self._metrics, folder, model_name, split=split, epoch=history.epoch
-            )
+            scorer = Scorer(settings, self._metrics, folder, model_name, split=split, epoch=epoch)
             self._hardware.strategy.on_main(partial(scorer.check_outputs, masks=masks))
             evaluators[name] = Evaluator(
                 self._network(),

@@ -55,7 +55,7 @@ def evaluate(
     model = predictor(config, model_dir=model_dir, slicing=slicing, reader="EvalReader")
     scorers = _scorers(config, history, str(model_dir or choose_weights(config)))
     for _, scorer in scorers.values():
-        scorer.check_outputs()
+        scorer.check_outputs(masks=_predicts_masks(config, model_dir))
     return combined({name: score_predictor(model, *pair) for name, pair in scorers.items()})
 
 
@@ -116,6 +116,12 @@ def _scorers(
         )
         scorers[name] = dataset, scorer
     return scorers
+
+
+def _predicts_masks(config: Config, model_dir: str | Path | None) -> bool:
+    if model_dir:
+        return Manifest.parse(Path(model_dir).expanduser()).mask
+    return bool(value_at(config, f"{config['architecture']}.mask_head"))
 
 
 def _score_file(whole: Dataset, scored: Dataset, scorer: Scorer) -> Evaluation:

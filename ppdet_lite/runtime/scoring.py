@@ -36,7 +36,8 @@ def score_predictor(predictor: Predictor, dataset: Dataset, scorer: Scorer) -> E
 
 def combined(evaluations: Mapping[str, Evaluation]) -> Evaluation:
     """That of EvalDataset, named "", with the metrics of the others under their names."""
-    values, per_class = {}, {}
+    values: dict[str, float] = {}
+    per_class: dict[str, float] = {}
     for name, evaluation in evaluations.items():
         prefix = f"{name}/" if name else ""
         values |= {prefix + key: value for key, value in evaluation.values.items()}

@@ -76,6 +76,17 @@ def test_the_scale_travels_with_weights_and_exports(project):
     np.testing.assert_allclose(exported, expected, atol=1e-3)
 
 
+def test_the_scale_holds_the_validation_images_too(project):
+    deepen(project, 16)
+    for path in project.data.glob("val_*.png"):
+        cv2.imwrite(str(path), cv2.imread(str(path), cv2.IMREAD_UNCHANGED) * 16)
+    project.interrupt(6, validate=True)
+    project.train(resume="auto")
+    assert "no longer exact" not in project.log()
+    dark = frame("dark.png", 10 * 256)
+    assert brightness([ppdet_lite.load(project.folder()).predict(dark)]) == [10]
+
+
 def test_weights_without_a_scale_take_one_from_the_data_set(project):
     darken_every_other(project)
     assert run(project, "train", "epoch=1") == 0
