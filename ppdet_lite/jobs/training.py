@@ -71,7 +71,7 @@ def _starting_from_named_weights(config: Config) -> Config:
     return config.without("weights").override({"pretrain_weights": named})
 
 
-def _run_of_weights(config: Config, data: str | None, resume: str | Path) -> Path:
+def _run_of_weights(config: Config, data: str | None, resume: str | Path) -> Path | None:
     """The folder of the run that the config's weights are of, if it is that run that goes on.
 
     Otherwise the weights start a new run, which `resume` continues in its turn.
