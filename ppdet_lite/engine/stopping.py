@@ -72,9 +72,7 @@ class StopFlag:
             for number, handler in earlier.items():
                 signal.signal(number, handler or signal.SIG_DFL)
             for number in self._arrivals:
-                handler = earlier[signal.Signals(number)]
-                if callable(handler) and handler is not signal.default_int_handler:
-                    handler(number, inspect.currentframe())
+                _pass_on(number, earlier[signal.Signals(number)])
         if self._arrivals:  # after the last step
             raise Interrupted(self.requested)
 
@@ -119,6 +117,16 @@ class StopFlag:
                 signal.pthread_kill(main, next(iter(self._arrivals.copy())))
             elif not self._arrivals and launcher_has_ended():
                 signal.pthread_kill(main, signal.SIGTERM)
+
+
+def _pass_on(number: int, handler: object) -> None:
+    if not callable(handler) or handler is signal.default_int_handler:
+        return
+    try:
+        handler(number, inspect.currentframe())
+    except SystemExit as exit_:
+        if exit_.code != 128 + number:  # else `Interrupted` says the same, and that work is saved
+            raise
 
 
 def _stops_a_run(number: signal.Signals) -> bool:
