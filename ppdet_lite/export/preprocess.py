@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.config import Config, Workspace
+from ppdet_lite.config.registry import replaces_built_in
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.export.graph import GraphInputs
 from ppdet_lite.runtime.agreement import drawn_samples
@@ -48,12 +49,18 @@ class Preprocess:
 
     def steps(self) -> list[dict[str, Any]]:
         """The manifest's `Preprocess`."""
+        steps = (*self.pipeline.sample_transforms, *self.pipeline.batch_transforms)
+        if own := next((kind for kind in map(type, steps) if replaces_built_in(kind)), None):
+            raise ConfigError(
+                f"Your {own.__name__} has the name of a built-in transform, which a deployment "
+                "would run in its place. Rename the class."
+            )
         left_out = (Decode, NormalizeImage) if self._fuses_normalize else Decode
         return [
             {"type": "PadStride", "stride": step.pad_to_stride}
             if isinstance(step, PadBatch)
             else describe(step)
-            for step in (*self.pipeline.sample_transforms, *self.pipeline.batch_transforms)
+            for step in steps
             if not isinstance(step, left_out)
         ]
 

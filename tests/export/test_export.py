@@ -17,6 +17,7 @@ from ppdet_lite.modeling.layers import ConvNorm
 from ppdet_lite.runtime import BackendOptions, Predictor, onednn
 from ppdet_lite.runtime.agreement import Difference, between_detections
 from ppdet_lite.transforms import read_image
+from tests.engine import launching
 from tests.export import toy
 from tests.export.small_models import CATEGORIES, detect, lively_trainer
 
@@ -207,3 +208,17 @@ def test_an_edit_of_the_nms_in_a_graph_has_its_effect_or_is_refused(build, datas
     for settings in ({"keep_top_k": 99}, {"score_threshold": 0.01}, {"nms_threshold": 0.1}):
         with pytest.raises(ExportError, match=f"NMS.{min(settings)} cannot be.*--no-nms"):
             with_nms(**settings)
+
+
+def test_a_transform_that_replaces_a_built_in_one_is_refused(build):
+    own = "import ppdet_lite.transforms as built_in\nfrom ppdet_lite.config import register\n"
+    Path("own.py").write_text(own + "@register\nclass Permute(built_in.Permute): ...\n")
+    weights = {name: value.numpy() for name, value in build().model.state_dict().items()}
+    Path("cells.pdparams").write_bytes(pickle.dumps(weights))
+    words = (
+        "export --import tests.export.toy --import own.py -c cells.yml -o weights=cells.pdparams"
+    )
+    finished = launching.run(
+        [sys.executable, "-m", "ppdet_lite", *words.split(), "num_classes=3"], Path.cwd()
+    )
+    assert finished.status == 2 and "Rename the class" in finished.output, finished.output

@@ -147,7 +147,7 @@ def test_the_report_names_its_split_and_epoch(config):
     train = ["train", "--eval", *common, "best_metric=bbox_ap_large", "eval_epoch=1"]
     assert main([*train, "epoch=2"]) == 0  # that figure never changes, so epoch 0 stays the best
     assert (figures("runs/toy")["split"], figures("runs/toy")["epoch"]) == ("val", 0)
-    assert "epoch 0, on split val of photos" in visible_text("runs/toy")
+    assert re.search("photos . split: val . weights of epoch 0", visible_text("runs/toy"))
 
     assert main([*train, "epoch=3", "-r", "auto"]) == 0
     assert figures("runs/toy")["epoch"] == 0
