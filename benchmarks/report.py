@@ -66,7 +66,10 @@ def main() -> None:
     classes = numbered(f"class {label}" for label in range(args.classes))
     dataset, detections = MadeUp([one for one, _ in images], classes), [one for _, one in images]
     plain = Scorer(EvalSettings(), folder=args.output_dir, writes_detections=False)
-    for title, scorer in (("AP alone", plain), ("with the report", replace(plain, model_name="-"))):
+    for title, scorer in (
+        ("AP and threshold", plain),
+        ("with the report", replace(plain, model_name="-")),
+    ):
         started = time.process_time()
         page = scorer(dataset, detections).report
         print(f"{title}: {time.process_time() - started:.1f} CPU seconds")

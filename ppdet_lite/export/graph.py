@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import importlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -70,8 +71,7 @@ def _same(program: Any) -> Any:
 
 def _drop_call_stacks(graph: Path) -> None:
     """Paddle 2 stores the Python stack that made each operator, with its absolute paths."""
-    from paddle.base.proto import framework_pb2
-
+    framework_pb2 = importlib.import_module("paddle.base.proto.framework_pb2")
     program = framework_pb2.ProgramDesc.FromString(graph.read_bytes())
     for operator in (operator for block in program.blocks for operator in block.ops):
         for attribute in operator.attrs:
