@@ -11,6 +11,8 @@ _HIDDEN = "***"
 # What stands before an `@` in these is an account, a container or a model, never a token.
 _NAMED_WITH_AT = {"abfs", "abfss", "az", "hdfs", "hf", "sftp", "smb", "ssh", "wasb", "wasbs"}
 _HARMLESS_QUERY = re.compile(r"(?:download|dl|raw)=(?:1|true)")
+# A URL that was taken for a path has lost a slash. One letter is a Windows drive.
+_COLLAPSED = re.compile(r"\b\w{2,20}:/(?!/)")
 _WORD = re.compile(r"\w+")
 _PUNCTUATION = "\\\"'`.,:;)]}>"
 
@@ -38,10 +40,12 @@ _IN_PATH = re.compile(
 
 def redacted(text: str) -> str:
     """The text with `***` for the credentials and the query of every URL in it."""
-    if "://" not in text:
+    if ":/" not in text:
         return text
-    text = _QUERY.sub(_without_query, _CREDENTIALS.sub(_without_credentials, text))
-    return _IN_PATH.sub(rf"\1{_HIDDEN}", text)
+    restored = _COLLAPSED.sub(r"\g<0>/", text)
+    hidden = _QUERY.sub(_without_query, _CREDENTIALS.sub(_without_credentials, restored))
+    hidden = _IN_PATH.sub(rf"\1{_HIDDEN}", hidden)
+    return text if hidden == restored else hidden
 
 
 def without_secrets_of(url: str, text: str) -> str:
@@ -57,9 +61,9 @@ def is_redacted(url: str) -> bool:
 
 def shareable(path: str | os.PathLike[str]) -> str:
     """A path relative to the working folder, or else `.../NAME`. A URL is redacted."""
-    text = os.fspath(path).removeprefix("file://")
-    if "://" in text:
-        return redacted(text)
+    text = redacted(os.fspath(path).removeprefix("file://"))
+    if re.match(r"[\w+:]+://", text):
+        return text
     here, home = Path.cwd(), Path.home().resolve()
     full = Path(os.path.normpath(here / os.path.expanduser(text)))  # noqa: PTH111
     resolved = Path(os.path.realpath(full))

@@ -1,5 +1,6 @@
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 import yaml
@@ -37,6 +38,8 @@ PUBLIC = [
     "mirror: s3://bucket/run  #a=b",
     '{"a":"http://host:80","b":"me@firm.com","c":"why?a=b"}',
     "/data/why?a=b",
+    "C:/me@firm.com/why?a=b",
+    "server:/data/a.json",
 ]
 
 
@@ -53,12 +56,21 @@ def test_a_secret_is_hidden_and_the_text_around_it_is_kept(url, shown):
     assert shlex.split(redacted(line)) == ["-o", f"mirror={shown}", "-r", "auto"]
 
 
+def test_a_url_that_was_taken_for_a_path_is_recognised():
+    path = Path("https://me:word@host/a.yml?sig=a")
+    assert redacted(f"/work/{path} is missing") == "/work/https://***@host/a.yml?*** is missing"
+    assert shareable(path) == "https://***@host/a.yml?***"
+    assert shareable("/elsewhere" / path) == ".../a.yml?***"
+
+
 @pytest.mark.parametrize("text", PUBLIC)
 def test_text_without_a_secret_is_unchanged(text):
     assert redacted(text) == text
 
 
-@pytest.mark.parametrize("piece", ["a", "a://", "a://b:", "\\", "a:", "@", "1", "'", "?", " "])
+@pytest.mark.parametrize(
+    "piece", ["a", "a://", "ab:/", "a://b:", "\\", "a:", "@", "1", "'", "?", " "]
+)
 def test_a_long_text_is_handled(piece):
     """A pattern that backtracks would run into the suite's timeout."""
     assert redacted("a://b:" + piece * 200_000 + "\nftp://a:b@c").endswith("\nftp://***@c")

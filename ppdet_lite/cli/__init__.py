@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -38,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             with signals_as_exit(), guarded_stdout():
                 return _run(arguments)
         except UserError as error:
-            print(f"Error: {_without_secrets(str(error), arguments)}", file=sys.stderr)
+            print(f"Error: {redacted(str(error))}", file=sys.stderr)
             return 2
         except KeyboardInterrupt:
             return 130
@@ -57,13 +56,6 @@ def _run(arguments: list[str]) -> int:
     args = parser.parse_args(arguments)
     with package_log(command=True):
         return module.run(args) or 0
-
-
-def _without_secrets(message: str, arguments: list[str]) -> str:
-    """A URL that was taken for a path has lost a slash, without which it is not recognised."""
-    for scheme in set(re.findall(r"\b(\w+)://", " ".join(arguments))):
-        message = re.sub(rf"\b{scheme}:/(?!/)", f"{scheme}://", message)
-    return redacted(message)
 
 
 class _Parser(argparse.ArgumentParser):
