@@ -149,7 +149,7 @@ def write_weights(file: BinaryIO, weights: Weights) -> None:
 def widened(array: NDArray[Any]) -> NDArray[Any]:
     """Half precision as float32. NumPy has no bfloat16, so Paddle hands that over as uint16."""
     if array.dtype == np.uint16:
-        return np.asarray(array.astype(np.uint32) << 16).view(np.float32)
+        return np.asarray(array.astype(np.uint32) << np.uint32(16)).view(np.float32)
     return array.astype(np.float32) if array.dtype == np.float16 else array
 
 
