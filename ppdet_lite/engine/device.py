@@ -134,10 +134,11 @@ def worker_count(settings: DeviceSettings, on_gpu: bool) -> int:
 @shared_context
 def all_generators_kept() -> Iterator[None]:
     """Restore the global generators of Python, NumPy and Paddle."""
-    cpu_state, gpu_states = paddle.get_rng_state("cpu"), paddle.get_cuda_rng_state()
+    on_cpu = paddle.base.core.default_cpu_generator()  # Paddle 2's set_rng_state takes no device
+    cpu_state, gpu_states = on_cpu.get_state(), paddle.get_cuda_rng_state()
     with generators_kept():
         yield
-    paddle.set_rng_state(cpu_state, "cpu")
+    on_cpu.set_state(cpu_state)
     paddle.set_cuda_rng_state(gpu_states)
 
 

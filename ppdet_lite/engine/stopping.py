@@ -71,8 +71,8 @@ class StopFlag:
                 time.sleep(max(0.0, burst_end - time.monotonic()))
             for number, handler in earlier.items():
                 signal.signal(number, handler or signal.SIG_DFL)
-            for number in self._arrivals:
-                _pass_on(number, earlier[signal.Signals(number)])
+            for number in map(signal.Signals, self._arrivals):
+                _pass_on(number, earlier[number])
         if self._arrivals:  # after the last step
             raise Interrupted(self.requested)
 

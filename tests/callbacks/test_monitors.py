@@ -96,7 +96,7 @@ def test_the_watchdog_shows_where_a_step_hangs_and_ends_the_run(project):
     finished = run(project.command("train", *options), project.root)
     assert (finished.status, finished.orphans) == (1, [])
     for text in (finished.output, project.log()):
-        assert "Step 6 of rank 0 took longer" in text and "time.sleep(300)" in text
+        assert "Step 6 of rank 0 took longer" in text and "time.sleep(self.seconds)" in text
     assert project.train(resume="auto").step == 12
 
 
@@ -115,7 +115,10 @@ def test_the_watchdog_rests_during_evaluation_and_after_the_run(project):
 
 
 def test_parameters_and_flops_are_logged(project):
-    project.train("print_params=true", "print_flops=true", "freeze=[class_head]", "epoch=1")
+    project.train("epoch=1", run="first")
+    trainer = project.trainer("print_params=true", "print_flops=true", "freeze=[class_head]")
+    trainer.load_weights(project.folder("first") / "model_final")
+    trainer.train()
     assert "Parameters: 1,174, of which 916 are trained." in project.log()
     assert project.log().count("FLOPs: ") == 1
     assert count_multiply_adds(project.trainer().model, 32, 32) == 8 * 8 * 8 * 48 + 128 * 6

@@ -80,7 +80,7 @@ def test_patience_is_counted_across_a_resume(project):
 
 
 def test_patience_without_evaluation_is_refused(project):
-    with pytest.raises(ConfigError, match="--eval"):
+    with pytest.raises(ConfigError, match="patience needs evaluations"):
         project.train("patience=3")
 
 

@@ -80,10 +80,12 @@ def test_a_bad_image_is_named_once_and_skipped(project, workers):
 
 
 def test_too_many_bad_images_stop_the_run_which_then_goes_on_with_no_gap(project):
-    for number in (3, 4, 5):
-        cut_short(project.data / f"train_{number}.png")
+    def damage(run, state):
+        for number in (3, 4, 5):
+            cut_short(project.data / f"train_{number}.png")
+
     with pytest.raises(DataError, match=r"of 16 training images.*max_bad_image_share"):
-        project.train("log_iter=1")
+        project.train("log_iter=1", callbacks=[At(0, damage, "on_train_begin")])
     toy.write_split(project.data, "train", 16)
     project.train("log_iter=1", resume="auto")
     assert [row["step"] for row in project.rows()] == list(range(1, 13))
