@@ -33,8 +33,11 @@ def test_a_new_run_is_not_steered_by_the_file_of_the_one_that_it_replaces(projec
 
 
 def test_frozen_layers_keep_their_weights_and_statistics(project):
-    start = model_arrays(project.trainer().model)
-    project.train("freeze=['^backbone']")
+    project.train("epoch=1", run="first")
+    trainer = project.trainer("freeze=['^backbone']")
+    trainer.load_weights(project.folder("first") / "model_final")
+    start = model_arrays(trainer.model)
+    trainer.train()
     changed = {
         name.partition(".")[0]
         for name, array in project.weights("model_final.pdema").items()

@@ -123,7 +123,7 @@ def test_an_earlier_run_is_replaced_only_when_asked(project):
     project.train("epoch=3")
     earlier = project.weights()
     (project.folder() / "mine.pdparams").write_bytes(b"kept")
-    with pytest.raises(CheckpointError, match=r"earlier run.*-r auto.*--overwrite"):
+    with pytest.raises(CheckpointError, match=r"earlier run.*resume_weights.*overwrite=True"):
         project.train("epoch=1")
     with pytest.raises(ConfigError, match="batch_size"):
         project.train("TrainReader.batch_size=99", overwrite=True)
@@ -171,10 +171,9 @@ def test_vdl_log_dir_turns_visualdl_on_unless_it_is_stated_off(project):
     assert [file.parent.name for file in project.root.glob("*/vdlrecords.*")] == ["boards"]
 
 
-@pytest.mark.parametrize(("frozen", "warns"), [("[backbone.conv]", True), ("[]", False)])
-def test_a_frozen_backbone_with_no_pretrained_weights_is_named(project, caplog, frozen, warns):
-    project.trainer(f"freeze={frozen}").load_weights(None)
-    assert ("stay random" in caplog.text) == warns
+def test_freezing_a_backbone_with_no_pretrained_weights_is_refused(project):
+    with pytest.raises(ConfigError, match="stay random"):
+        project.train("freeze=[backbone.conv]")
 
 
 def test_two_runs_cannot_share_a_folder(project):
@@ -212,8 +211,7 @@ def test_a_program_written_for_paddledetection(project):
     assert steps.seen[3:5] == [("train", 0, 3), ("train", 1, 0)]
 
 
-def test_use_gpu_without_one_says_so_and_goes_on(project, caplog, monkeypatch):
+def test_amp_without_a_gpu_says_so_and_goes_on(project, caplog, monkeypatch):
     monkeypatch.setattr("ppdet_lite.engine.device.gpu_count", lambda: 0)
-    assert project.train("use_gpu=true", "amp=true", "epoch=1").step == 4
-    assert "Paddle finds no GPU" in caplog.text
+    assert project.train("amp=true", "epoch=1").step == 4
     assert "AMP needs a GPU" in caplog.text
