@@ -20,7 +20,8 @@ test-gpu: install
 test-paddle2: install $(PADDLE2)/installed
 	PPDET_LITE_OTHER_PYTHON=$(abspath $(BIN))/python $(PADDLE2)/bin/python -m pytest -n auto --maxprocesses 8 -q \
 		tests/engine tests/optim tests/callbacks/test_monitors.py tests/callbacks/test_steering.py \
-		tests/cli/test_main_job.py tests/release/test_promises.py tests/release/test_other_paddle.py
+		tests/cli/test_main_job.py tests/release/test_promises.py tests/release/test_other_paddle.py \
+		tests/export/test_export.py::test_an_export_holds_no_path_of_this_machine
 
 $(PADDLE2)/installed: $(VENV)/installed
 	test -x $(PADDLE2)/bin/python || $(PYTHON) -m venv --without-pip $(PADDLE2)
