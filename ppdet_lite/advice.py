@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from ppdet_lite.errors import UserError
-from ppdet_lite.redaction import redacted
 
 Terms = Sequence[tuple[str, str]]
 """Patterns and their replacements, applied in order."""
@@ -48,13 +47,13 @@ _is_inner = ContextVar("is_inner", default=False)
 
 @contextmanager
 def advice(terms: Terms) -> Iterator[None]:
-    """Rewrite a UserError that leaves this block, without secrets. The outermost block decides."""
+    """Rewrite a UserError that leaves this block. The outermost block decides."""
     terms = () if _is_inner.get() else terms
     token = _is_inner.set(True)
     try:
         yield
     except UserError as error:
-        message = redacted(str(error))
+        message = str(error)
         for pattern, replacement in terms:
             message = re.sub(rf"(?<![^\s(`]){pattern}", replacement, message)
         error.args = (message,)

@@ -7,9 +7,17 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from ppdet_lite.redaction import redacted
+
 
 class UserError(Exception):
     """The message names the file, the key and the remedy; the command line prints it alone."""
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
 
 
 class ConfigError(UserError):

@@ -26,9 +26,16 @@ _CREDENTIALS = re.compile(
     )?@""",
     re.VERBOSE,
 )
+# In `me:1234/abc@host`, what looks like a port starts a password. `@1.0` and `@v2` are versions.
+_PASSWORD_LIKE_PORT = re.compile(
+    r"""://(?!localhost:)[\w-]+:\d+[/#](?:(?!://)[^\s@?"'])*@(?!v?\d+(?:\.\d+){0,2}\b(?!\.\d))"""
+)
 _QUERY = re.compile(
     r"""(?P<address>://(?:(?!://|["'][,:>]|\s[?\#])[^?\#\n])*[?\#])
-    (?P<query>(?:(?!["'][,:>])[^\s<])+)""",
+    (?P<query>
+        (?:(?!["'][,:>])[^\s<])+
+        (?:(?:(?!://)[^\n&]){1,200}&[\w.-]+=(?:(?!["'][,:>])[^\s<])*)*  # a value with a space
+    )""",
     re.VERBOSE,
 )
 # Some cameras take their login in the path.
@@ -43,7 +50,8 @@ def redacted(text: str) -> str:
     if ":/" not in text:
         return text
     restored = _COLLAPSED.sub(r"\g<0>/", text)
-    hidden = _QUERY.sub(_without_query, _CREDENTIALS.sub(_without_credentials, restored))
+    hidden = _PASSWORD_LIKE_PORT.sub(f"://{_HIDDEN}@", restored)
+    hidden = _QUERY.sub(_without_query, _CREDENTIALS.sub(_without_credentials, hidden))
     hidden = _IN_PATH.sub(rf"\1{_HIDDEN}", hidden)
     return text if hidden == restored else hidden
 

@@ -10,6 +10,10 @@ from ppdet_lite.redaction import is_redacted, redacted, shareable
 ODD = ["p@ss", "a/b+c=", "a#b", "a?b", "a:b", "it's", 'a"b', "a b", "a\\b", "密码", "12!x", "@a/b"]
 SECRET = [
     *((f"ftp://me:{word}@host:21/run", "ftp://***@host:21/run") for word in ODD),
+    ("ftp://me:1234/abc@host/run", "ftp://***@host/run"),
+    ("https://me:12/a/b+c@10.0.0.1:80/w?sig=a", "https://***@10.0.0.1:80/w?***"),
+    ("https://me:1234#abc@host/w", "https://***@host/w"),
+    ("https://host/w?rscd=attachment; filename=w&sig=a", "https://host/w?***"),
     ("ftp://me@firm.com:word@host/run", "ftp://***@host/run"),
     ("https://TOKEN@host/w.pdparams", "https://***@host/w.pdparams"),
     ("https://:TOKEN@[::1]:80/w", "https://***@[::1]:80/w"),
@@ -32,6 +36,7 @@ PUBLIC = [
     "sftp://me@host/run",
     "abfs://container@account.dfs.core.windows.net/run",
     "https://host:8080/package@1.0/w.pdparams",
+    "ftp://firm.com:21/runs/me@firm.com",
     "https://host/w.pdparams?download=true",
     "Is it http://host:80? Ask me@firm.com.",
     "s3://bucket: denied to me@firm.com",
@@ -69,7 +74,8 @@ def test_text_without_a_secret_is_unchanged(text):
 
 
 @pytest.mark.parametrize(
-    "piece", ["a", "a://", "ab:/", "a://b:", "\\", "a:", "@", "1", "'", "?", " "]
+    "piece",
+    ["a", "a://", "ab:/", "a://b:", "a://b:1/", "\\", "a:", "@", "1", "'", "?", " ", "?a &"],
 )
 def test_a_long_text_is_handled(piece):
     """A pattern that backtracks would run into the suite's timeout."""

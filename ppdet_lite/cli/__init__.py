@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             with signals_as_exit(), guarded_stdout():
                 return _run(arguments)
         except UserError as error:
-            print(f"Error: {redacted(str(error))}", file=sys.stderr)
+            print(f"Error: {error}", file=sys.stderr)
             return 2
         except KeyboardInterrupt:
             return 130
