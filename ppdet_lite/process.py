@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import random
 import signal
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -26,6 +28,20 @@ native_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig"
 _set_native_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
     ("PyOS_setsig", ctypes.pythonapi)
 )
+
+
+class ExitOnSignal:
+    """The commands' signal handler, which raises SystemExit at most once a second.
+
+    A closing terminal, `timeout` and Paddle's launcher each signal repeatedly.
+    """
+
+    _raised_at = -math.inf
+
+    def __call__(self, number: int, frame: object) -> None:
+        if time.monotonic() > self._raised_at + 1:
+            self._raised_at = time.monotonic()
+            raise SystemExit(128 + number)
 
 
 def is_alive(process: psutil.Process) -> bool:

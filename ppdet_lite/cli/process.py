@@ -3,45 +3,32 @@
 from __future__ import annotations
 
 import errno
-import math
 import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from types import FrameType
 from typing import Any, TextIO
 
 from ppdet_lite.errors import UserError
+from ppdet_lite.process import ENDING_SIGNALS, ExitOnSignal
 
-_BURST_SECONDS = 1.0  # a closing terminal, `timeout` and Paddle's launcher each signal repeatedly
 _NO_READER = (errno.EPIPE, errno.EIO, errno.ECONNRESET)  # a closed pipe, terminal or socket
 
 
 @contextmanager
 def signals_as_exit() -> Iterator[None]:
-    """SIGTERM and SIGHUP raise SystemExit, so that files are closed as they are for Ctrl-C.
+    """Signals that end a job raise SystemExit, so that files are closed as they are for Ctrl-C.
 
     A signal that is ignored, as under nohup, or that already has a handler, is left alone.
     """
-    raised_at = -math.inf
-
-    def handle(number: int, frame: FrameType | None) -> None:
-        nonlocal raised_at
-        if time.monotonic() > raised_at + _BURST_SECONDS:
-            raised_at = time.monotonic()
-            raise SystemExit(128 + number)
-
+    handler = ExitOnSignal()
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
-            for number in signal.Signals:
-                if (
-                    number.name in ("SIGTERM", "SIGHUP")
-                    and signal.getsignal(number) == signal.SIG_DFL
-                ):
-                    restore.callback(signal.signal, number, signal.signal(number, handle))
+            for number in ENDING_SIGNALS:
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    restore.callback(signal.signal, number, signal.signal(number, handler))
         yield
 
 

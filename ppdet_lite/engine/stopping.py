@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from ppdet_lite.compat import launcher_has_ended
-from ppdet_lite.process import ENDING_SIGNALS, native_handler
+from ppdet_lite.process import ENDING_SIGNALS, ExitOnSignal, native_handler
 
 FINISH = 1
 """A request to end the run early, with an evaluation and a final model. A signal's request is its
@@ -135,4 +135,4 @@ def _stops_a_run(number: signal.Signals) -> bool:
         return True
     if number.name == "SIGHUP":
         return signal.getsignal(number) != signal.SIG_IGN
-    return not native_handler(number)
+    return not native_handler(number) or isinstance(signal.getsignal(number), ExitOnSignal)

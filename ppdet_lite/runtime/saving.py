@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ppdet_lite.outputs import OutputFiles
+from ppdet_lite.process import ENDING_SIGNALS
 from ppdet_lite.runtime.predictor import Predictor
 from ppdet_lite.runtime.results import Result
 from ppdet_lite.runtime.thresholds import Threshold, resolve_threshold
@@ -22,8 +23,6 @@ logger = logging.getLogger(__name__)
 Writer = Generator[None, Result, None]
 """Is sent each result, and completes its file when closed. Only its own error discards the file."""
 Opener = Callable[[Path], AbstractContextManager[BinaryIO]]
-
-_ENDING_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def _signals_deferred() -> Iterator[None]:
     try:
         with ExitStack() as restore:
             if threading.current_thread() is threading.main_thread():
-                for number in _ENDING_SIGNALS:
+                for number in ENDING_SIGNALS:
                     if callable(handler := signal.getsignal(number)):
                         restore.callback(signal.signal, number, handler)
                         signal.signal(number, lambda number, _: received.append(number))

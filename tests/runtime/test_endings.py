@@ -41,7 +41,7 @@ def run(model_dir, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 @pytest.mark.parametrize("source", ["--image_dir images", "--video_file clip.mp4"])
 def test_a_signal_leaves_the_images_that_were_done(run, source, number):
     write_pictures(Path("images"), 8)
