@@ -157,6 +157,15 @@ def _import_effects_undone() -> Iterator[None]:
     root.setLevel(level)
 
 
+def load_visualdl() -> None:
+    """Its import ends by writing settings under the home folder, which only its server reads."""
+    try:
+        import visualdl
+    except OSError:
+        vars(sys.modules["visualdl.utils.dir"])["init_vdl_config"] = lambda: None
+        import visualdl  # noqa: F401
+
+
 def use_dynamic_mode() -> None:
     """A thread that first meets Paddle while another one exports starts in static mode."""
     paddle = load_paddle()

@@ -145,3 +145,10 @@ def test_two_runs_in_threads_keep_their_logs_and_their_results_apart(project):
     for name, other in ("one", "two"), ("two", "one"):
         assert project.log(name).count("Epoch: [") == 6 and f"/{other}/" not in project.log(name)
         assert same_weights(project.weights(run=name), project.weights(run="alone"))
+
+
+def test_a_dashboard_needs_no_home_folder(project):
+    command = project.command("train", "epoch=1", "use_vdl=true")
+    finished = run(["env", f"HOME={project.config_file}/unwritable", *command], project.root)
+    assert finished.status == 0, finished.output
+    assert (project.folder() / "vdlrecords.0.log").stat().st_size

@@ -27,6 +27,7 @@ class LogPrinter(Callback):
                 BarColumn(bar_width=24),
                 TextColumn("{task.percentage:3.0f}%"),
                 TextColumn("{task.fields[figures]}", markup=False),
+                transient=True,
                 auto_refresh=False,  # a drawing thread could hold a lock while workers fork
             )
             total = state.epochs * state.steps_per_epoch

@@ -15,6 +15,7 @@ from typing import Any
 import cv2
 
 from ppdet_lite.checkpoint.description import redacted_config
+from ppdet_lite.compat import load_visualdl
 from ppdet_lite.config import Config, dump_yaml
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.values import leaves
@@ -127,6 +128,10 @@ class Dashboard(Writer):
 
     FRAME_BYTES: int
 
+    def __init__(self) -> None:
+        super().__init__()
+        load_visualdl()
+
     def blank(self) -> bytes:
         """A record that the dashboard shows nothing of."""
         raise NotImplementedError
@@ -157,9 +162,9 @@ class VisualDL(Dashboard):
     FRAME_BYTES = 8
 
     def __init__(self, log_dir: str | None = None) -> None:
+        super().__init__()
         from visualdl.component import base_component
 
-        super().__init__()
         self._records = base_component
         self._log_dir = log_dir
         self._began = _milliseconds()
