@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -42,6 +43,8 @@ class OutputFiles:
     def check(self, paths: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
         """Refuse if one of `paths` cannot be written, is one of `inputs`, or is not ours."""
         paths = list(paths)
+        for folder in {path.parent for path in paths}:
+            refuse_address(folder, self._flag)
         input_ids = set(map(_file_id, inputs)) - {None}
         for path in paths:
             if _file_id(path) in input_ids:
@@ -127,6 +130,20 @@ class OutputFiles:
                 name, size, digest = json.loads(line)
                 hashes.setdefault((name, size), set()).add(digest)
         return hashes
+
+
+def is_address(path: str | Path) -> bool:
+    """Whether it begins as `s3:/`, `me@host:` or `me:password@` does."""
+    return re.match(r"[\w+]{2,}:/|[^/]*(?:@[^/]*:|:[^/]*@)", f"{path}/") is not None
+
+
+def refuse_address(folder: str | Path, flag: str) -> None:
+    """It would become a local folder, with any password in its name."""
+    if is_address(folder):
+        raise OutputError(
+            f"{flag} is an address, but must be a folder on this machine. Only mirror takes a URL, "
+            "such as s3://BUCKET/runs or sftp://USER@HOST/runs."
+        )
 
 
 def unused_paths(paths: Sequence[Path]) -> list[Path]:

@@ -24,6 +24,7 @@ from ppdet_lite.checkpoint.remote_folder import RemoteFolder, UnreachableError
 from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore, is_periodic
 from ppdet_lite.errors import CheckpointError
 from ppdet_lite.files import PARTIAL_SUFFIX
+from ppdet_lite.outputs import RECORD_NAME
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Mirror:
     def __str__(self) -> str:
         return str(self._folder)
 
-    def check(self, run_id: str) -> None:
+    def check(self, run_id: str, records: Sequence[str]) -> None:
         """Refuse a mirror that this run could not write to. An outage is left to `update`."""
         try:
             with launcher_proxies(), self._folder.access():
@@ -62,7 +63,10 @@ class Mirror:
             raise CheckpointError(
                 f"{error} Check its URL and credentials, or train without it with `-o mirror=`."
             ) from None
-        self._checkpoints_to_replace(run_id, names, headers)
+        self._checkpoints_to_replace(run_id, names, headers, records)
+
+    def require_place(self) -> None:
+        self._folder.require_place()
 
     def update(self, store: CheckpointStore, records: Sequence[str], run_id: str) -> None:
         """Copy what is new, and remove what `store` has removed."""
@@ -127,7 +131,7 @@ class Mirror:
         self._headers = there
 
     def _checkpoints_to_replace(
-        self, run_id: str, names: set[str], headers: Mapping[str, Header]
+        self, run_id: str, names: set[str], headers: Mapping[str, Header], records: Sequence[str]
     ) -> set[str]:
         """Those of another run, which may be PaddleDetection's. Only with `overwrite`."""
         others = {name for name, header in headers.items() if header.run_id != run_id}
@@ -139,12 +143,17 @@ class Mirror:
                 f"The mirror {self} holds another run. Go on with that run (-r auto where it has "
                 "no local folder), replace it (--overwrite), or keep both (-o mirror=ANOTHER)."
             )
+        if not (others or headers or RECORD_NAME in names) and (strays := names & {*records}):
+            raise CheckpointError(
+                f"The run would replace {self}/{min(strays)}, which belongs to no run. Move it, or "
+                "pass -o mirror=ANOTHER."
+            )
         return others
 
     def _claim(self, run_id: str, here: Mapping[str, Header], records: Sequence[str]) -> None:
         names = self._folder.names()
         headers = self._read_headers(names)
-        if others := self._checkpoints_to_replace(run_id, names, headers):
+        if others := self._checkpoints_to_replace(run_id, names, headers, records):
             self._remove([*_files_of(others), *records])
         own = {name: header for name, header in headers.items() if name not in others}
         ahead = [n for n, h in own.items() if h.step > self._first_step and h != here.get(n)]

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from ppdet_lite.checkpoint.network import causes
 from ppdet_lite.errors import CheckpointError, ConfigError, import_extra
+from ppdet_lite.outputs import is_address
 from ppdet_lite.redaction import is_redacted, redacted, without_secrets_of
 
 _CHUNK = 8 << 20
@@ -36,6 +37,11 @@ class RemoteFolder:
             raise ConfigError(
                 f"The mirror {url} lacks its password, which is never stored. Pass the whole URL "
                 "with `-o mirror=URL`, or go on without a mirror with `-o mirror=`."
+            )
+        if "://" not in url and is_address(url.removeprefix("file:")):
+            raise ConfigError(
+                "mirror is neither a URL nor a folder on this machine. Write it as in "
+                "s3://BUCKET/runs, sftp://USER@HOST/runs or /mnt/runs."
             )
         if url.startswith("s3://"):
             import_extra("s3fs", "s3")
@@ -79,6 +85,17 @@ class RemoteFolder:
             if not root.startswith("/") and "://" not in root:
                 self._require_bucket(root.partition("/")[0])
             return set()
+
+    def require_place(self) -> None:
+        """For a path, what the bucket is to a store: the folder above `mirror` must exist."""
+        if (
+            self._protocols == ["file"]
+            and not (above := Path(self._opened[1]).parent.parent).exists()
+        ):
+            raise CheckpointError(
+                f"The mirror {self} is not there, and neither is {above}. Correct or mount it, or "
+                "make that folder to start afresh."
+            )
 
     def create(self, subfolder: str = "") -> None:
         # Object stores need no folders, and s3fs would send CreateBucket.

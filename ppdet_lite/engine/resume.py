@@ -65,7 +65,11 @@ def _newest(own: CheckpointStore, mirror_url: str | None) -> ResumePoint | None:
         return mirrored
     if local:
         return ResumePoint(*local, is_newest=True)
-    logger.info("There is no whole checkpoint in %s, so the run starts afresh.", own.folder)
+    places = str(own.folder)
+    if mirror_url:
+        (mirror := Mirror(mirror_url)).require_place()
+        places += f" or {mirror}"
+    logger.info("There is no whole checkpoint in %s, so the run starts afresh.", places)
     return None
 
 

@@ -29,6 +29,7 @@ from ppdet_lite.datasets.evaluation_sets import evaluation_sets, split_of
 from ppdet_lite.datasets.training_images import with_training_images
 from ppdet_lite.engine import model_setup, provenance
 from ppdet_lite.engine.callbacks import Callback
+from ppdet_lite.engine.callbacks.mirroring import Mirroring
 from ppdet_lite.engine.device import Hardware, seeded
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.freezing import FrozenLayers
@@ -95,6 +96,7 @@ class Trainer:
         self._metrics: list[Metric] = []
         self._weights: Weights | None = None  # the last that were loaded, without their arrays
         self._resume: ResumePoint | None = None
+        self.is_mirror_behind = False  # whether it lacks the end of the last run
 
     @cached_property
     @_entry_point
@@ -225,6 +227,9 @@ class Trainer:
             self._weights = Weights({}, source=str(self._store.folder), history=history)
             with loop.stop.set_by_signals():
                 loop.run()
+        self.is_mirror_behind = any(
+            isinstance(one, Mirroring) and one.is_failing for one in loop.callbacks.callbacks
+        )
         if loop.ema:
             load_strictly(self.model, Weights(loop.ema.weights(self.model)))
         return loop.state

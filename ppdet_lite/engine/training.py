@@ -36,7 +36,7 @@ from ppdet_lite.engine.loop import TrainLoop, steps_per_epoch
 from ppdet_lite.engine.network import LiveNetwork
 from ppdet_lite.engine.preflight import try_one_batch, warn_of_other_size
 from ppdet_lite.engine.provenance import Provenance
-from ppdet_lite.engine.records import CONFIG_FILE, CURVES_FILE, METRICS_FILE
+from ppdet_lite.engine.records import CONFIG_FILE, CURVES_FILE, METRICS_FILE, RECORD_FILES
 from ppdet_lite.engine.run_folder import ResumePoint, RunFolder
 from ppdet_lite.engine.snapshots import Conditions, Snapshots
 from ppdet_lite.engine.state import State
@@ -47,6 +47,7 @@ from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.metrics.report import REPORT_FILES
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
+from ppdet_lite.outputs import refuse_address
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.transforms import Pipeline
 
@@ -91,6 +92,8 @@ class Training:
         strategy, precision = self.hardware.strategy, self.hardware.precision
         if settings.train.epoch is None:
             raise ConfigError("Training needs the key 'epoch'. Add it, or pass -o epoch=N.")
+        refuse_address(settings.run.save_dir, "save_dir")
+        refuse_address(settings.log.vdl_log_dir or "", "vdl_log_dir")
         accumulate = settings.train.accumulate_steps
         if precision.has_master_gradients and accumulate > 1 and strategy.world_size > 1:
             raise ConfigError(
@@ -159,7 +162,9 @@ class Training:
         strategy.on_main(lambda: check_before_training(self.dataset, evaluated))
         self._try_evaluation(reader.pipeline)
         if url := settings.run.mirror_url:
-            strategy.on_main(lambda: Mirror(url, overwrite=self.overwrite).check(run_id))
+            strategy.on_main(
+                lambda: Mirror(url, overwrite=self.overwrite).check(run_id, RECORD_FILES)
+            )
         strategy.on_main(lambda: resources.enter_context(folder.claimed(self.resume, log_since)))
         self._describe(conditions, state)
         return loop

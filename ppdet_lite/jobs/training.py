@@ -56,6 +56,11 @@ def train(
         trainer.load_weights(trainer.settings.model.pretrain_weights)
     trainer.train(validate, overwrite=overwrite)
     folder = trainer.settings.run.folder.absolute()
+    if trainer.is_mirror_behind:
+        raise CheckpointError(
+            f"The run has finished and is whole in {folder}, but the mirror lacks its end. Keep "
+            "that folder. Once the mirror works, train again with -r auto to copy the rest."
+        )
     return weights_of_run(folder) or folder / f"{FINAL}.pdparams"
 
 

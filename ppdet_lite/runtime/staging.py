@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ppdet_lite.errors import ExportError, UserError
 from ppdet_lite.files import PARTIAL_SUFFIX
+from ppdet_lite.outputs import refuse_address
 from ppdet_lite.runtime.checksums import is_sealed, sha256_of
 from ppdet_lite.runtime.manifest import (
     MANIFEST_NAMES,
@@ -33,6 +34,7 @@ def staged(folder: Path, run_id: str, *, is_onnx: bool, overwrite: bool) -> Iter
     They replace an unchanged export of the run `run_id`, or with `overwrite` any export. Files
     that the user put beside that one stay.
     """
+    refuse_address(folder, "--output_dir")
     folder = folder.resolve()
     _refuse_unusable(folder)
     _replaceable(folder, run_id, is_onnx, overwrite)

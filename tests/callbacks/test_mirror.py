@@ -10,6 +10,7 @@ import s3fs
 
 from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.store import CheckpointStore
+from ppdet_lite.cli import main
 from ppdet_lite.errors import CheckpointError, ConfigError
 from tests.checkpoint.servers import ftp_server
 from tests.checkpoint.test_store import checkpoint, step_of
@@ -233,3 +234,39 @@ def test_a_password_that_no_url_can_hold_is_refused_without_showing_it(project, 
     with pytest.raises(ConfigError, match="FSSPEC_FTP_PASSWORD") as error:
         project.train(f"mirror=ftp://me:{password}@127.0.0.1:{ftp.port}")
     assert "open" not in str(error.value) and "sesame" not in str(error.value)
+
+
+def test_a_command_fails_while_its_mirror_lacks_the_end_of_the_run(project, server, capsys):
+    server.stop()
+    train = ["train", *project.arguments(MIRROR, "epoch=1")]
+    assert main(train) == 2
+    assert "the mirror lacks its end" in capsys.readouterr().err
+    assert project.checkpoints() == ["model_final"]
+    server.start()
+    assert main([*train, "-r", "auto"]) == 0
+    assert server.names() == local_names(project)
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_misspelt_path_is_not_taken_for_a_mirror_without_checkpoints(project, scheme):
+    mirror = f"mirror={scheme}{project.root}/nas/runs"
+    with pytest.raises(CheckpointError, match=r"neither is .*nas\. Correct"):
+        project.train(mirror, resume="auto")
+    (project.root / "nas").mkdir()
+    assert project.train(mirror, "epoch=1", resume="auto").outcome == "finished"
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_users_file_at_the_mirror_stays_and_an_unsaved_runs_is_replaced(project, overwrite):
+    mirror, mine = f"mirror={project.root / 'copy'}", project.folder("copy") / "config.yml"
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine: 1")
+    with pytest.raises(CheckpointError, match=r"would replace .*copy/toy/config\.yml"):
+        project.train(mirror, overwrite=overwrite)
+    assert mine.read_text() == "mine: 1"
+    mine.unlink()
+    project.train(mirror, "epoch=1", run="killed before a save")
+    for file in mine.parent.glob("*.pd*"):
+        file.unlink()
+    project.train(mirror, "epoch=1", overwrite=overwrite)
+    assert project.checkpoints("copy") == ["model_final"]

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
+import ppdet_lite
 from ppdet_lite.cli import main
+from ppdet_lite.config import load_config
 from tests.checkpoint.servers import FTP_PASSWORD, ftp_server, http_server, use_no_proxy
 from tests.engine.project import ROOT, Project
 
@@ -93,3 +95,27 @@ def test_a_runs_config_says_which_secret_to_pass_again(project, capsys):
     ).read_bytes()
     assert main([*stored, "-o", "save_dir=another", "mirror="]) == 2
     assert "-o pretrain_weights=URL" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("address", [f"ftp://me:{TOKEN}@127.0.0.1/a", f"me:{TOKEN}@127.0.0.1/a"])
+def test_an_address_never_becomes_a_local_folder(project, capsys, address):
+    weights = project.arguments(f"weights={project.weights_url}")
+    for words in (
+        ["train", *project.arguments(), f"mirror={address.replace('//', '/')}"],
+        ["train", *project.arguments("use_vdl=true"), f"vdl_log_dir={address}"],
+        ["train", "-c", str(project.config_file), "-o", f"save_dir={address}"],
+        ["eval", *weights, "--output_eval", address],
+        ["export", *weights, "--output_dir", address],
+        ["infer", *weights, "--infer_dir", str(project.data), "--output_dir", address],
+    ):
+        assert main(words) == 2, words
+        printed = "".join(capsys.readouterr())
+        assert "a folder on this machine" in printed and leaks(project.root, printed) == []
+
+
+def test_no_error_that_a_program_catches_shows_a_secret(project):
+    model = ppdet_lite.load(project.folder("published"))
+    for call in (load_config, lambda url: list(model.stream([url]))):
+        with pytest.raises(ppdet_lite.UserError) as error:
+            call(project.weights_url)
+        assert SIGNATURE not in f"{error.value} {error.value!r}"

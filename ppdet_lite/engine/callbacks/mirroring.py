@@ -17,7 +17,7 @@ from ppdet_lite.outputs import RECORD_NAME
 
 logger = logging.getLogger(__package__)
 
-_COPIED = (*RECORD_FILES, RECORD_NAME)
+_COPIED = (RECORD_NAME, *RECORD_FILES)  # first the file that marks the others as ours
 
 
 class Mirroring(Callback):
@@ -27,7 +27,7 @@ class Mirroring(Callback):
         self._mirror = mirror
         self._wanted = threading.Event()
         self._is_closing = False
-        self._is_failing = False
+        self.is_failing = False
         self._thread: threading.Thread | None = None
 
     def on_train_begin(self, state: State) -> None:
@@ -51,7 +51,7 @@ class Mirroring(Callback):
         self._wanted.set()
         self._thread.join()
         self._thread = None
-        if self._is_failing:
+        if self.is_failing:
             logger.warning("The mirror lacks the end of this run, which is in %s.", self.run.folder)
 
     def _request(self) -> None:
@@ -71,10 +71,10 @@ class Mirroring(Callback):
             is_last = self._is_closing
             try:
                 self._mirror.update(CheckpointStore(self.run.folder), _COPIED, self.run.id)
-                if self._is_failing:
+                if self.is_failing:
                     logger.info("The mirror %s has caught up.", self._mirror)
-                self._is_failing = False
+                self.is_failing = False
             except CheckpointError as error:
-                if not self._is_failing:
+                if not self.is_failing:
                     logger.warning("%s Training goes on, and each save tries again.", error)
-                self._is_failing = True
+                self.is_failing = True
