@@ -46,6 +46,8 @@ def load(source: StrPath, **settings: Any) -> Model:
     """
     name = os.fspath(source)
     if name not in bundled_configs() and (exported := _export_at(Path(name).expanduser())):
+        if "weights" in settings:
+            raise UserError(f"{exported} is an export, with weights of its own. Leave out weights.")
         return Model(_with(Config(), settings), exported)
     if _names_config(name):
         return Model(_with(load_config(name), settings))

@@ -25,6 +25,7 @@ from ppdet_lite.config.values import Origin, leaves
 from ppdet_lite.datasets.caps import caps_for
 from ppdet_lite.datasets.catalog import Catalog, open_catalog
 from ppdet_lite.datasets.findings import some_of
+from ppdet_lite.datasets.holding_out import fingerprint
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.paths import joined
 from ppdet_lite.datasets.training_images import training_images_in
@@ -63,8 +64,10 @@ def for_training(
         resumed = None
     is_seed_new = is_overridden(config, "TrainDataset.split_seed")
     folder = _data_folder(catalog, path, resumed if resumed and not is_seed_new else config)
-    if resumed and (names_drawn_from := value_at(resumed, "TrainDataset.split_of")):
-        folder["split_of"] = names_drawn_from
+    # A split of format 1 stays while it can, since another would put training images into val.
+    drawn = value_at(resumed or config, "TrainDataset.split_of")
+    if drawn and (resumed or (catalog.pool and drawn == fingerprint(catalog.table(catalog.pool)))):
+        folder["split_of"] = drawn
     sizes = _describe(catalog, folder)
 
     machine = machine or Machine.detect(config)
@@ -227,6 +230,8 @@ def _describe_recipe(
         for key, value in choices.items()
         if value is not None and value_at(fitted, key) is not None
     ]
+    if not settings:
+        return
     logger.info(
         "Chosen to %s on %d %s rank(s); -o overrides any of them:\n  %s",
         "fine-tune" if config.get("pretrain_weights") else "train from scratch",

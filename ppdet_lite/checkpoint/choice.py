@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from pathlib import Path
 
 from ppdet_lite.checkpoint.download import is_url
@@ -13,8 +12,6 @@ from ppdet_lite.checkpoint.weights import locate_weights
 from ppdet_lite.config import Config
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.errors import WeightsError
-
-logger = logging.getLogger(__name__)
 
 
 def named_weights(config: Config) -> str | None:
@@ -70,6 +67,5 @@ def _stated_file(stated: str, folder: Path, config: Config) -> Path | None:
         file = folder / f"{name}{WEIGHTS}"
         if not (file.is_file() or (name in (BEST, FINAL) and weights_of_run(folder))):
             raise WeightsError(f"{config.origin('weights')}: {error}") from None
-        logger.info("%s does not exist; using the run in %s.", stated, folder)
     is_best_of_run = file.resolve() == (folder / f"{BEST}{WEIGHTS}").resolve()
     return file if file.is_file() and not is_best_of_run else None

@@ -73,13 +73,21 @@ def as_trained(config: Config, weights: Weights) -> Config:
     """
     if not weights.config or weights.config.get("architecture") != config.get("architecture"):
         return config
+    is_fitted = value_at(weights.config, "TrainDataset.name") == "DataFolder"
+    is_other_count = config.get("num_classes") not in (None, len(weights.classes or ()))
+    if is_fitted and is_other_count and not is_overridden(config, "num_classes"):
+        config = config.without("num_classes")  # `--data` passed over it in training too
     taken = []
     for key, value, origin in leaves(weights.config):
-        if not _is_the_models(key) or value == value_at(config, key):
+        if not _is_the_models(key) or value == value_at(config, key) or is_overridden(config, key):
             continue
         is_adjusted = origin.line is None and not key.endswith("batch_size")
-        is_open = key.endswith((*CAP_KEYS, "pixel_scale")) and not is_users(origin_at(config, key))
-        if (is_adjusted or is_open) and not is_overridden(config, key):
+        follows_data = key.endswith((*CAP_KEYS, "pixel_scale"))
+        if is_users(origin_at(config, key)):
+            holds = is_adjusted and follows_data
+        else:
+            holds = is_adjusted or follows_data
+        if holds:
             config = with_value(config, key, value, origin)
             taken.append(f"{key}={dump_yaml(value, one_line=True)}")
     if taken:

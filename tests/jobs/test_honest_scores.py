@@ -129,6 +129,14 @@ def test_weights_of_format_1_find_their_training_images_again(project):
         model.evaluate(unsplit(photos, 22))
 
 
+def test_weights_of_format_1_are_fine_tuned_with_their_own_split(project):
+    photos = unsplit(project.root / "photos", 20)
+    model, held_out = as_format_1(project, photos)
+    model.train(photos, epoch=1, save_dir="again")
+    model.evaluate()
+    assert scored_ids() == {one.image_id for one in held_out}
+
+
 def test_on_a_data_set_of_the_config(trained):
     section = {"name": "COCODataSet", "dataset_dir": trained.photos, "anno_path": "photo.json"}
     model = ppdet_lite.load(trained.config_file, weights=trained.best)

@@ -81,6 +81,26 @@ def test_what_an_override_changed_in_training_holds_afterwards(project):
     assert run(project, "eval") == 0
 
 
+def test_a_users_file_wins_over_an_override_in_training(project):
+    assert run(project, "train", options=["epoch=1", "Toy.width=4"]) == 0
+    edited = (project.folder() / "config.yml").read_text().replace("width: 4", "width: 6")
+    put(project.root / "copy.yml", edited)
+    with pytest.raises(UserError, match=r"\[6"):
+        ppdet_lite.load("copy.yml", weights=project.folder()).evaluate()
+
+
+def test_a_num_classes_that_data_replaced_in_training_stays_replaced(project):
+    project.config_file.write_text(project.config_file.read_text() + "num_classes: 80\n")
+    photos = unsplit(project.root / "photos", 20)
+    assert run(project, "train", "--data", photos, options=["epoch=1"]) == 0
+    assert ppdet_lite.load(project.config_file).names == ["red", "blue"]
+
+
+def test_an_export_takes_no_other_weights():
+    with pytest.raises(UserError, match="Leave out weights"):
+        ppdet_lite.load(FORMAT_1 / "onnx", weights=FORMAT_1 / "step_6.pdparams")
+
+
 def test_more_objects_in_an_image_than_a_detr_has_queries_are_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     crowd = Scene("crowd", [("cat", n % 50, n // 50, n % 50 + 9, 30) for n in range(150)])
