@@ -189,7 +189,8 @@ def _can_be_saved(state: Any) -> bool:
 
 
 def _flat(config: Config) -> dict[str, Any]:
-    return {path: value for path, value, _ in leaves(redacted_config(config))}
+    pairs = ((path, value) for path, value, _ in leaves(redacted_config(config)))
+    return {path: value for path, value in pairs if path != "weights"}  # training does not read it
 
 
 def _changes(before: dict[str, Any], now: dict[str, Any]) -> Iterator[tuple[str, str]]:

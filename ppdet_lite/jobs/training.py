@@ -9,8 +9,16 @@ from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.choice import named_weights, weights_of_run
 from ppdet_lite.checkpoint.store import FINAL, CheckpointStore
 from ppdet_lite.config import Config
-from ppdet_lite.config.origins import is_overridden, value_at, with_overrides_of
+from ppdet_lite.config.origins import (
+    is_overridden,
+    is_users,
+    origin_at,
+    value_at,
+    with_overrides_of,
+    with_value,
+)
 from ppdet_lite.config.settings import Settings
+from ppdet_lite.config.values import leaves
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.jobs.configs import (
@@ -43,6 +51,8 @@ def train(
     resumed = _resumed_config(config, resume) if resume else None
     if data is None and resumed and autoconfig.has_stock_data(config, "TrainDataset"):
         data, data_format = _data_of(resumed)
+        if data and resume == "auto":
+            config = _with_keys_of_run(config, resumed)
     if data is None:
         require_data(config, "TrainDataset")
     else:
@@ -114,6 +124,14 @@ def _resumed_config(config: Config, resume: str | Path) -> Config | None:
         return config_of_run(Settings.parse(config).run.folder)
     path = Path(resume).expanduser()
     return config_of_run(path if path.is_dir() else path.parent)
+
+
+def _with_keys_of_run(config: Config, run: Config) -> Config:
+    """`config` with the run's value of each key that the user does not state."""
+    for key, value, origin in leaves(run):
+        if not is_users(origin_at(config, key)):
+            config = with_value(config, key, value, origin)
+    return config
 
 
 def _data_of(run: Config) -> tuple[str | None, Format | None]:

@@ -12,6 +12,10 @@ from ppdet_lite.cli import main
 from tests.engine import toy
 
 QUICK = ("worker_num=0", "compute_threads=1", "plot_results=false", "eval_report=false")
+SMALL_IMAGES = (
+    "TrainReader.sample_transforms=[Decode, Resize: {target_size: [64, 64], keep_ratio: false}]",
+    "TrainReader.batch_transforms=[NormalizeImage]",
+)
 
 
 def command(*words):

@@ -2,14 +2,16 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 import ppdet_lite
 from ppdet_lite import UserError
+from ppdet_lite.checkpoint import read_weights
 from tests.engine import toy
 from tests.engine.project import same_weights
-from tests.jobs.commands import command, run, unsplit
+from tests.jobs.commands import QUICK, SMALL_IMAGES, command, run, unsplit
 
 WAYS = {
     "config": lambda folder: command("train", "-c", folder / "config.yml", "-r", "auto"),
@@ -33,6 +35,16 @@ def test_each_way_ends_as_an_unbroken_run(project, way):
     assert "step 6" in project.log("runs") and "no longer exact" not in project.log("runs")
     assert same_weights(project.weights(run="runs"), project.weights(run="whole"))
     assert not project.folder().exists()
+
+
+def test_a_bundled_config_goes_on_with_the_data_and_overrides_of_its_run(project):
+    photos = unsplit(project.root / "photos", 6)
+    start = ["--data", photos, "-o", *QUICK, *SMALL_IMAGES, "pretrain_weights=", "epoch=1"]
+    assert command("train", "-c", "picodet_xs_320", *start, "eval_size=[64, 64]") == 0
+    assert command("train", "-c", "picodet_xs_320", "-r", "auto", "-o", "epoch=2") == 0
+    log = Path("output/picodet_xs_320/train.log").read_text()
+    assert "Changed since the checkpoint: epoch from 1 to 2." in log
+    assert list(read_weights("output/picodet_xs_320/model_final").config["eval_size"]) == [64, 64]
 
 
 def test_a_call_resumes_from_the_checkpoint_that_it_names(project):

@@ -15,13 +15,9 @@ from ppdet_lite.config import load_config
 from ppdet_lite.engine import Trainer
 from tests.datasets.formats import Scene, put, scenes, write_splits
 from tests.engine.project import ROOT
-from tests.jobs.commands import QUICK, command, run, unsplit
+from tests.jobs.commands import QUICK, SMALL_IMAGES, command, run, unsplit
 
 FORMAT_1 = ROOT / "tests/release/format_1"
-SMALL_IMAGES = (
-    "TrainReader.sample_transforms=[Decode, Resize: {target_size: [64, 64], keep_ratio: false}]",
-    "TrainReader.batch_transforms=[NormalizeImage]",
-)
 
 
 def without_names(project):
