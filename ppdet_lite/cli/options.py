@@ -80,18 +80,6 @@ def config_from(args: argparse.Namespace, **flags: Any) -> Config:
     return apply_overrides(config.override(given, "the flag for"), args.opt)
 
 
-def input_images(source: Path, output_dir: Path) -> list[Path]:
-    """The images in `source`, but not the pictures that an earlier run left below it."""
-    from ppdet_lite.datasets import find_images
-
-    images, output = find_images(source), output_dir.resolve()
-    if source.expanduser().resolve() in output.parents:
-        images = [image for image in images if not image.parent.resolve().is_relative_to(output)]
-    if not images:
-        raise UserError(f"All images in {source} lie in {output_dir}. Choose another --output_dir.")
-    return images
-
-
 def _config_in_weights(source: object) -> Config:
     if not source:
         raise ConfigError(

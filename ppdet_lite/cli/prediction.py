@@ -13,10 +13,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ppdet_lite.cli.options import boolean, input_images
+from ppdet_lite.cli.options import boolean
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.files import read_text
 from ppdet_lite.logs import is_terminal
+from ppdet_lite.outputs import OutputFiles
 
 if TYPE_CHECKING:
     from ppdet_lite.runtime import Predictor, Result
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 SWITCH: dict[str, Any] = {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
+_LABEL_FORMATS = ("voc", "yolo", "labelme")
 
 
 def add_prediction_arguments(parser: ArgumentParser) -> None:
@@ -49,7 +51,7 @@ def add_prediction_arguments(parser: ArgumentParser) -> None:
     add("--save_threshold", type=float, metavar="SCORE", help="another least score for bbox.json")
     add(
         "--save_labels",
-        choices=("voc", "yolo", "labelme"),
+        choices=_LABEL_FORMATS,
         help="copy the images to OUTPUT_DIR/<format>, with what is drawn as their labels",
     )
 
@@ -68,14 +70,38 @@ def checked_source(args: Namespace) -> list[Path] | Path | int:
             "--camera_id."
         )
     if args.infer_list:
-        lines = read_text(args.infer_list, DataError).splitlines()
-        names = [line.strip().replace("\\", "/") for line in lines if line.strip()]
-        return [Path(args.image_dir or ".", name) for name in names]
+        return _listed_images(args.infer_list, args.image_dir or Path())
     if args.image_file or args.image_dir:
-        return input_images(given[0], args.output_dir)
+        return _input_images(given[0], args.output_dir)
     if args.save_labels:
         raise UserError("--save_labels needs image files. For a video, use --save_results.")
     return given[0]
+
+
+def _listed_images(file: Path, folder: Path) -> list[Path]:
+    """Windows' "Copy as path" puts a name in quotes."""
+    names = [line.strip().strip('"') for line in read_text(file, DataError).splitlines()]
+    if not any(names):
+        raise DataError(f"{file} lists no images. Write one path on each line.")
+    return [folder / name.replace("\\", "/") for name in names if name]
+
+
+def _input_images(source: Path, output_dir: Path) -> list[Path]:
+    """The images in `source`, less the pictures and copies that earlier runs left below it."""
+    from ppdet_lite.datasets import find_images
+
+    images, output, files = find_images(source), output_dir.resolve(), OutputFiles()
+    if source.resolve() not in output.parents:
+        return images
+    copies = [output / name for name in _LABEL_FORMATS if (output / name / "classes.txt").exists()]
+
+    def is_result(image: Path) -> bool:
+        within = image.parent.resolve().is_relative_to
+        return within(output) and (any(map(within, copies)) or files.is_ours(image))
+
+    if images := [image for image in images if not is_result(image)]:
+        return images
+    raise UserError(f"All images in {source} are earlier results. Name the folder of your images.")
 
 
 def run_prediction(

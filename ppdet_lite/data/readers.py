@@ -16,7 +16,8 @@ from ppdet_lite.data.source import BatchSource
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.errors import ConfigError, DataError
-from ppdet_lite.transforms import Pad, Pipeline, check_label_sizes
+from ppdet_lite.transforms import Pipeline, check_label_sizes
+from ppdet_lite.transforms.placing import refuse_shifting
 
 _MOST_DEFAULT_WORKERS = 8
 
@@ -131,12 +132,7 @@ class _OrderedReader(_Reader):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for step in (*self.pipeline.sample_transforms, *self.pipeline.batch_transforms):
-            if isinstance(step, Pad) and step.pad_mode != 0 and step.offsets != (0, 0):
-                raise ConfigError(
-                    f"Pad's pad_mode {step.pad_mode} moves the image, and so would shift every "
-                    "box that is found. Use pad_mode: 0 outside the TrainReader."
-                )
+        refuse_shifting([*self.pipeline.sample_transforms, *self.pipeline.batch_transforms])
 
     def __call__(
         self,

@@ -42,7 +42,9 @@ class Look:
     thumbnail: NDArray[np.float32] | None = None
 
 
-def check_before_training(train: Dataset, evaluated: Sequence[Dataset]) -> None:
+def check_before_training(
+    train: Dataset, evaluated: Sequence[Dataset], max_bad_image_share: float = 0.05
+) -> None:
     """The quick part. Training can do without a few images; an evaluation, hours later, cannot."""
     require_complete(train)
     check_label_sizes(train)
@@ -58,6 +60,7 @@ def check_before_training(train: Dataset, evaluated: Sequence[Dataset]) -> None:
         sum(look.split == "train" for look in looks),
         "training images that were checked are truncated or damaged",
         "Replace or remove them; ppdet-lite check-data lists them all.",
+        max_bad_image_share,
     )
     refuse_misspelt_classes(check_classes(splits, findings), train.source)
     findings.places.pop("unused", None)

@@ -29,11 +29,16 @@ def require_complete(dataset: Dataset) -> None:
 
 
 def refuse_too_many(
-    dataset: Dataset, places: Sequence[object], total: int, problem: str, remedy: str
+    dataset: Dataset,
+    places: Sequence[object],
+    total: int,
+    problem: str,
+    remedy: str,
+    share: float = MOST_UNUSABLE,
 ) -> None:
     """A single case is allowed however small the data set."""
-    if len(places) > max(MOST_UNUSABLE * total, 1):
+    if len(places) > max(share * total, 1):
         raise DataError(
             f"{dataset.source}: {len(places)} of {total} {problem}, which is over "
-            f"{MOST_UNUSABLE:.0%}: {some_of(places)}. {remedy}"
+            f"{100 * share:g}%: {some_of(places)}. {remedy}"
         )

@@ -50,8 +50,10 @@ class Outlines:
         self._polygon_bounds = array("q", [0])
         self._object_bounds = array("q", [0])
         self._masks = Texts()
+        self.are_all_absent = True
 
     def append(self, segment: Segment) -> None:
+        self.are_all_absent &= not segment
         self._masks.append(json.dumps(segment) if isinstance(segment, dict) else "")
         for polygon in () if isinstance(segment, dict) else segment:
             self._coordinates.frombytes(np.asarray(polygon, np.float64).tobytes())
@@ -104,7 +106,6 @@ class LabelTable:
 
     def objects(self, rows: NDArray[np.intp], labels: NDArray[np.int64]) -> Objects:
         """Copies of these rows, with each of the table's labels replaced by `labels[label]`."""
-        outlines = self.outlines
         return Objects(
             self.boxes[rows],
             labels[self.labels[rows]],
@@ -112,8 +113,15 @@ class LabelTable:
             self.difficult[rows],
             self.areas[rows],
             np.ones(len(rows), np.float32),
-            None if outlines is None else tuple(outlines[row] for row in rows),
+            self._segments(rows),
         )
+
+    def _segments(self, rows: NDArray[np.intp]) -> tuple[Segment, ...] | None:
+        """A box stands in for an absent outline, unless the labels are of boxes alone."""
+        if self.outlines is None or (len(self.boxes) and self.outlines.are_all_absent):
+            return None
+        corners = [[0, 1], [2, 1], [2, 3], [0, 3]]
+        return tuple(self.outlines[row] or [self.boxes[row][corners]] for row in rows)
 
     def with_classes(self, classes: Classes) -> LabelTable:
         """`classes` must hold the name of each class that has objects."""
@@ -156,12 +164,12 @@ class TableBuilder:
         ignored: bool = False,
         segment: Segment | None = None,
     ) -> None:
-        """The box stands in for an area or an outline that is not given."""
+        """The box stands in for an area that is not given."""
         x1, y1, x2, y2 = corners
         self._reals.extend((x1, y1, x2, y2, (x2 - x1) * (y2 - y1) if area is None else area))
         self._integers.extend((image, label, crowd, difficult, ignored))
         if self._outlines is not None:
-            self._outlines.append(segment or [np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])])
+            self._outlines.append(segment or [])
 
     def add_polygons(
         self,

@@ -25,6 +25,7 @@ from ppdet_lite.transforms import (
     Resize,
     describe,
 )
+from ppdet_lite.transforms.placing import refuse_shifting
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Preprocess:
             self._built(reader, "batch_transforms"),
             pixel_scale=reader.get("pixel_scale") or workspace.config.get("pixel_scale"),
         )
+        refuse_shifting([*self.pipeline.sample_transforms, *self.pipeline.batch_transforms])
 
     def steps(self) -> list[dict[str, Any]]:
         """The manifest's `Preprocess`."""

@@ -21,8 +21,8 @@ from ppdet_lite.errors import DataError, UserError, WeightsError
 from ppdet_lite.history import History
 from ppdet_lite.jobs.configs import check_data_flags, job, require_data
 from ppdet_lite.jobs.models import check_keys_without_model, loaded_trainer, predictor
-from ppdet_lite.metrics import read_detections
-from ppdet_lite.metrics.scoring import Evaluation, Scorer
+from ppdet_lite.metrics.records import read_results
+from ppdet_lite.metrics.scoring import BOXES_FILE, MASKS_FILE, Evaluation, Scorer
 from ppdet_lite.runtime import Slicing
 from ppdet_lite.runtime.manifest import Manifest, require_training_images
 from ppdet_lite.runtime.scoring import combined, score_predictor
@@ -41,7 +41,7 @@ def evaluate(
     from_json: bool = False,
     slicing: Slicing | None = None,
 ) -> Evaluation:
-    """Score the config's model, or the export in `model_dir`, or `bbox.json` in `output_eval`."""
+    """Score the config's model, or the export in `model_dir`, or the results in `output_eval`."""
     config, history = evaluation_config(config, data, data_format, split, model_dir)
     if from_json:
         if slicing:
@@ -127,7 +127,8 @@ def _predicts_masks(config: Config, model_dir: str | Path | None) -> bool:
 def _score_file(whole: Dataset, scored: Dataset, scorer: Scorer) -> Evaluation:
     """The file may have results for the training images in `whole`, which are not scored."""
     assert scorer.folder is not None
-    found, ids = read_detections(scorer.folder / "bbox.json", whole), {s.image_id for s in scored}
+    found = read_results(scorer.folder / BOXES_FILE, scorer.folder / MASKS_FILE, whole)
+    ids = {sample.image_id for sample in scored}
     return scorer(scored, [one for one in found if one.image_id in ids])
 
 

@@ -54,11 +54,16 @@ class COCOMetric:
         fullest = np.bincount(truth.images[~truth.objects.crowd]).max(initial=0)
         max_dets = self.max_dets or max(_USUAL_MAX_DETS, int(fullest))
 
-        labelled = _labelled(truth, found, dataset)
+        has_boxes_alone = all(sample.objects.segments is None for sample in truth.samples)
+        labelled = _labelled(
+            truth, replace(found, masks=None) if has_boxes_alone else found, dataset
+        )
         rows = np.column_stack([found.images, xywh(found.boxes), found.scores, found.labels])
         boxes = _Curves.of(labelled, rows, "bbox", max_dets).scores("bbox", dataset)
         if found.masks is None:
             return boxes
+        if has_boxes_alone:
+            return replace(boxes, summary=f"{boxes.summary}\nMasks: the labels have no outlines.")
         # With no box in a record, its mask's area decides whether it is small or large.
         records = [
             {

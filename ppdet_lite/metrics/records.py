@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +88,35 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
         Detections(id_, t[:, :4], t[:, 4], t[:, 5].astype(np.int64), tuple(masks[id_]) or None)
         for id_, t in tables.items()
     ]
+
+
+def read_results(boxes_file: Path, masks_file: Path, dataset: LabelledImages) -> list[Detections]:
+    """The detections of one evaluation, from either of its files or from both."""
+    if not masks_file.exists():
+        return read_detections(boxes_file, dataset)
+    masked = read_detections(masks_file, dataset)
+    if not boxes_file.exists():
+        return masked
+    boxed, masked = _ranked(read_detections(boxes_file, dataset)), _ranked(masked)
+    if len(boxed) != len(masked) or not all(map(_are_same, boxed, masked)):
+        raise DataError(
+            f"{boxes_file} and {masks_file} do not list the same detections. To score one of "
+            "them, move the other out of that folder."
+        )
+    return [replace(one, masks=other.masks) for one, other in zip(boxed, masked, strict=True)]
+
+
+def _ranked(detections: list[Detections]) -> list[Detections]:
+    by_image = sorted(detections, key=lambda found: found.image_id)
+    return [found.select(np.lexsort((-found.scores, found.labels))) for found in by_image]
+
+
+def _are_same(one: Detections, other: Detections) -> bool:
+    return (
+        one.image_id == other.image_id
+        and np.array_equal(one.labels, other.labels)
+        and np.allclose(one.scores, other.scores)
+    )
 
 
 def _records(

@@ -21,6 +21,7 @@ from ppdet_lite.runtime.checksums import sealed, sha256_of
 from ppdet_lite.runtime.nms import NMS
 from ppdet_lite.structures import Category, Classes
 from ppdet_lite.transforms import Pipeline
+from ppdet_lite.transforms.placing import refuse_shifting
 
 FORMAT_VERSION = 2  # the highest that can be read
 MANIFEST_NAMES = ("infer_cfg.yml", "inference.yml")  # the second is PaddleDetection's --for_fd
@@ -148,6 +149,7 @@ class Manifest:
                 steps.append(
                     workspace.blueprint(Config({name: step.without("type")}, {name: where}))()
                 )
+        refuse_shifting(steps)
         padding = workspace.blueprint({"PadBatch": {"pad_to_stride": stride}})()
         return Pipeline(steps, [padding], pixel_scale=self.pixel_scale)
 

@@ -16,7 +16,7 @@ from ppdet_lite.errors import DataError, import_extra
 from ppdet_lite.runtime.chatter import without_native_chatter
 
 _RATE_IF_UNKNOWN = Fraction(30)
-_LEAST_SHARE_OF_DURATION = 0.9
+_MOST_MISSING_SHARE, _MOST_MISSING_SECONDS = 0.1, 5
 
 
 class Frame(NamedTuple):
@@ -99,7 +99,8 @@ class VideoFile:
         # Matroska's demuxer takes the end of a file that was cut short for a proper one.
         if "matroska" in self._container.format.name and self._container.duration:
             stated = self._container.duration / self._av.time_base
-            is_cut |= end + longest_gap < _LEAST_SHARE_OF_DURATION * stated
+            allowed = min(_MOST_MISSING_SHARE * stated, _MOST_MISSING_SECONDS)
+            is_cut |= end + longest_gap < stated - allowed
         self._is_damaged |= is_cut
 
 

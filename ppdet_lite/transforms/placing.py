@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -108,3 +109,13 @@ class Pad(Edit):
             return draft
         padded = draft.padded(size, x, y, _as_fill(self.fill_value))
         return replace(padded, im_shape=(y + height, x + width))
+
+
+def refuse_shifting(transforms: Iterable[object]) -> None:
+    """For evaluation and prediction, where boxes are only scaled back to the original image."""
+    for step in transforms:
+        if isinstance(step, Pad) and step.pad_mode != 0 and step.offsets != (0, 0):
+            raise ConfigError(
+                f"Pad's pad_mode {step.pad_mode} moves the image, and so would shift every "
+                "box that is found. Use pad_mode: 0 outside the TrainReader."
+            )

@@ -83,12 +83,12 @@ def test_the_check_before_training(tmp_path, caplog):
     picture(tmp_path / "train/p1.jpg", (128, 96))
     shutil.copy(tmp_path / "train/p2.jpg", tmp_path / "val/v0.jpg")
     train, val = (DataFolder(str(tmp_path), split) for split in ("train", "val"))
-    check_before_training(train, [val])
+    check_before_training(train, [val], 0.05)
     for words in ("damaged (1): p0", "them (1): p1", "v0.jpg in val = p2", "train on (1): 'bird'"):
         assert words in caplog.text
     cut_short(tmp_path / "val/v1.jpg")
     with pytest.raises(DataError, match=r"v1\.jpg is truncated"):
-        check_before_training(train, [val])
+        check_before_training(train, [val], 0.05)
 
 
 def test_resized_images_are_told_from_those_that_do_not_fit(tmp_path, capsys):

@@ -95,3 +95,6 @@ def test_padding_that_would_shift_the_boxes_is_refused(trained, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     assert run(trained, "eval", "EvalReader.sample_transforms=[Pad: {size: 64, pad_mode: 1}]") == 2
     assert "Use pad_mode: 0" in capsys.readouterr().err
+    centred = "[Resize: {target_size: 32}, Pad: {size: 64, pad_mode: 1}, NormalizeImage: {}]"
+    assert run(trained, "export", f"TestReader.sample_transforms={centred}") == 2
+    assert "Use pad_mode: 0" in capsys.readouterr().err

@@ -147,13 +147,14 @@ def test_non_finite_detections_are_left_out(caplog):
     [
         (found([BOX], [1], [3]), "label 3.*labels.json.*num_classes"),
         (found([BOX], [1], [0], image_id=8), "image id 8.*labels.json"),
-        (found([BOX], [1], [0], masks=(mask_of(BOX),)), "labels.json.*no outline"),
         (found([BOX], [1], [0], masks=(mask_of(BOX, (400, 300)),)), "1.jpg.*height and width"),
     ],
 )
 def test_detections_that_do_not_belong_to_the_data_are_refused(detections, message):
+    sample = scene([BOX], [0])
+    sample = replace(sample, objects=replace(sample.objects, segments=([triangle(BOX)],)))
     with pytest.raises(DataError, match=message):
-        COCOMetric().score(Scenes([scene([BOX], [0])]), [detections])
+        COCOMetric().score(Scenes([sample]), [detections])
 
 
 def test_an_object_without_an_outline_is_missed_by_masks(tmp_path):

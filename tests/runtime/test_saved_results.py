@@ -135,3 +135,30 @@ def test_records_are_not_held_in_memory(predict, monkeypatch):
         peak_for(1)
         growth = peak_for(300) - peak_for(100)
     assert len(records()) == 3200 and growth / 6400 < 200  # bytes a detection
+
+
+def test_an_export_whose_padding_would_shift_the_boxes_is_refused(predict, model_dir, capsys):
+    manifest, last = model_dir / "infer_cfg.yml", "- {type: Permute}"
+    centring = "- {type: Pad, size: 32, pad_mode: 1}"
+    manifest.write_text(manifest.read_text().replace(last, f"{centring}\n{last}"))
+    write_three_shades()
+    assert predict("--image_file shades.png") == 2
+    assert "pad_mode" in capsys.readouterr().err
+
+
+def test_only_our_own_results_in_the_output_folder_are_not_inputs(predict, capsys):
+    write_pictures(Path("images"), 2)
+    write_image("images/out/mine.png", picture(square(3)))
+    for _ in range(2):
+        assert predict("--image_dir images --output_dir images/out --save_labels yolo") == 0
+        said = capsys.readouterr().out
+        assert "mine.png: 1 found" in said and "Images: 3," in said
+
+
+def test_a_list_may_quote_its_paths_but_not_be_empty(predict, capsys):
+    write_pictures(Path("my images"), 1)
+    Path("list.txt").write_text('"my images\\0.png"\r\n')
+    assert predict("--infer_list list.txt") == 0 and visible_files() == ["0.png"]
+    Path("list.txt").write_text("\n")
+    assert predict("--infer_list list.txt") == 2
+    assert "list.txt lists no images" in capsys.readouterr().err

@@ -69,6 +69,13 @@ def test_a_video_that_is_cut_short_is_reported_and_its_start_kept(predict, capfd
     assert len(read_video("output/clip.mp4")) >= len(corners()) > 10
 
 
+def test_a_long_video_that_lacks_its_last_seconds_is_reported(predict):
+    write_video("clip.mkv", range(0, 200_000, 1000), codec="mjpeg")
+    data = Path("clip.mkv").read_bytes()
+    Path("clip.mkv").write_bytes(data[: int(0.94 * len(data))])
+    assert predict("--video_file clip.mkv --save_images False") == 2
+
+
 @pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("turns", [0, 1, 2, 3])
 def test_a_phones_video_is_turned_upright(predict, turns, mirrored):

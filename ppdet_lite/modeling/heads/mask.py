@@ -136,8 +136,9 @@ class MaskHead(nn.Layer):
         for image, index in np.unique(pairs[samples.positive], axis=0):
             if targets.segments is None:
                 raise ConfigError(
-                    "This model learns masks, but TrainDataset does not read outlines. Set "
-                    "TrainDataset.data_fields to [image, gt_bbox, gt_class, gt_poly, is_crowd]."
+                    "This model learns masks, but TrainDataset has no outlines. If its labels have "
+                    "some, set TrainDataset.data_fields to [image, gt_bbox, gt_class, gt_poly, "
+                    "is_crowd]. If they are boxes alone, train a model without masks."
                 )
             own = (pairs == (image, index)).all(axis=1)
             goals[own] = self.assigner(targets.segments[image][index], boxes[own])
