@@ -43,7 +43,7 @@ class Look:
 
 
 def check_before_training(
-    train: Dataset, evaluated: Sequence[Dataset], max_bad_image_share: float = 0.05
+    train: Dataset, evaluated: Sequence[Dataset], max_bad_image_share: float
 ) -> None:
     """The quick part. Training can do without a few images; an evaluation, hours later, cannot."""
     require_complete(train)

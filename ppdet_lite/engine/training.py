@@ -159,7 +159,8 @@ class Training:
         )
         snapshots.check_callbacks()
         evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
-        strategy.on_main(lambda: check_before_training(self.dataset, evaluated))
+        bad_share = settings.train.max_bad_image_share
+        strategy.on_main(lambda: check_before_training(self.dataset, evaluated, bad_share))
         self._try_evaluation(reader.pipeline)
         if url := settings.run.mirror_url:
             strategy.on_main(
@@ -173,7 +174,8 @@ class Training:
         """Without `--eval` too if the user has set `eval_size`, since the weights carry it."""
         for evaluator in self.evaluators.values():
             try_one_batch(evaluator)
-        is_size_set = "eval_size" in self.config and self.config.origin("eval_size").is_override
+        origin = self.config.origin("eval_size") if "eval_size" in self.config else None
+        is_size_set = origin and (origin.is_override or origin.is_over_bases)
         if not (reader := self._prediction_reader()) or not (self.evaluators or is_size_set):
             return
         predictor = self._predictor(reader)

@@ -99,6 +99,17 @@ def test_training_refuses_data_with_many_images_damaged(project):
         project.train()
 
 
+def test_damaged_images_have_one_limit_before_and_during_training(project):
+    toy.write_split(project.data, "train", 40)
+    for number in range(3):
+        (project.data / f"train_{number}.png").write_bytes(b"")
+    with pytest.raises(ppdet_lite.UserError, match=r"3 of 40 training images that were checked"):
+        project.train("epoch=1")
+    for number in range(3, 8):
+        (project.data / f"train_{number}.png").write_bytes(b"")
+    assert project.train("epoch=1", "max_bad_image_share=0.25").step == 10
+
+
 def test_training_refuses_data_with_many_boxes_inside_out(project, capsys):
     upside_down = [Scene(f"odd{n}", [("cat", 1, 20, 9, 2)]) for n in range(10)]
     assert (

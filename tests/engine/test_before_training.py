@@ -54,6 +54,14 @@ def test_an_eval_size_that_the_model_cannot_take_is_refused_first(project, capsy
     assert "eval_size" in output.err and "Epoch: [0]" not in output.out
 
 
+def test_such_an_eval_size_in_a_users_file_is_refused_too(project, capsys):
+    file = project.root / "mine.yml"
+    file.write_text("_BASE_: [picodet_xs_320]\neval_size: [100, 100]\n")
+    options = ["pretrain_weights=", "epoch=1", "worker_num=0", f"save_dir={project.root / 'runs'}"]
+    assert main(["train", "-c", str(file), "--data", str(project.data), "-o", *options]) == 2
+    assert "eval_size" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("size", "warns"), [(16, True), (64, False), (128, True)])
 def test_an_evaluation_size_far_from_the_training_sizes_is_named(project, size, warns):
     steps = "[Decode: {}, Resize: {}, NormalizeImage: {}, Permute: {}]"

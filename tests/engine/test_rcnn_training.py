@@ -8,14 +8,22 @@ import yaml
 from tests.engine import toy
 from tests.engine.launching import on_two_ranks
 from tests.engine.project import Project, same_weights
+from tests.images.commands import edit_labels
 
 PREPARE = [{"Resize": {"target_size": 64}}, {"NormalizeImage": {}}, {"Permute": {}}]
 
 
+def outline_the_first(labels):
+    x, y, width, height = labels["annotations"][0]["bbox"]
+    labels["annotations"][0]["segmentation"] = [[x, y, x + width, y, x, y + height]]
+
+
 @pytest.fixture
 def rcnn(project: Project):
-    """The toy's data: each box stands in for its outline, and half the images are empty."""
+    """The toy's data: most boxes stand in for their outlines, and half the images are empty."""
     toy.write_split(project.data, "train", 8, empty=range(2, 6))
+    for name in ("train.json", "val.json"):
+        edit_labels(project.data / name, outline_the_first)
     data = {"dataset_dir": str(project.data), "image_dir": "."}
     config = {
         "_BASE_": ["cascade_mask_rcnn_r50"],
