@@ -111,6 +111,7 @@ class Mirror:
         if not self._is_claimed:
             self._claim(run_id, here, records)
         if there is None:
+            self._folder.create()
             present = self._folder.names()
             self._uncommitted = [n for n in self._uncommitted if n + PARTIAL_SUFFIX in present]
             self._commit_checkpoint()
@@ -159,7 +160,6 @@ class Mirror:
         ahead = [n for n, h in own.items() if h.step > self._first_step and h != here.get(n)]
         if ahead:
             self._set_aside([*_files_of(ahead), *records])
-        self._folder.create()
         self._is_claimed = True
 
     def _set_aside(self, names: Sequence[str]) -> None:

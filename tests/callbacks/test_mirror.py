@@ -270,3 +270,14 @@ def test_a_users_file_at_the_mirror_stays_and_an_unsaved_runs_is_replaced(projec
         file.unlink()
     project.train(mirror, "epoch=1", overwrite=overwrite)
     assert project.checkpoints("copy") == ["model_final"]
+
+
+def test_a_mirror_that_is_moved_away_is_made_again(project):
+    def move_once_it_has_a_checkpoint(run, state):
+        while not (project.folder("copy") / "0.pdema").exists():
+            time.sleep(0.05)
+        (project.root / "copy").rename(project.root / "moved")
+
+    mirror = f"mirror={project.root / 'copy'}"
+    project.train(mirror, callbacks=[At(5, move_once_it_has_a_checkpoint)])
+    assert project.checkpoints("copy") == project.checkpoints()
