@@ -134,8 +134,18 @@ class _Owned:
         return [
             key
             for key, origin in origins.items()
-            if origin.is_override or (not is_stock and is_users(origin))
+            if origin.is_override
+            or (is_users(origin) and (not is_stock or origin.source in self._files_over_stock))
         ]
+
+    @cached_property
+    def _files_over_stock(self) -> set[str]:
+        """PaddleDetection's configs state `weights`, so a file that inherits it extends one."""
+        if "weights" not in self.config or is_overridden(self.config, "weights"):
+            return set()
+        origins = map(self.config.origin, self.config)
+        named = {origin.source for origin in origins if origin.is_over_bases}
+        return named - {self.config.origin("weights").source}
 
 
 def _data_folder(catalog: Catalog, path: str | Path, config: Config) -> dict[str, Any]:

@@ -79,6 +79,13 @@ def test_paddledetections_recipes_are_refitted(data, shared):
     assert peak_rate(config) == pytest.approx(0.32 * 4 / (64 * 8))
 
 
+def test_a_users_file_over_one_of_paddledetections_holds(data, shared, tmp_path):
+    [path] = (shared / "upstream-configs").rglob("picodet_s_320_coco_lcnet.yml")
+    put(tmp_path / "mine.yml", f"_BASE_: [{json.dumps(str(path))}]\nepoch: 7\n")
+    config = fitted(data, config=tmp_path / "mine.yml")
+    assert config.epoch == 7 and config.TrainReader.batch_size == 4
+
+
 @pytest.mark.parametrize(
     "images, machine, batch",
     [
