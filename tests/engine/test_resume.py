@@ -129,7 +129,7 @@ def test_paddledetections_best_model_outlives_a_resume_in_its_folder(project, ha
     if has_score:
         paddle.save({"metric": 0.99, "epoch": 1}, str(project.folder() / "best_model.pdstates"))
     best = project.weights("best_model.pdparams")
-    with pytest.raises(CheckpointError, match=r"-r \S+/EPOCH"):
+    with pytest.raises(CheckpointError, match=r"resume_weights\(\S+/EPOCH"):
         project.train(resume="auto")
     project.train(resume=project.folder() / "0", validate=True)
     place = "" if has_score else "superseded_1/"
