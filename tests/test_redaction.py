@@ -63,7 +63,7 @@ def test_a_secret_is_hidden_and_the_text_around_it_is_kept(url, shown):
 
 def test_a_url_that_was_taken_for_a_path_is_recognised():
     path = Path("https://me:word@host/a.yml?sig=a")
-    assert redacted(f"/work/{path} is missing") == "/work/https://***@host/a.yml?*** is missing"
+    assert redacted(f"/data/{path} is missing") == "/data/https://***@host/a.yml?*** is missing"
     assert shareable(path) == "https://***@host/a.yml?***"
     assert shareable("/elsewhere" / path) == ".../a.yml?***"
 

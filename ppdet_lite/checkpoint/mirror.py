@@ -116,6 +116,10 @@ class Mirror:
             self._uncommitted = [n for n in self._uncommitted if n + PARTIAL_SUFFIX in present]
             self._commit_checkpoint()
             there = self._read_headers(self._folder.names())
+        if here and BEST in self._had_locally & there.keys() - here.keys():
+            # The local folder was deleted, so its next best model may be worse than this one.
+            self._set_aside(_files_of([BEST]), "best model")
+            del there[BEST]
         self._had_locally |= here.keys()
         # After the headers were read, so that no record is shorter than a checkpoint says.
         for path in filter(Path.exists, (store.folder / name for name in records)):
@@ -159,19 +163,19 @@ class Mirror:
         own = {name: header for name, header in headers.items() if name not in others}
         ahead = [n for n, h in own.items() if h.step > self._first_step and h != here.get(n)]
         if ahead:
-            self._set_aside([*_files_of(ahead), *records])
+            self._set_aside(
+                [*_files_of(ahead), *records], f"checkpoints after step {self._first_step}"
+            )
         self._is_claimed = True
 
-    def _set_aside(self, names: Sequence[str]) -> None:
+    def _set_aside(self, names: Sequence[str], what: str) -> None:
         """Work that this process has gone back before, or has not heard of, is kept."""
         present = self._folder.names()
         aside = next(name for n in itertools.count(1) if (name := f"superseded_{n}") not in present)
         self._folder.create(aside)
         for name in filter(present.__contains__, names):
             self._folder.move(name, f"{aside}/{name}")
-        logger.warning(
-            "Moved the mirror's checkpoints after step %d to %s/%s.", self._first_step, self, aside
-        )
+        logger.warning("Moved the mirror's %s to %s/%s.", what, self, aside)
 
     def _read_headers(self, names: set[str]) -> dict[str, Header]:
         headers = {}

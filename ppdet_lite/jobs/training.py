@@ -20,6 +20,7 @@ from ppdet_lite.config.origins import (
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.config.values import leaves
 from ppdet_lite.datasets.layouts import Format
+from ppdet_lite.datasets.paths import joined
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.jobs.configs import (
     check_data_flags,
@@ -99,7 +100,7 @@ def _run_of_weights(config: Config, data: str | None, resume: str | Path) -> Pat
         return (path if path.is_dir() else path.parent) if "://" not in str(resume) else None
     own, run = Settings.parse(config).run.folder, config_of_run(file.parent)
     is_other_data = data is not None and (
-        run is None or value_at(run, "TrainDataset.dataset_dir") != str(Path(data).resolve())
+        run is None or value_at(run, "TrainDataset.dataset_dir") != str(joined(data).resolve())
     )
     is_elsewhere = is_overridden(config, "save_dir") or is_overridden(config, "filename")
     if (is_other_data or is_elsewhere) and own.resolve() != file.parent.resolve():

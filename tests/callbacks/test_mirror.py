@@ -145,6 +145,18 @@ def test_another_runs_mirror_is_replaced_only_when_asked(project, is_ours):
     assert same_weights(project.weights(run="copy"), project.weights(run="second"))
 
 
+def test_the_mirrors_best_model_outlives_a_deleted_local_folder(tmp_path):
+    store, mirror = CheckpointStore(tmp_path / "run"), Mirror(f"file://{tmp_path / 'copy'}")
+    for name, step in ("best_model", 1), ("step_2", 2), ("best_model", 3):
+        if step == 2:
+            shutil.rmtree(store.folder)
+        store.folder.mkdir(exist_ok=True)
+        store.save(name, checkpoint(step))
+        mirror.update(store, [], "run")
+    assert step_of(CheckpointStore(tmp_path / "copy/superseded_1").newest()[1]) == 1
+    assert step_of(CheckpointStore(tmp_path / "copy").read_if_whole("best_model")) == 3
+
+
 @pytest.mark.parametrize("breaking", range(6))
 def test_an_upload_broken_at_any_point_leaves_a_whole_best_model(tmp_path, monkeypatch, breaking):
     store, mirror = CheckpointStore(tmp_path), Mirror(f"file://{tmp_path / 'copy'}")
