@@ -115,8 +115,6 @@ class Training:
         step = TrainStep(model, optimizer, precision, strategy, settings.train.loss_weights)
         ema = self._ema()
         steering = Steering(schedule, settings.log.log_iter)
-        if settings.train.to_static:
-            resources.enter_context(static_graphs(model))
 
         stop = StopFlag(strategy.is_main)
         callbacks = ComposeCallback(is_main=strategy.is_main, stop=stop)
@@ -162,6 +160,8 @@ class Training:
         bad_share = settings.train.max_bad_image_share
         strategy.on_main(lambda: check_before_training(self.dataset, evaluated, bad_share))
         self._try_evaluation(reader.pipeline)
+        if settings.train.to_static:  # after the trial, so that print_flops meets plain layers
+            resources.enter_context(static_graphs(model))
         if url := settings.run.mirror_url:
             strategy.on_main(
                 lambda: Mirror(url, overwrite=self.overwrite).check(run_id, RECORD_FILES)

@@ -100,7 +100,7 @@ def test_an_export_that_differs_is_not_kept(build, monkeypatch, least_score):
 
 def test_a_converter_that_fails_gives_its_reason(build, monkeypatch):
     monkeypatch.setattr(onnx_format, "_CONVERT", "print('[ERROR] no such operator'); exit(1)")
-    with pytest.raises(ExportError, match=r"no such operator.*--format paddle"):
+    with pytest.raises(ExportError, match=r'no such operator.*format="paddle"'):
         build().export("new", format="onnx")
     assert not Path("new").exists()
 
