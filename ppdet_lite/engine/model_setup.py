@@ -81,7 +81,7 @@ def as_trained(config: Config, weights: Weights) -> Config:
     for key, value, origin in leaves(weights.config):
         if not _is_the_models(key) or value == value_at(config, key) or is_overridden(config, key):
             continue
-        is_adjusted = origin.line is None and not key.endswith("batch_size")
+        is_adjusted = origin.line is None and not key.endswith(("batch_size", "_epoch"))
         follows_data = key.endswith((*CAP_KEYS, "pixel_scale"))
         if is_users(origin_at(config, key)):
             holds = is_adjusted and follows_data
