@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import hashlib
 import json
 import os
 import secrets
@@ -57,3 +58,16 @@ def write_whole(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return stream_checksum(file)
+
+
+def stream_checksum(file: BinaryIO) -> str:
+    """The SHA-256 of an open file, from its present position."""
+    digest = hashlib.sha256()
+    while block := file.read(1 << 20):
+        digest.update(block)
+    return digest.hexdigest()

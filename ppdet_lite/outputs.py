@@ -7,7 +7,6 @@ a file of ours unlisted.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import re
@@ -18,7 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ppdet_lite.errors import UserError
-from ppdet_lite.files import write_whole
+from ppdet_lite.files import stream_checksum, write_whole
 
 RECORD_NAME = ".ppdet_lite_outputs"
 
@@ -177,8 +176,5 @@ def _file_id(path: Path) -> tuple[int, int] | None:
 
 
 def _hash(file: BinaryIO) -> str:
-    digest = hashlib.sha256()
     file.seek(0)
-    while chunk := file.read(1 << 20):
-        digest.update(chunk)
-    return digest.hexdigest()[:32]
+    return stream_checksum(file)[:32]

@@ -25,17 +25,15 @@ from ppdet_lite.checkpoint.header import (
     WEIGHTS,
     DamagedCheckpointError,
     Header,
-    file_checksum,
     file_of,
     open_state,
     read_header,
     staged_file,
-    stream_checksum,
     verified_file,
 )
-from ppdet_lite.checkpoint.header import parse_header as parse_header
 from ppdet_lite.checkpoint.pickles import load_pickle, write_pickle
 from ppdet_lite.checkpoint.weights import Weights, read_weights_file, write_weights
+from ppdet_lite.files import file_checksum, stream_checksum
 
 
 @dataclass(frozen=True)

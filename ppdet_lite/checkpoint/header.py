@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import json
 import re
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ppdet_lite.errors import CheckpointError
-from ppdet_lite.files import PARTIAL_SUFFIX
+from ppdet_lite.files import PARTIAL_SUFFIX, file_checksum
 
 FORMAT_VERSION = 2
 WEIGHTS, RAW_WEIGHTS, STATE = ".pdparams", ".pdema", ".pdresume"
@@ -85,15 +84,3 @@ def verified_file(stem: Path, suffix: str, checksum: str) -> Path:
 
 def staged_file(stem: Path, suffix: str) -> Path:
     return file_of(stem, suffix + PARTIAL_SUFFIX)
-
-
-def file_checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return stream_checksum(file)
-
-
-def stream_checksum(file: BinaryIO) -> str:
-    digest = hashlib.sha256()
-    while block := file.read(1 << 20):
-        digest.update(block)
-    return digest.hexdigest()

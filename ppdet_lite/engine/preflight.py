@@ -24,7 +24,6 @@ _SIZE_TOLERANCE = 1.5
 
 
 def try_one_batch(evaluator: Evaluator) -> None:
-    evaluator.scorer.check_outputs()
     with evaluator.loader as loader, evaluating(evaluator.network.model):
         if (batch := next(iter(loader), None)) is not None:
             evaluator.network.detect(batch)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,10 @@ Fingerprint = NDArray[np.uint64]
 
 @dataclass(frozen=True)
 class Provenance:
-    history: History = field(default_factory=History)
-    fingerprints: Mapping[str, Fingerprint] = field(default_factory=dict)  # "train" and "val"
-    thawed: tuple[str, ...] = ()  # layers that train, against the config, as they began at random
-    validates: bool = False
+    history: History
+    fingerprints: Mapping[str, Fingerprint]  # "train" and "val"
+    thawed: tuple[str, ...]  # layers that train, against the config, as they began at random
+    validates: bool
 
     def state_dict(self) -> dict[str, Any]:
         return {"data": dict(self.fingerprints), "thawed": list(self.thawed)}

@@ -12,7 +12,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ppdet_lite.checkpoint import Weights, model_arrays, write_pickle
@@ -64,7 +64,7 @@ class Snapshots:
     ema: ModelEMA | None
     precision: Precision
     callbacks: ComposeCallback
-    provenance: Provenance = field(default_factory=Provenance)
+    provenance: Provenance
 
     def capture(self, state: State) -> Checkpoint:
         recipe = self.config.without(*OPERATIONAL_KEYS)

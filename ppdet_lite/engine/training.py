@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import logging
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.compat import default_compute_threads
 from ppdet_lite.config import Config, Workspace
+from ppdet_lite.config.origins import origin_at
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.checks import check_before_training
@@ -84,7 +84,7 @@ class Training:
     store: CheckpointStore
     resume: ResumePoint | None
     overwrite: bool
-    provenance: Provenance = field(default_factory=Provenance)
+    provenance: Provenance
 
     def wire(self, resources: ExitStack, *, log_since: float) -> TrainLoop:
         """A loop that is ready to run. Its folder is touched only once all else has been built."""
@@ -118,9 +118,8 @@ class Training:
 
         stop = StopFlag(strategy.is_main)
         callbacks = ComposeCallback(is_main=strategy.is_main, stop=stop)
-        run_id = self.provenance.history.run_id or (
-            self.resume.checkpoint.header.run_id if self.resume else uuid.uuid4().hex
-        )
+        run_id = self.provenance.history.run_id
+        assert run_id, "the Trainer gives every run its id"
         classes = self.dataset.classes
         snapshots = Snapshots(
             *(run_id, self.config, classes, conditions, model, optimizer, ema, precision),
@@ -174,7 +173,7 @@ class Training:
         """Without `--eval` too if the user has set `eval_size`, since the weights carry it."""
         for evaluator in self.evaluators.values():
             try_one_batch(evaluator)
-        origin = self.config.origin("eval_size") if "eval_size" in self.config else None
+        origin = origin_at(self.config, "eval_size")
         is_size_set = origin and (origin.is_override or origin.is_over_bases)
         if not (reader := self._prediction_reader()) or not (self.evaluators or is_size_set):
             return

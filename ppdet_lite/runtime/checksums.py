@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ppdet_lite.errors import ExportError
+from ppdet_lite.files import file_checksum
 
 _SEAL = b"# As exported: "
 
@@ -15,16 +16,12 @@ def sha256_of(files: Iterable[Path]) -> dict[str, str]:
     """Each file's hash, by its name."""
     hashes = {}
     for path in files:
-        digest = hashlib.sha256()
         try:
-            with path.open("rb") as file:
-                while chunk := file.read(1 << 20):
-                    digest.update(chunk)
+            hashes[path.name] = file_checksum(path)
         except OSError as cause:
             raise ExportError(
                 f"{path} cannot be read: {cause.strerror}. Copy the whole folder again."
             ) from None
-        hashes[path.name] = digest.hexdigest()
     return hashes
 
 

@@ -10,9 +10,8 @@ from tensorboardX.proto.event_pb2 import Event
 from visualdl import LogReader
 
 from ppdet_lite.cli import main
-from ppdet_lite.engine import Callback
 from ppdet_lite.metrics import Scores
-from tests.engine.project import At, same_weights
+from tests.engine.project import At, Counter, same_weights
 
 
 class Terminal(io.StringIO):
@@ -42,19 +41,6 @@ def test_lower_is_better_only_for_a_loss_an_error_or_where_stated(project, name,
     trainer.register_metrics([Named(name, **more)])
     trainer.train(validate=True)
     assert same_weights(project.weights("best_model.pdparams"), project.weights(f"{best}.pdparams"))
-
-
-class Counter(Callback):
-    steps = 0
-
-    def on_step_end(self, state):
-        self.steps += 1
-
-    def state_dict(self):
-        return {"steps": self.steps}
-
-    def load_state_dict(self, state):
-        self.steps = state["steps"]
 
 
 class Renamed(Counter):

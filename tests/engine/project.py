@@ -101,6 +101,19 @@ class Scripted:
         return Scores({"mine": next(self.values)})
 
 
+class Counter(Callback):
+    steps = 0
+
+    def on_step_end(self, state):
+        self.steps += 1
+
+    def state_dict(self):
+        return {"steps": self.steps}
+
+    def load_state_dict(self, state):
+        self.steps = state["steps"]
+
+
 class At(Callback):
     """Calls `action(run, state)` in one hook of one step."""
 

@@ -7,11 +7,10 @@ import paddle
 import pytest
 
 from ppdet_lite.cli.train import resume_command
-from ppdet_lite.engine import Callback
 from ppdet_lite.errors import CheckpointError, ConfigError
 from tests.engine import toy
 from tests.engine.launching import run
-from tests.engine.project import At, same_weights
+from tests.engine.project import At, Counter, same_weights
 
 
 def final_bytes(project, run):
@@ -156,18 +155,6 @@ def test_the_best_model_outlives_a_resume_from_before_it(project):
 
 
 def test_callbacks_get_their_state_back_and_one_that_cannot_be_saved_costs_nothing(project):
-    class Counter(Callback):
-        steps = 0
-
-        def on_step_end(self, state):
-            self.steps += 1
-
-        def state_dict(self):
-            return {"steps": self.steps}
-
-        def load_state_dict(self, state):
-            self.steps = state["steps"]
-
     class Hoarder(Counter):
         def state_dict(self):
             return {"function": print} if self.steps else {}
