@@ -15,8 +15,8 @@ import numpy as np
 from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.classes import numbered
-from ppdet_lite.metrics.scoring import Scorer
 from ppdet_lite.structures import Classes, Detections, Objects, Sample
+from ppdet_lite.tasks.scorer import Scorer
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "demo.jpg"
 OBJECTS, DETECTIONS = 7, 100  # in each image

@@ -28,7 +28,7 @@ from PIL import Image, ImageDraw
 from ppdet_lite.config import Config, load_config, thaw
 from ppdet_lite.config.workspace import UnknownComponentError
 from ppdet_lite.engine import Callback, State, StopTraining, Trainer
-from ppdet_lite.engine.callbacks.checkpointer import Checkpointer
+from ppdet_lite.engine.checkpointer import Checkpointer
 
 FAMILIES = (
     *("picodet", "ppyoloe", "yolov3", "detr", "rtdetr", "rtdetrv2"),

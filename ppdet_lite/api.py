@@ -14,7 +14,6 @@ from PIL import Image
 
 from ppdet_lite import jobs
 from ppdet_lite.advice import FOR_MODEL, advice
-from ppdet_lite.checkpoint import is_url
 from ppdet_lite.checkpoint.choice import named_weights
 from ppdet_lite.config import Config, bundled_configs, load_config
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
@@ -23,11 +22,12 @@ from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.logs import package_log
-from ppdet_lite.metrics.scoring import Evaluation
 from ppdet_lite.redaction import redacted
 from ppdet_lite.runtime import Predictor, Result, Source
 from ppdet_lite.runtime.manifest import MANIFEST_NAMES
 from ppdet_lite.runtime.thresholds import Threshold, resolve_threshold
+from ppdet_lite.tasks.scorer import Evaluation
+from ppdet_lite.weights import is_url
 
 logger = logging.getLogger(__name__)
 

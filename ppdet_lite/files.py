@@ -46,7 +46,7 @@ def collector_paused() -> Iterator[None]:
 
 
 @contextmanager
-def write_whole(path: Path) -> Iterator[BinaryIO]:
+def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Write `path` so that a kill or a full disk leaves its earlier content as it was."""
     # The name is cut short because `path`'s own may be as long as the file system allows.
     partial = path.with_name(f"{path.name[:32]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ppdet_lite.errors import UserError
-from ppdet_lite.files import stream_checksum, write_whole
+from ppdet_lite.files import stream_checksum, write_atomically
 
 RECORD_NAME = ".ppdet_lite_outputs"
 
@@ -68,7 +68,7 @@ class OutputFiles:
         """An atomic write, with folders made as needed. An OSError becomes an OutputError."""
         with self.explaining(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with write_whole(path) as file:
+            with write_atomically(path) as file:
                 yield file
                 self._refuse_foreign(path)
                 entry = [path.name, file.seek(0, os.SEEK_END), _hash(file)]

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ppdet_lite.compat import load_paddle
 from ppdet_lite.config import Config
 from ppdet_lite.config.origins import value_at
 from ppdet_lite.config.values import leaves
+from ppdet_lite.paddle_api import load_paddle
 
 # How many images a run on a CPU shows the model: from scratch, and when fine-tuning.
 _SHOWINGS = {True: 12_000, False: 6_000}

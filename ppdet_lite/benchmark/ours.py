@@ -14,8 +14,8 @@ from ppdet_lite.config import load_config
 
 
 def _train(job: Job, after_step: Callable[[], None], parts: Counter[str] | None = None) -> None:
-    from ppdet_lite.data import Loader
     from ppdet_lite.engine import Callback, State, Trainer
+    from ppdet_lite.loader import Loader
 
     class AfterStep(Callback):
         def on_step_end(self, state: State) -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ppdet_lite.checkpoint.download import is_url
-from ppdet_lite.checkpoint.header import WEIGHTS
-from ppdet_lite.checkpoint.hub import names_model
 from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
-from ppdet_lite.checkpoint.weights import locate_weights
 from ppdet_lite.config import Config
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.errors import WeightsError
+from ppdet_lite.weights.download import is_url
+from ppdet_lite.weights.files import locate_weights
+from ppdet_lite.weights.header import WEIGHTS
+from ppdet_lite.weights.hub import names_model
 
 
 def named_weights(config: Config) -> str | None:

@@ -16,8 +16,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ppdet_lite.checkpoint.description import private_paths
-from ppdet_lite.checkpoint.header import (
+from ppdet_lite.files import file_checksum, stream_checksum
+from ppdet_lite.weights.description import private_paths
+from ppdet_lite.weights.files import Weights, read_weights_file, write_weights
+from ppdet_lite.weights.header import (
     FORMAT_VERSION,
     RAW_WEIGHTS,
     STATE,
@@ -31,9 +33,7 @@ from ppdet_lite.checkpoint.header import (
     staged_file,
     verified_file,
 )
-from ppdet_lite.checkpoint.pickles import load_pickle, write_pickle
-from ppdet_lite.checkpoint.weights import Weights, read_weights_file, write_weights
-from ppdet_lite.files import file_checksum, stream_checksum
+from ppdet_lite.weights.pickles import load_pickle, write_pickle
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from ppdet_lite.checkpoint.weights import Weights
 from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.origins import value_at
 from ppdet_lite.datasets.training_images import with_training_images
 from ppdet_lite.errors import DataError
 from ppdet_lite.history import History
+from ppdet_lite.weights.files import Weights
 
 
 def recovered_history(weights: Weights, *folders: object) -> History:

@@ -11,7 +11,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ppdet_lite.checkpoint.format import finish_interrupted_write
-from ppdet_lite.checkpoint.header import (
+from ppdet_lite.checkpoint.remote_folder import RemoteFolder, UnreachableError
+from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore, is_periodic
+from ppdet_lite.errors import CheckpointError
+from ppdet_lite.files import PARTIAL_SUFFIX
+from ppdet_lite.outputs import RECORD_NAME
+from ppdet_lite.weights.header import (
     STATE,
     SUFFIXES,
     DamagedCheckpointError,
@@ -19,12 +24,7 @@ from ppdet_lite.checkpoint.header import (
     file_of,
     parse_header,
 )
-from ppdet_lite.checkpoint.network import launcher_proxies
-from ppdet_lite.checkpoint.remote_folder import RemoteFolder, UnreachableError
-from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore, is_periodic
-from ppdet_lite.errors import CheckpointError
-from ppdet_lite.files import PARTIAL_SUFFIX
-from ppdet_lite.outputs import RECORD_NAME
+from ppdet_lite.weights.network import launcher_proxies
 
 logger = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ppdet_lite.checkpoint.network import causes
 from ppdet_lite.errors import CheckpointError, ConfigError, import_extra
 from ppdet_lite.outputs import is_address
 from ppdet_lite.redaction import is_redacted, redacted, without_secrets_of
+from ppdet_lite.weights.network import causes
 
 _CHUNK = 8 << 20
 _OUTAGES = (ConnectionError, TimeoutError, EOFError, ftplib.error_temp)

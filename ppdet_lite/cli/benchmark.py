@@ -76,11 +76,11 @@ def _job(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 def _model_job(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     """One config for all sides, and for inference one file of weights."""
     from ppdet_lite.benchmark.probe import WARM_UP
-    from ppdet_lite.checkpoint import Weights, model_arrays, write_weights
-    from ppdet_lite.compat import default_compute_threads, usable_cores
     from ppdet_lite.config import dump_yaml
     from ppdet_lite.engine import Trainer
     from ppdet_lite.engine.device import gpu_count, worker_count
+    from ppdet_lite.machine import default_compute_threads, usable_cores
+    from ppdet_lite.weights import Weights, model_arrays, write_weights
 
     trainer = Trainer(config_from(args), "eval" if args.task == "inference" else "train")
     config, device = trainer.workspace.config, trainer.settings.device

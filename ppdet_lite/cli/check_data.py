@@ -49,8 +49,8 @@ def run(args: Namespace) -> int:
 
 def _write_sheet(result: Survey, folder: Path) -> Path:
     from ppdet_lite.outputs import OutputError, OutputFiles
-    from ppdet_lite.runtime.drawing import encode_image
     from ppdet_lite.runtime.sheet import sample_sheet
+    from ppdet_lite.tasks.drawing import encode_image
 
     root, files = Path(result.figures["path"]), OutputFiles()
     if folder.is_relative_to(root):

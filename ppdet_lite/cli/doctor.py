@@ -55,7 +55,7 @@ def _installed(packages: tuple[str, ...]) -> str:
 def _machine() -> Iterator[tuple[str, str]]:
     import psutil
 
-    from ppdet_lite.compat import default_compute_threads, usable_cores
+    from ppdet_lite.machine import default_compute_threads, usable_cores
 
     threads = default_compute_threads()
     yield "Cores", f"{usable_cores()} usable of {os.cpu_count()}; {threads} compute thread(s)"
@@ -67,15 +67,15 @@ def _machine() -> Iterator[tuple[str, str]]:
 
 
 def _paddle() -> Iterator[tuple[str, str]]:
-    from ppdet_lite.compat import load_paddle
+    from ppdet_lite.paddle_api import load_paddle
 
     try:
         paddle = load_paddle()
     except UserError as error:
         yield "Paddle", f"not installed, so only ONNX exports can be run. {error}"
         return
-    from ppdet_lite.compat import default_compute_threads
     from ppdet_lite.engine.device import gpu_count, use_threads
+    from ppdet_lite.machine import default_compute_threads
     from ppdet_lite.modeling import ops
 
     build = f"CUDA {paddle.version.cuda()}" if paddle.is_compiled_with_cuda() else "the CPU"

@@ -13,12 +13,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.compat import usable_cores
 from ppdet_lite.datasets.completeness import refuse_too_many, require_complete
 from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.hashing import hash_files
 from ppdet_lite.errors import DataError
+from ppdet_lite.machine import usable_cores
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms.labelled import check_label_sizes, size_faults
 from ppdet_lite.transforms.reading import ImageFile, Size

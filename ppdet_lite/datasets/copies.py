@@ -11,11 +11,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.compat import usable_cores
 from ppdet_lite.datasets.hashing import hash_bytes, hash_files
 from ppdet_lite.datasets.paths import folded
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
+from ppdet_lite.machine import usable_cores
 from ppdet_lite.transforms.reading import read_image
 
 _ROBOFLOW = ".rf."

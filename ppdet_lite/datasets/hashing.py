@@ -28,7 +28,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.compat import usable_cores
+from ppdet_lite.machine import usable_cores
 from ppdet_lite.transforms.reading import MAX_BYTES
 
 _JPEG, _PNG = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"

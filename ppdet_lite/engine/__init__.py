@@ -1,6 +1,6 @@
 """Training, evaluation and prediction with a live model."""
 
-from ppdet_lite.compat import load_paddle
+from ppdet_lite.paddle_api import load_paddle
 
 load_paddle()
 

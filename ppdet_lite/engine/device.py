@@ -16,16 +16,17 @@ import numpy as np
 import paddle
 from threadpoolctl import ThreadpoolController
 
-from ppdet_lite.compat import cores_of_this_rank, default_compute_threads, use_dynamic_mode
 from ppdet_lite.config import Config
 from ppdet_lite.config.settings import DeviceSettings, Settings
-from ppdet_lite.data import Loader
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.engine.precision import Precision
 from ppdet_lite.engine.strategy import Strategy, choose_strategy
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.loader import Loader
 from ppdet_lite.logs import package_log
+from ppdet_lite.machine import cores_of_this_rank, default_compute_threads
 from ppdet_lite.modeling import ops
+from ppdet_lite.paddle_api import use_dynamic_mode
 from ppdet_lite.process import generators_kept, shared_context, warning_ignored
 
 logger = logging.getLogger(__name__)

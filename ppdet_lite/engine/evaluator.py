@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from paddle import nn
 
 from ppdet_lite.batches import Batch
-from ppdet_lite.data import Loader
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.engine.device import seeded
 from ppdet_lite.engine.network import LiveNetwork, evaluating
@@ -19,9 +18,10 @@ from ppdet_lite.engine.normalization import BATCH_NORMS
 from ppdet_lite.engine.step import with_total
 from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.loader import Loader
 from ppdet_lite.logs import NOT_ON_TERMINAL
-from ppdet_lite.metrics.scoring import Evaluation, Scorer
 from ppdet_lite.structures import Detections
+from ppdet_lite.tasks.scorer import Evaluation, Scorer
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ppdet_lite.batches import Batch
-from ppdet_lite.data import Loader
 from ppdet_lite.engine.callbacks import ComposeCallback, Every
 from ppdet_lite.engine.device import all_generators_kept, seeded, use_threads
 from ppdet_lite.engine.evaluator import Evaluator
@@ -19,9 +18,10 @@ from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.network import averaged
 from ppdet_lite.engine.normalization import running_statistics
 from ppdet_lite.engine.state import Outcome, State
-from ppdet_lite.engine.step import Pulse, StepResult, TrainStep
+from ppdet_lite.engine.step import RankStatus, StepResult, TrainStep
 from ppdet_lite.engine.stopping import FINISH, Interrupted, StopFlag
 from ppdet_lite.engine.strategy import Strategy
+from ppdet_lite.loader import Loader
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
 
@@ -154,9 +154,9 @@ class TrainLoop:
             self._advance(batches=group, result=None, data_seconds=time.monotonic() - asked)
             yield group
 
-    def _pulse(self, batches: tuple[Batch, ...]) -> Pulse:
+    def _pulse(self, batches: tuple[Batch, ...]) -> RankStatus:
         bad_images = sum(len(batch.skipped) for batch in batches)
-        return Pulse(time.monotonic() - self._clock_start, self.stop.requested, bad_images)
+        return RankStatus(time.monotonic() - self._clock_start, self.stop.requested, bad_images)
 
     def _count(self, result: StepResult, rate: float) -> None:
         state, now = self.state, time.monotonic()
@@ -165,13 +165,13 @@ class TrainLoop:
             steps_in_epoch=state.steps_in_epoch + 1,
             skipped_steps=state.skipped_steps + (not result.applied),
             previous_seconds=state.seconds,
-            seconds=result.pulse.seconds,
+            seconds=result.status.seconds,
             step_seconds=now - self._step_start,
             learning_rate=rate,
             result=result,
         )
         self._step_start = now
-        self._agreed_stop = int(result.pulse.stop)
+        self._agreed_stop = int(result.status.stop)
 
     def _must_stop(self) -> bool:
         """True when the run is to finish early. A signal raises `Interrupted` instead."""

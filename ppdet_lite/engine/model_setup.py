@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 
-from ppdet_lite.checkpoint import Weights
 from ppdet_lite.checkpoint.choice import is_remote
 from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.arguments import signature_of
@@ -24,6 +23,7 @@ from ppdet_lite.datasets.renaming import renamed
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Category, Classes
 from ppdet_lite.transforms import find_pixel_scale
+from ppdet_lite.weights import Weights
 
 logger = logging.getLogger(__name__)
 

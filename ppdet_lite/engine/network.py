@@ -10,9 +10,9 @@ from typing import Any
 import paddle
 
 from ppdet_lite.batches import Batch, Images
-from ppdet_lite.data.device import on_device
-from ppdet_lite.data.source import Loaded
 from ppdet_lite.engine.precision import Precision
+from ppdet_lite.loader.device import on_device
+from ppdet_lite.loader.source import Loaded
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
 from ppdet_lite.runtime import split_detections

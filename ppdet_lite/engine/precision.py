@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 from paddle import Tensor, nn
 
-from ppdet_lite import compat
+from ppdet_lite import paddle_api
 from ppdet_lite.config.settings import AmpSettings
 from ppdet_lite.optim import Optimizer
 
@@ -72,7 +72,7 @@ class Precision:
     def update(self, overflowed: bool) -> None:
         """Tell the scaler what the ranks agreed, which spares it a copy from the device."""
         if self._scaler:
-            compat.tell_scaler(self._scaler, overflowed)
+            paddle_api.tell_scaler(self._scaler, overflowed)
             self._scaler.update()
 
     def state_dict(self) -> dict[str, Any]:

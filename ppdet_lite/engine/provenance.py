@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.config import Config, parse_yaml
 from ppdet_lite.config.origins import value_at
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.engine.run_folder import ResumePoint
 from ppdet_lite.errors import CheckpointError
 from ppdet_lite.history import HASH_DTYPE, History
 from ppdet_lite.structures import Classes

@@ -15,23 +15,23 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ppdet_lite.checkpoint import Weights, model_arrays, write_pickle
-from ppdet_lite.checkpoint.description import redacted_config
 from ppdet_lite.checkpoint.format import Checkpoint
-from ppdet_lite.checkpoint.header import Header
-from ppdet_lite.checkpoint.pickles import load_pickle
+from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.config import Config, dump_yaml, parse_yaml
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.values import leaves
 from ppdet_lite.engine.callbacks import ComposeCallback
 from ppdet_lite.engine.precision import Precision
 from ppdet_lite.engine.provenance import Provenance
-from ppdet_lite.engine.run_folder import ResumePoint
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA, Optimizer
 from ppdet_lite.structures import Classes
+from ppdet_lite.weights import Weights, model_arrays, write_pickle
+from ppdet_lite.weights.description import redacted_config
+from ppdet_lite.weights.header import Header
+from ppdet_lite.weights.pickles import load_pickle
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from ppdet_lite.batches import Batch
     from ppdet_lite.engine.step import StepResult
-    from ppdet_lite.metrics.scoring import Evaluation
+    from ppdet_lite.tasks.scorer import Evaluation
 
 Outcome = Literal["running", "finished", "interrupted", "failed", "failed in mid-update"]
 

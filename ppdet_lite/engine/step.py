@@ -20,7 +20,7 @@ from ppdet_lite.errors import ConfigError, TrainingError, did_you_mean
 from ppdet_lite.optim import Optimizer
 
 
-class Pulse(NamedTuple):
+class RankStatus(NamedTuple):
     """What a rank tells the others. It travels with the losses, so a step has one exchange."""
 
     seconds: float = 0.0
@@ -38,7 +38,7 @@ class StepResult:
     images: int
     nonfinite: tuple[str, ...]  # what was not finite; if anything, the weights are unchanged
     nonfinite_ranks: tuple[int, ...]
-    pulse: Pulse  # the greatest of each field over the ranks
+    status: RankStatus  # the greatest of each field over the ranks
 
     @property
     def applied(self) -> bool:
@@ -83,7 +83,7 @@ class TrainStep:
         self._statistics = normalization.running_statistics(model)
         self._wrapped = strategy.wrap(model, optimizer)
 
-    def compute(self, batches: Sequence[Batch], pulse: Callable[[], Pulse]) -> StepResult:
+    def compute(self, batches: Sequence[Batch], status: Callable[[], RankStatus]) -> StepResult:
         """Find the gradients. If this fails or skips, the model is as it was."""
         before = normalization.join(self._statistics)
         self._optimizer.paddle.clear_grad(set_to_zero=False)
@@ -92,7 +92,7 @@ class TrainStep:
             with _advice_on_memory(batches):
                 names, losses = self._backward(batches)
                 self._precision.unscale(self._optimizer)
-                result = self._agree(names, losses, sum(map(_size, batches)), pulse())
+                result = self._agree(names, losses, sum(map(_size, batches)), status())
             applied = result.applied
             return result
         finally:
@@ -121,7 +121,9 @@ class TrainStep:
             shares.append(paddle.stack([term.detach() for term in terms.values()]) * share)
         return list(terms), paddle.add_n(shares)
 
-    def _agree(self, names: list[str], losses: Tensor, images: int, pulse: Pulse) -> StepResult:
+    def _agree(
+        self, names: list[str], losses: Tensor, images: int, status: RankStatus
+    ) -> StepResult:
         scale = self._precision.loss_scale
         measures = [
             losses,
@@ -129,7 +131,7 @@ class TrainStep:
             self._optimizer.clip_and_measure().astype("float32").reshape([1]),
             paddle.ones([1]) if scale is None else scale,
         ]
-        rows = self._strategy.gather_numbers(paddle.concat(measures), [images, *pulse])
+        rows = self._strategy.gather_numbers(paddle.concat(measures), [images, *status])
         terms, rest = rows[:, : len(names)], rows[:, len(names) :]
         statistics, norms, scales, counts, *pulses = rest.T
         with np.errstate(invalid="ignore"):
@@ -145,7 +147,7 @@ class TrainStep:
             images=int(counts.sum()),
             nonfinite=tuple(nonfinite),
             nonfinite_ranks=tuple(np.flatnonzero(~np.isfinite(terms).all(axis=1)).tolist()),
-            pulse=Pulse(*(float(values.max()) for values in pulses)),
+            status=RankStatus(*(float(values.max()) for values in pulses)),
         )
 
 

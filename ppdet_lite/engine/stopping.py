@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from ppdet_lite.compat import launcher_has_ended
+from ppdet_lite.machine import launcher_has_ended
 from ppdet_lite.process import ENDING_SIGNALS, ExitOnSignal, native_handler
 
 FINISH = 1

@@ -15,10 +15,10 @@ from typing import Any, Literal, TypeVar, cast
 
 import ppdet_lite.modeling  # noqa: F401  Importing a package registers its components.
 from ppdet_lite.advice import FOR_TRAINER, advice
-from ppdet_lite.checkpoint import Weights, load_pretrained, load_strictly, read_weights
 from ppdet_lite.checkpoint.choice import choose_weights, weights_at
 from ppdet_lite.checkpoint.format_1 import recovered_history
-from ppdet_lite.checkpoint.normalization import with_normalization_of
+from ppdet_lite.checkpoint.resume import find_resume_point
+from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.config import Config, ConfigSnapshot, Workspace
 from ppdet_lite.config.checks import check_config
@@ -34,21 +34,21 @@ from ppdet_lite.engine.device import Hardware, seeded
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.freezing import FrozenLayers
 from ppdet_lite.engine.network import LiveNetwork
-from ppdet_lite.engine.resume import find_resume_point
-from ppdet_lite.engine.run_folder import ResumePoint
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.training import Training
 from ppdet_lite.errors import ConfigError, UserError
 from ppdet_lite.history import History
 from ppdet_lite.logs import package_log
 from ppdet_lite.metrics import Metric
-from ppdet_lite.metrics.scoring import Evaluation, Scorer
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.runtime import Outputs, Predictor, Slicing, predict_files
 from ppdet_lite.runtime.scoring import combined
 from ppdet_lite.runtime.thresholds import Threshold
 from ppdet_lite.structures import Classes
+from ppdet_lite.tasks.scorer import Evaluation, Scorer
 from ppdet_lite.transforms import find_pixel_scale
+from ppdet_lite.weights import Weights, load_pretrained, load_strictly, read_weights
+from ppdet_lite.weights.normalization import with_normalization_of
 
 logger = logging.getLogger(__name__)
 

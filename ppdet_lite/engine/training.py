@@ -8,8 +8,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from ppdet_lite.checkpoint.mirror import Mirror
+from ppdet_lite.checkpoint.records import CONFIG_FILE, CURVES_FILE, METRICS_FILE, RECORD_FILES
+from ppdet_lite.checkpoint.run_folder import ResumePoint, RunFolder
 from ppdet_lite.checkpoint.store import CheckpointStore
-from ppdet_lite.compat import default_compute_threads
 from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.origins import origin_at
 from ppdet_lite.config.settings import Settings
@@ -17,7 +18,6 @@ from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.checks import check_before_training
 from ppdet_lite.engine.callbacks import (
     Callback,
-    Checkpointer,
     ComposeCallback,
     Every,
     Run,
@@ -29,6 +29,7 @@ from ppdet_lite.engine.callbacks.pictures import Pictures
 from ppdet_lite.engine.callbacks.pruning import Pruning
 from ppdet_lite.engine.callbacks.steering import Steering
 from ppdet_lite.engine.callbacks.summary import Summary
+from ppdet_lite.engine.checkpointer import Checkpointer
 from ppdet_lite.engine.device import Hardware, use_threads
 from ppdet_lite.engine.evaluator import Evaluator, require_figure
 from ppdet_lite.engine.guards import Guards
@@ -36,14 +37,13 @@ from ppdet_lite.engine.loop import TrainLoop, steps_per_epoch
 from ppdet_lite.engine.network import LiveNetwork
 from ppdet_lite.engine.preflight import try_one_batch, warn_of_other_size
 from ppdet_lite.engine.provenance import Provenance
-from ppdet_lite.engine.records import CONFIG_FILE, CURVES_FILE, METRICS_FILE, RECORD_FILES
-from ppdet_lite.engine.run_folder import ResumePoint, RunFolder
 from ppdet_lite.engine.snapshots import Conditions, Snapshots
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.static_graph import static_graphs
 from ppdet_lite.engine.step import TrainStep
 from ppdet_lite.engine.stopping import StopFlag
 from ppdet_lite.errors import ConfigError, DataError
+from ppdet_lite.machine import default_compute_threads
 from ppdet_lite.metrics.report import REPORT_FILES
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA

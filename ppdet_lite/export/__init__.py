@@ -1,6 +1,6 @@
 """Writing a model as a folder that runs without its code, and proving that it is the same."""
 
-from ppdet_lite.compat import load_paddle
+from ppdet_lite.paddle_api import load_paddle
 
 load_paddle()
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import paddle
 
-from ppdet_lite import compat
+from ppdet_lite import paddle_api
 from ppdet_lite.config import Workspace
 from ppdet_lite.errors import ExportError, import_extra
 from ppdet_lite.export.check import SelfCheck, compare
@@ -48,7 +48,7 @@ def export_model(
 
     Without `overwrite`, only an unchanged export of the same run is replaced.
     """
-    if options.format == "onnx" and compat.is_paddle_2():
+    if options.format == "onnx" and paddle_api.is_paddle_2():
         raise ExportError(
             "Exporting to ONNX needs Paddle 3. Use --format paddle, or export these weights where "
             "the extra 'cpu' is installed."

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ppdet_lite.advice import FOR_COMMANDS, advice
-from ppdet_lite.checkpoint import locate_weights, read_weights
 from ppdet_lite.checkpoint.choice import weights_at
 from ppdet_lite.config import Config, load_config
 from ppdet_lite.config.origins import is_from_weights, origin_at, value_at, with_value
@@ -16,6 +15,7 @@ from ppdet_lite.datasets.catalog import shared_catalogs
 from ppdet_lite.datasets.paths import joined
 from ppdet_lite.errors import ConfigError, DataError, UserError
 from ppdet_lite.logs import package_log
+from ppdet_lite.weights import locate_weights, read_weights
 
 RUN_CONFIG = "config.yml"
 

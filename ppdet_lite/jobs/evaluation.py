@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from ppdet_lite import autoconfig
-from ppdet_lite.checkpoint import Weights, read_weights
 from ppdet_lite.checkpoint.choice import choose_weights, is_remote, named_weights
 from ppdet_lite.checkpoint.format_1 import recovered_history
 from ppdet_lite.config import Config
@@ -22,10 +21,11 @@ from ppdet_lite.history import History
 from ppdet_lite.jobs.configs import check_data_flags, job, require_data
 from ppdet_lite.jobs.models import check_keys_without_model, loaded_trainer, predictor
 from ppdet_lite.metrics.records import read_results
-from ppdet_lite.metrics.scoring import BOXES_FILE, MASKS_FILE, Evaluation, Scorer
 from ppdet_lite.runtime import Slicing
 from ppdet_lite.runtime.manifest import Manifest, require_training_images
 from ppdet_lite.runtime.scoring import combined, score_predictor
+from ppdet_lite.tasks.scorer import BOXES_FILE, MASKS_FILE, Evaluation, Scorer
+from ppdet_lite.weights import Weights, read_weights
 
 _DATASETS = ("TrainDataset", "EvalDataset")
 

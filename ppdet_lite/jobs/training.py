@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 from ppdet_lite import autoconfig
-from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.choice import named_weights, weights_of_run
 from ppdet_lite.checkpoint.store import FINAL, CheckpointStore
 from ppdet_lite.config import Config
@@ -29,6 +28,7 @@ from ppdet_lite.jobs.configs import (
     require_data,
     weights_file_of,
 )
+from ppdet_lite.weights import read_weights
 
 
 @job()

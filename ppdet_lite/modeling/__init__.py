@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from ppdet_lite.compat import load_paddle
+from ppdet_lite.paddle_api import load_paddle
 
 load_paddle()
 

@@ -11,7 +11,7 @@ import paddle
 from paddle import Tensor
 from paddle.vision.ops import roi_align
 
-from ppdet_lite import compat
+from ppdet_lite import paddle_api
 from ppdet_lite.config import Between, Count, NonNegativeInt
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.layers import full_precision
@@ -98,7 +98,7 @@ class RoIAlign:
         """[R, channels, resolution, resolution]."""
         if self.start_level == self.end_level:
             return self._resample(features, self.start_level, regions)
-        boxes, restoring, counts = compat.distribute_fpn_proposals(
+        boxes, restoring, counts = paddle_api.distribute_fpn_proposals(
             regions.boxes,
             regions.counts,
             self.start_level + _FINEST_LEVEL,

@@ -1,6 +1,6 @@
 """Learning-rate schedules, the optimizer, and the moving average of the weights."""
 
-from ppdet_lite.compat import load_paddle
+from ppdet_lite.paddle_api import load_paddle
 
 load_paddle()
 

@@ -1,8 +1,6 @@
 """Prediction: from images to detections and pictures. Only one back end needs Paddle."""
 
 from ppdet_lite.runtime.backends import BackendOptions
-from ppdet_lite.runtime.detections import split_detections
-from ppdet_lite.runtime.drawing import draw, write_image
 from ppdet_lite.runtime.image_files import predict_files
 from ppdet_lite.runtime.predictor import Network, Predictor
 from ppdet_lite.runtime.results import Result
@@ -10,6 +8,8 @@ from ppdet_lite.runtime.saving import Outputs
 from ppdet_lite.runtime.slicing import Slicing
 from ppdet_lite.runtime.sources import Source
 from ppdet_lite.runtime.video import predict_video
+from ppdet_lite.tasks.detections import split_detections
+from ppdet_lite.tasks.drawing import draw, write_image
 
 __all__ = [
     "BackendOptions",

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from ppdet_lite.errors import ExportError
 from ppdet_lite.runtime.backends import BackendOptions, open_backend
-from ppdet_lite.runtime.detections import split_detections
 from ppdet_lite.runtime.manifest import Manifest, manifest_path
 from ppdet_lite.runtime.nms import NMS
 from ppdet_lite.structures import Detections
+from ppdet_lite.tasks.detections import split_detections
 
 if TYPE_CHECKING:
     from ppdet_lite.transforms import HostBatch

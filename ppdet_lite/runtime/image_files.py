@@ -10,12 +10,12 @@ from pathlib import Path
 
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.outputs import OutputFiles
-from ppdet_lite.runtime.drawing import can_write, encode_image
 from ppdet_lite.runtime.predictor import Predictor
 from ppdet_lite.runtime.results import Result
 from ppdet_lite.runtime.saving import Outputs, Writer, record_writer, save_each
 from ppdet_lite.runtime.thresholds import resolve_threshold
 from ppdet_lite.structures import Sample
+from ppdet_lite.tasks.drawing import can_write, encode_image
 
 logger = logging.getLogger(__name__)
 

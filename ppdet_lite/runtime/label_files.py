@@ -14,9 +14,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 
 from ppdet_lite.errors import DataError, UserError
-from ppdet_lite.runtime.drawing import write_file
 from ppdet_lite.runtime.results import Result
 from ppdet_lite.structures import Classes
+from ppdet_lite.tasks.drawing import write_file
 
 logger = logging.getLogger(__name__)
 

@@ -21,13 +21,13 @@ from PIL import Image
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.history import History
 from ppdet_lite.runtime.backends import BackendOptions
-from ppdet_lite.runtime.detections import decode_mask, encode_mask
 from ppdet_lite.runtime.exported import ExportedNetwork
 from ppdet_lite.runtime.onednn import without_unproven_onednn
 from ppdet_lite.runtime.results import Result
 from ppdet_lite.runtime.slicing import Slicing, Tile
 from ppdet_lite.runtime.sources import Source, open_source, source_path, with_pixel_scales
 from ppdet_lite.structures import Classes, Detections, Objects, Sample
+from ppdet_lite.tasks.detections import decode_mask, encode_mask
 from ppdet_lite.transforms.host_batch import detect_by_size
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.outputs import OutputError, is_same_file
-from ppdet_lite.runtime.detections import decode_mask
-from ppdet_lite.runtime.drawing import draw, write_image
 from ppdet_lite.structures import Category, Classes, Detections
+from ppdet_lite.tasks.detections import decode_mask
+from ppdet_lite.tasks.drawing import draw, write_image
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.metrics.scoring import Evaluation, Scorer
 from ppdet_lite.runtime.predictor import Predictor
 from ppdet_lite.structures import Detections
+from ppdet_lite.tasks.scorer import Evaluation, Scorer
 from ppdet_lite.transforms import check_label_sizes
 
 logger = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.errors import DataError
-from ppdet_lite.runtime.drawing import draw
-from ppdet_lite.runtime.fonts import font_for
 from ppdet_lite.structures import Classes, Detections, Sample
+from ppdet_lite.tasks.drawing import draw
+from ppdet_lite.tasks.fonts import font_for
 from ppdet_lite.transforms import find_pixel_scale, read_sample
 
 _COLUMNS, _ROWS = 4, 4

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ppdet_lite.errors import UserError
-from ppdet_lite.runtime.detections import decode_mask, encode_mask
 from ppdet_lite.runtime.merging import merge_tiles
 from ppdet_lite.structures import Detections
+from ppdet_lite.tasks.detections import decode_mask, encode_mask
 
 
 class Tile(NamedTuple):

@@ -7,7 +7,7 @@ import pytest
 
 from ppdet_lite.cli import main
 from ppdet_lite.runtime import Predictor
-from ppdet_lite.runtime.detections import encode_mask
+from ppdet_lite.tasks.detections import encode_mask
 from tests.runtime.commands import records
 
 

@@ -12,9 +12,9 @@ from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.cli import main
 from ppdet_lite.errors import CheckpointError, ConfigError
-from tests.checkpoint.servers import ftp_server
 from tests.checkpoint.test_store import checkpoint, step_of
 from tests.engine.project import At, same_weights
+from tests.weights.servers import ftp_server
 
 MIRROR = "mirror=s3://runs/team"
 

@@ -7,15 +7,15 @@ import paddle
 import pynvml
 import pytest
 
-from ppdet_lite.checkpoint import model_arrays
 from ppdet_lite.config import load_config
 from ppdet_lite.engine import Callback, State, Trainer
 from ppdet_lite.engine.callbacks.model_size import count_multiply_adds, count_parameters
 from ppdet_lite.engine.callbacks.monitors import GpuMonitor, LoaderWatch
 from ppdet_lite.engine.callbacks.profiler import Profiler, ProfilerOptions
 from ppdet_lite.engine.callbacks.reporter import Reporter
-from ppdet_lite.engine.step import Pulse, StepResult
+from ppdet_lite.engine.step import RankStatus, StepResult
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.weights import model_arrays
 from tests.engine.launching import run
 from tests.engine.project import same_weights
 
@@ -24,7 +24,7 @@ def test_a_row_holds_medians_of_the_losses_and_of_the_times_behind_the_eta():
     rows, reporter = [], Reporter(3, lambda state: {"mine": 7.0})
     reporter.run = SimpleNamespace(emit=rows.append)
     for step, (loss, seconds) in enumerate([(9, 60), (1, 2), (8, 2), (3, 2)], start=1):
-        result = StepResult({"loss": loss}, 2 * loss, None, 8, (), (), Pulse())
+        result = StepResult({"loss": loss}, 2 * loss, None, 8, (), (), RankStatus())
         times = {"step_seconds": seconds, "data_seconds": 0.5}
         reporter.on_step_end(State(2, 7, 0, step, step, learning_rate=0.1, result=result, **times))
     assert [row.step for row in rows] == [1, 4]

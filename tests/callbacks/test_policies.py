@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from ppdet_lite.engine import Every, State
-from ppdet_lite.engine.step import Pulse
+from ppdet_lite.engine.step import RankStatus
 from ppdet_lite.errors import ConfigError
 from tests.engine import toy
 from tests.engine.project import same_weights
@@ -13,7 +13,7 @@ from tests.engine.project import same_weights
 def quarter_hour_steps(monkeypatch):
     monkeypatch.setattr(
         "ppdet_lite.engine.loop.TrainLoop._pulse",
-        lambda loop, batches: Pulse(900.0 * (loop.state.step + 1), loop.stop.requested),
+        lambda loop, batches: RankStatus(900.0 * (loop.state.step + 1), loop.stop.requested),
     )
 
 

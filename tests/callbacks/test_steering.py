@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from ppdet_lite.checkpoint import model_arrays
 from ppdet_lite.cli.demo_shapes import draw_split
-from ppdet_lite.compat import is_paddle_2
 from ppdet_lite.config import load_config
 from ppdet_lite.engine import Trainer
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.paddle_api import is_paddle_2
+from ppdet_lite.weights import model_arrays
 from tests.engine.project import At, same_weights
 
 CONSTANT = ("LearningRate.schedulers=[]", "log_iter=1")

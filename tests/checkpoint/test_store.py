@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ppdet_lite.checkpoint import Weights
 from ppdet_lite.checkpoint.format import Checkpoint, Header
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.errors import CheckpointError
+from ppdet_lite.weights import Weights
 
 
 def checkpoint(step):

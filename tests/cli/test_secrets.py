@@ -9,8 +9,8 @@ import pytest
 import ppdet_lite
 from ppdet_lite.cli import main
 from ppdet_lite.config import load_config
-from tests.checkpoint.servers import FTP_PASSWORD, ftp_server, http_server, use_no_proxy
 from tests.engine.project import ROOT, Project
+from tests.weights.servers import FTP_PASSWORD, ftp_server, http_server, use_no_proxy
 
 SIGNATURE, TOKEN = "s1gnedByMe", "t0kenOfMine"
 SECRETS = (SIGNATURE, TOKEN, FTP_PASSWORD.partition("!")[2])

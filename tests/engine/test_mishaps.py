@@ -3,8 +3,8 @@ import re
 import paddle
 import pytest
 
-from ppdet_lite.checkpoint import model_arrays
 from ppdet_lite.errors import DataError, TrainingError
+from ppdet_lite.weights import model_arrays
 from tests.engine import toy
 from tests.engine.faults import SpoilImages
 from tests.engine.project import At, same_weights

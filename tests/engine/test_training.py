@@ -3,12 +3,12 @@ import re
 import numpy as np
 import pytest
 
-from ppdet_lite.checkpoint import model_arrays
 from ppdet_lite.config import load_config
 from ppdet_lite.core.workspace import create
 from ppdet_lite.core.workspace import load_config as load_current_config
 from ppdet_lite.engine import Callback, StopTraining, Trainer
 from ppdet_lite.errors import CheckpointError, ConfigError
+from ppdet_lite.weights import model_arrays
 from tests.engine.project import PLAIN, At, same_weights
 
 

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from ppdet_lite.compat import load_paddle
 from ppdet_lite.config import apply_overrides, load_config
+from ppdet_lite.paddle_api import load_paddle
 from ppdet_lite.runtime import write_image
 from ppdet_lite.runtime.agreement import drawn_samples
 

@@ -14,8 +14,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ppdet_lite.cli import main
-from ppdet_lite.data import TrainReader
 from ppdet_lite.datasets import COCODataSet
+from ppdet_lite.loader import TrainReader
 from ppdet_lite.runtime import Slicing
 from tests.engine.project import same_weights
 from tests.export import small_models

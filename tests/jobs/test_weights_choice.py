@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ppdet_lite
-from ppdet_lite.checkpoint import read_weights
+from ppdet_lite.weights import read_weights
 from tests.jobs.commands import command, rows, run
 
 STILL = ("LearningRate.base_lr=0", "epoch=1")

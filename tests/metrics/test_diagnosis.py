@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ppdet_lite.config.settings import EvalSettings
-from ppdet_lite.metrics.scoring import Scorer
+from ppdet_lite.tasks.scorer import Scorer
 from tests.metrics.scenes import Scenes, found, scene
 
 BOXES = np.array([[200, 150, 300, 250], [310, 200, 390, 290]])

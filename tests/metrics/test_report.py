@@ -9,8 +9,8 @@ from PIL import Image
 from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.datasets import COCODataSet
 from ppdet_lite.metrics import read_detections
-from ppdet_lite.metrics.scoring import Scorer
 from ppdet_lite.structures import Category
+from ppdet_lite.tasks.scorer import Scorer
 from tests.metrics.browser import chromium
 from tests.metrics.scenes import SIZE, Scenes, found, random_scenes, scene
 

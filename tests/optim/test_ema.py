@@ -5,9 +5,9 @@ import paddle
 import pytest
 from paddle import nn
 
-from ppdet_lite.checkpoint import model_arrays
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.optim import ModelEMA
+from ppdet_lite.weights import model_arrays
 from tests.optim.toys import Toy, ops_in
 
 DECAYS = {

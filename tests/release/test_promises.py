@@ -35,7 +35,7 @@ def test_weights_and_exports_of_format_1_predict_as_they_did(source):
 
 
 def test_paddle_2_refuses_onnx_at_once(project, monkeypatch):
-    monkeypatch.setattr("ppdet_lite.compat.is_paddle_2", lambda: True)
+    monkeypatch.setattr("ppdet_lite.paddle_api.is_paddle_2", lambda: True)
     with pytest.raises(ppdet_lite.UserError, match="needs Paddle 3"):
         ppdet_lite.load(FORMAT_1 / "step_6.pdparams").export(format="onnx")
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from ppdet_lite.runtime import Predictor, Slicing
-from ppdet_lite.runtime.detections import decode_mask, encode_mask
 from ppdet_lite.runtime.slicing import Tile
 from ppdet_lite.structures import Detections
+from ppdet_lite.tasks.detections import decode_mask, encode_mask
 from tests.runtime.patches import picture, squares_in
 
 TILES = [Tile(0, 0, 40, 30), Tile(20, 0, 60, 30)]

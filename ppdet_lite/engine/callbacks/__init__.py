@@ -1,12 +1,10 @@
 """Callbacks observe a run, and some steer it."""
 
 from ppdet_lite.engine.callbacks.base import Callback, ComposeCallback, Run, StopTraining
-from ppdet_lite.engine.callbacks.checkpointer import Checkpointer
 from ppdet_lite.engine.callbacks.every import Every
 
 __all__ = [
     "Callback",
-    "Checkpointer",
     "ComposeCallback",
     "Every",
     "Run",

@@ -6,15 +6,15 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from ppdet_lite.checkpoint import Weights, load_strictly, model_arrays, read_weights
 from ppdet_lite.checkpoint.store import BEST
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.events import Event, Saved
 from ppdet_lite.engine.state import State
-from ppdet_lite.metrics.scoring import Evaluation
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.structures import Detections
+from ppdet_lite.tasks.scorer import Evaluation
+from ppdet_lite.weights import Weights, load_strictly, model_arrays, read_weights
 
 logger = logging.getLogger(__package__)
 

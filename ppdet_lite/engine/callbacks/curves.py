@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from ppdet_lite.checkpoint.records import CURVES_FILE, run_files
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.callbacks.writers import read_rows
 from ppdet_lite.engine.events import Row
-from ppdet_lite.engine.records import CURVES_FILE, run_files
 from ppdet_lite.engine.state import State
 from ppdet_lite.outputs import OutputError
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ppdet_lite.engine.callbacks.base import Callback, StopTraining
-from ppdet_lite.engine.callbacks.checkpointer import signed_metric
+from ppdet_lite.engine.checkpointer import signed_metric
 from ppdet_lite.engine.state import State
 
 

@@ -7,10 +7,10 @@ import logging
 import threading
 
 from ppdet_lite.checkpoint.mirror import Mirror
+from ppdet_lite.checkpoint.records import RECORD_FILES
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.events import Event, Saved
-from ppdet_lite.engine.records import RECORD_FILES
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import CheckpointError
 from ppdet_lite.outputs import RECORD_NAME

@@ -6,10 +6,10 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ppdet_lite.checkpoint.records import STEERING_FILE
 from ppdet_lite.config import Config, NonNegative, parse_yaml
 from ppdet_lite.config.arguments import Converter
 from ppdet_lite.engine.callbacks.base import Callback
-from ppdet_lite.engine.records import STEERING_FILE
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.files import read_text

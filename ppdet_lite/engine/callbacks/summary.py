@@ -10,7 +10,7 @@ from ppdet_lite.checkpoint.choice import weights_of_run
 from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
 from ppdet_lite.config import dump_yaml
 from ppdet_lite.engine.callbacks.base import Callback
-from ppdet_lite.engine.callbacks.checkpointer import Checkpointer
+from ppdet_lite.engine.checkpointer import Checkpointer
 from ppdet_lite.engine.state import State
 
 logger = logging.getLogger(__package__)

@@ -14,17 +14,17 @@ from typing import Any
 
 import cv2
 
-from ppdet_lite.checkpoint.description import redacted_config
-from ppdet_lite.compat import load_visualdl
+from ppdet_lite.checkpoint.records import METRICS_FILE, TENSORBOARD_FILE, VISUALDL_FILE
 from ppdet_lite.config import Config, dump_yaml
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.values import leaves
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.callbacks.reporter import CLASS_AP_PREFIX
 from ppdet_lite.engine.events import Event, Picture, Row
-from ppdet_lite.engine.records import METRICS_FILE, TENSORBOARD_FILE, VISUALDL_FILE
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError, import_extra
+from ppdet_lite.paddle_api import load_visualdl
+from ppdet_lite.weights.description import redacted_config
 
 logger = logging.getLogger(__package__)
 

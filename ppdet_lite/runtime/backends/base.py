@@ -8,8 +8,8 @@ from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
-from ppdet_lite.compat import usable_cores
 from ppdet_lite.errors import UserError
+from ppdet_lite.machine import usable_cores
 
 
 class NoGpuError(UserError):

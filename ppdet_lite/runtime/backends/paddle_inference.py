@@ -12,8 +12,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ppdet_lite.compat import load_paddle
 from ppdet_lite.errors import ExportError, UserError
+from ppdet_lite.paddle_api import load_paddle
 from ppdet_lite.runtime.backends.base import BackendOptions, NoGpuError
 from ppdet_lite.runtime.manifest import Manifest
 from ppdet_lite.runtime.scratch import scratch_folder

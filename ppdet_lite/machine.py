@@ -1,0 +1,88 @@
+"""The cores, threads and launcher of this process."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import cv2
+import psutil
+
+from ppdet_lite.process import is_alive, variables_kept
+
+_MOST_USEFUL_THREADS = 16
+
+
+def _threads_from_environment() -> int | None:
+    """OMP_NUM_THREADS, unless it is the 1 that importing Paddle, or its launcher, puts there."""
+    value = os.environ.get("OMP_NUM_THREADS", "")
+    set_by_paddle = value == "1" and ("paddle" in sys.modules or "PADDLE_TRAINER_ID" in os.environ)
+    return int(value) if value.isdigit() and int(value) > 0 and not set_by_paddle else None
+
+
+USERS_THREADS = _threads_from_environment()
+
+# OpenCV's AVX-512 resampling rounds differently. With this, a run that moves to another machine
+# sees the same pixels. OpenCV reads the variable once, at its first use of IPP.
+with variables_kept("OPENCV_IPP"):
+    os.environ.setdefault("OPENCV_IPP", "avx2")
+    cv2.ipp.getIppVersion()
+
+
+def _find_launcher() -> psutil.Process | None:
+    """Paddle's launcher starts each rank, or the script around it, in a session of its own."""
+    if os.name != "posix" or not {"PADDLE_LOG_DIR", "PADDLE_TRAINER_ID"} <= os.environ.keys():
+        return None
+    with suppress(psutil.Error):
+        return psutil.Process(os.getsid(0)).parent()
+    return None
+
+
+_LAUNCHER = _find_launcher()
+
+
+def launcher_has_ended() -> bool:
+    """After SIGHUP or SIGKILL, Paddle's launcher ends without telling its ranks."""
+    return _LAUNCHER is not None and not is_alive(_LAUNCHER)
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, after its affinity and its container's quota."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    return max(1, min(cores, _quota_in_cores() or cores))
+
+
+def _quota_in_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        words = [word for name in files for word in _read_if_there(cgroup / name).split()]
+        if len(words) == 2 and words[0].isdigit():
+            return math.ceil(int(words[0]) / int(words[1]))
+    return None
+
+
+def _read_if_there(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def cores_of_this_rank() -> int:
+    return max(1, usable_cores() // int(os.environ.get("PADDLE_LOCAL_SIZE", "1")))
+
+
+def default_compute_threads() -> int:
+    """A thread a core, leaving out hyper-threads on machines large enough for them to hurt."""
+    physical = max(psutil.cpu_count(logical=False) or 0, 4)
+    return USERS_THREADS or min(cores_of_this_rank(), physical, _MOST_USEFUL_THREADS)
+
+
+def prefer_fast_blas() -> None:
+    """Paddle's MKL takes a generic path on AMD unless told, before its first call, to use AVX2."""
+    processor = _read_if_there(Path("/proc/cpuinfo"))[:8192]
+    if "AuthenticAMD" in processor and " avx2 " in processor:
+        os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")

@@ -1,0 +1,112 @@
+"""Pictures of detections."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageColor, ImageDraw
+
+from ppdet_lite.errors import DataError
+from ppdet_lite.files import write_atomically
+from ppdet_lite.structures import Classes, Detections
+from ppdet_lite.tasks.detections import decode_mask
+from ppdet_lite.tasks.fonts import font_for
+
+Colour = tuple[int, ...]
+_GOLDEN_ANGLE = 137.508
+_MASK_OPACITY = 0.4
+
+
+def draw(
+    image: NDArray[np.uint8], detections: Detections, classes: Classes, *, scores: bool = True
+) -> NDArray[np.uint8]:
+    """A copy of an RGB image with every detection drawn: pass `detections.above(0.5)` for fewer.
+
+    A label that `classes` lacks is shown as its number. `scores=False` suits true boxes.
+    """
+    shown = detections.select(np.isfinite(detections.boxes).all(axis=1))
+    shown = shown.select(np.argsort(shown.scores, kind="stable"))  # the best lies on top
+    height, width = image.shape[:2]
+    line = max(1, round((height + width) / 560))
+    pixels = image.copy()
+    for label, mask in zip(shown.labels, shown.masks or (), strict=False):
+        _tint(pixels, decode_mask(mask), _colour(label), line)
+    picture = Image.fromarray(pixels)
+    pen = ImageDraw.Draw(picture)
+    boxes = np.clip(shown.boxes, 0, [width - 1, height - 1] * 2).round().astype(int)
+    boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2])
+    for box, label in zip(boxes.tolist(), shown.labels, strict=True):
+        pen.rounded_rectangle(box, line, outline=_colour(label), width=line)
+    size = max(10, round((height + width) / 85))
+    for box, label, score in zip(boxes.tolist(), shown.labels, shown.scores, strict=True):
+        name = " ".join(classes[label].name.split()) if label < len(classes) else str(label)
+        if font_for(name, size) is None:
+            name = str(label)
+        _caption(pen, name, f" {score:.2f}" if scores else "", box, _colour(label), size, width)
+    return np.array(picture)
+
+
+def write_image(path: str | Path, image: NDArray[np.uint8]) -> None:
+    """Save an RGB image in the format that the suffix names. Folders are made as needed."""
+    write_file(Path(path), encode_image(Path(path), image))
+
+
+def encode_image(path: Path, image: NDArray[np.uint8]) -> bytes:
+    """An RGB image in the format that the suffix of `path` names."""
+    if not can_write(path):
+        raise DataError(f"{path}: pictures cannot be saved as '{path.suffix}'. Use .jpg or .png.")
+    encoded, data = cv2.imencode(path.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+    if not encoded:
+        raise DataError(f"{path}: this format cannot hold the picture. Use .png.")
+    return data.tobytes()
+
+
+def can_write(path: Path) -> bool:
+    return path.suffix.lower() in {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
+
+
+def write_file(path: Path, data: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with write_atomically(path) as file:
+            file.write(data)
+    except OSError as cause:
+        raise DataError(f"{path} cannot be written: {cause.strerror}. Choose another.") from None
+
+
+def _colour(label: int) -> Colour:
+    """Neighbouring labels get hues that are far apart."""
+    hue = (215 + label * _GOLDEN_ANGLE) % 360
+    return ImageColor.getrgb(f"hsv({hue:.0f}, {(85, 70)[label // 8 % 2]}%, 95%)")
+
+
+def _tint(pixels: NDArray[np.uint8], mask: NDArray[np.uint8], colour: Colour, line: int) -> None:
+    inside = mask.astype(bool)
+    pixels[inside] = pixels[inside] * (1 - _MASK_OPACITY) + np.multiply(colour, _MASK_OPACITY)
+    outlines, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.drawContours(pixels, outlines, -1, colour, max(1, line // 2), cv2.LINE_AA)
+
+
+def _caption(
+    pen: ImageDraw.ImageDraw,
+    name: str,
+    suffix: str,
+    box: Sequence[int],
+    colour: Colour,
+    size: int,
+    image_width: int,
+) -> None:
+    """A tag above the box's corner, moved inside the image where it would not fit."""
+    text, font = name + suffix, font_for(name, size)
+    margin = size // 4
+    width, height = round(pen.textlength(text, font)) + 2 * margin, size + margin
+    left = max(0, min(box[0], image_width - 1 - width))
+    top = box[1] - height if box[1] >= height else box[1]
+    pen.rounded_rectangle((left, top, left + width, top + height), margin // 2, fill=colour)
+    is_bright = np.dot(colour, (0.299, 0.587, 0.114)) > 150
+    ink = "black" if is_bright else "white"
+    pen.text((left + margin, top + height / 2), text, ink, font, anchor="lm")
