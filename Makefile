@@ -5,20 +5,26 @@ BIN := $(VENV)/bin
 PADDLE2 := $(VENV)-paddle2
 LOWEST := $(VENV)-lowest
 
-.PHONY: demo test test-gpu test-paddle2 test-lowest lint install
+# With MAY_SKIP=gpu,shared a test that skips for any other reason fails.
+PYTEST_FLAGS = -n auto --maxprocesses 8 --dist worksteal -q $(if $(MAY_SKIP),--may-skip $(MAY_SKIP))
+
+.PHONY: demo test test-slow test-gpu test-paddle2 test-lowest lint install
 
 demo: install
 	$(BIN)/ppdet-lite demo
 
 test: install
-	$(BIN)/pytest -n auto --maxprocesses 8 -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_FLAGS) -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest $(PYTEST_FLAGS) -m slow
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
 
 # The GPU wheel of Paddle 2.6.2, which also runs on a CPU. It takes 3 GB.
 test-paddle2: install $(PADDLE2)/installed
-	PPDET_LITE_OTHER_PYTHON=$(abspath $(BIN))/python $(PADDLE2)/bin/python -m pytest -n auto --maxprocesses 8 -q \
+	PPDET_LITE_OTHER_PYTHON=$(abspath $(BIN))/python $(PADDLE2)/bin/python -m pytest $(PYTEST_FLAGS) \
 		tests/engine tests/optim tests/callbacks/test_monitors.py tests/callbacks/test_steering.py \
 		tests/cli/test_main_job.py tests/release/test_promises.py tests/release/test_other_paddle.py \
 		tests/export/test_export.py::test_an_export_holds_no_path_of_this_machine
@@ -30,7 +36,7 @@ $(PADDLE2)/installed: $(VENV)/installed
 
 # The oldest release of each dependency that pyproject.toml allows. TESTS narrows the run.
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/python -m pytest -n auto --maxprocesses 8 -q $(TESTS)
+	$(LOWEST)/bin/python -m pytest $(PYTEST_FLAGS) $(TESTS)
 
 $(LOWEST)/installed: $(VENV)/installed
 	$(PYTHON) -m venv --clear --without-pip $(LOWEST)

@@ -1,15 +1,13 @@
-"""What a detector takes and gives. These are NamedTuples because those survive export."""
+"""A detector's inputs and outputs. They are NamedTuples because dataclasses cannot be exported."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from paddle import Tensor
-
-    from ppdet_lite.structures import Segment
 
 
 class Images(NamedTuple):
@@ -29,7 +27,7 @@ class Targets(NamedTuple):
     crowd: Tensor  # [B, N] bool
     weights: Tensor  # [B, N] float32
     counts: tuple[int, ...]  # real objects in each image, known without asking the device
-    segments: tuple[tuple[Segment, ...], ...] | None = None
+    extra: Mapping[str, Any] = {}  # the task's columns, as `Column.collate` gives them
 
 
 def _on_one_rank(value: Tensor) -> Tensor:
@@ -72,4 +70,4 @@ class Predictions(NamedTuple):
 
     rows: Tensor  # [N, 6] float32: label, score, x1, y1, x2, y2; a label of -1 is no detection
     counts: Tensor  # [B] int32: rows of each image
-    masks: Tensor | None = None  # [N, H, W], 0 or 1, padded to the largest original
+    extra: Mapping[str, Tensor] = {}  # [N, ...] for each of the task's columns

@@ -94,8 +94,8 @@ def _calibration_images(args: Namespace, config: Config | None) -> list[Path]:
 def _scoring(config: Config, history: History) -> Callable[[Predictor], float]:
     """The labels are read now, so that a fault in them is found before the calibration."""
     from ppdet_lite.datasets.evaluation_sets import evaluation_sets
+    from ppdet_lite.jobs.evaluation import score_predictor
     from ppdet_lite.jobs.models import check_keys_without_model
-    from ppdet_lite.runtime.scoring import score_predictor
     from ppdet_lite.tasks.scorer import Scorer
 
     settings = check_keys_without_model(config, "an exported model").evaluation

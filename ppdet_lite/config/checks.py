@@ -11,7 +11,7 @@ from ppdet_lite.config.arguments import UnknownKeyError, signature_of
 from ppdet_lite.config.effects import refuse_overrides_without_effect
 from ppdet_lite.config.hints import key_paths, suggestion
 from ppdet_lite.config.registry import is_built_in
-from ppdet_lite.config.settings import SETTING_KEYS, Settings
+from ppdet_lite.config.settings import SETTING_KEYS, Settings, metric_class_name
 from ppdet_lite.config.values import Config, holds_only_arguments, leaves
 from ppdet_lite.config.workspace import Blueprint, UnknownComponentError, Workspace
 from ppdet_lite.errors import ConfigError, did_you_mean
@@ -81,6 +81,7 @@ def _reached_names(workspace: Workspace) -> set[str]:
     """Every name that the settings and the root sections lead to, directly or by a default."""
     config, reached = workspace.config, set()
     settings = [config.get(key) for key in ("architecture", "callbacks", "eval_datasets")]
+    settings.append(metric_class_name(config.get("metric")))
     pending = [*ROOT_SECTIONS, *_names_in(tuple(settings))]
     while pending:
         name = pending.pop()

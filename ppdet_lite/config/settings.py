@@ -19,8 +19,9 @@ from ppdet_lite.config.arguments import (
     NonNegative,
     NonNegativeInt,
 )
+from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Config
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.errors import ConfigError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class SnapshotSettings:
 
 @dataclass(frozen=True)
 class EvalSettings:
-    metric: Literal["COCO", "VOC"] = "COCO"
+    metric: str = "COCO"
     map_type: Literal["11point", "integral"] = "11point"
     overlap_thresh: Fraction = 0.5
     max_dets: Count | None = None
@@ -138,6 +139,15 @@ class EvalSettings:
     eval_report: bool = True
     output_eval: str | None = None
     save_prediction_only: bool = False
+
+    def __post_init__(self) -> None:
+        if (name := metric_class_name(self.metric)) and name not in REGISTRY:
+            hint = did_you_mean(self.metric, ("COCO", "VOC"))
+            raise ConfigError(
+                f"metric is '{self.metric}', but must be COCO or VOC, unless you register a class "
+                f"named {name}.{hint}",
+                key="metric",
+            )
 
     def _ignored_keys(self) -> Iterator[tuple[str, str]]:
         if self.metric != "VOC":
@@ -219,6 +229,11 @@ class Settings:
             own = config.without(*(config.keys() - keys_of(group)))
             groups[name] = converter.dataclass(group, own, "", None)
         return cls(**groups)
+
+
+def metric_class_name(metric: object) -> str | None:
+    """The user's class that the key `metric` names. None for the built-in metrics."""
+    return None if metric in (None, "COCO", "VOC") else f"{metric}Metric"
 
 
 def _changed(group: Any, reason: str) -> Iterator[tuple[str, str]]:

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ppdet_lite.config import Count, register
 from ppdet_lite.datasets.classes import class_name
 from ppdet_lite.datasets.dataset import DataField, LabelledDataset
@@ -18,7 +16,7 @@ from ppdet_lite.datasets.json_files import JsonFile, Record
 from ppdet_lite.datasets.paths import FileFinder, required_file, required_folder
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
-from ppdet_lite.structures import Category, Classes, Segment
+from ppdet_lite.structures import Category, Classes, Masks, Segmentation
 
 
 @register
@@ -137,7 +135,7 @@ def _add_object(
     builder: TableBuilder,
     image: int,
     labels: dict[int | str, int],
-    segment: Segment | None,
+    segment: Segmentation | None,
 ) -> None:
     box, area = record["bbox"], record.get("area")
     if not isinstance(box, list) or len(box) != 4:
@@ -158,18 +156,10 @@ def _add_object(
     )
 
 
-def _segment(value: Any) -> Segment | None:
+def _segment(value: Any) -> Segmentation | None:
     if not value:
         return None
     try:
-        if isinstance(value, dict):
-            (height, width), counts = value["size"], value["counts"]
-            runs = counts if isinstance(counts, str) else [int(float(run)) for run in counts]
-            return {"size": list(image_size(height, width)), "counts": runs}
-        nested = value if isinstance(value[0], list) else [value]
-        polygons = [np.array(polygon, np.float64).reshape(-1, 2) for polygon in nested]
-        if all(np.isfinite(polygon).all() for polygon in polygons):
-            return [polygon for polygon in polygons if len(polygon) >= 3]
-    except (KeyError, TypeError, ValueError, OverflowError):
-        pass
-    raise FieldError("'segmentation' must be polygons of x, y pairs, or a mask in run lengths")
+        return Masks.parse(value)
+    except ValueError as error:
+        raise FieldError(f"'segmentation' {error}") from None

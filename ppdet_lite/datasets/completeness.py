@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ppdet_lite.datasets.dataset import Dataset, LabelledDataset
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.errors import DataError
+from ppdet_lite.structures import ColumnTypes
 
 MOST_UNUSABLE = 0.1
 
@@ -42,3 +43,15 @@ def refuse_too_many(
             f"{dataset.source}: {len(places)} of {total} {problem}, which is over "
             f"{100 * share:g}%: {some_of(places)}. {remedy}"
         )
+
+
+def require_columns(dataset: Dataset, columns: ColumnTypes) -> Dataset:
+    """The data set, if its labels have the columns that a model learns from."""
+    for name, column in columns.items():
+        objects = next((sample.objects for sample in dataset if sample.objects), None)
+        if objects and name not in objects.extra:
+            raise DataError(
+                f"This model learns {name}, but no object in {dataset.source} has a "
+                f"'{column.key or name}'. Use labels that have them, or a model without {name}."
+            )
+    return dataset

@@ -18,7 +18,7 @@ from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.hashing import hash_files, hash_pixels
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable
-from ppdet_lite.structures import Classes, Sample
+from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Sample
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +48,8 @@ class Dataset(ABC):
     def with_classes(self, classes: Classes) -> Dataset:
         """The same data, labelled by position in `classes`."""
 
-    def with_segments(self) -> Dataset:
-        """The same data, with the objects' outlines."""
+    def with_columns(self, columns: ColumnTypes) -> Dataset:
+        """The same data, with those of these columns that the labels have."""
         return self
 
     def training_sample(self, index: int) -> Sample:
@@ -116,8 +116,8 @@ class _Subset(Dataset):
     def with_classes(self, classes: Classes) -> Dataset:
         return _Subset(self._whole.with_classes(classes), self._indices)
 
-    def with_segments(self) -> Dataset:
-        return _Subset(self._whole.with_segments(), self._indices)
+    def with_columns(self, columns: ColumnTypes) -> Dataset:
+        return _Subset(self._whole.with_columns(columns), self._indices)
 
     def stated_id(self, image_id: int) -> int | str:
         return self._whole.stated_id(image_id)
@@ -192,9 +192,9 @@ class LabelledDataset(Dataset):
     def _match(self, classes: Classes, used: list[int]) -> tuple[Classes, list[int]]:
         return match_classes(self._table.classes, classes, used, self.source)
 
-    def with_segments(self) -> LabelledDataset:
+    def with_columns(self, columns: ColumnTypes) -> LabelledDataset:
         """Outlines take ten times the memory of boxes, so they are read only on request."""
-        if self._table.outlines is not None:
+        if MASKS not in columns or self._table.outlines is not None:
             return self
         other, findings = copy.copy(self), Findings()
         other._table = self.read(findings, segments=True)

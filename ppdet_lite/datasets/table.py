@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.structures import Category, Classes, Objects, Segment
+from ppdet_lite.structures import MASKS, Category, Classes, Columns, Masks, Objects, Segmentation
 
 _IMAGE = np.dtype([("id", "i8"), ("height", "i8"), ("width", "i8")])
 
@@ -52,7 +52,7 @@ class Outlines:
         self._masks = Texts()
         self.are_all_absent = True
 
-    def append(self, segment: Segment) -> None:
+    def append(self, segment: Segmentation) -> None:
         self.are_all_absent &= not segment
         self._masks.append(json.dumps(segment) if isinstance(segment, dict) else "")
         for polygon in () if isinstance(segment, dict) else segment:
@@ -60,7 +60,7 @@ class Outlines:
             self._polygon_bounds.append(len(self._coordinates))
         self._object_bounds.append(len(self._polygon_bounds) - 1)
 
-    def __getitem__(self, row: int) -> Segment:
+    def __getitem__(self, row: int) -> Segmentation:
         if mask := self._masks[row]:
             return json.loads(mask)
         bounds = self._polygon_bounds
@@ -113,15 +113,15 @@ class LabelTable:
             self.difficult[rows],
             self.areas[rows],
             np.ones(len(rows), np.float32),
-            self._segments(rows),
+            self._extra(rows),
         )
 
-    def _segments(self, rows: NDArray[np.intp]) -> tuple[Segment, ...] | None:
+    def _extra(self, rows: NDArray[np.intp]) -> Columns:
         """A box stands in for an absent outline, unless the labels are of boxes alone."""
         if self.outlines is None or (len(self.boxes) and self.outlines.are_all_absent):
-            return None
+            return {}
         corners = [[0, 1], [2, 1], [2, 3], [0, 3]]
-        return tuple(self.outlines[row] or [self.boxes[row][corners]] for row in rows)
+        return {MASKS: Masks.of(self.outlines[row] or [self.boxes[row][corners]] for row in rows)}
 
     def with_classes(self, classes: Classes) -> LabelTable:
         """`classes` must hold the name of each class that has objects."""
@@ -162,7 +162,7 @@ class TableBuilder:
         crowd: bool = False,
         difficult: bool = False,
         ignored: bool = False,
-        segment: Segment | None = None,
+        segment: Segmentation | None = None,
     ) -> None:
         """The box stands in for an area that is not given."""
         x1, y1, x2, y2 = corners

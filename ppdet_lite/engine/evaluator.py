@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from paddle import nn
 
@@ -59,12 +60,10 @@ class Evaluator:
 
     def figure_names(self) -> set[str] | None:
         """What a call will give, less any loss terms. None if a user's metric adds to them."""
-        if self.scorer.own_metrics:
+        metrics: list[Any] = self.scorer.metrics
+        if not all(hasattr(metric, "figure_names") for metric in metrics):
             return None
-        names = set(self.scorer.configured_metric().figure_names())
-        if self.network.model.predicts_masks:
-            names |= {name.replace("bbox", "mask") for name in names}
-        return names
+        return {name for metric in metrics for name in metric.figure_names()}
 
     def _own_share(self, give_up: Callable[[], bool]) -> _Share:
         share, next_line = _Share(), 0.0

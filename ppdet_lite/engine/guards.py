@@ -25,7 +25,7 @@ class Guards:
         self._bad_images: set[str] = set()
 
     def check(self, step: int, result: StepResult, batches: Sequence[Batch]) -> None:
-        if result.pulse.bad_images:
+        if result.status.bad_images:
             self._note_bad_images(batches)
         if result.applied:
             self._skipped_in_a_row = 0

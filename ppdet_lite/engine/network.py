@@ -13,9 +13,8 @@ from ppdet_lite.batches import Batch, Images
 from ppdet_lite.engine.precision import Precision
 from ppdet_lite.loader.device import on_device
 from ppdet_lite.loader.source import Loaded
-from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.modeling.detector import Detector, output_tensors
 from ppdet_lite.optim import ModelEMA
-from ppdet_lite.runtime import split_detections
 from ppdet_lite.structures import Detections
 from ppdet_lite.transforms import HostBatch
 from ppdet_lite.transforms.host_batch import detect_by_size
@@ -66,11 +65,7 @@ class LiveNetwork:
 
     def _detect(self, images: Images, image_ids: Sequence[int]) -> list[Detections]:
         with self.precision.autocast():
-            rows, counts, masks = self.model.predict(images)
-        return split_detections(
-            rows.astype("float32").numpy(),
-            counts.numpy(),
-            None if masks is None else masks.numpy(),
-            image_ids,
-            (images.im_shape / images.scale_factor).numpy(),
-        )
+            outputs = output_tensors(self.model, images)
+        arrays = [(one.astype("float32") if one.is_floating_point() else one) for one in outputs]
+        sizes = (images.im_shape / images.scale_factor).numpy()
+        return self.model.task.decode([one.numpy() for one in arrays], image_ids, sizes)

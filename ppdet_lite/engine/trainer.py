@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property, partial, wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
@@ -25,6 +25,7 @@ from ppdet_lite.config.checks import check_config
 from ppdet_lite.config.origins import value_at
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset, evaluation_dataset
+from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.datasets.evaluation_sets import evaluation_sets, split_of
 from ppdet_lite.datasets.training_images import with_training_images
 from ppdet_lite.engine import model_setup, provenance
@@ -42,10 +43,9 @@ from ppdet_lite.logs import package_log
 from ppdet_lite.metrics import Metric
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.runtime import Outputs, Predictor, Slicing, predict_files
-from ppdet_lite.runtime.scoring import combined
 from ppdet_lite.runtime.thresholds import Threshold
 from ppdet_lite.structures import Classes
-from ppdet_lite.tasks.scorer import Evaluation, Scorer
+from ppdet_lite.tasks.scorer import Evaluation, Scorer, combined, configured_metrics
 from ppdet_lite.transforms import find_pixel_scale
 from ppdet_lite.weights import Weights, load_pretrained, load_strictly, read_weights
 from ppdet_lite.weights.normalization import with_normalization_of
@@ -198,6 +198,10 @@ class Trainer:
             raise UserError(f"This Trainer's mode is '{self.mode}'. Training needs mode='train'.")
         self._given.refuse_changes()
         with self._hardware.strategy.first_failure_wins(), ExitStack() as resources:
+            task = self.model.task
+            if "best_metric" not in self.cfg:
+                snapshots = replace(self.settings.snapshots, best_metric=task.best_metric)
+                self.settings = replace(self.settings, snapshots=snapshots)
             run_id = self._resume.checkpoint.header.run_id if self._resume else uuid.uuid4().hex
             history = History(run_id, image_hashes=self._history().image_hashes)
             history = with_training_images(history, self.dataset)
@@ -213,7 +217,7 @@ class Trainer:
                 self.settings,
                 self._hardware,
                 self.model,
-                self.dataset,
+                require_columns(self.dataset.with_columns(task.columns), task.columns),
                 evaluators,
                 self._callbacks,
                 self._store,
@@ -253,6 +257,7 @@ class Trainer:
             self._hardware.in_use()(self._network()),
             built.pipeline,
             self.classes,
+            task=self.model.task,
             batch_size=built.batch_size,
             slicing=slicing,
             history=self._weights.history if self._weights else History(),
@@ -348,17 +353,20 @@ class Trainer:
         source = self._weights.source if self._weights else self.settings.run.filename
         epoch = self._weights.history.epoch if self._weights and not during_training else None
         model_name = None if during_training else source
-        evaluators, masks = {}, self.model.predicts_masks
+        evaluators, task = {}, self.model.task
+        metrics = [*configured_metrics(self.workspace), *self._metrics]
         for name, dataset in datasets.items():
             matched = dataset.with_classes(self.classes)
-            loader = self._hardware.loader(self.workspace.create("EvalReader"), matched)
+            labelled = matched.with_columns({} if settings.save_prediction_only else task.columns)
+            loaded = require_columns(labelled, task.columns) if settings.eval_loss else matched
+            loader = self._hardware.loader(self.workspace.create("EvalReader"), loaded)
             folder = None if output is None else Path(output, name)
             split = split_of(self.cfg, name)
-            scorer = Scorer(settings, self._metrics, folder, model_name, split=split, epoch=epoch)
-            self._hardware.strategy.on_main(partial(scorer.check_outputs, masks=masks))
+            scorer = Scorer(settings, metrics, folder, model_name, task, split=split, epoch=epoch)
+            self._hardware.strategy.on_main(scorer.check_outputs)
             evaluators[name] = Evaluator(
                 self._network(),
-                matched,
+                labelled,
                 resources.enter_context(loader),
                 scorer,
                 self._hardware.strategy,

@@ -265,7 +265,8 @@ class Training:
     def _predictor(self, reader: str) -> Predictor:
         built = self.workspace.create(reader)
         network = LiveNetwork(self.model, self.hardware.precision)
-        return Predictor(network, built.pipeline, self.dataset.classes, batch_size=built.batch_size)
+        classes, task = self.dataset.classes, self.model.task
+        return Predictor(network, built.pipeline, classes, task=task, batch_size=built.batch_size)
 
     def _configured_callbacks(self) -> list[Callback]:
         callbacks = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ import paddle
 from ppdet_lite.batches import Images
 from ppdet_lite.config import Workspace
 from ppdet_lite.errors import UserError
-from ppdet_lite.modeling.detector import Detector
-from ppdet_lite.runtime import BackendOptions, split_detections
+from ppdet_lite.modeling.detector import Detector, output_tensors
+from ppdet_lite.runtime import BackendOptions
 from ppdet_lite.runtime.agreement import (
     Difference,
     between_candidates,
@@ -40,10 +41,9 @@ class SelfCheck:
     def live_detections(self) -> list[Detections]:
         found = []
         for batch in self._batches:
-            rows, counts, *rest = self._live(self._model.predict, batch)
-            masks = rest[0] if rest else None
+            outputs = self._live(partial(output_tensors, self._model), batch)
             sizes = batch.im_shape / batch.scale_factor
-            found += split_detections(rows, counts, masks, batch.image_ids, sizes)
+            found += self._model.task.decode(outputs, batch.image_ids, sizes)
         return found
 
     def detections(self, folder: Path) -> list[Detections]:
@@ -65,7 +65,7 @@ class SelfCheck:
     def _live(method: Any, batch: HostBatch) -> Arrays:
         inputs = {name: paddle.to_tensor(array) for name, array in graph_inputs(batch).items()}
         with paddle.no_grad():
-            return [output.numpy() for output in method(Images(**inputs)) if output is not None]
+            return [output.numpy() for output in method(Images(**inputs))]
 
 
 def compare(expected: list[Detections], actual: list[Detections]) -> Difference:

@@ -93,7 +93,7 @@ class _Export:
             metric=workspace.config.get("metric", "COCO"),
             use_dynamic_shape=self._inputs.size is None,
             min_subgraph_size=traits.min_subgraph_size,
-            mask=model.predicts_masks,
+            task=model.task,
             outputs="detections" if is_finished else unfinished,
             NMS=self._nms and nms_block(self._nms),
             NMS_in_graph=nms_block(self._nms) if self._nms and is_finished else None,
@@ -149,7 +149,7 @@ class _Export:
         """Where an R-CNN finds nothing, export and check a twin whose NMS takes any score."""
         model = copy.deepcopy(self._model)
         for nms in _nms_parts(model):
-            vars(nms).update(score_threshold=0.0, keep_top_k=10)  # few, since masks are large
+            vars(nms).update(score_threshold=0.0, keep_top_k=10)  # few: columns may be large
         twin = _Export(model, self._workspace, (), self._options, History())
         with scratch_folder() as folder:
             twin.write(folder, twin.manifest)
@@ -165,7 +165,7 @@ class _Export:
 
 def _separable_nms(model: Detector) -> NMS | None:
     """The settings of an NMS that is the model's last step, and so can be done by another."""
-    if not hasattr(model, "candidates"):
+    if not hasattr(model, "candidates") or model.task.columns:
         return None
     return NMS(**{field.name: getattr(model.nms, field.name) for field in fields(NMS)})
 

@@ -18,7 +18,7 @@ from paddle.jit.dy2static import program_translator
 from paddle.static import InputSpec
 
 from ppdet_lite.batches import Images
-from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.modeling.detector import Detector, output_tensors
 from ppdet_lite.runtime.chatter import without_native_chatter
 from ppdet_lite.runtime.manifest import graph_path
 from ppdet_lite.transforms import Normalization
@@ -96,9 +96,7 @@ class _Graph(nn.Layer):
     def forward(self, inputs: dict[str, Tensor]) -> list[Tensor]:
         images = self._images(inputs)
         if self.gives == "detections":
-            found = self.model.predict(images)
-            masks = [] if found.masks is None else [found.masks.astype("int32")]
-            return [found.rows, found.counts, *masks]
+            return [_not_boolean(one) for one in output_tensors(self.model, images)]
         candidates = self.model.candidates(images)
         if self.gives == "candidates":
             return [candidates.boxes, candidates.scores]
@@ -114,6 +112,11 @@ class _Graph(nn.Layer):
             if self.zeroes_padding:
                 image = image * _unpadded(image, im_shape)
         return Images(image, im_shape, inputs.get("scale_factor", ones))
+
+
+def _not_boolean(output: Tensor) -> Tensor:
+    """PaddleDetection's deployment programs read no booleans."""
+    return output.astype("int32") if "bool" in str(output.dtype).lower() else output
 
 
 def _unpadded(image: Tensor, im_shape: Tensor) -> Tensor:

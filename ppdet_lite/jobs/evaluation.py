@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +11,7 @@ from pathlib import Path
 from ppdet_lite import autoconfig
 from ppdet_lite.checkpoint.choice import choose_weights, is_remote, named_weights
 from ppdet_lite.checkpoint.format_1 import recovered_history
-from ppdet_lite.config import Config
+from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.origins import value_at, with_overrides_of
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
@@ -20,13 +22,19 @@ from ppdet_lite.errors import DataError, UserError, WeightsError
 from ppdet_lite.history import History
 from ppdet_lite.jobs.configs import check_data_flags, job, require_data
 from ppdet_lite.jobs.models import check_keys_without_model, loaded_trainer, predictor
-from ppdet_lite.metrics.records import read_results
-from ppdet_lite.runtime import Slicing
+from ppdet_lite.metrics.records import BOXES_FILE
+from ppdet_lite.runtime import Predictor, Slicing
 from ppdet_lite.runtime.manifest import Manifest, require_training_images
-from ppdet_lite.runtime.scoring import combined, score_predictor
-from ppdet_lite.tasks.scorer import BOXES_FILE, MASKS_FILE, Evaluation, Scorer
+from ppdet_lite.structures import Detections
+from ppdet_lite.tasks import Task
+from ppdet_lite.tasks.scorer import Evaluation, Scorer, combined, configured_metrics
+from ppdet_lite.tasks.stored import task_and_results
+from ppdet_lite.transforms import check_label_sizes
 from ppdet_lite.weights import Weights, read_weights
 
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 30
 _DATASETS = ("TrainDataset", "EvalDataset")
 
 
@@ -47,16 +55,33 @@ def evaluate(
         if slicing:
             raise UserError("--slice_infer has no effect on results that are written already.")
         check_keys_without_model(config, "results that are written already")
-        scorers = _scorers(config, history, None)
+        scorers = _scorers(config, history, None, Task())
         whole = evaluation_sets(config, History())
         return combined({name: _score_file(whole[name], *pair) for name, pair in scorers.items()})
     if not (model_dir or slicing):
         return loaded_trainer(config, "eval").evaluate()
     model = predictor(config, model_dir=model_dir, slicing=slicing, reader="EvalReader")
-    scorers = _scorers(config, history, str(model_dir or choose_weights(config)))
+    scorers = _scorers(config, history, str(model_dir or choose_weights(config)), model.task)
     for _, scorer in scorers.values():
-        scorer.check_outputs(masks=_predicts_masks(config, model_dir))
+        scorer.check_outputs()
     return combined({name: score_predictor(model, *pair) for name, pair in scorers.items()})
+
+
+def score_predictor(predictor: Predictor, dataset: Dataset, scorer: Scorer) -> Evaluation:
+    """Predict on every image of a data set, and score the detections. It needs no Paddle."""
+    dataset = dataset.with_classes(predictor.classes)
+    check_label_sizes(dataset)
+    found: list[Detections] = []
+    started, next_line = time.monotonic(), 0.0
+    for result in predictor.predict(dataset):
+        if time.monotonic() >= next_line:
+            logger.info("Eval iter: %d", len(found) // predictor.batch_size)
+            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+        found.append(result.unclipped)
+    speed = len(found) / (time.monotonic() - started)
+    evaluation = scorer(dataset, found)
+    logger.info("Total sample number: %d, average FPS: %.2f", len(found), speed)
+    return evaluation
 
 
 def evaluation_config(
@@ -102,14 +127,15 @@ def _own_weights(config: Config) -> Weights | None:
 
 
 def _scorers(
-    config: Config, history: History, model: str | None
+    config: Config, history: History, model: str | None, task: Task
 ) -> dict[str, tuple[Dataset, Scorer]]:
     """Without a `model`, they are for the results that their folders hold."""
     settings, scorers = Settings.parse(config).evaluation, {}
+    metrics = configured_metrics(Workspace(config))
     for name, dataset in evaluation_sets(config, history).items():
         folder = Path(settings.output_eval or ".", name)
         scorer = Scorer(
-            *(settings, (), folder, model or str(folder / "bbox.json")),
+            *(settings, metrics, folder, model or str(folder / BOXES_FILE), task),
             writes_detections=model is not None,
             split=split_of(config, name),
             epoch=history.epoch if model else None,
@@ -118,18 +144,12 @@ def _scorers(
     return scorers
 
 
-def _predicts_masks(config: Config, model_dir: str | Path | None) -> bool:
-    if model_dir:
-        return Manifest.parse(Path(model_dir).expanduser()).mask
-    return bool(value_at(config, f"{config['architecture']}.mask_head"))
-
-
 def _score_file(whole: Dataset, scored: Dataset, scorer: Scorer) -> Evaluation:
     """The file may have results for the training images in `whole`, which are not scored."""
     assert scorer.folder is not None
-    found = read_results(scorer.folder / BOXES_FILE, scorer.folder / MASKS_FILE, whole)
+    task, found = task_and_results(scorer.folder, whole)
     ids = {sample.image_id for sample in scored}
-    return scorer(scored, [one for one in found if one.image_id in ids])
+    return replace(scorer, task=task)(scored, [one for one in found if one.image_id in ids])
 
 
 def _refuse_results_in(data: Path, config: Config) -> None:

@@ -43,16 +43,20 @@ def _image_on_cpu(host: HostBatch) -> paddle.Tensor:
 
 
 def _small(host: HostBatch) -> dict[str, NDArray[Any]]:
-    return {name: getattr(host, name) for name in _SMALL_ARRAYS}
+    extra = {
+        f"extra.{name}": one for name, one in host.extra.items() if isinstance(one, np.ndarray)
+    }
+    return {name: getattr(host, name) for name in _SMALL_ARRAYS} | extra
 
 
 def _batch(loaded: Loaded, image: paddle.Tensor, tensors: Tensors, epoch: int) -> Batch:
     host = loaded.batch
     small = (tensors[name] for name in _SMALL_ARRAYS)
     im_shape, scale_factor, boxes, labels, valid, crowd, weights = small
+    extra = {name: tensors.get(f"extra.{name}", one) for name, one in host.extra.items()}
     return Batch(
         Images(image, im_shape, scale_factor),
-        Targets(boxes, labels, valid, crowd, weights, host.counts, host.segments),
+        Targets(boxes, labels, valid, crowd, weights, host.counts, extra),
         epoch,
         host.image_ids,
         host.paths,

@@ -1,11 +1,12 @@
 """Scoring detections against labels, and COCO's result files."""
 
-from ppdet_lite.metrics.coco import COCOMetric
-from ppdet_lite.metrics.records import coco_records, mask_records, read_detections
+from ppdet_lite.metrics.coco import COCOMaskMetric, COCOMetric
+from ppdet_lite.metrics.records import coco_records, read_detections
 from ppdet_lite.metrics.scores import LabelledImages, Metric, Scores
 from ppdet_lite.metrics.voc import MapType, VOCMetric
 
 __all__ = [
+    "COCOMaskMetric",
     "COCOMetric",
     "LabelledImages",
     "MapType",
@@ -13,6 +14,5 @@ __all__ = [
     "Scores",
     "VOCMetric",
     "coco_records",
-    "mask_records",
     "read_detections",
 ]

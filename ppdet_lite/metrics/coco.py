@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.metrics.columns import Found, Truth, xywh
 from ppdet_lite.metrics.scores import LabelledImages, Scores, by_class_name
-from ppdet_lite.structures import Detections, Segment
+from ppdet_lite.structures import MASKS, Detections
+from ppdet_lite.structures.columns import columns_by_name
 
 _USUAL_MAX_DETS = 100
 _AREAS = ("all", "small", "medium", "large")
@@ -48,33 +49,43 @@ class COCOMetric:
         return [f"bbox_{figure[0]}" for figure in _FIGURES]
 
     def score(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Scores:
-        with_masks = any(found.masks is not None for found in detections)
-        truth = Truth.of(dataset.with_segments() if with_masks else dataset)
+        truth = Truth.of(dataset)
         found = Found.of(detections, truth, dataset)
         fullest = np.bincount(truth.images[~truth.objects.crowd]).max(initial=0)
-        max_dets = self.max_dets or max(_USUAL_MAX_DETS, int(fullest))
-
-        has_boxes_alone = all(sample.objects.segments is None for sample in truth.samples)
-        labelled = _labelled(
-            truth, replace(found, masks=None) if has_boxes_alone else found, dataset
+        return self._score(
+            dataset, truth, found, self.max_dets or max(_USUAL_MAX_DETS, int(fullest))
         )
+
+    def _score(self, dataset: LabelledImages, truth: Truth, found: Found, max_dets: int) -> Scores:
         rows = np.column_stack([found.images, xywh(found.boxes), found.scores, found.labels])
-        boxes = _Curves.of(labelled, rows, "bbox", max_dets).scores("bbox", dataset)
-        if found.masks is None:
-            return boxes
-        if has_boxes_alone:
-            return replace(boxes, summary=f"{boxes.summary}\nMasks: the labels have no outlines.")
-        # With no box in a record, its mask's area decides whether it is small or large.
-        records = [
-            {
-                "image_id": int(row[0]),
-                "score": row[5],
-                "category_id": int(row[6]),
-                "segmentation": m,
-            }
-            for row, m in zip(rows.tolist(), found.masks, strict=True)
-        ]
-        masks = _Curves.of(labelled, records, "segm", max_dets).scores("mask", dataset)
+        return _Curves.of(_labelled(truth, dataset), rows, "bbox", max_dets).scores("bbox", dataset)
+
+
+class COCOMaskMetric(COCOMetric):
+    """COCO's metrics of the boxes, and those of the masks if the labels have masks."""
+
+    def figure_names(self) -> list[str]:
+        return [f"{kind}_{figure[0]}" for kind in ("bbox", "mask") for figure in _FIGURES]
+
+    def _score(self, dataset: LabelledImages, truth: Truth, found: Found, max_dets: int) -> Scores:
+        boxes = super()._score(dataset, truth, found, max_dets)
+        labelled = columns_by_name([sample.objects for sample in truth.samples]).get(MASKS)
+        if labelled is None:
+            return replace(boxes, summary=f"{boxes.summary}\nMasks: the labels have none.")
+        records = []  # they have no box, so the mask's area decides whether one is small or large
+        for row, mask in enumerate(found.extra.get(MASKS, ())):
+            image, label = int(found.images[row]), int(found.labels[row])
+            sample, score = truth.samples[image], float(found.scores[row])
+            if tuple(mask["size"]) != (size := tuple(sample.size or (0, 0))):
+                raise DataError(
+                    f"A mask found in {sample.path} is {list(mask['size'])}, but {dataset.source} "
+                    f"gives that image the height and width {list(size)}. Correct them there."
+                )
+            records.append(
+                {"image_id": image, "category_id": label, "score": score, "segmentation": mask}
+            )
+        coco = _labelled(truth, dataset, [one for part in labelled for one in part.to_json()])
+        masks = _Curves.of(coco, records, "segm", max_dets).scores("mask", dataset)
         summary = f"Boxes:\n{boxes.summary}\nMasks:\n{masks.summary}"
         values = boxes.values | masks.values
         return replace(boxes, values=values, summary=summary, mask_per_class=masks.per_class)
@@ -123,26 +134,11 @@ def _mean(values: NDArray[np.float64]) -> float:
     return float(defined.mean()) if defined.size else _UNDEFINED
 
 
-def _labelled(truth: Truth, found: Found, dataset: LabelledImages) -> Any:
+def _labelled(truth: Truth, dataset: LabelledImages, masks: list[Any] | None = None) -> Any:
     """The labels for hotcoco, with positions for ids, so that the data set's own cannot matter."""
     from hotcoco import COCO
 
     sizes = [sample.size or (0, 0) for sample in truth.samples]
-    outlines = None
-    if found.masks is not None:
-        for image, mask in zip(found.images.tolist(), found.masks, strict=True):
-            if tuple(mask["size"]) != tuple(sizes[image]):
-                raise DataError(
-                    f"A mask found in {truth.samples[image].path} is {list(mask['size'])}, but "
-                    f"{dataset.source} gives that image the height and width "
-                    f"{list(sizes[image])}. Correct them there."
-                )
-        outlines = [_outline(s) for sample in truth.samples for s in sample.objects.segments or ()]
-        if len(outlines) != len(truth.objects):
-            raise DataError(
-                f"{dataset.source} has objects with no outline, so masks cannot be scored. "
-                "Give each a `segmentation`."
-            )
     return COCO.from_arrays(
         [{"id": i, "height": int(h), "width": int(w)} for i, (h, w) in enumerate(sizes)],
         [{"id": label, "name": str(label)} for label in range(len(dataset.classes))],
@@ -151,11 +147,5 @@ def _labelled(truth: Truth, found: Found, dataset: LabelledImages) -> Any:
         xywh(truth.objects.boxes),
         area=truth.objects.areas,
         iscrowd=truth.objects.crowd,
-        segmentation=outlines,
+        segmentation=masks,
     )
-
-
-def _outline(segment: Segment) -> Any:
-    if isinstance(segment, dict):
-        return segment
-    return [polygon.ravel().tolist() for polygon in segment if len(polygon) >= 3]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError
 from ppdet_lite.metrics.scores import LabelledImages
-from ppdet_lite.structures import Detections, Objects, Rle, Sample
+from ppdet_lite.structures import Detections, Objects, Sample
+from ppdet_lite.structures.columns import columns_by_name
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class Found:
     boxes: NDArray[np.float64]
     scores: NDArray[np.float64]
     labels: NDArray[np.int64]
-    masks: list[Rle] | None
+    extra: Mapping[str, list[Any]]  # the values of each column
 
     @classmethod
     def of(
@@ -74,13 +75,12 @@ class Found:
                 f"A detection has the label {unknown[0]}, but {dataset.source} has {count} "
                 "classes. Check num_classes and the weights."
             )
-        masks = None
-        if any(part.masks is not None for part in detections):
-            masks = [mask for part in detections for mask in part.masks or ()]
-            if len(masks) != len(boxes):
-                raise DataError("Only some detections have a mask. Give all one, or none.")
+        extra = {
+            name: [value for part in parts for value in part.values]
+            for name, parts in columns_by_name(detections).items()
+        }
         images = _repeated((position[part.image_id] for part in detections), detections)
-        return cls(images, boxes, scores, labels, masks)
+        return cls(images, boxes, scores, labels, extra)
 
 
 def xywh(corners: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from ppdet_lite.metrics.columns import Found, Truth
 from ppdet_lite.metrics.outcomes import Kind, Outcomes
 from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.redaction import shareable
-from ppdet_lite.structures import Detections
 
 _ZERO = 0.0005  # the log shows less as 0.000
 _SURE = 0.3
@@ -23,13 +22,12 @@ _UNTRAINED = (
 
 
 def diagnose(
-    dataset: LabelledImages, detections: Sequence[Detections], ap: float, max_dets: int | None
+    dataset: LabelledImages, outcomes: Outcomes, ap: float | None, max_dets: int | None
 ) -> list[str]:
     """Sentences for the log and the report. `max_dets` is the metric's, if the user set one."""
-    truth = Truth.of(dataset)
-    found = Found.of(detections, truth, dataset, quiet=True)
+    truth, found = outcomes.truth, outcomes.found
     notes = list(_caps(truth, found, max_dets))
-    if ap < _ZERO:
+    if ap is not None and ap < _ZERO:
         notes.append(f"AP is zero. {_reason_for_zero(dataset, truth, found)}")
     return notes
 

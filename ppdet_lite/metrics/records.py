@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,37 +15,36 @@ from ppdet_lite.errors import DataError
 from ppdet_lite.files import collector_paused, read_text
 from ppdet_lite.metrics.columns import xywh
 from ppdet_lite.metrics.scores import LabelledImages
-from ppdet_lite.structures import Classes, Detections, Rle
+from ppdet_lite.structures import MASKS, Classes, Detections, Masks, Rle
+from ppdet_lite.structures.masks import compressed
+
+BOXES_FILE, MASKS_FILE = "bbox.json", "mask.json"
 
 Record = dict[str, Any]
 IdWriter = Callable[[int], int | str]
 
 
 def coco_records(
-    detections: Sequence[Detections], classes: Classes, stated_id: IdWriter = int
+    detections: Sequence[Detections],
+    classes: Classes,
+    stated_id: IdWriter = int,
+    keys: Sequence[str] = ("bbox",),
+    more: Record | None = None,
 ) -> list[Record]:
-    """With no `classes`, a label stands for its category id.
+    """A record for each detection, with `keys`: "bbox", or the names of columns.
 
-    `stated_id` is the data set's method of that name, for label files whose image ids are text.
+    With no `classes`, a label stands for its category id. `stated_id` is the data set's method of
+    that name, for label files whose image ids are text.
     """
-    return [
-        record
-        for found in detections
-        for record in _records(found, classes, stated_id, "bbox", xywh(found.boxes).tolist())
-    ]
-
-
-def mask_records(
-    detections: Sequence[Detections], classes: Classes, stated_id: IdWriter = int
-) -> list[Record]:
-    return [
-        record
-        for found in detections
-        if found.masks is not None
-        for record in _records(
-            found, classes, stated_id, "segmentation", list(map(_as_json, found.masks))
-        )
-    ]
+    records = []
+    for found in detections:
+        image_id = stated_id(int(found.image_id))
+        columns = dict(_as_json(found, key) for key in keys)
+        for row, label in enumerate(found.labels.tolist()):
+            record = {"image_id": image_id, "category_id": _category_id(label, classes)}
+            record |= (more or {}) | {key: values[row] for key, values in columns.items()}
+            records.append(record | {"score": float(found.scores[row])})
+    return records
 
 
 @collector_paused()
@@ -69,7 +68,7 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
                         f"{path}: detection {number} has the {key} {record[key]!r}, which "
                         f"{dataset.source} lacks. Evaluate on the data set that it was made for."
                     )
-            mask = _compressed(record["segmentation"]) if record.get("segmentation") else None
+            mask = _rle(record["segmentation"]) if record.get("segmentation") else None
             x, y, width, height = map(float, record.get("bbox") or _box_around(mask))
             score, label = float(record["score"]), labels[record["category_id"]]
         except (KeyError, TypeError, ValueError):
@@ -84,14 +83,16 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
     if masks and sum(map(len, masks.values())) != len(records):
         raise DataError(f"{path}: only some detections have a segmentation. Give all one, or none.")
     tables = {image_id: np.array(image_rows) for image_id, image_rows in rows.items()}
+    extra = {image_id: {MASKS: Masks.of(own)} for image_id, own in masks.items()}
     return [
-        Detections(id_, t[:, :4], t[:, 4], t[:, 5].astype(np.int64), tuple(masks[id_]) or None)
+        Detections(id_, t[:, :4], t[:, 4], t[:, 5].astype(np.int64), extra.get(id_, {}))
         for id_, t in tables.items()
     ]
 
 
-def read_results(boxes_file: Path, masks_file: Path, dataset: LabelledImages) -> list[Detections]:
+def read_results(folder: Path, dataset: LabelledImages) -> list[Detections]:
     """The detections of one evaluation, from either of its files or from both."""
+    boxes_file, masks_file = folder / BOXES_FILE, folder / MASKS_FILE
     if not masks_file.exists():
         return read_detections(boxes_file, dataset)
     masked = read_detections(masks_file, dataset)
@@ -103,7 +104,7 @@ def read_results(boxes_file: Path, masks_file: Path, dataset: LabelledImages) ->
             f"{boxes_file} and {masks_file} do not list the same detections. To score one of "
             "them, move the other out of that folder."
         )
-    return [replace(one, masks=other.masks) for one, other in zip(boxed, masked, strict=True)]
+    return [replace(one, extra=other.extra) for one, other in zip(boxed, masked, strict=True)]
 
 
 def _ranked(detections: list[Detections]) -> list[Detections]:
@@ -119,32 +120,24 @@ def _are_same(one: Detections, other: Detections) -> bool:
     )
 
 
-def _records(
-    found: Detections, classes: Classes, stated_id: IdWriter, key: str, shapes: list[Any]
-) -> Iterator[Record]:
-    image_id = stated_id(int(found.image_id))
-    labels, scores = found.labels.tolist(), found.scores.tolist()
-    for label, score, shape in zip(labels, scores, shapes, strict=True):
-        if classes and not 0 <= label < len(classes):
-            raise DataError(
-                f"A detection has the label {label}, but there are {len(classes)} classes. "
-                "Check num_classes and the weights."
-            )
-        category_id = int(classes[label].id) if classes else label
-        yield {"image_id": image_id, "category_id": category_id, key: shape, "score": score}
+def _category_id(label: int, classes: Classes) -> int:
+    if classes and not 0 <= label < len(classes):
+        raise DataError(
+            f"A detection has the label {label}, but there are {len(classes)} classes. "
+            "Check num_classes and the weights."
+        )
+    return int(classes[label].id) if classes else label
 
 
-def _as_json(mask: Rle) -> Rle:
-    counts = mask["counts"]
-    text = counts.decode("ascii") if isinstance(counts, bytes) else counts
-    return {"size": [int(side) for side in mask["size"]], "counts": text}
+def _as_json(found: Detections, key: str) -> tuple[str, list[Any]]:
+    if key == "bbox":
+        return key, xywh(found.boxes).tolist()
+    return found.extra[key].key or key, found.extra[key].to_json()
 
 
-def _compressed(mask: Rle) -> Rle:
-    from pycocotools.mask import frPyObjects
-
-    height, width = map(int, mask["size"])
-    return mask if isinstance(mask["counts"], str) else frPyObjects(mask, height, width)
+def _rle(stated: Rle) -> Rle:
+    height, width = map(int, stated["size"])
+    return compressed({"size": [height, width], "counts": stated["counts"]})
 
 
 def _box_around(mask: Any) -> list[float]:

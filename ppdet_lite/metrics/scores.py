@@ -11,7 +11,7 @@ from typing import Protocol
 
 from rich.cells import cell_len
 
-from ppdet_lite.structures import Classes, Detections, Sample
+from ppdet_lite.structures import Classes, ColumnTypes, Detections, Sample
 
 _LAYOUT_CHARACTERS = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
@@ -29,7 +29,7 @@ class LabelledImages(Protocol):
 
     def __getitem__(self, index: int, /) -> Sample: ...
 
-    def with_segments(self) -> LabelledImages: ...
+    def with_columns(self, columns: ColumnTypes, /) -> LabelledImages: ...
 
     def stated_id(self, image_id: int, /) -> int | str: ...
 

@@ -61,6 +61,7 @@ class VOCMetric:
         }
         mean = sum(per_class.values()) / max(1, len(per_class))
         summary = f"mAP({self.overlap_thresh:.2f}, {self.map_type}) = {mean:.2%}"
+        summary += f"\n{INTEGRAL_NOTE}" * (self.map_type == "integral")
         return Scores({"bbox_ap": mean}, by_class_name(per_class, dataset.classes), summary)
 
     def _average_precision(self, hits: NDArray[np.bool_], objects: int) -> float:

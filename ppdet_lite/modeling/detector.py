@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from paddle import nn
+from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Images, Losses, Predictions
+from ppdet_lite.tasks import Task
 
 
 class ShapeSpec(NamedTuple):
@@ -31,7 +32,7 @@ class Detector(nn.Layer):
 
     num_classes: int
     export_traits: ExportTraits
-    predicts_masks: bool = False
+    task: Task = Task()
 
     def loss(self, batch: Batch) -> Losses:
         raise NotImplementedError
@@ -42,3 +43,9 @@ class Detector(nn.Layer):
     def forward(self, batch: Batch) -> Losses:
         """DataParallel synchronises gradients only for calls that pass through here."""
         return self.loss(batch)
+
+
+def output_tensors(model: Detector, images: Images) -> list[Tensor]:
+    """A model's predictions, in the order of an exported graph's outputs and of `Task.decode`."""
+    found = model.predict(images)
+    return [found.rows, found.counts, *[found.extra[name] for name in model.task.columns]]

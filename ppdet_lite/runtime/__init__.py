@@ -3,12 +3,11 @@
 from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.image_files import predict_files
 from ppdet_lite.runtime.predictor import Network, Predictor
-from ppdet_lite.runtime.results import Result
 from ppdet_lite.runtime.saving import Outputs
 from ppdet_lite.runtime.slicing import Slicing
 from ppdet_lite.runtime.sources import Source
 from ppdet_lite.runtime.video import predict_video
-from ppdet_lite.tasks.detections import split_detections
+from ppdet_lite.tasks import Result
 from ppdet_lite.tasks.drawing import draw, write_image
 
 __all__ = [
@@ -22,6 +21,5 @@ __all__ = [
     "draw",
     "predict_files",
     "predict_video",
-    "split_detections",
     "write_image",
 ]

@@ -10,13 +10,11 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
 
 from ppdet_lite.structures import Detections, Sample
 
 BOX_TOLERANCE = 0.5  # pixels
 SCORE_TOLERANCE = 0.002
-_LEAST_MASK_IOU = 0.9
 _TIE = 1e-4  # scores this close may change places when sums are taken in another order
 _CLOSE_CALLS = 0.05  # the share of detections whose suppression may turn on the last bit
 
@@ -75,7 +73,7 @@ def _counterparts(these: Detections, others: Detections) -> Difference:
     strain[these.labels[:, None] != others.labels] = np.inf
     nearest = strain.argmin(axis=1)
     close = np.flatnonzero(strain.min(axis=1) <= 1).tolist()
-    rows = np.array([row for row in close if _masks_agree(these, row, others, nearest[row])], int)
+    rows = np.array([row for row in close if _columns_agree(these, row, others, nearest[row])], int)
     # Of those that tie for the last place, a limit on their number may keep any.
     ties = np.abs(these.scores - others.scores.min()) <= _TIE
     unmatched = int(np.delete(~ties, rows).sum())
@@ -85,11 +83,10 @@ def _counterparts(these: Detections, others: Detections) -> Difference:
     return Difference(len(rows) + unmatched, box, score, unmatched)
 
 
-def _masks_agree(these: Detections, row: int, others: Detections, other_row: int) -> bool:
-    if these.masks is None or others.masks is None:
-        return these.masks is others.masks
-    one, other = these.masks[row], others.masks[other_row]
-    return one == other or coco_mask.iou([one], [other], [0])[0, 0] >= _LEAST_MASK_IOU
+def _columns_agree(these: Detections, row: int, others: Detections, other_row: int) -> bool:
+    return these.extra.keys() == others.extra.keys() and all(
+        column.is_close(row, others.extra[name], other_row) for name, column in these.extra.items()
+    )
 
 
 def drawn_samples() -> list[Sample]:

@@ -13,7 +13,6 @@ from ppdet_lite.runtime.backends import BackendOptions, open_backend
 from ppdet_lite.runtime.manifest import Manifest, manifest_path
 from ppdet_lite.runtime.nms import NMS
 from ppdet_lite.structures import Detections
-from ppdet_lite.tasks.detections import split_detections
 
 if TYPE_CHECKING:
     from ppdet_lite.transforms import HostBatch
@@ -49,9 +48,8 @@ class ExportedNetwork:
         outputs = self.outputs(batch)
         if self._nms:
             outputs = list(self._nms(*outputs))
-        masks = outputs[2] if self.manifest.mask else None
         sizes = batch.im_shape / batch.scale_factor
-        found = split_detections(outputs[0], outputs[1], masks, batch.image_ids, sizes)
+        found = self.manifest.task.decode(outputs, batch.image_ids, sizes)
         last, count = (
             max(one.labels.max(initial=-1) for one in found),
             len(self.manifest.label_list),
@@ -81,8 +79,8 @@ class ExportedNetwork:
             )
         if kind != "detections" and ranks != ([3] if kind == "raw" else [3, 3]):
             raise self._mismatch(f"does not give the outputs '{kind}'")
-        if self.manifest.mask and len(outputs) < 3:
-            raise self._mismatch("gives no masks")
+        if lacking := [*self.manifest.task.columns][max(len(outputs) - 2, 0) :]:
+            raise self._mismatch(f"gives no {lacking[0]}")
 
     def _mismatch(self, fault: str) -> ExportError:
         return ExportError(

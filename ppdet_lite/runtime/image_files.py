@@ -11,10 +11,16 @@ from pathlib import Path
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.outputs import OutputFiles
 from ppdet_lite.runtime.predictor import Predictor
-from ppdet_lite.runtime.results import Result
-from ppdet_lite.runtime.saving import Outputs, Writer, record_writer, save_each
+from ppdet_lite.runtime.saving import (
+    Outputs,
+    Writer,
+    record_writer,
+    remove_other_results,
+    save_each,
+)
 from ppdet_lite.runtime.thresholds import resolve_threshold
 from ppdet_lite.structures import Sample
+from ppdet_lite.tasks import Result
 from ppdet_lite.tasks.drawing import can_write, encode_image
 
 logger = logging.getLogger(__name__)
@@ -33,7 +39,7 @@ def predict_files(
     """
     paths = [file.path if isinstance(file, Sample) else Path(file) for file in files]
     pictures = _picture_paths(paths, outputs.folder) if outputs.save_images else {}
-    folder, records = OutputFiles(), outputs.record_paths()
+    folder, records = OutputFiles(), outputs.record_paths(predictor.task)
     folder.check([*pictures.values(), *records], inputs=paths)
     failures: list[str] = []
 
@@ -49,8 +55,9 @@ def predict_files(
         writers.append(_picture_writer(pictures, folder, threshold, pass_over))
     count = save_each(predictor.predict(files, pass_over), writers, on_result)
     if records and not count:
-        folder.remove(records[1])
-        folder.write(records[0], b"[]")
+        remove_other_results(records)
+        for path in records:
+            folder.write(path, b"[]")
     if failures:
         failed = "read" if count + len(failures) == len(paths) else "read or saved"
         raise DataError(

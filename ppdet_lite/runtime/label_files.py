@@ -14,8 +14,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 
 from ppdet_lite.errors import DataError, UserError
-from ppdet_lite.runtime.results import Result
 from ppdet_lite.structures import Classes
+from ppdet_lite.tasks import Result
 from ppdet_lite.tasks.drawing import write_file
 
 logger = logging.getLogger(__name__)

@@ -20,6 +20,8 @@ from ppdet_lite.history import History
 from ppdet_lite.runtime.checksums import sealed, sha256_of
 from ppdet_lite.runtime.nms import NMS
 from ppdet_lite.structures import Category, Classes
+from ppdet_lite.tasks import Task
+from ppdet_lite.tasks.stored import manifest_keys, task_of_manifest
 from ppdet_lite.transforms import Pipeline
 from ppdet_lite.transforms.placing import refuse_shifting
 
@@ -44,8 +46,8 @@ _OTHER_OUTPUTS = (
 class Manifest:
     """The fields are named as in the file.
 
-    `outputs` is what the graph gives: `detections` (rows, counts and any masks), `candidates`
-    (boxes and scores before NMS) or `raw` ([B, M, 4 + classes], in the input's pixels).
+    `outputs` is what the graph gives: `detections` (rows, counts and the task's columns),
+    `candidates` (boxes and scores before NMS) or `raw` ([B, M, 4 + classes], in input pixels).
     """
 
     arch: str
@@ -57,7 +59,7 @@ class Manifest:
     draw_threshold: Fraction = 0.5
     use_dynamic_shape: bool = False
     min_subgraph_size: int = 3
-    mask: bool = False
+    task: Task = field(default_factory=Task)
     category_ids: Sequence[int] | None = None
     outputs: Literal["detections", "candidates", "raw"] = "detections"
     NMS: Any = None
@@ -84,22 +86,25 @@ class Manifest:
             raise ExportError(f"{path} does not describe a model. Export the model again.")
         version = _version(keys, path)
         _refuse_unusable(keys, path)
-        known = {one.name for one in fields(cls)} - {"format_version"}
+        known = {one.name for one in fields(cls)} - {"format_version", "task"}
+        task = task_of_manifest(keys, path)
         keys = keys.without(*(key for key in keys if key not in known))
         manifest = Converter(None).dataclass(cls, keys, "infer_cfg", Origin(str(path)))
         # Steps should remember their lines, and names such as `no` and `010` stay as written.
         names = yaml.load(text, yaml.BaseLoader)["label_list"]
         steps = keys["Preprocess"]
-        return replace(manifest, format_version=version, Preprocess=steps, label_list=names)
+        return replace(
+            manifest, format_version=version, Preprocess=steps, label_list=names, task=task
+        )
 
     def write(self, folder: Path) -> None:
         """Write it beside the graph that it describes, in a folder that holds nothing else."""
         if self.history.image_hashes is not None:
             (folder / TRAINING_IMAGES).write_bytes(self.history.image_hashes)
-        keys = vars(self) | {
-            # Readers of format 1 would ignore `pixel_scale`, and so misread deep images.
-            "format_version": 1 if self.pixel_scale is None else 2,
-            "mask": self.mask or None,  # PaddleDetection goes by the key's presence
+        keys = vars(self) | {"task": None} | manifest_keys(self.task)
+        keys |= {
+            # Readers of format 1 would ignore these keys, and give wrong results.
+            "format_version": 2 if keys["task"] or keys["pixel_scale"] else 1,
             "history": replace(self.history, image_hashes=None).to_json(),
             "sha256": sha256_of(sorted(folder.iterdir())),
         }

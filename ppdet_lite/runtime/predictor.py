@@ -23,11 +23,11 @@ from ppdet_lite.history import History
 from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.exported import ExportedNetwork
 from ppdet_lite.runtime.onednn import without_unproven_onednn
-from ppdet_lite.runtime.results import Result
 from ppdet_lite.runtime.slicing import Slicing, Tile
 from ppdet_lite.runtime.sources import Source, open_source, source_path, with_pixel_scales
 from ppdet_lite.structures import Classes, Detections, Objects, Sample
-from ppdet_lite.tasks.detections import decode_mask, encode_mask
+from ppdet_lite.structures.geometry import scaling
+from ppdet_lite.tasks import Result, Task
 from ppdet_lite.transforms.host_batch import detect_by_size
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ class Predictor:
         pipeline: Pipeline,
         classes: Classes,
         *,
+        task: Task = Task(),  # noqa: B008
         batch_size: int = 1,
         slicing: Slicing | None = None,
         history: History = History(),  # noqa: B008
@@ -78,6 +79,7 @@ class Predictor:
         self.network = network
         self.pipeline = pipeline
         self.classes = classes
+        self.task = task
         self.batch_size = batch_size
         self.slicing = slicing
         self.history = history
@@ -107,6 +109,7 @@ class Predictor:
             network,
             pipeline,
             manifest.classes,
+            task=manifest.task,
             batch_size=batch_size,
             slicing=slicing,
             history=manifest.history,
@@ -171,8 +174,8 @@ class Predictor:
                         continue
                     found = _at_label_size(self.slicing.combine(piece.tiles, parts), piece.whole)
                     parts = []
-                image = _resized(np.asarray(piece.whole.image), piece.whole, cv2.INTER_LINEAR)
-                yield Result(found, self.classes, piece.source, image)
+                image = _image_at_label_size(piece.whole)
+                yield Result(found, self.classes, piece.source, image, self.task)
 
     def _detect(self, batch: HostBatch) -> list[Detections]:
         with self._network_in_use:
@@ -183,23 +186,17 @@ class Predictor:
 
 def _at_label_size(found: Detections, whole: Sample) -> Detections:
     """From the pixels of a sample's image to those of its labels."""
-    if whole.scale_factor == (1, 1):
+    if whole.size is None or whole.scale_factor == (1, 1):
         return found
-    masks = (
-        _resized(decode_mask(one), whole, cv2.INTER_NEAREST_EXACT) for one in found.masks or ()
-    )
-    return replace(
-        found,
-        boxes=found.boxes / np.array(whole.scale_factor[::-1] * 2, np.float32),
-        masks=found.masks and tuple(encode_mask(mask, *mask.shape) for mask in masks),
-    )
+    y, x = whole.scale_factor
+    return found.rescaled(scaling(1 / x, 1 / y), whole.size)
 
 
-def _resized(pixels: NDArray[Any], whole: Sample, interp: int) -> NDArray[Any]:
-    """To the size of the sample's labels."""
+def _image_at_label_size(whole: Sample) -> NDArray[Any]:
+    pixels = np.asarray(whole.image)
     if whole.size is None or whole.scale_factor == (1, 1):
         return pixels
-    return cv2.resize(pixels, whole.size[::-1], interpolation=interp)
+    return cv2.resize(pixels, whole.size[::-1], interpolation=cv2.INTER_LINEAR)
 
 
 def _one_ahead(items: Iterator[T]) -> Generator[T, None, None]:

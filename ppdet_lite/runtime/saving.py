@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from ppdet_lite.metrics.records import Record
 from ppdet_lite.outputs import OutputFiles
 from ppdet_lite.process import ENDING_SIGNALS
 from ppdet_lite.runtime.predictor import Predictor
-from ppdet_lite.runtime.results import Result
 from ppdet_lite.runtime.thresholds import Threshold, resolve_threshold
+from ppdet_lite.tasks import Result, Task
+from ppdet_lite.tasks.stored import RESULT_FILES
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +34,11 @@ class Outputs:
     folder: Path
     save_images: bool = True
     draw_threshold: Threshold = None
-    save_results: bool = False  # bbox.json, and mask.json where there are masks
+    save_results: bool = False  # the task's result files, such as bbox.json
     save_threshold: float | None = None  # by default `draw_threshold` if that is stated, or else 0
 
-    def record_paths(self) -> list[Path]:
-        return [self.folder / "bbox.json", self.folder / "mask.json"] if self.save_results else []
+    def record_paths(self, task: Task) -> list[Path]:
+        return [self.folder / name for name in task.record_keys() if self.save_results]
 
     def least_saved(self, predictor: Predictor) -> float:
         stated = self.draw_threshold if self.save_threshold is None else self.save_threshold
@@ -69,34 +71,35 @@ def save_each(
 
 
 def record_writer(paths: Sequence[Path], open_file: Opener, threshold: float) -> Writer:
-    """Writes `bbox.json` and `mask.json`, the two `paths`. Without a result it touches neither."""
+    """Writes a task's result files to `paths`. Without a result it touches none."""
     result = yield
-    box_path, mask_path = paths
-    lists = [_json_writer(box_path, open_file, threshold, without="segmentation")]
-    if result.detections.masks is None:
-        OutputFiles().remove(mask_path)
-    else:
-        lists.append(_json_writer(mask_path, open_file, threshold, without="bbox"))
+    remove_other_results(paths)
     with ExitStack() as stack:
+        lists = [stack.enter_context(closing(_json_list_writer(path, open_file))) for path in paths]
         for one in lists:
-            next(stack.enter_context(closing(one)))
+            next(one)
         while True:
-            for one in lists:
-                one.send(result)
+            files = result.above(threshold).records(clip=False)
+            for one, records in zip(lists, files.values(), strict=True):
+                one.send(records)
             result = yield
 
 
-def _json_writer(path: Path, open_file: Opener, threshold: float, without: str) -> Writer:
+def remove_other_results(paths: Sequence[Path]) -> None:
+    """Delete the result files that an earlier run, of another task, left beside `paths`."""
+    names = [path.name for path in paths]
+    if names[0] in RESULT_FILES:  # else they are a recording's, under new names
+        for name in {*RESULT_FILES} - {*names}:
+            OutputFiles().remove(paths[0].with_name(name))
+
+
+def _json_list_writer(path: Path, open_file: Opener) -> Generator[None, list[Record], None]:
     count = 0
     with open_file(path) as file:
         file.write(b"[")
         with suppress(GeneratorExit):
             while True:
-                result = yield
-                records = result.above(threshold).to_coco(clip=False)
-                for record in records:
-                    record.pop(without, None)
-                if records:
+                if records := (yield):
                     file.write(b", " * (count > 0) + json.dumps(records)[1:-1].encode())
                 count += len(records)
         file.write(b"]")

@@ -11,7 +11,7 @@ import numpy as np
 from ppdet_lite.errors import UserError
 from ppdet_lite.runtime.merging import merge_tiles
 from ppdet_lite.structures import Detections
-from ppdet_lite.tasks.detections import decode_mask, encode_mask
+from ppdet_lite.structures.geometry import scaling
 
 
 class Tile(NamedTuple):
@@ -56,29 +56,18 @@ class Slicing:
     def combine(self, tiles: Sequence[Tile], found: Sequence[Detections]) -> Detections:
         """The detections of each tile as those of the whole image, best score first."""
         tile_of = np.repeat(np.arange(len(tiles)), [len(part) for part in found])
-        corners = np.array(tiles, np.float32)[tile_of, :2]
-        joined = Detections(
-            found[0].image_id,
-            np.concatenate([part.boxes for part in found]) + np.tile(corners, 2),
-            np.concatenate([part.scores for part in found]),
-            np.concatenate([part.labels for part in found]),
+        size = tiles[-1].y2, tiles[-1].x2
+        placed = [
+            part.rescaled(scaling(shift=(tile.x1, tile.y1)), size)
+            for tile, part in zip(tiles, found, strict=True)
+        ]
+        joined = Detections.concat(placed, size)
+        if self.combine_method == "concat":
+            return joined.select(np.argsort(-joined.scores, kind="stable"))
+        rows, scores = merge_tiles(
+            joined, np.array(tiles), tile_of, self.match_threshold, self.match_metric
         )
-        if self.combine_method == "nms":
-            rows, scores = merge_tiles(
-                joined, np.array(tiles), tile_of, self.match_threshold, self.match_metric
-            )
-            joined = replace(joined, scores=scores)
-        else:
-            rows = np.argsort(-joined.scores, kind="stable")
-        if found[0].masks is None:
-            return joined.select(rows)
-        masks = [mask for part in found for mask in part.masks or ()]
-        height, width = tiles[-1].y2, tiles[-1].x2
-        placed = tuple(
-            encode_mask(decode_mask(masks[row]), height, width, *corners[row].astype(int))
-            for row in rows
-        )
-        return replace(joined.select(rows), masks=placed)
+        return replace(joined, scores=scores).select(rows)
 
 
 def _spans(length: int, size: int, overlap: float) -> list[tuple[int, int]]:

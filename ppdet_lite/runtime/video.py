@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from ppdet_lite.errors import DataError, import_extra
 from ppdet_lite.outputs import OutputError, OutputFiles, unused_paths
 from ppdet_lite.runtime.predictor import Predictor
-from ppdet_lite.runtime.results import Result
 from ppdet_lite.runtime.saving import Opener, Outputs, Writer, record_writer, save_each
 from ppdet_lite.runtime.thresholds import resolve_threshold
 from ppdet_lite.runtime.video_sources import Camera, VideoFile
+from ppdet_lite.tasks import Result
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,8 @@ def predict_video(
     """
     folder, is_camera = OutputFiles(), isinstance(source, int)
     name = "output.mp4" if isinstance(source, int) else f"{source.stem}.mp4"
-    paths = outputs.record_paths()
+    paths = outputs.record_paths(predictor.task)
+    records = len(paths)
     if outputs.save_images:
         paths.append(outputs.folder / name)
     if is_camera:
@@ -61,7 +62,9 @@ def predict_video(
     with closing(Camera(source) if isinstance(source, int) else VideoFile(source)) as video:
         writers = []
         if outputs.save_results:
-            writers.append(record_writer(paths[:2], open_file, outputs.least_saved(predictor)))
+            writers.append(
+                record_writer(paths[:records], open_file, outputs.least_saved(predictor))
+            )
         if outputs.save_images:
             threshold = resolve_threshold(predictor, outputs.draw_threshold)
             writers.append(_video_writer(paths[-1], open_file, video, times, threshold))

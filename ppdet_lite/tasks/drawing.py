@@ -13,12 +13,10 @@ from PIL import Image, ImageColor, ImageDraw
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import write_atomically
 from ppdet_lite.structures import Classes, Detections
-from ppdet_lite.tasks.detections import decode_mask
 from ppdet_lite.tasks.fonts import font_for
 
 Colour = tuple[int, ...]
 _GOLDEN_ANGLE = 137.508
-_MASK_OPACITY = 0.4
 
 
 def draw(
@@ -28,26 +26,31 @@ def draw(
 
     A label that `classes` lacks is shown as its number. `scores=False` suits true boxes.
     """
-    shown = detections.select(np.isfinite(detections.boxes).all(axis=1))
-    shown = shown.select(np.argsort(shown.scores, kind="stable"))  # the best lies on top
+    shown, line = in_drawing_order(detections), line_width(image)
     height, width = image.shape[:2]
-    line = max(1, round((height + width) / 560))
-    pixels = image.copy()
-    for label, mask in zip(shown.labels, shown.masks or (), strict=False):
-        _tint(pixels, decode_mask(mask), _colour(label), line)
-    picture = Image.fromarray(pixels)
+    picture = Image.fromarray(image).copy()
     pen = ImageDraw.Draw(picture)
     boxes = np.clip(shown.boxes, 0, [width - 1, height - 1] * 2).round().astype(int)
     boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2])
     for box, label in zip(boxes.tolist(), shown.labels, strict=True):
-        pen.rounded_rectangle(box, line, outline=_colour(label), width=line)
+        pen.rounded_rectangle(box, line, outline=colour_of(label), width=line)
     size = max(10, round((height + width) / 85))
     for box, label, score in zip(boxes.tolist(), shown.labels, shown.scores, strict=True):
         name = " ".join(classes[label].name.split()) if label < len(classes) else str(label)
         if font_for(name, size) is None:
             name = str(label)
-        _caption(pen, name, f" {score:.2f}" if scores else "", box, _colour(label), size, width)
+        _caption(pen, name, f" {score:.2f}" if scores else "", box, colour_of(label), size, width)
     return np.array(picture)
+
+
+def in_drawing_order(detections: Detections) -> Detections:
+    """Those with finite boxes, by rising score, so that the best lies on top."""
+    finite = detections.select(np.isfinite(detections.boxes).all(axis=1))
+    return finite.select(np.argsort(finite.scores, kind="stable"))
+
+
+def line_width(image: NDArray[np.uint8]) -> int:
+    return max(1, round(sum(image.shape[:2]) / 560))
 
 
 def write_image(path: str | Path, image: NDArray[np.uint8]) -> None:
@@ -78,17 +81,10 @@ def write_file(path: Path, data: bytes) -> None:
         raise DataError(f"{path} cannot be written: {cause.strerror}. Choose another.") from None
 
 
-def _colour(label: int) -> Colour:
+def colour_of(label: int) -> Colour:
     """Neighbouring labels get hues that are far apart."""
     hue = (215 + label * _GOLDEN_ANGLE) % 360
     return ImageColor.getrgb(f"hsv({hue:.0f}, {(85, 70)[label // 8 % 2]}%, 95%)")
-
-
-def _tint(pixels: NDArray[np.uint8], mask: NDArray[np.uint8], colour: Colour, line: int) -> None:
-    inside = mask.astype(bool)
-    pixels[inside] = pixels[inside] * (1 - _MASK_OPACITY) + np.multiply(colour, _MASK_OPACITY)
-    outlines, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.drawContours(pixels, outlines, -1, colour, max(1, line // 2), cv2.LINE_AA)
 
 
 def _caption(

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from ppdet_lite.config import Count, Fraction, NonNegative, register
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.structures.geometry import Size
 from ppdet_lite.transforms.base import Context, Edit, check_range
 from ppdet_lite.transforms.draft import Draft
 from ppdet_lite.transforms.picture import Rect
-from ppdet_lite.transforms.reading import Size
 
 
 @register
@@ -22,7 +22,7 @@ from ppdet_lite.transforms.reading import Size
 class RandomCrop(Edit):
     """SSD's crop: the first random window that overlaps some box by a random threshold.
 
-    The objects whose centres lie in it stay. Segments follow, whatever `is_mask_crop` says.
+    The objects whose centres lie in it stay. Masks follow, whatever `is_mask_crop` says.
     """
 
     aspect_ratio: tuple[NonNegative, NonNegative] | None = (0.5, 2.0)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.structures import Objects, Sample
+from ppdet_lite.structures.geometry import scaling
 from ppdet_lite.transforms.host_batch import Normalization
 from ppdet_lite.transforms.labelled import open_sample
-from ppdet_lite.transforms.objects import clipped, cut_to, moved, scaled, scaling
+from ppdet_lite.transforms.objects import clipped, cut_to, moved, scaled
 from ppdet_lite.transforms.picture import Fill, Picture, Rect
 from ppdet_lite.transforms.reading import Orientation, Size
 

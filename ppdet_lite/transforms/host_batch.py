@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.structures import Detections, Segment
-from ppdet_lite.transforms.reading import Size
+from ppdet_lite.structures import Detections
+from ppdet_lite.structures.geometry import Size
 
 
 class Normalization(NamedTuple):
@@ -43,7 +43,7 @@ class HostBatch:
     crowd: NDArray[np.bool_]
     weights: NDArray[np.float32]
     counts: tuple[int, ...]
-    segments: tuple[tuple[Segment, ...], ...] | None
+    extra: Mapping[str, Any]  # each column as an array or a tuple, with an entry for each image
 
     @property
     def image_shape(self) -> tuple[int, int, int, int]:
@@ -54,12 +54,18 @@ class HostBatch:
         """These images, padded only to `size`."""
         if len(rows) == len(self.pixels):
             return self
-        columns: dict[str, Any] = {"pixels": self.pixels[rows, : size[0], : size[1]]}
-        for key in {field.name for field in fields(self)} - {"pixels", "normalization"}:
-            column = getattr(self, key)
-            is_array = isinstance(column, np.ndarray)
-            columns[key] = column[rows] if is_array else column and tuple(column[n] for n in rows)
-        return replace(self, **columns)
+
+        def pick(values: Any) -> Any:
+            is_array = isinstance(values, np.ndarray)
+            return values[rows] if is_array else tuple(values[row] for row in rows)
+
+        keys = {field.name for field in fields(self)} - {"pixels", "normalization", "extra"}
+        return replace(
+            self,
+            pixels=self.pixels[rows, : size[0], : size[1]],
+            extra={name: pick(values) for name, values in self.extra.items()},
+            **{key: pick(getattr(self, key)) for key in keys},
+        )
 
     def image(self, out: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
         """[B, 3, H, W], normalised."""

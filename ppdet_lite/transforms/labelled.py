@@ -11,7 +11,8 @@ import numpy as np
 
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Sample
-from ppdet_lite.transforms.objects import moved, scaling
+from ppdet_lite.structures.geometry import scaling
+from ppdet_lite.transforms.objects import moved
 from ppdet_lite.transforms.picture import Picture
 from ppdet_lite.transforms.reading import ImageFile, Size, warn_once
 

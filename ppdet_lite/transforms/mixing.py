@@ -12,9 +12,10 @@ import numpy as np
 from ppdet_lite.config import Between, Fraction, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Objects
+from ppdet_lite.structures.geometry import Matrix, scaling, warp_image
 from ppdet_lite.transforms.base import Context, Edit, check_range
 from ppdet_lite.transforms.draft import Draft
-from ppdet_lite.transforms.objects import Matrix, cut_to, joined, moved, scaling, warp
+from ppdet_lite.transforms.objects import cut_to, joined, moved
 from ppdet_lite.transforms.picture import Picture, Rect
 from ppdet_lite.transforms.reading import Orientation, Size
 from ppdet_lite.transforms.resizing import TargetSize, as_size
@@ -71,7 +72,7 @@ class Mosaic(Edit):
         tiles = [replace(draft, normalization=None), *(_partner(self, context) for _ in range(3))]
         picture, tiled = _tiled(tiles, size, context)
         matrix = self._distortion(size, context.rng)
-        pixels = warp(picture.pixels(), matrix, size, cv2.INTER_LINEAR, _GREY)
+        pixels = warp_image(picture.pixels(), matrix, size, cv2.INTER_LINEAR, _GREY)
         draft = draft.showing(Picture.of(pixels), cut_to(moved(tiled, matrix, size), size))
         if self.enable_mixup and len(draft.objects) and context.happens(self.mixup_prob):
             draft = _blended(draft, self._overlay(size, context), 0.5)

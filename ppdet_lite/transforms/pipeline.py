@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ppdet_lite.config import Fraction, register
 from ppdet_lite.structures import Sample
+from ppdet_lite.structures.columns import columns_by_name, padded
 from ppdet_lite.transforms.base import (
     BatchTransform,
     Context,
@@ -132,13 +133,9 @@ def _stacked(drafts: list[Draft]) -> HostBatch:
     counts = tuple(map(len, objects))
     valid = np.arange(max(*counts, 1)) < np.array(counts)[:, None]
 
-    def padded(column: str, dtype: type) -> NDArray[Any]:
-        rows = np.concatenate([getattr(each, column) for each in objects])
-        table: NDArray[Any] = np.zeros(valid.shape + rows.shape[1:], dtype)
-        table[valid] = rows
-        return table
+    def collated(field: str, dtype: type) -> NDArray[Any]:
+        return padded(np.concatenate([getattr(one, field) for one in objects]).astype(dtype), valid)
 
-    has_segments = any(each.segments is not None for each in objects)
     return HostBatch(
         pixels=pixels,
         normalization=drafts[0].normalization or Normalization(),
@@ -148,11 +145,11 @@ def _stacked(drafts: list[Draft]) -> HostBatch:
         scale_factor=np.array([draft.scale_factor for draft in drafts], np.float32),
         image_ids=tuple(draft.origin.image_id for draft in drafts),
         paths=tuple(draft.origin.path for draft in drafts),
-        boxes=padded("boxes", np.float32),
-        labels=padded("labels", np.int64),
+        boxes=collated("boxes", np.float32),
+        labels=collated("labels", np.int64),
         valid=valid,
-        crowd=padded("crowd", np.bool_),
-        weights=padded("weights", np.float32),
+        crowd=collated("crowd", np.bool_),
+        weights=collated("weights", np.float32),
         counts=counts,
-        segments=tuple(each.segments or () for each in objects) if has_segments else None,
+        extra={name: own[0].collate(own, valid) for name, own in columns_by_name(objects).items()},
     )

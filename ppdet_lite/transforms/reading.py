@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Sample
+from ppdet_lite.structures.geometry import Size
 from ppdet_lite.transforms.depth import LARGEST_SCALE, scale_of, to_eight_bits
 from ppdet_lite.transforms.formats import JPEG, Header, decode, read_header
 
@@ -30,8 +31,6 @@ logger = logging.getLogger(__name__)
 MAX_PIXELS = 500_000_000
 MAX_BYTES = 2 << 30
 
-Size = tuple[int, int]
-"""Height and width."""
 
 _LOST_JPEG_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.I)
 _END_OF_JPEG = b"\xff\xd9"

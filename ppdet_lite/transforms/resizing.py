@@ -10,9 +10,9 @@ import cv2
 
 from ppdet_lite.config import Count, register
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.structures.geometry import Size
 from ppdet_lite.transforms.base import BatchEdit, Context, Edit
 from ppdet_lite.transforms.draft import Draft
-from ppdet_lite.transforms.reading import Size
 
 Interp = Literal[0, 1, 2, 3, 4]
 """OpenCV's numbers: nearest, linear, cubic, area, Lanczos."""

@@ -10,11 +10,13 @@ from PIL import Image
 import ppdet_lite
 from ppdet_lite import UserError
 from ppdet_lite.cli import main
-from ppdet_lite.structures import Detections
-from ppdet_lite.tasks.detections import encode_mask
+from ppdet_lite.structures import Detections, Masks
+from ppdet_lite.structures.masks import encode_mask
+from ppdet_lite.tasks import InstanceSegmentation
 from ppdet_lite.weights import read_weights
 from tests.engine.launching import run
 from tests.engine.project import ROOT, same_weights
+from tests.needs import require
 
 
 def figures_in(folder):
@@ -48,15 +50,20 @@ def test_a_path_an_array_and_a_pil_image_give_the_same(trained):
 
 def test_a_result_draws_all_that_passed_its_threshold_and_gives_its_masks():
     mask = encode_mask(np.ones((2, 3)), 20, 30)
-    found = Detections(0, np.float32([[1, 1, 9, 9]]), np.float32([0.3]), np.array([0]), (mask,))
-    result = ppdet_lite.Result(found, (), None, np.zeros((20, 30, 3), np.uint8))
+    found = Detections(
+        0, np.float32([[1, 1, 9, 9]]), np.float32([0.3]), np.array([0]), {"masks": Masks.of([mask])}
+    )
+    result = ppdet_lite.Result(
+        found, (), None, np.zeros((20, 30, 3), np.uint8), InstanceSegmentation()
+    )
     assert not result.draw().any()
     assert result.above(0.2).draw().any()
     assert result.masks.sum() == 6 and result.above(0.4).masks.shape == (0, 20, 30)
 
 
+@pytest.mark.slow
 def test_an_onnx_export_predicts_and_evaluates_without_paddle(trained, tmp_path):
-    pytest.importorskip("paddle2onnx")
+    require("paddle3")
     folder = trained.model.export(tmp_path, format="onnx")
     program = f"""
 import json, sys
@@ -108,6 +115,7 @@ def test_the_same_call_resumes(project):
     assert same_weights(project.weights(), project.weights(run="whole"))
 
 
+@pytest.mark.slow
 def test_the_report_is_of_a_best_model_from_before_the_resume(project):
     options = "eval_report=true", "best_metric=mine"
     project.interrupt(6, *options, scores=[9])
@@ -118,6 +126,7 @@ def test_the_report_is_of_a_best_model_from_before_the_resume(project):
     assert first != last
 
 
+@pytest.mark.slow
 def test_weights_are_all_that_commands_need_after_the_data_has_moved(project, capsys):
     model = ppdet_lite.load(project.config_file)
     weights = shutil.copy(model.train(data=project.data, epoch=2), "mine.pdparams")

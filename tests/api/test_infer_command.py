@@ -7,7 +7,9 @@ import pytest
 
 from ppdet_lite.cli import main
 from ppdet_lite.runtime import Predictor
-from ppdet_lite.tasks.detections import encode_mask
+from ppdet_lite.structures import Masks
+from ppdet_lite.structures.masks import encode_mask
+from ppdet_lite.tasks import InstanceSegmentation
 from tests.runtime.commands import records
 
 
@@ -37,9 +39,12 @@ def test_a_mask_models_file_does_not_outlive_its_run(trained, infer, monkeypatch
         mask = encode_mask(np.ones((2, 3)), 32, 32)
 
         def segmenting(batch):
-            return [replace(found, masks=(mask,) * len(found)) for found in network(batch)]
+            return [
+                replace(found, extra={"masks": Masks.of([mask] * len(found))})
+                for found in network(batch)
+            ]
 
-        initialize(self, segmenting, *arguments, **options)
+        initialize(self, segmenting, *arguments, **options | {"task": InstanceSegmentation()})
 
     with monkeypatch.context() as patch:
         patch.setattr(Predictor, "__init__", with_masks)

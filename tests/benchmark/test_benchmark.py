@@ -35,6 +35,7 @@ def benchmark(tmp_path, capsys):
     return benchmark
 
 
+@pytest.mark.slow
 def test_a_step_is_split_into_parts_that_fit_in_it(benchmark):
     figures = benchmark("step", "picodet_xs_320", "--fake_data")
     parts = [figures[f"{part}, ms"] for part in ("forward", "loss", "backward", "optimizer", "EMA")]
@@ -42,12 +43,14 @@ def test_a_step_is_split_into_parts_that_fit_in_it(benchmark):
     assert figures["peak memory, MiB"] > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", ["picodet_xs_320", "ppyoloe_plus_s"])
 def test_a_step_copies_to_the_host_once(benchmark, config):
     figures = benchmark("operations", config)
     assert figures["copies to the host a step"] == 1 and figures["operations a step"] > 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "row"), [("loader", "CPU ms an image"), ("inference", "ms a batch")]
 )

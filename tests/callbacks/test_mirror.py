@@ -68,6 +68,7 @@ def local_names(project):
     return sorted(path.name for path in project.folder().iterdir() if path.name != ".lock")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resume", ["auto", "s3://runs/team/toy", "s3://runs/team/toy/0.pdparams"])
 def test_a_run_goes_on_exactly_from_the_mirror_on_another_machine(project, server, resume):
     options = ("best_metric=mine", "use_vdl=true", "picture_iter=0")
@@ -86,6 +87,7 @@ def test_a_run_goes_on_exactly_from_the_mirror_on_another_machine(project, serve
     assert not (project.folder() / ".from_mirror").exists()
 
 
+@pytest.mark.slow
 def test_a_server_that_goes_away_warns_once_and_training_goes_on(project, server):
     def stop_once_it_has_a_checkpoint(run, state):
         while not server.files.exists("runs/team/toy/0.pdresume"):
@@ -100,6 +102,7 @@ def test_a_server_that_goes_away_warns_once_and_training_goes_on(project, server
         project.train(MIRROR, resume="auto", run="another machine")
 
 
+@pytest.mark.slow
 def test_a_server_that_comes_back_catches_up(project, server):
     def start_after_the_warning(run, state):
         while "Training goes on" not in project.log():
@@ -180,6 +183,7 @@ def test_an_unknown_kind_of_url_is_refused_before_the_first_step(project):
     assert not project.folder().exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resume", [None, "auto"])
 def test_a_misspelt_bucket_is_refused_and_not_created(project, server, resume):
     with pytest.raises(CheckpointError, match="the bucket 'rnus' does not exist"):
@@ -195,6 +199,7 @@ def test_a_mirror_that_cannot_be_written_is_refused_before_the_first_step(projec
     assert not project.folder().exists()
 
 
+@pytest.mark.slow
 def test_a_key_for_one_prefix_is_enough(project, server, monkeypatch):
     call, methods = s3fs.S3FileSystem._call_s3, set()
 
@@ -211,6 +216,7 @@ def test_a_key_for_one_prefix_is_enough(project, server, monkeypatch):
     assert server.files.exists("runs/team/toy/superseded_1/model_final.pdparams")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["s3://runs", "memory://runs"])
 def test_brackets_in_a_name_are_no_pattern(project, server, place):
     files = fsspec.url_to_fs(place, use_listings_cache=False)[0]
@@ -248,6 +254,7 @@ def test_a_password_that_no_url_can_hold_is_refused_without_showing_it(project, 
     assert "open" not in str(error.value) and "sesame" not in str(error.value)
 
 
+@pytest.mark.slow
 def test_a_command_fails_while_its_mirror_lacks_the_end_of_the_run(project, server, capsys):
     server.stop()
     train = ["train", *project.arguments(MIRROR, "epoch=1")]

@@ -91,6 +91,7 @@ def test_a_gpu_run_logs_its_memory_and_utilisation(project):
     assert statistics.mean(row["gpu_memory_mb"] for row in project.rows()) > 0
 
 
+@pytest.mark.slow
 def test_the_watchdog_shows_where_a_step_hangs_and_ends_the_run(project):
     options = ("watchdog_minutes=0.1", "callbacks=[Hang: {step: 5}]", "worker_num=1")
     finished = run(project.command("train", *options), project.root)
@@ -124,6 +125,7 @@ def test_parameters_and_flops_are_logged(project):
     assert count_multiply_adds(project.trainer().model, 32, 32) == 8 * 8 * 8 * 48 + 128 * 6
 
 
+@pytest.mark.slow
 def test_counting_leaves_a_model_with_an_auxiliary_head_as_it_was():
     model = Trainer(load_config("ppyoloe_plus_t", ["num_classes=80"]), "test").model
     before, modes = model_arrays(model), [layer.training for layer in model.sublayers()]
@@ -139,9 +141,8 @@ def test_a_gpu_build_with_no_gpu_refuses_to_profile(monkeypatch):
         Profiler(ProfilerOptions())
 
 
+@pytest.mark.needs("profiler")
 def test_the_profiler_writes_a_chrome_trace_of_its_steps(project):
-    if paddle.is_compiled_with_cuda() and not paddle.device.cuda.device_count():
-        pytest.skip("the profiler of a GPU build needs a GPU")
     state = project.train("profiler_options='batch_range=[2, 5]; exit_on_finished=False'")
     trace = json.loads((project.folder() / "profile" / "rank0.json").read_text())
     names = [event.get("name", "") for event in trace["traceEvents"]]

@@ -70,6 +70,7 @@ def test_a_best_metric_that_will_not_come_is_refused_at_once(project, option, me
     assert not project.folder().exists()
 
 
+@pytest.mark.slow
 def test_patience_is_counted_across_a_resume(project):
     options = ("epoch=20", "best_metric=mine", "patience=3", "min_delta=0.05")
     project.interrupt(14, *options, scores=[0.1, 0.5, 0.4])

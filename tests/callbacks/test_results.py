@@ -87,6 +87,7 @@ def test_a_run_ends_with_its_best_score_weights_time_and_next_command(project, c
     assert list(project.root.glob("output_inference/*/infer_cfg.yml"))
 
 
+@pytest.mark.slow
 def test_dashboards_that_are_open_across_a_resume_show_the_new_steps(project):
     options = ("use_vdl=true", "use_tensorboard=true", "picture_iter=3")
     project.train(*options)

@@ -5,7 +5,6 @@ from ppdet_lite.cli.demo_shapes import draw_split
 from ppdet_lite.config import load_config
 from ppdet_lite.engine import Trainer
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.paddle_api import is_paddle_2
 from ppdet_lite.weights import model_arrays
 from tests.engine.project import At, same_weights
 
@@ -96,7 +95,8 @@ def small_ppyoloe(tmp_path):
     )
 
 
-@pytest.mark.skipif(is_paddle_2(), reason="exporting to ONNX needs Paddle 3")
+@pytest.mark.slow
+@pytest.mark.needs("paddle3")
 def test_sparsity_holds_in_an_export_that_fuses_repvgg_blocks(small_ppyoloe, tmp_path):
     from onnx import load, numpy_helper
 
@@ -123,6 +123,7 @@ def test_to_static_gives_the_same_training_and_leaves_a_dynamic_model(project):
         np.testing.assert_allclose(project.weights()[name], array, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_to_static_trains_a_real_detector(small_ppyoloe):
     results = []
     for to_static in (False, True):

@@ -49,6 +49,7 @@ def tensorboard(folder):
         yield from ((event.step, value) for value in event.summary.value)
 
 
+@pytest.mark.slow
 def test_the_dashboards_hold_what_the_metrics_file_does_across_resumes(project):
     project.interrupt(7, *DASHBOARDS, validate=True)
     project.interrupt(10, *DASHBOARDS, validate=True, resume=project.folder() / "0")
@@ -78,6 +79,7 @@ def test_a_metrics_file_cut_short_is_mended(project):
     assert [row["step"] for row in project.rows()] == [1, 3, 7, 9, 11]
 
 
+@pytest.mark.slow
 def test_pictures_come_from_the_first_step_and_leave_training_as_it_was(project):
     project.train(*DASHBOARDS, validate=True)
     pictures = visualdl(project.folder(), "image")
@@ -103,6 +105,7 @@ def test_hyperparameters_and_odd_class_names_reach_visualdl(project, monkeypatch
     assert stated["LearningRate/base_lr"] == pytest.approx(0.01)
 
 
+@pytest.mark.slow
 def test_the_curves_are_drawn_at_the_end(project):
     project.train("plot_results=true", "eval_loss=true", validate=True)
     pixels = np.array(Image.open(project.folder() / "results.png").convert("RGB"))
@@ -118,6 +121,7 @@ def test_a_writer_that_cannot_write_warns_once_and_stops_nothing(project):
     assert project.log().count("Cannot write") == 1
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_the_text_log_the_lines(project):
     ours, theirs = pty.openpty()
     environment = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm", "COLUMNS": "120"}

@@ -20,12 +20,14 @@ def demo(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_leaves_pictures(demo):
     *_, last = (demo / "shapes" / "metrics.jsonl").read_text().splitlines()
     assert json.loads(last)["bbox_ap50"] > 0.3
     assert len(list((demo / "pictures").glob("*.jpg"))) == 6
 
 
+@pytest.mark.slow
 def test_the_deploy_script_finds_what_the_infer_script_does(demo):
     images, weights = demo / "data" / "new", json.dumps(str(demo / "shapes" / "best_model"))
     commands = {

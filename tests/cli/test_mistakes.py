@@ -43,6 +43,7 @@ def test_in_an_override(capsys, project, option, message):
     assert not list(project.root.glob("output/*/*.pdparams"))
 
 
+@pytest.mark.slow
 def test_in_a_file_through_the_script(project):
     lines = [*project.config_file.read_text().splitlines(), "use_emma: true"]
     project.config_file.write_text("\n".join(lines))

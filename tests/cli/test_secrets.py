@@ -40,6 +40,7 @@ def leaks(folder, *outputs):
     return [name for name, data in contents.items() if any(s.encode() in data for s in SECRETS)]
 
 
+@pytest.mark.slow
 def test_a_run_its_mirror_the_cache_and_an_export_hold_no_secret(project):
     def run(*words):
         environment = os.environ | {"PYTHONPATH": str(ROOT)}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ppdet_lite.datasets import COCODataSet
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Category
+from ppdet_lite.structures import Category, Masks
 from tests.datasets.samples import annotation, coco, contents, touch, write_coco
 
 CLEAN = [(f"{n}.jpg", (50, 100), [[1, 2, 11, 22]], [0]) for n in (1, 2)]
@@ -150,22 +150,22 @@ def test_outlines_are_read_on_request(load):
     polygons = [[0, 0, 4, 0, 4, 4], [1, 1, 2, 2], [5, 5, 9, 5, 9, 9, 5, 9]]
     rows = [annotation(1, segmentation=outline) for outline in (polygons, mask, [])]
     plain = load(coco(1, rows)).with_classes((Category(0, "狗"), Category(1, "cat")))
-    objects = plain.with_segments()[0].objects
-    first, second, third = objects.segments
+    objects = plain.with_columns({"masks": Masks})[0].objects
+    first, second, third = objects.extra["masks"].values
     assert [polygon.ravel().tolist() for polygon in first] == polygons[::2]
     assert second == mask
     assert third[0].tolist() == [[1, 2], [11, 2], [11, 22], [1, 22]]
     assert objects.labels.tolist() == [1, 1, 1]
-    assert plain[0].objects.segments is None
-    assert len(load(coco(1, rows), data_fields=["gt_poly"])[0].objects.segments) == 3
+    assert plain[0].objects.extra == {}
+    assert len(load(coco(1, rows), data_fields=["gt_poly"])[0].objects.extra["masks"].values) == 3
 
 
 def test_changing_a_sample_leaves_the_data_set_alone(load):
     rows = [annotation(1, segmentation=[[1, 1, 4, 1, 4, 4]])]
     dataset = load(coco(1, rows), data_fields=["gt_poly"])
     dataset[0].objects.boxes[:] = 0
-    dataset[0].objects.segments[0][0][:] = 0
-    assert dataset[0].objects.boxes.all() and dataset[0].objects.segments[0][0].all()
+    dataset[0].objects.extra["masks"].values[0][0][:] = 0
+    assert dataset[0].objects.boxes.all() and dataset[0].objects.extra["masks"].values[0][0].all()
 
 
 def test_the_store_holds_no_python_object_for_each_image(load):
@@ -239,6 +239,7 @@ JSON_VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(data=st.data(), value=JSON_VALUES)
 def test_any_value_anywhere_is_read_or_refused(tmp_path_factory, data, value):

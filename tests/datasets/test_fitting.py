@@ -128,6 +128,7 @@ def test_results_never_go_into_the_data(data, monkeypatch):
         fitted(".")
 
 
+@pytest.mark.slow
 def test_train_resume_and_evaluate_from_the_command_line(data, tmp_path, monkeypatch, capsys):
     def listing():
         return {file: file.stat().st_mtime_ns for file in [data, *data.rglob("*")]}

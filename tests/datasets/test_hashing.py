@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 
 from ppdet_lite.datasets import Dataset, ImageFolder
 from ppdet_lite.datasets.hashing import hash_files, hash_pixels
-from ppdet_lite.structures import Category, Sample
+from ppdet_lite.structures import Category, Masks, Sample
 
 
 def noise(seed):
@@ -97,6 +97,6 @@ def test_a_users_data_set_in_memory_has_hashes_and_subsets():
     hashes = dataset.content_hashes()
     assert hashes.dtype == np.uint64 and hashes[0] == hashes[2] != hashes[1]
     part = pickle.loads(pickle.dumps(dataset.subset(hashes == hashes[0])))
-    part = part.with_classes(dataset.classes).with_segments()
+    part = part.with_classes(dataset.classes).with_columns({"masks": Masks})
     assert [sample.image_id for sample in part] == [0, 2]
     assert (part.source, part.repeat, part.seeds) == (dataset.source, 3, [1, 2, 1])

@@ -15,7 +15,7 @@ from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.classes import numbered
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.metrics import COCOMetric
-from ppdet_lite.structures import Detections
+from ppdet_lite.structures import Detections, Masks
 from ppdet_lite.transforms import read_image
 from tests.datasets.formats import (
     FORMATS,
@@ -178,8 +178,8 @@ def test_labelme_shapes(tmp_path):
     picture(tmp_path / "x.png"), put(tmp_path / "x.json", json.dumps({"shapes": shapes}))
     expected = [("parts", 1, 1, 40, 44), ("disc", 15, 15, 25, 25), ("7", 4, 2, 9, 8)]
     assert read(tmp_path) == [Scene("x", expected)]
-    dataset = DataFolder(str(tmp_path), "all").with_segments()
-    assert [len(segment) for segment in dataset[0].objects.segments] == [2, 1, 1]
+    dataset = DataFolder(str(tmp_path), "all").with_columns({"masks": Masks})
+    assert [len(segment) for segment in dataset[0].objects.extra["masks"].values] == [2, 1, 1]
     assert list(dataset.findings.places) == ["not_a_region"]
 
 

@@ -5,13 +5,12 @@ import shlex
 import subprocess
 import sys
 import uuid
-from functools import cache
 from typing import NamedTuple
 
 import psutil
-import pytest
 
 from tests.engine.project import ROOT
+from tests.needs import require, unshare
 
 
 class Finished(NamedTuple):
@@ -41,14 +40,10 @@ def run(command, cwd, **options):
     return Finished(status, log.read_text(errors="replace"), orphans)
 
 
-@cache
 def namespace(kind):
     """The words that run a command in a new network ("-n") or mount ("-m") namespace."""
-    for words in (["unshare", kind], ["unshare", "--map-root-user", kind]):
-        if subprocess.run(shlex.join([*words, "true"]), shell=True, capture_output=True).returncode:
-            continue
-        return words
-    pytest.skip(f"needs Linux namespaces (unshare {kind})")
+    require("namespaces")
+    return [*unshare(), kind]
 
 
 def launcher(command, *flags):

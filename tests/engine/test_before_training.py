@@ -1,15 +1,11 @@
 """What is refused, or warned of, before the first step."""
 
-import paddle
 import pytest
 
 import ppdet_lite
 from ppdet_lite.cli import main
 
-no_gpu = pytest.mark.skipif(
-    paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0,
-    reason="needs a machine without a GPU",
-)
+no_gpu = pytest.mark.needs("no_gpu")
 
 
 def train_picodet(project, *options, flags=()):

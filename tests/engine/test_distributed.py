@@ -31,11 +31,13 @@ def unbroken(tmp_path_factory):
     return project
 
 
+@pytest.mark.slow
 def test_the_ranks_end_with_equal_weights(unbroken):
     assert same_weights(*(live_weights(unbroken, rank, "unbroken") for rank in (0, 1)))
     assert "4 images a step, 2 rank(s)" in unbroken.log("unbroken")
 
 
+@pytest.mark.slow
 def test_fleet_trains_as_data_parallel_does(unbroken):
     finished = train(unbroken, "callbacks=[SaveEachRank]", flags=["--fleet"], name="fleet")
     assert finished.status == 0, finished.output
@@ -43,6 +45,7 @@ def test_fleet_trains_as_data_parallel_does(unbroken):
     assert same_weights(unbroken.weights(run="fleet"), unbroken.weights(run="unbroken"))
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_ap_of_one_on_an_odd_number_of_images(unbroken):
     weights = unbroken.folder("unbroken") / "model_final"
     trainer = unbroken.trainer(f"output_eval={unbroken.root / 'one'}", mode="eval")
@@ -62,6 +65,7 @@ def test_two_ranks_give_the_ap_of_one_on_an_odd_number_of_images(unbroken):
     np.testing.assert_allclose([r["bbox"] for r in two], [r["bbox"] for r in one], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_two_ranks_resume_exactly_after_sigterm_and_sigkill(unbroken):
     terminate = "callbacks=[SendSignal: {step: 4, launcher: true}]"
     stopped = train(unbroken, "worker_num=1", terminate, name="broken")
@@ -80,6 +84,7 @@ def test_two_ranks_resume_exactly_after_sigterm_and_sigkill(unbroken):
     assert actual.read_bytes() == expected.read_bytes()
 
 
+@pytest.mark.slow
 def test_one_ranks_nan_skips_the_step_on_both_and_its_error_ends_both(unbroken):
     faults = "[SpoilImages: {step: 1, rank: 1}, Fail: {step: 3, rank: 1}, SaveEachRank]"
     finished = train(unbroken, f"callbacks={faults}", name="failing")
@@ -92,6 +97,7 @@ def test_one_ranks_nan_skips_the_step_on_both_and_its_error_ends_both(unbroken):
         assert all(np.isfinite(a).all() for a in live_weights(unbroken, rank, "failing").values())
 
 
+@pytest.mark.slow
 def test_callbacks_act_on_all_ranks_together(unbroken):
     unbroken.folder("steered").mkdir(parents=True)
     (unbroken.folder("steered") / "steer.yml").write_text("learning_rate: 0.02")
@@ -112,6 +118,7 @@ def test_one_rank_goes_on_from_two_and_says_that_it_is_not_exact(unbroken, caplo
     assert "world_size from 2 to 1" in caplog.text and "no longer exact" in caplog.text
 
 
+@pytest.mark.slow
 def test_two_nodes_give_the_update_of_one_rank_with_the_whole_batch(project):
     command = project.command("train", *PLAIN, "TrainReader.batch_size=2", run="nodes")
     meeting = ["--master", "127.0.0.1:29611", "--nnodes", "2", "--nproc_per_node", "1"]

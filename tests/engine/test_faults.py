@@ -1,16 +1,20 @@
 import shlex
 import sys
 
+import pytest
+
 from tests.engine.launching import namespace, run
 from tests.engine.project import same_weights
 
 
+@pytest.mark.slow
 def test_kills_at_seeded_moments_lose_nothing(tmp_path):
     finished = run([sys.executable, "-m", "benchmarks.kills", "--kills", "6"], tmp_path)
     assert (finished.status, finished.orphans) == (0, []), finished.output
     assert "6 kills" in finished.output
 
 
+@pytest.mark.slow
 def test_a_full_disk_ends_the_run_plainly_and_it_resumes_exactly(project):
     options = ("Toy.width=64", "epoch=8", "use_vdl=true")
     train = shlex.join([*project.command("train", *options, run="small"), "--eval"])

@@ -34,10 +34,9 @@ def test_a_rank_takes_the_gpu_that_the_launcher_gave_it(monkeypatch, use_gpu, ch
 
 
 @pytest.mark.gpu
+@pytest.mark.needs("gpus")
 @pytest.mark.parametrize("flags", [[], ["--fleet"], ["--amp"], ["--amp", "--fleet"]], ids=str)
 def test_two_gpus_train_with_sync_norm_and_end_with_equal_weights(project, flags):
-    if device.gpu_count() < 2:
-        pytest.skip("needs two GPUs")
     options = ("use_gpu=true", "norm_type=sync_bn", "epoch=12", "callbacks=[SaveEachRank]")
     command = [*project.command("train", *options, "TrainReader.batch_size=2"), "--eval", *flags]
     finished = run(on_loopback(launcher(command, "--gpus", "0,1")), project.root)

@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_info
 import ppdet_lite
 from tests.engine.launching import run
 from tests.engine.project import ROOT, At, same_weights
+from tests.needs import require
 
 IMAGE = np.zeros((32, 32, 3), np.uint8)
 
@@ -29,6 +30,7 @@ def run_script(script, project):
     assert (finished.status, finished.orphans) == (0, []), finished.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "first_use",
     [
@@ -39,8 +41,8 @@ def run_script(script, project):
     ids=["engine", "modeling", "export"],
 )
 def test_the_first_use_keeps_handlers_variables_and_generators(project, first_use):
-    if "EXPORT" in first_use and paddle.__version__.startswith("2."):
-        pytest.skip("needs Paddle 3")
+    if "EXPORT" in first_use:
+        require("paddle3")
     script = f"""
         import logging, os, random, signal, cv2, numpy, ppdet_lite
         EXPORT, heard = {str(ROOT / "tests/release/format_1/paddle")!r}, []
@@ -57,6 +59,7 @@ def test_the_first_use_keeps_handlers_variables_and_generators(project, first_us
     run_script(script, project)
 
 
+@pytest.mark.slow
 def test_any_thread_may_come_first(project):
     script = """
         import gc, pathlib, signal, threading, numpy, ppdet_lite
@@ -106,6 +109,7 @@ def through_the_model(project, options):
     model.export(project.root / str(options["compute_threads"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", [through_the_trainer, through_the_model])
 def test_calls_leave_the_process_as_they_found_it(project, use):
     def seed():
@@ -147,6 +151,7 @@ def test_two_runs_in_threads_keep_their_logs_and_their_results_apart(project):
         assert same_weights(project.weights(run=name), project.weights(run="alone"))
 
 
+@pytest.mark.slow
 def test_a_dashboard_needs_no_home_folder(project):
     command = project.command("train", "epoch=1", "use_vdl=true")
     finished = run(["env", f"HOME={project.config_file}/unwritable", *command], project.root)

@@ -47,6 +47,7 @@ def rcnn(project: Project):
     return project
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_as_an_unbroken_one(rcnn):
     rcnn.train("TrainReader.batch_size=4", run="unbroken")
     rcnn.train("TrainReader.batch_size=4", run="resumed", resume=rcnn.folder("unbroken") / "0")
@@ -54,6 +55,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(rcnn):
     assert same_weights(rcnn.weights(run="resumed"), rcnn.weights(run="unbroken"))
 
 
+@pytest.mark.slow
 def test_two_ranks_stay_together_without_boxes_and_score_masks(rcnn):
     command = rcnn.command("train", "callbacks=[SaveEachRank]", "epoch=1")
     finished = on_two_ranks([*command, "--eval"], rcnn.root)

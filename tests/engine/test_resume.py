@@ -45,6 +45,7 @@ def test_a_resume_is_exact_wherever_the_run_stopped(project, step, hook):
     assert "no longer exact" not in project.log()
 
 
+@pytest.mark.slow
 def test_commands_stopped_by_signals_resume_exactly(project):
     project.train(run="unbroken")
     shared_memory = set(Path("/dev/shm").glob("paddle*"))

@@ -57,6 +57,7 @@ def test_a_run_goes_on_from_its_edited_config_which_stays_as_it_is(project):
     assert file.read_text() == edited
 
 
+@pytest.mark.slow
 def test_a_run_copied_without_hidden_files_goes_on_and_can_be_replaced(project):
     project.train("plot_results=true", "epoch=1", run="first")
     shutil.copytree(project.folder("first"), project.folder(), ignore=shutil.ignore_patterns(".*"))
@@ -86,6 +87,7 @@ def test_a_renamed_folder_is_made_again_with_its_best_model_and_records(project,
     assert (project.folder() / "config.yml").exists()
 
 
+@pytest.mark.slow
 def test_a_deleted_folder_is_made_again_and_locked_and_gets_a_checkpoint_at_once(project):
     def look(run, state):
         assert project.checkpoints() == ["step_6"]

@@ -31,6 +31,7 @@ def send(number, step, hook="on_step_end"):
     return At(step, lambda *_: os.kill(os.getpid(), number), hook)
 
 
+@pytest.mark.slow
 def test_closing_the_terminal_saves_and_ends(project):
     ours, theirs = pty.openpty()
     environment = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm"}
@@ -46,6 +47,7 @@ def test_closing_the_terminal_saves_and_ends(project):
     assert checkpoint.startswith("step_") and process.returncode == 128 + signal.SIGHUP
 
 
+@pytest.mark.slow
 def test_each_signal_that_ends_a_job_saves_though_the_workers_get_it_too(project):
     script = """if True:
         import os, pathlib, signal
@@ -112,6 +114,7 @@ class StallWhileFlagged:
         return sample
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_signal_saves_though_loading_hangs(project, workers):
     options = ["TrainReader.sample_transforms=[Decode: {}, StallWhileFlagged: {}]"]
@@ -127,6 +130,7 @@ def test_a_signal_saves_though_loading_hangs(project, workers):
     assert same_weights(project.weights(), project.weights(run="unbroken"))
 
 
+@pytest.mark.slow
 def test_ranks_wait_for_one_that_is_slower_than_gloos_timeout(project):
     options = ("TrainReader.batch_size=2", "callbacks=[Hang: {step: 1, rank: 1, seconds: 35}]")
     finished = on_two_ranks(project.command("train", "epoch=1", *options), project.root)
@@ -134,6 +138,7 @@ def test_ranks_wait_for_one_that_is_slower_than_gloos_timeout(project):
     assert project.checkpoints() == ["model_final"]
 
 
+@pytest.mark.slow
 def test_ranks_save_and_end_with_their_launcher(project):
     options = ("epoch=500", "snapshot_epoch=500", "callbacks=[HangUpLauncher: {step: 2}]")
     finished = on_two_ranks(project.command("train", *options), project.root)
@@ -142,6 +147,7 @@ def test_ranks_save_and_end_with_their_launcher(project):
     assert checkpoint.startswith("step_")
 
 
+@pytest.mark.slow
 def test_a_folder_in_use_names_the_process(project):
     def second_run(run, state):
         with pytest.raises(CheckpointError, match=f"process {os.getpid()} on "):

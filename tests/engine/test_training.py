@@ -176,6 +176,7 @@ def test_freezing_a_backbone_with_no_pretrained_weights_is_refused(project):
         project.train("freeze=[backbone.conv]")
 
 
+@pytest.mark.slow
 def test_two_runs_cannot_share_a_folder(project):
     def start_another(run, state):
         with pytest.raises(CheckpointError, match="Another run is using"):

@@ -84,6 +84,7 @@ def test_the_live_model_stays_as_it_was(build):
     assert all(np.array_equal(after[name].numpy(), before[name]) for name in before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("least_score", [0.3, 1.0])
 def test_an_export_that_differs_is_not_kept(build, monkeypatch, least_score):
     """Even where the model finds nothing in the pictures of the check."""
@@ -134,6 +135,7 @@ def test_a_folder_without_our_keys_runs(build, dataset):
     assert_same_boxes(trainer, Predictor.from_export(path.parent), dataset)
 
 
+@pytest.mark.slow
 def test_onednn_is_used_only_after_a_trial(build, dataset, monkeypatch, caplog):
     trainer = build()
     folder, options = trainer.export(), BackendOptions(enable_mkldnn=True)
@@ -186,6 +188,7 @@ def test_readers_that_normalise_differently_are_refused_but_may_differ_in_size(b
     assert "becomes 96x128" in caplog.text
 
 
+@pytest.mark.slow
 def test_an_rcnn_that_finds_nothing_is_still_checked(dataset, tmp_path, monkeypatch):
     trainer = lively_trainer("faster_rcnn", dataset, "MultiClassNMS.score_threshold=1")
     trainer.export(tmp_path / "right")
@@ -210,6 +213,7 @@ def test_an_edit_of_the_nms_in_a_graph_has_its_effect_or_is_refused(build, datas
             with_nms(**settings)
 
 
+@pytest.mark.slow
 def test_a_transform_that_replaces_a_built_in_one_is_refused(build):
     own = "import ppdet_lite.transforms as built_in\nfrom ppdet_lite.config import register\n"
     Path("own.py").write_text(own + "@register\nclass Permute(built_in.Permute): ...\n")

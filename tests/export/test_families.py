@@ -12,6 +12,7 @@ def trainer(request, dataset):
     return lively_trainer(request.param, dataset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["paddle", "onnx"])
 def test_deployed_boxes_equal_evaluated_ones(trainer, format, dataset, tmp_path):
     folder = trainer.export(tmp_path, format=format)

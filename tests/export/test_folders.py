@@ -65,6 +65,7 @@ def quantize(source, *flags):
     return main(["quantize", "--model_dir", str(source), "--image_dir", str(FORMAT_1), *flags])
 
 
+@pytest.mark.slow
 def test_another_runs_export_is_replaced_only_with_overwrite(runs, capsys):
     before = contents(copy_of(runs / "a"))
     assert export(runs / "b") == 2
@@ -73,6 +74,7 @@ def test_another_runs_export_is_replaced_only_with_overwrite(runs, capsys):
     assert contents(FOLDER)["model.pdiparams"] != before["model.pdiparams"]
 
 
+@pytest.mark.slow
 def test_the_same_run_replaces_its_export_from_any_checkpoint_in_any_format(runs):
     copy_of(runs / "a")
     assert export(runs / "a", "--format", "onnx", weights="model_final") == 0
@@ -93,6 +95,7 @@ def test_an_export_that_cannot_be_made_again_is_kept(runs, capsys, earlier):
     assert "model.onnx" not in contents(FOLDER)
 
 
+@pytest.mark.slow
 def test_quantize_replaces_only_what_it_made_of_the_same_model(runs, capsys):
     for _ in range(2):
         assert quantize(FORMAT_1 / "onnx", "--output_dir", "small") == 0
@@ -176,7 +179,8 @@ def test_a_folder_whose_path_is_not_utf8_is_written_and_run(runs, format):
 
 
 def test_onnx_weights_in_a_file_of_their_own_are_found():
-    onnx = pytest.importorskip("onnx")
+    import onnx
+
     graph = shutil.copytree(FORMAT_1 / "onnx", Path(GBK)) / "model.onnx"
     onnx.save(onnx.load(graph), "model.onnx", save_as_external_data=True, location="weights")
     for name in ("model.onnx", "weights"):
@@ -196,6 +200,7 @@ def command(*words, model=ROOT / "tests/engine/toy.py"):
     return [sys.executable, "-m", "ppdet_lite", "export", "--import", str(model), *words]
 
 
+@pytest.mark.slow
 def test_an_export_needs_no_home_and_no_path_in_utf8(tmp_path):
     odd = tmp_path / GBK
     odd.mkdir()
@@ -207,6 +212,7 @@ def test_an_export_needs_no_home_and_no_path_in_utf8(tmp_path):
     assert predict(*Path("output_inference").iterdir()) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["paddle", "onnx"])
 def test_a_full_temporary_folder_is_named(tmp_path, format):
     config = toy.write_project(tmp_path)

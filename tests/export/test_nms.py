@@ -7,9 +7,9 @@ from onnx import TensorProto, helper
 
 from ppdet_lite.export.onnx_nms import append_nms
 from ppdet_lite.modeling.nms import MultiClassNMS
-from ppdet_lite.runtime import split_detections
 from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
 from ppdet_lite.runtime.nms import NMS
+from ppdet_lite.tasks import Task
 
 SETTINGS = [
     {},
@@ -35,7 +35,7 @@ def in_onnx(nms, boxes, scores):
 
 
 def rows_by_image(rows, counts):
-    found = split_detections(rows, counts, None, range(3), np.ones((3, 2)))
+    found = Task().decode([rows, counts], range(3), np.ones((3, 2)))
     return [np.column_stack([one.labels, one.scores, one.boxes]).tolist() for one in found]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from ppdet_lite.export.graph import GraphInputs, deployable_copy, save_graph
 from ppdet_lite.export.onnx_format import convert_to_onnx
-from ppdet_lite.runtime import split_detections
+from ppdet_lite.modeling.detector import output_tensors
 from ppdet_lite.runtime.agreement import between_detections
 from tests.modeling.rcnns import tiny_rcnn, uneven_images, with_calm_weights
 
@@ -32,7 +32,9 @@ def paddle_runner(graph):
 
 
 def onnx_runner(graph):
-    onnx, runtime, _ = map(pytest.importorskip, ("onnx", "onnxruntime", "paddle2onnx"))
+    import onnx
+    import onnxruntime as runtime
+
     convert_to_onnx(graph, None)
     model = onnx.load(graph.with_suffix(".onnx"))
     onnx.checker.check_model(model)
@@ -51,15 +53,16 @@ def model_and_runners(request, tmp_path_factory):
     return model, [paddle_runner(graph), onnx_runner(graph)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[(64, 96)], [(70, 50), (33, 90), (61, 61)]])
 def test_a_graph_finds_what_the_model_finds(model_and_runners, sizes):
     model, runners = model_and_runners
     images = uneven_images(sizes)
     names = range(len(sizes)), (images.im_shape / images.scale_factor).numpy()
     with paddle.no_grad():
-        expected = split_detections(*(part.numpy() for part in model.predict(images)), *names)
+        expected = model.task.decode([one.numpy() for one in output_tensors(model, images)], *names)
     for run in runners:
-        for one, other in zip(expected, split_detections(*run(images), *names), strict=True):
+        for one, other in zip(expected, model.task.decode(run(images), *names), strict=True):
             difference = between_detections(one, other)
             assert len(one) == len(other) > 3
             assert difference.unmatched == 0

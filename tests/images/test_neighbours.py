@@ -51,6 +51,7 @@ def test_evaluation_at_any_batch_size(trained, alone, workers):
     np.testing.assert_allclose(found, alone, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_evaluation_on_two_ranks(trained, alone, tmp_path):
     command = trained.command("eval", *KEEP_RATIO, "EvalReader.batch_size=3")
     finished = on_two_ranks([*command, "--output_eval", "ranks"], tmp_path)

@@ -91,12 +91,15 @@ def test_polygons_and_masks_follow_and_sides_may_be_rounded(tmp_path, size):
     x, y = 0.6 * width, 0.4 * height
     np.testing.assert_allclose(objects.boxes, [[x, y, width, height]] * 2)
     np.testing.assert_allclose(objects.areas, (width - x) * (height - y))
-    np.testing.assert_allclose(objects.segments[0][0], [[x, y], [width, y], [width, height]])
-    assert objects.segments[1]["size"] == [height, width]
-    found = coco_mask.toBbox(objects.segments[1])
+    np.testing.assert_allclose(
+        objects.extra["masks"].values[0][0], [[x, y], [width, y], [width, height]]
+    )
+    assert objects.extra["masks"].values[1]["size"] == [height, width]
+    found = coco_mask.toBbox(objects.extra["masks"].values[1])
     np.testing.assert_allclose(found, [x, y, width - x, height - y], atol=1)
 
 
+@pytest.mark.slow
 def test_masks_are_found_at_the_size_of_the_labels(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = small_models.write_dataset(tmp_path / "data")
@@ -110,7 +113,10 @@ def test_masks_are_found_at_the_size_of_the_labels(tmp_path, monkeypatch):
         for sample, expected, result in zip(trainer.dataset, live, results, strict=True):
             assert result.masks.shape[1:] == sample.size
             np.testing.assert_allclose(result.boxes, expected.boxes, atol=0.01)
-            merged = [coco_mask.merge(list(one.masks)) for one in (result.detections, expected)]
+            merged = [
+                coco_mask.merge(list(one.extra["masks"].values))
+                for one in (result.detections, expected)
+            ]
             assert coco_mask.iou(merged[:1], merged[1:], [0]).item() > 0.8
 
 

@@ -37,6 +37,7 @@ def test_each_way_ends_as_an_unbroken_run(project, way):
     assert not project.folder().exists()
 
 
+@pytest.mark.slow
 def test_a_bundled_config_goes_on_with_the_data_and_overrides_of_its_run(project):
     photos = unsplit(project.root / "photos", 6)
     start = ["--data", photos, "-o", *QUICK, *SMALL_IMAGES, "pretrain_weights=", "epoch=1"]
@@ -63,6 +64,7 @@ def test_weights_alone_cannot_go_on(project):
         ppdet_lite.load(copy).train(resume=True)
 
 
+@pytest.mark.slow
 def test_a_script_that_fine_tunes_starts_and_goes_on_with_the_same_call(project):
     project.train("epoch=1", run="first")
     for epochs in (1, 2):

@@ -129,6 +129,7 @@ def test_weights_of_format_1_find_their_training_images_again(project):
         model.evaluate(unsplit(photos, 22))
 
 
+@pytest.mark.slow
 def test_weights_of_format_1_are_fine_tuned_with_their_own_split(project):
     photos = unsplit(project.root / "photos", 20)
     model, held_out = as_format_1(project, photos)
@@ -164,6 +165,7 @@ def test_validation_leaves_out_a_copy_of_a_training_image(project):
     assert [one.image_id for one in state.evaluations[""].detections] == [2, 3, 4, 5, 6, 7]
 
 
+@pytest.mark.slow
 def test_fine_tuning_remembers_the_images_of_earlier_rounds(trained, tmp_path):
     model = ppdet_lite.load(trained.best)
     model.train(unsplit(tmp_path / "more", 12, "more"), epoch=1, save_dir="second")

@@ -106,6 +106,7 @@ def test_more_objects_in_an_image_than_a_detr_has_queries_are_refused(tmp_path, 
         model.train("data", epoch=1)
 
 
+@pytest.mark.slow
 def test_one_cap_on_detections_travels_with_the_weights(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     crowd = Scene("crowd", [("cat", n % 50, n // 50, n % 50 + 9, 30) for n in range(150)])
@@ -154,6 +155,7 @@ def test_an_edited_copy_of_a_runs_config_holds(project):
     assert trained.LearningRate.base_lr == config["LearningRate"]["base_lr"]
 
 
+@pytest.mark.slow
 def test_layers_that_got_no_weights_are_not_frozen(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_splits("voc", tmp_path / "data", train=scenes(2), val=scenes(1, "v"))

@@ -24,7 +24,7 @@ from tests.loader.scenes import ids, rows, train_reader
 
 pytestmark = [
     pytest.mark.timeout(120),
-    pytest.mark.skipif(sys.platform != "linux", reason="transforms here need fork"),
+    pytest.mark.needs("linux"),
 ]
 
 
@@ -212,6 +212,7 @@ def test_a_busy_worker_ends_with_its_parent(dataset, tmp_path, killed):
     assert has_ended(worker)
 
 
+@pytest.mark.slow
 def test_memory_is_flat(dataset):
     with train_reader(batch_size=1)(dataset, 1) as loader:
 

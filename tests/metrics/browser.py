@@ -4,7 +4,9 @@ import os
 import shutil
 from contextlib import contextmanager
 
-import pytest
+from selenium import webdriver
+
+from tests.needs import require
 
 FLAGS = """
     --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
@@ -15,11 +17,9 @@ FLAGS = """
 @contextmanager
 def chromium(profile):
     """Both paths are given, or else Selenium would look for downloads and send statistics."""
-    webdriver = pytest.importorskip("selenium.webdriver", reason="needs selenium")
+    require("browser")
     program = shutil.which("chromium") or shutil.which("google-chrome")
     driver = shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = program
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})

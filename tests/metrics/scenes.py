@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ppdet_lite.structures import Category, Detections, Objects, Sample
+from ppdet_lite.structures import Category, Detections, Masks, Objects, Sample
 
 SIZE = (300, 400)
 
@@ -22,7 +22,7 @@ class Scenes:
     def __getitem__(self, index):
         return self.samples[index]
 
-    def with_segments(self):
+    def with_columns(self, columns):
         return self
 
     def stated_id(self, image_id):
@@ -33,9 +33,14 @@ def scene(boxes, labels, image_id=1, **columns):
     return Sample(image_id, Path(f"{image_id}.jpg"), SIZE, Objects.of(boxes, labels, **columns))
 
 
+def masked(segmentations):
+    return {"masks": Masks.of(segmentations)}
+
+
 def found(boxes, scores, labels, image_id=1, masks=None):
     boxes = np.array(boxes, np.float32).reshape(-1, 4)
-    return Detections(image_id, boxes, np.array(scores, np.float32), np.array(labels, int), masks)
+    extra = {} if masks is None else masked(masks)
+    return Detections(image_id, boxes, np.array(scores, np.float32), np.array(labels, int), extra)
 
 
 def random_boxes(rng, count):

@@ -9,8 +9,9 @@ from pycocotools.cocoeval import COCOeval
 
 from ppdet_lite.datasets import COCODataSet
 from ppdet_lite.errors import ConfigError, DataError
-from ppdet_lite.metrics import COCOMetric, coco_records, mask_records, read_detections
-from tests.metrics.scenes import SIZE, Scenes, found, random_scenes, scene
+from ppdet_lite.metrics import COCOMaskMetric, COCOMetric, coco_records, read_detections
+from ppdet_lite.structures import Masks
+from tests.metrics.scenes import SIZE, Scenes, found, masked, random_scenes, scene
 
 BOX = [10, 10, 60, 60]
 
@@ -72,20 +73,20 @@ def test_boxes_equal_pycocotools_and_nothing_is_printed(seed, capfd):
 def test_masks_equal_pycocotools():
     dataset, detections = random_scenes(5)
     dataset.samples = [
-        replace(
-            s, objects=replace(s.objects, segments=tuple([triangle(b)] for b in s.objects.boxes))
-        )
+        replace(s, objects=replace(s.objects, extra=masked([triangle(b)] for b in s.objects.boxes)))
         for s in dataset
     ]
-    detections = [replace(d, masks=tuple(map(mask_of, d.boxes))) for d in detections]
-    scores = COCOMetric().score(dataset, detections)
-    reference = pycocotools_on(dataset, mask_records(detections, dataset.classes), "segm")
+    detections = [replace(d, extra=masked(map(mask_of, d.boxes))) for d in detections]
+    scores = COCOMaskMetric().score(dataset, detections)
+    reference = pycocotools_on(
+        dataset, coco_records(detections, dataset.classes, keys=["masks"]), "segm"
+    )
     assert figures(scores, "mask") == pytest.approx(reference.stats, abs=1e-12)
     assert 0 < scores.values["mask_ap"] != scores.values["bbox_ap"]
     assert "mask AP" in scores.class_table()
 
 
-@pytest.mark.shared
+@pytest.mark.needs("shared")
 @pytest.mark.parametrize(("kind", "prefix"), [("bbox", "bbox"), ("segm", "mask")])
 def test_cocos_own_example(shared, tmp_path, kind, prefix):
     folder = shared / "data/coco-eval-pair"
@@ -95,9 +96,9 @@ def test_cocos_own_example(shared, tmp_path, kind, prefix):
     dataset = COCODataSet(dataset_dir=str(tmp_path), anno_path=str(labels), allow_empty=True)
     detections = read_detections(folder / f"instances_val2014_fake{kind}100_results.json", dataset)
     expected = json.loads((folder / "expected.json").read_text())[kind]
-    assert figures(COCOMetric().score(dataset, detections), prefix) == pytest.approx(
-        expected, abs=1e-12
-    )
+    metric = COCOMaskMetric() if kind == "segm" else COCOMetric()
+    dataset = dataset.with_columns({"masks": Masks})
+    assert figures(metric.score(dataset, detections), prefix) == pytest.approx(expected, abs=1e-12)
 
 
 def test_the_first_object_counts_like_any_other():
@@ -109,8 +110,8 @@ def test_the_first_object_counts_like_any_other():
 
 @pytest.mark.parametrize("nothing", [[], [found([], [], [])], [found([], [], [], masks=())]])
 def test_no_detections_give_zeros(nothing):
-    dataset = Scenes([scene([BOX], [1], segments=([triangle(BOX)],))])
-    scores = COCOMetric().score(dataset, nothing)
+    dataset = Scenes([scene([BOX], [1], extra=masked([[triangle(BOX)]]))])
+    scores = COCOMaskMetric().score(dataset, nothing)
     assert set(scores.values.values()) == {0, -1}
     assert scores.values["bbox_ap"] == scores.values["bbox_ar"] == scores.per_class["dog"] == 0
 
@@ -152,9 +153,9 @@ def test_non_finite_detections_are_left_out(caplog):
 )
 def test_detections_that_do_not_belong_to_the_data_are_refused(detections, message):
     sample = scene([BOX], [0])
-    sample = replace(sample, objects=replace(sample.objects, segments=([triangle(BOX)],)))
+    sample = replace(sample, objects=replace(sample.objects, extra=masked([[triangle(BOX)]])))
     with pytest.raises(DataError, match=message):
-        COCOMetric().score(Scenes([sample]), [detections])
+        COCOMaskMetric().score(Scenes([sample]), [detections])
 
 
 def test_an_object_without_an_outline_is_missed_by_masks(tmp_path):
@@ -169,5 +170,5 @@ def test_an_object_without_an_outline_is_missed_by_masks(tmp_path):
     (tmp_path / "labels.json").write_text(json.dumps(labels))
     dataset = COCODataSet(dataset_dir=str(tmp_path), anno_path="labels.json")
     detections = [found([BOX] * 2, [0.9, 0.8], [0, 0], 0, masks=(mask_of(BOX),) * 2)]
-    values = COCOMetric().score(dataset, detections).values
+    values = COCOMaskMetric().score(dataset.with_columns({"masks": Masks}), detections).values
     assert (values["bbox_ar"], values["mask_ar"]) == (1, 0.5)

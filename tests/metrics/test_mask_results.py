@@ -50,6 +50,7 @@ def test_json_eval_scores_the_masks_beside_the_boxes(data, capsys):
     assert evaluate() == 0 and "mask_ap" in figures()
 
 
+@pytest.mark.slow
 def test_masks_are_not_scored_against_boxes(data):
     edit_labels(data / "labels.json", drop_outlines)
     evaluation = lively_trainer("mask_rcnn", data).evaluate()
@@ -57,9 +58,10 @@ def test_masks_are_not_scored_against_boxes(data):
     assert evaluation.report and Path("mask.json").exists()
 
 
+@pytest.mark.slow
 def test_masks_are_not_learnt_from_boxes(data, capsys):
     edit_labels(data / "labels.json", drop_outlines)
     options = [one for one in overrides("mask_rcnn", data) if not one.startswith("EvalDataset")]
     options += ["pretrain_weights=", "epoch=1", "TrainReader.batch_size=1"]
     assert main(["train", "-c", FAMILIES["mask_rcnn"][0], "--data", str(data), "-o", *options]) == 2
-    assert "has no outlines" in capsys.readouterr().err
+    assert "learns masks, but no object" in capsys.readouterr().err

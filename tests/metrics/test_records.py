@@ -5,7 +5,7 @@ import pytest
 from pycocotools import mask as rle
 
 from ppdet_lite.errors import DataError
-from ppdet_lite.metrics import coco_records, mask_records, read_detections
+from ppdet_lite.metrics import coco_records, read_detections
 from tests.metrics.scenes import SIZE, Scenes, found, scene
 
 DATASET = Scenes([scene([], [], 4)])
@@ -22,7 +22,7 @@ def test_boxes_carry_the_data_sets_ids_there_and_back(tmp_path):
     records = coco_records([found([[10, 20, 40, 60]], [0.5], [1], 4)], DATASET.classes)
     assert records == [RECORD]
     [back] = read(tmp_path, records)
-    assert (back.image_id, back.labels.tolist(), back.masks) == (4, [1], None)
+    assert (back.image_id, back.labels.tolist(), back.extra) == (4, [1], {})
     assert back.boxes.tolist() == [[10, 20, 40, 60]]
     assert coco_records([back], ())[0]["category_id"] == 1
     assert read(tmp_path, []) == []
@@ -40,15 +40,15 @@ def test_masks_there_and_back(tmp_path):
     pixels = np.zeros(SIZE, np.uint8, order="F")
     pixels[20:60, 10:40] = 1
     detections = [found([[0, 0, 1, 1]], [0.5], [1], 4, masks=(rle.encode(pixels),))]
-    [back] = read(tmp_path, mask_records(detections, DATASET.classes))
+    [back] = read(tmp_path, coco_records(detections, DATASET.classes, keys=["masks"]))
     assert back.boxes.tolist() == [[10, 20, 40, 60]]
-    assert rle.area(back.masks[0]) == 30 * 40
+    assert rle.area(back.extra["masks"].values[0]) == 30 * 40
 
 
 def test_uncompressed_masks_are_read(tmp_path):
     mask = {"size": [2, 2], "counts": [1, 3]}
     [back] = read(tmp_path, [RECORD | {"segmentation": mask}])
-    assert rle.area(back.masks[0]) == 3
+    assert rle.area(back.extra["masks"].values[0]) == 3
 
 
 @pytest.mark.parametrize(

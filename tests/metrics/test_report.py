@@ -10,7 +10,7 @@ from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.datasets import COCODataSet
 from ppdet_lite.metrics import read_detections
 from ppdet_lite.structures import Category
-from ppdet_lite.tasks.scorer import Scorer
+from ppdet_lite.tasks import InstanceSegmentation, Scorer, Task
 from tests.metrics.browser import chromium
 from tests.metrics.scenes import SIZE, Scenes, found, random_scenes, scene
 
@@ -35,8 +35,8 @@ def with_right_ones(dataset, detections, score=0.55):
     return more, [*detections, found(boxes, [score] * 6, [0] * 6, 2)]
 
 
-def report(folder, dataset, detections, **settings):
-    evaluation = Scorer(EvalSettings(**settings), (), folder, "model")(dataset, detections)
+def report(folder, dataset, detections, task=Task, **settings):
+    evaluation = Scorer(EvalSettings(**settings), (), folder, "model", task())(dataset, detections)
     assert evaluation.report == folder / "eval_report.html"
     return json.loads((folder / "eval_report.json").read_text())
 
@@ -118,6 +118,7 @@ def test_bbox_json_keeps_image_ids_that_are_text(tmp_path):
     assert json.loads((tmp_path / "bbox.json").read_text())[0]["image_id"] == "frame-1"
 
 
+@pytest.mark.slow
 def test_in_a_browser_names_stay_text_and_the_page_works(tmp_path):
     dataset, detections = with_right_ones(*every_kind())
     image = tmp_path / "<i>'猫 \udcff.png"
@@ -160,7 +161,7 @@ def test_real_labels_with_masks(shared, tmp_path):
         (tmp_path / image["file_name"]).touch()
     dataset = COCODataSet(str(tmp_path), "", str(folder / "instances_val2014_100.json"))
     detections = read_detections(folder / "instances_val2014_fakesegm100_results.json", dataset)
-    figures = report(tmp_path, dataset, detections)
+    figures = report(tmp_path, dataset, detections, InstanceSegmentation)
     by_class = [one["mask_ap"] for one in figures["classes"] if one["objects"]]
     assert len(by_class) == 70
     assert np.mean(by_class) == pytest.approx(0.3195, abs=1e-4)

@@ -80,6 +80,7 @@ def test_our_own_results_are_replaced_and_no_old_report_stays(evaluate):
     assert written() == ["bbox.json"]
 
 
+@pytest.mark.slow
 def test_the_masks_of_an_earlier_model_do_not_stay(evaluate, tmp_path):
     trainer = lively_trainer("mask_rcnn", write_dataset(tmp_path / "masks"), "eval_report=false")
     Path("mask.json").write_text("mine")

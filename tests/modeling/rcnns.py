@@ -4,6 +4,7 @@ import numpy as np
 import paddle
 
 from ppdet_lite.config import Workspace, load_config
+from ppdet_lite.structures import Masks
 from tests.modeling.scenes import CLASSES, random_batch, random_images
 
 _FEW = [
@@ -50,11 +51,11 @@ def tiny_rcnn(name, *overrides):
 def outlined_batch(counts):
     """Each object is the upper left half of its box."""
     batch = random_batch(counts)
-    segments = tuple(
-        tuple([np.float64(box)[[[0, 1], [2, 1], [0, 3]]]] for box in boxes[:count])
+    masks = tuple(
+        Masks.of([np.float64(box)[[[0, 1], [2, 1], [0, 3]]]] for box in boxes[:count])
         for boxes, count in zip(batch.targets.boxes.numpy(), counts, strict=True)
     )
-    return batch._replace(targets=batch.targets._replace(segments=segments))
+    return batch._replace(targets=batch.targets._replace(extra={"masks": masks}))
 
 
 def with_calm_weights(model):

@@ -20,6 +20,7 @@ from tests.engine.launching import on_two_ranks
 from tests.engine.project import ROOT, same_weights
 from tests.modeling.detr_models import TINY_DETRS, scrambled, tiny_config, tiny_detr
 from tests.modeling.scenes import CLASSES, random_batch, random_images, random_targets, total
+from tests.needs import require
 
 
 @pytest.fixture(scope="module", params=TINY_DETRS)
@@ -188,6 +189,7 @@ def training_config(name, folder, *options):
     return config.without("num_classes", "TrainDataset").override({"TrainDataset": dataset})
 
 
+@pytest.mark.slow
 def test_two_ranks_stay_equal_when_one_has_no_objects(tmp_path):
     options = ("TrainReader.batch_size=2", "callbacks=[SaveEachRank]", "epoch=1", "use_gpu=false")
     config = training_config("rtdetr", tmp_path, *options)
@@ -201,6 +203,7 @@ def test_two_ranks_stay_equal_when_one_has_no_objects(tmp_path):
     assert same_weights(*(pickle.loads(file.read_bytes()) for file in saved))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["detr", "rtdetr"])
 def test_a_resumed_run_repeats_dropout_and_denoising(name, tmp_path):
     config = training_config(name, tmp_path)
@@ -217,6 +220,7 @@ def test_a_resumed_run_repeats_dropout_and_denoising(name, tmp_path):
     assert all(map(np.array_equal, unbroken, resumed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "format"),
     [
@@ -229,7 +233,7 @@ def test_a_resumed_run_repeats_dropout_and_denoising(name, tmp_path):
 )
 def test_an_export_passes_its_check_at_two_batch_sizes(name, format, tmp_path, caplog):
     if format == "onnx":
-        pytest.importorskip("paddle2onnx")
+        require("paddle3")
     workspace = Workspace(tiny_config(name, "eval_size=[64,96]"))
     model = scrambled(workspace.create("DETR"))
     with caplog.at_level("INFO"):

@@ -14,6 +14,7 @@ from ppdet_lite.modeling.ops import native
 from ppdet_lite.modeling.ops.sampling import sum_of_cells, sum_of_samples
 from ppdet_lite.modeling.queries import Answers, Decoded, Objects, corners
 from ppdet_lite.modeling.transformers.denoising import Denoising
+from tests.needs import require
 
 LAYERS, QUERIES, CLASSES = 2, 5, 3
 
@@ -120,8 +121,7 @@ def sampling_inputs(channels):
 
 @pytest.mark.parametrize("channels", [1, 11, 32])
 def test_the_sampling_kernel_equals_grid_sample(channels, monkeypatch):
-    if not hasattr(native._kernels().library, "samples_forward"):
-        pytest.skip("needs the compiled kernels")
+    require("kernels")
 
     def values_and_gradients():
         inputs = sampling_inputs(channels)

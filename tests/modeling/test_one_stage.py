@@ -141,6 +141,7 @@ class Exportable(nn.Layer):
         return list(self.model.predict(Images(image, None, scale_factor))[:2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "size"), [("picodet", [64, 96]), ("ppyoloe_aux", [None, None])])
 def test_a_saved_graph_predicts_the_same_for_any_batch_size(name, size, tmp_path):
     model, images = as_if_trained(tiny_model(name)), random_images(3, 64, 96)

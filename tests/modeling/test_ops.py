@@ -10,6 +10,7 @@ from paddle import nn
 
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.ops import activation, native
+from tests.needs import require
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training, we now always track")
 
@@ -21,8 +22,7 @@ def kernels(request, monkeypatch):
     """Runs each test on each library, and on none. Gives the names of the kernels called."""
     library = None
     if request.param != "paddle":
-        if native._kernels().description not in (request.param, "avx2"):
-            pytest.skip(f"the kernels are {ops.kernel_status()}")
+        require("avx2" if request.param == "avx2" else "kernels")
         library = native._open(request.param)
     monkeypatch.setattr(native, "_kernels", lambda: native._Kernels(library, request.param))
     monkeypatch.setattr(activation, "_WORTH_A_KERNEL", 1)
@@ -292,7 +292,7 @@ def test_a_second_backward_pass_is_refused_rather_than_crashing(kernels):
         loss.backward()
 
 
-@pytest.mark.skipif(paddle.__version__ < "3", reason="Paddle 2 has no empty convolution")
+@pytest.mark.needs("paddle3")
 def test_an_empty_batch_is_left_to_paddle(kernels):
     assert Network().dense(paddle.zeros([0, 4, 6, 6])).shape == [0, 4, 6, 6]
     assert ops.activate(paddle.zeros([0, 4]), "silu").shape == [0, 4]

@@ -9,7 +9,7 @@ import pytest
 from ppdet_lite.batches import Images
 from ppdet_lite.config import Workspace, bundled_configs, load_config
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.runtime import split_detections
+from ppdet_lite.modeling.detector import output_tensors
 from ppdet_lite.runtime.agreement import between_detections
 from tests.modeling.rcnns import RCNNS, outlined_batch, tiny_rcnn, uneven_images, with_calm_weights
 from tests.modeling.scenes import CLASSES, random_batch, total
@@ -22,9 +22,9 @@ def model(request):
 
 def detect(model, images):
     with paddle.no_grad():
-        rows, counts, masks = (p if p is None else p.numpy() for p in model.predict(images))
+        outputs = [one.numpy() for one in output_tensors(model, images)]
     sizes = (images.im_shape / images.scale_factor).numpy()
-    return split_detections(rows, counts, masks, range(len(counts)), sizes)
+    return model.task.decode(outputs, range(len(sizes)), sizes)
 
 
 def all_crowds(batch):
@@ -59,7 +59,7 @@ def test_numpys_global_generator_decides_the_samples(model):
     assert loss(0) == loss(0) != loss(1)
 
 
-@pytest.mark.skipif(paddle.__version__ < "3", reason="Paddle 2 cannot go on with no proposals")
+@pytest.mark.needs("paddle3")
 def test_weights_that_are_no_numbers_give_a_loss_that_is_none_and_no_detections():
     model = tiny_rcnn("cascade_mask")
     for layer in (model.rpn_head.rpn_rois_score, model.bbox_head.bbox_delta_stage0):
@@ -120,7 +120,8 @@ def test_an_image_gets_the_same_detections_in_any_batch(name):
 def test_shared_features_give_each_image_of_a_batch_its_own_masks():
     model = with_calm_weights(tiny_rcnn("mask_c4", "BBoxAssigner.use_random=false"))
     batch = outlined_batch((0, 3))
-    columns = [part if part is None else part[1:] for part in batch.targets]
+    columns = [part[1:] for part in batch.targets[:-1]]
+    columns.append({"masks": batch.targets.extra["masks"][1:]})
     alone = batch._replace(
         images=Images(*(part[1:] for part in batch.images)), targets=type(batch.targets)(*columns)
     )
@@ -131,12 +132,7 @@ def test_shared_features_give_each_image_of_a_batch_its_own_masks():
 def test_finding_nothing():
     model = with_calm_weights(tiny_rcnn("cascade_mask", "MultiClassNMS.score_threshold=1"))
     found = detect(model, uneven_images([(64, 64), (32, 64)]))
-    assert [(len(each), each.masks) for each in found] == [(0, ())] * 2
-
-
-def test_masks_need_outlines():
-    with pytest.raises(ConfigError, match="gt_poly"):
-        tiny_rcnn("cascade_mask")(random_batch((1, 1)))
+    assert [(len(each), len(each.extra["masks"])) for each in found] == [(0, 0)] * 2
 
 
 @pytest.mark.parametrize(
@@ -168,7 +164,7 @@ def test_our_configs_describe_a_model(name):
     with paddle.LazyGuard():
         model = Workspace(config).create(config["architecture"])
     reads_outlines = "gt_poly" in config["TrainDataset"].get("data_fields", ())
-    assert model.predicts_masks == reads_outlines == ("mask" in name)
+    assert ("masks" in model.task.columns) == reads_outlines == ("mask" in name)
 
 
 def test_our_config_has_the_tensors_of_the_published_file(shared):

@@ -116,7 +116,7 @@ def test_mistakes_are_named(schedulers, message):
         schedule(*schedulers)
 
 
-@pytest.mark.shared
+@pytest.mark.needs("shared")
 @pytest.mark.parametrize(
     "name", ["picodet_s_320_coco_lcnet", "rtdetrv2_r18vd_120e_coco", "detr_r50_1x_coco"]
 )

@@ -11,7 +11,7 @@ from tests.engine.project import PLAIN
 OTHER = os.environ.get("PPDET_LITE_OTHER_PYTHON")
 
 
-@pytest.mark.skipif(not OTHER, reason="needs a second Paddle: set PPDET_LITE_OTHER_PYTHON")
+@pytest.mark.needs("other_paddle")
 @pytest.mark.parametrize("optimizer", ["Momentum", "AdamW"])
 def test_a_run_goes_to_the_other_paddle_and_comes_back(project, optimizer):
     options = (*PLAIN, f"OptimizerBuilder.optimizer.type={optimizer}")

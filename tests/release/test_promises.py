@@ -8,11 +8,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import paddle
 import pytest
 
 import ppdet_lite
 from ppdet_lite.checkpoint.format import read_checkpoint
+from tests.needs import require
 from tests.release import surface
 
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -27,8 +27,8 @@ def test_nothing_public_has_gone_or_come_unnoticed():
 
 @pytest.mark.parametrize("source", ["step_6.pdparams", "onnx", "paddle"])
 def test_weights_and_exports_of_format_1_predict_as_they_did(source):
-    if source == "paddle" and paddle.__version__ < "3":
-        pytest.skip("Paddle 2 cannot read the graphs of Paddle 3")
+    if source == "paddle":
+        require("paddle3")
     result = ppdet_lite.load(FORMAT_1 / source).predict(FORMAT_1 / "image.png", threshold=0)
     assert result.names == EXPECTED["names"]
     np.testing.assert_allclose(result.to_numpy(), EXPECTED["rows"], atol=1e-3)

@@ -80,6 +80,7 @@ def test_lines_that_a_full_disk_lost_are_an_error(run):
     assert status == 2 and "No space left" in complaint and len(records()) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frames", [8, 120])
 def test_a_video_that_does_not_fit_is_an_error_and_spares_the_earlier_one(run, predict, frames):
     noise = np.random.default_rng(0).integers(0, 255, (frames, 96, 96, 3), np.uint8)
@@ -105,6 +106,7 @@ def test_the_longest_name_is_saved_and_one_picture_that_fails_ends_nothing(predi
     assert visible_files() == ["0" * 251 + ".png", "2.png", "bbox.json"] and len(records()) == 3
 
 
+@pytest.mark.slow
 def test_a_recording_plays_even_after_a_kill(run):
     prelude = """
 import itertools, os, time, cv2, numpy

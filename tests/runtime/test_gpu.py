@@ -4,6 +4,7 @@ import pytest
 import ppdet_lite
 from ppdet_lite.runtime import BackendOptions, Predictor
 from tests.engine import toy  # noqa: F401  Registers the detector of those weights.
+from tests.needs import require
 from tests.release.test_promises import EXPECTED, FORMAT_1
 
 
@@ -11,18 +12,12 @@ from tests.release.test_promises import EXPECTED, FORMAT_1
 @pytest.mark.parametrize("run_mode", ["paddle", "trt_fp32", "trt_fp16"])
 @pytest.mark.parametrize("kind", ["paddle", "onnx"])
 def test_a_gpu_back_end_finds_what_the_cpu_does(tmp_path, kind, run_mode):
-
+    if run_mode != "paddle":
+        require("tensorrt")
     if kind == "onnx":
-        provider = "CUDA" if run_mode == "paddle" else "Tensorrt"
-        available = pytest.importorskip("onnxruntime").get_available_providers()
-        if f"{provider}ExecutionProvider" not in available:
-            pytest.skip(f"needs onnxruntime-gpu with {provider}")
+        require("onnx_gpu")
         folder = FORMAT_1 / "onnx"
     else:
-        from paddle.inference import get_trt_compile_version
-
-        if run_mode != "paddle" and not any(get_trt_compile_version()):
-            pytest.skip("needs a Paddle that is built with TensorRT")
         folder = ppdet_lite.load(FORMAT_1 / "step_6.pdparams").export(tmp_path)
     predictor = Predictor.from_export(folder, BackendOptions("gpu", run_mode=run_mode))
     rows = predictor(FORMAT_1 / "image.png").to_numpy()

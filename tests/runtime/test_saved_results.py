@@ -25,7 +25,7 @@ def write_three_shades():
     write_image("shades.png", image)
 
 
-@pytest.mark.parametrize("name", ["1.png", "bbox.json", "mask.json"])
+@pytest.mark.parametrize("name", ["1.png", "bbox.json"])
 def test_a_users_file_stops_the_command_before_any_work(predict, capsys, name):
     write_pictures(Path("images"), 2)
     Path("output").mkdir()
@@ -119,6 +119,7 @@ def test_users_get_boxes_inside_the_image_and_bbox_json_the_models_own(predict, 
     assert records()[0]["bbox"] == [46, -2, 20, 20]
 
 
+@pytest.mark.slow
 def test_records_are_not_held_in_memory(predict, monkeypatch):
     def peak_for(count):
         for number in range(count):

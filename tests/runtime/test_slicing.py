@@ -6,15 +6,16 @@ import pytest
 
 from ppdet_lite.runtime import Predictor, Slicing
 from ppdet_lite.runtime.slicing import Tile
-from ppdet_lite.structures import Detections
-from ppdet_lite.tasks.detections import decode_mask, encode_mask
+from ppdet_lite.structures import Detections, Masks
+from ppdet_lite.structures.masks import decode_mask, encode_mask
 from tests.runtime.patches import picture, squares_in
 
 TILES = [Tile(0, 0, 40, 30), Tile(20, 0, 60, 30)]
 
 
 def found(box, score, label=0, masks=None):
-    return Detections(9, np.array([box], np.float32), np.array([score]), np.array([label]), masks)
+    extra = {"masks": Masks.of(masks)} if masks else {}
+    return Detections(9, np.array([box], np.float32), np.array([score]), np.array([label]), extra)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (50, 300), (64, 48), (65, 49), (301, 173)])
@@ -53,7 +54,9 @@ def test_masks_move_with_their_tiles():
     parts = [found([1, 4, 4, 6], score, masks=mask) for score in (0.5, 0.9)]
     expected = np.zeros((30, 60))
     expected[4:6, 21:24] = 1
-    assert np.array_equal(decode_mask(Slicing().combine(TILES, parts).masks[0]), expected)
+    assert np.array_equal(
+        decode_mask(Slicing().combine(TILES, parts).extra["masks"].values[0]), expected
+    )
 
 
 def sliced(objects, size, slicing, score_of):
@@ -113,7 +116,7 @@ def test_placing_a_mask_costs_no_more_in_a_larger_image():
     Slicing().combine(TILES, parts)
     tracemalloc.start()
     try:
-        assert len(Slicing().combine(tiles, parts).masks) == 2
+        assert len(Slicing().combine(tiles, parts).extra["masks"].values) == 2
         assert tracemalloc.get_traced_memory()[1] < 1 << 20
     finally:
         tracemalloc.stop()

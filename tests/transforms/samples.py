@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from ppdet_lite.structures import Objects, Sample
+from ppdet_lite.structures import Masks, Objects, Sample
 from ppdet_lite.transforms import Context
 
 BOXES = ((10, 8, 50, 40), (60, 20, 110, 60), (20, 55, 48, 85))
@@ -22,7 +22,8 @@ def painted(boxes=BOXES, size=(90, 120), segments=None):
     elif segments == "masks":
         masks = np.asfortranarray(image[..., : len(boxes)] // 255)
         outlines = tuple(coco_mask.encode(masks)) if boxes else ()
-    objects = Objects.of(boxes, range(len(boxes)), segments=outlines)
+    extra = {"masks": Masks.of(outlines)} if segments else {}
+    objects = Objects.of(boxes, range(len(boxes)), extra=extra)
     return Sample(7, Path("painted.png"), size, objects, image)
 
 

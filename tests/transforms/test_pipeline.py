@@ -27,7 +27,7 @@ def test_a_batch_is_uint8_and_its_padding_is_zero_after_normalisation():
     np.testing.assert_allclose(batch.image()[0], expected, atol=1e-6)
     assert batch.im_shape.tolist() == [[90, 120], [100, 50]]
     assert batch.valid.tolist() == [[True] * 3, [False] * 3]
-    assert (batch.counts, batch.image_ids, batch.segments) == ((3, 0), (7, 7), None)
+    assert (batch.counts, batch.image_ids, batch.extra) == ((3, 0), (7, 7), {})
 
 
 def test_a_batch_with_no_objects_has_one_empty_row():

@@ -54,8 +54,10 @@ def test_boxes_and_segments_stay_on_their_pixels(sample, chain, seed, fuse):
     for row in range(batch.counts[0]):
         paint = batch.pixels[0, ..., batch.labels[0, row]] == 255
         np.testing.assert_array_equal(batch.boxes[0, row], extent(paint))
-        if sample.objects.segments:
-            np.testing.assert_array_equal(mask_of(batch.segments[0][row], paint.shape), paint)
+        if sample.objects.extra:
+            np.testing.assert_array_equal(
+                mask_of(batch.extra["masks"][0].values[row], paint.shape), paint
+            )
 
 
 @repeatable
@@ -100,7 +102,12 @@ def test_resizing_keeps_objects_on_their_pixels(resize, segments):
         for row, box in enumerate(batch.boxes[0]):
             paint = batch.pixels[0, ..., row] > 127
             assert difference(extent(paint), box).max() <= 1.1
-            assert difference(extent(mask_of(batch.segments[0][row], paint.shape)), box).max() < 0.7
+            assert (
+                difference(
+                    extent(mask_of(batch.extra["masks"][0].values[row], paint.shape)), box
+                ).max()
+                < 0.7
+            )
 
 
 def test_a_fused_expansion_is_placed_to_a_fraction_of_a_pixel():

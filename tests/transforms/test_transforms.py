@@ -7,7 +7,7 @@ from PIL import Image, ImageEnhance
 
 from ppdet_lite import transforms as T
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.structures import Objects
+from ppdet_lite.structures import Masks, Objects
 from tests.transforms.samples import batch_of, difference, extent, mask_of, painted, seeded, waves
 
 PHOTO = replace(painted(), image=waves())
@@ -118,8 +118,11 @@ def test_size_crop_can_refuse_to_lose_every_object():
 
 def test_an_uncompressed_mask_is_moved():
     mask = {"size": [2, 3], "counts": [0, 2, 4]}
-    sample = replace(painted([], (2, 3)), objects=Objects.of([0, 0, 1, 2], [0], segments=(mask,)))
-    [flipped] = T.RandomFlip(1)(sample, seeded()).objects.segments
+    sample = replace(
+        painted([], (2, 3)),
+        objects=Objects.of([0, 0, 1, 2], [0], extra={"masks": Masks.of([mask])}),
+    )
+    [flipped] = T.RandomFlip(1)(sample, seeded()).objects.extra["masks"].values
     assert mask_of(flipped, (2, 3)).tolist() == [[0, 0, 1]] * 2
 
 
@@ -159,7 +162,9 @@ def test_mixup_weights_objects_as_it_blends():
     share = result.objects.weights[0]
     assert result.objects.weights == pytest.approx([share] * 3 + [1 - share])
     assert result.image[[10, 97], [12, 2], 0] == pytest.approx(255 * np.r_[share, 1 - share], abs=1)
-    for box, segment in zip(result.objects.boxes, result.objects.segments, strict=True):
+    for box, segment in zip(
+        result.objects.boxes, result.objects.extra["masks"].values, strict=True
+    ):
         assert segment["size"] == [100, 120]
         np.testing.assert_array_equal(extent(mask_of(segment, (100, 120))), box)
 
@@ -174,7 +179,7 @@ def test_mosaic_keeps_objects_on_their_pixels(segments, mixup):
         assert result.image.shape == (96, 128, 3)
         objects = result.objects
         for box, label, segment in zip(
-            objects.boxes, objects.labels, objects.segments, strict=True
+            objects.boxes, objects.labels, objects.extra["masks"].values, strict=True
         ):
             mask = mask_of(segment, (96, 128)) > 0
             if mask.sum() > 100:

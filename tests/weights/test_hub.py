@@ -8,6 +8,7 @@ import paddle
 import paddle.nn.functional as F
 import pytest
 from PIL import Image
+from safetensors import numpy as safetensors
 
 from ppdet_lite.batches import Images
 from ppdet_lite.config import Workspace, load_config
@@ -15,9 +16,6 @@ from ppdet_lite.engine.network import evaluating
 from ppdet_lite.errors import UserError, WeightsError
 from ppdet_lite.modeling.backbones.resnet import ResNet
 from ppdet_lite.weights import load_pretrained, load_strictly, read_weights
-
-safetensors = pytest.importorskip("safetensors.numpy")
-client = pytest.importorskip("huggingface_hub")
 
 STATISTICS = ("running_mean", "running_var", "weight", "bias")
 
@@ -156,13 +154,13 @@ def test_a_missing_extra_is_named(monkeypatch):
         read_weights("hf://timm/resnet18")
 
 
-@pytest.mark.network
+@pytest.mark.needs("network")
 @pytest.mark.parametrize("depth", [18, 50])
 def test_timms_weights_fill_our_backbone(depth):
     load_strictly(ResNet(depth), read_weights(f"hf://timm/resnet{depth}.a1_in1k"))
 
 
-@pytest.mark.network
+@pytest.mark.needs("network")
 def test_detr_finds_what_transformers_finds_in_the_same_pixels(shared):
     data = shared / "data" / "coco-val-mini"
     reference = json.loads((data / "detr_reference.json").read_text())["detections_over_0_9"]

@@ -4,14 +4,14 @@ import hashlib
 import json
 import socket
 
+import huggingface_hub as client
 import pytest
+from huggingface_hub import constants
 
 from ppdet_lite.errors import WeightsError
 from ppdet_lite.weights import read_weights
 from tests.weights.servers import http_server, use_no_proxy
-from tests.weights.test_hub import client, first_stages_of_timms_resnet18, safetensors
-
-constants = pytest.importorskip("huggingface_hub.constants")
+from tests.weights.test_hub import first_stages_of_timms_resnet18, safetensors
 
 COMMITS = ("a" * 40, "b" * 40)
 STEM = "conv1.conv1.conv.weight"

@@ -144,6 +144,7 @@ def test_weights_that_leave_the_backbone_unfilled_are_refused(trained, wanted):
     np.testing.assert_equal(model_arrays(model), before)
 
 
+@pytest.mark.slow
 def test_a_backbones_own_file_serves_its_variations():
     weights = weights_of(ResNet(18))
     deformable = load_pretrained(tree(backbone=ResNet(18, dcn_v2_stages=[2, 3])), weights)

@@ -59,6 +59,7 @@ def normalized_red(mean, std):
     return round((COLOURS["red"][0] / 255 - mean) / std, 2)
 
 
+@pytest.mark.slow
 def test_the_files_mean_and_deviation_hold_in_training_a_resume_and_the_export(project):
     arguments = project.arguments(*MODEL, f"pretrain_weights={timm_model(project, **STATED)}")
     assert main(["train", *arguments, "epoch=1"]) == 0

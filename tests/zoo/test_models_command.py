@@ -9,7 +9,7 @@ from ppdet_lite.cli import models
 from ppdet_lite.config import Workspace, bundled_configs, load_config
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.errors import UserError
-from tests.conftest import ROOT
+from tests.engine.project import ROOT
 
 
 def listed(capsys, word=""):
@@ -33,6 +33,7 @@ def test_a_word_narrows_the_list_and_numbers_sort_by_size(capsys):
         listed(capsys, "picodett")
 
 
+@pytest.mark.slow
 def test_our_configs_and_recipes_hold_nothing_unread(caplog):
     for name in bundled_configs():
         check_config(Workspace(load_config(name)))

@@ -32,6 +32,7 @@ def interrupt(run, state):
     raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["yolov3", "ppyoloe_aux"])
 def test_a_resumed_run_ends_with_the_same_weights(name, tmp_path):
     write_data(tmp_path, CLASSES)
@@ -50,6 +51,7 @@ def test_a_resumed_run_ends_with_the_same_weights(name, tmp_path):
         np.testing.assert_array_equal(tensor, expected[key], key)
 
 
+@pytest.mark.slow
 def test_yolov3_exports(tmp_path):
     write_data(tmp_path, CLASSES)
     folder = trainer_of("yolov3", tmp_path, "run").export(tmp_path)  # which compares the boxes

@@ -7,9 +7,10 @@ from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.config.workspace import UnknownComponentError
-from tests.conftest import ROOT
+from tests.engine.project import ROOT
 
 
+@pytest.mark.slow
 def test_each_is_understood_or_else_refused_by_a_name_and_documented(shared):
     files, refused = config_files(shared / "upstream-configs"), {}
     for file in files:
@@ -24,6 +25,7 @@ def test_each_is_understood_or_else_refused_by_a_name_and_documented(shared):
         assert any(name in row and component in row for row in rows), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["picodet/picodet_s_416_coco_npu", "yolov3/yolov3_mobilenet_v1_roadsign"]
 )

@@ -18,6 +18,8 @@ from ppdet_lite.modeling.heads.rpn import RPNHead
 from ppdet_lite.modeling.layers import full_precision
 from ppdet_lite.modeling.post_process import BBoxPostProcess
 from ppdet_lite.modeling.regions import Regions, clip_to_sizes, for_each_region
+from ppdet_lite.structures import MASKS
+from ppdet_lite.tasks import InstanceSegmentation, Task
 
 
 class _RCNN(Detector):
@@ -57,7 +59,7 @@ class _RCNN(Detector):
         self.bbox_post_process = bbox_post_process
         self.mask_post_process = mask_post_process or MaskPostProcess()
         self.num_classes = self.bbox_head.num_classes
-        self.predicts_masks = mask_head is not None
+        self.task = Task() if mask_head is None else InstanceSegmentation()
         self._refuse_parts_that_disagree()
 
     def _refuse_parts_that_disagree(self) -> None:
@@ -107,7 +109,7 @@ class _RCNN(Detector):
         masks = self.mask_head(features, regions, labels, self.bbox_head.head)
         with full_precision():
             pasted = self.mask_post_process(masks, rows[:, 2:], sizes)
-        return Predictions(rows, found.counts, pasted)
+        return Predictions(rows, found.counts, {MASKS: pasted})
 
     def _features(self, image: Tensor) -> list[Tensor]:
         features = self.backbone(image)

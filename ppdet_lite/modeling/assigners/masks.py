@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from ppdet_lite.config import Count, register
-from ppdet_lite.structures import Rle, Segment
+from ppdet_lite.structures import Rle, Segmentation
 
 _LEAST_SIDE = 0.1  # pixels
 
@@ -25,7 +25,7 @@ class MaskAssigner:
 
     mask_resolution: Count = 14
 
-    def __call__(self, segment: Segment, boxes: NDArray[np.floating]) -> NDArray[np.bool_]:
+    def __call__(self, segment: Segmentation, boxes: NDArray[np.floating]) -> NDArray[np.bool_]:
         """One object in each of several boxes: [boxes, resolution, resolution]."""
         side = self.mask_resolution
         corners = boxes[:, :2].astype(np.float64)

@@ -23,6 +23,7 @@ from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.heads.bbox import Lesson
 from ppdet_lite.modeling.layers import full_precision, per_class
 from ppdet_lite.modeling.regions import Regions, RoIAlign
+from ppdet_lite.structures import MASKS
 
 _MOST_PIXELS = 1 << 24  # pasted at once, as floats
 
@@ -134,14 +135,8 @@ class MaskHead(nn.Layer):
         goals = np.zeros((len(boxes), side, side), np.float32)
         pairs = np.stack([samples.images, samples.objects], axis=1)
         for image, index in np.unique(pairs[samples.positive], axis=0):
-            if targets.segments is None:
-                raise ConfigError(
-                    "This model learns masks, but TrainDataset has no outlines. If its labels have "
-                    "some, set TrainDataset.data_fields to [image, gt_bbox, gt_class, gt_poly, "
-                    "is_crowd]. If they are boxes alone, train a model without masks."
-                )
             own = (pairs == (image, index)).all(axis=1)
-            goals[own] = self.assigner(targets.segments[image][index], boxes[own])
+            goals[own] = self.assigner(targets.extra[MASKS][image].values[index], boxes[own])
         return goals
 
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.metrics.records import Record
 from ppdet_lite.outputs import OutputError, is_same_file
-from ppdet_lite.structures import Category, Classes, Detections
-from ppdet_lite.tasks.detections import decode_mask
-from ppdet_lite.tasks.drawing import draw, write_image
+from ppdet_lite.structures import MASKS, Category, Classes, Detections
+from ppdet_lite.tasks.drawing import write_image
+from ppdet_lite.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Result:
     classes: Classes
     source: Path | None  # None for an image that was given as pixels
     image: NDArray[np.uint8] = field(repr=False)  # [H, W, 3], RGB
+    task: Task = field(default_factory=Task, repr=False)
     threshold: float | None = None  # the one that `above` applied
 
     def __len__(self) -> int:
@@ -52,12 +55,15 @@ class Result:
         return self.detections.labels
 
     @property
+    def extra(self) -> dict[str, NDArray[Any]]:
+        """The task's columns by name, a row for each detection. Decoded at each reading."""
+        height, width = self.image.shape[:2]
+        return {name: one.to_numpy((height, width)) for name, one in self.unclipped.extra.items()}
+
+    @property
     def masks(self) -> NDArray[np.bool_] | None:
-        """[N, H, W], from a model that predicts masks. They are decoded at each reading."""
-        if self.detections.masks is None:
-            return None
-        masks = [decode_mask(mask) for mask in self.detections.masks]
-        return np.array(masks, bool).reshape(len(masks), *self.image.shape[:2])
+        """[N, H, W], from a model that predicts masks."""
+        return self.extra.get(MASKS)
 
     @property
     def names(self) -> list[str]:
@@ -76,7 +82,7 @@ class Result:
         """
         if threshold is None:
             threshold = 0.5 if self.threshold is None else self.threshold
-        return draw(self.image, self.detections.above(threshold), self.classes)
+        return self.task.draw(self.image, self.detections.above(threshold), self.classes)
 
     def save(self, path: str | Path, threshold: float | None = None) -> None:
         """Write what `draw` gives. It replaces any file at `path` but the image itself."""
@@ -89,25 +95,18 @@ class Result:
         return np.column_stack([self.boxes, self.scores, self.labels]).astype(np.float32)
 
     def to_coco(self, *, clip: bool = True) -> list[dict[str, Any]]:
-        """COCO result records, with `file_name` and `segmentation` where there are such.
+        """COCO result records, with the columns, such as `segmentation`, and any `file_name`.
 
         Without `clip` the boxes are the model's own, as in `bbox.json`.
         """
-        found, classes = self.detections if clip else self.unclipped, self._known_classes()
-        boxes = found.boxes.astype(np.float64)
-        boxes[:, 2:] -= boxes[:, :2]
-        named = {} if self.source is None else {"file_name": self.source.name}
-        records: list[dict[str, Any]] = [
-            {"image_id": found.image_id, "category_id": classes[label].id}
-            | named
-            | {"bbox": box, "score": score}
-            for label, box, score in zip(
-                found.labels, boxes.tolist(), found.scores.tolist(), strict=True
-            )
-        ]
-        for record, mask in zip(records, found.masks or (), strict=False):
-            record["segmentation"] = mask
-        return records
+        files = self.records(clip=clip).values()
+        return [reduce(operator.or_, parts) for parts in zip(*files, strict=True)]
+
+    def records(self, *, clip: bool = True) -> dict[str, list[Record]]:
+        """`to_coco`, divided among the task's result files."""
+        named: dict[str, Any] = {} if self.source is None else {"file_name": self.source.name}
+        found = self.detections if clip else self.unclipped
+        return self.task.records(found, self._known_classes(), **named)
 
     def _known_classes(self) -> Classes:
         """Numbers stand in for the classes of weights that came without names."""

@@ -1,0 +1,23 @@
+"""What data sets, transforms, metrics and deployment pass to one another, as NumPy arrays."""
+
+from ppdet_lite.structures.classes import Category, ClassAxis, Classes
+from ppdet_lite.structures.columns import Column, Columns, ColumnTypes
+from ppdet_lite.structures.detections import Detections
+from ppdet_lite.structures.masks import MASKS, Masks, Rle, Segmentation
+from ppdet_lite.structures.samples import Objects, Sample
+
+__all__ = [
+    "MASKS",
+    "Category",
+    "ClassAxis",
+    "Classes",
+    "Column",
+    "ColumnTypes",
+    "Columns",
+    "Detections",
+    "Masks",
+    "Objects",
+    "Rle",
+    "Sample",
+    "Segmentation",
+]

@@ -1,0 +1,28 @@
+"""Affine transforms of images and coordinates."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Size = tuple[int, int]
+"""Height and width."""
+
+Matrix = NDArray[np.float64]
+"""[2, 3]: maps x, y, 1 to the new x, y."""
+
+
+def scaling(x: float = 1, y: float = 1, *, shift: tuple[float, float] = (0, 0)) -> Matrix:
+    return np.array([[x, 0, shift[0]], [0, y, shift[1]]], np.float64)
+
+
+def warp_image(
+    image: NDArray[Any], matrix: Matrix, size: Size, interp: int, fill: int
+) -> NDArray[Any]:
+    # OpenCV measures from the centres of pixels, and boxes from their corners.
+    centred = matrix.copy()
+    centred[:, 2] += (matrix[:, :2].sum(axis=1) - 1) / 2
+    return cv2.warpAffine(image, centred, size[::-1], flags=interp, borderValue=(fill,) * 3)

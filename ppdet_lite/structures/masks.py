@@ -1,0 +1,174 @@
+"""Instance masks as a column: polygons, or COCO's run-length encoding (RLE)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
+
+from ppdet_lite.structures.columns import Column
+from ppdet_lite.structures.geometry import Matrix, Size, scaling, warp_image
+
+Rle = dict[str, Any]
+"""`{"size": [height, width], "counts": ...}`."""
+
+Segmentation = list[NDArray[np.float64]] | Rle
+"""One object's polygons, each [points, 2] as x and y, or its RLE."""
+
+MASKS = "masks"  # the column's name
+_LEAST_AGREEING_IOU = 0.9
+
+
+class Masks(Column):
+    """A `Segmentation` for each object. Those of detections are always RLE."""
+
+    key = "segmentation"
+
+    @classmethod
+    def parse(cls, stated: Any) -> Segmentation:
+        try:
+            if isinstance(stated, dict):
+                (height, width), counts = stated["size"], stated["counts"]
+                runs = counts if isinstance(counts, str) else [int(float(run)) for run in counts]
+                return {"size": [int(float(height)), int(float(width))], "counts": runs}
+            nested = stated if isinstance(stated[0], list) else [stated]
+            polygons = [np.array(polygon, np.float64).reshape(-1, 2) for polygon in nested]
+            if all(np.isfinite(polygon).all() for polygon in polygons):
+                return [polygon for polygon in polygons if len(polygon) >= 3]
+        except (LookupError, TypeError, ValueError, OverflowError):
+            pass
+        raise ValueError("must be polygons of x, y pairs, or a run-length encoded mask")
+
+    @classmethod
+    def of(cls, values: Iterable[Segmentation]) -> Masks:
+        return cls(np.fromiter(values, object))
+
+    @classmethod
+    def from_output(cls, output: NDArray[Any], rows: NDArray[np.intp], size: Size) -> Masks:
+        return cls.of(encode_mask(output[row], *size) for row in rows)
+
+    @classmethod
+    def concat(cls, parts: Sequence[Masks], size: Size) -> Masks:
+        return cls.of(
+            _warp_rle(one, scaling(), size)
+            if isinstance(one, dict) and tuple(one["size"]) != size
+            else one
+            for part in parts
+            for one in part.values
+        )
+
+    @classmethod
+    def collate(cls, parts: Sequence[Masks], valid: NDArray[np.bool_]) -> tuple[Masks, ...]:
+        """Masks stay on the host, where a head rasterises them for its RoIs."""
+        return tuple(parts)
+
+    def warp(self, matrix: Matrix, size: Size) -> Masks:
+        linear, shift = matrix[:, :2].T, matrix[:, 2]
+        return self.of(
+            _warp_rle(one, matrix, size)
+            if isinstance(one, dict)
+            else [polygon @ linear + shift for polygon in one]
+            for one in self.values
+        )
+
+    def clip(self, size: Size) -> tuple[Masks, NDArray[np.bool_]]:
+        clipped = self.of(_clip(one, size) for one in self.values)
+        pairs = zip(self.values, clipped.values, strict=True)
+        return clipped, np.array([not old or _has_area(new) for old, new in pairs], bool)
+
+    def bounds(self, boxes: NDArray[Any]) -> NDArray[Any]:
+        tight = boxes.copy()
+        for box, one in zip(tight, self.values, strict=True):
+            if isinstance(one, dict):
+                x, y, width, height = coco_mask.toBbox(compressed(one))
+                box[:] = x, y, x + width, y + height
+            elif one:
+                points = np.concatenate(one)
+                box[:] = *points.min(axis=0), *points.max(axis=0)
+        return tight
+
+    def is_close(self, row: int, other: Masks, other_row: int) -> bool:
+        pair = self.values[row], other.values[other_row]
+        iou = 1 if pair[0] == pair[1] else coco_mask.iou([pair[0]], [pair[1]], [0])[0, 0]
+        return iou >= _LEAST_AGREEING_IOU
+
+    def to_json(self) -> list[Any]:
+        return [
+            _with_text_counts(one)
+            if isinstance(one, dict)
+            else [polygon.ravel().tolist() for polygon in one if len(polygon) >= 3]
+            for one in self.values
+        ]
+
+    def to_numpy(self, size: Size) -> NDArray[np.bool_]:
+        """[N, H, W], of RLE only."""
+        return np.array([decode_mask(one) for one in self.values], bool).reshape(len(self), *size)
+
+
+def encode_mask(mask: NDArray[Any], height: int, width: int, x: int = 0, y: int = 0) -> Rle:
+    """The RLE of an image of this size that has `mask` with its corner at (x, y)."""
+    visible = mask[: height - y, : width - x] > 0
+    # Runs go down the columns. They are found within `mask`, since the image may be far larger.
+    used = np.flatnonzero(visible.any(axis=0))
+    columns, rows = np.nonzero(np.diff(visible.T[used], prepend=False, append=False))
+    changes, repeats = np.unique((used[columns] + x) * height + rows + y, return_counts=True)
+    changes = changes[(repeats == 1) & (changes < height * width)]
+    runs = np.diff(changes, prepend=0, append=height * width).tolist()
+    return _with_text_counts(compressed({"size": [height, width], "counts": runs}))
+
+
+def decode_mask(rle: Rle) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(coco_mask.decode(rle))
+
+
+def compressed(rle: Rle) -> Rle:
+    """The form that pycocotools computes with. Files may also give the runs as a list."""
+    return coco_mask.frPyObjects(rle, *rle["size"]) if isinstance(rle["counts"], list) else rle
+
+
+def _with_text_counts(rle: Rle) -> Rle:
+    counts = rle["counts"]
+    text = counts.decode("ascii") if isinstance(counts, bytes) else counts
+    return {"size": [int(side) for side in rle["size"]], "counts": text}
+
+
+def _warp_rle(rle: Rle, matrix: Matrix, size: Size) -> Rle:
+    mask, (x, y) = coco_mask.decode(compressed(rle)), matrix[:, 2].astype(int)
+    is_shift = np.array_equal(matrix, scaling(shift=(x, y)))
+    if is_shift and 0 <= x < size[1] and 0 <= y < size[0]:
+        return encode_mask(mask, *size, x, y)  # a tile's mask never takes the whole image's memory
+    # Masks are stored by column, so warping the transpose saves two copies.
+    columns = warp_image(mask.T, matrix[::-1, [1, 0, 2]], size[::-1], cv2.INTER_NEAREST, 0)
+    return coco_mask.encode(columns.T)
+
+
+def _has_area(one: Segmentation) -> bool:
+    return bool(coco_mask.area(compressed(one)) if isinstance(one, dict) else one)
+
+
+def _clip(one: Segmentation, size: Size) -> Segmentation:
+    if isinstance(one, dict):
+        return one
+    kept = []
+    for polygon in one:
+        for axis, limit in enumerate(size[::-1]):
+            polygon = _clip_at_edge(polygon, polygon[:, axis])
+            polygon = _clip_at_edge(polygon, limit - polygon[:, axis])
+        if len(polygon) >= 3:
+            kept.append(polygon)
+    return kept
+
+
+def _clip_at_edge(points: NDArray[np.float64], depth: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Sutherland-Hodgman for one edge. `depth` is how far inside that edge each point lies."""
+    inside = depth >= 0
+    if inside.all():
+        return points
+    crosses = inside != np.roll(inside, -1)
+    along = np.divide(depth, depth - np.roll(depth, -1), out=np.zeros(len(depth)), where=crosses)
+    crossings = points + along[:, None] * (np.roll(points, -1, axis=0) - points)
+    return np.stack([points, crossings], axis=1)[np.stack([inside, crosses], axis=1)]

@@ -1,0 +1,94 @@
+"""Object detection, the task that the others extend."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdet_lite.config.settings import EvalSettings
+from ppdet_lite.metrics import COCOMetric, LabelledImages, Metric, Scores, VOCMetric
+from ppdet_lite.metrics.analysis import BoxAnalysis
+from ppdet_lite.metrics.records import BOXES_FILE, IdWriter, Record, coco_records
+from ppdet_lite.structures import Classes, ColumnTypes, Detections
+from ppdet_lite.tasks.drawing import draw
+
+
+class Task:
+    """All that the engine, the export and the runtime know of what a model predicts.
+
+    This class is detection by boxes. A subclass names further `columns` and overrides what
+    differs. Register it, so that an export can name it. A task has no state, and needs no Paddle.
+    """
+
+    columns: ClassVar[ColumnTypes] = {}
+    """Read from the labels into `Targets.extra`, and predicted in `Predictions.extra`."""
+    best_metric: ClassVar[str] = "bbox_ap"
+    """The default of the config's `best_metric`."""
+    coco_metric: ClassVar[type[COCOMetric]] = COCOMetric
+
+    def decode(
+        self,
+        outputs: Sequence[NDArray[Any]],
+        image_ids: Sequence[int],
+        original_sizes: NDArray[Any],
+    ) -> list[Detections]:
+        """A live or exported model's outputs as each image's detections, best score first.
+
+        `outputs` are the rows and the counts of `Predictions`, and then the `columns` in order.
+        """
+        table, counts, *extra = outputs
+        table = table.reshape(-1, 6) if counts.any() else np.empty((0, 6), np.float32)
+        sizes, found = np.rint(original_sizes).astype(int).tolist(), []
+        for image_id, (height, width), count, end in zip(
+            image_ids, sizes, counts, np.cumsum(counts), strict=True
+        ):
+            rows = np.arange(end - count, end)
+            rows = rows[table[rows, 0] >= 0]
+            rows = rows[np.argsort(-table[rows, 1], kind="stable")]
+            columns = {
+                name: column.from_output(output, rows, (height, width))
+                for (name, column), output in zip(self.columns.items(), extra, strict=False)
+            }
+            boxes, scores, labels = table[rows, 2:], table[rows, 1], table[rows, 0].astype(np.int64)
+            found.append(Detections(int(image_id), boxes, scores, labels, columns))
+        return found
+
+    def metrics(self, settings: EvalSettings) -> list[Metric]:
+        """What scores the detections. The config's `metric` chooses how boxes are scored."""
+        if settings.metric == "VOC":
+            return [VOCMetric(settings.map_type, settings.overlap_thresh)]
+        return [self.coco_metric(settings.max_dets)] if settings.metric == "COCO" else []
+
+    def analyse(
+        self,
+        settings: EvalSettings,
+        dataset: LabelledImages,
+        detections: Sequence[Detections],
+        scores: Scores,
+    ) -> BoxAnalysis | None:
+        """The diagnosis, the best threshold and the report. `scores` are the first metric's."""
+        return BoxAnalysis(
+            settings, self.coco_metric(settings.max_dets), dataset, detections, scores
+        )
+
+    def record_keys(self) -> Mapping[str, Sequence[str]]:
+        """The name of each result file, and which of `bbox` and the columns its records hold."""
+        return {BOXES_FILE: ["bbox", *self.columns]}
+
+    def records(
+        self, found: Detections, classes: Classes, stated_id: IdWriter = int, **more: Any
+    ) -> dict[str, list[Record]]:
+        """One image's COCO result records, by file. Each record also gets the fields `more`."""
+        return {
+            name: coco_records([found], classes, stated_id, keys, more)
+            for name, keys in self.record_keys().items()
+        }
+
+    def draw(
+        self, image: NDArray[np.uint8], found: Detections, classes: Classes
+    ) -> NDArray[np.uint8]:
+        """A copy of an RGB image with all these detections drawn on it."""
+        return draw(image, found, classes)
