@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from paddle import Tensor, nn
 
@@ -33,6 +33,8 @@ class Detector(nn.Layer):
     num_classes: int
     export_traits: ExportTraits
     task: Task = Task()
+    scratch_learning_rate: ClassVar[float] = 2e-4
+    """AdamW's learning rate at a batch size of 4, when `--data` trains from scratch."""
 
     def loss(self, batch: Batch) -> Losses:
         raise NotImplementedError

@@ -13,6 +13,7 @@ from ppdet_lite.modeling.detector import ExportTraits
 class PicoDet(OneStageDetector):
     __inject__ = ("backbone", "neck", "head")
     head_name = "head"
+    scratch_learning_rate = 3e-3
     export_traits = ExportTraits("GFL", inputs=("image", "scale_factor"))
 
     def __init__(

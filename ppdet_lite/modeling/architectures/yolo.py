@@ -21,6 +21,7 @@ class YOLOv3(OneStageDetector):
 
     __inject__: tuple[str, ...] = ("backbone", "neck", "yolo_head", "post_process")
     head_name = "yolo_head"
+    scratch_learning_rate = 1e-3
 
     def __init__(
         self,
@@ -65,6 +66,7 @@ class PPYOLOEWithAuxHead(PPYOLOE):
     """
 
     __inject__ = ("backbone", "neck", "yolo_head", "aux_head")
+    scratch_learning_rate = 2e-4
 
     def __init__(
         self,
