@@ -1,5 +1,6 @@
-"""A run's folder: its checkpoints, its mirror, and resuming from either."""
+"""The checkpoint format, a run's folder and its mirror, and resuming from either."""
 
-from ppdet_lite.weights import load_pretrained, read_weights
+from ppdet_lite.checkpoint.reading import describe_weights, read_weights
+from ppdet_lite.weights import load_pretrained
 
-__all__ = ["load_pretrained", "read_weights"]
+__all__ = ["describe_weights", "load_pretrained", "read_weights"]
