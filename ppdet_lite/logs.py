@@ -7,18 +7,23 @@ import logging.handlers
 import os
 import sys
 import threading
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TypeVar
 
 from ppdet_lite.process import shared_context
 from ppdet_lite.redaction import redacted
 
+T = TypeVar("T")
+
 NOT_ON_TERMINAL = {"on_terminal": False}
 """As `extra=`: a line that a terminal leaves out during training. `train.log` and pipes get it."""
 
+_SECONDS_BETWEEN_EVAL_LINES = 30
 _FORMAT = logging.Formatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s", "%m/%d %H:%M:%S")
 _package = logging.getLogger("ppdet_lite")
 _run_log: ContextVar[logging.Handler | None] = ContextVar("run_log", default=None)
@@ -144,3 +149,18 @@ class _RunLog(logging.handlers.WatchedFileHandler):
 
     def handleError(self, record: logging.LogRecord) -> None:
         pass
+
+
+def with_eval_progress(items: Iterable[T], items_per_batch: int = 1) -> Iterator[T]:
+    """Yield `items`, and log PaddleDetection's `Eval iter` line at intervals."""
+    next_line = 0.0
+    for index, item in enumerate(items):
+        if time.monotonic() >= next_line:
+            _package.info("Eval iter: %d", index // items_per_batch, extra=NOT_ON_TERMINAL)
+            next_line = time.monotonic() + _SECONDS_BETWEEN_EVAL_LINES
+        yield item
+
+
+def log_eval_speed(images: int, seconds: float) -> None:
+    line = "Total sample number: %d, average FPS: %.2f"
+    _package.info(line, images, images / seconds, extra=NOT_ON_TERMINAL)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -22,19 +21,16 @@ from ppdet_lite.errors import DataError, UserError, WeightsError
 from ppdet_lite.history import History
 from ppdet_lite.jobs.configs import check_data_flags, job, require_data
 from ppdet_lite.jobs.models import check_keys_without_model, loaded_trainer, predictor
+from ppdet_lite.logs import log_eval_speed, with_eval_progress
 from ppdet_lite.metrics.records import BOXES_FILE
 from ppdet_lite.runtime import Predictor, Slicing
 from ppdet_lite.runtime.manifest import Manifest, require_training_images
-from ppdet_lite.structures import Detections
 from ppdet_lite.tasks import Task
 from ppdet_lite.tasks.scorer import Evaluation, Scorer, combined, configured_metrics
 from ppdet_lite.tasks.stored import task_and_results
 from ppdet_lite.transforms import check_label_sizes
 from ppdet_lite.weights import Weights, read_weights
 
-logger = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_LINES = 30
 _DATASETS = ("TrainDataset", "EvalDataset")
 
 
@@ -71,16 +67,12 @@ def score_predictor(predictor: Predictor, dataset: Dataset, scorer: Scorer) -> E
     """Predict on every image of a data set, and score the detections. It needs no Paddle."""
     dataset = dataset.with_classes(predictor.classes)
     check_label_sizes(dataset)
-    found: list[Detections] = []
-    started, next_line = time.monotonic(), 0.0
-    for result in predictor.predict(dataset):
-        if time.monotonic() >= next_line:
-            logger.info("Eval iter: %d", len(found) // predictor.batch_size)
-            next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-        found.append(result.unclipped)
-    speed = len(found) / (time.monotonic() - started)
+    started = time.monotonic()
+    results = with_eval_progress(predictor.predict(dataset), predictor.batch_size)
+    found = [result.unclipped for result in results]
+    seconds = time.monotonic() - started
     evaluation = scorer(dataset, found)
-    logger.info("Total sample number: %d, average FPS: %.2f", len(found), speed)
+    log_eval_speed(len(found), seconds)
     return evaluation
 
 
