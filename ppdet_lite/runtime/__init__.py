@@ -2,7 +2,7 @@
 
 from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.image_files import predict_files
-from ppdet_lite.runtime.predictor import Network, Predictor
+from ppdet_lite.runtime.predictor import Predictor, Threshold
 from ppdet_lite.runtime.saving import Outputs
 from ppdet_lite.runtime.slicing import Slicing
 from ppdet_lite.runtime.sources import Source
@@ -12,12 +12,12 @@ from ppdet_lite.tasks.drawing import draw, write_image
 
 __all__ = [
     "BackendOptions",
-    "Network",
     "Outputs",
     "Predictor",
     "Result",
     "Slicing",
     "Source",
+    "Threshold",
     "draw",
     "predict_files",
     "predict_video",

@@ -26,6 +26,7 @@ from ppdet_lite.transforms import Pipeline
 from ppdet_lite.transforms.placing import refuse_shifting
 
 FORMAT_VERSION = 2  # the highest that can be read
+DEFAULT_THRESHOLD = 0.5
 MANIFEST_NAMES = ("infer_cfg.yml", "inference.yml")  # the second is PaddleDetection's --for_fd
 TRAINING_IMAGES = "training_images.bin"  # the history's hashes, too many for a YAML parser
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
 import cv2
 import numpy as np
@@ -22,6 +22,7 @@ from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.history import History
 from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.exported import ExportedNetwork
+from ppdet_lite.runtime.manifest import DEFAULT_THRESHOLD
 from ppdet_lite.runtime.onednn import without_unproven_onednn
 from ppdet_lite.runtime.slicing import Slicing, Tile
 from ppdet_lite.runtime.sources import Source, open_source, source_path, with_pixel_scales
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 OnUnreadable = Callable[[DataError], None]
+Threshold = float | Literal["auto"] | None
 
 
 class Network(Protocol):
@@ -135,6 +137,28 @@ class Predictor:
             sources = [sources]
         with closing(_one_ahead(self._batches(sources, on_unreadable))) as batches:
             yield from self._results(batches)
+
+    def resolve_threshold(self, threshold: Threshold) -> float:
+        """The score threshold to use: None is 0.5, and "auto" is the one that validation found.
+
+        If the user has edited an export's `draw_threshold`, that value replaces both.
+        """
+        name, network = "--threshold", self.network
+        edited = network.manifest.edited_threshold if isinstance(network, ExportedNetwork) else None
+        if threshold in (None, "auto") and edited is not None:
+            name, threshold = "draw_threshold in infer_cfg.yml", edited
+        elif threshold is None:
+            threshold = DEFAULT_THRESHOLD
+        elif threshold == "auto":
+            threshold = self.history.threshold
+        if threshold is None:
+            raise UserError(
+                "This model carries no threshold for 'auto': only one trained with --eval does. "
+                "Give --threshold a number, such as the one that the evaluation report suggests."
+            )
+        if isinstance(threshold, str) or not 0 <= threshold <= 1:
+            raise UserError(f"{name} is {threshold}, but must be from 0 to 1.")
+        return threshold
 
     def _pieces(
         self, sources: Iterable[Source], on_unreadable: OnUnreadable | None
