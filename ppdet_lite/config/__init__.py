@@ -9,7 +9,7 @@ from ppdet_lite.config.arguments import (
     NonNegative,
     NonNegativeInt,
 )
-from ppdet_lite.config.loading import apply_overrides, bundled_configs, load_config
+from ppdet_lite.config.loading import CONFIG_FILE, apply_overrides, bundled_configs, load_config
 from ppdet_lite.config.mutable import ConfigSnapshot
 from ppdet_lite.config.registry import component, register
 from ppdet_lite.config.values import Config, thaw
@@ -17,6 +17,7 @@ from ppdet_lite.config.workspace import Blueprint, Workspace
 from ppdet_lite.config.yaml_text import dump_yaml, parse_yaml
 
 __all__ = [
+    "CONFIG_FILE",
     "Between",
     "Blueprint",
     "Config",

@@ -11,6 +11,7 @@ from ppdet_lite.config.yaml_text import parse_yaml
 from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.files import read_text
 
+CONFIG_FILE = "config.yml"  # the resolved config, in a run's folder
 _SUFFIXES = (".yml", ".yaml")
 _MAX_BYTES = 1 << 20
 _MAX_FILES = 1000
@@ -56,7 +57,7 @@ def _run_location(file: Path, config: Config) -> dict[str, str]:
     is_run = (folder / "metrics.jsonl").is_file() or any(folder.glob("*.pdresume"))
     if "filename" in config and config.origin("filename").is_over_bases:
         return {}
-    if not (is_run and file.resolve().name == "config.yml" and "filename" in config):
+    if not (is_run and file.resolve().name == CONFIG_FILE and "filename" in config):
         return {"filename": file.stem}
     stated = Path(str(config.get("save_dir", "output")), str(config["filename"]))
     if stated.expanduser().resolve() == folder:

@@ -41,7 +41,10 @@ def with_overrides_of(config: Config, other: Config) -> Config:
 
 
 def is_overridden(config: Config, key: str) -> bool:
-    origin = origin_at(config, key)
+    """Whether `-o`, a flag or a program set this key or, for a section, any key in it."""
+    value, origin = value_at(config, key), origin_at(config, key)
+    if isinstance(value, Config) and value:
+        return any(inner.is_override for _, _, inner in leaves(value))
     return origin is not None and origin.is_override
 
 

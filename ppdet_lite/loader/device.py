@@ -30,6 +30,10 @@ def on_device(batches: Iterator[Loaded], epoch: int) -> Iterator[Batch]:
             yield _batch(loaded, _normalized(tensors), tensors, epoch)
 
 
+def to_device(host: HostBatch) -> Batch:
+    return next(on_device(iter([Loaded(host)]), epoch=0))
+
+
 def _is_on_cpu() -> bool:
     return paddle.get_device() == "cpu"
 
