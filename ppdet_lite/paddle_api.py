@@ -1,50 +1,49 @@
-"""Loading Paddle, its private API, and what differs between its versions."""
+"""Import Paddle, and wrap its private API and the differences between its versions.
+
+No other module uses Paddle's private names. Where a public way exists, it is the fallback.
+"""
 
 from __future__ import annotations
 
+import importlib
 import logging
 import sys
 import tempfile
 import threading
 import warnings
 import zlib  # noqa: F401  Paddle 2.6 exports zlib symbols that crash Python's if loaded first.
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
+from unittest import mock
+
+from threadpoolctl import threadpool_limits
 
 from ppdet_lite.errors import import_extra
 from ppdet_lite.machine import USERS_THREADS, prefer_fast_blas
-from ppdet_lite.process import generators_kept, signal_handlers_kept, variables_kept
+from ppdet_lite.process import (
+    generators_kept,
+    shared_context,
+    signal_handlers_kept,
+    variables_kept,
+)
+
+logger = logging.getLogger(__name__)
+
+TESTED_VERSIONS = ("2.6", "3.3")
 
 _loading = threading.RLock()
 _dynamic_mode_guards: list[object] = []
 
 
-def is_paddle_2() -> bool:
-    return load_paddle().__version__.startswith("2.")
-
-
-def distribute_fpn_proposals(boxes: Any, counts: Any, *levels: int) -> Any:
-    """Paddle 2's fails on an image with no regions, so those are left out and put back."""
-    paddle = load_paddle()
-    distribute = paddle.vision.ops.distribute_fpn_proposals
-    if not (is_paddle_2() and paddle.in_dynamic_mode()):
-        return distribute(boxes, *levels, rois_num=counts)
-    present = paddle.nonzero(counts).reshape([-1])
-    parts, restoring, found = distribute(boxes, *levels, rois_num=counts[present])
-    return parts, restoring, [paddle.scatter(counts, present, one) for one in found]
-
-
-def tell_scaler(scaler: object, overflowed: bool) -> None:
-    """Set the flag that `GradScaler.update` reads. Paddle 2 spells its name with a slip."""
-    [flag] = {"_cache_found_inf", "_cache_founf_inf"} & vars(scaler).keys()
-    setattr(scaler, flag, overflowed)
+# Loading
 
 
 def load_paddle() -> ModuleType:
-    """Import Paddle with this machine's fast paths on and its known faults fixed."""
+    """Import Paddle without its side effects on the process. Safe to call from any thread."""
     with _loading:
         return _load_paddle()
 
@@ -52,21 +51,26 @@ def load_paddle() -> ModuleType:
 @cache
 def _load_paddle() -> ModuleType:
     prefer_fast_blas()
-    with _import_effects_undone():
+    with _undo_import_effects():
         is_first = "paddle" not in sys.modules
         paddle = import_extra("paddle", "cpu")
         if is_first:  # OpenMP must start while Paddle's OMP_NUM_THREADS is still set
-            paddle.base.core.set_num_threads(USERS_THREADS or 1)
-    _keep_dynamic_mode(paddle)
-    # GradScaler calls float() on a tensor of shape [1], which NumPy 2.4 refuses.
-    paddle.Tensor.__float__ = lambda tensor: float(tensor.item())
+            set_num_threads(USERS_THREADS or 1)
+    if ".".join(paddle.__version__.split(".")[:2]) not in TESTED_VERSIONS:
+        logger.warning(
+            "ppdet_lite is not tested with Paddle %s. If something fails, install Paddle %s.",
+            paddle.__version__,
+            " or ".join(TESTED_VERSIONS),
+        )
+    _keep_dynamic_mode()
     # Paddle would write its generated code under ~/.cache, which may be read-only.
-    paddle.jit.dy2static.utils.get_temp_dir = cache(partial(tempfile.mkdtemp, prefix="to_static_"))
+    if utils := _private("jit.dy2static.utils"):
+        utils.get_temp_dir = cache(partial(tempfile.mkdtemp, prefix="to_static_"))
     return paddle
 
 
 @contextmanager
-def _import_effects_undone() -> Iterator[None]:
+def _undo_import_effects() -> Iterator[None]:
     """Importing Paddle takes over SIGTERM and the root logger, and sets OMP_NUM_THREADS."""
     root = logging.getLogger()
     handlers, level = list(root.handlers), root.level
@@ -78,8 +82,20 @@ def _import_effects_undone() -> Iterator[None]:
     root.setLevel(level)
 
 
+def _private(path: str) -> Any:
+    """`paddle.<path>`, or None if this version lacks it. Paddle must be imported already."""
+    try:
+        return attrgetter(path)(sys.modules["paddle"])
+    except AttributeError:
+        return None
+
+
+def is_paddle_2() -> bool:
+    return load_paddle().__version__.startswith("2.")
+
+
 def load_visualdl() -> None:
-    """Its import ends by writing settings under the home folder, which only its server reads."""
+    """Import VisualDL even if it cannot write its server's settings to the home folder."""
     try:
         import visualdl
     except OSError:
@@ -87,16 +103,197 @@ def load_visualdl() -> None:
         import visualdl  # noqa: F401
 
 
+# Global state
+
+
 def use_dynamic_mode() -> None:
-    """A thread that first meets Paddle while another one exports starts in static mode."""
+    """A thread that first uses Paddle while another thread exports starts in static mode."""
     paddle = load_paddle()
     if not paddle.in_dynamic_mode():
         paddle.disable_static()
-        _keep_dynamic_mode(paddle)
+        _keep_dynamic_mode()
 
 
-def _keep_dynamic_mode(paddle: ModuleType) -> None:
-    """The mode's guard is thread-local: collected with its thread, it ends the mode for all."""
-    _dynamic_mode_guards.append(
-        paddle.base.framework.global_var._functional_dygraph_context_manager
-    )
+def _keep_dynamic_mode() -> None:
+    """Keep this thread's mode guard alive: collecting it would end dynamic mode in all threads."""
+    guard = _private("base.framework.global_var._functional_dygraph_context_manager")
+    _dynamic_mode_guards.append(guard)
+
+
+def set_num_threads(count: int) -> None:
+    if set_threads := _private("base.core.set_num_threads"):
+        set_threads(count)
+    else:
+        threadpool_limits(count, user_api="openmp")
+
+
+@contextmanager
+def preserve_rng_state() -> Iterator[None]:
+    """Restore Paddle's random generators on exit."""
+    paddle = load_paddle()
+    if generator := _private("base.core.default_cpu_generator"):
+        restore_cpu = partial(generator().set_state, generator().get_state())
+    else:  # the public functions take a device only from Paddle 3 on
+        restore_cpu = partial(paddle.set_rng_state, paddle.get_rng_state("cpu"), "cpu")
+    gpu_states = paddle.get_cuda_rng_state()
+    try:
+        yield
+    finally:
+        restore_cpu()
+        paddle.set_cuda_rng_state(gpu_states)
+
+
+@contextmanager
+def preserve_train_mode() -> Iterator[None]:
+    """Restore the global flag that any layer's `train()` or `eval()` sets."""
+    tracer = load_paddle().base.framework._dygraph_tracer()
+    is_training = tracer._train_mode
+    try:
+        yield
+    finally:
+        tracer._train_mode = is_training
+
+
+def tcp_store() -> Any:
+    """The key-value store that the ranks share. The main rank hosts it."""
+    return load_paddle().base.core.create_or_get_global_tcp_store()
+
+
+# Batch normalisation. Its `_mean` and `_variance` are not private: they are keys in weight files.
+
+
+def use_global_stats(norm: Any) -> bool | None:
+    """True if the running statistics are frozen. None if that depends on `norm.training`."""
+    return getattr(norm, "_use_global_stats", None)
+
+
+def set_use_global_stats(norm: Any, value: bool | None) -> None:
+    norm._use_global_stats = value
+
+
+def momentum_and_epsilon(norm: Any) -> tuple[float, float]:
+    return float(norm._momentum), float(norm._epsilon)
+
+
+def is_nchw_without_hooks(norm: Any) -> bool:
+    return norm._data_format == "NCHW" and not (norm._forward_pre_hooks or norm._forward_post_hooks)
+
+
+# Optimizers and AMP
+
+
+def optimizer_state(optimizer: Any, parameters: Sequence[Any]) -> Iterator[dict[str, Any]]:
+    """Each parameter's state tensors by kind, such as `master_weight` and `velocity`.
+
+    Paddle creates them only at the first step, and keys them by generated names.
+    """
+    paddle = load_paddle()
+    optimizer.helper = paddle.base.layer_helper.LayerHelper(type(optimizer).__name__)
+    block = paddle.static.default_main_program().global_block()
+    with paddle.no_grad():
+        optimizer._create_accumulators(block, list(parameters))
+    for parameter in parameters:
+        master = optimizer._master_weights.get(parameter.name, parameter)
+        state = {} if master is parameter else {"master_weight": master}
+        yield state | {kind: one[master.name] for kind, one in optimizer._accumulators.items()}
+
+
+def divide_in_place(tensors: Sequence[Any], divisor: Any) -> None:
+    """Divide tensors of one dtype by a tensor of shape [1]. AMP's op does it in one kernel."""
+    if unscale := _private("_C_ops.check_finite_and_unscale_"):
+        unscale(list(tensors), divisor)
+    else:
+        for tensor in tensors:
+            tensor.multiply_((1 / divisor).astype(tensor.dtype).reshape([]))
+
+
+def loss_scale(scaler: Any) -> Any:
+    """A GradScaler's scale, of shape [1]. The public way copies it from the device."""
+    if hasattr(scaler, "_scale"):
+        return scaler._scale
+    return load_paddle().to_tensor(scaler.state_dict()["scale"])
+
+
+def update_scaler(scaler: Any, overflowed: bool) -> None:
+    """`scaler.update()`, for an overflow that the caller has found and without `scaler.step`."""
+    [flag] = {"_cache_found_inf", "_cache_founf_inf"} & vars(scaler).keys()  # Paddle 2's typo
+    setattr(scaler, flag, overflowed)
+    if overflowed:
+        with _allow_float_of_vector():
+            scaler.update()
+    else:
+        scaler.update()
+
+
+@shared_context
+def _allow_float_of_vector() -> Iterator[None]:
+    """After an overflow the scaler calls float() on a shape of [1], which NumPy 2.4 refuses."""
+    with mock.patch.object(load_paddle().Tensor, "__float__", lambda one: float(one.item())):
+        yield
+
+
+# Operators
+
+
+def empty_on_cpu(shape: Sequence[int]) -> Any:
+    """An uninitialised float32 tensor on the CPU, whatever the current device is."""
+    paddle = _load_paddle()
+    if empty := _private("_C_ops.empty"):
+        return empty(list(shape), paddle.float32, paddle.CPUPlace())
+    return paddle.empty(shape, "float32").cpu()
+
+
+def register_grad_hook(tensor: Any, hook: Callable[[Any], Any]) -> None:
+    """`tensor.register_hook`, without the cost of the handle that could remove the hook."""
+    getattr(tensor, "_register_grad_hook", tensor.register_hook)(hook)
+
+
+def multiclass_nms(boxes: Any, scores: Any, counts: Any, settings: Mapping[str, Any]) -> Any:
+    """The kept rows, and their number for each image. `settings` are in the operator's order."""
+    paddle = load_paddle()
+    if paddle.framework.in_dynamic_or_pir_mode():
+        rows, _, kept = paddle._C_ops.multiclass_nms3(boxes, scores, counts, *settings.values())
+        return rows, kept
+    helper = paddle.base.layer_helper.LayerHelper("multiclass_nms3")
+    dtypes = {"Out": "float32", "Index": "int32", "NmsRoisNum": "int32"}
+    outputs = {
+        name: helper.create_variable_for_type_inference(dtype, stop_gradient=True)
+        for name, dtype in dtypes.items()
+    }
+    inputs = {"BBoxes": boxes, "Scores": scores} | ({} if counts is None else {"RoisNum": counts})
+    helper.append_op(type="multiclass_nms3", inputs=inputs, outputs=outputs, attrs=dict(settings))
+    return outputs["Out"], outputs["NmsRoisNum"]
+
+
+def distribute_fpn_proposals(boxes: Any, counts: Any, *levels: int) -> Any:
+    """Paddle 2's operator fails on an image without RoIs, so it is given only the other images."""
+    paddle = load_paddle()
+    distribute = paddle.vision.ops.distribute_fpn_proposals
+    if not (is_paddle_2() and paddle.in_dynamic_mode()):
+        return distribute(boxes, *levels, rois_num=counts)
+    present = paddle.nonzero(counts).reshape([-1])
+    parts, restoring, found = distribute(boxes, *levels, rois_num=counts[present])
+    return parts, restoring, [paddle.scatter(counts, present, one) for one in found]
+
+
+# Static graphs
+
+
+@contextmanager
+def skip_source_mapping() -> Iterator[None]:
+    """`to_static` maps operators to their source files, which fails on a path that is not UTF-8."""
+    translator = load_paddle().jit.dy2static.program_translator
+    name = "update_op_callstack_with_origin_info"
+    with mock.patch.object(translator, name, lambda program: program, create=True):
+        yield
+
+
+def strip_call_stacks(pdmodel: bytes) -> bytes:
+    """Paddle 2 stores the Python stack that made each operator, with its absolute paths."""
+    framework_pb2 = importlib.import_module("paddle.base.proto.framework_pb2")
+    program = framework_pb2.ProgramDesc.FromString(pdmodel)
+    for operator in (operator for block in program.blocks for operator in block.ops):
+        for attribute in operator.attrs:
+            if attribute.name == "op_callstack":
+                attribute.ClearField("strings")
+    return program.SerializeToString()

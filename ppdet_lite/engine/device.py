@@ -26,7 +26,7 @@ from ppdet_lite.loader import Loader
 from ppdet_lite.logs import package_log
 from ppdet_lite.machine import cores_of_this_rank, default_compute_threads
 from ppdet_lite.modeling import ops
-from ppdet_lite.paddle_api import use_dynamic_mode
+from ppdet_lite.paddle_api import preserve_rng_state, set_num_threads, use_dynamic_mode
 from ppdet_lite.process import generators_kept, shared_context, warning_ignored
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def _paddle_state_kept() -> Iterator[None]:
     threads = max((library["num_threads"] for library in _openmp().info()), default=1)
     with warning_ignored("When training, we now always track global mean"):
         yield
-    paddle.base.core.set_num_threads(threads)
+    set_num_threads(threads)
     if paddle.get_device() != device:
         paddle.set_device(device)
 
@@ -120,7 +120,7 @@ def choose_device(settings: DeviceSettings, config: Config) -> str:
 
 
 def use_threads(count: int) -> None:
-    paddle.base.core.set_num_threads(count)
+    set_num_threads(count)
     ops.set_threads(count)
 
 
@@ -135,12 +135,8 @@ def worker_count(settings: DeviceSettings, on_gpu: bool) -> int:
 @shared_context
 def all_generators_kept() -> Iterator[None]:
     """Restore the global generators of Python, NumPy and Paddle."""
-    on_cpu = paddle.base.core.default_cpu_generator()  # Paddle 2's set_rng_state takes no device
-    cpu_state, gpu_states = on_cpu.get_state(), paddle.get_cuda_rng_state()
-    with generators_kept():
+    with generators_kept(), preserve_rng_state():
         yield
-    on_cpu.set_state(cpu_state)
-    paddle.set_cuda_rng_state(gpu_states)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from paddle import nn
 from ppdet_lite.config import Config
 from ppdet_lite.engine.normalization import BATCH_NORMS
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.paddle_api import set_use_global_stats
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def freeze(model: nn.Layer, config: Config, patterns: Sequence[str]) -> set[str]
         parameters[name].stop_gradient = True
     for name, layer in model.named_sublayers():
         if isinstance(layer, BATCH_NORMS) and f"{name}.weight" in names:
-            layer._use_global_stats = True
+            set_use_global_stats(layer, True)
     if names:
         if all(parameter.stop_gradient for parameter in parameters.values()):
             raise ConfigError("freeze leaves nothing to train.", where=config.origin("freeze"))
@@ -89,7 +90,7 @@ class FrozenLayers:
                 parameter.stop_gradient = False
                 parameter.optimize_attr["learning_rate"] = _multiplier(parameter) or 1.0
             if isinstance(layer, BATCH_NORMS):
-                layer._use_global_stats = None
+                set_use_global_stats(layer, None)
         if thawed:
             logger.info("%d frozen layers got no weights, so they are trained.", len(thawed))
 

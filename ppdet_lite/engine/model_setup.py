@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 
-from ppdet_lite.checkpoint.choice import is_remote
 from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.arguments import signature_of
 from ppdet_lite.config.origins import (
@@ -23,7 +22,7 @@ from ppdet_lite.datasets.renaming import renamed
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Category, Classes
 from ppdet_lite.transforms import find_pixel_scale
-from ppdet_lite.weights import Weights
+from ppdet_lite.weights import Weights, is_url
 
 logger = logging.getLogger(__name__)
 
@@ -136,7 +135,7 @@ def classes_to_predict(config: Config, weights: Weights | None, dataset: Dataset
     if listed and is_users(config.origin("class_names")):
         return checked_classes(config, listed, "class_names")
     # Our configs list COCO's names, which other weights than the published ones need not have.
-    is_published = weights is not None and is_remote(weights.source)
+    is_published = weights is not None and is_url(weights.source)
     is_reordered = {name for _, name in listed} == {name.casefold() for _, name in of_data}
     for classes in (listed, of_data) if is_published or is_reordered else (of_data, listed):
         if classes and count in (None, len(classes)):

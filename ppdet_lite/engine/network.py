@@ -15,6 +15,7 @@ from ppdet_lite.loader.device import on_device
 from ppdet_lite.loader.source import Loaded
 from ppdet_lite.modeling.detector import Detector, output_tensors
 from ppdet_lite.optim import ModelEMA
+from ppdet_lite.paddle_api import preserve_train_mode
 from ppdet_lite.structures import Detections
 from ppdet_lite.transforms import HostBatch
 from ppdet_lite.transforms.host_batch import detect_by_size
@@ -24,14 +25,11 @@ from ppdet_lite.transforms.host_batch import detect_by_size
 def evaluating(model: Detector) -> Iterator[None]:
     """Evaluation mode without gradients. Afterwards each layer is in the mode that it had."""
     modes = [(layer, layer.training) for layer in model.sublayers(include_self=True)]
-    tracer = paddle.base.framework._dygraph_tracer()
-    tracer_mode = tracer._train_mode
-    model.eval()
     try:
-        with paddle.no_grad():
+        with preserve_train_mode(), paddle.no_grad():
+            model.eval()
             yield
     finally:
-        tracer._train_mode = tracer_mode
         for layer, training in modes:
             layer.training = training
 

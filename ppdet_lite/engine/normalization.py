@@ -8,11 +8,13 @@ from typing import Any
 import paddle
 from paddle import Tensor, nn
 
+from ppdet_lite.paddle_api import use_global_stats
+
 BATCH_NORMS = (nn.BatchNorm, nn.BatchNorm1D, nn.BatchNorm2D, nn.BatchNorm3D, nn.SyncBatchNorm)
 
 
 def _learns_statistics(layer: Any) -> bool:
-    return isinstance(layer, BATCH_NORMS) and not getattr(layer, "_use_global_stats", False)
+    return isinstance(layer, BATCH_NORMS) and not use_global_stats(layer)
 
 
 def running_statistics(model: nn.Layer) -> list[Tensor]:

@@ -59,7 +59,7 @@ class Precision:
     @property
     def loss_scale(self) -> Tensor | None:
         """Of shape [1], and left on the device."""
-        return self._scaler._scale if self._scaler else None
+        return paddle_api.loss_scale(self._scaler) if self._scaler else None
 
     def scale(self, loss: Tensor) -> Tensor:
         """Call this under `autocast`: outside it, Paddle's scaler turns itself off."""
@@ -72,8 +72,7 @@ class Precision:
     def update(self, overflowed: bool) -> None:
         """Tell the scaler what the ranks agreed, which spares it a copy from the device."""
         if self._scaler:
-            paddle_api.tell_scaler(self._scaler, overflowed)
-            self._scaler.update()
+            paddle_api.update_scaler(self._scaler, overflowed)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self._scaler.state_dict()) if self._scaler else {}

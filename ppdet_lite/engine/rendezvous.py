@@ -7,10 +7,10 @@ import socket
 import time
 from contextlib import suppress
 
-import paddle
 import paddle.distributed as dist
 import psutil
 
+from ppdet_lite.paddle_api import tcp_store
 from ppdet_lite.process import is_alive
 
 FAILURES_KEY = "ppdet_lite/failures"
@@ -22,7 +22,7 @@ class Rendezvous:
     """The ranks count themselves in on the TCP store that they first met at."""
 
     def __init__(self) -> None:
-        self._store = paddle.base.core.create_or_get_global_tcp_store()
+        self._store = tcp_store()
         self._world_size = dist.get_world_size()
         ranks: list[tuple[str, int, float]] = []
         host = socket.gethostname()

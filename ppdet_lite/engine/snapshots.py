@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ppdet_lite.checkpoint.format import Checkpoint
+from ppdet_lite.checkpoint.format import Checkpoint, Header
 from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.config import Config, dump_yaml, parse_yaml
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
@@ -30,7 +30,6 @@ from ppdet_lite.optim import ModelEMA, Optimizer
 from ppdet_lite.structures import Classes
 from ppdet_lite.weights import Weights, model_arrays, write_pickle
 from ppdet_lite.weights.description import redacted_config
-from ppdet_lite.weights.header import Header
 from ppdet_lite.weights.pickles import load_pickle
 
 logger = logging.getLogger(__name__)

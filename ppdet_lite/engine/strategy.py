@@ -21,6 +21,7 @@ from ppdet_lite.engine.normalization import assign, convert_to_sync_norm, join
 from ppdet_lite.engine.rendezvous import FAILURES_KEY, Rendezvous
 from ppdet_lite.errors import TrainingError, UserError
 from ppdet_lite.optim import Optimizer
+from ppdet_lite.paddle_api import tcp_store
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -155,7 +156,7 @@ class DataParallelStrategy(Strategy):
         else:
             gone = None
         try:
-            store = paddle.base.core.create_or_get_global_tcp_store()
+            store = tcp_store()
             if store.add(FAILURES_KEY, 1) == 1:
                 store.set("ppdet_lite/failure", gone or f"Rank {self.rank} failed: {text}")
                 return gone

@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import ppdet_lite.modeling  # noqa: F401  Importing a package registers its components.
 from ppdet_lite.advice import FOR_TRAINER, advice
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.choice import choose_weights, weights_at
 from ppdet_lite.checkpoint.format_1 import recovered_history
 from ppdet_lite.checkpoint.resume import find_resume_point
@@ -47,7 +48,7 @@ from ppdet_lite.runtime.thresholds import Threshold
 from ppdet_lite.structures import Classes
 from ppdet_lite.tasks.scorer import Evaluation, Scorer, combined, configured_metrics
 from ppdet_lite.transforms import find_pixel_scale
-from ppdet_lite.weights import Weights, load_pretrained, load_strictly, read_weights
+from ppdet_lite.weights import Weights, load_pretrained, load_strictly
 from ppdet_lite.weights.normalization import with_normalization_of
 
 logger = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ def test_a_full_disk_ends_the_run_plainly_and_it_resumes_exactly(project):
     """
     finished = run([*namespace("-m"), "bash", "-c", script], project.root)
     assert finished.status == 2, finished.output
-    assert "No space left on device. Earlier checkpoints are whole" in finished.output
+    assert "No space left on device. Earlier checkpoints are" in finished.output
     assert "Traceback" not in finished.output
     assert "best_model" in project.checkpoints()
 

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.store import BEST
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.evaluator import Evaluator
@@ -14,7 +15,7 @@ from ppdet_lite.engine.state import State
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.structures import Detections
 from ppdet_lite.tasks.scorer import Evaluation
-from ppdet_lite.weights import Weights, load_strictly, model_arrays, read_weights
+from ppdet_lite.weights import Weights, load_strictly, model_arrays
 
 logger = logging.getLogger(__package__)
 

@@ -1,0 +1,76 @@
+"""Paddle's private API is used in one module, which falls back on the public one where it can."""
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from ppdet_lite import paddle_api
+
+paddle = paddle_api.load_paddle()
+
+
+@pytest.fixture
+def public_only(monkeypatch):
+    monkeypatch.setattr(paddle_api, "_private", lambda path: None)
+
+
+@pytest.fixture(params=["private", "public"])
+def either_api(request):
+    if request.param == "public":
+        request.getfixturevalue("public_only")
+
+
+def test_tensors_are_divided_in_place(either_api):
+    tensors = [paddle.to_tensor([2.0, 4.0]), paddle.to_tensor([[8.0]])]
+    paddle_api.divide_in_place(tensors, paddle.to_tensor([2.0]))
+    assert [tensor.tolist() for tensor in tensors] == [[1, 2], [[4]]]
+
+
+def test_an_empty_tensor_is_float32_on_the_cpu(either_api):
+    tensor = paddle_api.empty_on_cpu((2, 3))
+    assert (tensor.shape, tensor.dtype) == ([2, 3], paddle.float32)
+    assert tensor.place.is_cpu_place()
+
+
+def test_the_number_of_threads_is_set(either_api):
+    with threadpool_limits(1, user_api="openmp"):
+        paddle_api.set_num_threads(2)
+        counts = [one["num_threads"] for one in threadpool_info() if one["prefix"] == "libiomp"]
+        paddle_api.set_num_threads(1)
+    assert set(counts) == {2}
+
+
+@pytest.mark.needs("paddle3")
+def test_the_random_state_is_restored(either_api):
+    with paddle_api.preserve_rng_state():
+        inside = paddle.rand([4]).numpy()
+    assert np.array_equal(paddle.rand([4]).numpy(), inside)
+
+
+def test_the_loss_scale_falls_back_on_the_scalers_state():
+    class Scaler:
+        def state_dict(self):
+            return {"scale": np.float32([8])}
+
+    assert paddle_api.loss_scale(Scaler()).tolist() == [8]
+
+
+def test_float_is_patched_only_while_the_scaler_updates():
+    class Scaler:
+        def __init__(self):
+            self._cache_found_inf = None
+
+        def update(self):
+            self.printed = float(paddle.to_tensor([8.0]))
+
+    paddle_api.update_scaler(scaler := Scaler(), overflowed=True)
+    assert (scaler.printed, scaler._cache_found_inf) == (8, True)
+    assert paddle.Tensor.__float__.__module__.startswith("paddle.")
+
+
+@pytest.mark.parametrize(("version", "count"), [("3.3.9", 0), ("3.30.0", 1), ("4.0.0", 1)])
+def test_an_untested_version_warns_once(monkeypatch, caplog, version, count):
+    monkeypatch.setattr(paddle, "__version__", version)
+    paddle_api._load_paddle.cache_clear()
+    assert paddle_api.load_paddle() is paddle_api.load_paddle()
+    assert caplog.text.count(f"not tested with Paddle {version}") == count
