@@ -41,6 +41,11 @@ class Column:
         raise ValueError("must be a number or a list of numbers")
 
     @classmethod
+    def from_box(cls, box: NDArray[np.float64]) -> Any:
+        """The value of an object whose labels lack this field. None refuses such labels."""
+        return None
+
+    @classmethod
     def of(cls, values: Sequence[Any]) -> Self:
         """A column from one value for each object."""
         return cls(np.array(values))

@@ -30,6 +30,8 @@ class Masks(Column):
 
     @classmethod
     def parse(cls, stated: Any) -> Segmentation:
+        if not stated:  # some tools write 0 or false
+            return []
         try:
             if isinstance(stated, dict):
                 (height, width), counts = stated["size"], stated["counts"]
@@ -42,6 +44,10 @@ class Masks(Column):
         except (LookupError, TypeError, ValueError, OverflowError):
             pass
         raise ValueError("must be polygons of x, y pairs, or a run-length encoded mask")
+
+    @classmethod
+    def from_box(cls, box: NDArray[np.float64]) -> Segmentation:
+        return [box[[[0, 1], [2, 1], [2, 3], [0, 3]]]]
 
     @classmethod
     def of(cls, values: Iterable[Segmentation]) -> Masks:
