@@ -24,6 +24,7 @@ from ppdet_lite.config.origins import (
 from ppdet_lite.config.values import Origin, leaves
 from ppdet_lite.datasets.caps import caps_for
 from ppdet_lite.datasets.catalog import Catalog, open_catalog
+from ppdet_lite.datasets.dataset import columns_of
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.holding_out import fingerprint
 from ppdet_lite.datasets.layouts import Format
@@ -56,8 +57,8 @@ def for_training(
     run that goes on, whose split and recipe are kept. `earlier_batch` is the global batch size of
     the run whose weights the config came from.
     """
-    segments = "gt_poly" in (value_at(config, "TrainDataset.data_fields") or ())
-    catalog, owned = open_catalog(path, format, segments=segments), _Owned(config)
+    columns = columns_of(value_at(config, "TrainDataset.data_fields") or ())
+    catalog, owned = open_catalog(path, format, columns), _Owned(config)
     catalog.require_objects(catalog.splits[0])
     _refuse_writing_into(catalog.layout.root, config)
     if resumed and value_at(resumed, "TrainDataset.name") != "DataFolder":
@@ -97,8 +98,8 @@ def for_evaluation(
     By default that is val, but a folder with no splits is scored whole unless it is the one that
     the model was trained on.
     """
-    segments = "gt_poly" in (value_at(config, "EvalDataset.data_fields") or ())
-    catalog = open_catalog(path, format, segments=segments)
+    columns = columns_of(value_at(config, "EvalDataset.data_fields") or ())
+    catalog = open_catalog(path, format, columns)
     catalog.require_objects(split if split and split in catalog.splits else catalog.pool or "val")
     folder = _data_folder(catalog, path, config)
     sizes = _describe(catalog, folder)

@@ -21,7 +21,7 @@ from ppdet_lite.datasets.layouts.tree import SPLITS
 from ppdet_lite.datasets.paths import folded, joined
 from ppdet_lite.datasets.table import LabelTable, joined_tables
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Category, Classes
+from ppdet_lite.structures import Category, Classes, Column, ColumnTypes
 
 _shared: ContextVar[dict[tuple[Path, Format | None], Catalog]] = ContextVar("catalogs")
 
@@ -37,15 +37,15 @@ def shared_catalogs() -> Iterator[None]:
 
 
 def open_catalog(
-    path: str | Path, format: Format | None = None, *, segments: bool = False
+    path: str | Path, format: Format | None = None, columns: ColumnTypes | None = None
 ) -> Catalog:
-    """`segments` says that outlines will be asked for, which saves parsing the labels again."""
+    """`columns` will be asked for later. Naming them here saves parsing the labels twice."""
     catalogs, path = _shared.get({}), joined(path).resolve()
     if (path, format) not in catalogs:
         layout = find_layout(path, format)
         catalogs[path, format] = catalogs.setdefault((path, layout.format), Catalog(layout))
     catalog = catalogs[path, format]
-    catalog.segments |= segments
+    catalog.columns.update(columns or {})
     return catalog
 
 
@@ -54,7 +54,7 @@ class Catalog:
     """Reads each split when it is first asked for."""
 
     layout: Layout
-    segments: bool = False
+    columns: dict[str, type[Column]] = field(default_factory=dict)  # read with every split
     findings: dict[str, Findings] = field(default_factory=dict)
     _tables: dict[str, LabelTable] = field(default_factory=dict)
     _held_out: dict[int, NDArray[np.bool_]] = field(default_factory=dict)
@@ -69,16 +69,19 @@ class Catalog:
         """The split that is divided into train and val, if the files do not state both."""
         return None if {"train", "val"} <= set(self.splits) else self.splits[0]
 
-    def table(self, split: str, *, segments: bool = False) -> LabelTable:
+    def table(self, split: str, columns: ColumnTypes | None = None) -> LabelTable:
+        """The labels of a split, with exactly these columns."""
         if split not in self.splits:
             raise DataError(
                 f"{self.layout.root} has no '{split}' split. Choose train, val or all; or add a "
                 f"folder or a list with '{split}' in its name."
             )
-        if split not in self._tables or (segments and self._tables[split].outlines is None):
+        columns, table = columns or {}, self._tables.get(split)
+        if table is None or not columns.items() <= table.column_types.items():
             findings = self.findings[split] = Findings()
-            self._tables[split] = self.layout.readers[split](findings, segments or self.segments)
-        return self._tables[split] if segments else replace(self._tables[split], outlines=None)
+            table = self.layout.readers[split](findings, {**self.columns, **columns})
+            self._tables[split] = table
+        return replace(table, columns={name: table.columns[name] for name in columns})
 
     def held_out(self, seed: int = 0, split_of: str | None = None) -> NDArray[np.bool_]:
         """Which images of the pool are val. `split_of` is as in `DataFolder`."""
@@ -131,9 +134,11 @@ class Catalog:
             found = _distinct(spellings.setdefault(folded(name), name) for name in found)
         return found if self.layout.format == "coco" else _distinct([*listed, *sorted(found)])
 
-    def named(self, splits: Sequence[str], names: Sequence[str], *, segments: bool) -> LabelTable:
+    def named(
+        self, splits: Sequence[str], names: Sequence[str], columns: ColumnTypes
+    ) -> LabelTable:
         """These splits, with `names` as their classes, and then any others that have objects."""
-        tables = (self.table(split, segments=segments) for split in splits)
+        tables = (self.table(split, columns) for split in splits)
         table = joined_tables([_spelt_like(one, names) for one in tables])
         used = set(table.labels.tolist())
         more = [name for label, (_, name) in enumerate(table.classes) if label in used]

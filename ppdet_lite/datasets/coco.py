@@ -5,18 +5,20 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ppdet_lite.config import Count, register
 from ppdet_lite.datasets.classes import class_name
-from ppdet_lite.datasets.dataset import DataField, LabelledDataset
-from ppdet_lite.datasets.fields import FieldError, flag, identifier, image_size, number
+from ppdet_lite.datasets.dataset import DataField, LabelledDataset, columns_of
+from ppdet_lite.datasets.fields import FieldError, flag, identifier, image_size, is_empty, number
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.json_files import JsonFile, Record
 from ppdet_lite.datasets.paths import FileFinder, required_file, required_folder
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
-from ppdet_lite.structures import Category, Classes, Masks, Segmentation
+from ppdet_lite.structures import Category, Classes, ColumnTypes
+
+_ANNOTATION_KEYS = {"image_id", "category_id", "bbox", "area", "iscrowd", "difficult", "ignore"}
+_IMAGE_KEYS = {"id", "file_name", "height", "width"}  # some tools give images an image_id too
 
 
 @register
@@ -38,18 +40,16 @@ class COCODataSet(LabelledDataset):
         source = required_file(dataset_dir, anno_path, "anno_path")
         self.image_folder = required_folder(dataset_dir, image_dir)
         selection = Selection(sample_num, load_crowd, allow_empty, empty_ratio)
-        super().__init__(source, selection, segments="gt_poly" in data_fields, repeat=repeat)
+        super().__init__(source, selection, columns_of(data_fields), repeat)
 
-    def read(self, findings: Findings, *, segments: bool) -> LabelTable:
-        file = CocoFile(self.source, segments=segments)
-        return read_coco(file, FileFinder(self.image_folder), findings, segments=segments)
+    def read(self, findings: Findings, columns: ColumnTypes) -> LabelTable:
+        return read_coco(CocoFile(self.source, columns), FileFinder(self.image_folder), findings)
 
 
-def read_coco(
-    file: CocoFile, finder: FileFinder, findings: Findings, *, segments: bool
-) -> LabelTable:
+def read_coco(file: CocoFile, finder: FileFinder, findings: Findings) -> LabelTable:
     classes, labels = file.classes()
-    builder = TableBuilder(segments=segments)
+    builder = TableBuilder(file.columns, file.locate)
+    builder.fields |= file.fields
     rows = _add_images(file, builder, finder, findings)
 
     def add(record: Record) -> None:
@@ -59,10 +59,7 @@ def read_coco(
         elif not record.get("bbox"):
             findings.add("no_box", builder.path(image))
         else:
-            segment = _segment(record.get("segmentation")) if segments else None
-            if segments and not segment:
-                findings.add("no_outline", builder.path(image))
-            _add_object(record, builder, image, labels, segment)
+            _add_object(record, builder, image, labels)
 
     file.each("annotations", add, required=False)
     return builder.finish(classes)
@@ -71,8 +68,20 @@ def read_coco(
 class CocoFile(JsonFile):
     kind, advice = "COCO", "anno_path or --data must lead to images, annotations and categories."
 
-    def __init__(self, path: Path, *, segments: bool = False) -> None:
-        super().__init__(path, None if segments else _without_outline)
+    def __init__(self, path: Path, columns: ColumnTypes | None = None) -> None:
+        self.columns = columns or {}
+        wanted = {column.key or name for name, column in self.columns.items()}
+        self._kept = _ANNOTATION_KEYS | _IMAGE_KEYS | wanted
+        self.fields = set(self._kept)  # the keys that annotations may have a value for
+        super().__init__(path, self._drop_unused_fields)
+
+    def _drop_unused_fields(self, record: Record) -> Record:
+        """Freeing them as soon as each annotation is parsed saves most of the memory."""
+        if "image_id" in record:
+            for key in record.keys() - self._kept:
+                if not is_empty(record.pop(key)):
+                    self.fields.add(key)
+        return record
 
     def classes(self) -> tuple[Classes, dict[int | str, int]]:
         """The classes in the order of their ids, and the label that each id stands for."""
@@ -88,12 +97,6 @@ class CocoFile(JsonFile):
         ids = _numbers_for(list(names))
         classes = tuple(Category(value, names[key]) for key, value in ids.items())
         return classes, {key: label for label, key in enumerate(ids)}
-
-
-def _without_outline(record: Record) -> Record:
-    """Freeing each outline as soon as it is parsed saves most of the memory."""
-    record.pop("segmentation", None)
-    return record
 
 
 def _numbers_for(keys: list[int | str]) -> dict[int | str, int]:
@@ -135,7 +138,6 @@ def _add_object(
     builder: TableBuilder,
     image: int,
     labels: dict[int | str, int],
-    segment: Segmentation | None,
 ) -> None:
     box, area = record["bbox"], record.get("area")
     if not isinstance(box, list) or len(box) != 4:
@@ -152,14 +154,5 @@ def _add_object(
         crowd=flag(record.get("iscrowd"), "iscrowd"),
         difficult=flag(record.get("difficult"), "difficult"),
         ignored=flag(record.get("ignore"), "ignore"),
-        segment=segment,
+        fields=record,
     )
-
-
-def _segment(value: Any) -> Segmentation | None:
-    if not value:
-        return None
-    try:
-        return Masks.parse(value)
-    except ValueError as error:
-        raise FieldError(f"'segmentation' {error}") from None

@@ -46,7 +46,8 @@ def refuse_too_many(
 
 
 def require_columns(dataset: Dataset, columns: ColumnTypes) -> Dataset:
-    """The data set, if its labels have the columns that a model learns from."""
+    """The data set with the columns that a model is trained on, all of which it must have."""
+    dataset = dataset.with_columns(columns)
     for name, column in columns.items():
         objects = next((sample.objects for sample in dataset if sample.objects), None)
         if objects and name not in objects.extra:

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from ppdet_lite.config import Count, NonNegativeInt, register
 from ppdet_lite.datasets.catalog import open_catalog
 from ppdet_lite.datasets.classes import match_classes
-from ppdet_lite.datasets.dataset import DataField, LabelledDataset
+from ppdet_lite.datasets.dataset import DataField, LabelledDataset, columns_of
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.paths import joined
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Category, Classes
+from ppdet_lite.structures import Category, Classes, ColumnTypes
 
 Split = Literal["train", "val", "test", "all"]
 
@@ -48,24 +48,22 @@ class DataFolder(LabelledDataset):
         empty_ratio: float = 1.0,
         repeat: Count = 1,
     ) -> None:
-        segments = "gt_poly" in data_fields
-        self._catalog = catalog = open_catalog(dataset_dir, format, segments=segments)
+        columns = columns_of(data_fields)
+        self._catalog = catalog = open_catalog(dataset_dir, format, columns)
         self._split, self._names = split, classes
         self._split_seed, self._split_of = split_seed, split_of
         self._pool = catalog.pool if split in ("train", "val") else None
         self._stated_splits = catalog.splits if split == "all" else [self._pool or split]
         selection = Selection(sample_num, load_crowd, allow_empty, empty_ratio)
-        super().__init__(joined(dataset_dir), selection, segments=segments, repeat=repeat)
+        super().__init__(joined(dataset_dir), selection, columns, repeat)
 
-    def read(self, findings: Findings, *, segments: bool) -> LabelTable:
+    def read(self, findings: Findings, columns: ColumnTypes) -> LabelTable:
         catalog = self._catalog
         names = catalog.names if self._names is None else self._names
-        table = catalog.named(self._stated_splits, names, segments=segments)
+        table = catalog.named(self._stated_splits, names, columns)
         if not (self._pool and self._split == "val"):  # the training part says it for both
             for split in self._stated_splits:
                 findings.extend(catalog.findings[split])
-        if not segments:
-            findings.places.pop("no_outline", None)
         return table
 
     def absent_images(self) -> tuple[Sequence[Path], int]:

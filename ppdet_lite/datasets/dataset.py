@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -18,11 +17,15 @@ from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.hashing import hash_files, hash_pixels
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable
-from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Sample
-
-logger = logging.getLogger(__name__)
+from ppdet_lite.errors import DataError
+from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Masks, Sample
 
 DataField = Literal["image", "gt_bbox", "gt_class", "gt_score", "gt_poly", "is_crowd", "difficult"]
+
+
+def columns_of(data_fields: Sequence[str]) -> ColumnTypes:
+    """The columns that a config's `data_fields` asks to read at once."""
+    return {MASKS: Masks} if "gt_poly" in data_fields else {}
 
 
 class Dataset(ABC):
@@ -127,21 +130,22 @@ class LabelledDataset(Dataset):
     """Some images of a `LabelTable`. A format's subclass only has to implement `read`."""
 
     def __init__(
-        self, source: Path, selection: Selection, *, segments: bool = False, repeat: int = 1
+        self, source: Path, selection: Selection, columns: ColumnTypes, repeat: int
     ) -> None:
         self.source = source
         self.load_crowd = selection.load_crowd
         self.repeat = repeat
         self.findings = Findings()
-        self._table = self.read(self.findings, segments=segments)
+        self._table = self.read(self.findings, columns)
         self._rows = selection.choose(self._table, self._own_rows(), self.findings, source)
         self._classes = self._table.classes
         self._labels = np.arange(len(self._classes), dtype=np.int64)
         self.missing = tuple(map(Path, self.findings.places.get("missing", ())))
+        self._check_columns(columns, self.findings)
         self.findings.log(source)
 
     @abstractmethod
-    def read(self, findings: Findings, *, segments: bool) -> LabelTable:
+    def read(self, findings: Findings, columns: ColumnTypes) -> LabelTable:
         """Every image and object that the files state, in the same order each time."""
 
     def _own_rows(self) -> NDArray[np.intp]:
@@ -193,15 +197,30 @@ class LabelledDataset(Dataset):
         return match_classes(self._table.classes, classes, used, self.source)
 
     def with_columns(self, columns: ColumnTypes) -> LabelledDataset:
-        """Outlines take ten times the memory of boxes, so they are read only on request."""
-        if MASKS not in columns or self._table.outlines is not None:
+        """Masks take ten times the memory of boxes, so columns are read only on request."""
+        if self._table.has_read(columns):
             return self
-        other, findings = copy.copy(self), Findings()
-        other._table = self.read(findings, segments=True)
-        for sentence in findings.sentences():
-            if sentence not in self.findings.sentences():
-                logger.warning("%s: %s", self.source, sentence)
+        other, findings, known = copy.copy(self), Findings(), self._table.column_types
+        other._table = self.read(Findings(), {**known, **columns})
+        other._check_columns(dict(columns.items() - known.items()), findings)
+        findings.log(self.source)
         return other
+
+    def _check_columns(self, columns: ColumnTypes, findings: Findings) -> None:
+        """Refuse a column that only some objects have, unless a box can replace its value."""
+        table = self._table
+        for name, column in table.columns.items():
+            if name not in columns or not column.has_values:
+                continue
+            rows = column.missing_rows()
+            if len(rows) and column.type.from_box(table.boxes[rows[0]]) is None:
+                raise DataError(
+                    f"{column.first_missing} has no '{column.key}', but other objects do. "
+                    "Give every object one, or remove those without."
+                )
+            images = table.owners[rows]
+            for image in images[np.isin(images, self._rows)]:
+                findings.add("from_box", table.paths[image])
 
     def stated_id(self, image_id: int) -> int | str:
         return self._text_ids.get(image_id, image_id)

@@ -14,6 +14,11 @@ class FieldError(ValueError):
     """A value is absent or makes no sense. The reader adds the file and the record."""
 
 
+def is_empty(value: Any) -> bool:
+    """Whether a field has no value. 0 and false are values."""
+    return value is None or (type(value) in (list, dict, str) and not value)
+
+
 def number(value: Any, name: str) -> float:
     """A finite number, which may be written as text."""
     if value is None:

@@ -23,7 +23,7 @@ _SENTENCES = {
     "zero_size": "Boxes with no width or height are left out",
     "outlying": "Boxes reach outside their image; training clips them",
     "no_box": "Annotations without a bbox are left out",
-    "no_outline": "Objects without a segmentation get their box as outline",
+    "from_box": "Objects without a segmentation (or a like field) get one made from their box",
     "orphan": "Annotations of images that are not listed are left out",
     "repeated": "Images that are listed again are read once",
     "no_image": "Label files whose image is missing are left out",

@@ -11,8 +11,8 @@ from ppdet_lite.config import register
 from ppdet_lite.datasets.classes import read_label_list
 from ppdet_lite.datasets.coco import CocoFile
 from ppdet_lite.datasets.dataset import Dataset
+from ppdet_lite.datasets.packed import PackedStrings
 from ppdet_lite.datasets.paths import find_images, joined
-from ppdet_lite.datasets.table import Texts
 from ppdet_lite.structures import Classes, Sample
 
 
@@ -56,9 +56,9 @@ class ImageFolder(Dataset):
         return Sample(row, Path(self._paths[row]))
 
     @cached_property
-    def _paths(self) -> Texts:
+    def _paths(self) -> PackedStrings:
         paths = [str(path) for place in self._places for path in find_images(place)]
-        return Texts(paths[: self._sample_num] if self._sample_num > 0 else paths)
+        return PackedStrings(paths[: self._sample_num] if self._sample_num > 0 else paths)
 
     def _read_classes(self) -> Classes:
         if self._class_file is None or not self._class_file.is_file():

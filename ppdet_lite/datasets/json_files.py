@@ -24,6 +24,7 @@ class JsonFile:
 
     def __init__(self, path: Path, on_record: Callable[[Record], Record] | None = None) -> None:
         self.path = path
+        self._current: tuple[str, int, Any]
         text = read_text(path, DataError)
         try:
             content = json.loads(text, object_hook=on_record)
@@ -47,12 +48,17 @@ class JsonFile:
             )
         results = []
         for position, record in enumerate(records):
+            self._current = key, position, record
             try:
                 if not isinstance(record, dict):
                     raise FieldError(f"expected an object, not {reprlib.repr(record)}")
                 results.append(read(record))
             except FieldError as error:
-                known = isinstance(record, dict) and "id" in record
-                place = f"{key}[{position}]" + (f" (id {record['id']!r})" if known else "")
-                raise DataError(f"{self.path}: {place}: {error}. Mend or remove it.") from None
+                raise DataError(f"{self.locate()}: {error}. Mend or remove it.") from None
         return results
+
+    def locate(self) -> str:
+        """The file, and the record that `each` is reading."""
+        key, position, record = self._current
+        has_id = isinstance(record, dict) and "id" in record
+        return f"{self.path}: {key}[{position}]" + (f" (id {record['id']!r})" if has_id else "")

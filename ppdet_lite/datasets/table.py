@@ -1,15 +1,10 @@
-"""The labels of a data set as a few flat arrays, whatever format they came from.
-
-Reading a Python object writes its reference count, so a forked worker would slowly copy labels
-that were kept as lists and dicts. It shares arrays.
-"""
+"""The labels of a data set as a few flat arrays, whatever format they came from."""
 
 from __future__ import annotations
 
-import json
 import os
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,57 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.structures import MASKS, Category, Classes, Columns, Masks, Objects, Segmentation
+from ppdet_lite.datasets.fields import FieldError
+from ppdet_lite.datasets.packed import PackedColumn, PackedStrings
+from ppdet_lite.errors import DataError
+from ppdet_lite.structures import Category, Classes, ColumnTypes, Objects
 
 _IMAGE = np.dtype([("id", "i8"), ("height", "i8"), ("width", "i8")])
-
-
-class Texts:
-    """Strings, end to end in one buffer."""
-
-    def __init__(self, texts: Iterable[str] = ()) -> None:
-        self._bytes = bytearray()
-        self._bounds = array("q", [0])
-        for text in texts:
-            self.append(text)
-
-    def append(self, text: str) -> None:
-        self._bytes += text.encode(errors="surrogatepass")
-        self._bounds.append(len(self._bytes))
-
-    def __len__(self) -> int:
-        return len(self._bounds) - 1
-
-    def __getitem__(self, row: int) -> str:
-        return self._bytes[self._bounds[row] : self._bounds[row + 1]].decode(errors="surrogatepass")
-
-
-class Outlines:
-    """Each object's polygons or mask, end to end in a few buffers."""
-
-    def __init__(self) -> None:
-        self._coordinates = array("d")
-        self._polygon_bounds = array("q", [0])
-        self._object_bounds = array("q", [0])
-        self._masks = Texts()
-        self.are_all_absent = True
-
-    def append(self, segment: Segmentation) -> None:
-        self.are_all_absent &= not segment
-        self._masks.append(json.dumps(segment) if isinstance(segment, dict) else "")
-        for polygon in () if isinstance(segment, dict) else segment:
-            self._coordinates.frombytes(np.asarray(polygon, np.float64).tobytes())
-            self._polygon_bounds.append(len(self._coordinates))
-        self._object_bounds.append(len(self._polygon_bounds) - 1)
-
-    def __getitem__(self, row: int) -> Segmentation:
-        if mask := self._masks[row]:
-            return json.loads(mask)
-        bounds = self._polygon_bounds
-        return [
-            np.array(self._coordinates[bounds[polygon] : bounds[polygon + 1]]).reshape(-1, 2)
-            for polygon in range(self._object_bounds[row], self._object_bounds[row + 1])
-        ]
 
 
 @dataclass(frozen=True)
@@ -76,8 +26,8 @@ class LabelTable:
 
     classes: Classes
     images: NDArray[Any]  # id, height, width; a size of 0 is not stated
-    paths: Texts
-    text_ids: Texts  # empty for an image whose id is a number
+    paths: PackedStrings
+    text_ids: PackedStrings  # empty for an image whose id is a number
     owners: NDArray[np.int64]  # each object's image row
     boxes: NDArray[np.float64]
     labels: NDArray[np.int64]
@@ -85,7 +35,8 @@ class LabelTable:
     crowd: NDArray[np.bool_]
     difficult: NDArray[np.bool_]
     ignored: NDArray[np.bool_]  # counts in evaluation, but is not trained on
-    outlines: Outlines | None
+    columns: Mapping[str, PackedColumn]  # those that were asked for
+    fields: frozenset[str]  # the keys that further columns could be read from
     by_image: NDArray[np.intp]  # the rows of the objects that have a size, image after image
     bounds: NDArray[np.intp]  # where each image's part of `by_image` starts, and the end
 
@@ -113,15 +64,24 @@ class LabelTable:
             self.difficult[rows],
             self.areas[rows],
             np.ones(len(rows), np.float32),
-            self._extra(rows),
+            {
+                name: column.select(rows, self.boxes)
+                for name, column in self.columns.items()
+                if column.has_values or not len(self.boxes)
+            },
         )
 
-    def _extra(self, rows: NDArray[np.intp]) -> Columns:
-        """A box stands in for an absent outline, unless the labels are of boxes alone."""
-        if self.outlines is None or (len(self.boxes) and self.outlines.are_all_absent):
-            return {}
-        corners = [[0, 1], [2, 1], [2, 3], [0, 3]]
-        return {MASKS: Masks.of(self.outlines[row] or [self.boxes[row][corners]] for row in rows)}
+    @property
+    def column_types(self) -> ColumnTypes:
+        return {name: column.type for name, column in self.columns.items()}
+
+    def has_read(self, columns: ColumnTypes) -> bool:
+        """Whether reading the files again for these columns would add nothing."""
+        return all(
+            self.column_types.get(name) is column
+            or (len(self.boxes) and (column.key or name) not in self.fields)
+            for name, column in columns.items()
+        )
 
     def with_classes(self, classes: Classes) -> LabelTable:
         """`classes` must hold the name of each class that has objects."""
@@ -133,11 +93,14 @@ class LabelTable:
 class TableBuilder:
     """What a format's reader fills: images, and their objects in any order."""
 
-    def __init__(self, *, segments: bool = False) -> None:
+    def __init__(self, columns: ColumnTypes, locate: Callable[[], str] | None = None) -> None:
+        """`locate` names the record that is being read. By default its image is named."""
         self._images = array("q")
-        self._paths, self._text_ids = Texts(), Texts()
+        self._paths, self._text_ids = PackedStrings(), PackedStrings()
         self._reals, self._integers = array("d"), array("q")
-        self._outlines = Outlines() if segments else None
+        self._locate = locate or (lambda: self._paths[len(self._paths) - 1])
+        self.columns = {name: PackedColumn(name, column) for name, column in columns.items()}
+        self.fields: set[str] = set()
 
     def add_image(
         self, path: str, size: tuple[int, int], image_id: int | None = None, text_id: str = ""
@@ -162,14 +125,14 @@ class TableBuilder:
         crowd: bool = False,
         difficult: bool = False,
         ignored: bool = False,
-        segment: Segmentation | None = None,
+        fields: Mapping[str, Any] | None = None,
     ) -> None:
-        """The box stands in for an area that is not given."""
+        """`area` defaults to the box's. `fields` are the columns' values, in COCO's form."""
         x1, y1, x2, y2 = corners
         self._reals.extend((x1, y1, x2, y2, (x2 - x1) * (y2 - y1) if area is None else area))
         self._integers.extend((image, label, crowd, difficult, ignored))
-        if self._outlines is not None:
-            self._outlines.append(segment or [])
+        for column in self.columns.values():
+            column.append(fields.get(column.key) if fields else None, self._locate)
 
     def add_polygons(
         self,
@@ -182,8 +145,9 @@ class TableBuilder:
         """One object, with the box round all its polygons."""
         points = np.concatenate(polygons)
         corners = [*points.min(axis=0), *points.max(axis=0)]
-        outline = [polygon for polygon in polygons if len(polygon) >= 3]
-        self.add_object(image, corners, label, difficult=difficult, segment=outline)
+        self.fields.add("segmentation")
+        fields = {"segmentation": [one.ravel().tolist() for one in polygons if self.columns]}
+        self.add_object(image, corners, label, difficult=difficult, fields=fields)
 
     def finish(self, classes: Classes) -> LabelTable:
         images = np.frombuffer(self._images, _IMAGE)
@@ -204,7 +168,8 @@ class TableBuilder:
             crowd=crowd,
             difficult=difficult,
             ignored=ignored,
-            outlines=self._outlines,
+            columns=self.columns,
+            fields=frozenset(self.fields),
             by_image=by_image,
             bounds=np.searchsorted(owners[by_image], np.arange(len(images) + 1)),
         )
@@ -214,7 +179,8 @@ def joined_tables(tables: Sequence[LabelTable]) -> LabelTable:
     """Classes are joined by name, images are numbered anew, and each is taken once."""
     if len(tables) == 1:
         return tables[0]
-    builder = TableBuilder(segments=tables[0].outlines is not None)
+    builder = TableBuilder({})
+    columns = {name: PackedColumn(name, column) for name, column in tables[0].column_types.items()}
     ids: dict[str, int] = {}
     for number, name in (category for table in tables for category in table.classes):
         ids.setdefault(name, max(ids.values()) + 1 if number in ids.values() else number)
@@ -224,7 +190,14 @@ def joined_tables(tables: Sequence[LabelTable]) -> LabelTable:
         new = {image: path for image, path in enumerate(paths) if path not in seen}
         seen.update(new.values())
         rows = {n: builder.add_image(path, table.size(n) or (0, 0)) for n, path in new.items()}
-        for row in np.flatnonzero(np.isin(table.owners, list(rows))).tolist():
+        objects = np.flatnonzero(np.isin(table.owners, list(rows))).tolist()
+        builder.fields |= table.fields
+        for name, column in columns.items():
+            try:
+                column.extend(table.columns[name], objects)
+            except FieldError as error:
+                raise DataError(f"In the labels of {table.paths[0]}, {error}.") from None
+        for row in objects:
             builder.add_object(
                 rows[table.owners[row]],
                 table.boxes[row].tolist(),
@@ -233,6 +206,6 @@ def joined_tables(tables: Sequence[LabelTable]) -> LabelTable:
                 crowd=bool(table.crowd[row]),
                 difficult=bool(table.difficult[row]),
                 ignored=bool(table.ignored[row]),
-                segment=None if table.outlines is None else table.outlines[row],
             )
-    return builder.finish(tuple(Category(number, name) for name, number in ids.items()))
+    classes = tuple(Category(number, name) for name, number in ids.items())
+    return replace(builder.finish(classes), columns=columns)

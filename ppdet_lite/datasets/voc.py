@@ -18,6 +18,7 @@ from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
 from ppdet_lite.datasets.xml_files import read_xml
 from ppdet_lite.errors import DataError, did_you_mean
+from ppdet_lite.structures import ColumnTypes
 
 VOC_CLASSES = numbered(
     "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "  # noqa: SIM905
@@ -53,17 +54,17 @@ class VOCDataSet(LabelledDataset):
         self.image_folder = required_folder(dataset_dir, image_dir)
         self.label_list = label_list and required_file(dataset_dir, label_list, "label_list")
         selection = Selection(sample_num, allow_empty=allow_empty, empty_ratio=empty_ratio)
-        super().__init__(source, selection, segments="gt_poly" in data_fields, repeat=repeat)
-
-    def read(self, findings: Findings, *, segments: bool) -> LabelTable:
-        if segments:
+        if "gt_poly" in data_fields:
             raise DataError(
-                f"{self.source}: VOC labels have no outlines. Use a COCODataSet for masks, "
+                f"{source}: VOC labels have no masks. Use a COCODataSet for masks, "
                 "or remove gt_poly from data_fields."
             )
+        super().__init__(source, selection, {}, repeat)
+
+    def read(self, findings: Findings, columns: ColumnTypes) -> LabelTable:
         classes = read_label_list(self.label_list) if self.label_list else VOC_CLASSES
         labels = {category.name: category.id for category in classes}
-        builder = TableBuilder()
+        builder = TableBuilder(columns)
         for image, xml in self._pairs(findings):
             _add_file(image, xml, builder, partial(self._label, labels))
         return builder.finish(classes)

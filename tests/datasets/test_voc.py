@@ -96,7 +96,7 @@ def test_a_missing_image_is_listed(load, tmp_path):
         ({"names": "\n"}, r"names\.txt is empty"),
         ({"line": f"{LINE}\n\na.jpg b.xml"}, r"list\.txt:3: .*b\.xml does not exist"),
         ({"label_list": "gone.txt"}, r"gone\.txt does not exist.*label_list"),
-        ({"data_fields": ["gt_poly"]}, "no outlines"),
+        ({"data_fields": ["gt_poly"]}, "no masks"),
     ],
 )
 def test_a_bad_file_is_named(load, files, message):

@@ -18,6 +18,7 @@ from ppdet_lite.datasets.layouts.tree import Tree, by_stem, mentions, nearness, 
 from ppdet_lite.datasets.paths import FileFinder, folded
 from ppdet_lite.datasets.table import LabelTable, joined_tables
 from ppdet_lite.errors import DataError
+from ppdet_lite.structures import ColumnTypes
 
 _OTHER_TASKS = re.compile("captions|person_keypoints|panoptic|stuff_|image_info", re.IGNORECASE)
 _USUAL_NAMES = re.compile("coco|annotations|instances", re.IGNORECASE)
@@ -67,11 +68,13 @@ def _split_of(file: Path, tree: Tree) -> str | None:
     return split_named(file.stem) or tree.split_of(file.parent)
 
 
-def _read(tree: Tree, files: Sequence[Path], findings: Findings, segments: bool) -> LabelTable:
+def _read(
+    tree: Tree, files: Sequence[Path], findings: Findings, columns: ColumnTypes
+) -> LabelTable:
     tables, owners = [], dict[str, Path]()
     for path in files:
-        file = CocoFile(path, segments=segments)
-        table = read_coco(file, _TreeFinder(tree, file), findings, segments=segments)
+        file = CocoFile(path, columns)
+        table = read_coco(file, _TreeFinder(tree, file), findings)
         for row in range(len(table.images) if len(files) > 1 else 0):
             if (other := owners.setdefault(table.paths[row], path)) != path:
                 raise DataError(

@@ -10,13 +10,14 @@ from typing import Literal
 
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.table import LabelTable
+from ppdet_lite.structures import ColumnTypes
 
 Format = Literal["coco", "voc", "yolo", "labelme"]
 FORMATS: tuple[Format, ...] = typing.get_args(Format)
 _TITLES = {"coco": "COCO", "voc": "Pascal VOC", "yolo": "YOLO", "labelme": "LabelMe"}
 
-Reader = Callable[[Findings, bool], LabelTable]
-"""Reads one split's labels; with their outlines, if the second argument says so."""
+Reader = Callable[[Findings, ColumnTypes], LabelTable]
+"""Reads one split's labels, with these columns."""
 
 
 @dataclass(frozen=True)

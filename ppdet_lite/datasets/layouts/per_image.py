@@ -24,6 +24,7 @@ from ppdet_lite.datasets.layouts.pairing import (
 from ppdet_lite.datasets.layouts.tree import Tree, by_stem, mentions
 from ppdet_lite.datasets.paths import folded
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
+from ppdet_lite.structures import ColumnTypes
 
 AddImage = Callable[[Path, Path | None, TableBuilder, Labels, Findings], None]
 """Adds an image, and the objects in its label file."""
@@ -93,9 +94,9 @@ def _with_embedded_images(findings: Findings) -> list[Pair]:
 
 
 def read_pairs(
-    add: AddImage, pairs: Sequence[Pair], findings: Findings, segments: bool
+    add: AddImage, pairs: Sequence[Pair], findings: Findings, columns: ColumnTypes
 ) -> LabelTable:
-    builder, labels = TableBuilder(segments=segments), Labels()
+    builder, labels = TableBuilder(columns), Labels()
     for image, label in sorted(pairs, key=lambda pair: str(pair.image)):
         add(image, label, builder, labels, findings)
     return builder.finish(labels.classes)
