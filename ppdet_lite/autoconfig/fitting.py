@@ -28,7 +28,7 @@ from ppdet_lite.datasets.dataset import columns_of
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.holding_out import fingerprint
 from ppdet_lite.datasets.layouts import Format
-from ppdet_lite.datasets.paths import joined
+from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.datasets.training_images import training_images_in
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.history import History
@@ -114,8 +114,7 @@ def has_stock_data(config: Config, section: str) -> bool:
     """Whether a data set is still the public one that the config was published with."""
     folder = f"{section}.dataset_dir"
     is_stock = str(value_at(config, folder)).rstrip("/") in _STOCK_DATA
-    keys = leaves(config.get(section) or Config())
-    return is_stock and not any(origin.is_override for _, _, origin in keys)
+    return is_stock and not is_overridden(config, section)
 
 
 @dataclass(frozen=True)
@@ -154,7 +153,7 @@ def _data_folder(catalog: Catalog, path: str | Path, config: Config) -> dict[str
     seed = {"split_seed": value_at(config, "TrainDataset.split_seed") or 0} if catalog.pool else {}
     return {
         "name": "DataFolder",
-        "dataset_dir": str(joined(path).resolve()),
+        "dataset_dir": str(absolute_path(path).resolve()),
         "format": catalog.layout.format,
         "classes": catalog.names,
         **seed,
@@ -199,7 +198,7 @@ def _as_before(choices: Mapping[str, Any], earlier: Config) -> dict[str, Any]:
 
 
 def _refuse_writing_into(root: Path, config: Config) -> None:
-    folder = joined(str(config.get("save_dir", "output"))).resolve()
+    folder = absolute_path(str(config.get("save_dir", "output"))).resolve()
     if folder.is_relative_to(root) and not is_overridden(config, "save_dir"):
         raise ConfigError(
             f"The results would go to {folder}, inside the data's folder. "

@@ -10,6 +10,7 @@ from typing import Any
 
 from ppdet_lite.config import Config
 from ppdet_lite.config.origins import value_at
+from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import leaves
 from ppdet_lite.paddle_api import load_paddle
 
@@ -23,8 +24,6 @@ _LEAST_BATCH = 4  # below it, batch normalisation suffers
 _MOST_CPU_BATCH = 8  # a larger one is no faster there
 _CONFIGS_GPU_BYTES = 14 << 30  # configs' batches fit a 16 GB card
 _PADDLEDETECTION_CARDS = 8
-_SCRATCH_RATES = {"PicoDet": 3e-3, "PPYOLOE": 1e-3, "YOLOv3": 1e-3}  # for AdamW at a batch of 4
-_OTHER_SCRATCH_RATE = 2e-4
 _EVALUATIONS = 10
 
 
@@ -136,7 +135,10 @@ class Recipe:
 
     def _adamw(self, images_per_step: int) -> dict[str, Any]:
         """In a few thousand steps it learns far more than Momentum does."""
-        rate = _SCRATCH_RATES.get(str(self.config.get("architecture")), _OTHER_SCRATCH_RATE)
+        from ppdet_lite.modeling import Detector  # loads Paddle and registers the detectors
+
+        detector = REGISTRY.get(str(self.config.get("architecture")))
+        rate = getattr(detector, "scratch_learning_rate", Detector.scratch_learning_rate)
         rate *= math.sqrt(min(images_per_step, 16) / 4)
         stated = value_at(self.config, "OptimizerBuilder.optimizer") or {}
         optimizer: dict[str, Any] = {

@@ -1,9 +1,9 @@
-"""Data sets: one reader for each label format, over one store."""
+"""Data sets: a reader for each label format, all of which fill one kind of table."""
 
 from ppdet_lite.datasets.coco import COCODataSet
 from ppdet_lite.datasets.data_folder import DataFolder
-from ppdet_lite.datasets.dataset import Dataset, LabelledDataset
-from ppdet_lite.datasets.evaluation import evaluation_dataset, evaluation_datasets
+from ppdet_lite.datasets.dataset import Dataset
+from ppdet_lite.datasets.evaluation_sets import evaluation_dataset
 from ppdet_lite.datasets.folder import ImageFolder
 from ppdet_lite.datasets.paths import find_images
 from ppdet_lite.datasets.voc import VOCDataSet
@@ -13,9 +13,7 @@ __all__ = [
     "DataFolder",
     "Dataset",
     "ImageFolder",
-    "LabelledDataset",
     "VOCDataSet",
     "evaluation_dataset",
-    "evaluation_datasets",
     "find_images",
 ]

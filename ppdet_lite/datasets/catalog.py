@@ -18,7 +18,7 @@ from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.holding_out import fingerprint, held_out, held_out_by_name
 from ppdet_lite.datasets.layouts import Format, Layout, find_layout
 from ppdet_lite.datasets.layouts.tree import SPLITS
-from ppdet_lite.datasets.paths import folded, joined
+from ppdet_lite.datasets.paths import absolute_path, folded
 from ppdet_lite.datasets.table import LabelTable, joined_tables
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Category, Classes, Column, ColumnTypes
@@ -40,7 +40,7 @@ def open_catalog(
     path: str | Path, format: Format | None = None, columns: ColumnTypes | None = None
 ) -> Catalog:
     """`columns` will be asked for later. Naming them here saves parsing the labels twice."""
-    catalogs, path = _shared.get({}), joined(path).resolve()
+    catalogs, path = _shared.get({}), absolute_path(path).resolve()
     if (path, format) not in catalogs:
         layout = find_layout(path, format)
         catalogs[path, format] = catalogs.setdefault((path, layout.format), Catalog(layout))

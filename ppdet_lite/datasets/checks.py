@@ -20,8 +20,9 @@ from ppdet_lite.datasets.hashing import hash_files
 from ppdet_lite.errors import DataError
 from ppdet_lite.machine import usable_cores
 from ppdet_lite.structures import Sample
+from ppdet_lite.structures.geometry import Size
 from ppdet_lite.transforms.labelled import check_label_sizes, size_faults
-from ppdet_lite.transforms.reading import ImageFile, Size
+from ppdet_lite.transforms.reading import ImageFile
 
 _QUICK_IMAGES = 5000
 _TAIL_BYTES = 4096

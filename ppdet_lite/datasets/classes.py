@@ -6,13 +6,13 @@ import itertools
 import logging
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from ppdet_lite.datasets.fields import FieldError
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.paths import folded
-from ppdet_lite.errors import DataError
+from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.files import read_text
 from ppdet_lite.structures import Category, Classes
 
@@ -68,6 +68,19 @@ def read_label_list(path: Path) -> Classes:
     if not lines:
         raise DataError(f"{path} is empty. Write one class name on each line.")
     return numbered(lines)
+
+
+def rename_classes(classes: Classes, names: Sequence[object], where: object) -> Classes:
+    """Give a model's classes new names. Moving a name to another class is refused."""
+    old, new = [name for _, name in classes], list(map(str, names))
+    moved = any(name in old and name != was for was, name in zip(old, new, strict=False))
+    if moved or len(new) != len(old):
+        raise ConfigError(
+            f"the model's classes are {some_of(old, 10)}. To rename them, give {len(old)} names "
+            "in that order.",
+            where=where,
+        )
+    return tuple(Category(id_, name) for (id_, _), name in zip(classes, new, strict=True))
 
 
 def match_classes(

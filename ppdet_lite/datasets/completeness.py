@@ -12,6 +12,15 @@ from ppdet_lite.structures import ColumnTypes
 MOST_UNUSABLE = 0.1
 
 
+def require_all_images(dataset: Dataset) -> None:
+    """Evaluation allows no missing image."""
+    if dataset.missing:
+        raise DataError(
+            f"{dataset.source} labels images that do not exist: {some_of(dataset.missing, 5)}. "
+            "A score without them would mislead. Restore them, or remove them from that file."
+        )
+
+
 def require_complete(dataset: Dataset) -> None:
     refuse_too_many(
         dataset,

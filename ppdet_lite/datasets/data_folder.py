@@ -15,7 +15,7 @@ from ppdet_lite.datasets.classes import match_classes
 from ppdet_lite.datasets.dataset import DataField, LabelledDataset, columns_of
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.layouts import Format
-from ppdet_lite.datasets.paths import joined
+from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
@@ -55,7 +55,7 @@ class DataFolder(LabelledDataset):
         self._pool = catalog.pool if split in ("train", "val") else None
         self._stated_splits = catalog.splits if split == "all" else [self._pool or split]
         selection = Selection(sample_num, load_crowd, allow_empty, empty_ratio)
-        super().__init__(joined(dataset_dir), selection, columns, repeat)
+        super().__init__(absolute_path(dataset_dir), selection, columns, repeat)
 
     def read(self, findings: Findings, columns: ColumnTypes) -> LabelTable:
         catalog = self._catalog

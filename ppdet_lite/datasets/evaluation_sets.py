@@ -1,13 +1,18 @@
-"""The images that a model is scored on. Every kind of evaluation gets them here."""
+"""Build the data sets that a model is evaluated on, without its training images."""
 
 from __future__ import annotations
 
+import inspect
 import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
-from ppdet_lite.config import Config, Workspace
+from ppdet_lite.config import Blueprint, Config, Workspace
 from ppdet_lite.config.origins import origin_at
+from ppdet_lite.datasets.completeness import require_all_images, require_complete
+from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.dataset import Dataset
-from ppdet_lite.datasets.evaluation import evaluation_datasets
 from ppdet_lite.datasets.training_images import training_images_in
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.history import History
@@ -17,23 +22,47 @@ logger = logging.getLogger(__name__)
 _FILE_KEYS = ("dataset_dir", "anno_path")
 
 
-def evaluation_sets(config: Config, history: History) -> dict[str, Dataset]:
-    """EvalDataset under the name "", then `eval_datasets`, without the model's training images.
+def evaluation_dataset(workspace: Workspace) -> Dataset:
+    """EvalDataset, with its background images unless the config sets `allow_empty: false`."""
+    return _build(workspace.blueprint("EvalDataset"))
 
-    Those stay only in a data set that is stated to be the training data.
-    """
+
+def evaluation_sets(config: Config, history: History) -> dict[str, Dataset]:
+    """EvalDataset under the name "", then `eval_datasets`, without the model's training images."""
     if not config.get("EvalDataset"):
         raise ConfigError("The config has no section 'EvalDataset'. Add it, or pass --data PATH.")
-    datasets = evaluation_datasets(Workspace(config))
-    for name, dataset in datasets.items():
-        if not _names_training_data(_section(config, name), config):
-            datasets[name] = _without_training_images(dataset, history)
-    return datasets
+    workspace = Workspace(config)
+    datasets = {"": evaluation_dataset(workspace)}
+    for name, entry in (config.get("eval_datasets") or {}).items():
+        datasets[name] = _build(workspace.blueprint(entry, config.origin("eval_datasets")))
+    return without_training_images(datasets, config, history)
+
+
+def without_training_images(
+    datasets: Mapping[str, Dataset], config: Config, history: History
+) -> dict[str, Dataset]:
+    """A data set keeps them only if the config explicitly selects the training data."""
+    return {
+        name: dataset if _selects_training_data(config, name) else _unseen_part(dataset, history)
+        for name, dataset in datasets.items()
+    }
 
 
 def split_of(config: Config, name: str) -> str:
-    """What a report calls one of the evaluation sets: its split, or else its section."""
+    """The name of an evaluation set in reports: its split, or else its config section."""
     return _section(config, name).get("split") or name or "EvalDataset"
+
+
+def _build(blueprint: Blueprint[Any]) -> Dataset:
+    if not issubclass(blueprint.cls, Dataset):
+        raise ConfigError(f"{blueprint.cls.__name__} is not a data set.", where=blueprint.origin)
+    defaults: dict[str, Any] = {"split": "val"} if issubclass(blueprint.cls, DataFolder) else {}
+    if "allow_empty" in inspect.signature(blueprint.cls).parameters:
+        defaults["allow_empty"] = True
+    dataset: Dataset = replace(blueprint, arguments=defaults | dict(blueprint.arguments))()
+    require_all_images(dataset)
+    require_complete(dataset)
+    return dataset
 
 
 def _section(config: Config, name: str) -> Config:
@@ -41,25 +70,24 @@ def _section(config: Config, name: str) -> Config:
     return section if isinstance(section, Config) else Config()
 
 
-def _names_training_data(section: Config, config: Config) -> bool:
+def _selects_training_data(config: Config, name: str) -> bool:
+    section = _section(config, name)
     if (origin := origin_at(section, "split")) and section["split"] in ("train", "all"):
-        return origin.source != "--data"  # which chooses "all" for a folder with no splits
+        return origin.source != "--data"  # --data itself picks "all" for a folder without splits
     train = config.get("TrainDataset") or {}
     return "anno_path" in train and all(section.get(key) == train.get(key) for key in _FILE_KEYS)
 
 
-def _without_training_images(dataset: Dataset, history: History) -> Dataset:
-    known = training_images_in(dataset, history)
-    if known.all():
+def _unseen_part(dataset: Dataset, history: History) -> Dataset:
+    seen = training_images_in(dataset, history)
+    if seen.all():
         raise DataError(
             f"{dataset.source}: the model is trained on all the images to be scored, so the score "
             "would mislead. Evaluate on others. To score training images, name them: pass --data "
             "PATH with --split all, or give EvalDataset the same files as TrainDataset."
         )
-    if not known.any():
+    if not seen.any():
         return dataset
-    logger.info(
-        "Of the %d images of %s, %d are training images and are not scored.",
-        *(len(dataset), dataset.source, known.sum()),
-    )
-    return dataset.subset(~known)
+    message = "Of the %d images of %s, %d are training images and are not scored."
+    logger.info(message, len(dataset), dataset.source, seen.sum())
+    return dataset.subset(~seen)

@@ -12,7 +12,7 @@ from ppdet_lite.datasets.classes import read_label_list
 from ppdet_lite.datasets.coco import CocoFile
 from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.packed import PackedStrings
-from ppdet_lite.datasets.paths import find_images, joined
+from ppdet_lite.datasets.paths import absolute_path, find_images
 from ppdet_lite.structures import Classes, Sample
 
 
@@ -31,11 +31,11 @@ class ImageFolder(Dataset):
         sample_num: int = -1,
     ) -> None:
         folders = [image_dir] if isinstance(image_dir, str | Path) else image_dir or ()
-        self._places = [joined(dataset_dir, folder) for folder in folders]
-        self._class_file = joined(dataset_dir, anno_path) if anno_path else None
+        self._places = [absolute_path(dataset_dir, folder) for folder in folders]
+        self._class_file = absolute_path(dataset_dir, anno_path) if anno_path else None
         self._classes: Classes | None = None
         self._sample_num = sample_num
-        self.source = self._class_file or joined(dataset_dir)
+        self.source = self._class_file or absolute_path(dataset_dir)
 
     def with_classes(self, classes: Classes) -> ImageFolder:
         other = copy.copy(self)

@@ -17,7 +17,7 @@ from ppdet_lite.errors import DataError
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
 
-def joined(*parts: str | Path | None) -> Path:
+def absolute_path(*parts: str | Path | None) -> Path:
     """An absolute path from a config's parts, which may hold `~` and backslashes."""
     given = [os.path.expanduser(part) for part in parts if part]
     path = Path(*given).absolute()
@@ -26,10 +26,13 @@ def joined(*parts: str | Path | None) -> Path:
     return Path(*(part.replace("\\", "/") for part in given)).absolute()
 
 
+joined = absolute_path
+
+
 def required_file(dataset_dir: str | None, name: str | None, key: str) -> Path:
     if not name:
         raise DataError(f"The data set has no {key}. Set it to a file, relative to dataset_dir.")
-    path = joined(dataset_dir, name)
+    path = absolute_path(dataset_dir, name)
     if not os.path.isfile(path):
         problem = "is a folder" if os.path.isdir(path) else "does not exist"
         raise DataError(f"{path} {problem}. Set the data set's dataset_dir and {key} to the file.")
@@ -37,7 +40,7 @@ def required_file(dataset_dir: str | None, name: str | None, key: str) -> Path:
 
 
 def required_folder(dataset_dir: str | None, image_dir: str | None) -> Path:
-    path = joined(dataset_dir, image_dir)
+    path = absolute_path(dataset_dir, image_dir)
     if not os.path.isdir(path):
         raise DataError(
             f"The folder {path} does not exist. "

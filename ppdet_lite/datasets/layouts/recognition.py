@@ -10,7 +10,7 @@ from ppdet_lite.datasets.layouts.data_yaml import is_data_yaml, yaml_layout
 from ppdet_lite.datasets.layouts.layout import FORMATS, Format, Layout
 from ppdet_lite.datasets.layouts.per_image import label_files, per_image_layout
 from ppdet_lite.datasets.layouts.tree import Tree
-from ppdet_lite.datasets.paths import joined
+from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.errors import DataError
 
 _YAML = (".yaml", ".yml")
@@ -26,7 +26,7 @@ def find_layout(path: str | Path, wanted: Format | None = None) -> Layout:
     """`path` is a data set's folder, a YOLO data.yaml or a COCO file."""
     if wanted is not None and wanted not in FORMATS:
         raise DataError(f"{wanted!r} is no data format. Choose one of {', '.join(FORMATS)}.")
-    path = joined(path).resolve()
+    path = absolute_path(path).resolve()
     if path.is_dir():
         layout = _of_folder(path, wanted)
     elif not path.exists():
