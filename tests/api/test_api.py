@@ -9,11 +9,11 @@ from PIL import Image
 
 import ppdet_lite
 from ppdet_lite import UserError
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.cli import main
 from ppdet_lite.structures import Detections, Masks
 from ppdet_lite.structures.masks import encode_mask
 from ppdet_lite.tasks import InstanceSegmentation
-from ppdet_lite.weights import read_weights
 from tests.engine.launching import run
 from tests.engine.project import ROOT, same_weights
 from tests.needs import require

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import ppdet_lite
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.cli import main
-from ppdet_lite.weights import read_weights
 from tests.engine import toy
 
 QUICK = ("worker_num=0", "compute_threads=1", "plot_results=false", "eval_report=false")

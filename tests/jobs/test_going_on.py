@@ -8,7 +8,7 @@ import pytest
 
 import ppdet_lite
 from ppdet_lite import UserError
-from ppdet_lite.weights import read_weights
+from ppdet_lite.checkpoint import read_weights
 from tests.engine import toy
 from tests.engine.project import same_weights
 from tests.jobs.commands import QUICK, SMALL_IMAGES, command, run, unsplit

@@ -11,7 +11,7 @@ from PIL import Image
 
 import ppdet_lite
 from ppdet_lite import UserError
-from ppdet_lite.weights import read_weights
+from ppdet_lite.checkpoint import read_weights
 from tests.engine.project import Project
 from tests.jobs.commands import command, run, scored_ids, unsplit
 

@@ -10,9 +10,9 @@ import yaml
 
 import ppdet_lite
 from ppdet_lite import UserError
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.config import load_config
 from ppdet_lite.engine import Trainer
-from ppdet_lite.weights import read_weights
 from tests.datasets.formats import Scene, put, scenes, write_splits
 from tests.engine.project import ROOT
 from tests.jobs.commands import QUICK, SMALL_IMAGES, command, run, unsplit
