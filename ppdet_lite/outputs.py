@@ -63,6 +63,13 @@ class OutputFiles:
         with self.open(path) as file:
             file.write(data)
 
+    def write_unrecorded(self, path: Path, data: bytes) -> None:
+        """Write atomically, replacing any file. It is not indexed, so no later run replaces it."""
+        with self.explaining(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with write_atomically(path) as file:
+                file.write(data)
+
     @contextmanager
     def open(self, path: Path) -> Iterator[BinaryIO]:
         """An atomic write, with folders made as needed. An OSError becomes an OutputError."""

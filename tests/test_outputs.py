@@ -40,6 +40,15 @@ def test_anything_else_is_refused_and_stays(tmp_path, kind):
     assert path.lstat().st_ino == before and not list(tmp_path.glob("*.partial"))
 
 
+def test_an_unrecorded_write_replaces_any_file_and_belongs_to_the_user(tmp_path):
+    path = tmp_path / "new" / "a.png"
+    for data in (b"one", b"two"):
+        OutputFiles().write_unrecorded(path, data)
+    assert path.read_bytes() == b"two" and not OutputFiles().is_ours(path)
+    with pytest.raises(OutputError, match="cannot be written"):
+        OutputFiles().write_unrecorded(path / "b.png", b"")
+
+
 def test_an_input_is_refused_under_any_name_even_if_we_wrote_it(tmp_path):
     OutputFiles().write(tmp_path / "a.png", b"one")
     (tmp_path / "link.png").symlink_to("a.png")
