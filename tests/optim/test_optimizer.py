@@ -3,9 +3,10 @@ import paddle
 import pytest
 from paddle import nn
 
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.optim import LearningRate
-from ppdet_lite.weights import Weights, load_strictly, model_arrays, read_pickle, read_weights
+from ppdet_lite.weights import Weights, load_strictly, model_arrays, read_pickle
 from tests.optim.toys import Toy, backward, create, ops_in, train
 
 TYPES = ["Momentum", "SGD", "AdamW", "Adam", "RMSProp"]
