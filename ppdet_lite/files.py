@@ -5,32 +5,68 @@ from __future__ import annotations
 import gc
 import hashlib
 import json
+import logging
 import os
+import re
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from ppdet_lite.errors import UserError
 
+logger = logging.getLogger(__name__)
+
 PARTIAL_SUFFIX = ".partial"
+_XML_ENCODING = re.compile(rb"""^\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+_LEGACY_ENCODINGS = ["gb2312", "cp1252"]  # with more to choose from, short files are misread
+
+_guesses: dict[tuple[Path, str, str], str] = {}  # one warning per folder, suffix and encoding
 
 
 def read_text(path: Path, error: type[UserError], *, max_bytes: int = 4 << 30) -> str:
-    """The text of a UTF-8, UTF-16 or UTF-32 file, without its byte-order mark."""
+    """The text of a file, without its byte-order mark. A guessed encoding gives a warning."""
     try:
         if path.stat().st_size > max_bytes:
             raise error(f"{path} is larger than {max_bytes >> 20} MiB. Is it the right file?")
         data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))
     except FileNotFoundError:
         raise error(f"{path.absolute()} does not exist. Check the path.") from None
     except OSError as cause:
         raise error(f"{path.absolute()} cannot be read: {cause.strerror}.") from None
-    except UnicodeDecodeError as cause:
-        line = data.count(b"\n", 0, cause.start) + 1
-        raise error(f"{path}:{line} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+    texts = []
+    # Editors change an XML file's encoding but not its declaration, so both are tried.
+    declared = [name.decode() for name in _XML_ENCODING.findall(data[:200])]
+    for encoding in (*declared, json.detect_encoding(data)):
+        with suppress(UnicodeError, LookupError):
+            texts.append(data.decode(encoding))
+    if texts:  # UTF-8 that is read in another encoding has more characters
+        return min(texts, key=lambda text: ("<" not in text[:200], len(text)))
+    return _read_legacy_text(path, data, error)
+
+
+def _read_legacy_text(path: Path, data: bytes, error: type[UserError]) -> str:
+    """Only for what is not valid Unicode: the guess can be wrong, even on short UTF-8 text."""
+    import charset_normalizer
+
+    guess = charset_normalizer.from_bytes(data, cp_isolation=_LEGACY_ENCODINGS).best()
+    if guess is None:
+        lines = data.decode(json.detect_encoding(data), "replace").partition("\ufffd")[0]
+        line = lines.count("\n") + 1
+        raise error(f"{path}:{line} is not UTF-8 or UTF-16 text. Save it as UTF-8.")
+    if (kind := (path.parent, path.suffix, guess.encoding)) not in _guesses:
+        _guesses[kind] = (
+            f"{path} is not UTF-8, and is read as {guess.encoding}. "
+            "If its text comes out wrong, save it as UTF-8."
+        )
+        logger.warning("%s", _guesses[kind])
+    return str(guess)
+
+
+def encoding_warnings(root: Path) -> list[str]:
+    """The warnings that `read_text` has given for files under `root`."""
+    return [warning for (folder, *_), warning in _guesses.items() if folder.is_relative_to(root)]
 
 
 @contextmanager

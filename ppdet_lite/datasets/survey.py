@@ -18,6 +18,7 @@ from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.errors import DataError
+from ppdet_lite.files import encoding_warnings
 from ppdet_lite.structures import Sample
 
 _AREAS = {"small": 32**2, "medium": 96**2, "large": np.inf}  # COCO's
@@ -81,7 +82,12 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
         "most_boxes_in_an_image": max(counts),
         "findings": findings.places,
         "refusal": _refusal(splits, by_class),
-        "notes": [*notes, *_label_notes(samples, by_class), *boxes.notes()],
+        "notes": [
+            *notes,
+            *encoding_warnings(layout.root),
+            *_label_notes(samples, by_class),
+            *boxes.notes(),
+        ],
     }
     return Survey(splits, findings, figures)
 

@@ -39,7 +39,13 @@ def test_files_saved_on_windows(load, encoding):
 
 @pytest.mark.parametrize(
     ("declared", "actual"),
-    [("GBK", "gbk"), ("GBK", "utf-8"), ("ISO-8859-1", "utf-8"), ("UTF-16", "utf-8")],
+    [
+        ("GBK", "gbk"),
+        ("Shift_JIS", "shift_jis"),
+        ("GBK", "utf-8"),
+        ("ISO-8859-1", "utf-8"),
+        ("UTF-16", "utf-8"),
+    ],
 )
 @pytest.mark.parametrize("name", ["猫", "猫狗"])  # the first, in GBK, is also valid UTF-8
 def test_a_declared_encoding_true_or_not(load, declared, actual, name):
@@ -86,7 +92,7 @@ def test_a_missing_image_is_listed(load, tmp_path):
     [
         ({"xml": XML[:-9]}, r"a 图\.xml is not valid XML"),
         ({"xml": ""}, r"a 图\.xml is not valid XML"),
-        ({"xml": XML.replace("猫", "猫狗").encode("gbk")}, r"a 图\.xml is not in UTF-8"),
+        ({"xml": XML.encode().replace(b"big", b"\x81")}, r"a 图\.xml:4 is not UTF-8"),
         ({"xml": "<a>" * 5000 + "</a>" * 5000}, "nested"),
         ({"xml": '<!DOCTYPE a [<!ENTITY e "x">]><a>&e;</a>'}, "entities"),
         ({"xml": "<annotations><image/></annotations>"}, "expected VOC's <annotation>"),
