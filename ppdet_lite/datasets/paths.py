@@ -7,14 +7,19 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
+from typing import Literal
 
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.errors import DataError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff")
+
+Kind = Literal["file", "folder", "special"]
+ListFolder = Callable[[Path], Mapping[str, Kind]]
+"""`list_folder`, or a cached version of it."""
 
 
 def absolute_path(*parts: str | Path | None) -> Path:
@@ -68,30 +73,47 @@ def find_images(path: str | Path) -> list[Path]:
     )
 
 
+def list_folder(folder: Path) -> Mapping[str, Kind]:
+    """The entries of a folder by name. Empty if it cannot be read."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        return {entry.name: _kind(entry) for entry in entries}
+    return {}
+
+
+def _kind(entry: os.DirEntry[str]) -> Kind:
+    """Reading a special file (pipe, socket, device) may block. A broken link counts as a file."""
+    with suppress(OSError):
+        if entry.is_dir():
+            return "folder"
+        if not entry.is_file() and os.path.exists(entry):
+            return "special"
+    return "file"
+
+
 def files_under(
     root: Path,
     findings: Findings,
-    skip: Callable[[str, Sequence[str]], bool] = lambda folder, names: False,
+    list_folder: ListFolder = list_folder,
+    skip: Callable[[Mapping[str, Kind]], bool] = lambda entries: False,
 ) -> Iterator[Path]:
-    """`skip` says from a subfolder's path and its files' names whether to pass over it."""
-    visited: set[str] = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited or (visited and skip(folder, names)):
-            subfolders.clear()
+    """Links are followed. `skip` decides from a subfolder's entries whether to leave it out."""
+    pending, visited = [root], set[str]()
+    while pending:
+        folder = pending.pop()
+        if (real := os.path.realpath(folder)) in visited:
+            continue
+        entries = list_folder(folder)
+        if visited and skip(entries):
             continue
         visited.add(real)
         # Hidden entries are thumbnails, notebook checkpoints and macOS's "._" companions.
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        for file in (Path(folder, name) for name in names if not name.startswith(".")):
-            if is_special(file):
-                findings.add("not_a_file", str(file))
+        for name in sorted((name for name in entries if not name.startswith(".")), reverse=True):
+            if entries[name] == "folder":
+                pending.append(folder / name)
+            elif entries[name] == "special":
+                findings.add("not_a_file", str(folder / name))
             else:
-                yield file
-
-
-def is_special(path: Path) -> bool:
-    """A pipe, a socket or a device, whose reader may wait for ever. A broken link is none."""
-    return not os.path.isfile(path) and os.path.exists(path) and not os.path.isdir(path)
+                yield folder / name
 
 
 def folded(name: str) -> str:
@@ -101,8 +123,8 @@ def folded(name: str) -> str:
 class FileFinder:
     """Finds files by the names that labels give them, which another system may have written."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, list_folder: ListFolder = list_folder) -> None:
+        self.folder, self.list_folder = folder, list_folder
         self._listings: dict[Path, dict[str, list[str]]] = {}
 
     def stated(self, name: str) -> str:
@@ -144,7 +166,6 @@ class FileFinder:
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
             listing = self._listings[folder] = {}
-            with suppress(OSError):
-                for entry in folder.iterdir():
-                    listing.setdefault(folded(entry.name), []).append(entry.name)
+            for name in self.list_folder(folder):
+                listing.setdefault(folded(name), []).append(name)
         return self._listings[folder]

@@ -42,6 +42,14 @@ def test_folders_that_repeat_file_names(tmp_path, layout):
     assert calls(20) * 5 > calls(80)
 
 
+def test_each_folder_under_a_data_yaml_is_listed_once(tmp_path, monkeypatch):
+    root, listed, scandir = write_folders(tmp_path, "yolo yaml", 2), [], os.scandir
+    folders = [root, *filter(os.path.isdir, root.rglob("*"))]
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
+    assert len(DataFolder(str(root), "all")) == 4
+    assert sorted(folder for folder in listed if folder.is_relative_to(root)) == sorted(folders)
+
+
 def test_only_the_ends_of_a_large_file_that_holds_no_labels_are_read(tmp_path):
     write("voc", scenes(2), tmp_path)
     os.truncate(put(tmp_path / "dump.json", ""), 256 << 20)

@@ -36,7 +36,7 @@ from ppdet_lite.datasets.layouts.tree import (
     mentions,
     split_named,
 )
-from ppdet_lite.datasets.paths import FileFinder, folded, is_special
+from ppdet_lite.datasets.paths import FileFinder, ListFolder, folded
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import read_text
 
@@ -51,10 +51,10 @@ def is_data_yaml(file: Path) -> bool:
     return not is_ours and mentions(file, *alternatives, *([[b"names"]] if is_usual else []))
 
 
-def yaml_layout(file: Path, tree: Tree | None = None) -> Layout:
+def yaml_layout(file: Path, list_folder: ListFolder, tree: Tree | None = None) -> Layout:
     """`tree` holds the files round it, if they are listed already."""
-    content, findings, finder = _content(file), Findings(), FileFinder(file.parent)
-    tree_of = cache(partial(_tree_of, tree, findings))
+    content, findings, finder = _content(file), Findings(), FileFinder(file.parent, list_folder)
+    tree_of = cache(partial(_tree_of, list_folder, tree, findings))
     findings.extend(tree.findings if tree else Findings())
     names, base = _names(content, file), _base(file, content.get("path"))
     notes: list[str] = []
@@ -65,14 +65,14 @@ def yaml_layout(file: Path, tree: Tree | None = None) -> Layout:
             pairs, folders = [], []
             for entry in entries if isinstance(entries, list) else [entries]:
                 stated = _normal(base or file.parent, str(entry))
-                if path := _located(file, base, str(entry)):
+                if path := _located(file, base, str(entry), list_folder):
                     if path != stated and path == _normal(
                         file.parent, str(entry).removeprefix("../")
                     ):
                         notes = [_ROBOFLOW_NOTE]
                     elif path != stated:
                         findings.add("yaml_path", f"'{entry}'")
-                    listed = _listed(path, base or file.parent)
+                    listed = _listed(path, base or file.parent, list_folder)
                     pairs += _paired(tree_of(path).images if path.is_dir() else [*listed], finder)
                 elif split == "train":
                     raise DataError(
@@ -111,10 +111,10 @@ def yaml_layout(file: Path, tree: Tree | None = None) -> Layout:
     return Layout("yolo", file.parent, readers, findings, names, notes, strays)
 
 
-def _tree_of(known: Tree | None, findings: Findings, folder: Path) -> Tree:
+def _tree_of(list_folder: ListFolder, known: Tree | None, findings: Findings, folder: Path) -> Tree:
     if known and known.root == folder:
         return known
-    tree = Tree.of(folder)
+    tree = Tree.of(folder, list_folder)
     for path in tree.findings.places.get("not_a_file", []):
         if path not in findings.places.get("not_a_file", []):
             findings.add("not_a_file", path)
@@ -161,14 +161,14 @@ def _base(file: Path, stated: Any) -> Path | None:
     return base if (base := _normal(file.parent, str(stated))).is_dir() else None
 
 
-def _located(file: Path, base: Path | None, entry: str) -> Path | None:
+def _located(file: Path, base: Path | None, entry: str, list_folder: ListFolder) -> Path | None:
     """With no base, beside the file first: Roboflow's `../train` may be another data set's."""
     stated = _normal(base or file.parent, entry)
     if stated.exists() and (
         base or Path(entry).is_absolute() or stated.is_relative_to(file.parent)
     ):
         return stated
-    finder = FileFinder(base or file.parent)
+    finder = FileFinder(base or file.parent, list_folder)
     found = next(filter(None, map(finder.in_any_case, _endings(entry))), None)
     if found or base:
         return found
@@ -218,14 +218,15 @@ def _label_texts(folder: Path, images: Sequence[Path], finder: FileFinder) -> li
     """The text files of the first folder that has one for any of the images."""
     stems = by_stem(images)
     for candidate in filter(None, _label_folders(folder, finder)):
-        texts = _texts_in(candidate)
+        texts = _texts_in(candidate, finder.list_folder)
         if any(folded(text.stem) in stems for text in texts):
             return texts
     return []
 
 
-def _texts_in(folder: Path) -> list[Path]:
-    return [text for text in folder.glob("[!.]*.[tT][xX][tT]") if not is_special(text)]
+def _texts_in(folder: Path, list_folder: ListFolder) -> list[Path]:
+    names = (name for name, kind in list_folder(folder).items() if kind == "file")
+    return [folder / name for name in names if name.lower().endswith(".txt") and name[0] != "."]
 
 
 def _label_folders(images: Path, finder: FileFinder) -> Iterator[Path | None]:
@@ -241,8 +242,8 @@ def _label_folders(images: Path, finder: FileFinder) -> Iterator[Path | None]:
             yield folder
 
 
-def _listed(file: Path, root: Path) -> Iterator[Path]:
-    finders = [FileFinder(file.parent), FileFinder(root)]
+def _listed(file: Path, root: Path, list_folder: ListFolder) -> Iterator[Path]:
+    finders = [FileFinder(file.parent, list_folder), FileFinder(root, list_folder)]
     for _, line in text_lines(file):
         guesses = (finder.in_any_case(end) for end in _endings(line) for finder in finders)
         found = finders[0].find(line) or next(filter(None, guesses), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
 
 from ppdet_lite.datasets.findings import some_of
@@ -10,7 +11,7 @@ from ppdet_lite.datasets.layouts.data_yaml import is_data_yaml, yaml_layout
 from ppdet_lite.datasets.layouts.layout import FORMATS, Format, Layout
 from ppdet_lite.datasets.layouts.per_image import label_files, per_image_layout
 from ppdet_lite.datasets.layouts.tree import Tree
-from ppdet_lite.datasets.paths import absolute_path
+from ppdet_lite.datasets.paths import ListFolder, absolute_path, list_folder
 from ppdet_lite.errors import DataError
 
 _YAML = (".yaml", ".yml")
@@ -27,16 +28,17 @@ def find_layout(path: str | Path, wanted: Format | None = None) -> Layout:
     if wanted is not None and wanted not in FORMATS:
         raise DataError(f"{wanted!r} is no data format. Choose one of {', '.join(FORMATS)}.")
     path = absolute_path(path).resolve()
+    list_once = cache(list_folder)
     if path.is_dir():
-        layout = _of_folder(path, wanted)
+        layout = _of_folder(path, wanted, list_once)
     elif not path.exists():
         raise DataError(f"{path} does not exist. Name the folder of images and labels.")
     elif not path.is_file():
         raise DataError(f"{path} is not a regular file. Name the folder of images and labels.")
     elif path.suffix.lower() in _YAML and wanted in (None, "yolo"):
-        layout = yaml_layout(path)
+        layout = yaml_layout(path, list_once)
     elif path.suffix.lower() == ".json" and wanted in (None, "coco"):
-        tree = _with_images(Tree.of(path.parent))
+        tree = _with_images(Tree.of(path.parent, list_once), list_once)
         layout = coco_layout(tree, [path])
         layout.findings.extend(tree.findings)
     else:
@@ -56,17 +58,17 @@ def find_layout(path: str | Path, wanted: Format | None = None) -> Layout:
     return layout
 
 
-def _with_images(tree: Tree) -> Tree:
+def _with_images(tree: Tree, list_once: ListFolder) -> Tree:
     """A folder of labels has its images beside it."""
-    return tree if tree.images else Tree.of(tree.root.parent)
+    return tree if tree.images else Tree.of(tree.root.parent, list_once)
 
 
-def _of_folder(root: Path, wanted: Format | None) -> Layout:
-    tree = Tree.of(root)
+def _of_folder(root: Path, wanted: Format | None, list_once: ListFolder) -> Layout:
+    tree = Tree.of(root, list_once)
     if wanted in (None, "yolo") and (file := _data_yaml(tree)):
         has_labels = wanted or not tree.images or label_files(tree, "yolo")
         if has_labels:
-            return yaml_layout(file, tree)
+            return yaml_layout(file, list_once, tree)
     found = {
         kind: files
         for kind in ([wanted] if wanted else FORMATS)
@@ -86,7 +88,7 @@ def _of_folder(root: Path, wanted: Format | None) -> Layout:
     }
     kind = max(found, key=lambda kind: shares[kind])
     if kind == "coco":
-        layout = coco_layout(_with_images(tree), found[kind])
+        layout = coco_layout(_with_images(tree, list_once), found[kind])
     else:
         layout = per_image_layout(tree, kind, found[kind])
     layout.findings.extend(tree.findings)

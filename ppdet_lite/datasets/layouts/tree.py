@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
 
+from ppdet_lite.config import CONFIG_FILE
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.layouts.namesakes import Namesakes
-from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, files_under, folded
+from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, ListFolder, files_under, folded
 from ppdet_lite.errors import DataError
 
 MAX_FILES = 5_000_000
@@ -38,9 +39,9 @@ class Tree:
     findings: Findings = field(default_factory=Findings)
 
     @classmethod
-    def of(cls, root: Path) -> Tree:
+    def of(cls, root: Path, list_folder: ListFolder) -> Tree:
         files, findings = [], Findings()
-        for file in files_under(root, findings, skip=_is_run):
+        for file in files_under(root, findings, list_folder, skip=_is_run):
             files.append(file)
             if len(files) > MAX_FILES:
                 raise DataError(f"{root} holds over {MAX_FILES:,} files. Name the data's folder.")
@@ -90,9 +91,9 @@ class Tree:
         return Tree(self.root, [file for file in self.files if file not in masks], self.findings)
 
 
-def _is_run(folder: str, names: Sequence[str]) -> bool:
+def _is_run(entries: Mapping[str, object]) -> bool:
     """A run's folder holds result files, which look like labels."""
-    return "config.yml" in names and "train.log" in names
+    return CONFIG_FILE in entries and "train.log" in entries
 
 
 @lru_cache(maxsize=4096)
