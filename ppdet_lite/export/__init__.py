@@ -1,4 +1,4 @@
-"""Writing a model as a folder that runs without its code, and proving that it is the same."""
+"""Export a model as a folder that runs without its code, and check it against the live model."""
 
 from ppdet_lite.paddle_api import load_paddle
 

@@ -1,4 +1,4 @@
-"""The choices that an export offers."""
+"""The options of an export."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from ppdet_lite.errors import ExportError
 
 @dataclass(frozen=True)
 class ExportOptions:
-    """Whatever is left out of the graph, the runtime supplies."""
+    """The runtime does any post-processing that is left out of the graph."""
 
     format: Literal["paddle", "onnx"] = "paddle"
     nms: bool = True
     post_process: bool = True  # false leaves out NMS, and the scaling of boxes to the original
-    fuse: bool = True  # each batch norm into its convolution; parallel branches always merge
+    fuse: bool = True  # batch norms into their convolutions; parallel branches are always fused
 
     def __post_init__(self) -> None:
         if self.format not in ("paddle", "onnx"):
@@ -24,7 +24,7 @@ class ExportOptions:
 
     @classmethod
     def from_settings(cls, settings: ModelSettings, **overrides: Any) -> ExportOptions:
-        """What the config asks for, with `overrides` in its place."""
+        """The config's options, with `overrides` applied."""
         section = settings.export
         left_out = section.benchmark or settings.exclude_post_process
         configured = cls(

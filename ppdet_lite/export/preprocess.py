@@ -1,4 +1,4 @@
-"""What `TestReader` does to an image, as an export must repeat it."""
+"""An export's preprocessing, taken from `TestReader`."""
 
 from __future__ import annotations
 
@@ -17,14 +17,7 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.export.graph import GraphInputs
 from ppdet_lite.runtime.agreement import drawn_samples
 from ppdet_lite.structures import Sample
-from ppdet_lite.transforms import (
-    Decode,
-    NormalizeImage,
-    PadBatch,
-    Pipeline,
-    Resize,
-    describe,
-)
+from ppdet_lite.transforms import Decode, NormalizeImage, PadBatch, Pipeline, Resize, describe
 from ppdet_lite.transforms.placing import refuse_shifting
 
 logger = logging.getLogger(__name__)
@@ -41,10 +34,10 @@ class Preprocess:
             raise ConfigError("An export needs TestReader.sample_transforms. Add them.")
         self._workspace, self._reader = workspace, reader
         self._fuses_normalize = bool(reader.get("fuse_normalize"))
-        self._stated_size = _stated_size(reader)
+        self._image_shape = _image_shape(reader)
         self.pipeline = Pipeline(
-            [self._sized(step) for step in self._built(reader, "sample_transforms")],
-            self._built(reader, "batch_transforms"),
+            [self._apply_image_shape(step) for step in self._build(reader, "sample_transforms")],
+            self._build(reader, "batch_transforms"),
             pixel_scale=reader.get("pixel_scale") or workspace.config.get("pixel_scale"),
         )
         refuse_shifting([*self.pipeline.sample_transforms, *self.pipeline.batch_transforms])
@@ -52,9 +45,9 @@ class Preprocess:
     def steps(self) -> list[dict[str, Any]]:
         """The manifest's `Preprocess`."""
         steps = (*self.pipeline.sample_transforms, *self.pipeline.batch_transforms)
-        if own := next((kind for kind in map(type, steps) if replaces_built_in(kind)), None):
+        if custom := next((kind for kind in map(type, steps) if replaces_built_in(kind)), None):
             raise ConfigError(
-                f"Your {own.__name__} has the name of a built-in transform, which a deployment "
+                f"Your {custom.__name__} has the name of a built-in transform, which a deployment "
                 "would run in its place. Rename the class."
             )
         left_out = (Decode, NormalizeImage) if self._fuses_normalize else Decode
@@ -67,12 +60,12 @@ class Preprocess:
         ]
 
     def graph_inputs(self, names: Sequence[str]) -> GraphInputs:
-        """The size is fixed if pictures of different shapes all come out at one size."""
+        """The input size is fixed if images of different shapes are all transformed to one size."""
         batches = [self.pipeline([sample]) for sample in drawn_samples()]
         sizes = {tuple(batch.pixels.shape[1:3]) for batch in batches}
-        if self._stated_size and sizes != {self._stated_size}:
+        if self._image_shape and sizes != {self._image_shape}:
             raise ConfigError(
-                f"TestReader.inputs_def.image_shape asks for {list(self._stated_size)}, but the "
+                f"TestReader.inputs_def.image_shape asks for {list(self._image_shape)}, but the "
                 f"transforms give {sorted(map(list, sizes))}. Remove image_shape, or use a Resize "
                 "with keep_ratio: false, to a size that needs no padding.",
                 where=self._reader.origin("inputs_def"),
@@ -91,13 +84,13 @@ class Preprocess:
         return GraphInputs(names, size, batches[0].normalization, is_padded)
 
     def compare_with_evaluation(self) -> None:
-        """An export may have another input size than was evaluated, but not other colours."""
+        """Warn if `EvalReader` gives another input size. Raise if it gives other pixel values."""
         evaluation = self._workspace.config.get("EvalReader")
         if not isinstance(evaluation, Config) or not evaluation.get("sample_transforms"):
             return
         evaluated = Pipeline(
-            self._built(evaluation, "sample_transforms"),
-            self._built(evaluation, "batch_transforms"),
+            self._build(evaluation, "sample_transforms"),
+            self._build(evaluation, "batch_transforms"),
         )
         (size, colours), (own_size, own_colours) = map(_probe, (evaluated, self.pipeline))
         if not np.allclose(colours, own_colours, rtol=0.01, atol=0.01):
@@ -114,29 +107,27 @@ class Preprocess:
                 *(f"{height}x{width}" for height, width in (_PROBE_SIZE, own_size, size)),
             )
 
-    def _built(self, reader: Config, key: str) -> list[Any]:
+    def _build(self, reader: Config, key: str) -> list[Any]:
         steps = reader.get(key) or ()
         return [self._workspace.blueprint(step, reader.origin(key))() for step in steps]
 
-    def _sized(self, step: Any) -> Any:
-        """As in PaddleDetection, `image_shape` outranks the size in a plain Resize."""
-        if self._stated_size and isinstance(step, Resize) and not step.keep_ratio:
-            return replace(step, target_size=self._stated_size)
+    def _apply_image_shape(self, step: Any) -> Any:
+        """As in PaddleDetection, `image_shape` overrides the size of a fixed-size Resize."""
+        if self._image_shape and isinstance(step, Resize) and not step.keep_ratio:
+            return replace(step, target_size=self._image_shape)
         return step
 
 
 def _probe(pipeline: Pipeline) -> tuple[tuple[int, ...], NDArray[np.floating]]:
-    """The size, less any padding, and the values that two plain pictures are given."""
-    pictures = (
-        np.full((*_PROBE_SIZE, 3), rgb, np.uint8) for rgb in ((200, 90, 30), (20, 160, 250))
-    )
-    one, other = (pipeline([Sample(0, Path("probe"), image=p)]).image()[0] for p in pictures)
+    """Transform two single-colour images. Returns their size without padding, and their values."""
+    images = (np.full((*_PROBE_SIZE, 3), rgb, np.uint8) for rgb in ((200, 90, 30), (20, 160, 250)))
+    one, other = (pipeline([Sample(0, Path("probe"), image=p)]).image()[0] for p in images)
     inside = (one != other).any(axis=0)
     size = tuple(int(inside.any(axis=axis).sum()) for axis in (1, 0))
     return size, np.median([one[:, inside], other[:, inside]], axis=2)
 
 
-def _stated_size(reader: Config) -> tuple[int, int] | None:
+def _image_shape(reader: Config) -> tuple[int, int] | None:
     shape = (reader.get("inputs_def") or {}).get("image_shape") or (-1, -1)
     height, width = (side or -1 for side in shape[-2:])
     return (height, width) if min(height, width) > 0 else None

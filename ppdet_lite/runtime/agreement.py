@@ -1,4 +1,4 @@
-"""Whether two ways of running a model give the same answer."""
+"""Compare the outputs of two ways of running a model, such as live and exported."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from ppdet_lite.structures import Detections, Sample
 
 BOX_TOLERANCE = 0.5  # pixels
 SCORE_TOLERANCE = 0.002
-_TIE = 1e-4  # scores this close may change places when sums are taken in another order
-_CLOSE_CALLS = 0.05  # the share of detections whose suppression may turn on the last bit
+_TIE = 1e-4  # scores this close may swap places when sums are computed in another order
+_MAX_UNMATCHED_FRACTION = 0.05  # a rounding error can change which boxes NMS keeps
 
 
 @dataclass(frozen=True)
 class Difference:
-    """The largest differences among the boxes compared, and how many had no counterpart."""
+    """The largest differences among the boxes compared, and how many had no match."""
 
     compared: int = 0
     box: float = 0.0
@@ -30,35 +30,37 @@ class Difference:
 
     @classmethod
     def largest(cls, parts: Iterable[Difference]) -> Difference:
-        table = np.array([astuple(part) for part in parts])
-        sums, peaks = table.sum(axis=0), table.max(axis=0)
-        return cls(int(sums[0]), float(peaks[1]), float(peaks[2]), int(sums[3]))
+        """Combine the differences of several images."""
+        compared, box, score, unmatched = np.array([astuple(part) for part in parts]).T
+        return cls(int(compared.sum()), float(box.max()), float(score.max()), int(unmatched.sum()))
 
     @property
     def is_small(self) -> bool:
         return (
             self.box <= BOX_TOLERANCE
             and self.score <= SCORE_TOLERANCE
-            and self.unmatched <= _CLOSE_CALLS * self.compared
+            and self.unmatched <= _MAX_UNMATCHED_FRACTION * self.compared
         )
 
     def __str__(self) -> str:
-        lone = f"; {self.unmatched} have no counterpart" if self.unmatched else ""
-        return f"{self.box:.2g} px and {self.score:.2g} in score, over {self.compared} boxes{lone}"
+        suffix = f"; {self.unmatched} have no match" if self.unmatched else ""
+        return (
+            f"{self.box:.2g} px and {self.score:.2g} in score, over {self.compared} boxes{suffix}"
+        )
 
 
 def between_detections(expected: Detections, actual: Detections) -> Difference:
-    """Each detection of either side against its counterpart on the other."""
+    """Match the detections in both directions, and return the larger differences."""
     if not (len(expected) and len(actual)):
         return Difference(len(expected) + len(actual), unmatched=len(expected) + len(actual))
-    there, back = _counterparts(expected, actual), _counterparts(actual, expected)
-    return Difference(*map(max, astuple(there), astuple(back)))
+    forward, backward = _match(expected, actual), _match(actual, expected)
+    return Difference(*map(max, astuple(forward), astuple(backward)))
 
 
-def between_candidates(
+def compare_candidates(
     expected: Sequence[NDArray[Any]], actual: Sequence[NDArray[Any]]
 ) -> Difference:
-    """Boxes and scores before NMS, where no tie can change what is compared with what."""
+    """Compare boxes and scores before NMS, element by element, so that ties do not matter."""
     count = expected[0].size // 4
     if [array.shape for array in expected] != [array.shape for array in actual]:
         return Difference(count, unmatched=count)
@@ -66,15 +68,15 @@ def between_candidates(
     return Difference(count, box, score)
 
 
-def _counterparts(these: Detections, others: Detections) -> Difference:
+def _match(these: Detections, others: Detections) -> Difference:
     box_gaps = np.abs(these.boxes[:, None] - others.boxes).max(axis=2)
     score_gaps = np.abs(these.scores[:, None] - others.scores)
-    strain = np.maximum(box_gaps / BOX_TOLERANCE, score_gaps / SCORE_TOLERANCE)
-    strain[these.labels[:, None] != others.labels] = np.inf
-    nearest = strain.argmin(axis=1)
-    close = np.flatnonzero(strain.min(axis=1) <= 1).tolist()
+    distance = np.maximum(box_gaps / BOX_TOLERANCE, score_gaps / SCORE_TOLERANCE)
+    distance[these.labels[:, None] != others.labels] = np.inf
+    nearest = distance.argmin(axis=1)
+    close = np.flatnonzero(distance.min(axis=1) <= 1).tolist()
     rows = np.array([row for row in close if _columns_agree(these, row, others, nearest[row])], int)
-    # Of those that tie for the last place, a limit on their number may keep any.
+    # `keep_top_k` may keep any of the detections that tie for the lowest score.
     ties = np.abs(these.scores - others.scores.min()) <= _TIE
     unmatched = int(np.delete(~ties, rows).sum())
     box, score = (
@@ -90,7 +92,7 @@ def _columns_agree(these: Detections, row: int, others: Detections, other_row: i
 
 
 def drawn_samples() -> list[Sample]:
-    """Three pictures of different sizes, for checks that have no photographs at hand."""
+    """Three synthetic images of different sizes, for checks that have no real images."""
     rng = np.random.default_rng(0)
     samples = []
     for number, (height, width) in enumerate([(240, 320), (330, 250), (200, 390)]):
@@ -98,5 +100,5 @@ def drawn_samples() -> list[Sample]:
         for x, y, radius in rng.integers(8, (width, height, 50), (12, 3)).tolist():
             cv2.circle(image, (x, y), radius, rng.integers(0, 256, 3).tolist(), cv2.FILLED)
         image = cv2.add(image, rng.integers(0, 24, image.shape, np.uint8))
-        samples.append(Sample(number, Path(f"drawn picture {number}"), image=np.asarray(image)))
+        samples.append(Sample(number, Path(f"synthetic image {number}"), image=np.asarray(image)))
     return samples

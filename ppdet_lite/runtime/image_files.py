@@ -1,24 +1,17 @@
-"""Predicting over image files, and leaving pictures and `bbox.json`."""
+"""Predict on image files, and save the visualizations and result files."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.outputs import OutputFiles
 from ppdet_lite.runtime.predictor import Predictor
-from ppdet_lite.runtime.saving import (
-    Outputs,
-    Writer,
-    record_writer,
-    remove_other_results,
-    save_each,
-)
-from ppdet_lite.runtime.thresholds import resolve_threshold
+from ppdet_lite.runtime.writers import OnResult, Outputs, mirror_paths, write_results
 from ppdet_lite.structures import Sample
 from ppdet_lite.tasks import Result
 from ppdet_lite.tasks.drawing import can_write, encode_image
@@ -30,34 +23,33 @@ def predict_files(
     predictor: Predictor,
     files: Sequence[Path | Sample],
     outputs: Outputs,
-    on_result: Callable[[Result], None] | None = None,
+    on_result: OnResult | None = None,
 ) -> None:
     """Predict on each file, write `outputs`, and pass each result to `on_result`.
 
-    A file that cannot be read, or whose picture cannot be saved, is logged and passed over.
-    Once all else is written, a DataError says how many there were.
+    A file that cannot be read, or whose picture cannot be saved, is logged and skipped.
+    After all other files are done, a DataError reports how many failed.
     """
     paths = [file.path if isinstance(file, Sample) else Path(file) for file in files]
     pictures = _picture_paths(paths, outputs.folder) if outputs.save_images else {}
-    folder, records = OutputFiles(), outputs.record_paths(predictor.task)
-    folder.check([*pictures.values(), *records], inputs=paths)
+    records, stale = outputs.record_paths(predictor.task)
+    output_files = OutputFiles()
+    output_files.check([*pictures.values(), *records], inputs=paths)
     failures: list[str] = []
 
-    def pass_over(error: UserError) -> None:
+    def skip(error: UserError) -> None:
         logger.error("%s", error)
         failures.append(str(error))
 
-    writers = []
-    if records:
-        writers.append(record_writer(records, folder.open, outputs.least_saved(predictor)))
+    writers = outputs.record_writers(predictor, records, stale, output_files.open)
     if pictures:
-        threshold = resolve_threshold(predictor, outputs.draw_threshold)
-        writers.append(_picture_writer(pictures, folder, threshold, pass_over))
-    count = save_each(predictor.predict(files, pass_over), writers, on_result)
-    if records and not count:
-        remove_other_results(records)
-        for path in records:
-            folder.write(path, b"[]")
+        threshold = predictor.resolve_threshold(outputs.draw_threshold)
+        writers.append(_picture_writer(pictures, output_files, threshold, skip))
+    count = write_results(predictor.predict(files, skip), writers, on_result)
+    if not count:
+        for writer in writers:
+            with writer:  # empty result files replace those of an earlier run
+                pass
     if failures:
         failed = "read" if count + len(failures) == len(paths) else "read or saved"
         raise DataError(
@@ -65,35 +57,34 @@ def predict_files(
         )
 
 
+@contextmanager
 def _picture_writer(
     pictures: Mapping[Path, Path],
-    folder: OutputFiles,
+    output_files: OutputFiles,
     threshold: float,
     on_error: Callable[[UserError], None],
-) -> Writer:
+) -> Iterator[OnResult]:
     count = 0
-    with suppress(GeneratorExit):
-        while True:
-            result = yield
-            assert result.source is not None
-            path = pictures[result.source]
-            try:
-                folder.write(path, encode_image(path, result.draw(threshold)))
-                count += 1
-            except UserError as error:
-                on_error(error)
+
+    def write(result: Result) -> None:
+        nonlocal count
+        assert result.source is not None
+        path = pictures[result.source]
+        try:
+            output_files.write(path, encode_image(path, result.draw(threshold)))
+            count += 1
+        except UserError as error:
+            on_error(error)
+
+    yield write
     if count:
         where = os.path.commonpath(list(pictures.values())) or "."
         logger.info("Saved %d picture%s: %s", count, "s" * (count > 1), where)
 
 
 def _picture_paths(paths: Sequence[Path], folder: Path) -> dict[Path, Path]:
-    """Pictures keep their images' names and sub-folders, so that none replaces another."""
-    if not paths:
-        return {}
-    absolute = {path: Path(os.path.normpath(path.absolute())) for path in paths}
-    root = os.path.commonpath([path.parent for path in absolute.values()])
-    pictures = {path: folder / absolute[path].relative_to(root) for path in paths}
+    """Where each image's picture is saved. A format that cannot be written gets `.png` added."""
+    pictures = mirror_paths(paths, folder)
     taken = set(pictures.values())
     for path, picture in pictures.items():
         if not can_write(picture):

@@ -1,4 +1,4 @@
-"""Results as VOC, YOLO or LabelMe labels, to be corrected by hand and trained on."""
+"""Save results as VOC, YOLO or LabelMe label files, to correct by hand and train on."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 
 from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.runtime.writers import mirror_paths
 from ppdet_lite.structures import Classes
 from ppdet_lite.tasks import Result
 from ppdet_lite.tasks.drawing import write_file
@@ -27,7 +28,7 @@ _CREDIT = "model-labelled"
 
 
 class LabelFolder:
-    """A data set in the making: a copy of each image, with its label file beside it.
+    """Writes a copy of each image, with its label file beside it.
 
     No file in the folder is ever replaced, since somebody may have corrected it.
     """
@@ -38,11 +39,9 @@ class LabelFolder:
         self._folder = folder
         self._suffix, self._encode = _FORMATS[format]
         self._class_list = _class_list(classes)
-        absolute = {image: Path(os.path.normpath(image.absolute())) for image in images}
-        root = os.path.commonpath([path.parent for path in absolute.values()] or [Path()])
-        self._copies = {image: folder / path.relative_to(root) for image, path in absolute.items()}
+        self._copies = mirror_paths(images, folder)
         self._written, self._kept = 0, 0
-        self._refuse_clashes()
+        self._check_conflicts()
 
     def add(self, result: Result) -> None:
         assert result.source is not None
@@ -64,18 +63,18 @@ class LabelFolder:
         if self._kept:
             logger.warning(
                 "%d image(s) already had labels there, which are kept as they were. To label them "
-                "anew, delete those files or choose another --output_dir.",
+                "again, delete those files or choose another --output_dir.",
                 self._kept,
             )
 
-    def _refuse_clashes(self) -> None:
+    def _check_conflicts(self) -> None:
         class_list = self._folder / _CLASS_LIST
         if class_list.is_file() and class_list.read_bytes().split() != self._class_list.split():
             raise UserError(f"{class_list} lists other classes. Choose another --output_dir.")
-        owners = {str(class_list).casefold(): class_list}
+        image_by_label = {str(class_list).casefold(): class_list}
         for image, copy in self._copies.items():
             label = copy.with_suffix(self._suffix)
-            if (other := owners.setdefault(str(label).casefold(), copy)) != copy:
+            if (other := image_by_label.setdefault(str(label).casefold(), copy)) != copy:
                 raise DataError(
                     f"The labels of {image} would share {label.name} with {other.name}. "
                     "Rename the image."
@@ -96,25 +95,15 @@ def _class_list(classes: Classes) -> bytes:
     return "".join(f"{name}\n" for _, name in classes).encode()
 
 
-class _Object(NamedTuple):
-    label: int
-    name: str
-    score: float
-    box: list[float]
-
-
-def _objects(result: Result) -> Iterator[_Object]:
-    """To a hundredth of a pixel, and without empty boxes."""
+def _objects(result: Result) -> Iterator[tuple[int, str, float, list[float]]]:
+    """Each detection's label, name, score and box, rounded to 0.01 px. Empty boxes are left out."""
     boxes = result.boxes.astype(np.float64).round(2).tolist()
-    for row in zip(
-        result.labels.tolist(), result.names, result.scores.tolist(), boxes, strict=True
-    ):
-        x1, y1, x2, y2 = row[-1]
+    for row, (name, (x1, y1, x2, y2)) in enumerate(zip(result.names, boxes, strict=True)):
         if x1 < x2 and y1 < y2:
-            yield _Object(*row)
+            yield int(result.labels[row]), name, float(result.scores[row]), boxes[row]
 
 
-def _voc(result: Result, image_name: str) -> str:
+def _encode_voc(result: Result, image_name: str) -> str:
     def add(parent: Element, **children: object) -> None:
         for tag, value in children.items():
             SubElement(parent, tag).text = str(value)
@@ -131,17 +120,17 @@ def _voc(result: Result, image_name: str) -> str:
     return tostring(root, encoding="unicode") + "\n"
 
 
-def _yolo(result: Result, image_name: str) -> str:
+def _encode_yolo(result: Result, image_name: str) -> str:
     height, width = result.image.shape[:2]
     lines = []
     for label, _, _, (x1, y1, x2, y2) in _objects(result):
         pixels = np.array([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1])
-        shares = " ".join(f"{share:.8f}" for share in pixels / ([width, height] * 2))
-        lines.append(f"{label} {shares}\n")
+        fractions = " ".join(f"{value:.8f}" for value in pixels / ([width, height] * 2))
+        lines.append(f"{label} {fractions}\n")
     return "".join(lines)
 
 
-def _labelme(result: Result, image_name: str) -> str:
+def _encode_labelme(result: Result, image_name: str) -> str:
     height, width = result.image.shape[:2]
     shapes: list[dict[str, object]] = [
         {
@@ -159,7 +148,7 @@ def _labelme(result: Result, image_name: str) -> str:
 
 
 _FORMATS: dict[LabelFormat, tuple[str, Callable[[Result, str], str]]] = {
-    "voc": (".xml", _voc),
-    "yolo": (".txt", _yolo),
-    "labelme": (".json", _labelme),
+    "voc": (".xml", _encode_voc),
+    "yolo": (".txt", _encode_yolo),
+    "labelme": (".json", _encode_labelme),
 }

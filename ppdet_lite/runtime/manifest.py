@@ -1,11 +1,11 @@
-"""`infer_cfg.yml`: what an exported model needs around it. PaddleDetection's keys, and ours."""
+"""`infer_cfg.yml`, the manifest of an export: its preprocessing, classes, task and NMS."""
 
 from __future__ import annotations
 
-import itertools
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,7 +17,14 @@ from ppdet_lite.config.values import Origin, freeze
 from ppdet_lite.errors import ExportError
 from ppdet_lite.files import read_text
 from ppdet_lite.history import History
-from ppdet_lite.runtime.checksums import sealed, sha256_of
+from ppdet_lite.runtime.export_folder import (
+    MANIFEST,
+    MANIFEST_NAMES,  # noqa: F401
+    TRAINING_IMAGES,
+    graph_files,
+    hash_files,
+    manifest_path,
+)
 from ppdet_lite.runtime.nms import NMS
 from ppdet_lite.structures import Category, Classes
 from ppdet_lite.tasks import Task
@@ -27,25 +34,15 @@ from ppdet_lite.transforms.placing import refuse_shifting
 
 FORMAT_VERSION = 2  # the highest that can be read
 DEFAULT_THRESHOLD = 0.5
-MANIFEST_NAMES = ("infer_cfg.yml", "inference.yml")  # the second is PaddleDetection's --for_fd
-TRAINING_IMAGES = "training_images.bin"  # the history's hashes, too many for a YAML parser
+_CHECKSUM_COMMENT = b"# As exported: "
 
-# PaddleDetection's architectures whose outputs are not boxes in the usual rows.
-_OTHER_OUTPUTS = (
-    "SOLOv2",
-    "HRNet",
-    "DeepSORT",
-    "JDE",
-    "FairMOT",
-    "CenterTrack",
-    "CLRNet",
-    "S2ANet",
-)
+# PaddleDetection's architectures whose graphs do not output the usual rows of boxes.
+_UNSUPPORTED = ("SOLOv2", "HRNet", "DeepSORT", "JDE", "FairMOT", "CenterTrack", "CLRNet", "S2ANet")
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """The fields are named as in the file.
+    """The file's keys: PaddleDetection's, and those that we add.
 
     `outputs` is what the graph gives: `detections` (rows, counts and the task's columns),
     `candidates` (boxes and scores before NMS) or `raw` ([B, M, 4 + classes], in input pixels).
@@ -57,41 +54,41 @@ class Manifest:
     format_version: int | None = None  # None in PaddleDetection's exports
     mode: str = "paddle"
     metric: str = "COCO"
-    draw_threshold: Fraction = 0.5
+    draw_threshold: Fraction = DEFAULT_THRESHOLD
     use_dynamic_shape: bool = False
     min_subgraph_size: int = 3
     task: Task = field(default_factory=Task)
     category_ids: Sequence[int] | None = None
     outputs: Literal["detections", "candidates", "raw"] = "detections"
     NMS: Any = None
-    NMS_in_graph: Any = None  # the settings that the graph was exported with, if it holds NMS
-    pixel_scale: Annotated[float, Between(0.001)] | None = None  # white, in images over 8 bits
+    NMS_in_graph: Any = None  # the settings that the graph was exported with, if it includes NMS
+    pixel_scale: Annotated[float, Between(0.001)] | None = None  # white in images over 8 bits
     history: History = field(default_factory=History)
     sha256: Mapping[str, str] | None = None  # of the other files; `{}` turns their check off
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:
-        """The manifest with its whole history. Refused if the files beside it are not its own."""
+        """Read the manifest and the training image hashes, and verify the folder's other files."""
         manifest, images = cls.parse(folder), folder / TRAINING_IMAGES
-        manifest._refuse_other_files(folder)
+        manifest._verify_files(folder)
         hashes = images.read_bytes() if images.is_file() else None
         return replace(manifest, history=replace(manifest.history, image_hashes=hashes))
 
     @classmethod
     def parse(cls, folder: Path) -> Manifest:
-        """What the YAML file says, without a look at the other files."""
+        """Read only the YAML file."""
         path = manifest_path(folder)
         text = read_text(path, ExportError, max_bytes=64 << 20)
         keys = parse_yaml(text, str(path))
         if not isinstance(keys, Config):
             raise ExportError(f"{path} does not describe a model. Export the model again.")
-        version = _version(keys, path)
-        _refuse_unusable(keys, path)
+        version = _parse_version(keys, path)
+        _check_keys(keys, path)
         known = {one.name for one in fields(cls)} - {"format_version", "task"}
         task = task_of_manifest(keys, path)
         keys = keys.without(*(key for key in keys if key not in known))
         manifest = Converter(None).dataclass(cls, keys, "infer_cfg", Origin(str(path)))
-        # Steps should remember their lines, and names such as `no` and `010` stay as written.
+        # Keep names such as `no` and `010` as text, and the line numbers of the steps for errors.
         names = yaml.load(text, yaml.BaseLoader)["label_list"]
         steps = keys["Preprocess"]
         return replace(
@@ -99,20 +96,19 @@ class Manifest:
         )
 
     def write(self, folder: Path) -> None:
-        """Write it beside the graph that it describes, in a folder that holds nothing else."""
+        """Write the manifest into a folder that holds only the files of its graph."""
         if self.history.image_hashes is not None:
             (folder / TRAINING_IMAGES).write_bytes(self.history.image_hashes)
-        keys = vars(self) | {"task": None} | manifest_keys(self.task)
-        keys |= {
-            # Readers of format 1 would ignore these keys, and give wrong results.
-            "format_version": 2 if keys["task"] or keys["pixel_scale"] else 1,
-            "history": replace(self.history, image_hashes=None).to_json(),
-            "sha256": sha256_of(sorted(folder.iterdir())),
-        }
+        keys = {key: value for key, value in vars(self).items() if key != "task"}
+        keys |= manifest_keys(self.task)
+        # A reader of format 1 would ignore these two keys and give wrong results.
+        keys["format_version"] = 2 if "task" in keys or self.pixel_scale else 1
+        keys["history"] = replace(self.history, image_hashes=None).to_json()
+        keys["sha256"] = hash_files(sorted(folder.iterdir()))
         text = dump_yaml({key: value for key, value in keys.items() if value is not None})
-        (folder / MANIFEST_NAMES[0]).write_bytes(sealed(text.encode()))
+        (folder / MANIFEST).write_bytes(_with_checksum(text.encode()))
 
-    def _refuse_other_files(self, folder: Path) -> None:
+    def _verify_files(self, folder: Path) -> None:
         path, images = manifest_path(folder), folder / TRAINING_IMAGES
         if self.sha256 is None and images.exists():
             raise ExportError(
@@ -121,7 +117,7 @@ class Manifest:
             )
         if not self.sha256:
             return
-        for name, digest in sha256_of([*graph_files(folder), *folder.glob(images.name)]).items():
+        for name, digest in hash_files([*graph_files(folder), *folder.glob(images.name)]).items():
             if self.sha256.get(name) != digest:
                 raise ExportError(
                     f"{path} was not written for {folder / name}: they are of different exports, "
@@ -131,19 +127,19 @@ class Manifest:
 
     @property
     def classes(self) -> Classes:
-        """With the data set's own ids where the export recorded them, and else numbered from 0."""
+        """The classes, with the data set's ids if the export has them, or else numbered from 0."""
         ids = self.category_ids or range(len(self.label_list))
         names = (str(name).lstrip("\ufeff") for name in self.label_list)
         return tuple(map(Category, ids, names))
 
     @property
     def edited_threshold(self) -> float | None:
-        """`draw_threshold`, if it is not the one that the export wrote."""
-        is_edited = self.draw_threshold != draw_threshold_of(self.history)
-        return self.draw_threshold if is_edited else None
+        """`draw_threshold`, if the user has changed it since the export."""
+        exported = exported_threshold(self.history)
+        return None if self.draw_threshold == exported else self.draw_threshold
 
     def pipeline(self) -> Pipeline:
-        """`Preprocess` as the transforms that training and evaluation use."""
+        """Build `Preprocess` from the transform classes that training and evaluation use."""
         workspace = Workspace(Config())
         steps = [workspace.create("Decode")]
         stride = 0
@@ -152,85 +148,61 @@ class Manifest:
             if name == "PadStride":
                 stride = step.get("stride", 0)
             else:
-                steps.append(
-                    workspace.blueprint(Config({name: step.without("type")}, {name: where}))()
-                )
+                config = Config({name: step.without("type")}, {name: where})
+                steps.append(workspace.blueprint(config)())
         refuse_shifting(steps)
         padding = workspace.blueprint({"PadBatch": {"pad_to_stride": stride}})()
         return Pipeline(steps, [padding], pixel_scale=self.pixel_scale)
 
     def nms(self) -> NMS:
-        """The suppression that a graph without NMS leaves to the runtime."""
-        return _parsed_nms(self.NMS)
+        """The NMS that the runtime applies if the graph has none."""
+        return _parse_nms(self.NMS)
 
     def stricter_nms(self) -> NMS | None:
         """`NMS`, if it was edited to keep fewer of the graph's boxes. Other edits are refused."""
         if not (self.format_version and self.NMS and self.NMS_in_graph):
             return None
-        wanted, fixed = self.nms(), _parsed_nms(self.NMS_in_graph)
-        if wanted == fixed:
+        wanted, in_graph = self.nms(), _parse_nms(self.NMS_in_graph)
+        if wanted == in_graph:
             return None
-        most = wanted.keep_top_k if fixed.keep_top_k < 0 else fixed.keep_top_k
+        max_kept = wanted.keep_top_k if in_graph.keep_top_k < 0 else in_graph.keep_top_k
         possible = replace(
-            fixed,
-            score_threshold=max(wanted.score_threshold, fixed.score_threshold),
-            keep_top_k=wanted.keep_top_k if 0 <= wanted.keep_top_k <= most else fixed.keep_top_k,
+            in_graph,
+            score_threshold=max(wanted.score_threshold, in_graph.score_threshold),
+            keep_top_k=wanted.keep_top_k
+            if 0 <= wanted.keep_top_k <= max_kept
+            else in_graph.keep_top_k,
         )
         if refused := vars(wanted).items() - vars(possible).items():
             key, value = min(refused)
             raise ExportError(
-                f"{MANIFEST_NAMES[0]}: NMS.{key} cannot be {value}, since the graph holds its own "
-                f"NMS, with {getattr(fixed, key)}. Put that back, or export with --no-nms."
+                f"{MANIFEST}: NMS.{key} cannot be {value}, since the graph holds its own "
+                f"NMS, with {getattr(in_graph, key)}. Put that back, or export with --no-nms."
             )
         return wanted
 
 
-def _parsed_nms(block: Any) -> NMS:
-    where = Origin(MANIFEST_NAMES[0])
+def _parse_nms(block: Any) -> NMS:
+    where = Origin(MANIFEST)
     return Converter(None).dataclass(NMS, freeze(block or {}, where).without("name"), "NMS", where)
 
 
-def draw_threshold_of(history: History) -> float:
-    return 0.5 if history.threshold is None else history.threshold
+def exported_threshold(history: History) -> float:
+    return DEFAULT_THRESHOLD if history.threshold is None else history.threshold
 
 
-def nms_block(nms: NMS) -> dict[str, Any]:
-    return {"name": "MultiClassNMS", **asdict(nms)}
+def is_edited(path: Path) -> bool:
+    """Whether a manifest has changed since it was written."""
+    text = path.read_bytes()
+    return _with_checksum(text.rpartition(_CHECKSUM_COMMENT)[0]) != text
 
 
-def manifest_path(folder: Path) -> Path:
-    for name in MANIFEST_NAMES:
-        if (folder / name).is_file():
-            return folder / name
-    if not folder.exists():
-        raise ExportError(f"{folder.absolute()} does not exist. Check --model_dir.")
-    nearby = [folder.parent / MANIFEST_NAMES[0], *sorted(folder.glob(f"*/{MANIFEST_NAMES[0]}"))]
-    hint = next((f" Did you mean {path.parent}?" for path in nearby if path.is_file()), "")
-    raise ExportError(
-        f"{folder} has no {MANIFEST_NAMES[0]}. Give the folder that export wrote.{hint}"
-    )
-
-
-def graph_files(folder: Path, stems: Sequence[str] = ("model", "inference")) -> list[Path]:
-    """The graph that is loaded, and then the files of its weights. Empty if there is no graph."""
-    for stem, suffix in itertools.product(stems, (".json", ".pdmodel", ".onnx")):
-        if (graph := folder / f"{stem}{suffix}").is_file():
-            weights = [] if suffix == ".onnx" else sorted(folder.glob(f"{stem}.pdiparams*"))
-            return [graph, *(file for file in weights if file.suffix in (".pdiparams", ".info"))]
-    return []
-
-
-def graph_path(folder: Path) -> Path:
-    if files := graph_files(folder):
-        return files[0]
-    raise ExportError(
-        f"{folder} has no model.json, model.pdmodel or model.onnx. Copy the whole folder, "
-        "or export the model again."
-    )
+def _with_checksum(text: bytes) -> bytes:
+    return text + _CHECKSUM_COMMENT + hashlib.sha256(text).hexdigest()[:16].encode() + b"\n"
 
 
 def require_training_images(folder: Path) -> None:
-    """An export predicts without the list of its training images, but is not scored without it."""
+    """Evaluation needs the list of training images, to leave them out. Prediction does not."""
     images = folder / TRAINING_IMAGES
     if images.name in (Manifest.parse(folder).sha256 or ()) and not images.is_file():
         raise ExportError(
@@ -239,7 +211,7 @@ def require_training_images(folder: Path) -> None:
         )
 
 
-def _version(keys: Config, path: Path) -> int | None:
+def _parse_version(keys: Config, path: Path) -> int | None:
     stated = keys.get("format_version")
     if stated is None:
         return None
@@ -257,9 +229,9 @@ def _version(keys: Config, path: Path) -> int | None:
     return int(number[1])
 
 
-def _refuse_unusable(keys: Config, path: Path) -> None:
+def _check_keys(keys: Config, path: Path) -> None:
     arch = keys.get("arch")
-    if arch in _OTHER_OUTPUTS:
+    if arch in _UNSUPPORTED:
         raise ExportError(f"{path}: the arch {arch} is not supported. Run it with PaddleDetection.")
     steps, ids = keys.get("Preprocess"), keys.get("category_ids")
     if not isinstance(steps, tuple) or not all(

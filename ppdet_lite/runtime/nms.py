@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class NMS:
-    """The settings of `MultiClassNMS`. A limit of -1 is none."""
+    """The settings of `MultiClassNMS`. A limit of -1 means no limit."""
 
     score_threshold: float = 0.05
     nms_top_k: int = -1
@@ -26,40 +26,44 @@ class NMS:
     def __call__(
         self, boxes: NDArray[Any], scores: NDArray[Any]
     ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        """The rows and counts of `batches.Predictions` from the arrays of `batches.Candidates`."""
-        kept = [self._rows(*image) for image in zip(boxes, scores, strict=True)]
+        """Turn the arrays of `batches.Candidates` into the rows and counts of `Predictions`."""
+        kept = [self._suppress_image(*image) for image in zip(boxes, scores, strict=True)]
         return np.concatenate(kept), np.array([len(rows) for rows in kept], np.int32)
 
-    def _rows(self, boxes: NDArray[Any], scores: NDArray[Any]) -> NDArray[np.float32]:
+    def _suppress_image(self, boxes: NDArray[Any], scores: NDArray[Any]) -> NDArray[np.float32]:
         """Classes are suppressed lazily, best box first, so the work ends at `keep_top_k`."""
         present = np.flatnonzero(scores.max(axis=1) > self.score_threshold).tolist()
-        ranked = heapq.merge(*(self._of_class(label, boxes, scores[label]) for label in present))
+        ranked = heapq.merge(
+            *(self._suppress_class(label, boxes, scores[label]) for label in present)
+        )
         best = list(itertools.islice(ranked, _limit(self.keep_top_k)))
         labels, rows = np.array([entry[1:] for entry in best], int).reshape(-1, 2).T
         return np.column_stack([labels, scores[labels, rows], boxes[rows]]).astype(np.float32)
 
-    def _of_class(
+    def _suppress_class(
         self, label: int, boxes: NDArray[Any], scores: NDArray[Any]
     ) -> Iterator[tuple[float, int, int]]:
         first = int(scores.argmax())
-        yield -float(scores[first]), label, first  # most classes are asked for no more
+        yield -float(scores[first]), label, first  # often the only box that is needed
         rows = np.flatnonzero(scores > self.score_threshold)
         rows = rows[np.argsort(-scores[rows], kind="stable")][: _limit(self.nms_top_k)]
-        edge = 0 if self.normalized else 1
-        kept = _survivors(boxes[rows], self.nms_threshold, edge=edge, eta=self.nms_eta)
+        offset = 0 if self.normalized else 1
+        kept = _greedy_nms(boxes[rows], self.nms_threshold, offset=offset, eta=self.nms_eta)
         for rank in itertools.islice(kept, 1, None):
             yield -float(scores[rows[rank]]), label, int(rows[rank])
 
 
-def _survivors(ranked: NDArray[Any], threshold: float, *, edge: int, eta: float) -> Iterator[int]:
-    """Each box, best first, whose IoU with no earlier survivor is over `threshold`.
+def _greedy_nms(
+    ranked: NDArray[Any], threshold: float, *, offset: int, eta: float
+) -> Iterator[int]:
+    """Greedy NMS on boxes that are sorted by score. Yields the index of each box that is kept.
 
-    `edge` is added to every length. While the threshold is over 0.5, each survivor multiplies it
+    `offset` is added to every side. While the threshold is over 0.5, each kept box multiplies it
     by `eta`.
     """
     low, high = np.ascontiguousarray(ranked.T).reshape(2, 2, -1)
-    areas = np.where((high < low).any(axis=0), 0, (high - low + edge).prod(axis=0))
-    worst = np.zeros_like(areas)
+    areas = np.where((high < low).any(axis=0), 0, (high - low + offset).prod(axis=0))
+    max_iou = np.zeros_like(areas)
     limit, best = np.float32(threshold), 0
     while best < len(ranked):
         yield best
@@ -68,14 +72,14 @@ def _survivors(ranked: NDArray[Any], threshold: float, *, edge: int, eta: float)
         own, rest = slice(best, best + 1), slice(best + 1, None)
         sides = np.minimum(high[:, own], high[:, rest]) - np.maximum(low[:, own], low[:, rest])
         touches = np.minimum(sides[0], sides[1]) >= 0
-        common = (sides[0] + edge) * (sides[1] + edge)
-        whole = areas[best] + areas[rest] - common
+        intersection = (sides[0] + offset) * (sides[1] + offset)
+        union = areas[best] + areas[rest] - intersection
         with np.errstate(divide="ignore", invalid="ignore"):
-            np.maximum(worst[rest], common / whole, out=worst[rest], where=touches)
-        standing = worst[rest] <= limit
-        if not standing.any():
+            np.maximum(max_iou[rest], intersection / union, out=max_iou[rest], where=touches)
+        remaining = max_iou[rest] <= limit
+        if not remaining.any():
             return
-        best += 1 + int(standing.argmax())
+        best += 1 + int(remaining.argmax())
 
 
 def _limit(count: int) -> int | None:

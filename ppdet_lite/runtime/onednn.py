@@ -1,6 +1,7 @@
-"""oneDNN speeds Paddle Inference up, but on some graphs it fails, errs or ends the process.
+"""Test oneDNN on a model before using it.
 
-So a model first runs with it in a process of its own, and must give the same boxes as without.
+oneDNN speeds up Paddle Inference, but on some graphs it raises, gives wrong boxes or crashes. So
+the model first runs with it in a subprocess, and must give the same detections as without it.
 """
 
 from __future__ import annotations
@@ -13,15 +14,16 @@ from pathlib import Path
 
 from ppdet_lite.runtime.agreement import Difference, between_detections, drawn_samples
 from ppdet_lite.runtime.backends import BackendOptions
+from ppdet_lite.runtime.export_folder import graph_path
 from ppdet_lite.runtime.exported import ExportedNetwork
-from ppdet_lite.runtime.manifest import Manifest, graph_path
+from ppdet_lite.runtime.manifest import Manifest
 
 logger = logging.getLogger(__name__)
 
 _TRIAL = f"import sys; from {__name__} import trial; sys.exit(trial(sys.argv[1]))"
 
 
-def without_unproven_onednn(folder: Path, options: BackendOptions) -> BackendOptions:
+def disable_onednn_if_unsafe(folder: Path, options: BackendOptions) -> BackendOptions:
     if not options.enable_mkldnn:
         return options
     Manifest.read(folder)  # a wrong folder should not be blamed on oneDNN

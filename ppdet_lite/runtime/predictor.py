@@ -1,4 +1,4 @@
-"""From images to results, through a live model or an exported one."""
+"""`Predictor`: batches images, runs a live or exported model on them, and returns results."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import cv2
 import numpy as np
@@ -23,16 +23,14 @@ from ppdet_lite.history import History
 from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.exported import ExportedNetwork
 from ppdet_lite.runtime.manifest import DEFAULT_THRESHOLD
-from ppdet_lite.runtime.onednn import without_unproven_onednn
+from ppdet_lite.runtime.onednn import disable_onednn_if_unsafe
 from ppdet_lite.runtime.slicing import Slicing, Tile
 from ppdet_lite.runtime.sources import Source, open_source, source_path, with_pixel_scales
 from ppdet_lite.structures import Classes, Detections, Objects, Sample
 from ppdet_lite.structures.geometry import scaling
 from ppdet_lite.tasks import Result, Task
+from ppdet_lite.transforms import HostBatch, Pipeline
 from ppdet_lite.transforms.host_batch import detect_by_size
-
-if TYPE_CHECKING:
-    from ppdet_lite.transforms import HostBatch, Pipeline
 
 T = TypeVar("T")
 OnUnreadable = Callable[[DataError], None]
@@ -40,7 +38,7 @@ Threshold = float | Literal["auto"] | None
 
 
 class Network(Protocol):
-    """What live and exported models share: one `Detections` for each image of a batch.
+    """A live or exported model: returns one `Detections` for each image of a batch.
 
     A Predictor never calls its network from two threads at once.
     """
@@ -48,13 +46,13 @@ class Network(Protocol):
     def __call__(self, batch: HostBatch, /) -> list[Detections]: ...
 
 
-class _Piece(NamedTuple):
-    """What the network sees at once of an image: all of it, or one of its tiles."""
+class _Input(NamedTuple):
+    """One input of the network: a full image, or one of its tiles."""
 
     sample: Sample
     source: Path | None
-    whole: Sample
-    tiles: list[Tile]
+    full: Sample  # the full image
+    tiles: list[Tile]  # all tiles of the full image; empty without slicing
 
 
 class Predictor:
@@ -85,7 +83,7 @@ class Predictor:
         self.batch_size = batch_size
         self.slicing = slicing
         self.history = history
-        self._network_in_use = threading.Lock()
+        self._network_lock = threading.Lock()
 
     @classmethod
     def from_export(
@@ -102,7 +100,7 @@ class Predictor:
         `pixel_scale` replaces the export's own.
         """
         folder = Path(model_dir).expanduser()
-        options = without_unproven_onednn(folder, options or BackendOptions())
+        options = disable_onednn_if_unsafe(folder, options or BackendOptions())
         network = ExportedNetwork(folder, options, batch_size)
         manifest = network.manifest
         pipeline = manifest.pipeline()
@@ -128,14 +126,14 @@ class Predictor:
         """A result for each source, in order. The next batch is decoded while this one runs.
 
         A result's `image_id` is the position of its source, but a data set's `Sample` keeps its
-        own, and its result is at the size that its labels state. A source that cannot be read
-        raises DataError; with `on_unreadable` it is reported there and left out.
+        id, and its result has the image size that its labels state. A source that cannot be read
+        raises DataError, unless `on_unreadable` is given: then it is reported there and skipped.
         """
         if isinstance(sources, str | os.PathLike | Image.Image | Sample) or (
             isinstance(sources, np.ndarray) and sources.ndim < 4
         ):
             sources = [sources]
-        with closing(_one_ahead(self._batches(sources, on_unreadable))) as batches:
+        with closing(_prefetch(self._batches(sources, on_unreadable))) as batches:
             yield from self._results(batches)
 
     def resolve_threshold(self, threshold: Threshold) -> float:
@@ -160,78 +158,78 @@ class Predictor:
             raise UserError(f"{name} is {threshold}, but must be from 0 to 1.")
         return threshold
 
-    def _pieces(
+    def _inputs(
         self, sources: Iterable[Source], on_unreadable: OnUnreadable | None
-    ) -> Iterator[_Piece]:
+    ) -> Iterator[_Input]:
         scaled = with_pixel_scales(sources, self.pipeline.pixel_scale)
         for position, (source, pixel_scale) in enumerate(scaled):
             try:
-                whole = open_source(source, position, pixel_scale)
+                full = open_source(source, position, pixel_scale)
             except DataError as error:
                 if on_unreadable is None:
                     raise
                 on_unreadable(error)
                 continue
-            path, image = source_path(source), np.asarray(whole.image)
+            path, image = source_path(source), np.asarray(full.image)
             if self.slicing is None:
-                yield _Piece(replace(whole, objects=Objects.of()), path, whole, [])
+                yield _Input(replace(full, objects=Objects.of()), path, full, [])
                 continue
             tiles = self.slicing.tiles(*image.shape[:2])
             for x1, y1, x2, y2 in tiles:
-                sample = Sample(whole.image_id, whole.path, image=image[y1:y2, x1:x2])
-                yield _Piece(sample, path, whole, tiles)
+                sample = Sample(full.image_id, full.path, image=image[y1:y2, x1:x2])
+                yield _Input(sample, path, full, tiles)
 
     def _batches(
         self, sources: Iterable[Source], on_unreadable: OnUnreadable | None
-    ) -> Iterator[tuple[list[_Piece], HostBatch]]:
-        pieces = self._pieces(sources, on_unreadable)
-        while group := list(itertools.islice(pieces, self.batch_size)):
-            yield group, self.pipeline([piece.sample for piece in group])
+    ) -> Iterator[tuple[list[_Input], HostBatch]]:
+        inputs = self._inputs(sources, on_unreadable)
+        while group := list(itertools.islice(inputs, self.batch_size)):
+            yield group, self.pipeline([item.sample for item in group])
 
-    def _results(self, batches: Iterator[tuple[list[_Piece], HostBatch]]) -> Iterator[Result]:
+    def _results(self, batches: Iterator[tuple[list[_Input], HostBatch]]) -> Iterator[Result]:
         parts: list[Detections] = []
-        for pieces, batch in batches:
-            for piece, found in zip(pieces, self._detect(batch), strict=True):
+        for inputs, batch in batches:
+            for item, found in zip(inputs, self._detect(batch), strict=True):
                 if self.slicing:
                     parts.append(found)
-                    if len(parts) < len(piece.tiles):
+                    if len(parts) < len(item.tiles):
                         continue
-                    found = _at_label_size(self.slicing.combine(piece.tiles, parts), piece.whole)
+                    found = _at_label_size(self.slicing.combine(item.tiles, parts), item.full)
                     parts = []
-                image = _image_at_label_size(piece.whole)
-                yield Result(found, self.classes, piece.source, image, self.task)
+                image = _image_at_label_size(item.full)
+                yield Result(found, self.classes, item.source, image, self.task)
 
     def _detect(self, batch: HostBatch) -> list[Detections]:
-        with self._network_in_use:
+        with self._network_lock:
             return detect_by_size(
                 batch.padded_sizes, lambda rows, size: self.network(batch.select(rows, size))
             )
 
 
-def _at_label_size(found: Detections, whole: Sample) -> Detections:
-    """From the pixels of a sample's image to those of its labels."""
-    if whole.size is None or whole.scale_factor == (1, 1):
+def _at_label_size(found: Detections, full: Sample) -> Detections:
+    """Rescale detections from the size of the image file to the size that the labels state."""
+    if full.size is None or full.scale_factor == (1, 1):
         return found
-    y, x = whole.scale_factor
-    return found.rescaled(scaling(1 / x, 1 / y), whole.size)
+    y, x = full.scale_factor
+    return found.rescaled(scaling(1 / x, 1 / y), full.size)
 
 
-def _image_at_label_size(whole: Sample) -> NDArray[Any]:
-    pixels = np.asarray(whole.image)
-    if whole.size is None or whole.scale_factor == (1, 1):
+def _image_at_label_size(full: Sample) -> NDArray[Any]:
+    pixels = np.asarray(full.image)
+    if full.size is None or full.scale_factor == (1, 1):
         return pixels
-    return cv2.resize(pixels, whole.size[::-1], interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(pixels, full.size[::-1], interpolation=cv2.INTER_LINEAR)
 
 
-def _one_ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """The same items, each made in another thread while the one before it is in use."""
-    context = contextvars.copy_context()  # it says where log lines go
+def _prefetch(items: Iterator[T]) -> Generator[T, None, None]:
+    """Yield the items, computing the next one in another thread while the current one is used."""
+    context = contextvars.copy_context()  # so that the thread logs to the caller's run
 
     def next_item() -> T | None:
         return context.run(lambda: next(items, None))
 
     with ThreadPoolExecutor(1, thread_name_prefix="decode") as thread:
-        coming = thread.submit(next_item)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next_item)
+        future = thread.submit(next_item)
+        while (item := future.result()) is not None:
+            future = thread.submit(next_item)
             yield item

@@ -1,4 +1,4 @@
-"""An ONNX export's convolutions in 8-bit integers, with ranges taken from the user's images."""
+"""Post-training INT8 quantization of an ONNX export, calibrated on the user's images."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError, ExportError, import_extra
 from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
-from ppdet_lite.runtime.checksums import sha256_of
+from ppdet_lite.runtime.export_folder import graph_path, hash_files
+from ppdet_lite.runtime.export_install import install_export
 from ppdet_lite.runtime.exported import graph_inputs
-from ppdet_lite.runtime.manifest import Manifest, graph_path, require_training_images
-from ppdet_lite.runtime.scratch import scratch_folder
-from ppdet_lite.runtime.staging import staged
+from ppdet_lite.runtime.manifest import Manifest, require_training_images
+from ppdet_lite.runtime.native_io import temporary_folder
 from ppdet_lite.structures import Sample
 
 if TYPE_CHECKING:
@@ -25,16 +25,15 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_ON_FEATURE_MAPS = {
-    *("Conv", "Add", "Mul", "Concat", "Resize", "MaxPool", "AveragePool", "GlobalAveragePool"),
-    *("Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish"),
-}
+_ACTIVATIONS = {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish"}
+_POOLING = {"MaxPool", "AveragePool", "GlobalAveragePool"}
+_FEATURE_MAP_OPS = {"Conv", "Add", "Mul", "Concat", "Resize"} | _POOLING | _ACTIVATIONS
 
 
 def quantize_export(
     source: Path, target: Path, images: Sequence[Path], overwrite: bool = False
 ) -> None:
-    """Write the folder `target`, which runs wherever the ONNX export `source` does."""
+    """Write an INT8 copy of the ONNX export `source` to the folder `target`."""
     manifest, graph = Manifest.read(source), graph_path(source)
     if graph.suffix != ".onnx":
         raise ExportError(f"{source} is in Paddle's format. Export it with --format onnx first.")
@@ -46,31 +45,31 @@ def quantize_export(
     model = onnx.load(graph)
     if any(node.op_type == "DequantizeLinear" for node in model.graph.node):
         raise ExportError(f"{graph} is quantised already. Give the folder that export wrote.")
-    feeds = _feeds(manifest, [entry.name for entry in model.graph.input], images)
-    chosen = _feature_extractor(model.graph)
-    tools.quant_utils.add_pre_process_metadata(model)  # the export has simplified it
-    run_id = manifest.history.run_id or sha256_of([graph])[graph.name][:32]
+    feeds = _calibration_inputs(manifest, [entry.name for entry in model.graph.input], images)
+    nodes = _nodes_to_quantize(model.graph)
+    tools.quant_utils.add_pre_process_metadata(model)  # the export has already simplified it
+    run_id = manifest.history.run_id or hash_files([graph])[graph.name][:32]
     with (
-        staged(target, run_id, is_onnx=True, overwrite=overwrite) as stage,
-        scratch_folder() as scratch,
+        install_export(target, run_id, is_onnx=True, overwrite=overwrite) as folder,
+        temporary_folder() as temporary,
     ):
-        onnx.save(model, scratch / graph.name)
+        onnx.save(model, temporary / graph.name)
         tools.quantize_static(
-            scratch / graph.name,
-            stage / "model.onnx",
+            temporary / graph.name,
+            folder / "model.onnx",
             SimpleNamespace(get_next=lambda: next(feeds, None)),
-            op_types_to_quantize=sorted({node.op_type for node in chosen}),
-            nodes_to_quantize=[node.name for node in chosen],
+            op_types_to_quantize=sorted({node.op_type for node in nodes}),
+            nodes_to_quantize=[node.name for node in nodes],
             activation_type=tools.QuantType.QUInt8,
             weight_type=tools.QuantType.QInt8,
             per_channel=True,
             reduce_range=True,  # full-range weights overflow on x86 processors without VNNI
             extra_options={"CalibMovingAverage": True},
         )
-        replace(manifest, history=replace(manifest.history, run_id=run_id)).write(stage)
+        replace(manifest, history=replace(manifest.history, run_id=run_id)).write(folder)
 
 
-def _feeds(
+def _calibration_inputs(
     manifest: Manifest, inputs: list[str], images: Sequence[Path]
 ) -> Iterator[dict[str, NDArray[Any]]]:
     samples = [Sample(0, path) for path in images]
@@ -88,21 +87,21 @@ def _feeds(
     logger.info("Calibrated on %d images.", used)
 
 
-def _feature_extractor(graph: GraphProto) -> list[NodeProto]:
-    """What lies between the image and the last convolutions.
+def _nodes_to_quantize(graph: GraphProto) -> list[NodeProto]:
+    """The nodes to quantize: those between the image and the last convolutions.
 
-    Those, and all that turns their outputs into boxes and scores, need more than 256 values.
+    The last convolutions, and the decoding of their outputs, need more precision than 8 bits.
     """
-    maps, on_maps = {"image"}, []
+    feature_maps, candidates = {"image"}, []
     for node in graph.node:
-        if node.op_type in _ON_FEATURE_MAPS and maps.intersection(node.input):
-            maps.update(node.output)
-            on_maps.append(node)
-    convolved: set[str] = set()
-    chosen = []
-    for node in reversed(on_maps):
-        if is_needed := bool(convolved.intersection(node.output)):
-            chosen.append(node)
+        if node.op_type in _FEATURE_MAP_OPS and feature_maps.intersection(node.input):
+            feature_maps.update(node.output)
+            candidates.append(node)
+    feeds_a_conv: set[str] = set()
+    nodes = []
+    for node in reversed(candidates):
+        if is_needed := bool(feeds_a_conv.intersection(node.output)):
+            nodes.append(node)
         if is_needed or node.op_type == "Conv":
-            convolved.update(node.input)
-    return chosen
+            feeds_a_conv.update(node.input)
+    return nodes

@@ -1,8 +1,9 @@
-"""A sheet of a data set's pictures with their labels, to see that they were read right."""
+"""A grid of a data set's images with their ground truth, to check that the labels were read."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -19,23 +20,20 @@ from ppdet_lite.transforms import find_pixel_scale, read_sample
 
 _COLUMNS, _ROWS = 4, 4
 _CELL, _CAPTION, _GAP = 440, 22, 8
-_PAPER = (32, 32, 36)
+_BACKGROUND = (32, 32, 36)
 
 
 def sample_sheet(splits: Mapping[str, Dataset]) -> NDArray[np.uint8]:
-    """The splits take turns. Images that cannot be read are passed over."""
-    turns = itertools.zip_longest(*itertools.starmap(_cells, splits.items()))
-    cells = list(
-        itertools.islice(filter(None, itertools.chain.from_iterable(turns)), _COLUMNS * _ROWS)
-    )
-    across, down = _CELL + _GAP, max((cell.height for cell in cells), default=0) + _GAP
-    rows = -(-len(cells) // _COLUMNS)
-    sheet = Image.new(
-        "RGB", (min(len(cells), _COLUMNS) * across + _GAP, rows * down + _GAP), _PAPER
-    )
+    """Draw a grid of random images, from each split in turn. Unreadable images are skipped."""
+    rounds = itertools.zip_longest(*(_cells(name, dataset) for name, dataset in splits.items()))
+    interleaved = (cell for cells in rounds for cell in cells if cell is not None)
+    cells = list(itertools.islice(interleaved, _COLUMNS * _ROWS))
+    step_x, step_y = _CELL + _GAP, max((cell.height for cell in cells), default=0) + _GAP
+    columns, rows = min(len(cells), _COLUMNS), math.ceil(len(cells) / _COLUMNS)
+    grid = Image.new("RGB", (columns * step_x + _GAP, rows * step_y + _GAP), _BACKGROUND)
     for index, cell in enumerate(cells):
-        sheet.paste(cell, (_GAP + index % _COLUMNS * across, _GAP + index // _COLUMNS * down))
-    return np.array(sheet)
+        grid.paste(cell, (_GAP + index % _COLUMNS * step_x, _GAP + index // _COLUMNS * step_y))
+    return np.array(grid)
 
 
 def _cells(split: str, dataset: Dataset) -> Iterator[Image.Image]:
@@ -43,18 +41,18 @@ def _cells(split: str, dataset: Dataset) -> Iterator[Image.Image]:
     pixel_scale = find_pixel_scale([dataset[index] for index in order[: _COLUMNS * _ROWS]])
     for index in order:
         with suppress(DataError):
-            yield _cell(split, read_sample(dataset[index], pixel_scale), dataset.classes)
+            yield _draw_cell(split, read_sample(dataset[index], pixel_scale), dataset.classes)
 
 
-def _cell(split: str, sample: Sample, classes: Classes) -> Image.Image:
+def _draw_cell(split: str, sample: Sample, classes: Classes) -> Image.Image:
     assert sample.image is not None
     size = sample.image.shape[:2]
     height, width = (max(round(side * _CELL / max(size)), 1) for side in size)
     pixels = Image.fromarray(sample.image).resize((width, height))
     boxes = sample.objects.boxes * (_CELL / max(size))
-    labelled = Detections(sample.image_id, boxes, np.ones(len(boxes)), sample.objects.labels)
-    cell = Image.new("RGB", (_CELL, height + _CAPTION), _PAPER)
-    picture = draw(np.array(pixels), labelled, classes, scores=False)
+    ground_truth = Detections(sample.image_id, boxes, np.ones(len(boxes)), sample.objects.labels)
+    cell = Image.new("RGB", (_CELL, height + _CAPTION), _BACKGROUND)
+    picture = draw(np.array(pixels), ground_truth, classes, scores=False)
     cell.paste(Image.fromarray(picture), (0, _CAPTION))
     caption = f"{split}: {sample.path.name}"
     font = font_for(caption, 13) or ImageFont.load_default(13)

@@ -1,4 +1,4 @@
-"""Finding small objects in a large image, tile by tile."""
+"""Sliced inference: cut a large image into tiles, and combine their detections."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ppdet_lite.errors import UserError
-from ppdet_lite.runtime.merging import merge_tiles
+from ppdet_lite.runtime.tile_merging import merge_tiles
 from ppdet_lite.structures import Detections
 from ppdet_lite.structures.geometry import scaling
 
@@ -25,9 +25,9 @@ class Tile(NamedTuple):
 class Slicing:
     """How an image is cut into overlapping tiles, and how their detections are joined.
 
-    Of two boxes of one class, `nms` drops the weaker when they overlap by more than
-    `match_threshold`, measured over their union (`iou`) or over the smaller box (`ios`).
-    A box that a tile's edge has cut yields to the whole one, which takes the better score.
+    Of two boxes of one class, `nms` drops the lower-scoring one if they overlap by more than
+    `match_threshold`, as intersection over union (`iou`) or over the smaller box (`ios`).
+    A box that a tile's edge truncates is replaced by the complete one, which gets the higher score.
     """
 
     slice_size: tuple[int, int] = (640, 640)  # height and width
@@ -44,24 +44,24 @@ class Slicing:
             "match_threshold": (0 < self.match_threshold <= 1, "over 0 and at most 1"),
             "match_metric": (self.match_metric in ("iou", "ios"), "iou or ios"),
         }
-        for key, (is_kept, rule) in rules.items():
-            if not is_kept:
+        for key, (is_valid, rule) in rules.items():
+            if not is_valid:
                 raise UserError(f"{key} is {getattr(self, key)!r}, but must be {rule}.")
 
     def tiles(self, height: int, width: int) -> list[Tile]:
-        """Tiles of one size that cover the image; the last of a row is moved back to fit."""
+        """Tiles of one size that cover the image; the last in a row is shifted back to fit."""
         rows, columns = map(_spans, (height, width), self.slice_size, self.overlap_ratio)
         return [Tile(x1, y1, x2, y2) for y1, y2 in rows for x1, x2 in columns]
 
     def combine(self, tiles: Sequence[Tile], found: Sequence[Detections]) -> Detections:
-        """The detections of each tile as those of the whole image, best score first."""
+        """Merge the tiles' detections into those of the full image, best score first."""
         tile_of = np.repeat(np.arange(len(tiles)), [len(part) for part in found])
         size = tiles[-1].y2, tiles[-1].x2
-        placed = [
+        shifted = [
             part.rescaled(scaling(shift=(tile.x1, tile.y1)), size)
             for tile, part in zip(tiles, found, strict=True)
         ]
-        joined = Detections.concat(placed, size)
+        joined = Detections.concat(shifted, size)
         if self.combine_method == "concat":
             return joined.select(np.argsort(-joined.scores, kind="stable"))
         rows, scores = merge_tiles(

@@ -1,4 +1,4 @@
-"""The forms in which an image can be given."""
+"""Read the inputs of a prediction: paths, arrays, PIL images and samples."""
 
 from __future__ import annotations
 
@@ -27,28 +27,28 @@ def source_path(source: Source) -> Path | None:
 
 
 def open_source(source: Source, position: int, pixel_scale: float | None) -> Sample:
-    """The source with its RGB pixels. Its id is a sample's own, or else `position`."""
+    """Load a source as RGB pixels. A sample keeps its id, and any other source gets `position`."""
     if isinstance(source, Sample) and source.image is not None:
         return Sample(source.image_id, source.path, image=_as_rgb(source.image))
     if isinstance(source, Sample):
         return read_sample(source, pixel_scale)
     if path := source_path(source):
         return read_sample(Sample(position, path), pixel_scale)
-    return Sample(position, Path(f"image {position}"), image=_pixels(source))
+    return Sample(position, Path(f"image {position}"), image=_to_array(source))
 
 
 def with_pixel_scales(
     sources: Iterable[Source], pixel_scale: float | None
 ) -> Iterator[tuple[Source, float | None]]:
-    """Each source, and the scale to read it with: the model's, or else one that they all share.
+    """Pair each source with its pixel scale: the model's, or else one estimated from all sources.
 
-    An iterator cannot be read ahead, so its scale is that of the brightest image so far.
+    An iterator cannot be read ahead, so it uses the scale of the brightest image so far.
     """
-    is_settled = pixel_scale is not None
+    is_final = pixel_scale is not None
     for source in sources:
-        if not is_settled and (own := find_pixel_scale(_files([source]))):
-            is_settled = isinstance(sources, Sequence | Dataset)
-            shared = find_pixel_scale(_files(sources)) if is_settled else pixel_scale
+        if not is_final and (own := find_pixel_scale(_files([source]))):
+            is_final = isinstance(sources, Sequence | Dataset)
+            shared = find_pixel_scale(_files(sources)) if is_final else pixel_scale
             pixel_scale = max(own, shared or 0)
         yield source, pixel_scale
 
@@ -57,7 +57,7 @@ def _files(sources: Iterable[Source]) -> Iterator[Path]:
     return filter(None, map(source_path, sources))
 
 
-def _pixels(source: object) -> NDArray[np.uint8]:
+def _to_array(source: object) -> NDArray[np.uint8]:
     if isinstance(source, Image.Image):
         upright = ImageOps.exif_transpose(source)
         if upright.mode.startswith(("I", "F")):
@@ -73,12 +73,8 @@ def _pixels(source: object) -> NDArray[np.uint8]:
 
 def _as_rgb(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     planes = pixels[..., None] if pixels.ndim == 2 else pixels
-    if not (
-        planes.dtype == np.uint8
-        and planes.size
-        and planes.ndim == 3
-        and planes.shape[2] in (1, 3, 4)
-    ):
+    has_image_shape = planes.size and planes.ndim == 3 and planes.shape[2] in (1, 3, 4)
+    if planes.dtype != np.uint8 or not has_image_shape:
         raise DataError(
             f"An array of {pixels.dtype} with shape {pixels.shape} is not an image. "
             "Give uint8 RGB as [height, width, 3]."

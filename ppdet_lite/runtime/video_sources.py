@@ -1,4 +1,4 @@
-"""The frames of a video file or a camera."""
+"""Read the frames of a video file or a camera."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError, import_extra
-from ppdet_lite.runtime.chatter import without_native_chatter
+from ppdet_lite.runtime.native_io import capture_stderr
 
-_RATE_IF_UNKNOWN = Fraction(30)
-_MOST_MISSING_SHARE, _MOST_MISSING_SECONDS = 0.1, 5
+_DEFAULT_FPS = Fraction(30)
+_MAX_MISSING_FRACTION, _MAX_MISSING_SECONDS = 0.1, 5
 
 
 class Frame(NamedTuple):
@@ -25,7 +25,7 @@ class Frame(NamedTuple):
 
 
 class VideoFile:
-    """Gives every frame that can be decoded. Afterwards `problem` says if the file is damaged."""
+    """Yields every frame that can be decoded. Afterwards, `problem` describes any damage."""
 
     def __init__(self, path: Path) -> None:
         self._av = import_extra("av", "video")
@@ -35,7 +35,7 @@ class VideoFile:
         if not path.is_file():
             raise DataError(f"{path.absolute()} is not a file. Check the path.")
         try:
-            # An absolute path, since FFmpeg takes what stands before a colon for a protocol.
+            # An absolute path, since FFmpeg reads the text before a colon as a protocol.
             self._container = self._av.open(str(path.absolute()), metadata_errors="replace")
         except self._av.FFmpegError as error:
             raise DataError(
@@ -44,8 +44,8 @@ class VideoFile:
         self._stream = self._container.streams.best("video")
         if self._stream is None or self._stream.codec_context is None:
             self.close()
-            raise DataError(f"{path} is not a video: it has no picture track that can be decoded.")
-        self.rate = self._stream.guessed_rate or _RATE_IF_UNKNOWN
+            raise DataError(f"{path} is not a video: it has no video track that can be decoded.")
+        self.fps = self._stream.guessed_rate or _DEFAULT_FPS
         self.pixel_aspect = self._stream.sample_aspect_ratio or Fraction(1)
 
     def close(self) -> None:
@@ -53,13 +53,15 @@ class VideoFile:
 
     def __iter__(self) -> Iterator[Frame]:
         count, matrix = 0, None
-        for count, frame in enumerate(self._decoded(), 1):
+        for count, frame in enumerate(self._decode(), 1):
             if count == 1 and (tag := frame.side_data.get("DISPLAYMATRIX")) is not None:
                 matrix = np.frombuffer(bytes(tag), np.int32).reshape(3, 3)[:2, :2]
                 if _is_sideways(matrix):
                     self.pixel_aspect = 1 / self.pixel_aspect
             image = frame.to_ndarray(format="rgb24")
-            yield Frame(image if matrix is None else _upright(image, matrix), frame.time)
+            yield Frame(
+                image if matrix is None else _apply_display_matrix(image, matrix), frame.time
+            )
         if not count:
             self.problem = f"{self._path} has no frame that can be decoded. Is it damaged?"
         elif self._is_damaged:
@@ -69,62 +71,62 @@ class VideoFile:
                 "and their results are kept. For the rest, copy the file again."
             )
 
-    def _decoded(self) -> Iterator[Any]:
-        has_begun = False  # errors before that only mean a cut between two key frames
+    def _decode(self) -> Iterator[Any]:
+        has_started = False  # earlier errors only mean that the file does not start at a key frame
         for packet in self._packets():
             try:
                 frames = packet.decode()
             except self._av.FFmpegError:
-                self._is_damaged |= has_begun
+                self._is_damaged |= has_started
                 continue
             for frame in frames:
-                self._is_damaged |= has_begun and frame.is_corrupt
-                has_begun = True
+                self._is_damaged |= has_started and frame.is_corrupt
+                has_started = True
                 yield frame
 
     def _packets(self) -> Iterator[Any]:
         """The video's packets. The other tracks are read too, to see where the file ends."""
-        end, longest_gap, is_cut = 0.0, 0.0, False
+        end, longest_gap, is_truncated = 0.0, 0.0, False
         try:
             for packet in self._container.demux():
                 if packet.size:
-                    is_cut = packet.is_corrupt
+                    is_truncated = packet.is_corrupt
                 if packet.pts is not None:
-                    reach = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                    end, longest_gap = max(end, reach), max(longest_gap, reach - end)
+                    packet_end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                    end, longest_gap = max(end, packet_end), max(longest_gap, packet_end - end)
                 if packet.stream is self._stream:
                     yield packet
         except self._av.FFmpegError:
-            is_cut = True
-        # Matroska's demuxer takes the end of a file that was cut short for a proper one.
+            is_truncated = True
+        # The Matroska demuxer reports no error for a truncated file.
         if "matroska" in self._container.format.name and self._container.duration:
             stated = self._container.duration / self._av.time_base
-            allowed = min(_MOST_MISSING_SHARE * stated, _MOST_MISSING_SECONDS)
-            is_cut |= end + longest_gap < stated - allowed
-        self._is_damaged |= is_cut
+            allowed = min(_MAX_MISSING_FRACTION * stated, _MAX_MISSING_SECONDS)
+            is_truncated |= end + longest_gap < stated - allowed
+        self._is_damaged |= is_truncated
 
 
 class Camera:
-    """Through OpenCV, which numbers cameras on every system as PaddleDetection's users expect."""
+    """A camera, opened with OpenCV so that its number is the same as in PaddleDetection."""
 
     pixel_aspect = Fraction(1)
 
     def __init__(self, number: int) -> None:
-        with without_native_chatter():
+        with capture_stderr():
             self._capture = cv2.VideoCapture(number)
         if not self._capture.isOpened():
             raise DataError(
                 f"Camera {number} cannot be opened. Check --camera_id and your permissions."
             )
-        rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = Fraction(rate).limit_denominator(1001) if rate >= 1 else _RATE_IF_UNKNOWN
+        fps = self._capture.get(cv2.CAP_PROP_FPS)
+        self.fps = Fraction(fps).limit_denominator(1001) if fps >= 1 else _DEFAULT_FPS
         self.problem: str | None = f"Camera {number} gave no picture. Is another program using it?"
 
     def close(self) -> None:
         self._capture.release()
 
     def __iter__(self) -> Iterator[Frame]:
-        """Frames are timed by the clock, since a slow model misses some."""
+        """Timestamps come from the clock, since a slow model misses frames."""
         while (read := self._capture.read())[0]:
             self.problem = None
             yield Frame(cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), time.monotonic())
@@ -134,8 +136,8 @@ def _is_sideways(matrix: NDArray[Any]) -> bool:
     return bool(abs(matrix[0, 1]) > abs(matrix[0, 0]))
 
 
-def _upright(image: NDArray[Any], matrix: NDArray[Any]) -> NDArray[Any]:
-    """Apply a display matrix, which maps (x, y) to (x, y) @ matrix: quarter turns and mirrors."""
+def _apply_display_matrix(image: NDArray[Any], matrix: NDArray[Any]) -> NDArray[Any]:
+    """Apply a display matrix, which maps (x, y) to (x, y) @ matrix: 90° rotations and flips."""
     if _is_sideways(matrix):
         image, matrix = image.swapaxes(0, 1), matrix[::-1]
     step_x, step_y = np.where(matrix.diagonal() < 0, -1, 1)

@@ -1,4 +1,4 @@
-"""Pictures of detections."""
+"""Draw boxes and their captions on an image."""
 
 from __future__ import annotations
 
@@ -24,27 +24,29 @@ def draw(
 ) -> NDArray[np.uint8]:
     """A copy of an RGB image with every detection drawn: pass `detections.above(0.5)` for fewer.
 
-    A label that `classes` lacks is shown as its number. `scores=False` suits true boxes.
+    A label that `classes` lacks is shown as its number. Use `scores=False` for ground truth.
     """
     shown, line = in_drawing_order(detections), line_width(image)
     height, width = image.shape[:2]
     picture = Image.fromarray(image).copy()
-    pen = ImageDraw.Draw(picture)
+    canvas = ImageDraw.Draw(picture)
     boxes = np.clip(shown.boxes, 0, [width - 1, height - 1] * 2).round().astype(int)
     boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2])
     for box, label in zip(boxes.tolist(), shown.labels, strict=True):
-        pen.rounded_rectangle(box, line, outline=colour_of(label), width=line)
+        canvas.rounded_rectangle(box, line, outline=colour_of(label), width=line)
     size = max(10, round((height + width) / 85))
     for box, label, score in zip(boxes.tolist(), shown.labels, shown.scores, strict=True):
         name = " ".join(classes[label].name.split()) if label < len(classes) else str(label)
         if font_for(name, size) is None:
             name = str(label)
-        _caption(pen, name, f" {score:.2f}" if scores else "", box, colour_of(label), size, width)
+        _draw_caption(
+            canvas, name, f" {score:.2f}" if scores else "", box, colour_of(label), size, width
+        )
     return np.array(picture)
 
 
 def in_drawing_order(detections: Detections) -> Detections:
-    """Those with finite boxes, by rising score, so that the best lies on top."""
+    """The detections with finite boxes, lowest score first, so that the best is drawn on top."""
     finite = detections.select(np.isfinite(detections.boxes).all(axis=1))
     return finite.select(np.argsort(finite.scores, kind="stable"))
 
@@ -82,13 +84,13 @@ def write_file(path: Path, data: bytes) -> None:
 
 
 def colour_of(label: int) -> Colour:
-    """Neighbouring labels get hues that are far apart."""
+    """A label's RGB colour. Consecutive labels get very different hues."""
     hue = (215 + label * _GOLDEN_ANGLE) % 360
     return ImageColor.getrgb(f"hsv({hue:.0f}, {(85, 70)[label // 8 % 2]}%, 95%)")
 
 
-def _caption(
-    pen: ImageDraw.ImageDraw,
+def _draw_caption(
+    canvas: ImageDraw.ImageDraw,
     name: str,
     suffix: str,
     box: Sequence[int],
@@ -96,13 +98,13 @@ def _caption(
     size: int,
     image_width: int,
 ) -> None:
-    """A tag above the box's corner, moved inside the image where it would not fit."""
+    """Draw a caption above the box's corner, or inside the image if it would not fit there."""
     text, font = name + suffix, font_for(name, size)
     margin = size // 4
-    width, height = round(pen.textlength(text, font)) + 2 * margin, size + margin
+    width, height = round(canvas.textlength(text, font)) + 2 * margin, size + margin
     left = max(0, min(box[0], image_width - 1 - width))
     top = box[1] - height if box[1] >= height else box[1]
-    pen.rounded_rectangle((left, top, left + width, top + height), margin // 2, fill=colour)
+    canvas.rounded_rectangle((left, top, left + width, top + height), margin // 2, fill=colour)
     is_bright = np.dot(colour, (0.299, 0.587, 0.114)) > 150
-    ink = "black" if is_bright else "white"
-    pen.text((left + margin, top + height / 2), text, ink, font, anchor="lm")
+    text_colour = "black" if is_bright else "white"
+    canvas.text((left + margin, top + height / 2), text, text_colour, font, anchor="lm")

@@ -12,7 +12,7 @@ from ppdet_lite.cli import main
 from ppdet_lite.config import apply_overrides, load_config
 from ppdet_lite.engine import Trainer
 from ppdet_lite.errors import ConfigError, ExportError
-from ppdet_lite.export import onnx_format
+from ppdet_lite.export.onnx import conversion
 from ppdet_lite.modeling.layers import ConvNorm
 from ppdet_lite.runtime import BackendOptions, Predictor, onednn
 from ppdet_lite.runtime.agreement import Difference, between_detections
@@ -100,7 +100,7 @@ def test_an_export_that_differs_is_not_kept(build, monkeypatch, least_score):
 
 
 def test_a_converter_that_fails_gives_its_reason(build, monkeypatch):
-    monkeypatch.setattr(onnx_format, "_CONVERT", "print('[ERROR] no such operator'); exit(1)")
+    monkeypatch.setattr(conversion, "_CONVERT", "print('[ERROR] no such operator'); exit(1)")
     with pytest.raises(ExportError, match=r'no such operator.*format="paddle"'):
         build().export("new", format="onnx")
     assert not Path("new").exists()
@@ -142,7 +142,7 @@ def test_onednn_is_used_only_after_a_trial(build, dataset, monkeypatch, caplog):
     assert onednn.trial(str(folder)) == 0
     assert onednn.trial(str(build("Cells.least_score=1").export("blind"))) == 1
     monkeypatch.setattr(onednn, "_TRIAL", "import os; os._exit(139)")
-    assert not onednn.without_unproven_onednn(folder, options).enable_mkldnn
+    assert not onednn.disable_onednn_if_unsafe(folder, options).enable_mkldnn
     assert "runs without" in caplog.text
     monkeypatch.setattr(onednn, "_TRIAL", "")
     assert_same_boxes(trainer, Predictor.from_export(folder, options), dataset)

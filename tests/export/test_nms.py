@@ -5,7 +5,7 @@ import paddle
 import pytest
 from onnx import TensorProto, helper
 
-from ppdet_lite.export.onnx_nms import append_nms
+from ppdet_lite.export.onnx.nms import append_nms
 from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
 from ppdet_lite.runtime.nms import NMS

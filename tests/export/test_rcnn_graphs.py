@@ -5,7 +5,7 @@ import paddle
 import pytest
 
 from ppdet_lite.export.graph import GraphInputs, deployable_copy, save_graph
-from ppdet_lite.export.onnx_format import convert_to_onnx
+from ppdet_lite.export.onnx.conversion import convert_to_onnx
 from ppdet_lite.modeling.detector import output_tensors
 from ppdet_lite.runtime.agreement import between_detections
 from tests.modeling.rcnns import tiny_rcnn, uneven_images, with_calm_weights

@@ -6,7 +6,6 @@ import paddle.nn.functional as F
 
 from ppdet_lite.batches import Candidates
 from ppdet_lite.config import register
-from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.boxes import to_original_pixels
 from ppdet_lite.modeling.detector import Detector, ExportTraits
 from ppdet_lite.modeling.layers import ConvNorm
@@ -44,7 +43,7 @@ class Cells(Detector):
         self.nms = MultiClassNMS(least_score, 50, 20, 0.3)
 
     def candidates(self, images):
-        maps = F.sigmoid(self.body(ops.upsample_nearest(images.image))).flatten(2)
+        maps = F.sigmoid(self.body(F.interpolate(images.image, scale_factor=2.0))).flatten(2)
         corner, size = paddle.split(maps[:, :4].transpose([0, 2, 1]), 2, axis=2)
         boxes = paddle.concat([corner * 48, corner * 48 + size * 32], axis=2)
         return Candidates(to_original_pixels(boxes, images.scale_factor), maps[:, 4:])

@@ -1,23 +1,73 @@
-"""The engines that run an exported graph. Each is imported only when a folder needs it."""
+"""The inference backends that run an exported graph, and their options."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal, Protocol
 
-from ppdet_lite.runtime.backends.base import Backend, BackendOptions, NoGpuError
-from ppdet_lite.runtime.manifest import Manifest, graph_path
+from numpy.typing import NDArray
 
-__all__ = ["Backend", "BackendOptions", "NoGpuError", "open_backend"]
+from ppdet_lite.errors import UserError
+from ppdet_lite.machine import usable_cores
+
+
+class NoGpuError(UserError):
+    """A GPU was asked for, and the backend cannot use one."""
+
+
+class Backend(Protocol):
+    inputs: list[str]
+
+    def run(self, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        """The graph's outputs, in order. Inputs that the graph does not take are ignored."""
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    """Where and how a graph runs. The fields are named like the flags of `ppdet-lite predict`."""
+
+    device: Literal["cpu", "gpu"] = "cpu"
+    cpu_threads: int | None = None  # None: all the cores that the process may use
+    run_mode: Literal["paddle", "trt_fp32", "trt_fp16"] = "paddle"  # paddle: no TensorRT
+    enable_mkldnn: bool = False
+    trt_min_shape: int = 1  # image sides, for a model whose input size is not fixed
+    trt_opt_shape: int = 640
+    trt_max_shape: int = 1344
+
+    def __post_init__(self) -> None:
+        if self.device not in ("cpu", "gpu"):
+            raise UserError(f"device is {self.device!r}, but must be cpu or gpu.")
+        if self.run_mode not in ("paddle", "trt_fp32", "trt_fp16"):
+            raise UserError(
+                f"run_mode is {self.run_mode!r}, but must be paddle, trt_fp32 or trt_fp16."
+            )
+        if self.uses_tensorrt and self.device != "gpu":
+            raise UserError(f"run_mode {self.run_mode} needs a GPU. Add --device gpu.")
+        if self.enable_mkldnn and self.device != "cpu":
+            raise UserError("oneDNN runs on the CPU only. Leave --enable_mkldnn out.")
+        if self.cpu_threads is not None and self.cpu_threads < 1:
+            raise UserError(f"cpu_threads is {self.cpu_threads}, but must be at least 1.")
+        if not 1 <= self.trt_min_shape <= self.trt_opt_shape <= self.trt_max_shape:
+            raise UserError("Set 1 <= trt_min_shape <= trt_opt_shape <= trt_max_shape.")
+
+    @property
+    def threads(self) -> int:
+        return self.cpu_threads or usable_cores()
+
+    @property
+    def uses_tensorrt(self) -> bool:
+        return self.run_mode != "paddle"
 
 
 def open_backend(
-    folder: Path, manifest: Manifest, options: BackendOptions, batch_size: int
+    graph: Path, options: BackendOptions, batch_size: int = 1, min_subgraph_size: int = 3
 ) -> Backend:
-    graph = graph_path(folder)
-    if graph.suffix == ".onnx":
-        from ppdet_lite.runtime.backends.onnx_runtime import OnnxRuntime
-
-        return OnnxRuntime(graph, options)
+    """Load a graph file with the backend for its format. The two sizes are for TensorRT."""
+    from ppdet_lite.runtime.backends.onnx_runtime import OnnxRuntime
     from ppdet_lite.runtime.backends.paddle_inference import PaddleInference
 
-    return PaddleInference(graph, options, manifest, batch_size)
+    if graph.suffix == ".onnx":
+        return OnnxRuntime(graph, options)
+    return PaddleInference(graph, options, batch_size, min_subgraph_size)

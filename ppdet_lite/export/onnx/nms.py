@@ -1,4 +1,4 @@
-"""Paddle's multi-class NMS in ONNX's own operators, for any batch size."""
+"""Paddle's multi-class NMS built from standard ONNX operators, for any batch size."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ NO_SCORE = -1.0
 
 
 class Builder:
-    """Appends nodes. An input is a tensor's name, or a value that becomes a constant."""
+    """Appends nodes to a graph. An input is a tensor's name, or a value that becomes a constant."""
 
     def __init__(self, graph: GraphProto) -> None:
         self._graph = graph
@@ -36,7 +36,7 @@ class Builder:
 
 
 def append_nms(graph: GraphProto, nms: NMS) -> None:
-    """Make a graph that gives candidates give rows and counts, under the same two names."""
+    """Replace a graph's outputs, boxes and scores, with rows and counts under the same names."""
     names = [output.name for output in graph.output]
     boxes, scores = (f"candidates.{name}" for name in ("boxes", "scores"))
     renamed = dict(zip(names, (boxes, scores), strict=True))
@@ -45,11 +45,9 @@ def append_nms(graph: GraphProto, nms: NMS) -> None:
         node.output[:] = [renamed.get(name, name) for name in node.output]
     op = Builder(graph)
     selected = _suppress(op, boxes, scores, nms)
-    kept, counts = best_of_each_image(op, selected, scores, nms.keep_top_k)
-    labels = op("Cast", op("Gather", kept, [1], axis=1), to=TensorProto.FLOAT)
-    kept_scores = op("Unsqueeze", op("GatherND", scores, kept), [1])
+    kept, counts = keep_top_k(op, selected, scores, nms.keep_top_k)
     kept_boxes = op("GatherND", boxes, op("Gather", kept, [0, 2], axis=1))
-    rows = op("Concat", labels, kept_scores, kept_boxes, axis=1)
+    rows = detection_rows(op, kept, scores, kept_boxes)
     graph.node.extend(
         helper.make_node("Identity", [value], [name])
         for value, name in zip((rows, counts), names, strict=True)
@@ -60,29 +58,36 @@ def append_nms(graph: GraphProto, nms: NMS) -> None:
 
 
 def _suppress(op: Builder, boxes: str, scores: str, nms: NMS) -> str:
-    """[N, 3]: the image, class and box of each survivor."""
+    """[N, 3]: the image, class and box index of each box that NMS keeps."""
     if nms.nms_top_k >= 0:
         limit = op("Min", op("Shape", scores, start=2), [nms.nms_top_k])
-        best, places = op("TopK", scores, limit, outputs=2, axis=2, sorted=0)
+        best, indices = op("TopK", scores, limit, outputs=2, axis=2, sorted=0)
         blank = op("Expand", [NO_SCORE], op("Shape", scores))
-        scores = op("ScatterElements", blank, places, best, axis=2)
+        scores = op("ScatterElements", blank, indices, best, axis=2)
     if not nms.normalized:
         boxes = op("Add", boxes, [0.0, 0.0, 1.0, 1.0])
-    most = NO_LIMIT if nms.keep_top_k < 0 else nms.keep_top_k
+    max_kept = NO_LIMIT if nms.keep_top_k < 0 else nms.keep_top_k
     thresholds = [float(nms.nms_threshold)], [float(nms.score_threshold)]
-    return op("NonMaxSuppression", boxes, scores, [most], *thresholds)
+    return op("NonMaxSuppression", boxes, scores, [max_kept], *thresholds)
 
 
-def best_of_each_image(op: Builder, selected: str, scores: str, limit: int) -> tuple[str, str]:
-    """The rows of `selected` that stay, image after image, and their number in each."""
+def keep_top_k(op: Builder, selected: str, scores: str, limit: int) -> tuple[str, str]:
+    """The `limit` best rows of `selected` for each image, in image order, and their counts."""
     batch = op("Squeeze", op("Shape", scores, end=1))
     images = op("Unsqueeze", op("Range", 0, batch, 1), [1])
-    is_own = op("Equal", images, op("Gather", selected, 0, axis=1))
-    table = op("Where", is_own, op("GatherND", scores, selected), NO_SCORE)
-    table = op("Pad", table, [0, 0, 0, 1], NO_SCORE)  # a column even when nothing was found
+    in_image = op("Equal", images, op("Gather", selected, 0, axis=1))
+    table = op("Where", in_image, op("GatherND", scores, selected), NO_SCORE)
+    table = op("Pad", table, [0, 0, 0, 1], NO_SCORE)  # at least one column, even with no detections
     width = op("Min", op("Shape", table, start=1), [NO_LIMIT if limit < 0 else limit])
-    best, places = op("TopK", table, width, outputs=2, axis=1)
-    is_real = op("Greater", best, NO_SCORE)
-    kept = op("Gather", selected, op("Compress", places, op("Reshape", is_real, [-1])), axis=0)
-    counts = op("ReduceSum", op("Cast", is_real, to=TensorProto.INT32), [1], keepdims=0)
+    best, indices = op("TopK", table, width, outputs=2, axis=1)
+    is_valid = op("Greater", best, NO_SCORE)
+    kept = op("Gather", selected, op("Compress", indices, op("Reshape", is_valid, [-1])), axis=0)
+    counts = op("ReduceSum", op("Cast", is_valid, to=TensorProto.INT32), [1], keepdims=0)
     return kept, counts
+
+
+def detection_rows(op: Builder, kept: str, scores: str, kept_boxes: str) -> str:
+    """[N, 6]: the label, score and box of each kept row."""
+    labels = op("Cast", op("Gather", kept, [1], axis=1), to=TensorProto.FLOAT)
+    kept_scores = op("Unsqueeze", op("GatherND", scores, kept), [1])
+    return op("Concat", labels, kept_scores, kept_boxes, axis=1)

@@ -1,4 +1,4 @@
-"""Putting an export in its place atomically, and only over one that can be made again."""
+"""Move a finished export into its folder. Only an export that can be repeated is replaced."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from pathlib import Path
 from ppdet_lite.errors import ExportError, UserError
 from ppdet_lite.files import PARTIAL_SUFFIX
 from ppdet_lite.outputs import refuse_address
-from ppdet_lite.runtime.checksums import is_sealed, sha256_of
-from ppdet_lite.runtime.manifest import (
-    MANIFEST_NAMES,
+from ppdet_lite.runtime.export_folder import (
+    MANIFEST,
     TRAINING_IMAGES,
-    Manifest,
     graph_files,
+    hash_files,
     manifest_path,
 )
-from ppdet_lite.runtime.scratch import scratch_folder
+from ppdet_lite.runtime.manifest import Manifest, is_edited
+from ppdet_lite.runtime.native_io import temporary_folder
 
 logger = logging.getLogger(__name__)
 
@@ -28,21 +28,23 @@ _PADDLE_NAMES = ("model.json", "model.pdmodel", "model.pdiparams", "model.pdipar
 
 
 @contextmanager
-def staged(folder: Path, run_id: str, *, is_onnx: bool, overwrite: bool) -> Iterator[Path]:
-    """An empty folder whose files move to `folder` if the block succeeds.
+def install_export(folder: Path, run_id: str, *, is_onnx: bool, overwrite: bool) -> Iterator[Path]:
+    """Give an empty folder, whose files are moved to `folder` if the block succeeds.
 
-    They replace an unchanged export of the run `run_id`, or with `overwrite` any export. Files
-    that the user put beside that one stay.
+    They replace an unchanged export of the run `run_id`, or with `overwrite` any export. The
+    user's other files in `folder` stay.
     """
     refuse_address(folder, "--output_dir")
     folder = folder.resolve()
-    _refuse_unusable(folder)
-    _replaceable(folder, run_id, is_onnx, overwrite)
-    with scratch_folder() as stage:
-        yield stage
-        earlier = _replaceable(folder, run_id, is_onnx, overwrite)
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise ExportError(f"{existing} is not a folder to write in. Choose another --output_dir.")
+    _files_to_replace(folder, run_id, is_onnx, overwrite)
+    with temporary_folder() as source:
+        yield source
+        earlier = _files_to_replace(folder, run_id, is_onnx, overwrite)
         try:
-            _install(stage, folder, earlier)
+            _move_files(source, folder, earlier)
         except OSError as cause:
             raise ExportError(
                 f"{folder} cannot be written: {cause.strerror or cause}. "
@@ -52,27 +54,21 @@ def staged(folder: Path, run_id: str, *, is_onnx: bool, overwrite: bool) -> Iter
         logger.info("Replaced the earlier export: %s", ", ".join(file.name for file in earlier))
 
 
-def _refuse_unusable(folder: Path) -> None:
-    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise ExportError(f"{existing} is not a folder to write in. Choose another --output_dir.")
-
-
-def _replaceable(folder: Path, run_id: str, is_onnx: bool, overwrite: bool) -> list[Path]:
-    """An earlier export's files, its manifest first. Refuses if anything else would be lost."""
+def _files_to_replace(folder: Path, run_id: str, is_onnx: bool, overwrite: bool) -> list[Path]:
+    """An earlier export's files, its manifest first. Raises if any other file is in the way."""
     try:
         manifest = Manifest.parse(folder)
     except UserError:
         earlier = []
     else:
-        earlier = _files_of(folder, manifest)
+        earlier = _export_files(folder, manifest)
         if not overwrite and (reason := _reason_to_keep(earlier, manifest, run_id)):
             raise ExportError(
                 f"{folder} holds {reason}. Choose another --output_dir, or pass --overwrite to "
                 "replace it."
             )
-    # Paddle's files would be loaded in place of an ONNX graph, but not the other way round.
-    for name in (MANIFEST_NAMES[0], TRAINING_IMAGES, *_PADDLE_NAMES, *["model.onnx"] * is_onnx):
+    # A Paddle graph is loaded before an ONNX one, so a leftover ONNX file is harmless beside it.
+    for name in (MANIFEST, TRAINING_IMAGES, *_PADDLE_NAMES, *["model.onnx"] * is_onnx):
         if os.path.lexists(folder / name) and folder / name not in earlier:
             raise ExportError(
                 f"{folder / name} is in the way, and is not part of an export that can be read. "
@@ -81,7 +77,7 @@ def _replaceable(folder: Path, run_id: str, is_onnx: bool, overwrite: bool) -> l
     return earlier
 
 
-def _files_of(folder: Path, manifest: Manifest) -> list[Path]:
+def _export_files(folder: Path, manifest: Manifest) -> list[Path]:
     path = manifest_path(folder)
     if manifest.sha256:
         files = [folder / one for one in (*_PADDLE_NAMES, "model.onnx") if one in manifest.sha256]
@@ -96,24 +92,24 @@ def _reason_to_keep(files: list[Path], manifest: Manifest, run_id: str) -> str |
     if manifest.history.run_id != run_id:
         return "the export of another run"
     path, *others = files
-    changed = [name for name, _ in sha256_of(others).items() - (manifest.sha256 or {}).items()]
-    if not is_sealed(path.read_bytes()):
+    changed = [name for name, _ in hash_files(others).items() - (manifest.sha256 or {}).items()]
+    if is_edited(path):
         changed.append(path.name)
     return f"an export whose {min(changed)} has been edited" if changed else None
 
 
-def _install(stage: Path, folder: Path, earlier: list[Path]) -> None:
-    """Copy first, under other names, so that a full disk finds the earlier export untouched."""
+def _move_files(source: Path, folder: Path, earlier: list[Path]) -> None:
+    """Copy under temporary names first, so that a full disk leaves the earlier export intact."""
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     copies = {
         folder / f"{file.name}.{os.getpid()}{PARTIAL_SUFFIX}": file
-        for file in sorted(stage.iterdir(), key=lambda file: file.name in MANIFEST_NAMES)
+        for file in sorted(source.iterdir(), key=lambda file: file.name == MANIFEST)
     }
     try:
         for copy, file in copies.items():
             shutil.copyfile(file, copy)
-        # The manifest goes first and comes last: a mix of two exports can never be loaded.
+        # The manifest is deleted first and renamed last, so a mix of two exports never loads.
         for file in earlier:
             file.unlink(missing_ok=True)
         for copy, file in copies.items():

@@ -1,0 +1,1 @@
+"""Conversion of a Paddle graph to ONNX."""

@@ -1,0 +1,104 @@
+"""Convert a saved Paddle graph to ONNX, with paddle2onnx and our own operators."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import sys
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import onnx
+
+from ppdet_lite.errors import ExportError
+from ppdet_lite.export.onnx.nms import Builder, append_nms
+from ppdet_lite.export.onnx.paddle_json import CUT_PREFIX, Cut, prepare_for_conversion
+from ppdet_lite.export.onnx.roi_operators import OPERATORS
+from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
+from ppdet_lite.runtime.nms import NMS
+
+OPSET = 16
+
+# This runs in a subprocess, since paddle2onnx aborts on what it cannot convert. Its default
+# optimizer is turned off because it installs packages without asking.
+_CONVERT = (
+    "import sys, zlib, paddle2onnx; "
+    f"paddle2onnx.export(*sys.argv[1:], opset_version={OPSET}, optimize_tool=None)"
+)
+
+
+def convert_to_onnx(graph: Path, nms: NMS | None) -> None:
+    """Replace the Paddle files of `graph` with `model.onnx`, and append `nms` if it is given."""
+    cuts = prepare_for_conversion(graph, OPERATORS)
+    target = graph.with_suffix(".onnx")
+    paths = map(str, (graph, graph.with_suffix(".pdiparams"), target))
+    run = subprocess.run(
+        [sys.executable, "-c", _CONVERT, *paths], capture_output=True, text=True, errors="replace"
+    )
+    if run.returncode or not target.is_file() or not target.stat().st_size:
+        raise ExportError(
+            f"paddle2onnx cannot convert this model: {_error_summary(run.stdout + run.stderr)} "
+            "Use --format paddle."
+        )
+    for file in graph.parent.glob(f"{graph.stem}.*"):
+        if file != target:
+            file.unlink()
+    model = onnx.load(target)
+    if cuts:
+        _fill_cuts(model.graph, cuts)
+    for entry in model.graph.input:
+        entry.type.tensor_type.shape.dim[0].dim_param = "batch"
+    if nms is not None:
+        append_nms(model.graph, nms)
+    onnx.save(model, target)
+    onnx.save(_simplify(target), target)
+
+
+def _fill_cuts(graph: onnx.GraphProto, cuts: list[Cut]) -> None:
+    """Add our own nodes for the operations that were cut out."""
+    op = Builder(graph)
+    for cut in cuts:
+        results = OPERATORS[cut.operator](op, *cut.inputs, **cut.attributes)
+        for result, name in zip(results, cut.outputs, strict=True):
+            if result is not None:
+                graph.node.append(onnx.helper.make_node("Identity", [result], [name]))
+    for entries in (graph.input, graph.output):
+        for entry in [entry for entry in entries if entry.name.startswith(CUT_PREFIX)]:
+            entries.remove(entry)
+    producers = {name: index for index, node in enumerate(graph.node) for name in node.output}
+    dependencies = {
+        index: [producers[name] for name in node.input if name and name in producers]
+        for index, node in enumerate(graph.node)
+    }
+    nodes = [graph.node[index] for index in TopologicalSorter(dependencies).static_order()]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _simplify(path: Path) -> onnx.ModelProto:
+    """Fold constants, and biases into their convolutions. Only standard operators are used."""
+    onnxruntime, simple = load_onnxruntime(), path.with_name("simplified.onnx")
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    settings.optimized_model_filepath = str(simple)
+    settings.intra_op_num_threads = 1
+    try:
+        onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
+    except Exception as cause:  # ONNX Runtime's exceptions have no narrower base class
+        raise ExportError(
+            f"ONNX Runtime cannot load what paddle2onnx made of this model: {cause} "
+            "Use --format paddle."
+        ) from None
+    model = onnx.load(simple)
+    simple.unlink()
+    standard = [opset for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
+    del model.opset_import[:]
+    model.opset_import.extend(standard)
+    return model
+
+
+def _error_summary(output: str) -> str:
+    lines = [re.sub(r"\x1b\[[\d;]*m", "", line).strip() for line in output.splitlines()]
+    lines = [line for line in lines if line]
+    errors = [line for line in lines if re.search(r"ERROR|Error:|not support|Oops", line)]
+    return " ".join(list(dict.fromkeys(errors))[:4] or lines[-2:])[:800]

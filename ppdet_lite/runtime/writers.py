@@ -1,0 +1,135 @@
+"""Save results while they are predicted, so that the files are valid even after an interruption."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from ppdet_lite.outputs import OutputFiles
+from ppdet_lite.process import ENDING_SIGNALS
+from ppdet_lite.runtime.predictor import Predictor, Threshold
+from ppdet_lite.tasks import Result, Task
+from ppdet_lite.tasks.stored import RESULT_FILES
+
+logger = logging.getLogger(__name__)
+
+OnResult = Callable[[Result], None]
+Opener = Callable[[Path], AbstractContextManager[BinaryIO]]
+Writer = AbstractContextManager[OnResult]
+"""Opens a file, gives a function that adds one result to it, and completes the file on exit."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Which files a prediction over images or a video writes to `folder`."""
+
+    folder: Path
+    save_images: bool = True
+    draw_threshold: Threshold = None
+    save_results: bool = False  # the task's result files, such as bbox.json
+    save_threshold: float | None = None  # by default `draw_threshold` if that is given, or else 0
+
+    def record_paths(self, task: Task) -> tuple[list[Path], list[Path]]:
+        """The task's result files, and those of other tasks, which must not stay beside them."""
+        if not self.save_results:
+            return [], []
+        names = task.record_keys()
+        stale = [self.folder / name for name in RESULT_FILES if name not in names]
+        return [self.folder / name for name in names], stale
+
+    def record_writers(
+        self, predictor: Predictor, paths: Sequence[Path], stale: Sequence[Path], open_file: Opener
+    ) -> list[Writer]:
+        """A writer for each of the task's result files, in the order of `record_paths`."""
+        if not self.save_results:
+            return []
+        given = self.draw_threshold if self.save_threshold is None else self.save_threshold
+        threshold = 0.0 if given is None else predictor.resolve_threshold(given)
+        return [
+            _record_writer(name, path, stale, open_file, threshold)
+            for name, path in zip(predictor.task.record_keys(), paths, strict=True)
+        ]
+
+
+def write_results(
+    results: Generator[Result, None, None], writers: Sequence[Writer], on_result: OnResult | None
+) -> int:
+    """Pass each result to the writers and then to `on_result`. Returns the number of results.
+
+    A writer is opened at the first result. Only its own error discards its file: after any other
+    error, or a signal, it completes the file with the results so far.
+    """
+    count, stacks = 0, [ExitStack() for _ in writers]
+    functions: list[OnResult] = []
+    with closing(results):
+        try:
+            for result in results:
+                with _defer_signals():
+                    for index, writer in enumerate(writers):
+                        with stacks[index] as stack:
+                            if not count:
+                                functions.append(stack.enter_context(writer))
+                            functions[index](result)
+                            stacks[index] = stack.pop_all()  # no error, so the writer stays open
+                count += 1
+                if on_result:
+                    on_result(result)
+        finally:
+            with _defer_signals(), ExitStack() as close_all:
+                for stack in stacks:
+                    close_all.callback(stack.close)
+    return count
+
+
+def mirror_paths(paths: Sequence[Path], folder: Path) -> dict[Path, Path]:
+    """Map files to paths in `folder`. Sub-folders are kept, so that equal names do not collide."""
+    absolute = {path: Path(os.path.normpath(path.absolute())) for path in paths}
+    root = os.path.commonpath([path.parent for path in absolute.values()] or [Path()])
+    return {path: folder / absolute[path].relative_to(root) for path in paths}
+
+
+@contextmanager
+def _record_writer(
+    name: str, path: Path, stale: Sequence[Path], open_file: Opener, threshold: float
+) -> Iterator[OnResult]:
+    """Stream the records of the task's result file `name` to `path`, as one JSON list."""
+    count = 0
+
+    def write(result: Result) -> None:
+        nonlocal count
+        if records := result.above(threshold).records(clip=False)[name]:
+            file.write(b", " * (count > 0) + json.dumps(records)[1:-1].encode())
+            count += len(records)
+
+    for other in stale:
+        OutputFiles().remove(other)
+    with open_file(path) as file:
+        file.write(b"[")
+        yield write
+        file.write(b"]")
+    logger.info("Saved %d detections: %s", count, path)
+
+
+@contextmanager
+def _defer_signals() -> Iterator[None]:
+    """Run signal handlers after the block, since their exception would truncate a file."""
+    received: list[int] = []
+    try:
+        with ExitStack() as restore:
+            if threading.current_thread() is threading.main_thread():
+                for number in ENDING_SIGNALS:
+                    if callable(handler := signal.getsignal(number)):
+                        restore.callback(signal.signal, number, handler)
+                        signal.signal(number, lambda number, _: received.append(number))
+            yield
+    finally:
+        if received:
+            signal.raise_signal(received[0])
