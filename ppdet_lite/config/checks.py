@@ -33,9 +33,7 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
     """
     config = workspace.config
     reached = _reached_names(workspace)
-    inline = {name for root in ROOT_SECTIONS for name in _inline_names(config.get(root))}
-    read = SETTING_KEYS | reached | _shared_keys(workspace, reached | inline)
-    unread = [key for key in config if key not in read]
+    unread = unread_keys(workspace)
     used = config.without(*unread)
     paths = [*SETTING_KEYS, *_shared_keys(workspace, reached), *key_paths(used, workspace.registry)]
     for key in unread:
@@ -53,12 +51,22 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
     return used
 
 
+def unread_keys(workspace: Workspace) -> list[str]:
+    """The top-level keys and sections that no setting and no used component reads."""
+    config, reached = workspace.config, _reached_names(workspace)
+    inline = {name for root in ROOT_SECTIONS for name in _inline_names(config.get(root))}
+    read = SETTING_KEYS | reached | _shared_keys(workspace, reached | inline)
+    return [key for key in config if key not in read]
+
+
 def _root_blueprints(workspace: Workspace, needed: Collection[str]) -> Iterator[Blueprint[Any]]:
     config = workspace.config
     yield workspace.blueprint(config["architecture"], config.origin("architecture"))
     if Settings.parse(config).run.callbacks and "TrainReader" in needed:
         for callback in config["callbacks"]:
             yield workspace.blueprint(callback, config.origin("callbacks"))
+    if config.get("objective") and "TrainReader" in needed:
+        yield workspace.blueprint(config["objective"], config.origin("objective"))
     for root in filter(config.get, ROOT_SECTIONS):
         try:
             yield workspace.blueprint(root)
@@ -80,7 +88,8 @@ def _with_right_place(error: UnknownKeyError, config: Config, paths: list[str]) 
 def _reached_names(workspace: Workspace) -> set[str]:
     """Every name that the settings and the root sections lead to, directly or by a default."""
     config, reached = workspace.config, set()
-    settings = [config.get(key) for key in ("architecture", "callbacks", "eval_datasets")]
+    keys = ("architecture", "objective", "callbacks", "eval_datasets")
+    settings = [config.get(key) for key in keys]
     settings.append(metric_class_name(config.get("metric")))
     pending = [*ROOT_SECTIONS, *_names_in(tuple(settings))]
     while pending:

@@ -91,6 +91,7 @@ class PruningSettings:
 class TrainSettings:
     epoch: Count | None = None
     seed: NonNegativeInt | None = None
+    objective: Any = None  # names a registered Objective
     accumulate_steps: Count = 1
     freeze: tuple[str, ...] = ()
     loss_weights: Mapping[str, NonNegative] = field(default_factory=dict)
