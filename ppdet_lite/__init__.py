@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["Evaluation", "Model", "Result", "UserError", "load"]
 
-if not TYPE_CHECKING:  # a type checker would take every misspelt name to be this function's
+if not TYPE_CHECKING:  # with a module __getattr__, type checkers accept any misspelt name
 
     def __getattr__(name: str) -> object:
-        """The API is imported on first use, so that the command line starts at once."""
+        """Import the API on first use, so that the command line starts quickly."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module("ppdet_lite.api"), name)

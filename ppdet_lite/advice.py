@@ -1,4 +1,4 @@
-"""Errors advise in the command line's terms. This rewrites the advice for a Python caller."""
+"""Error messages suggest command-line flags. Rewrite those as arguments for Python callers."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from contextvars import ContextVar
 
 from ppdet_lite.errors import UserError
 
-Terms = Sequence[tuple[str, str]]
-"""Patterns and their replacements, applied in order."""
+Rules = Sequence[tuple[str, str]]
+"""Regular expressions and their replacements, applied in order."""
 
 _VALUE = r"""(?:\[[^\]]*\]|'[^']*'|[^\s`,)]*[^\s`,).])"""
 _FLAGS = "data_format|data|split|format|output_dir|output_eval|threshold|run_mode|device"
-_COMMON: Terms = (
+_COMMON: Rules = (
     (r"--overwrite\b", "overwrite=True"),
     (r"eval --model_dir\b", "load(FOLDER).evaluate()"),
     (r"--model_dir\b", "the folder's path"),
@@ -26,15 +26,15 @@ _COMMON: Terms = (
     (rf"--({_FLAGS})\b", r"\1"),
 )
 
-FOR_COMMANDS: Terms = ()
-FOR_MODEL: Terms = (
+FOR_COMMANDS: Rules = ()
+FOR_MODEL: Rules = (
     *_COMMON,
     (r"-r auto\b", "resume=True"),
     (rf"-r (\S*/{_VALUE})", r'resume="\1"'),
     (r"-r\b", "resume"),
     (r"-o (?=[\w.]+=)", ""),
 )
-FOR_TRAINER: Terms = (
+FOR_TRAINER: Rules = (
     *_COMMON,
     (r"-r auto\b", 'resume_weights("auto")'),
     (rf"-r (\S*/{_VALUE})", r'resume_weights("\1")'),
@@ -42,21 +42,21 @@ FOR_TRAINER: Terms = (
     (r"-o (?=[\w.]+=)", "cfg."),
 )
 
-_is_inner = ContextVar("is_inner", default=False)
+_is_nested = ContextVar("is_nested", default=False)
 
 
 @contextmanager
-def advice(terms: Terms) -> Iterator[None]:
-    """Rewrite a UserError that leaves this block. The outermost block decides."""
-    terms = () if _is_inner.get() else terms
-    token = _is_inner.set(True)
+def advice(rules: Rules) -> Iterator[None]:
+    """Rewrite the message of a UserError raised in this block. Only the outermost block does so."""
+    rules = () if _is_nested.get() else rules
+    token = _is_nested.set(True)
     try:
         yield
     except UserError as error:
         message = str(error)
-        for pattern, replacement in terms:
+        for pattern, replacement in rules:
             message = re.sub(rf"(?<![^\s(`]){pattern}", replacement, message)
         error.args = (message,)
         raise
     finally:
-        _is_inner.reset(token)
+        _is_nested.reset(token)

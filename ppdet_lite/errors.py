@@ -1,4 +1,4 @@
-"""Errors that a user can mend. Any other exception is a bug of ours and keeps its traceback."""
+"""Errors that a user can fix. Any other exception is a bug, and keeps its traceback."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ppdet_lite.redaction import redacted
 
 
 class UserError(Exception):
-    """The message names the file, the key and the remedy; the command line prints it alone."""
+    """The message names the file, the key and the remedy. Commands print it with no traceback."""
 
     def __str__(self) -> str:
         return redacted(super().__str__())
@@ -23,7 +23,7 @@ class UserError(Exception):
 class ConfigError(UserError):
     """A config or an override is wrong.
 
-    A constructor names the argument at fault as `key`; the workspace adds its file and line.
+    A constructor names the bad argument in `key`. The workspace adds its file and line.
     """
 
     def __init__(self, message: str, *, key: str | None = None, where: object = None) -> None:
@@ -45,7 +45,7 @@ class CheckpointError(UserError):
 
 
 class TrainingError(UserError):
-    """Training cannot go on, for a reason that another setting can remove."""
+    """Training cannot continue with the current settings."""
 
 
 class ExportError(UserError):
@@ -53,7 +53,7 @@ class ExportError(UserError):
 
 
 def did_you_mean(name: object, valid: Iterable[str]) -> str:
-    """A sentence, with a leading space, that names the nearest valid name or else lists them."""
+    """A sentence, with a leading space, that suggests the closest valid name or lists them all."""
     by_folded = {option.casefold(): option for option in valid}
     if nearest := difflib.get_close_matches(str(name).casefold(), by_folded, n=1):
         return f" Did you mean '{by_folded[nearest[0]]}'?"
@@ -63,7 +63,7 @@ def did_you_mean(name: object, valid: Iterable[str]) -> str:
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or name the extra that installs it."""
+    """Import an optional dependency, or raise a UserError that names the extra to install."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Where the package's log goes: the application's handlers or the console, and a run's text log."""
+"""Route the package's log to the application's handlers or the console, and to `train.log`."""
 
 from __future__ import annotations
 
@@ -21,18 +21,18 @@ from ppdet_lite.redaction import redacted
 T = TypeVar("T")
 
 NOT_ON_TERMINAL = {"on_terminal": False}
-"""As `extra=`: a line that a terminal leaves out during training. `train.log` and pipes get it."""
+"""Pass as `extra=` to hide a line from a terminal during training. Files and pipes still get it."""
 
 _SECONDS_BETWEEN_EVAL_LINES = 30
 _FORMAT = logging.Formatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s", "%m/%d %H:%M:%S")
 _package = logging.getLogger("ppdet_lite")
 _run_log: ContextVar[logging.Handler | None] = ContextVar("run_log", default=None)
 _is_command = ContextVar("is_command", default=False)
-_backlog: deque[logging.LogRecord] = deque(maxlen=200)  # what was said before a run had a folder
+_backlog: deque[logging.LogRecord] = deque(maxlen=200)  # records from before `train.log` opens
 
 
 class _Router(logging.Handler):
-    """Takes every record, since `train.log` is complete whatever level the application has set."""
+    """Receives every record, because `train.log` is complete whatever the application's level."""
 
     def __init__(self, application: logging.Logger) -> None:
         super().__init__()
@@ -56,8 +56,8 @@ class _Router(logging.Handler):
                 return logger.level
             logger = logger.parent
         level = self._application.getEffectiveLevel()
-        is_chosen = use_handlers or self._application.level or level != logging.WARNING
-        return level if is_chosen else logging.INFO
+        is_configured = use_handlers or self._application.level or level != logging.WARNING
+        return level if is_configured else logging.INFO
 
 
 def _redact(record: logging.LogRecord) -> None:
@@ -72,10 +72,11 @@ def _redact(record: logging.LogRecord) -> None:
 
 def _print(record: logging.LogRecord) -> None:
     # sys.stdout is looked up each time because a progress bar replaces it. A closed terminal must
-    # not end a run.
+    # not stop training.
     with suppress(OSError, ValueError):
         if _run_log.get() and not getattr(record, "on_terminal", True) and is_terminal():
             return
+        # A program's own stdout is not ours to reconfigure, so escape what it cannot encode.
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         line = _FORMAT.format(record).encode(encoding, "backslashreplace").decode(encoding)
         print(line, flush=True)
@@ -86,15 +87,15 @@ def is_terminal() -> bool:
 
 
 @shared_context
-def _routed() -> Iterator[None]:
+def _install_router() -> Iterator[None]:
     application = logging.Logger(_package.name, _package.level)
     application.parent = _package.parent
     application.handlers, application.propagate = _package.handlers, _package.propagate
-    level = application.getEffectiveLevel()
     is_main_rank = os.environ.get("PADDLE_TRAINER_ID", "0") == "0"
-    level = (
-        max(1, min(level, logging.INFO)) if is_main_rank else application.level or logging.WARNING
-    )
+    if is_main_rank:  # `train.log` needs INFO, and a level of 0 would defer to the root logger
+        level = max(1, min(application.getEffectiveLevel(), logging.INFO))
+    else:
+        level = application.level or logging.WARNING
     router = _Router(application)
     _package.handlers, _package.propagate = [router], False
     _package.setLevel(level)
@@ -109,11 +110,11 @@ def _routed() -> Iterator[None]:
 def package_log(*, command: bool = False) -> Iterator[None]:
     """Send the log, without secrets, to the application's handlers, or print it if there are none.
 
-    A `command` always prints. Afterwards logging is set up as it was. Also works as a decorator.
+    With `command`, always print. The logging setup is restored afterwards. Usable as a decorator.
     """
     token = _is_command.set(command or _is_command.get())
     try:
-        with _routed():
+        with _install_router():
             yield
     finally:
         _is_command.reset(token)
@@ -121,9 +122,9 @@ def package_log(*, command: bool = False) -> Iterator[None]:
 
 @contextmanager
 def log_to_file(path: Path, *, since: float) -> Iterator[None]:
-    """Append this thread's log to `path`, beginning with what it has said `since` that time.
+    """Append this thread's log to `path`, starting with its records from the time `since`.
 
-    A thread that works for the run joins in by running in `contextvars.copy_context()`.
+    Another thread logs there too if it runs in `contextvars.copy_context()`.
     """
     handler = _RunLog(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(_FORMAT)
@@ -141,7 +142,7 @@ def log_to_file(path: Path, *, since: float) -> Iterator[None]:
 
 
 class _RunLog(logging.handlers.WatchedFileHandler):
-    """A full disk or a missing folder is left for the next checkpoint to report."""
+    """Ignores a full disk or a missing folder. The next checkpoint reports those."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):
