@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from ppdet_lite.benchmark.scenes import write_scenes
+from ppdet_lite.benchmark.inputs import write_scenes
 from ppdet_lite.config import load_config
 from ppdet_lite.engine import Callback, State, StopTraining, Trainer
 from ppdet_lite.metrics import COCOMetric, read_detections

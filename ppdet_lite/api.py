@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -20,16 +19,13 @@ from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.datasets import find_images
 from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.layouts import Format
-from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.errors import UserError
 from ppdet_lite.logs import package_log
 from ppdet_lite.redaction import redacted
-from ppdet_lite.runtime import Predictor, Result, Source
-from ppdet_lite.runtime.manifest import MANIFEST_NAMES
-from ppdet_lite.runtime.thresholds import Threshold, resolve_threshold
-from ppdet_lite.tasks.scorer import Evaluation
+from ppdet_lite.runtime import Predictor, Source, Threshold
+from ppdet_lite.runtime.export_folder import MANIFEST_NAMES
+from ppdet_lite.tasks import Evaluation, Result
 from ppdet_lite.weights import is_url
-
-logger = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 
@@ -39,25 +35,25 @@ _EXPORT_SUFFIXES = (".onnx", ".json", ".pdmodel", ".pdiparams")
 @advice(FOR_MODEL)
 @package_log()
 def load(source: StrPath, **settings: Any) -> Model:
-    """A model from a config's name or file, our weights, a run's folder or an exported folder.
+    """Load a model from a config's name or file, our weights, a run's folder or an export.
 
-    `settings` are keys of the config, as after `-o`: `weights="best_model"`, `use_gpu=False`,
+    `settings` override config keys, as after `-o`: `weights="best_model"`, `use_gpu=False`,
     `TrainReader={"batch_size": 8}`. Paddle is imported only once the model needs it.
     """
     name = os.fspath(source)
-    if name not in bundled_configs() and (exported := _export_at(Path(name).expanduser())):
+    if name not in bundled_configs() and (exported := _find_export(Path(name).expanduser())):
         if "weights" in settings:
             raise UserError(f"{exported} is an export, with weights of its own. Leave out weights.")
-        return Model(_with(Config(), settings), exported)
-    if _names_config(name):
-        return Model(_with(load_config(name), settings))
-    config = jobs.config_in_weights(name, "Name the model's: load(CONFIG, weights=FILE).")
+        return Model(_override(Config(), settings), exported)
+    if _is_config_name(name):
+        return Model(_override(load_config(name), settings))
     weights = name if is_url(name) else Path(name).expanduser().absolute()
-    return Model(_with(config, {"weights": weights} | settings))
+    config = jobs.config_in_weights(weights, "Name the model's config: load(CONFIG, weights=FILE).")
+    return Model(_override(config, {"weights": weights} | settings))
 
 
 class Model:
-    """What `load` gives. A call's `settings` are keys of the config, and hold for that call."""
+    """Returned by `load`. A method's `settings` override config keys for that call only."""
 
     def __init__(self, config: Config, exported: Path | None = None) -> None:
         self._config = config
@@ -68,13 +64,13 @@ class Model:
         return f"<Model {redacted(str(source))}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy loads its own predictor, which cannot be pickled."""
+        """Leave out the predictor, which cannot be pickled. A copy loads its own."""
         return {"_config": self._config, "_exported": self._exported}
 
     @property
     @advice(FOR_MODEL)
     def names(self) -> list[str]:
-        """The names of the classes. A result's `labels` index them."""
+        """The class names. A result's `labels` index them."""
         return [name for _, name in self._predictor.classes]
 
     @advice(FOR_MODEL)
@@ -91,21 +87,23 @@ class Model:
         """Train on a folder of labelled images, or else on the config's data.
 
         Training starts from the weights that were loaded, or else from `pretrain_weights`.
-        `resume=True` goes on from the run's newest checkpoint if it has one, and `resume=PATH`
-        from that checkpoint or run. Afterwards this model has the best weights (the last, unless
-        `validate`), and their file is returned.
+        `resume=True` resumes from the run's newest checkpoint if it has one, and `resume=PATH`
+        from that checkpoint or run. Afterwards this model has the best weights (the last ones
+        without `validate`), and their path is returned.
         """
         self._refuse_exported("trained")
         config = self._config.without("weights") if "pretrain_weights" in settings else self._config
         trained = jobs.train(
-            *(_with(config, settings), _text(data), data_format),
+            _override(config, settings),
+            _as_str(data),
+            data_format,
             validate=validate,
-            resume="auto" if resume is True else _text(resume or None),
+            resume="auto" if resume is True else _as_str(resume or None),
             overwrite=overwrite,
         )
-        # Weights do not record where a run was carried out, such as its device and `save_dir`.
-        placing = OPERATIONAL_KEYS - {"filename", "weights", "pretrain_weights"}
-        self._config = load(trained)._config.overlaid(config.without(*config.keys() - placing))
+        # Weights do not store settings such as the device and `save_dir`, so keep this model's.
+        kept = OPERATIONAL_KEYS - {"filename", "weights", "pretrain_weights"}
+        self._config = load(trained)._config.overlaid(config.without(*config.keys() - kept))
         vars(self).pop("_predictor", None)
         return trained
 
@@ -118,13 +116,13 @@ class Model:
         data_format: Format | None = None,
         **settings: Any,
     ) -> Evaluation:
-        """Score the model on a folder of labelled images, or else on the config's data.
+        """Evaluate on a folder of labelled images, or else on the config's data.
 
-        `bbox.json` and the report go to the folder `output_eval`, by default the present one.
+        `bbox.json` and the report go to the folder `output_eval`, by default the current one.
         """
-        config = _with(self._config, settings)
+        config = _override(self._config, settings)
         return jobs.evaluate(
-            config, _text(data), data_format, split=split, model_dir=self._exported
+            config, _as_str(data), data_format, split=split, model_dir=self._exported
         )
 
     @overload
@@ -135,30 +133,30 @@ class Model:
 
     @advice(FOR_MODEL)
     def predict(self, images: Any, threshold: Threshold = None) -> Result | list[Result]:
-        """What scores `threshold` or more in one image, or a list of that for several.
+        """Detect objects that score at least `threshold`. A list of images gives a list.
 
         An image is a path, a PIL image, or a uint8 array [height, width, 3] in RGB. `threshold`
-        is 0.5 by default, and "auto" takes the one that was best in validation.
+        is 0.5 by default, and "auto" takes the value that was best in validation.
         """
         if isinstance(images, str | os.PathLike) and Path(images).is_dir():
             raise UserError(f"{images} is a folder. Use: for result in model.stream(FOLDER).")
-        least = resolve_threshold(self._predictor, threshold)
+        min_score = self._predictor.resolve_threshold(threshold)
         if _is_one_image(images):
-            return self._predictor(images).above(least)
-        return [result.above(least) for result in self._predictor.predict(images)]
+            return self._predictor(images).above(min_score)
+        return [result.above(min_score) for result in self._predictor.predict(images)]
 
     @advice(FOR_MODEL)
     def stream(
         self, images: StrPath | Iterable[Source], threshold: Threshold = None
     ) -> Iterator[Result]:
-        """Results one at a time, for a folder or for more images than memory holds.
+        """Yield results one at a time, for a folder or for more images than fit in memory.
 
-        An image that cannot be read is named in the log and left out.
+        An image that cannot be read is logged and skipped.
         """
-        least = resolve_threshold(self._predictor, threshold)
+        min_score = self._predictor.resolve_threshold(threshold)
         if isinstance(images, str | os.PathLike):
             images = find_images(Path(images))
-        return (result.above(least) for result in _readable(self._predictor, images))
+        return (result.above(min_score) for result in jobs.stream(self._predictor, images))
 
     @advice(FOR_MODEL)
     def export(
@@ -169,44 +167,27 @@ class Model:
         overwrite: bool = False,
         **settings: Any,
     ) -> Path:
-        """Write the model for deployment. Returns its folder, which `load` takes.
+        """Export the model for deployment, and return its folder, which `load` accepts.
 
-        Only an export of the same run is replaced there, unless `overwrite`.
+        Without `overwrite`, only an export of the same run is replaced.
         """
         self._refuse_exported("exported again")
-        config = _with(self._config, settings)
+        config = _override(self._config, settings)
         return jobs.export(config, Path(output_dir), format=format, overwrite=overwrite)
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return jobs.predictor(self._config, model_dir=self._exported)
+        return jobs.load_predictor(self._config, model_dir=self._exported)
 
-    def _refuse_exported(self, done: str) -> None:
+    def _refuse_exported(self, action: str) -> None:
         if self._exported:
             raise UserError(
-                f"{self._exported} is an export, and cannot be {done}. Load its weights."
+                f"{self._exported} is an export, and cannot be {action}. Load its weights."
             )
 
 
-def _readable(predictor: Predictor, images: Iterable[Source]) -> Iterator[Result]:
-    """Results of the images that can be read. If none can, the last one's error is raised."""
-    failure, has_results = None, False
-
-    def pass_over(error: DataError) -> None:
-        nonlocal failure
-        failure = error
-        with package_log():
-            logger.error("%s", error)
-
-    for result in predictor.predict(images, pass_over):
-        has_results = True
-        yield result
-    if failure and not has_results:
-        raise failure
-
-
-def _export_at(path: Path) -> Path | None:
-    """The exported folder that `path` is, or is a file of."""
+def _find_export(path: Path) -> Path | None:
+    """The export's folder, if `path` is that folder or one of its files."""
     is_part = path.is_file() and (path.suffix in _EXPORT_SUFFIXES or path.name in MANIFEST_NAMES)
     folder = path.parent if is_part else path
     if any((folder / name).is_file() for name in MANIFEST_NAMES):
@@ -220,19 +201,19 @@ def _export_at(path: Path) -> Path | None:
     return None
 
 
-def _names_config(name: str) -> bool:
-    """A bare word that names no file is taken for a config, so that a slip gets its suggestion."""
+def _is_config_name(name: str) -> bool:
+    """A bare word that names no file counts as a config, so that a typo gets a suggestion."""
     if name in bundled_configs() or name.lower().endswith((".yml", ".yaml")):
         return True
     is_bare_word = Path(name).name == name and not name.endswith(".pdparams")
     return is_bare_word and not (Path(name).exists() or Path(f"{name}.pdparams").exists())
 
 
-def _with(config: Config, settings: Mapping[str, Any]) -> Config:
+def _override(config: Config, settings: Mapping[str, Any]) -> Config:
     return config.override(settings, "the argument")
 
 
-def _text(path: StrPath | None) -> str | None:
+def _as_str(path: StrPath | None) -> str | None:
     return None if path is None else os.fspath(path)
 
 

@@ -1,4 +1,4 @@
-"""Measuring speed and memory, alone or beside a PaddleDetection checkout.
+"""Measure speed and memory, optionally against a PaddleDetection checkout (the "peer").
 
-Each measurement is a process of its own: `ours.py` or `peer.py`, which share `probe.py`.
+Each measurement runs in its own process: `ours.py` or `peer.py`, which share `probe.py`.
 """

@@ -1,4 +1,4 @@
-"""Our side of a benchmark."""
+"""ppdet_lite's side of a benchmark. Each public function is a task."""
 
 from __future__ import annotations
 
@@ -7,25 +7,25 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from ppdet_lite.benchmark import probe
-from ppdet_lite.benchmark.probe import Figures, Job
+from ppdet_lite.benchmark.probe import Job, Measurements
 from ppdet_lite.config import load_config
 
 
-def _train(job: Job, after_step: Callable[[], None], parts: Counter[str] | None = None) -> None:
+def _train(job: Job, after_step: Callable[[], None], parts: Any = None) -> None:
     from ppdet_lite.engine import Callback, State, Trainer
     from ppdet_lite.loader import Loader
 
     class AfterStep(Callback):
         def on_step_end(self, state: State) -> None:
             if parts is not None:
-                parts["data"] += state.data_seconds  # type: ignore[assignment]
+                parts["data"] += state.data_seconds
             after_step()
 
     if job["fake_data"]:
-        real = Loader.epoch
-        _replace(Loader, "epoch", lambda self, *_, **__: _first_batch_only(self, real))
+        mock.patch.object(Loader, "epoch", _repeat_first_batch(Loader.epoch)).start()
     trainer = Trainer(load_config(job["config"]))
     if parts is not None:
         _time_parts(trainer.model, parts)
@@ -33,15 +33,18 @@ def _train(job: Job, after_step: Callable[[], None], parts: Counter[str] | None 
     trainer.train(overwrite=True)
 
 
-def _first_batch_only(loader: Any, epoch: Callable[..., Any]) -> Any:
-    if not hasattr(loader, "first_batch"):
-        loader.first_batch = next(epoch(loader, 0))
-        loader.close()
-    return itertools.repeat(loader.first_batch, len(loader))
+def _repeat_first_batch(real_epoch: Callable[..., Any]) -> Callable[..., Any]:
+    def epoch(loader: Any, *_: Any, **__: Any) -> Any:
+        if not hasattr(loader, "first_batch"):
+            loader.first_batch = next(real_epoch(loader, 0))
+            loader.close()
+        return itertools.repeat(loader.first_batch, len(loader))
+
+    return epoch
 
 
 def _time_parts(model: Any, parts: Any) -> None:
-    """The forward pass ends when the last of the model's own layers returns."""
+    """Add each part's seconds to `parts`. The loss starts when the model's last child returns."""
     import paddle
 
     from ppdet_lite.engine.step import TrainStep
@@ -54,16 +57,16 @@ def _time_parts(model: Any, parts: Any) -> None:
     def time(owner: Any, method: str, part: str) -> None:
         real = getattr(owner, method)
 
-        def timed(*arguments: Any, **keywords: Any) -> Any:
+        def timed(*args: Any, **kwargs: Any) -> Any:
             start = probe.now()
-            result = real(*arguments, **keywords)
+            result = real(*args, **kwargs)
             if part == "loss":
                 parts["forward"] += last_return[0] - start
                 start = last_return[0]
             parts[part] += probe.now() - start
             return result
 
-        _replace(owner, method, timed)
+        setattr(owner, method, timed)
 
     time(model, "loss", "loss")
     time(paddle.Tensor, "backward", "backward")
@@ -72,29 +75,24 @@ def _time_parts(model: Any, parts: Any) -> None:
     time(ModelEMA, "update", "EMA")
 
 
-def _replace(owner: Any, name: str, value: Any) -> None:
-    setattr(owner, name, value)
-
-
 def step(job: Job) -> None:
     parts: Counter[str] = Counter()
-    _train(job, probe.StepClock(job["steps"], parts), parts)
+    _train(job, probe.StepTimer(job["steps"], parts), parts)
 
 
 def operations(job: Job) -> None:
     _train(job, probe.OperationCounter())
 
 
-def loader(job: Job) -> Figures:
+def loader(job: Job) -> Measurements:
     from ppdet_lite.engine import Trainer
 
     trainer = Trainer(load_config(job["config"]))
-    return probe.loader_figures(
-        trainer.workspace.create("TrainReader")(trainer.dataset, 0).epoch, job
-    )
+    batches = trainer.workspace.create("TrainReader")(trainer.dataset, 0)
+    return probe.time_loader(batches.epoch, job)
 
 
-def inference(job: Job) -> Figures:
+def inference(job: Job) -> Measurements:
     from ppdet_lite.engine import Trainer
     from ppdet_lite.engine.network import evaluating
 
@@ -102,10 +100,10 @@ def inference(job: Job) -> Figures:
     trainer.load_weights(job["weights"])
     images = next(iter(trainer.workspace.create("EvalReader")(trainer.dataset, 0))).images
     with evaluating(trainer.model):
-        return probe.inference_figures(lambda: trainer.model.predict(images).rows.numpy(), job)
+        return probe.time_inference(lambda: trainer.model.predict(images).rows.numpy(), job)
 
 
-def evaluation(job: Job) -> Figures:
+def evaluation(job: Job) -> Measurements:
     from ppdet_lite.datasets import COCODataSet
     from ppdet_lite.metrics import COCOMetric, read_detections
 
@@ -117,8 +115,8 @@ def evaluation(job: Job) -> Figures:
         found = read_detections(Path(job["detections"]), dataset)
         return COCOMetric().score(dataset, found).values.values()
 
-    return probe.evaluation_figures(score)
+    return probe.time_evaluation(score)
 
 
 if __name__ == "__main__":
-    probe.serve({task.__name__: task for task in (step, operations, loader, inference, evaluation)})
+    probe.run_task(step, operations, loader, inference, evaluation)

@@ -1,4 +1,4 @@
-"""PaddleDetection's side of a benchmark: a script for its interpreter, run in its checkout."""
+"""PaddleDetection's side of a benchmark: a script for its Python, run in its checkout."""
 
 from __future__ import annotations
 
@@ -43,19 +43,19 @@ def _train(job: probe.Job, after_step: Callable[[], None]) -> None:
 
 
 def step(job: probe.Job) -> None:
-    _train(job, probe.StepClock(job["steps"]))
+    _train(job, probe.StepTimer(job["steps"]))
 
 
 def operations(job: probe.Job) -> None:
     _train(job, probe.OperationCounter())
 
 
-def loader(job: probe.Job) -> probe.Figures:
+def loader(job: probe.Job) -> probe.Measurements:
     batches = _trainer(job, "train", worker_num=0).loader
-    return probe.loader_figures(lambda epoch: batches, job)
+    return probe.time_loader(lambda epoch: batches, job)
 
 
-def inference(job: probe.Job) -> probe.Figures:
+def inference(job: probe.Job) -> probe.Measurements:
     import paddle
 
     trainer = _trainer(job, "eval", worker_num=0)
@@ -63,17 +63,17 @@ def inference(job: probe.Job) -> probe.Figures:
     batch = next(iter(trainer.loader))
     trainer.model.eval()
     with paddle.no_grad():
-        return probe.inference_figures(lambda: trainer.model(batch)["bbox"].numpy(), job)
+        return probe.time_inference(lambda: trainer.model(batch)["bbox"].numpy(), job)
 
 
-def evaluation(job: probe.Job) -> probe.Figures:
+def evaluation(job: probe.Job) -> probe.Measurements:
     from ppdet.metrics.coco_utils import cocoapi_eval
 
-    return probe.evaluation_figures(
+    return probe.time_evaluation(
         lambda: cocoapi_eval(job["detections"], "bbox", anno_file=job["labels"])
     )
 
 
 if __name__ == "__main__":
     sys.path.insert(0, os.curdir)
-    probe.serve({task.__name__: task for task in (step, operations, loader, inference, evaluation)})
+    probe.run_task(step, operations, loader, inference, evaluation)

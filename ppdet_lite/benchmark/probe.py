@@ -1,4 +1,4 @@
-"""What both sides of a benchmark share. The peer's interpreter imports it, without ppdet_lite."""
+"""Timers and counters for both sides. The peer imports this, so it must not import ppdet_lite."""
 
 from __future__ import annotations
 
@@ -11,29 +11,32 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 Job = Mapping[str, Any]
-Figures = dict[str, float]
+Measurements = dict[str, float]
 
-MARK = "figures: "
+RESULT_PREFIX = "figures: "
+METRIC_PREFIX = "figure "  # of the keys that hold COCO metrics, not timings
 WARM_UP = 3
-_TO_THE_HOST = ("numpy", "item", "tolist", "cpu", "__bool__", "__float__", "__int__", "__index__")
-_SIZED_BY_DATA = ("nonzero", "masked_select", "unique")  # the host must learn the output's size
+_HOST_COPIES = ("numpy", "item", "tolist", "cpu", "__bool__", "__float__", "__int__", "__index__")
+_DYNAMIC_SHAPE_OPS = ("nonzero", "masked_select", "unique")  # each copies its size to the host
 
 
-def serve(tasks: Mapping[str, Callable[[Job], Figures | None]]) -> None:
+def run_task(*tasks: Callable[[Job], Measurements | None]) -> None:
+    """Run the function that the JSON job on the command line names."""
     job = json.loads(sys.argv[1])
-    if figures := tasks[job["task"]](job):
-        report(figures)
+    [task] = [one for one in tasks if one.__name__ == job["task"]]
+    if measurements := task(job):
+        report(measurements)
 
 
-def report(figures: Figures) -> None:
-    """Waits, workers and all, until the parent has read their memory and ends them."""
-    print(f"\n{MARK}{json.dumps(figures)}", flush=True)
+def report(measurements: Measurements) -> None:
+    """Print the result, then keep the workers alive until the parent has read their memory use."""
+    print(f"\n{RESULT_PREFIX}{json.dumps(measurements)}", flush=True)
     sys.stdin.read()
     sys.exit()
 
 
 def now() -> float:
-    """The time once the device has done what it was given."""
+    """The time after the device has finished its queued work."""
     import paddle
 
     if paddle.get_device() != "cpu":
@@ -41,8 +44,8 @@ def now() -> float:
     return time.perf_counter()
 
 
-class StepClock:
-    """Called at the end of each step. Waits for data come in bursts, so it takes the mean."""
+class StepTimer:
+    """Call after each step. Reports the mean, not the median, since data stalls come in bursts."""
 
     def __init__(self, steps: int, parts: Counter[str] | None = None) -> None:
         self._steps = steps
@@ -59,7 +62,7 @@ class StepClock:
 
 
 class OperationCounter:
-    """Called at the end of each step. Counts one step's kernels, and its waits for the device."""
+    """Call after each step. Counts one step's kernels and device-to-host copies."""
 
     def __init__(self) -> None:
         self._steps = self._copies = self._depth = 0
@@ -69,29 +72,29 @@ class OperationCounter:
 
         self._steps += 1
         if self._steps == WARM_UP:
-            for name in _TO_THE_HOST:
-                setattr(paddle.Tensor, name, self._counted(getattr(paddle.Tensor, name)))
+            for name in _HOST_COPIES:
+                setattr(paddle.Tensor, name, self._count_calls(getattr(paddle.Tensor, name)))
             paddle.set_flags({"FLAGS_low_precision_op_list": 1})
         if self._steps == WARM_UP + 1:
             listed = paddle.base.core.get_low_precision_op_list()
             calls = {op: sum(map(int, counts.split(","))) for op, counts in listed.items()}
-            copies = self._copies + sum(calls.get(op, 0) for op in _SIZED_BY_DATA)
+            copies = self._copies + sum(calls.get(op, 0) for op in _DYNAMIC_SHAPE_OPS)
             report({"operations a step": sum(calls.values()), "copies to the host a step": copies})
 
-    def _counted(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        def counted(*arguments: Any, **keywords: Any) -> Any:
+    def _count_calls(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        def counted(*args: Any, **kwargs: Any) -> Any:
             self._copies += not self._depth  # `item` may call `numpy`
             self._depth += 1
             try:
-                return method(*arguments, **keywords)
+                return method(*args, **kwargs)
             finally:
                 self._depth -= 1
 
         return counted
 
 
-def loader_figures(epoch: Callable[[int], Iterable[Any]], job: Job) -> Figures:
-    """With no workers, so that all of the work is on this process's CPU clock."""
+def time_loader(epoch: Callable[[int], Iterable[Any]], job: Job) -> Measurements:
+    """The loader must have no workers, so that this process's CPU time covers all the work."""
     import cv2
 
     cv2.setNumThreads(1)
@@ -104,7 +107,7 @@ def loader_figures(epoch: Callable[[int], Iterable[Any]], job: Job) -> Figures:
     return {"CPU ms an image": 1000 * (time.process_time() - start) / images}
 
 
-def inference_figures(predict: Callable[[], Any], job: Job) -> Figures:
+def time_inference(predict: Callable[[], Any], job: Job) -> Measurements:
     times = []
     for _ in range(WARM_UP + job["steps"]):
         start = now()
@@ -113,8 +116,8 @@ def inference_figures(predict: Callable[[], Any], job: Job) -> Figures:
     return {"ms a batch": 1000 * statistics.median(times[WARM_UP:])}
 
 
-def evaluation_figures(score: Callable[[], Iterable[float]]) -> Figures:
+def time_evaluation(score: Callable[[], Iterable[float]]) -> Measurements:
     start, cpu_start = time.perf_counter(), time.process_time()
     values = list(score())
     times = {"seconds": time.perf_counter() - start, "CPU seconds": time.process_time() - cpu_start}
-    return times | {f"figure {n}": float(value) for n, value in enumerate(values)}
+    return times | {f"{METRIC_PREFIX}{n}": float(value) for n, value in enumerate(values)}

@@ -1,4 +1,4 @@
-"""Running one measurement in a process of its own, and reading its peak memory."""
+"""Run each side of a benchmark in its own process, and collect timings and peak memory."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import json
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,10 +17,10 @@ from pathlib import Path
 
 import psutil
 
-from ppdet_lite.benchmark.probe import MARK, Figures, Job
+from ppdet_lite.benchmark.probe import RESULT_PREFIX, Job, Measurements
 from ppdet_lite.errors import UserError
 
-_TUNING = ("MKL_DEBUG_CPU_TYPE", "OMP_NUM_THREADS", "OPENCV_IPP")
+_TUNING_VARIABLES = ("MKL_DEBUG_CPU_TYPE", "OMP_NUM_THREADS", "OPENCV_IPP")
 
 
 @dataclass(frozen=True)
@@ -29,39 +30,51 @@ class Side:
     folder: Path | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
 
-    def measure(self, job: Job) -> Figures:
-        untuned = {key: value for key, value in os.environ.items() if key not in _TUNING}
-        counting = (
-            {"PPDET_LITE_NO_KERNELS": "1"} if job["task"] == "operations" else {}
-        )  # as on a GPU
+    def measure(self, job: Job) -> Measurements:
+        environment = {k: v for k, v in os.environ.items() if k not in _TUNING_VARIABLES}
+        if job["task"] == "operations":  # count what a GPU would run
+            environment["PPDET_LITE_NO_KERNELS"] = "1"
         process = psutil.Popen(
             [*self.command, json.dumps(job)],
             cwd=self.folder,
-            env=untuned | counting | dict(self.variables),
+            env=environment | dict(self.variables),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
-        latest: deque[str] = deque(maxlen=20)
+        last_lines: deque[str] = deque(maxlen=20)
         with process:
             try:
                 for line in process.stdout:
-                    if line.startswith(MARK):
-                        return json.loads(line.removeprefix(MARK)) | _peak_memory(process)
-                    latest.append(line)
+                    if line.startswith(RESULT_PREFIX):
+                        return json.loads(line.removeprefix(RESULT_PREFIX)) | _peak_memory(process)
+                    last_lines.append(line)
             finally:
                 with suppress(psutil.Error):
                     for member in (*process.children(recursive=True), process):
                         member.kill()
-        raise UserError(f"{self.name} ended without figures:\n{''.join(latest)}")
+        raise UserError(f"{self.name} ended without a result:\n{''.join(last_lines)}")
 
 
-OURS = Side("ours", (sys.executable, "-m", "ppdet_lite.benchmark.ours"))
+def compare(job: Job, rounds: int, peer: Path | None, python: str) -> dict[str, dict[str, float]]:
+    """Run the sides in turn. Return the median of each measurement for each side, ours first."""
+    sides = [Side("ours", (sys.executable, "-m", "ppdet_lite.benchmark.ours"))]
+    if peer:
+        as_shipped, tuned = _peer_sides(peer, python, job.get("threads", 1))
+        sides += [as_shipped, tuned] if job["task"] in ("step", "inference") else [as_shipped]
+    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for side in sides * rounds:
+        for name, value in side.measure(job).items():
+            values[name][side.name].append(value)
+    return {
+        name: {side: statistics.median(runs) for side, runs in by_side.items()}
+        for name, by_side in values.items()
+    }
 
 
-def peer_sides(folder: Path, python: str, threads: int) -> list[Side]:
-    """As shipped, and with what helps us and would help it too: the MKL switch and the threads."""
+def _peer_sides(folder: Path, python: str, threads: int) -> list[Side]:
+    """PaddleDetection as shipped, and tuned with the MKL setting and the threads that we use."""
     if not (interpreter := shutil.which(python)):
         raise UserError(f"--peer_python: there is no program {python}. Check the path.")
     if not (folder / "ppdet").is_dir():
@@ -73,8 +86,8 @@ def peer_sides(folder: Path, python: str, threads: int) -> list[Side]:
     return [Side("as shipped", command, folder), Side("tuned", command, folder, tuned)]
 
 
-def _peak_memory(process: psutil.Process) -> Figures:
-    """The main process at its peak, and what its workers do not share with it. Linux only."""
+def _peak_memory(process: psutil.Process) -> Measurements:
+    """The main process's peak RSS plus its workers' unshared memory. Linux only."""
     status = Path(f"/proc/{process.pid}/status")
     if not status.exists() or not (peak := re.search(r"VmHWM:\s*(\d+)", status.read_text())):
         return {}

@@ -6,36 +6,44 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Any, NoReturn
 
 from ppdet_lite import __version__
-from ppdet_lite.cli.process import guarded_stderr, guarded_stdout, signals_as_exit
+from ppdet_lite.cli.options import import_user_module
+from ppdet_lite.cli.process import exit_on_signals, guard_stream
 from ppdet_lite.errors import UserError
 from ppdet_lite.logs import package_log
 from ppdet_lite.redaction import redacted
 
 COMMANDS = {
     "train": "train a detector",
-    "eval": "score weights, or an exported model, on labelled images",
-    "infer": "draw what a model's weights find in images",
-    "export": "write a model for deployment",
+    "eval": "evaluate weights or an exported model on labelled images",
+    "infer": "run a model's weights on images, a video or a camera",
+    "export": "export a model for deployment",
     "predict": "run an exported model on images, a video or a camera",
-    "quantize": "turn an ONNX export into INT8, and report its AP and speed",
-    "check-data": "count and check a data set, and draw samples of it",
+    "quantize": "quantize an ONNX export to INT8, and report its AP and speed",
+    "check-data": "check a data set, print its statistics and draw samples",
     "models": "list the bundled configs",
-    "config": "print the merged config, with where each value came from",
-    "benchmark": "measure speed and memory, alone or beside PaddleDetection",
+    "config": "print the merged config, with the origin of each value",
+    "benchmark": "measure speed and memory, optionally against PaddleDetection",
     "doctor": "report versions, devices, cores and which fast paths are on",
-    "demo": "train, evaluate, export and run a detector of drawn shapes",
+    "demo": "train, evaluate, export and run a detector on synthetic shapes",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    with guarded_stderr():
+    """Run a command and return its exit status. The work continues if printing fails."""
+    with guard_stream(sys.stderr, redirect_stderr):
         try:
-            with signals_as_exit(), guarded_stdout():
-                return _run(arguments)
+            with exit_on_signals(), guard_stream(sys.stdout, redirect_stdout) as errors:
+                status = _run(list(sys.argv[1:] if argv is None else argv))
+            if errors:
+                raise UserError(
+                    f"The standard output cannot be written: {errors[-1].strerror}. "
+                    "Send it elsewhere."
+                )
+            return status
         except UserError as error:
             print(f"Error: {error}", file=sys.stderr)
             return 2
@@ -48,13 +56,16 @@ def _run(arguments: list[str]) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=sentence)
         if arguments[:1] == [name]:
             module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
             command.register("action", None, _StoreOnce)
             module.add_arguments(command)
     args = parser.parse_args(arguments)
     with package_log(command=True):
+        for name in getattr(args, "imports", ()):
+            import_user_module(name)
         return module.run(args) or 0
 
 
@@ -64,7 +75,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _StoreOnce(argparse.Action):
-    """Stores a flag's value, and refuses a second one where argparse would drop the first."""
+    """Store a flag's value. Refuse a different second value, which argparse would accept."""
 
     _is_given = False
 

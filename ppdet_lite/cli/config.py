@@ -2,47 +2,39 @@
 
 from __future__ import annotations
 
-import argparse
 import os
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ppdet_lite.cli.options import add_config_arguments, config_from
-
-if TYPE_CHECKING:
-    from ppdet_lite.config import Config
-    from ppdet_lite.config.values import Origin
+from ppdet_lite.config import Config, Workspace, dump_yaml
+from ppdet_lite.config.values import Origin, leaves
+from ppdet_lite.redaction import redacted
 
 _COMMENT_COLUMN = 60
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     add_config_arguments(parser)
 
 
-def run(args: argparse.Namespace) -> None:
-    """The output is itself a config that means the same, but for the secrets in its URLs."""
-    from ppdet_lite.config import Workspace
-    from ppdet_lite.config.values import leaves
-    from ppdet_lite.redaction import redacted
-
+def run(args: Namespace) -> None:
+    """The output is an equivalent config file, except that secrets in URLs are hidden."""
     config = config_from(args)
     if any(origin.written_for for _, _, origin in leaves(config)):
-        import ppdet_lite.engine  # noqa: F401  Which keys stay depends on the classes.
+        import ppdet_lite.engine  # noqa: F401  Registers the classes that decide which keys stay.
 
         config = Workspace(config).config
-    for text, origin in _lines(config, ""):
-        print(redacted(f"{text:<{_COMMENT_COLUMN}}  # {_short(origin)}" if origin else text))
+    for text, origin in _yaml_lines(config, ""):
+        print(redacted(f"{text:<{_COMMENT_COLUMN}}  # {_location(origin)}" if origin else text))
 
 
-def _lines(config: Config, indent: str) -> Iterator[tuple[str, Origin | None]]:
-    from ppdet_lite.config import Config, dump_yaml
-
+def _yaml_lines(config: Config, indent: str) -> Iterator[tuple[str, Origin | None]]:
     for key, value in config.items():
         head, origin = f"{indent}{dump_yaml(key, one_line=True)}:", config.origin(key)
         if isinstance(value, Config) and value:
             yield (f"{head} !{value.tag}", origin) if value.tag else (head, None)
-            yield from _lines(value, indent + "  ")
+            yield from _yaml_lines(value, indent + "  ")
         elif isinstance(value, tuple) and any(isinstance(item, Config) for item in value):
             yield head, origin
             yield from ((f"{indent}  - {dump_yaml(item, one_line=True)}", None) for item in value)
@@ -51,7 +43,7 @@ def _lines(config: Config, indent: str) -> Iterator[tuple[str, Origin | None]]:
             yield f"{head}{anchor} {dump_yaml(value, one_line=True)}", origin
 
 
-def _short(origin: Origin) -> str:
+def _location(origin: Origin) -> str:
     if origin.line is None:
         return origin.source
     return f"{min(os.path.relpath(origin.source), origin.source, key=len)}:{origin.line}"

@@ -2,68 +2,56 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import shlex
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ppdet_lite.cli import main
+from ppdet_lite.cli.demo_shapes import draw_split, split_files
+from ppdet_lite.cli.options import add_override_argument
+from ppdet_lite.outputs import OutputError, OutputFiles
 
 _IMAGES = {"train": 400, "val": 40, "test": 60, "new": 6}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--output_dir", type=Path, default="output/demo", help="(default: %(default)s)")
-    add(
-        *("-o", "--opt"),
-        nargs="*",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help="override config keys",
-    )
+    add_override_argument(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: Namespace) -> int:
     """Each stage is an ordinary command, printed so that it can be tried on other data."""
-    from ppdet_lite.cli.demo_shapes import draw_split
-
     folder = args.output_dir.expanduser()
     _check_folder(folder)
     data = folder / "data"
     print(f"Drawing {sum(_IMAGES.values())} images of shapes in {data}.", flush=True)
     for split, count in _IMAGES.items():
         draw_split(data, split, count)
-    places = [_option(f"{part}Dataset.dataset_dir", data) for part in ("Train", "Eval")]
-    trained = ["-o", _option("weights", folder / "shapes" / "best_model")]
-    held_out = ["EvalDataset.anno_path=test.json", "EvalDataset.image_dir=test"]
+    run_folder, exports, pictures = folder / "shapes", folder / "export", folder / "pictures"
+    paths = [_override(f"{part}Dataset.dataset_dir", data) for part in ("Train", "Eval")]
+    overrides = ["-o", _override("save_dir", folder), *paths, *args.opt]
+    weights = ["-o", _override("weights", run_folder / "best_model")]
+    test_split = ["EvalDataset.anno_path=test.json", "EvalDataset.image_dir=test"]
+    new_images = ["--image_dir", data / "new", "--output_dir", pictures]
     stages = [
-        [
-            *("train", "-c", "shapes", "--eval", "--overwrite"),
-            *("-o", _option("save_dir", folder), *places, *args.opt),
-        ],
-        ["eval", "--classwise", "--output_eval", folder / "shapes", *trained, *held_out],
-        ["export", "--overwrite", "--output_dir", folder / "export", *trained],
-        [
-            *("predict", "--model_dir", folder / "export" / "shapes"),
-            *("--image_dir", data / "new", "--output_dir", folder / "pictures"),
-        ],
+        ["train", "-c", "shapes", "--eval", "--overwrite", *overrides],
+        ["eval", "--classwise", "--output_eval", run_folder, *weights, *test_split],
+        ["export", "--overwrite", "--output_dir", exports, *weights],
+        ["predict", "--model_dir", exports / "shapes", *new_images],
     ]
     for stage in stages:
         words = [str(word) for word in stage]
         print(f"\n$ ppdet-lite {shlex.join(words)}", flush=True)
         if status := main(words):
             return status
-    print(f"\nDone. See what the exported model found in new images: {folder / 'pictures'}")
+    print(f"\nDone. See what the exported model found in new images: {pictures}")
     return 0
 
 
 def _check_folder(folder: Path) -> None:
-    """Refuse a folder in which any stage would replace what no earlier demo wrote."""
-    from ppdet_lite.cli.demo_shapes import split_files
-    from ppdet_lite.outputs import OutputError, OutputFiles
-
+    """Refuse if a stage would replace a file that no earlier demo wrote."""
     files, data = OutputFiles(), folder / "data"
     drawn = [path for split, count in _IMAGES.items() for path in split_files(data, split, count)]
     pictures = [folder / "pictures" / path.name for path in drawn if path.parent == data / "new"]
@@ -76,7 +64,7 @@ def _check_folder(folder: Path) -> None:
             )
 
 
-def _option(key: str, path: Path) -> str:
-    """A value is YAML, in which an unusual path needs quotes."""
+def _override(key: str, path: Path) -> str:
+    """`key=path` for `-o`. The value is YAML, so an unusual path needs quotes."""
     is_plain = shlex.quote(str(path)) == str(path) and "/" in str(path)
     return f"{key}={path if is_plain else json.dumps(str(path), ensure_ascii=False)}"

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import platform
 import shutil
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
+
+import psutil
 
 from ppdet_lite import __version__
 from ppdet_lite.errors import UserError
@@ -24,37 +27,32 @@ _EXTRAS = {
 _GIB = 2**30
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     pass
 
 
-def run(args: argparse.Namespace) -> None:
-    for findings in (_versions(), _machine(), _paddle()):
-        for subject, finding in findings:
-            print(f"{subject:<18} {finding}", flush=True)
+def run(args: Namespace) -> None:
+    """Each line is printed at once, because importing a broken Paddle may crash."""
+    for subject, status in chain(_versions(), _machine(), _paddle()):
+        print(f"{subject:<18} {status}", flush=True)
 
 
 def _versions() -> Iterator[tuple[str, str]]:
     yield "ppdet_lite", f"{__version__} in {Path(__file__).parents[1]}"
     yield "Python", f"{platform.python_version()} on {platform.platform()}"
-    yield "Libraries", _installed(_CORE)
+    yield "Libraries", ", ".join(map(_package_version, _CORE))
     for extra, packages in _EXTRAS.items():
-        yield f"Extra {extra}", _installed(packages)
+        yield f"Extra {extra}", ", ".join(map(_package_version, packages))
 
 
-def _installed(packages: tuple[str, ...]) -> str:
-    def version(package: str) -> str:
-        try:
-            return metadata.version(package)
-        except metadata.PackageNotFoundError:
-            return "is not installed"
-
-    return ", ".join(f"{package} {version(package)}" for package in packages)
+def _package_version(package: str) -> str:
+    try:
+        return f"{package} {metadata.version(package)}"
+    except metadata.PackageNotFoundError:
+        return f"{package} is not installed"
 
 
 def _machine() -> Iterator[tuple[str, str]]:
-    import psutil
-
     from ppdet_lite.machine import default_compute_threads, usable_cores
 
     threads = default_compute_threads()
@@ -63,7 +61,7 @@ def _machine() -> Iterator[tuple[str, str]]:
     yield "Memory", f"{memory.available / _GIB:.1f} GiB free of {memory.total / _GIB:.1f}"
     if Path("/dev/shm").is_dir():
         free = shutil.disk_usage("/dev/shm").free / _GIB
-        yield "Shared memory", f"{free:.1f} GiB free. NCCL needs some; our loader needs none"
+        yield "Shared memory", f"{free:.1f} GiB free. NCCL uses it; the data loader does not"
 
 
 def _paddle() -> Iterator[tuple[str, str]]:
@@ -80,12 +78,9 @@ def _paddle() -> Iterator[tuple[str, str]]:
 
     build = f"CUDA {paddle.version.cuda()}" if paddle.is_compiled_with_cuda() else "the CPU"
     yield "Paddle", f"{paddle.__version__}, built for {build}"
-    cards = [paddle.device.cuda.get_device_properties(index) for index in range(gpu_count())]
-    yield "GPUs", ", ".join(f"{c.name} ({c.total_memory / _GIB:.0f} GiB)" for c in cards) or "none"
+    gpus = [paddle.device.cuda.get_device_properties(index) for index in range(gpu_count())]
+    yield "GPUs", ", ".join(f"{g.name} ({g.total_memory / _GIB:.0f} GiB)" for g in gpus) or "none"
     use_threads(default_compute_threads())
     yield "CPU kernels", ops.kernel_status()
     is_on = os.environ.get("MKL_DEBUG_CPU_TYPE") == "5"
-    yield (
-        "MKL's AVX2 path",
-        "switched on" if is_on else "not switched: only AMD processors need that",
-    )
+    yield "MKL's AVX2 path", "forced on" if is_on else "not forced: only AMD processors need that"

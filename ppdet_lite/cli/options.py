@@ -1,42 +1,52 @@
-"""The flags that several commands share, and turning them into a config."""
+"""Flags that several commands share, and the functions that read them."""
 
 from __future__ import annotations
 
-import argparse
-import importlib
 import importlib.util
 import sys
+from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ppdet_lite.config import Config, apply_overrides, load_config
 from ppdet_lite.errors import ConfigError, UserError
 
 if TYPE_CHECKING:
-    from ppdet_lite.config import Config
+    from ppdet_lite.runtime import Slicing
 
 
-def boolean(text: str) -> bool:
-    """For flags that take a value, where `--flag=False` must mean false."""
-    meanings = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
-    if text.lower() not in meanings:
-        raise argparse.ArgumentTypeError(f"'{text}' is neither true nor false")
-    return meanings[text.lower()]
+def _boolean(text: str) -> bool:
+    values = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+    if text.lower() not in values:
+        raise ArgumentTypeError(f"'{text}' is neither true nor false")
+    return values[text.lower()]
 
 
-class _Refused(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+# Arguments of `add_argument`. Both leave None if the flag is absent, so that the config decides.
+SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
+BOOLEAN: dict[str, Any] = {"type": _boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
+
+
+class _Unsupported(Action):
+    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> NoReturn:
         flag = self.option_strings[0]
         parser.exit(2, f"Error: PaddleDetection's {flag} is not supported. Leave it out.\n")
 
 
-def refuse(parser: argparse.ArgumentParser, *flags: str) -> None:
-    """Name PaddleDetection's flags that we lack, so that each is refused for what it is."""
-    for flag in flags:
-        parser.add_argument(flag, action=_Refused, nargs="*", help=argparse.SUPPRESS)
+def add_unsupported_flags(parser: ArgumentParser, flags: str) -> None:
+    """Refuse each of these flags of PaddleDetection's by name, instead of as unknown."""
+    for flag in flags.split():
+        parser.add_argument(flag, action=_Unsupported, nargs="*", help=SUPPRESS)
 
 
-def add_config_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-c", "--config", help="a YAML file, or the name of one of ours")
+def add_config_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("-c", "--config", help="a YAML file, or the name of a bundled config")
+    add_override_argument(parser)
+    add_import_argument(parser)
+
+
+def add_override_argument(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--opt",
@@ -46,51 +56,103 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="override config keys, such as epoch=50 TrainReader.batch_size=8",
     )
+
+
+def add_import_argument(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--import",
         dest="imports",
         action="append",
         default=[],
         metavar="FILE",
-        help="a Python file or module that registers components of your own",
+        help="a Python file or module that registers your own components",
     )
 
 
-def config_from(args: argparse.Namespace, **flags: Any) -> Config:
-    """The file, then those `flags` that were given (not None), then `-o`.
+def add_data_arguments(parser: ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument(
+        "--data",
+        metavar="PATH",
+        required=required,
+        help="a folder of images with COCO, VOC, YOLO or LabelMe labels",
+    )
+    parser.add_argument(
+        "--data_format",
+        choices=("coco", "voc", "yolo", "labelme"),
+        help="which labels to read, if the folder has several formats",
+    )
 
-    Without `-c`, the config is the one that travels in the weights that `-o weights=` names, or
-    to train, `-r` or `-o pretrain_weights=`. An export that is scored on `--data` needs none.
+
+def add_evaluation_data_arguments(parser: ArgumentParser) -> None:
+    add_data_arguments(parser)
+    splits = ("train", "val", "test", "all")
+    parser.add_argument("--split", choices=splits, help="the split of the data to evaluate on")
+
+
+def add_slicing_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("sliced inference (small objects, large images)").add_argument
+    pair: dict[str, Any] = {"nargs": 2, "metavar": ("H", "W")}
+    add("--slice_infer", action="store_true", help="predict tile by tile")
+    add("--slice_size", type=int, **pair, help="tile size (default: 640 640)")
+    add("--overlap_ratio", type=float, **pair, help="overlap of tiles (default: 0.25 0.25)")
+    add("--combine_method", choices=("nms", "concat"), help="nms (default) removes duplicates")
+    add("--match_threshold", type=float, help="overlap above which boxes match (default: 0.6)")
+    add(
+        "--match_metric",
+        choices=("iou", "ios"),
+        help="intersection over union, or over the smaller box (default: ios)",
+    )
+
+
+def given_fields(args: Namespace, options_class: type) -> dict[str, Any]:
+    """The flags that were given and are named like a field of this dataclass."""
+    return {
+        field.name: tuple(value) if isinstance(value, list) else value
+        for field in fields(options_class)
+        if (value := getattr(args, field.name)) is not None
+    }
+
+
+def slicing_from(args: Namespace) -> Slicing | None:
+    from ppdet_lite.runtime import Slicing
+
+    given = given_fields(args, Slicing)
+    if given and not args.slice_infer:
+        raise UserError(f"--{next(iter(given))} has no effect on its own. Add --slice_infer.")
+    return Slicing(**given) if args.slice_infer else None
+
+
+def config_from(args: Namespace, flags: str = "", **values: Any) -> Config:
+    """The config of `-c`, overridden by the flags and then by `-o`.
+
+    Each flag named in `flags` sets the key of its name, and `values` set others. None is skipped.
     """
-    from ppdet_lite.config import Config, apply_overrides, load_config
-
-    for module in args.imports:
-        _import(module)
-    if args.config:
-        config = load_config(args.config)
-    else:
-        stated = apply_overrides(Config(), args.opt)
-        weights = stated.get("weights")
-        if args.command == "train":
-            checkpoint = None if args.resume == "auto" else args.resume
-            weights = weights or stated.get("pretrain_weights") or checkpoint
-        needs_none = getattr(args, "model_dir", None) and args.data and not weights
-        config = Config() if needs_none else _config_in_weights(weights)
-    given = {key: value for key, value in flags.items() if value is not None}
+    config = load_config(args.config) if args.config else _config_without_file(args)
+    values |= {flag: getattr(args, flag) for flag in flags.split()}
+    given = {key: value for key, value in values.items() if value is not None}
     return apply_overrides(config.override(given, "the flag for"), args.opt)
 
 
-def _config_in_weights(source: object) -> Config:
-    if not source:
-        raise ConfigError(
-            "Name a config with -c, such as -c picodet_s_320, or our weights with -o weights=FILE."
-        )
-    from ppdet_lite.jobs import config_in_weights
+def _config_without_file(args: Namespace) -> Config:
+    """The config stored in the named weights. An export evaluated on `--data` needs none."""
+    overrides = apply_overrides(Config(), args.opt)
+    weights = overrides.get("weights")
+    if args.command == "train":
+        checkpoint = None if args.resume == "auto" else args.resume
+        weights = weights or overrides.get("pretrain_weights") or checkpoint
+    if weights:
+        from ppdet_lite.jobs import config_in_weights
 
-    return config_in_weights(str(source), "Name the model's with -c.")
+        return config_in_weights(str(weights), "Name the model's config with -c.")
+    if getattr(args, "model_dir", None) and args.data:
+        return Config()
+    raise ConfigError(
+        "Name a config with -c, such as -c picodet_s_320, or our weights with -o weights=FILE."
+    )
 
 
-def _import(module: str) -> None:
+def import_user_module(module: str) -> None:
+    """Import a value of `--import`: a module's name or a Python file."""
     path = Path(module)
     if path.suffix == ".py":
         if not path.is_file():

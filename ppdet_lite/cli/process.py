@@ -1,25 +1,24 @@
-"""What every command does about termination signals and a standard output that fails."""
+"""How every command handles termination signals and failures of its output streams."""
 
 from __future__ import annotations
 
 import errno
+import io
 import os
 import signal
-import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TextIO
 
-from ppdet_lite.errors import UserError
 from ppdet_lite.process import ENDING_SIGNALS, ExitOnSignal
 
-_NO_READER = (errno.EPIPE, errno.EIO, errno.ECONNRESET)  # a closed pipe, terminal or socket
+_READER_CLOSED = (errno.EPIPE, errno.EIO, errno.ECONNRESET)  # of a pipe, terminal or socket
 
 
 @contextmanager
-def signals_as_exit() -> Iterator[None]:
-    """Signals that end a job raise SystemExit, so that files are closed as they are for Ctrl-C.
+def exit_on_signals() -> Iterator[None]:
+    """Raise SystemExit on a termination signal, so that files are closed as after Ctrl-C.
 
     A signal that is ignored, as under nohup, or that already has a handler, is left alone.
     """
@@ -33,64 +32,47 @@ def signals_as_exit() -> Iterator[None]:
 
 
 @contextmanager
-def guarded_stdout() -> Iterator[None]:
-    """The work goes on if printing fails. Lines that were lost to a full disk are an error."""
-    with _guarded(sys.stdout) as stream, redirect_stdout(stream):
-        yield
-    if stream and stream.error:
-        raise UserError(
-            f"The standard output cannot be written: {stream.error.strerror}. Send it elsewhere."
-        )
-
-
-@contextmanager
-def guarded_stderr() -> Iterator[None]:
-    with _guarded(sys.stderr) as stream, redirect_stderr(stream):
-        yield
+def guard_stream(
+    stream: TextIO | None, redirect: Callable[[Any], AbstractContextManager[Any]]
+) -> Iterator[list[OSError]]:
+    """Keep writes to a standard stream from raising, and yield the errors that lost output."""
+    if stream is None:
+        yield []
+        return
+    guard = _GuardedStream(stream)
+    if isinstance(stream, io.TextIOWrapper):
+        guard.attempt(lambda: stream.reconfigure(errors="backslashreplace"))
+    try:
+        with redirect(guard):
+            yield guard.lost
+    finally:
+        if not guard.attempt(stream.flush):  # Python would retry at exit, and print a traceback
+            null = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(null, stream.fileno())
+            os.close(null)
 
 
 class _GuardedStream:
-    """Escapes what the encoding lacks, and never raises OSError."""
-
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
-        self.error: OSError | None = None
+        self.lost: list[OSError] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        encoding = self._stream.encoding or "utf-8"
-        with self._noting_errors():
-            self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        self.attempt(lambda: self._stream.write(text))
         return len(text)
 
     def flush(self) -> None:
-        with self._noting_errors():
-            self._stream.flush()
+        self.attempt(self._stream.flush)
 
-    @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
+    def attempt(self, operation: Callable[[], object]) -> bool:
+        """Return whether it succeeded. Record its error, unless the reader has only gone away."""
         try:
-            yield
+            operation()
         except OSError as error:
-            if error.errno not in _NO_READER:
-                self.error = error
-
-
-@contextmanager
-def _guarded(stream: TextIO | None) -> Iterator[Any]:
-    if stream is None:
-        yield None
-        return
-    guard = _GuardedStream(stream)
-    try:
-        yield guard
-    finally:
-        guard.flush()
-        try:
-            stream.flush()
-        except OSError:  # Python would try again as it exits, and print a traceback
-            null = os.open(os.devnull, os.O_WRONLY)
-            os.dup2(null, stream.fileno())
-            os.close(null)
+            if error.errno not in _READER_CLOSED:
+                self.lost[:] = [error]
+            return False
+        return True

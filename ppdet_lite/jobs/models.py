@@ -1,4 +1,4 @@
-"""A config's model with its weights, or an exported one, ready to predict or to export."""
+"""Load a config's model or an exported one, and export a model."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ppdet_lite.config import Config
 from ppdet_lite.config.origins import is_overridden, value_at
 from ppdet_lite.config.settings import EvalSettings, Settings, keys_of
 from ppdet_lite.config.values import leaves
-from ppdet_lite.datasets.renaming import renamed
+from ppdet_lite.datasets.classes import rename_classes
 from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.jobs.configs import job
 from ppdet_lite.runtime import BackendOptions, Predictor, Slicing
@@ -26,43 +26,45 @@ _KEYS_FOR_EXPORTS = keys_of(EvalSettings) - {"eval_loss"} | {
     *("use_gpu", "compute_threads", "worker_num", "class_names", "pixel_scale"),
     *("EvalReader.batch_size", "TestReader.batch_size"),
     *("EvalDataset", "TrainDataset", "TestDataset"),
-    *("weights", "save_dir", "filename"),  # which say where the config and its run are
+    *("weights", "save_dir", "filename"),  # these only locate the config and its run
 }
 
 
 @job()
-def predictor(
+def load_predictor(
     config: Config,
     *,
     model_dir: str | Path | None = None,
+    backend: BackendOptions | None = None,
     slicing: Slicing | None = None,
     reader: str = "TestReader",
 ) -> Predictor:
-    """The export in `model_dir`, or else the config's model. `reader` gives the batch size."""
+    """Load the export in `model_dir`, or else the config's model. `reader` gives the batch size.
+
+    An export runs with `backend`, by default on the config's device and threads.
+    """
     if model_dir is None:
-        return loaded_trainer(config, "test").predictor(slicing, reader)
-    device = check_keys_without_model(config, "an exported model").device
-    open_on = partial(
+        return load_trainer(config, "test").predictor(slicing, reader)
+    refuse_model_overrides(config, "an exported model")
+    device, batch_size = Settings.parse(config).device, value_at(config, f"{reader}.batch_size")
+    load = partial(
         Predictor.from_export,
         model_dir,
-        batch_size=value_at(config, f"{reader}.batch_size") or 1,
+        batch_size=1 if batch_size is None else batch_size,
         slicing=slicing,
         pixel_scale=config["pixel_scale"] if is_overridden(config, "pixel_scale") else None,
     )
+    configured = BackendOptions("gpu" if device.use_gpu else "cpu", device.compute_threads)
     try:
-        exported = open_on(
-            BackendOptions("gpu" if device.use_gpu else "cpu", device.compute_threads)
-        )
+        predictor = load(backend or configured)
     except NoGpuError:
-        if is_overridden(config, "use_gpu"):
+        if backend or is_overridden(config, "use_gpu"):
             raise
-        logger.warning("use_gpu is true, but there is no GPU to use. Going on on the CPU.")
-        exported = open_on(BackendOptions("cpu", device.compute_threads))
-    if config.get("class_names") and is_overridden(config, "class_names"):
-        exported.classes = renamed(
-            exported.classes, config["class_names"], config.origin("class_names")
-        )
-    return exported
+        logger.warning("use_gpu is true, but there is no GPU to use. Continuing on the CPU.")
+        predictor = load(BackendOptions("cpu", device.compute_threads))
+    if (names := config.get("class_names")) and is_overridden(config, "class_names"):
+        predictor.classes = rename_classes(predictor.classes, names, config.origin("class_names"))
+    return predictor
 
 
 @job()
@@ -73,11 +75,11 @@ def export(
     format: Literal["paddle", "onnx"] = "paddle",
     overwrite: bool = False,
 ) -> Path:
-    """Write the model for deployment, and return its folder."""
-    return loaded_trainer(config, "test").export(output_dir, format=format, overwrite=overwrite)
+    """Export the model for deployment, and return its folder."""
+    return load_trainer(config, "test").export(output_dir, format=format, overwrite=overwrite)
 
 
-def loaded_trainer(config: Config, mode: Literal["eval", "test"]) -> Trainer:
+def load_trainer(config: Config, mode: Literal["eval", "test"]) -> Trainer:
     from ppdet_lite.engine import Trainer
 
     trainer = Trainer(config, mode)
@@ -85,10 +87,9 @@ def loaded_trainer(config: Config, mode: Literal["eval", "test"]) -> Trainer:
     return trainer
 
 
-def check_keys_without_model(config: Config, subject: str) -> Settings:
+def refuse_model_overrides(config: Config, subject: str) -> None:
     """Refuse the overrides that only a model built from the config would read."""
     for key, _, origin in leaves(config):
         if origin.is_override and not {key, key.partition(".")[0]} & _KEYS_FOR_EXPORTS:
             remedy = did_you_mean(key, _KEYS_FOR_EXPORTS) or " Export the weights again with it."
             raise ConfigError(f"'{key}' has no effect on {subject}.{remedy}", where=origin)
-    return Settings.parse(config)

@@ -1,10 +1,11 @@
-"""Training, from weights or from a checkpoint."""
+"""Train a model, starting from weights or resuming from a checkpoint."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 from ppdet_lite import autoconfig
+from ppdet_lite.checkpoint import describe_weights
 from ppdet_lite.checkpoint.choice import named_weights, weights_of_run
 from ppdet_lite.checkpoint.store import FINAL, CheckpointStore
 from ppdet_lite.config import Config
@@ -19,7 +20,7 @@ from ppdet_lite.config.origins import (
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.config.values import leaves
 from ppdet_lite.datasets.layouts import Format
-from ppdet_lite.datasets.paths import joined
+from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.jobs.configs import (
     check_data_flags,
@@ -28,7 +29,6 @@ from ppdet_lite.jobs.configs import (
     require_data,
     weights_file_of,
 )
-from ppdet_lite.weights import read_weights
 
 
 @job()
@@ -41,24 +41,26 @@ def train(
     resume: str | Path | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Train, and return the weights to use. Only the main rank's machine has them.
+    """Train, and return the path of the best weights, which exists on the main rank's machine.
 
     `data` is a folder of labelled images. `resume` is "auto", or a checkpoint's path or URL.
     """
     check_data_flags(data, data_format)
     if resume and (folder := _run_of_weights(config, data, resume)):
-        config, resume = _config_to_go_on(config, folder), folder if resume == "auto" else resume
-    config = _starting_from_named_weights(config)
-    resumed = _resumed_config(config, resume) if resume else None
+        # Unlike the config in the weights, the run's own includes its device and `save_dir`.
+        config = with_overrides_of(config_of_run(folder) or config, config).without("weights")
+        resume = folder if resume == "auto" else resume
+    config = _with_weights_as_pretrained(config)
+    resumed = config_of_run(_resume_folder(config, resume)) if resume else None
     if data is None and resumed and autoconfig.has_stock_data(config, "TrainDataset"):
-        data, data_format = _data_of(resumed)
+        data, data_format = _data_flags_of(resumed)
         if data and resume == "auto":
-            config = _with_keys_of_run(config, resumed)
+            config = _with_defaults_from_run(config, resumed)
     if data is None:
         require_data(config, "TrainDataset")
     else:
         config = autoconfig.for_training(
-            config, data, data_format, resumed=resumed, earlier_batch=_earlier_batch(config)
+            config, data, data_format, resumed=resumed, earlier_batch=_previous_batch_size(config)
         )
     from ppdet_lite.engine import Trainer
 
@@ -69,14 +71,14 @@ def train(
     folder = trainer.settings.run.folder.absolute()
     if trainer.is_mirror_behind:
         raise CheckpointError(
-            f"The run has finished and is whole in {folder}, but the mirror lacks its end. Keep "
-            "that folder. Once the mirror works, train again with -r auto to copy the rest."
+            f"The run has finished and is complete in {folder}, but the mirror lacks its last "
+            "files. Keep that folder. Once the mirror works, train again with -r auto to copy them."
         )
     return weights_of_run(folder) or folder / f"{FINAL}.pdparams"
 
 
-def _starting_from_named_weights(config: Config) -> Config:
-    """A file's `weights` is for the other commands, but `-o weights=` is where to start."""
+def _with_weights_as_pretrained(config: Config) -> Config:
+    """Training starts from `-o weights=`. A config file's `weights` is for the other commands."""
     if not (named := named_weights(config)):
         return config
     if is_overridden(config, "pretrain_weights") and config["pretrain_weights"] != named:
@@ -88,65 +90,60 @@ def _starting_from_named_weights(config: Config) -> Config:
 
 
 def _run_of_weights(config: Config, data: str | None, resume: str | Path) -> Path | None:
-    """The folder of the run that the config's weights are of, if it is that run that goes on.
+    """For a config read from weights: the folder of their run, if that run is being resumed.
 
-    Otherwise the weights start a new run, which `resume` continues in its turn.
+    None means that the weights start a new run, and that `resume` applies to the new one.
     """
     file = weights_file_of(config)
     if file is None or is_overridden(config, "pretrain_weights"):
         return None
     if resume != "auto":
-        path = Path(resume).expanduser()
-        return (path if path.is_dir() else path.parent) if "://" not in str(resume) else None
-    own, run = Settings.parse(config).run.folder, config_of_run(file.parent)
+        return None if "://" in str(resume) else _resume_folder(config, resume)
+    folder, run = _resume_folder(config, resume), config_of_run(file.parent)
     is_other_data = data is not None and (
-        run is None or value_at(run, "TrainDataset.dataset_dir") != str(joined(data).resolve())
+        run is None
+        or value_at(run, "TrainDataset.dataset_dir") != str(absolute_path(data).resolve())
     )
     is_elsewhere = is_overridden(config, "save_dir") or is_overridden(config, "filename")
-    if (is_other_data or is_elsewhere) and own.resolve() != file.parent.resolve():
+    if (is_other_data or is_elsewhere) and folder.resolve() != file.parent.resolve():
         return None
     if file.stem in CheckpointStore(file.parent).headers():
         return file.parent
-    if CheckpointStore(own).headers():
+    if CheckpointStore(folder).headers():
         return None
     raise CheckpointError(
-        f"{file} has no .pdresume file beside it, so its run cannot go on. Name the weights in "
-        "the run's folder, or leave out -r to start a new run from these."
+        f"{file} has no .pdresume file beside it, so its run cannot be resumed. Name the weights "
+        "in the run's folder, or leave out -r to start a new run from these."
     )
 
 
-def _config_to_go_on(config: Config, folder: Path) -> Config:
-    """The run's own config also says where and how it was carried out."""
-    return with_overrides_of(config_of_run(folder) or config, config).without("weights")
-
-
-def _resumed_config(config: Config, resume: str | Path) -> Config | None:
+def _resume_folder(config: Config, resume: str | Path) -> Path:
     if resume == "auto":
-        return config_of_run(Settings.parse(config).run.folder)
+        return Settings.parse(config).run.folder
     path = Path(resume).expanduser()
-    return config_of_run(path if path.is_dir() else path.parent)
+    return path if path.is_dir() else path.parent
 
 
-def _with_keys_of_run(config: Config, run: Config) -> Config:
-    """`config` with the run's value of each key that the user does not state."""
+def _with_defaults_from_run(config: Config, run: Config) -> Config:
+    """Take the run's value for each key that the user has not set."""
     for key, value, origin in leaves(run):
         if not is_users(origin_at(config, key)):
             config = with_value(config, key, value, origin)
     return config
 
 
-def _data_of(run: Config) -> tuple[str | None, Format | None]:
-    """What `--data` and `--data_format` were, if the run was started with them."""
+def _data_flags_of(run: Config) -> tuple[str | None, Format | None]:
+    """The values of `--data` and `--data_format` that the run was started with, if any."""
     if value_at(run, "TrainDataset.name") != "DataFolder":
         return None, None
     return value_at(run, "TrainDataset.dataset_dir"), value_at(run, "TrainDataset.format")
 
 
-def _earlier_batch(config: Config) -> int | None:
-    """The global batch size of the weights that the config came from."""
+def _previous_batch_size(config: Config) -> int | None:
+    """For a config read from weights: the global batch size that they were trained with."""
     if not (file := weights_file_of(config)):
         return None
-    weights = read_weights(file)
+    weights = describe_weights(file)
     trained = weights.config or Config()
-    on_one_rank = value_at(trained, "TrainReader.batch_size") or 1
-    return weights.images_per_step or on_one_rank * (trained.get("accumulate_steps") or 1)
+    per_rank = value_at(trained, "TrainReader.batch_size") or 1
+    return weights.images_per_step or per_rank * (trained.get("accumulate_steps") or 1)

@@ -37,17 +37,17 @@ def benchmark(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_step_is_split_into_parts_that_fit_in_it(benchmark):
-    figures = benchmark("step", "picodet_xs_320", "--fake_data")
-    parts = [figures[f"{part}, ms"] for part in ("forward", "loss", "backward", "optimizer", "EMA")]
-    assert min(parts) > 0 and sum(parts) + figures["data, ms"] <= figures["step, ms"]
-    assert figures["peak memory, MiB"] > 100
+    values = benchmark("step", "picodet_xs_320", "--fake_data")
+    parts = [values[f"{part}, ms"] for part in ("forward", "loss", "backward", "optimizer", "EMA")]
+    assert min(parts) > 0 and sum(parts) + values["data, ms"] <= values["step, ms"]
+    assert values["peak memory, MiB"] > 100
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("config", ["picodet_xs_320", "ppyoloe_plus_s"])
 def test_a_step_copies_to_the_host_once(benchmark, config):
-    figures = benchmark("operations", config)
-    assert figures["copies to the host a step"] == 1 and figures["operations a step"] > 500
+    values = benchmark("operations", config)
+    assert values["copies to the host a step"] == 1 and values["operations a step"] > 500
 
 
 @pytest.mark.slow
@@ -80,4 +80,4 @@ def test_evaluation_is_compared_with_a_peers(tmp_path, capsys):
     assert main(["benchmark", "evaluation", "--images", "20", *peer]) == 0
     printed = capsys.readouterr().out
     assert re.search(r"seconds +[\d.]+ +[\d.]+ \([\d.]+x\)", printed)
-    assert "The 12 figures are the same" in printed
+    assert "The 12 metrics are the same" in printed

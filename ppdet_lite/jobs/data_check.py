@@ -1,0 +1,36 @@
+"""Check a data set, and draw a sheet of its samples."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+from ppdet_lite.datasets.layouts import Format
+from ppdet_lite.datasets.survey import Survey, survey
+from ppdet_lite.outputs import OutputError, OutputFiles
+from ppdet_lite.runtime.sheet import sample_sheet
+from ppdet_lite.tasks.drawing import encode_image
+
+
+def check_data(
+    data: str, data_format: Format | None, output_dir: str | Path
+) -> tuple[Survey, Path | None, OutputError | None]:
+    """Return the survey, and either the sheet's path or the reason why it was not written."""
+    logging.disable(logging.WARNING)  # the survey's findings repeat the readers' warnings
+    try:
+        result = survey(data, data_format)
+        return result, _write_sheet(result, Path(output_dir).expanduser().resolve()), None
+    except OutputError as error:
+        return result, None, error
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _write_sheet(result: Survey, folder: Path) -> Path:
+    root, files = Path(result.figures["path"]), OutputFiles()
+    if folder.is_relative_to(root):
+        raise OutputError(f"{folder} is inside the data's folder. Choose another --output_dir.")
+    path = folder / f"{root.name}_samples.jpg"
+    files.check([path])
+    files.write(path, encode_image(path, sample_sheet(result.splits)))
+    return path

@@ -1,0 +1,141 @@
+"""Run a model on images, a video or a camera."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from ppdet_lite.config import Config
+from ppdet_lite.datasets import find_images
+from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.files import read_text
+from ppdet_lite.jobs.configs import job
+from ppdet_lite.jobs.models import load_predictor
+from ppdet_lite.logs import package_log
+from ppdet_lite.outputs import OutputFiles
+from ppdet_lite.runtime import Outputs, Predictor, Source, predict_files, predict_video
+from ppdet_lite.runtime.label_files import LabelFolder, LabelFormat
+from ppdet_lite.structures import Classes, Sample
+from ppdet_lite.tasks import Result
+
+logger = logging.getLogger(__name__)
+
+_COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+
+
+@job()
+def predict(
+    config: Config,
+    source: list[Path] | Path | int,
+    outputs: Outputs,
+    on_result: Callable[[Result], None],
+    *,
+    label_format: LabelFormat | None = None,
+    ids: Literal["model", "indices", "coco"] = "model",
+    **model_options: Any,
+) -> None:
+    """Predict on a list of images, a video file or a camera's number, and write `outputs`.
+
+    `on_result` gets each image's detections above the threshold. `ids` chooses the category ids
+    that are saved, and "coco" also takes image ids from file names. `model_options` go to
+    `load_predictor`.
+    """
+    if label_format and not isinstance(source, list):
+        raise UserError("--save_labels needs image files. For a video, use --save_results.")
+    predictor = load_predictor(config, **model_options)
+    predictor.classes = _renumber(predictor.classes, ids)
+    threshold = predictor.resolve_threshold(outputs.draw_threshold)
+    if not isinstance(outputs.draw_threshold, float) and threshold != 0.5:
+        logger.info("Using the model's own threshold: %g", threshold)
+    labels, count, start = None, 0, time.perf_counter()
+
+    def handle(result: Result) -> None:
+        nonlocal count
+        count += 1
+        if labels:
+            labels.add(result.above(threshold))
+        on_result(result.above(threshold))
+
+    if isinstance(source, list):
+        images = _with_ids_from_names(source) if ids == "coco" else source
+        with ExitStack() as stack:
+            if label_format:
+                folder = outputs.folder / label_format
+                labels = LabelFolder(folder, label_format, source, predictor.classes)
+                stack.callback(labels.log)
+            predict_files(predictor, images, outputs, handle)
+    else:
+        predict_video(predictor, source, outputs, handle)
+    each = 1000 * (time.perf_counter() - start) / max(count, 1)
+    logger.info("Images: %d, %.1f ms each, including reading and saving.", count, each)
+
+
+def stream(predictor: Predictor, images: Iterable[Source]) -> Iterator[Result]:
+    """Yield each readable image's result and log the others. Raise if none can be read."""
+    last_error, has_results = None, False
+
+    def skip(error: DataError) -> None:
+        nonlocal last_error
+        last_error = error
+        with package_log():
+            logger.error("%s", error)
+
+    for result in predictor.predict(images, skip):
+        has_results = True
+        yield result
+    if last_error and not has_results:
+        raise last_error
+
+
+def read_image_list(file: Path, folder: Path) -> list[Path]:
+    """One path on each line, relative to `folder`. Windows' "Copy as path" adds quotes."""
+    names = [line.strip().strip('"') for line in read_text(file, DataError).splitlines()]
+    if not any(names):
+        raise DataError(f"{file} lists no images. Write one path on each line.")
+    return [folder / name.replace("\\", "/") for name in names if name]
+
+
+def find_input_images(source: Path, output_dir: Path) -> list[Path]:
+    """The images in `source`, except those that earlier runs wrote to an `output_dir` inside it."""
+    images, output, files = find_images(source), output_dir.resolve(), OutputFiles()
+    if source.resolve() not in output.parents:
+        return images
+    label_folders = [output / name for name in get_args(LabelFormat)]
+    label_folders = [folder for folder in label_folders if (folder / "classes.txt").exists()]
+
+    def is_result(image: Path) -> bool:
+        is_in = image.parent.resolve().is_relative_to
+        return is_in(output) and (any(map(is_in, label_folders)) or files.is_ours(image))
+
+    if images := [image for image in images if not is_result(image)]:
+        return images
+    raise UserError(f"All images in {source} are earlier results. Name the folder of your images.")
+
+
+def _renumber(classes: Classes, ids: str) -> Classes:
+    """PaddleDetection's exports store no category ids. With 80 classes, COCO's are assumed."""
+    lacks_coco_ids = [category.id for category in classes] == list(range(len(_COCO_IDS)))
+    if ids == "indices" or (ids == "coco" and lacks_coco_ids):
+        numbers = _COCO_IDS if ids == "coco" else range(len(classes))
+        return tuple(one._replace(id=id_) for one, id_ in zip(classes, numbers, strict=True))
+    return classes
+
+
+def _with_ids_from_names(paths: Sequence[Path]) -> list[Sample]:
+    by_id: dict[int, Path] = {}
+    for path in paths:
+        if not path.stem.isdecimal():
+            raise UserError(
+                f"--use_coco_category takes image ids from file names, and {path.name} is not a "
+                "number. Leave the flag out, or use eval --model_dir."
+            )
+        if (other := by_id.setdefault(int(path.stem), path)) != path:
+            raise UserError(
+                f"--use_coco_category would give {other} and {path} the same image id. "
+                "Rename one, or leave the flag out."
+            )
+    return [Sample(int(path.stem), path) for path in paths]

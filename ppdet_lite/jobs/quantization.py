@@ -1,0 +1,106 @@
+"""Quantize an ONNX export to INT8, and compare the two models."""
+
+from __future__ import annotations
+
+import logging
+import statistics
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from timeit import timeit
+from typing import NamedTuple
+
+from ppdet_lite.config import Config, Workspace
+from ppdet_lite.datasets import find_images
+from ppdet_lite.datasets.data_folder import Split
+from ppdet_lite.datasets.evaluation_sets import evaluation_sets
+from ppdet_lite.datasets.layouts import Format
+from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.jobs.configs import job
+from ppdet_lite.jobs.evaluation import build_scorer, evaluate_predictor, evaluation_config
+from ppdet_lite.jobs.models import load_predictor
+from ppdet_lite.runtime import BackendOptions, Predictor
+from ppdet_lite.runtime.quantization import quantize_export
+
+logger = logging.getLogger(__name__)
+
+_IMAGES_TO_TIME = 20
+
+
+class Measurement(NamedTuple):
+    milliseconds: float  # per image, from file to detections
+    megabytes: float
+    metric: str | None = None  # the task's main metric, if there was data to evaluate on
+    value: float | None = None
+
+
+@job()
+def quantize(
+    config: Config | None,
+    data: str | None = None,
+    data_format: Format | None = None,
+    *,
+    split: Split | None = None,
+    model_dir: Path,
+    output_dir: Path | None = None,
+    image_dir: Path | None = None,
+    max_images: int = 100,
+    cpu_threads: int | None = None,
+    overwrite: bool = False,
+) -> list[Measurement]:
+    """Write the INT8 model. Measure it and, before it in the list, the float32 model.
+
+    Calibration uses `image_dir` or else the config's TrainDataset. Evaluation needs a config.
+    """
+    source = model_dir.expanduser().resolve()
+    target = output_dir or source.with_name(f"{source.name}_int8")
+    backend, dataset = BackendOptions(cpu_threads=cpu_threads), None
+    if config is not None:  # read the labels first, so that an error in them wastes no calibration
+        config, history = evaluation_config(config, data, data_format, split, source)
+        dataset = evaluation_sets(config, history)[""]
+    config = config or Config()
+    images = _calibration_images(config, image_dir, max_images)
+    load = partial(load_predictor, config, backend=backend, reader="EvalReader")
+    float32 = load(model_dir=source)
+    quantize_export(source, target, images, overwrite=overwrite)
+    logger.info("Saved %s. Timing on %d CPU thread(s).", target, backend.threads)
+    models = {source: float32, target: load(model_dir=target)}
+    latencies, results = _median_latencies(list(models.values()), images), []
+    for (folder, model), latency in zip(models.items(), latencies, strict=True):
+        megabytes = sum(file.stat().st_size for file in folder.glob("*.onnx")) / 1e6
+        metric, value = None, None
+        if dataset is not None:
+            scorer = build_scorer(config, model.task)
+            scorer = replace(scorer, settings=replace(scorer.settings, save_prediction_only=False))
+            values = evaluate_predictor(model, dataset, scorer).values
+            best = model.task.best_metric  # absent if the config names a metric of its own
+            metric = best if best in values else next(iter(values))
+            value = values[metric]
+        results.append(Measurement(latency, megabytes, metric, value))
+    return results
+
+
+def _calibration_images(config: Config, image_dir: Path | None, max_images: int) -> list[Path]:
+    """Pick evenly spaced files, because neighbouring ones tend to be alike."""
+    if max_images < 1:
+        raise UserError(f"--images is {max_images}, but must be at least 1.")
+    if image_dir:
+        paths = find_images(image_dir)
+    elif config:
+        paths = [sample.path for sample in Workspace(config).create("TrainDataset")]
+    else:
+        raise UserError("Name images to calibrate on, with -c CONFIG or --image_dir DIR.")
+    count = min(max_images, len(paths))
+    return [paths[index * len(paths) // count] for index in range(count)]
+
+
+def _median_latencies(predictors: list[Predictor], images: list[Path]) -> list[float]:
+    """In milliseconds. The models alternate, so that other load on the machine affects both."""
+    rounds = []
+    for image in images:
+        with suppress(DataError):  # calibration has already logged it
+            rounds.append([timeit(partial(one, image), number=1) for one in predictors])
+        if len(rounds) == _IMAGES_TO_TIME:
+            break
+    return [1000 * statistics.median(times) for times in zip(*rounds, strict=True)]
