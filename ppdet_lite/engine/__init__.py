@@ -11,7 +11,17 @@ from ppdet_lite.engine.callbacks import (  # noqa: E402
     Run,
     StopTraining,
 )
+from ppdet_lite.engine.objective import Objective  # noqa: E402
 from ppdet_lite.engine.state import State  # noqa: E402
 from ppdet_lite.engine.trainer import Trainer  # noqa: E402
 
-__all__ = ["Callback", "ComposeCallback", "Every", "Run", "State", "StopTraining", "Trainer"]
+__all__ = [
+    "Callback",
+    "ComposeCallback",
+    "Every",
+    "Objective",
+    "Run",
+    "State",
+    "StopTraining",
+    "Trainer",
+]

@@ -17,6 +17,7 @@ import paddle
 from threadpoolctl import ThreadpoolController
 
 from ppdet_lite.config import Config
+from ppdet_lite.config.origins import is_overridden
 from ppdet_lite.config.settings import DeviceSettings, Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.engine.precision import Precision
@@ -106,14 +107,15 @@ def choose_device(settings: DeviceSettings, config: Config) -> str:
     if settings.use_gpu is not False and gpu_count() > 0:
         return "gpu:" + os.environ.get("FLAGS_selected_gpus", "0").split(",")[0]  # noqa: SIM112
     if settings.use_gpu:
-        if "use_gpu" in config and (origin := config.origin("use_gpu")).is_override:
+        if is_overridden(config, "use_gpu"):
             cause = (
                 "Paddle finds no GPU. Check the driver and CUDA_VISIBLE_DEVICES"
                 if paddle.is_compiled_with_cuda()
                 else "this build of Paddle has no GPU support. Install paddlepaddle-gpu instead"
             )
             raise ConfigError(
-                f"use_gpu is true, but {cause}, or pass -o use_gpu=false.", where=origin
+                f"use_gpu is true, but {cause}, or pass -o use_gpu=false.",
+                where=config.origin("use_gpu"),
             )
         logger.warning("use_gpu is true, but Paddle finds no GPU. Going on on the CPU.")
     return "cpu"

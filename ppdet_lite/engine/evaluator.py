@@ -20,13 +20,12 @@ from ppdet_lite.engine.step import with_total
 from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.loader import Loader
-from ppdet_lite.logs import NOT_ON_TERMINAL
+from ppdet_lite.logs import NOT_ON_TERMINAL, log_eval_speed, with_eval_progress
 from ppdet_lite.structures import Detections
 from ppdet_lite.tasks.scorer import Evaluation, Scorer
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 30
 _AFTER_ALL_STAGES = 1 << 30  # one assigner throughout, so that a run's validation losses compare
 
 
@@ -66,13 +65,10 @@ class Evaluator:
         return {name for metric in metrics for name in metric.figure_names()}
 
     def _own_share(self, give_up: Callable[[], bool]) -> _Share:
-        share, next_line = _Share(), 0.0
-        for index, batch in enumerate(self.loader):
+        share = _Share()
+        for batch in with_eval_progress(self.loader):
             if give_up():
                 return _Share(is_whole=False)
-            if time.monotonic() >= next_line:
-                logger.info("Eval iter: %d", index, extra=NOT_ON_TERMINAL)
-                next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
             share.detections += self.network.detect(batch)
             if self.scorer.settings.eval_loss:
                 for name, value in self._losses(batch).items():
@@ -86,9 +82,10 @@ class Evaluator:
         with seeded(*seed), evaluating(model), self.network.precision.autocast():
             for layer in model.sublayers(include_self=True):
                 layer.training = not isinstance(layer, (*BATCH_NORMS, nn.Dropout, nn.Dropout2D))
-            terms = with_total(
-                model.loss(batch._replace(epoch=_AFTER_ALL_STAGES)), self.loss_weights
-            )
+            losses = model.loss(batch._replace(epoch=_AFTER_ALL_STAGES))
+            # The other weights are for terms that the objective adds.
+            weights = {k: v for k, v in self.loss_weights.items() if k in losses.terms}
+            terms = with_total(losses, weights)
         return {name: float(term) for name, term in terms.items()}
 
     def _score(self, shares: list[_Share], seconds: float) -> Evaluation:
@@ -96,8 +93,7 @@ class Evaluator:
         detections.sort(key=lambda one: one.image_id)
         evaluation = self.scorer(self.dataset, detections)
         count = len(detections)
-        line = "Total sample number: %d, average FPS: %.2f"
-        logger.info(line, count, count / seconds, extra=NOT_ON_TERMINAL)
+        log_eval_speed(count, seconds)
         losses = {
             name: sum(share.loss_sums.get(name, 0.0) for share in shares) / count
             for name in shares[0].loss_sums

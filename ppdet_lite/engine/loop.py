@@ -17,6 +17,7 @@ from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.network import averaged
 from ppdet_lite.engine.normalization import running_statistics
+from ppdet_lite.engine.objective import Objective
 from ppdet_lite.engine.state import Outcome, State
 from ppdet_lite.engine.step import RankStatus, StepResult, TrainStep
 from ppdet_lite.engine.stopping import FINISH, Interrupted, StopFlag
@@ -33,6 +34,7 @@ def steps_per_epoch(loader: Loader, accumulate_steps: int) -> int:
 @dataclass
 class TrainLoop:
     model: Detector
+    objective: Objective
     loader: Loader
     step: TrainStep
     schedule: Callable[[int], float]
@@ -76,6 +78,8 @@ class TrainLoop:
             if self.ema and result.applied:
                 self.ema.update(self.model)
             self._count(result, rate)
+            if result.applied:
+                self.objective.after_update(self.state)
         self.callbacks.on_step_end(self.state)
         self.guards.check(self.state.step, result, batches)
 
@@ -131,7 +135,7 @@ class TrainLoop:
             if self.ema:
                 self.ema.end_epoch(self.state.epoch)
             self._advance(epoch=epoch, steps_in_epoch=0, epoch_is_over=False, evaluations={})
-        self.model.train()
+        self.objective.train()
         self.callbacks.on_epoch_begin(self.state)
         return True
 

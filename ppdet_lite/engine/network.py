@@ -11,8 +11,7 @@ import paddle
 
 from ppdet_lite.batches import Batch, Images
 from ppdet_lite.engine.precision import Precision
-from ppdet_lite.loader.device import on_device
-from ppdet_lite.loader.source import Loaded
+from ppdet_lite.loader.device import to_device
 from ppdet_lite.modeling.detector import Detector, output_tensors
 from ppdet_lite.optim import ModelEMA
 from ppdet_lite.paddle_api import preserve_train_mode
@@ -47,9 +46,8 @@ class LiveNetwork:
     precision: Precision
 
     def __call__(self, batch: HostBatch) -> list[Detections]:
-        [uploaded] = on_device(iter([Loaded(batch)]), epoch=0)
         with evaluating(self.model):
-            return self.detect(uploaded)
+            return self.detect(to_device(batch))
 
     def detect(self, batch: Batch) -> list[Detections]:
         def detect_rows(rows: list[int], size: tuple[int, int]) -> list[Detections]:

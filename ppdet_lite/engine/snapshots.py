@@ -17,15 +17,16 @@ from typing import Any
 
 from ppdet_lite.checkpoint.format import Checkpoint, Header
 from ppdet_lite.checkpoint.run_folder import ResumePoint
-from ppdet_lite.config import Config, dump_yaml, parse_yaml
+from ppdet_lite.config import Config, Workspace, dump_yaml, parse_yaml
+from ppdet_lite.config.checks import unread_keys
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.values import leaves
 from ppdet_lite.engine.callbacks import ComposeCallback
+from ppdet_lite.engine.objective import Objective, load_own_weights, own_weights
 from ppdet_lite.engine.precision import Precision
 from ppdet_lite.engine.provenance import Provenance
 from ppdet_lite.engine.state import State
-from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.optim import ModelEMA, Optimizer
 from ppdet_lite.structures import Classes
 from ppdet_lite.weights import Weights, model_arrays, write_pickle
@@ -34,9 +35,9 @@ from ppdet_lite.weights.pickles import load_pickle
 
 logger = logging.getLogger(__name__)
 
-_UNFIT_STATE = (
-    "The state of the callback %s cannot be saved. Its state_dict may hold only numbers, text, "
-    "lists, dicts and NumPy arrays."
+_UNSAVEABLE = (
+    "The state of the %s cannot be saved. It may hold only numbers, text, lists, dicts and NumPy "
+    "arrays."
 )
 _DATA_PATHS = (".dataset_dir", ".image_dir", ".anno_path", ".label_list")
 
@@ -58,7 +59,7 @@ class Snapshots:
     config: Config
     classes: Classes
     conditions: Conditions
-    model: Detector
+    objective: Objective
     optimizer: Optimizer
     ema: ModelEMA | None
     precision: Precision
@@ -66,17 +67,21 @@ class Snapshots:
     provenance: Provenance
 
     def capture(self, state: State) -> Checkpoint:
-        recipe = self.config.without(*OPERATIONAL_KEYS)
+        # Whoever loads the weights needs neither the objective's class nor the callbacks'.
+        recipe = self.config.without("objective", *OPERATIONAL_KEYS)
+        recipe = recipe.without(*unread_keys(Workspace(recipe)))
         evaluation = state.evaluations.get("")
         threshold = evaluation.threshold if evaluation else None
         live = Weights(
-            model_arrays(self.model),
+            model_arrays(self.objective.model),
             self.classes,
             recipe,
             history=replace(self.provenance.history, epoch=state.epoch, threshold=threshold),
             images_per_step=self.conditions.images_per_step,
         )
-        averaged = replace(live, arrays=self.ema.weights(self.model)) if self.ema else None
+        averaged = (
+            replace(live, arrays=self.ema.weights(self.objective.model)) if self.ema else None
+        )
         return Checkpoint(
             Header(
                 *(self.run_id, state.step, state.seconds, state.scores),
@@ -98,12 +103,14 @@ class Snapshots:
                 "ema": self.ema.state_dict() if self.ema else None,
                 "scaler": self.precision.state_dict(),
                 "callbacks": self._callback_states(),
+                "objective": self._objective_state(),
             },
         )
 
     def restore(self, point: ResumePoint, state: State) -> State:
         """Restore all but the model's weights, and return where the run stood."""
         header, saved = point.checkpoint.header, point.checkpoint.state
+        self._restore_objective(point)
         if "pdopt" in saved:
             return self._restore_paddledetection(point, state)
         self.optimizer.load_state_dict(saved["optimizer"])
@@ -158,23 +165,55 @@ class Snapshots:
         if conditions or any(key.partition(".")[0] not in OPERATIONAL_KEYS for key in settings):
             logger.warning("The run goes on, but is no longer exact: an unbroken one would differ.")
 
-    def check_callbacks(self) -> None:
-        """Refuse, before the first step, a callback whose state a resume would lose."""
-        states = {}
-        with suppress(AttributeError):  # a callback may set its state up when training begins
-            states = self.callbacks.state_dict()
-        if unfit := [name for name, state in states.items() if not _can_be_saved(state)]:
-            raise ConfigError(_UNFIT_STATE % unfit[0].partition("#")[0])
+    def check_saveable(self) -> None:
+        """Refuse, before the first step, a callback or an objective whose state would be lost."""
+        states = {f"objective {self._objective_name}": self.objective.extra_state()}
+        with suppress(AttributeError):  # a callback may create its state when training begins
+            states |= {_callback(key): one for key, one in self.callbacks.state_dict().items()}
+        for owner, state in states.items():
+            if not _can_be_saved(state):
+                raise ConfigError(_UNSAVEABLE % owner)
 
     def _callback_states(self) -> dict[str, Any]:
-        """Less any that could not be read back, which would cost the whole checkpoint."""
-        states = {}
-        for name, state in self.callbacks.state_dict().items():
-            if _can_be_saved(state):
-                states[name] = state
-            else:
-                logger.warning(_UNFIT_STATE, name.partition("#")[0])
-        return states
+        states = self.callbacks.state_dict().items()
+        return {key: state for key, state in states if _if_saveable(state, _callback(key))}
+
+    @property
+    def _objective_name(self) -> str:
+        return type(self.objective).__name__
+
+    def _objective_state(self) -> dict[str, Any]:
+        if type(self.objective) is Objective:
+            return {}
+        name = self._objective_name
+        extra = _if_saveable(self.objective.extra_state(), f"objective {name}")
+        return {"name": name, "weights": own_weights(self.objective), "extra": extra}
+
+    def _restore_objective(self, point: ResumePoint) -> None:
+        saved = point.checkpoint.state.get("objective", {})
+        if saved.get("name", Objective.__name__) != self._objective_name:
+            raise CheckpointError(
+                f"{point.stem} was trained with "
+                f"{'the objective ' + saved['name'] if saved else 'the default objective'}. To "
+                f"resume it, pass -o objective={saved.get('name', 'null')}. To change the "
+                f"objective, pass -o pretrain_weights={point.stem} -o save_dir=ANOTHER and leave "
+                "out -r."
+            )
+        load_own_weights(self.objective, saved.get("weights", {}))
+        if saved.get("extra"):
+            self.objective.load_extra_state(saved["extra"])
+
+
+def _callback(key: str) -> str:
+    return f"callback {key.partition('#')[0]}"
+
+
+def _if_saveable(state: dict[str, Any], owner: str) -> dict[str, Any]:
+    """Leave out a state that could not be read back, and would spoil the whole checkpoint."""
+    if _can_be_saved(state):
+        return state
+    logger.warning(_UNSAVEABLE, owner)
+    return {}
 
 
 def _can_be_saved(state: Any) -> bool:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 import paddle
-from paddle import Tensor, nn
+from paddle import Tensor
 
 from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.engine import normalization
+from ppdet_lite.engine.objective import Objective
 from ppdet_lite.engine.precision import Precision
 from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.errors import ConfigError, TrainingError, did_you_mean
@@ -70,7 +71,7 @@ class TrainStep:
 
     def __init__(
         self,
-        model: nn.Layer,
+        objective: Objective,
         optimizer: Optimizer,
         precision: Precision,
         strategy: Strategy,
@@ -80,8 +81,8 @@ class TrainStep:
         self._precision = precision
         self._strategy = strategy
         self._loss_weights = loss_weights
-        self._statistics = normalization.running_statistics(model)
-        self._wrapped = strategy.wrap(model, optimizer)
+        self._statistics = normalization.running_statistics(objective)
+        self._wrapped = strategy.wrap(objective, optimizer)
 
     def compute(self, batches: Sequence[Batch], status: Callable[[], RankStatus]) -> StepResult:
         """Find the gradients. If this fails or skips, the model is as it was."""

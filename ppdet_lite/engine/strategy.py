@@ -41,9 +41,9 @@ class Strategy:
     def prepare(self, model: nn.Layer) -> None:
         """Change the model's layers, before an optimizer or an average refers to them."""
 
-    def wrap(self, model: nn.Layer, optimizer: Optimizer) -> nn.Layer:
+    def wrap(self, objective: nn.Layer, optimizer: Optimizer) -> nn.Layer:
         """The layer whose backward pass averages gradients over the ranks."""
-        return model
+        return objective
 
     def without_gradient_sync(self, wrapped: Any) -> AbstractContextManager[None]:
         return nullcontext()
@@ -95,10 +95,10 @@ class DataParallelStrategy(Strategy):
         else:
             logger.info("sync_bn needs GPUs, so each rank normalises its own batch.")
 
-    def wrap(self, model: nn.Layer, optimizer: Optimizer) -> nn.Layer:
+    def wrap(self, objective: nn.Layer, optimizer: Optimizer) -> nn.Layer:
         unused = self._settings.find_unused_parameters
         self.wait_for_ranks()
-        return paddle.DataParallel(model, find_unused_parameters=unused)
+        return paddle.DataParallel(objective, find_unused_parameters=unused)
 
     def without_gradient_sync(self, wrapped: Any) -> AbstractContextManager[None]:
         return wrapped.no_sync()
@@ -173,12 +173,12 @@ class FleetStrategy(DataParallelStrategy):
         options.find_unused_parameters = self._settings.find_unused_parameters
         fleet.init(is_collective=True, strategy=options)
 
-    def wrap(self, model: nn.Layer, optimizer: Optimizer) -> nn.Layer:
+    def wrap(self, objective: nn.Layer, optimizer: Optimizer) -> nn.Layer:
         from paddle.distributed import fleet
 
         optimizer.paddle = fleet.distributed_optimizer(optimizer.paddle)
         self.wait_for_ranks()
-        return fleet.distributed_model(model)
+        return fleet.distributed_model(objective)
 
 
 def choose_strategy(settings: DeviceSettings, on_gpu: bool) -> Strategy:

@@ -43,8 +43,7 @@ from ppdet_lite.history import History
 from ppdet_lite.logs import package_log
 from ppdet_lite.metrics import Metric
 from ppdet_lite.modeling.detector import Detector
-from ppdet_lite.runtime import Outputs, Predictor, Slicing, predict_files
-from ppdet_lite.runtime.thresholds import Threshold
+from ppdet_lite.runtime import Outputs, Predictor, Slicing, Threshold, predict_files
 from ppdet_lite.structures import Classes
 from ppdet_lite.tasks.scorer import Evaluation, Scorer, combined, configured_metrics
 from ppdet_lite.transforms import find_pixel_scale
@@ -139,7 +138,6 @@ class Trainer:
             )
         if self.mode == "train":
             self._frozen = FrozenLayers(model, self.cfg, self.settings.train.freeze)
-            self._hardware.strategy.prepare(model)
         return model
 
     def register_callbacks(self, callbacks: Iterable[Callback]) -> None:
@@ -322,12 +320,11 @@ class Trainer:
         self, history: History, evaluators: Mapping[str, Evaluator]
     ) -> provenance.Provenance:
         """Also thaws the frozen layers that got no weights, as the resumed run did."""
-        model, settings = self.model, self.settings
+        settings = self.settings
         saved = self._resume.checkpoint.state if self._resume else None
         thawed = self._frozen.still_random() if saved is None else tuple(saved.get("thawed", ()))
         if thawed:
             self._frozen.thaw(thawed)
-            self._hardware.strategy.prepare(model)
         datasets = {"train": self.dataset}
         if evaluators:
             datasets["val"] = evaluators[""].dataset

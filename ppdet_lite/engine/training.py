@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from ppdet_lite.checkpoint.mirror import Mirror
-from ppdet_lite.checkpoint.records import CONFIG_FILE, CURVES_FILE, METRICS_FILE, RECORD_FILES
+from ppdet_lite.checkpoint.records import CURVES_FILE, METRICS_FILE, RECORD_FILES
 from ppdet_lite.checkpoint.run_folder import ResumePoint, RunFolder
 from ppdet_lite.checkpoint.store import CheckpointStore
-from ppdet_lite.config import Config, Workspace
-from ppdet_lite.config.origins import origin_at
+from ppdet_lite.config import CONFIG_FILE, Config, Workspace
+from ppdet_lite.config.origins import is_overridden, origin_at
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.checks import check_before_training
@@ -30,11 +30,12 @@ from ppdet_lite.engine.callbacks.pruning import Pruning
 from ppdet_lite.engine.callbacks.steering import Steering
 from ppdet_lite.engine.callbacks.summary import Summary
 from ppdet_lite.engine.checkpointer import Checkpointer
-from ppdet_lite.engine.device import Hardware, use_threads
+from ppdet_lite.engine.device import Hardware, seeded, use_threads
 from ppdet_lite.engine.evaluator import Evaluator, require_figure
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop, steps_per_epoch
 from ppdet_lite.engine.network import LiveNetwork
+from ppdet_lite.engine.objective import TrainedLayers, build_objective
 from ppdet_lite.engine.preflight import try_one_batch, warn_of_other_size
 from ppdet_lite.engine.provenance import Provenance
 from ppdet_lite.engine.snapshots import Conditions, Snapshots
@@ -110,9 +111,12 @@ class Training:
         schedule = self.workspace.create("LearningRate")(
             state.steps_per_epoch, conditions.images_per_step
         )
-        optimizer = self.workspace.create("OptimizerBuilder")(schedule, model)
-        precision.decorate(model, optimizer)
-        step = TrainStep(model, optimizer, precision, strategy, settings.train.loss_weights)
+        with seeded(conditions.seed):
+            objective = build_objective(self.workspace, model)
+        strategy.prepare(objective)
+        optimizer = self.workspace.create("OptimizerBuilder")(schedule, TrainedLayers(objective))
+        precision.decorate(objective, optimizer)
+        step = TrainStep(objective, optimizer, precision, strategy, settings.train.loss_weights)
         ema = self._ema()
         steering = Steering(schedule, settings.log.log_iter)
 
@@ -122,7 +126,7 @@ class Training:
         assert run_id, "the Trainer gives every run its id"
         classes = self.dataset.classes
         snapshots = Snapshots(
-            *(run_id, self.config, classes, conditions, model, optimizer, ema, precision),
+            *(run_id, self.config, classes, conditions, objective, optimizer, ema, precision),
             *(callbacks, self.provenance),
         )
         folder = RunFolder(self.store, self.config, run_id, self.overwrite, self._records())
@@ -131,12 +135,13 @@ class Training:
         callbacks.attach(
             Run(
                 *(run_id, self.store.folder, self.config, settings, classes),
-                *(model, ema, precision, strategy),
+                *(model, objective, ema, precision, strategy),
                 emit=lambda event: callbacks.on_event(event, loop.state),
             )
         )
         loop = TrainLoop(
             model=model,
+            objective=objective,
             loader=loader,
             step=step,
             schedule=steering.rate,
@@ -154,7 +159,7 @@ class Training:
             accumulate_steps=accumulate,
             state=snapshots.restore(self.resume, state) if self.resume else state,
         )
-        snapshots.check_callbacks()
+        snapshots.check_saveable()
         evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
         bad_share = settings.train.max_bad_image_share
         strategy.on_main(lambda: check_before_training(self.dataset, evaluated, bad_share))
@@ -214,7 +219,7 @@ class Training:
                     f"no tensor's path contains '{text}'",
                     self.config.origin("ema_black_list"),
                 )
-                if origin.is_override:
+                if is_overridden(self.config, "ema_black_list"):
                     raise ConfigError(f"{fault}. Correct it, or leave it out.", where=origin)
                 logger.warning("%s: ema_black_list: %s.", origin, fault)
         return ModelEMA(

@@ -13,6 +13,7 @@ from typing import Any
 from ppdet_lite.config import Config
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.engine.events import Event
+from ppdet_lite.engine.objective import Objective
 from ppdet_lite.engine.precision import Precision
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.stopping import FINISH, StopFlag
@@ -38,6 +39,7 @@ class Run:
     settings: Settings
     classes: Classes
     model: Detector
+    objective: Objective
     ema: ModelEMA | None
     precision: Precision
     strategy: Strategy

@@ -1,0 +1,108 @@
+"""The objective: what a training step minimises. Subclass it for methods such as distillation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import paddle
+from paddle import Tensor, nn
+
+from ppdet_lite.batches import Batch, Losses
+from ppdet_lite.config import Workspace
+from ppdet_lite.engine.state import State
+from ppdet_lite.errors import CheckpointError, ConfigError
+from ppdet_lite.modeling.detector import Detector
+
+
+class Objective(nn.Layer):
+    """The model's own loss. The config's `objective` names a registered subclass instead.
+
+    A subclass takes `model`, with its pretrained weights loaded, and then its config keys. Its own
+    layers are trained and checkpointed with the model, but are no part of `.pdparams`, the EMA,
+    evaluation or an export.
+    """
+
+    def __init__(self, model: Detector) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch) -> Losses:
+        return self.model(batch)
+
+    def after_update(self, state: State) -> None:
+        """Runs on every rank after each optimizer step that was not skipped."""
+
+    def extra_state(self) -> dict[str, Any]:
+        """What a resume needs besides the own layers: numbers, text, lists, dicts, NumPy arrays.
+
+        The main rank's is saved, and every rank loads it.
+        """
+        return {}
+
+    def load_extra_state(self, state: dict[str, Any]) -> None:
+        """Restore what `extra_state` returned."""
+
+    def add_teacher(self, name: str, teacher: nn.Layer) -> None:
+        """Set the attribute `name` to a frozen layer in evaluation mode that is not a sublayer.
+
+        The optimizer, DataParallel and checkpoints ignore it. If it changes, use `extra_state`.
+        """
+        teacher.eval()
+        for parameter in teacher.parameters():
+            parameter.stop_gradient = True
+        vars(self)[name] = teacher
+
+    def train(self) -> Any:
+        super().train()
+        self.model.train()  # Paddle does not call a sublayer's own `train`
+        return self
+
+
+def build_objective(workspace: Workspace, model: Detector) -> Objective:
+    config = workspace.config
+    if not config.get("objective"):
+        return Objective(model)
+    blueprint = workspace.blueprint(config["objective"], config.origin("objective"))
+    if not issubclass(blueprint.cls, Objective):
+        raise ConfigError(f"{blueprint.cls.__name__} is not an Objective.", where=blueprint.origin)
+    return replace(blueprint, arguments={**blueprint.arguments, "model": model})()
+
+
+class TrainedLayers(nn.Layer):
+    """An objective as the optimizer sees it.
+
+    The model's parameters keep their paths, by which `param_groups` and checkpoints name them.
+    The paths of the objective's own begin with `objective.`.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__()
+        self.objective = objective
+
+    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Tensor]]:
+        for path, parameter in super().named_parameters(*args, **kwargs):
+            yield path.removeprefix("objective.model."), parameter
+
+
+def own_weights(objective: Objective) -> dict[str, Any]:
+    """Copies of the parameters and buffers that are not the model's."""
+    return {name: tensor.numpy() for name, tensor in _own_tensors(objective).items()}
+
+
+def load_own_weights(objective: Objective, arrays: Mapping[str, Any]) -> None:
+    tensors = _own_tensors(objective)
+    shapes = {(name, tuple(one.shape)) for name, one in tensors.items()}
+    if different := shapes ^ {(name, one.shape) for name, one in arrays.items()}:
+        raise CheckpointError(
+            f"The objective's {min(different)[0]} differs from the checkpoint's. Resume with the "
+            "config that the run was started with."
+        )
+    for name, tensor in tensors.items():
+        tensor.set_value(paddle.to_tensor(arrays[name]).astype(tensor.dtype))
+
+
+def _own_tensors(objective: Objective) -> dict[str, Any]:
+    of_model = {id(tensor) for tensor in objective.model.state_dict().values()}
+    return {name: one for name, one in objective.state_dict().items() if id(one) not in of_model}
