@@ -16,9 +16,7 @@ from ppdet_lite.config.origins import (
 from ppdet_lite.config.settings import SETTING_KEYS
 from ppdet_lite.config.values import Origin, leaves
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.datasets.caps import CAP_KEYS, caps_for
-from ppdet_lite.datasets.classes import numbered
-from ppdet_lite.datasets.renaming import renamed
+from ppdet_lite.datasets.classes import numbered, rename_classes
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Category, Classes
 from ppdet_lite.transforms import find_pixel_scale
@@ -31,12 +29,22 @@ _NOT_THE_MODELS = (SETTING_KEYS - {"norm_type", "pixel_scale"}) | {
     *("TrainReader", "LearningRate", "OptimizerBuilder"),
 }
 _FITTED = Origin("the training data")
+NMS_LIMIT_KEYS = (".keep_top_k", ".nms_top_k")
+
+
+def raised_nms_limits(config: Config, most_objects: int) -> dict[str, int]:
+    """New values for the NMS limits that are below the most objects in one image."""
+    return {
+        key: 2 * most_objects
+        for key, value, _ in leaves(config)
+        if key.endswith(NMS_LIMIT_KEYS) and isinstance(value, int) and 0 < value < most_objects
+    }
 
 
 def fitted_to_data(config: Config, dataset: Dataset) -> Config:
     """The config with what the training data decides, where the user has not."""
     most = max(len(sample.objects) for sample in dataset)
-    for key, value in caps_for(config, most).items():
+    for key, value in raised_nms_limits(config, most).items():
         if not is_users(origin_at(config, key)):
             logger.info("An image has %d objects, so %s is raised to %d.", most, key, value)
             config = with_value(config, key, value, _FITTED)
@@ -81,7 +89,7 @@ def as_trained(config: Config, weights: Weights) -> Config:
         if not _is_the_models(key) or value == value_at(config, key) or is_overridden(config, key):
             continue
         is_adjusted = origin.line is None and not key.endswith(("batch_size", "_epoch"))
-        follows_data = key.endswith((*CAP_KEYS, "pixel_scale"))
+        follows_data = key.endswith((*NMS_LIMIT_KEYS, "pixel_scale"))
         if is_users(origin_at(config, key)):
             holds = is_adjusted and follows_data
         else:
@@ -122,7 +130,7 @@ def checked_classes(config: Config, classes: Classes, source: object) -> Classes
 def classes_of(weights: Weights, config: Config) -> Classes | None:
     """The classes that the weights carry. `-o class_names=` renames them."""
     if weights.classes and config.get("class_names") and is_overridden(config, "class_names"):
-        return renamed(weights.classes, config["class_names"], config.origin("class_names"))
+        return rename_classes(weights.classes, config["class_names"], config.origin("class_names"))
     return weights.classes
 
 

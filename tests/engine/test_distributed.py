@@ -70,7 +70,8 @@ def test_two_ranks_resume_exactly_after_sigterm_and_sigkill(unbroken):
     terminate = "callbacks=[SendSignal: {step: 4, launcher: true}]"
     stopped = train(unbroken, "worker_num=1", terminate, name="broken")
     assert stopped.status != 0 and not stopped.orphans
-    command = re.search(r"To go on:\n(.*)", (unbroken.root / "log/workerlog.0").read_text())
+    log = (unbroken.root / "log/workerlog.0").read_text()
+    command = re.search(r"To (?:go on|resume):\n(.*)", log)
     assert "paddle.distributed.launch" in command[1] and command[1].endswith("-r auto")
 
     kill = "callbacks=[SendSignal: {step: 13, rank: 1, which: SIGKILL}]"

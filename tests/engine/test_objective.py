@@ -74,8 +74,9 @@ def test_own_gradients_are_clipped_and_a_skipped_step_changes_nothing(project):
 def test_amp_decorates_the_own_layers_too(project, monkeypatch):
     precision = Precision(AmpSettings(True, "O2", "bfloat16"), on_gpu=True)
     monkeypatch.setattr("ppdet_lite.engine.device.Precision", lambda *_: precision)
-    with mock.patch.object(paddle.amp, "decorate", side_effect=ZeroDivisionError) as decorate:
-        pytest.raises(ZeroDivisionError, project.train, TEACHER)
+    decorate = mock.Mock(side_effect=ZeroDivisionError)
+    with mock.patch.object(paddle.amp, "decorate", decorate), pytest.raises(ZeroDivisionError):
+        project.train(TEACHER)
     assert isinstance(decorate.call_args.kwargs["models"], MeanTeacher)
 
 
