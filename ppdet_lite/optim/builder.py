@@ -1,4 +1,4 @@
-"""The `OptimizerBuilder` section: which optimizer, on which parameters, with which decay."""
+"""The config's `OptimizerBuilder` section: the optimizer, weight decay and parameter groups."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from paddle import Tensor, nn
 from ppdet_lite.config import Fraction, NonNegative, register
 from ppdet_lite.config.class_changes import OPTIMIZER_KEYS
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.optim.learning_rate import Schedule
 from ppdet_lite.optim.optimizer import Optimizer
-from ppdet_lite.optim.schedule import Schedule
 
 logger = logging.getLogger(__name__)
 
 _NORM_LAYERS = (nn.BatchNorm2D, nn.SyncBatchNorm, nn.LayerNorm, nn.GroupNorm)
-_SMALLEST_MULTIPLIER = 0.01
+_MIN_LR_MULTIPLIER = 0.01
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Regularizer:
 
 @dataclass(frozen=True)
 class ParamGroup:
-    """Settings for the parameters in whose attribute path one of the expressions is found."""
+    """Settings for the parameters whose attribute path matches a regex in `params`."""
 
     params: Sequence[str]
     learning_rate: NonNegative | None = None
@@ -50,18 +50,21 @@ class ParamGroup:
         return any(re.search(pattern, path) for pattern in self.params)
 
     def options(self, base_lr: float) -> dict[str, float]:
-        """This group in Paddle's terms, where `learning_rate` multiplies the schedule's."""
+        """The group's options for Paddle, whose `learning_rate` multiplies the schedule.
+
+        Configs give either a learning rate or a multiplier. A value above `base_lr` is the latter.
+        """
         options = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
-        if (rate := self.learning_rate) is not None:
-            is_multiplier = base_lr == 0 or (rate > base_lr and rate >= _SMALLEST_MULTIPLIER)
-            options["learning_rate"] = factor = rate if is_multiplier else rate / base_lr
-            logger.info("The group %s trains at %g times the rate.", list(self.params), factor)
+        if (lr := self.learning_rate) is not None:
+            is_multiplier = base_lr == 0 or (lr > base_lr and lr >= _MIN_LR_MULTIPLIER)
+            options["learning_rate"] = factor = lr if is_multiplier else lr / base_lr
+            logger.info("The group %s uses %g times the learning rate.", list(self.params), factor)
         return options
 
 
 @dataclass(frozen=True)
 class OptimizerOptions:
-    """A null leaves Paddle's default."""
+    """The `optimizer` key. Paddle's default applies to each option that is null."""
 
     type: Literal["Momentum", "SGD", "AdamW", "Adam", "RMSProp"] = "Momentum"
     momentum: Fraction | None = None
@@ -92,15 +95,15 @@ class OptimizerOptions:
 
     @property
     def groups(self) -> list[ParamGroup]:
-        undecayed = [re.escape(text) for text in self.without_weight_decay_params or ()]
-        exempt = [ParamGroup(undecayed, weight_decay=0.0)] if undecayed else []
-        return [*(self.param_groups or ()), *exempt]
+        patterns = [re.escape(text) for text in self.without_weight_decay_params or ()]
+        no_decay = [ParamGroup(patterns, weight_decay=0.0)] if patterns else []
+        return [*(self.param_groups or ()), *no_decay]
 
 
 @register
 @dataclass(frozen=True)
 class OptimizerBuilder:
-    """Calling it with a schedule, or a rate, and a model gives the `Optimizer`."""
+    """Call it with a schedule or a constant learning rate, and a model, to get the `Optimizer`."""
 
     __shared__ = ("reset_norm_param_attr",)
 
@@ -125,25 +128,25 @@ class OptimizerBuilder:
 
     def __call__(self, learning_rate: Schedule | float, model: nn.Layer) -> Optimizer:
         if isinstance(learning_rate, Schedule):
-            base_lr, first_rate = learning_rate.base_lr, learning_rate(0)
+            base_lr, first_lr = learning_rate.base_lr, learning_rate(0)
         else:
-            base_lr = first_rate = learning_rate
+            base_lr = first_lr = learning_rate
         if self.reset_norm_param_attr:
             _reset_norm_attributes(model)
-        everything = dict(model.named_parameters())
-        trainable = {path: p for path, p in everything.items() if not p.stop_gradient}
+        all_parameters = dict(model.named_parameters())
+        trainable = {path: p for path, p in all_parameters.items() if not p.stop_gradient}
         if not trainable:
             raise ConfigError("Every parameter of the model is frozen. Freeze less.")
         parameters: list[Any] = list(trainable.values())
         if groups := self.optimizer.groups:
-            _check_groups(groups, everything)
-            parameters = _grouped(groups, trainable, base_lr)
+            _check_groups(groups, all_parameters)
+            parameters = _to_paddle_groups(groups, trainable, base_lr)
         arguments = self.optimizer.arguments
         if self.regularizer and self.optimizer.type != "AdamW":
             decay = getattr(paddle.regularizer, f"{self.regularizer.type}Decay")
             arguments["weight_decay"] = decay(float(self.regularizer.factor))
         optimizer = getattr(paddle.optimizer, self.optimizer.type)(
-            learning_rate=float(first_rate), parameters=parameters, **arguments
+            learning_rate=float(first_lr), parameters=parameters, **arguments
         )
         clip_value = self.clip_grad_by_value and abs(self.clip_grad_by_value)
         return Optimizer(optimizer, trainable, self.clip_grad_by_norm, clip_value)
@@ -165,19 +168,19 @@ def _check_groups(groups: Sequence[ParamGroup], parameters: Mapping[str, Tensor]
                 f"Their names look like '{next(iter(parameters))}'."
             )
     for path, parameter in parameters.items():
-        owners = [list(group.params) for group in groups if group.matches(path)]
-        if len(owners) > 1 and not parameter.stop_gradient:
+        matching = [list(group.params) for group in groups if group.matches(path)]
+        if len(matching) > 1 and not parameter.stop_gradient:
             raise ConfigError(
-                f"OptimizerBuilder.optimizer: '{path}' is in both the groups {owners[0]} and "
-                f"{owners[1]}. Narrow one of them."
+                f"OptimizerBuilder.optimizer: '{path}' is in both the groups {matching[0]} and "
+                f"{matching[1]}. Narrow one of them."
             )
 
 
-def _grouped(
+def _to_paddle_groups(
     groups: Sequence[ParamGroup], trainable: Mapping[str, Any], base_lr: float
 ) -> list[dict[str, Any]]:
     if any(parameter.optimize_attr["learning_rate"] != 1 for parameter in trainable.values()):
-        logger.info("Parameter groups replace the model's own rates, such as lr_mult_list.")
+        logger.info("Parameter groups replace the model's learning rates, such as lr_mult_list.")
     rest = dict(trainable)
     grouped: list[dict[str, Any]] = [
         {"params": [rest.pop(path) for path in trainable if group.matches(path)]}

@@ -1,4 +1,4 @@
-"""An exponential moving average of a model's weights and normalisation statistics."""
+"""The exponential moving average (EMA) of a model's weights and batch norm statistics."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ import paddle
 from numpy.typing import NDArray
 from paddle import Tensor, nn
 
-from ppdet_lite.errors import CheckpointError, ConfigError, did_you_mean
-from ppdet_lite.optim.flat import flat_float32
+from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.optim.tensors import check_saved_shape, flat_float32
 
 DecayType = Literal["threshold", "exponential", "normal"]
 
 _HALF_TYPES = (paddle.float16, paddle.bfloat16)
-_STATISTICS = ("_mean", "_variance")
+_NORM_STATISTICS = ("_mean", "_variance")
 _EXPONENTIAL_RAMP_STEPS = 2000
 
 
 class ModelEMA:
-    """The average is one float32 vector, in which the weights of all updates always sum to 1.
+    """Keeps the EMA as one float32 vector, so that an update takes only a few kernels.
 
-    So it needs no correction when it is read, and what is saved is what is used.
+    Bias correction is part of each update, so the stored vector is the EMA as it is used.
     """
 
     def __init__(
@@ -46,54 +46,54 @@ class ModelEMA:
         self.decay_type = decay_type
         self.cycle_epoch = cycle_epoch
         self._model = model
-        self._live = _averaged_tensors(model, black_list or (), filter_no_grad)
-        self._average: Tensor | None = None
-        self._kept: Tensor | None = None
+        self._tensors = _tracked_tensors(model, black_list or (), filter_no_grad)
+        self._ema: Tensor | None = None
+        self._mask: Tensor | None = None
         self._updates = 0
-        self._mass = 0.0  # what a plain average of ones, started at zero, would have reached
+        self._correction = 0.0  # the bias correction: 1 minus the product of all decays so far
 
     def update(self, model: nn.Layer) -> None:
-        """Take in the weights after an optimizer step."""
+        """Update the EMA with the model's weights. Call it after each optimizer step."""
         if model is not self._model:
             self._model, state = model, model.state_dict()
-            self._live = {name: state[name] for name in self._live}
-        share = self._count_update()
-        if not self._live:
+            self._tensors = {name: state[name] for name in self._tensors}
+        weight = self._advance()
+        if not self._tensors:
             return
         with paddle.no_grad():
-            current = flat_float32(self._live.values())
-            if self._average is None or share == 1:
-                self._average = current
+            current = flat_float32(self._tensors.values())
+            if self._ema is None or weight == 1:
+                self._ema = current
             else:
-                self._average.add_(current.subtract_(self._average).scale_(share))
-            if self._kept is not None:
-                self._average.multiply_(self._kept)
+                self._ema.add_(current.subtract_(self._ema).scale_(weight))
+            if self._mask is not None:
+                self._ema.multiply_(self._mask)
 
-    def keep_only(self, masks: Mapping[str, NDArray[np.bool_]]) -> None:
-        """From now on, the average of each named tensor is zero wherever its mask is false."""
-        if not masks or not self._live:
+    def set_masks(self, masks: Mapping[str, NDArray[np.bool_]]) -> None:
+        """For pruning: keep the EMA of each named tensor at zero where its mask is false."""
+        if not masks or not self._tensors:
             return
-        pieces = [masks.get(name, np.ones(t.shape, bool)).ravel() for name, t in self._live.items()]
-        self._kept = paddle.to_tensor(np.concatenate(pieces).astype(np.float32))
-        if self._average is not None:
-            self._average.multiply_(self._kept)
+        pieces = [masks.get(name, np.ones(t.shape, bool)) for name, t in self._tensors.items()]
+        self._mask = _to_vector(pieces)
+        if self._ema is not None:
+            self._ema.multiply_(self._mask)
 
     def end_epoch(self, epoch: int) -> None:
-        """After each `cycle_epoch` epochs (`epoch` counts from 0), the next update starts anew."""
+        """Every `cycle_epoch` epochs, restart the EMA at the next update. Epochs count from 0."""
         if self.cycle_epoch > 0 and (epoch + 1) % self.cycle_epoch == 0:
-            self._updates, self._mass = 0, 0.0
+            self._updates, self._correction = 0, 0.0
 
     def weights(self, model: nn.Layer) -> dict[str, NDArray[Any]]:
-        """The model's whole state, with the average in place of each tensor that has one."""
-        averages = self._arrays()
+        """The model's state dict as arrays, with the EMA in place of each tracked tensor."""
+        ema = self._arrays()
         return {
-            name: averages[name] if name in averages else _array(tensor)
+            name: ema[name] if name in ema else _to_numpy(tensor)
             for name, tensor in model.state_dict().items()
         }
 
     @contextmanager
     def applied(self, model: nn.Layer) -> Iterator[None]:
-        """Inside, the model holds `weights(model)`; afterwards, exactly what it held before."""
+        """Load the EMA weights into the model, and restore its own on exit."""
         tensors = model.state_dict()
         originals = {name: tensor.detach().clone() for name, tensor in tensors.items()}
         try:
@@ -105,63 +105,57 @@ class ModelEMA:
                 tensors[name].set_value(original)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"average": self._arrays(), "updates": self._updates, "mass": self._mass}
+        return {"average": self._arrays(), "updates": self._updates, "mass": self._correction}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._set_average(state["average"])
-        self._updates, self._mass = int(state["updates"]), float(state["mass"])
+        self._set_ema(state["average"])
+        self._updates, self._correction = int(state["updates"]), float(state["mass"])
 
     def start_from(self, weights: Mapping[str, NDArray[Any]], updates: int) -> None:
-        """Go on from a finished average of that many updates, such as a `.pdparams` holds."""
-        self._set_average(weights)
-        self._updates, self._mass = 0, 0.0
+        """Resume from EMA weights alone, as in a `.pdparams`, after this many updates."""
+        self._set_ema(weights)
+        self._updates, self._correction = 0, 0.0
         for _ in range(updates):
-            self._count_update()
+            self._advance()
 
-    def _count_update(self) -> float:
-        """Advance by one update, and return its share of the new average."""
-        decay, earlier = self.decay, self._updates
+    def _advance(self) -> float:
+        """Count one update, and return its bias-corrected weight in the EMA."""
+        decay, updates = self.decay, self._updates
         if self.decay_type == "threshold":
-            decay = min(decay, (1 + earlier) / (10 + earlier))
+            decay = min(decay, (1 + updates) / (10 + updates))
         elif self.decay_type == "exponential":
-            decay *= 1 - math.exp(-(earlier + 1) / _EXPONENTIAL_RAMP_STEPS)
+            decay *= 1 - math.exp(-(updates + 1) / _EXPONENTIAL_RAMP_STEPS)
         self._updates += 1
-        self._mass = decay * self._mass + (1 - decay)
-        return (1 - decay) / self._mass
+        self._correction = decay * self._correction + (1 - decay)
+        return (1 - decay) / self._correction
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
-        if self._average is None:
+        if self._ema is None:
             return {}
-        ends = np.cumsum([math.prod(tensor.shape) for tensor in self._live.values()])
-        pieces = np.split(self._average.numpy(), ends[:-1])
+        ends = np.cumsum([math.prod(tensor.shape) for tensor in self._tensors.values()])
+        pieces = np.split(self._ema.numpy(), ends[:-1])
         return {
             name: piece.reshape(tensor.shape)
-            for (name, tensor), piece in zip(self._live.items(), pieces, strict=True)
+            for (name, tensor), piece in zip(self._tensors.items(), pieces, strict=True)
         }
 
-    def _set_average(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        """A tensor that `arrays` lacks starts from its live value."""
+    def _set_ema(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """A tensor that is missing from `arrays` starts from its value in the model."""
         pieces = []
-        for name, tensor in self._live.items():
-            array = arrays[name] if name in arrays else _array(tensor)
-            if (list(array.shape) or [1]) != (list(tensor.shape) or [1]):
-                raise CheckpointError(
-                    f"The average of {name} is {list(array.shape)} in the checkpoint and "
-                    f"{list(tensor.shape)} in the model. Resume with the config that the run was "
-                    "started with."
-                )
-            pieces.append(array.astype(np.float32).ravel())
-        self._average = paddle.to_tensor(np.concatenate(pieces)) if arrays and pieces else None
+        for name, tensor in self._tensors.items():
+            pieces.append(arrays[name] if name in arrays else _to_numpy(tensor))
+            check_saved_shape(f"The EMA of {name}", pieces[-1].shape, tensor.shape)
+        self._ema = _to_vector(pieces) if arrays and pieces else None
 
 
-def _averaged_tensors(
+def _tracked_tensors(
     model: nn.Layer, black_list: Sequence[str], filter_no_grad: bool
 ) -> dict[str, Tensor]:
-    """The tensors to average, those of one type side by side."""
+    """The tensors that get an EMA, sorted by dtype for `flat_float32`."""
     frozen = {
         name
         for name, parameter in model.named_parameters()
-        if filter_no_grad and parameter.stop_gradient and not name.endswith(_STATISTICS)
+        if filter_no_grad and parameter.stop_gradient and not name.endswith(_NORM_STATISTICS)
     }
     chosen = [
         (name, tensor)
@@ -173,5 +167,9 @@ def _averaged_tensors(
     return dict(sorted(chosen, key=lambda item: str(item[1].dtype)))
 
 
-def _array(tensor: Tensor) -> NDArray[Any]:
+def _to_vector(arrays: Sequence[NDArray[Any]]) -> Tensor:
+    return paddle.to_tensor(np.concatenate(arrays, axis=None, dtype=np.float32))
+
+
+def _to_numpy(tensor: Tensor) -> NDArray[Any]:
     return (tensor.astype("float32") if tensor.dtype in _HALF_TYPES else tensor).numpy()

@@ -1,4 +1,4 @@
-"""Paddle's optimizer with gradient clipping in a few ops, and state keyed by attribute path."""
+"""A wrapper of Paddle's optimizer: fused gradient clipping, and state keyed by attribute path."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ from paddle import Tensor, _C_ops
 from paddle.base.framework import default_main_program
 from paddle.base.layer_helper import LayerHelper
 
-from ppdet_lite.errors import CheckpointError
-from ppdet_lite.optim.flat import flat_float32
+from ppdet_lite.optim.tensors import check_saved_shape, flat_float32
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ _MASTER = "master_weight"
 
 
 class _Slot(NamedTuple):
-    """One tensor of a parameter's state, such as its `velocity`."""
+    """One tensor of a parameter's optimizer state, such as its `velocity`."""
 
     path: str
     kind: str
@@ -36,7 +35,7 @@ class _Slot(NamedTuple):
 
 
 class Optimizer:
-    """Steps are taken through `paddle`, where a strategy or AMP may put its own wrapper.
+    """Call `step` on `self.paddle`, which a strategy or AMP may replace with its own wrapper.
 
     Under AMP O2, read or load the state only after `paddle.amp.decorate`, and after the weights.
     """
@@ -55,16 +54,19 @@ class Optimizer:
         self._clip_norm = clip_norm
         self._clip_value = clip_value
 
-    def set_rate(self, rate: float) -> None:
-        self._unwrapped.set_lr(float(rate))
+    def set_rate(self, learning_rate: float) -> None:
+        self._unwrapped.set_lr(float(learning_rate))
 
     def clip_and_measure(self) -> Tensor:
-        """Clip the gradients in place. Their norm before that is NaN or inf if any value is."""
-        by_type = defaultdict(list)
+        """Clip the gradients in place, and return their global norm before clipping.
+
+        The norm is not finite if any gradient is not.
+        """
+        by_dtype = defaultdict(list)
         for parameter in self.parameters:
             if (gradient := parameter.grad) is not None:
-                by_type[gradient.dtype].append(gradient)
-        gradients = [gradient for same_type in by_type.values() for gradient in same_type]
+                by_dtype[gradient.dtype].append(gradient)
+        gradients = [gradient for same_dtype in by_dtype.values() for gradient in same_dtype]
         if not gradients:
             return paddle.zeros([], "float32")
         with paddle.no_grad():
@@ -72,9 +74,9 @@ class Optimizer:
             norm = flat.multiply_(flat).sum().sqrt()
             if self._clip_norm is not None:
                 excess = (norm / self._clip_norm).clip(min=1).reshape([1])
-                for same_type in by_type.values():
+                for same_dtype in by_dtype.values():
                     # AMP's op is the only one that divides a whole list of tensors at once.
-                    _C_ops.check_finite_and_unscale_(same_type, excess)
+                    _C_ops.check_finite_and_unscale_(same_dtype, excess)
             elif self._clip_value is not None:
                 for gradient in gradients:
                     gradient.clip_(-self._clip_value, self._clip_value)
@@ -87,7 +89,7 @@ class Optimizer:
     def load_state_dict(self, state: Mapping[str, NDArray[Any]]) -> None:
         if missing := self._restore(state):
             logger.warning(
-                "The checkpoint lacks %d of the optimizer's tensors, such as %s. They start anew.",
+                "The checkpoint lacks %d of the optimizer's tensors, such as %s. They are reset.",
                 len(missing),
                 missing[0],
             )
@@ -95,9 +97,9 @@ class Optimizer:
     def load_paddledetection_state(
         self, pdopt: Mapping[str, Any], structured_names: Mapping[str, str]
     ) -> list[str]:
-        """Restore from a `.pdopt`, and return the keys of what it lacks.
+        """Restore from a `.pdopt`, and return the keys that are missing from it.
 
-        `structured_names` is `Weights.generated_names` of the weights saved with it.
+        `structured_names` is the `generated_names` of the weights saved with it.
         """
         saved = {
             re.sub(r"_fp32_master_\d+|_\d+$", "", name): value for name, value in pdopt.items()
@@ -112,16 +114,11 @@ class Optimizer:
 
     def _restore(self, state: Mapping[str, NDArray[Any]]) -> list[str]:
         slots = list(self._slots())
-        present = [slot for slot in slots if slot.key in state]
-        for slot in present:
-            ours, theirs = list(slot.tensor.shape), list(np.shape(state[slot.key]))
-            if (ours or [1]) != (theirs or [1]):
-                raise CheckpointError(
-                    f"The optimizer's {slot.key} is {theirs} in the checkpoint and {ours} in the "
-                    "model. Resume with the config that the run was started with."
-                )
-        for slot in present:
-            value = paddle.to_tensor(np.reshape(state[slot.key], slot.tensor.shape))
+        present = [(slot, state[slot.key]) for slot in slots if slot.key in state]
+        for slot, saved in present:
+            check_saved_shape(f"The optimizer's {slot.key}", np.shape(saved), slot.tensor.shape)
+        for slot, saved in present:
+            value = paddle.to_tensor(np.reshape(saved, slot.tensor.shape))
             slot.tensor.set_value(value.astype(slot.tensor.dtype))
         for slot in slots:
             if slot.kind == _MASTER and slot.key not in state:  # saved without AMP O2
@@ -129,7 +126,7 @@ class Optimizer:
         return [slot.key for slot in slots if slot.key not in state and slot.kind != _MASTER]
 
     def _slots(self) -> Iterator[_Slot]:
-        """All state. Paddle makes it at the first step, and keys it by names that it generates."""
+        """All state tensors. Paddle would create them only at the first step."""
         optimizer = self._unwrapped
         optimizer.helper = LayerHelper(type(optimizer).__name__)
         with paddle.no_grad():

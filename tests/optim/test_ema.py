@@ -24,19 +24,19 @@ def feed(ema, model, values):
         ema.update(model)
 
 
-def average(ema, model, name="head.weight"):
+def ema_value(ema, model, name="head.weight"):
     return ema.weights(model)[name].flat[0]
 
 
 @pytest.mark.parametrize("kind", DECAYS)
-def test_the_average_weighs_updates_by_their_decays(kind):
+def test_the_ema_weighs_updates_by_their_decays(kind):
     model, values = Toy(), np.random.default_rng(0).random(20).tolist()
     ema = ModelEMA(model, 0.6, kind)
     feed(ema, model, values)
     decays = [DECAYS[kind](t) for t in range(20)]
-    shares = [(1 - decays[t]) * math.prod(decays[t + 1 :]) for t in range(20)]
+    weights = [(1 - decays[t]) * math.prod(decays[t + 1 :]) for t in range(20)]
     for array in ema.weights(model).values():
-        np.testing.assert_allclose(array, np.average(values, weights=shares), rtol=1e-6)
+        np.testing.assert_allclose(array, np.average(values, weights=weights), rtol=1e-6)
 
 
 @pytest.mark.parametrize("kind", DECAYS)
@@ -54,7 +54,7 @@ def test_constant_weights_stay_exact_from_the_start_and_across_resumes(kind):
 
 @pytest.mark.parametrize("stop", [0, 3])
 @pytest.mark.parametrize("through_weights", [False, True])
-def test_a_second_model_goes_on_bit_for_bit(stop, through_weights):
+def test_a_resumed_ema_is_bit_identical(stop, through_weights):
     first, second, values = Toy(), Toy(), [0.3, 0.9, 0.1, 0.7, 0.2]
     running, resumed = ModelEMA(first), ModelEMA(second)
     feed(running, first, values[:stop])
@@ -72,17 +72,17 @@ def test_applied_restores_after_an_error_and_freezes_nothing():
     model = Toy()
     ema = ModelEMA(model, black_list=["head.bias"])
     feed(ema, model, [1, 2])
-    live, averaged = model_arrays(model), ema.weights(model)
+    live, ema_weights = model_arrays(model), ema.weights(model)
     with pytest.raises(KeyboardInterrupt), ema.applied(model):
-        np.testing.assert_equal(model_arrays(model), averaged)
+        np.testing.assert_equal(model_arrays(model), ema_weights)
         raise KeyboardInterrupt
     np.testing.assert_equal(model_arrays(model), live)
-    np.testing.assert_equal(ema.weights(model), averaged)
+    np.testing.assert_equal(ema.weights(model), ema_weights)
     assert not model.head.bias.stop_gradient
     assert not model.head.weight.stop_gradient
 
 
-def test_listed_frozen_and_integer_tensors_stay_live_also_after_a_resume():
+def test_black_listed_frozen_and_integer_tensors_have_no_ema_also_after_a_resume():
     model = Toy()
     model.backbone.weight.stop_gradient = True
     model.register_buffer("count", paddle.zeros([1], "int64"))
@@ -94,7 +94,7 @@ def test_listed_frozen_and_integer_tensors_stay_live_also_after_a_resume():
     assert live == {"backbone.weight", "head.weight", "head.bias", "count"}
 
 
-def test_a_cycle_counts_epochs_and_keeps_the_average_until_the_next_update():
+def test_a_cycle_counts_epochs_and_keeps_the_ema_until_the_next_update():
     model = Toy()
     ema = ModelEMA(model, 0.5, "normal", cycle_epoch=2)
     feed(ema, model, [3])
@@ -102,29 +102,29 @@ def test_a_cycle_counts_epochs_and_keeps_the_average_until_the_next_update():
     feed(ema, model, [6])
     ema.end_epoch(1)
     ema.load_state_dict(ema.state_dict())
-    assert average(ema, model) == pytest.approx(5)
+    assert ema_value(ema, model) == pytest.approx(5)
     feed(ema, model, [0.1])
-    assert average(ema, model) == np.float32(0.1)
+    assert ema_value(ema, model) == np.float32(0.1)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_half_precision_weights_have_a_float32_average(dtype):
+def test_half_precision_weights_have_a_float32_ema(dtype):
     model = Toy()
     ema = ModelEMA(model, 0.5, "normal")
     model.head.to(dtype=dtype)
     feed(ema, model, [1, 2])
-    assert average(ema, model) == average(ema, model, "norm.bias") == pytest.approx(5 / 3)
+    assert ema_value(ema, model) == ema_value(ema, model, "norm.bias") == pytest.approx(5 / 3)
     with ema.applied(model):
         assert model_arrays(model)["head.bias"][0] == pytest.approx(5 / 3, rel=0.01)
     assert str(model.head.bias.dtype).endswith(f".{dtype}")
     assert model_arrays(model)["head.bias"][0] == 2
 
 
-def test_the_average_of_a_single_vector_is_a_copy():
+def test_the_ema_of_a_single_vector_is_a_copy():
     model = nn.PReLU(2)
     ema = ModelEMA(model, 0.5, "normal")
     feed(ema, model, [3, 6])
-    assert (average(ema, model, "_weight"), model._weight[0].item()) == (pytest.approx(5), 6)
+    assert (ema_value(ema, model, "_weight"), model._weight[0].item()) == (pytest.approx(5), 6)
 
 
 def test_an_update_takes_four_kernels(monkeypatch):
@@ -134,7 +134,7 @@ def test_an_update_takes_four_kernels(monkeypatch):
     assert len(ops_in(lambda: ema.update(model), monkeypatch)) == 4
 
 
-def test_mistakes_are_named():
+def test_invalid_options_and_shapes_are_refused():
     with pytest.raises(ConfigError, match="Did you mean 'exponential'"):
         ModelEMA(Toy(), decay_type="exponental")
     with pytest.raises(ConfigError, match="ema_decay"):

@@ -12,8 +12,8 @@ from tests.optim.toys import Toy, backward, create, ops_in, train
 TYPES = ["Momentum", "SGD", "AdamW", "Adam", "RMSProp"]
 
 
-def build(model, rate=0.1, top=None, **section):
-    return create("OptimizerBuilder", OptimizerBuilder=section, **top or {})(rate, model)
+def build(model, lr=0.1, top=None, **section):
+    return create("OptimizerBuilder", OptimizerBuilder=section, **top or {})(lr, model)
 
 
 def change_in_one_step(gradient, **options):
@@ -34,7 +34,7 @@ def moves(change, *names):
 NAMES = "backbone.weight", "norm.weight", "head.weight"
 
 
-def test_momentum_follows_each_parameters_own_rate_and_regularizer():
+def test_momentum_follows_each_parameters_own_learning_rate_and_regularizer():
     assert moves(change_in_one_step(0.0, regularizer={"factor": 0.2}), *NAMES) == [0.01, 0, 0.02]
     assert moves(change_in_one_step(1.0, regularizer=False), *NAMES) == [0.05, 0.1, 0.1]
     l1 = change_in_one_step(0.0, regularizer={"type": "L1", "factor": 0.2})
@@ -68,10 +68,10 @@ def test_groups_set_the_decay(kind, exemption):
 
 
 @pytest.mark.parametrize(("stated", "expected"), [(0.001, 0.002), (0.5, 0.1)])
-def test_a_groups_rate_is_absolute_unless_it_can_only_be_a_multiplier(stated, expected):
+def test_a_groups_learning_rate_is_absolute_unless_it_can_only_be_a_multiplier(stated, expected):
     doubled = LearningRate(0.1, [], reference_batch_size=4)(1, 8)
     options = {"param_groups": [{"params": ["backbone"], "learning_rate": stated}]}
-    change = change_in_one_step(1.0, rate=doubled, optimizer=options, regularizer=None)
+    change = change_in_one_step(1.0, lr=doubled, optimizer=options, regularizer=None)
     assert moves(change, "backbone.weight", "head.weight") == [expected, 0.2]
 
 
@@ -87,7 +87,7 @@ def test_frozen_parameters_are_left_out():
         build(model)
 
 
-def test_set_rate_works_behind_a_wrapper():
+def test_the_learning_rate_is_set_behind_a_wrapper():
     optimizer = build(Toy())
     inner, optimizer.paddle = optimizer.paddle, object()
     optimizer.set_rate(0.25)
@@ -108,7 +108,7 @@ def test_set_rate_works_behind_a_wrapper():
         ({"clip_grad_by_norm": 0}, "null"),
     ],
 )
-def test_mistakes_are_named(section, message):
+def test_invalid_options_are_refused(section, message):
     with pytest.raises(ConfigError, match=message):
         build(Toy(), **section)
 
@@ -134,7 +134,7 @@ def test_clipping_equals_paddles(section, clip):
         np.testing.assert_allclose(model_arrays(ours)[name], array, atol=1e-6)
 
 
-def test_the_norm_is_that_before_clipping():
+def test_the_norm_is_measured_before_clipping():
     model = Toy()
     optimizer = build(model, clip_grad_by_norm=0.1)
     assert optimizer.clip_and_measure().item() == 0
@@ -147,7 +147,7 @@ def test_the_norm_is_that_before_clipping():
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("section", [{}, {"clip_grad_by_norm": 1}, {"clip_grad_by_value": 1}])
-def test_one_bad_value_shows_in_the_norm(section, bad):
+def test_one_non_finite_gradient_makes_the_norm_non_finite(section, bad):
     model = Toy()
     optimizer = build(model, **section)
     backward(model)
@@ -155,7 +155,7 @@ def test_one_bad_value_shows_in_the_norm(section, bad):
     assert not np.isfinite(optimizer.clip_and_measure().item())
 
 
-def test_clipping_takes_as_many_kernels_for_any_model(monkeypatch):
+def test_clipping_takes_a_fixed_number_of_kernels(monkeypatch):
     counts = []
     for depth in (1, 20):
         model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(depth)))
@@ -167,7 +167,7 @@ def test_clipping_takes_as_many_kernels_for_any_model(monkeypatch):
 @pytest.mark.parametrize("stop", [0, 3])
 @pytest.mark.parametrize("groups", [None, [{"params": ["norm"], "weight_decay": 0}]])
 @pytest.mark.parametrize("kind", TYPES)
-def test_a_second_model_goes_on_bit_for_bit(kind, groups, stop):
+def test_a_resumed_optimizer_is_bit_identical(kind, groups, stop):
     first, second = Toy(), Toy()
     options = {"type": kind, "param_groups": groups}
     running, resumed = build(first, optimizer=options), build(second, optimizer=options)
@@ -204,7 +204,7 @@ def test_master_weights_are_part_of_the_state(kind):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["Momentum", "AdamW"])
-def test_amp_o2_goes_on_from_its_master_weights(kind):
+def test_amp_o2_resumes_from_its_master_weights(kind):
     def decorated():
         model = Toy()
         optimizer = build(model, optimizer={"type": kind}, clip_grad_by_norm=0.1)

@@ -16,28 +16,28 @@ def schedule(*schedulers, epoch=10, batch=None, **section):
     return create("LearningRate", epoch=epoch, LearningRate=section)(10, batch)
 
 
-def at(rate, *steps):
-    return pytest.approx([rate(step) for step in steps], abs=1e-12)
+def at(lr_at, *steps):
+    return pytest.approx([lr_at(step) for step in steps], abs=1e-12)
 
 
 def test_cosine_spans_the_run_after_the_warmup_and_then_holds():
-    rate = schedule({"name": "CosineDecay"}, WARM)
-    assert at(rate, 0, 2, 4, 36, 52) == [0.2, 0.6, 1, 0.75, 0.5]
-    assert 0 < rate(99) == rate(10**9) < 0.001
+    lr_at = schedule({"name": "CosineDecay"}, WARM)
+    assert at(lr_at, 0, 2, 4, 36, 52) == [0.2, 0.6, 1, 0.75, 0.5]
+    assert 0 < lr_at(99) == lr_at(10**9) < 0.001
 
 
-def test_cosine_without_warmup_is_paddles():
-    rate = schedule({"name": "CosineDecay", "use_warmup": False, "min_lr_ratio": 0.1}, WARM)
+def test_cosine_without_warmup_equals_paddles():
+    lr_at = schedule({"name": "CosineDecay", "use_warmup": False, "min_lr_ratio": 0.1}, WARM)
     reference = lr.CosineAnnealingDecay(1.0, 100, 0.1)
     for step in range(100):
-        assert rate(step) == pytest.approx(reference())
+        assert lr_at(step) == pytest.approx(reference())
         reference.step()
 
 
 def test_exponential_warmup_and_a_last_plateau():
     decay = {"name": "CosineDecay", "min_lr_ratio": 0.2, "last_plateau_epochs": "20%"}
-    rate = schedule(decay, {"name": "ExpWarmup", "epochs": 2})
-    assert at(rate, 0, 10, 20, 50, 80, 99) == [0, 0.25, 1, 0.6, 0.2, 0.2]
+    lr_at = schedule(decay, {"name": "ExpWarmup", "epochs": 2})
+    assert at(lr_at, 0, 10, 20, 50, 80, 99) == [0, 0.25, 1, 0.6, 0.2, 0.2]
 
 
 @pytest.mark.parametrize(
@@ -49,9 +49,9 @@ def test_exponential_warmup_and_a_last_plateau():
     ],
 )
 def test_piecewise(keys, levels):
-    rate = schedule(WARM, {"name": "PiecewiseDecay", "milestones": [6, "85%"], **keys})
+    lr_at = schedule(WARM, {"name": "PiecewiseDecay", "milestones": [6, "85%"], **keys})
     first, second, third = levels
-    assert at(rate, 0, 59, 60, 84, 85) == [first * 0.2, first, second, second, third]
+    assert at(lr_at, 0, 59, 60, 84, 85) == [first * 0.2, first, second, second, third]
 
 
 def test_epochs_first():
@@ -60,20 +60,20 @@ def test_epochs_first():
 
 
 def test_restarts_stay_on_their_epochs():
-    rate = schedule({"name": "CosineRestarts", "period_epochs": 2}, WARM)
-    assert at(rate, 4, 12, 20, 30, 40) == [1, 0.5, 1, 0.5, 1]
-    rate = schedule({"name": "CosineRestarts", "period_epochs": 2, "period_mult": 2, "gamma": 0.5})
-    assert at(rate, 0, 20, 40, 60) == [1, 0.5, 0.25, 0.25]
+    lr_at = schedule({"name": "CosineRestarts", "period_epochs": 2}, WARM)
+    assert at(lr_at, 4, 12, 20, 30, 40) == [1, 0.5, 1, 0.5, 1]
+    lr_at = schedule({"name": "CosineRestarts", "period_epochs": 2, "period_mult": 2, "gamma": 0.5})
+    assert at(lr_at, 0, 20, 40, 60) == [1, 0.5, 0.25, 0.25]
 
 
 def test_one_cycle():
-    rates = list(map(schedule({"name": "OneCycle"}), range(120)))
-    assert [rates[0], rates[30], rates[99], rates[119]] == pytest.approx([0.04, 1, 1e-4, 1e-4])
-    assert rates[:31] == sorted(rates[:31])
-    assert rates[30:] == sorted(rates[30:], reverse=True)
+    values = list(map(schedule({"name": "OneCycle"}), range(120)))
+    assert [values[0], values[30], values[99], values[119]] == pytest.approx([0.04, 1, 1e-4, 1e-4])
+    assert values[:31] == sorted(values[:31])
+    assert values[30:] == sorted(values[30:], reverse=True)
 
 
-def test_the_rate_scales_only_with_a_reference_batch(caplog):
+def test_the_learning_rate_scales_only_with_a_reference_batch_size(caplog):
     caplog.set_level(logging.INFO, "ppdet_lite")
     assert schedule(batch=8, base_lr=0.3)(5) == 0.3
     assert not caplog.text
@@ -86,16 +86,16 @@ def test_the_rate_scales_only_with_a_reference_batch(caplog):
     [
         ({"name": "CosineDecay", "max_epochs": 6}, "near zero from epoch 6"),
         ({"name": "CosineDecay", "max_epochs": 300}, "hardly decays"),
-        ({"name": "CosineDecay", "last_plateau_epochs": 15}, "lowest rate"),
+        ({"name": "CosineDecay", "last_plateau_epochs": 15}, "lowest learning rate"),
         ({"name": "PiecewiseDecay", "milestones": [80, 110]}, "never decays"),
         ({"name": "PiecewiseDecay", "milestones": [1, 2]}, "Most of the run"),
         ({"name": "LinearWarmup", "steps": 300}, "300 steps, and the whole run has 100"),
     ],
 )
 def test_a_schedule_made_for_another_length_warns(caplog, scheduler, warning):
-    rate = schedule(scheduler)
+    lr_at = schedule(scheduler)
     assert warning in caplog.text
-    assert all(0 <= rate(step) <= 1 for step in range(100))
+    assert all(0 <= lr_at(step) <= 1 for step in range(100))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_schedule_made_for_another_length_warns(caplog, scheduler, warning):
         ([WARM, WARM], "at most one"),
     ],
 )
-def test_mistakes_are_named(schedulers, message):
+def test_invalid_schedulers_are_refused(schedulers, message):
     with pytest.raises(ConfigError, match=message):
         schedule(*schedulers)
 

@@ -39,7 +39,7 @@ def train(model, optimizer, steps):
 
 
 def ops_in(function, monkeypatch):
-    """The names of the Paddle ops that a call dispatches, but for views, which run no kernel."""
+    """The names of the Paddle ops that a call dispatches, except views, which run no kernel."""
     calls = []
 
     def counted(name, op):

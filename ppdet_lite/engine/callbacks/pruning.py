@@ -93,7 +93,7 @@ class Pruning(Callback):
             for name, mask in kept.items()
         }
         if self.run.ema:
-            self.run.ema.keep_only(kept)
+            self.run.ema.set_masks(kept)
 
 
 def _prunable(model: nn.Layer, exclude: tuple[str, ...]) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The shapes that a learning rate can follow: warm-ups and decays, each in closed form."""
+"""Learning rate schedulers: warm-ups and decays, each a closed-form function of the step."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Duration = Annotated[FractionalEpochs, Between(0)]
 
 @dataclass(frozen=True)
 class Timeline:
-    """How a run's epochs map to optimizer steps."""
+    """Converts epochs to optimizer steps."""
 
     steps_per_epoch: int
     warmup_steps: int = 0
@@ -35,7 +35,7 @@ class Timeline:
 
 
 class Warmup(ABC):
-    """The rise at the start of a run."""
+    """Base class of the schedulers that raise the learning rate at the start of training."""
 
     steps: int
     epochs: float | None
@@ -45,24 +45,24 @@ class Warmup(ABC):
 
     @abstractmethod
     def factor(self, progress: float) -> float:
-        """The share of the full rate, as `progress` goes from 0 to 1."""
+        """The fraction of the peak learning rate, as `progress` goes from 0 to 1."""
 
 
 class Decay(ABC):
-    """The rate after the warm-up."""
+    """Base class of the schedulers that set the learning rate after the warm-up."""
 
     use_warmup: bool = True
 
     @abstractmethod
     def rate(self, step: int, base_lr: float, timeline: Timeline) -> float:
-        """The rate at a step, counted from the start of the run."""
+        """The learning rate at a step, counted from the start of the run."""
 
-    def full_rate(self, base_lr: float) -> float:
-        """The rate to which the warm-up leads."""
+    def peak_lr(self, base_lr: float) -> float:
+        """The learning rate at the end of the warm-up."""
         return base_lr
 
-    def conflict(self, epochs: int) -> str | None:
-        """Why this decay harms a run of that many epochs, if it does."""
+    def length_warning(self, epochs: int) -> str | None:
+        """A warning if this decay was written for a much longer or shorter run."""
         return None
 
 
@@ -96,7 +96,7 @@ class ExpWarmup(Warmup):
 @register
 @dataclass
 class PiecewiseDecay(Decay):
-    """A constant rate that drops at each milestone."""
+    """Step decay: a constant learning rate that drops at each milestone."""
 
     gamma: NonNegative | Sequence[NonNegative] = (0.1, 0.01)
     milestones: Sequence[Duration] = (8, 11)
@@ -117,23 +117,23 @@ class PiecewiseDecay(Decay):
             )
 
     def rate(self, step: int, base_lr: float, timeline: Timeline) -> float:
-        return self._level(bisect_right(self.milestones, step, key=timeline.step_at), base_lr)
+        return self._lr_after(bisect_right(self.milestones, step, key=timeline.step_at), base_lr)
 
-    def full_rate(self, base_lr: float) -> float:
-        return self._level(0, base_lr)
+    def peak_lr(self, base_lr: float) -> float:
+        return self._lr_after(0, base_lr)
 
-    def conflict(self, epochs: int) -> str | None:
+    def length_warning(self, epochs: int) -> str | None:
         listed = ", ".join(f"{milestone:g}" for milestone in self.milestones)
-        remedy = "Give them as shares of the run, such as `milestones: [67%, 92%]`."
-        # A single milestone beyond the end is the usual way to ask for a constant rate.
+        remedy = "Give them as percentages of the run, such as `milestones: [67%, 92%]`."
+        # A single milestone beyond the end is the usual way to ask for a constant learning rate.
         if len(self.milestones) > 1 and self.milestones[0] >= epochs:
             return f"The run ends before the milestones ({listed}), so it never decays. {remedy}"
-        lowest = self._level(len(self.milestones), 1) < self.full_rate(1)
-        if lowest and self.milestones[-1] < epochs / 2:
-            return f"Most of the run lies after the milestones ({listed}), at a low rate. {remedy}"
+        decays = self._lr_after(len(self.milestones), 1) < self.peak_lr(1)
+        if decays and self.milestones[-1] < epochs / 2:
+            return f"Most of the run lies after the milestones ({listed}), fully decayed. {remedy}"
         return None
 
-    def _level(self, passed: int, base_lr: float) -> float:
+    def _lr_after(self, passed: int, base_lr: float) -> float:
         if self.values is not None:
             return self.values[passed]
         if passed == 0:
@@ -144,8 +144,8 @@ class PiecewiseDecay(Decay):
 
 
 @dataclass
-class _DecayOverRun(Decay):
-    """A decay that lasts `max_epochs`, by default the whole run, and then keeps its last rate."""
+class _FiniteDecay(Decay):
+    """A decay over `max_epochs`, by default the whole run. Later steps keep its last value."""
 
     __shared__: ClassVar = ("epoch",)
 
@@ -161,17 +161,17 @@ class _DecayOverRun(Decay):
         return (self.epoch or 0) if self.max_epochs is None else self.max_epochs
 
     def _ignored_keys(self) -> Iterator[tuple[str, str]]:
-        # A run that is only a little longer than its decay gets a warning.
+        # A run that is only a little longer than the decay is allowed, with `length_warning`.
         if self.length < 0.75 * (self.epoch or 0) and self._ends_near_zero():
             reason = f"the learning rate is near zero from epoch {self.length:g} (max_epochs) on."
             yield "epoch", f"{reason} Set {type(self).__name__}'s max_epochs to 100%."
 
-    def conflict(self, epochs: int) -> str | None:
+    def length_warning(self, epochs: int) -> str | None:
         remedy = "Set max_epochs to 100%, or leave it out."
         if self.length < epochs and self._ends_near_zero():
-            return f"The rate is near zero from epoch {self.length:g} (max_epochs) on. {remedy}"
+            return f"The learning rate is near zero from epoch {self.length:g} on. {remedy}"
         if self.length > 2 * epochs:
-            return f"max_epochs is {self.length:g}, so the rate hardly decays. {remedy}"
+            return f"max_epochs is {self.length:g}, so the learning rate hardly decays. {remedy}"
         return None
 
     @abstractmethod
@@ -180,7 +180,7 @@ class _DecayOverRun(Decay):
 
 @register
 @dataclass
-class CosineDecay(_DecayOverRun):
+class CosineDecay(_FiniteDecay):
     use_warmup: bool = True
     min_lr_ratio: Fraction = 0.0
     last_plateau_epochs: Duration = 0
@@ -195,13 +195,13 @@ class CosineDecay(_DecayOverRun):
             return lowest
         return _cosine(base_lr, lowest, (step - start) / (plateau - start))
 
-    def conflict(self, epochs: int) -> str | None:
+    def length_warning(self, epochs: int) -> str | None:
         if self.last_plateau_epochs > epochs / 2:
             return (
                 f"last_plateau_epochs is {self.last_plateau_epochs:g}, so most of the run is at "
-                "the lowest rate. Give it as a share of the run, such as 5%."
+                "the lowest learning rate. Give it as a percentage of the run, such as 5%."
             )
-        return super().conflict(epochs)
+        return super().length_warning(epochs)
 
     def _ends_near_zero(self) -> bool:
         return self.min_lr_ratio < 0.001
@@ -209,8 +209,8 @@ class CosineDecay(_DecayOverRun):
 
 @register
 @dataclass
-class OneCycle(_DecayOverRun):
-    """A cosine rise to `base_lr` over the share `rise` of the cycle, then a cosine fall."""
+class OneCycle(_FiniteDecay):
+    """A cosine increase to `base_lr` over the fraction `rise` of the cycle, then a cosine decay."""
 
     rise: Fraction = 0.3
     start_factor: Fraction = 0.04
@@ -230,7 +230,7 @@ class OneCycle(_DecayOverRun):
 @register
 @dataclass
 class CosineRestarts(Decay):
-    """Cosine decays in a row. Each is `period_mult` times as long and `gamma` times as high."""
+    """SGDR. Each cosine period is `period_mult` times as long and `gamma` times as high."""
 
     period_epochs: Duration
     period_mult: Count = 1

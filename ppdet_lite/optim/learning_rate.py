@@ -1,4 +1,4 @@
-"""The learning rate as a pure function of the optimizer step."""
+"""The config's `LearningRate` section, which builds the schedule from its schedulers."""
 
 from __future__ import annotations
 
@@ -8,17 +8,24 @@ from dataclasses import dataclass
 
 from ppdet_lite.config import Count, NonNegative, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.optim.curves import Decay, LinearWarmup, OneCycle, PiecewiseDecay, Timeline, Warmup
+from ppdet_lite.optim.schedulers import (
+    Decay,
+    LinearWarmup,
+    OneCycle,
+    PiecewiseDecay,
+    Timeline,
+    Warmup,
+)
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """`schedule(step)` is the rate of a step, counted from 0."""
+    """`schedule(step)` is the learning rate of an optimizer step, counted from 0."""
 
     base_lr: float  # as the config states it, before `scale`
-    scale: float
+    scale: float  # the global batch size over `reference_batch_size`
     timeline: Timeline
     warmup: Warmup | None
     decay: Decay
@@ -26,13 +33,13 @@ class Schedule:
     def __call__(self, step: int) -> float:
         if self.warmup is not None and step < self.timeline.warmup_steps:
             factor = self.warmup.factor(step / self.timeline.warmup_steps)
-            return self.scale * self.decay.full_rate(self.base_lr) * factor
+            return self.scale * self.decay.peak_lr(self.base_lr) * factor
         return self.scale * self.decay.rate(step, self.base_lr, self.timeline)
 
 
 @register
 class LearningRate:
-    """A rate, at most one decay and at most one warm-up. Calling it gives the `Schedule`."""
+    """`base_lr` with at most one decay and one warm-up. Call it to get the `Schedule`."""
 
     __shared__ = ("epoch",)
     __inject__ = ("schedulers",)
@@ -56,7 +63,7 @@ class LearningRate:
             )
         self.decay = decays[0] if decays else PiecewiseDecay(gamma=1, milestones=())
         if warmups and isinstance(self.decay, OneCycle):
-            raise ConfigError("OneCycle rises by itself. Remove the warm-up.", key="schedulers")
+            raise ConfigError("OneCycle warms up itself. Remove the warm-up.", key="schedulers")
         self.warmup = warmups[0] if warmups and self.decay.use_warmup else None
         self.base_lr = base_lr
         self.reference_batch_size = reference_batch_size
@@ -70,26 +77,22 @@ class LearningRate:
         warmup_steps = self.warmup.length(Timeline(steps_per_epoch)) if self.warmup else 0
         timeline = Timeline(steps_per_epoch, warmup_steps)
         if self.epochs is not None:
-            self._warn_of_conflicts(self.epochs, timeline)
-        scale = self._scale(global_batch_size)
+            self._warn_if_length_differs(self.epochs, timeline)
+        scale = self._linear_scale(global_batch_size)
         return Schedule(self.base_lr, scale, timeline, self.warmup, self.decay)
 
-    def _scale(self, batch_size: int | None) -> float:
+    def _linear_scale(self, batch_size: int | None) -> float:
         reference = self.reference_batch_size
         if reference is None or batch_size is None or batch_size == reference:
             return 1.0
-        logger.info(
-            "Learning rate %g: base_lr %g x global batch %d / reference_batch_size %d.",
-            self.base_lr * batch_size / reference,
-            self.base_lr,
-            batch_size,
-            reference,
-        )
-        return batch_size / reference
+        scale = batch_size / reference
+        message = "Learning rate %g: base_lr %g x global batch %d / reference_batch_size %d."
+        logger.info(message, self.base_lr * scale, self.base_lr, batch_size, reference)
+        return scale
 
-    def _warn_of_conflicts(self, epochs: int, timeline: Timeline) -> None:
-        if conflict := self.decay.conflict(epochs):
-            logger.warning("%s with epoch %d: %s", type(self.decay).__name__, epochs, conflict)
+    def _warn_if_length_differs(self, epochs: int, timeline: Timeline) -> None:
+        if warning := self.decay.length_warning(epochs):
+            logger.warning("%s with epoch %d: %s", type(self.decay).__name__, epochs, warning)
         if timeline.warmup_steps > max(1, timeline.step_at(epochs) / 2):
             logger.warning(
                 "%s takes %d steps, and the whole run has %d. Shorten it, as with `epochs: 5%%`.",
