@@ -1,18 +1,16 @@
-"""Scoring detections against labels, and COCO's result files."""
+"""Evaluation metrics, COCO's result files, and the evaluation report."""
 
 from ppdet_lite.metrics.coco import COCOMaskMetric, COCOMetric
-from ppdet_lite.metrics.records import coco_records, read_detections
+from ppdet_lite.metrics.records import read_detections
 from ppdet_lite.metrics.scores import LabelledImages, Metric, Scores
-from ppdet_lite.metrics.voc import MapType, VOCMetric
+from ppdet_lite.metrics.voc import VOCMetric
 
 __all__ = [
     "COCOMaskMetric",
     "COCOMetric",
     "LabelledImages",
-    "MapType",
     "Metric",
     "Scores",
     "VOCMetric",
-    "coco_records",
     "read_detections",
 ]

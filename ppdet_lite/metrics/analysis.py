@@ -1,55 +1,63 @@
-"""What is derived from box detections besides their AP: a diagnosis, a threshold and a report."""
+"""The error analysis of box detections: warnings, the best score threshold, and the report."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.metrics.coco import COCOMetric
-from ppdet_lite.metrics.diagnosis import diagnose
-from ppdet_lite.metrics.outcomes import Outcomes, outcomes_of
-from ppdet_lite.metrics.report import report_texts
+from ppdet_lite.metrics.diagnosis import explain_detection_limits, explain_zero_ap
+from ppdet_lite.metrics.matching import Matches
+from ppdet_lite.metrics.report import render_files
+from ppdet_lite.metrics.report.data import report_data
 from ppdet_lite.metrics.scores import LabelledImages, Scores
+from ppdet_lite.metrics.tables import DetectionTable
 from ppdet_lite.metrics.voc import INTEGRAL_NOTE
+from ppdet_lite.redaction import shareable
 from ppdet_lite.structures import Detections
 
+_REPORT_FORMAT = 1
+_ZERO_AP = 0.0005  # the log shows a lower AP as 0.000
 
-@dataclass(frozen=True)
+
 class BoxAnalysis:
-    """`scores` are those of the config's `metric`. The report always has COCO's as well."""
+    """`scores` come from the config's `metric`. The report always includes COCO's metrics too."""
 
-    settings: EvalSettings
-    coco_metric: COCOMetric
-    dataset: LabelledImages
-    detections: Sequence[Detections]
-    scores: Scores
-
-    @cached_property
-    def threshold(self) -> float | None:
-        """The score threshold with the best F1. None if no detection is correct."""
-        return self._outcomes.best_threshold()
-
-    @cached_property
-    def warnings(self) -> list[str]:
-        """Why AP is zero, or lower than the model deserves."""
-        max_dets = self.settings.max_dets if self.settings.metric == "COCO" else None
-        return diagnose(self.dataset, self._outcomes, self.scores.values.get("bbox_ap"), max_dets)
+    def __init__(
+        self,
+        settings: EvalSettings,
+        coco_metric: COCOMetric,
+        dataset: LabelledImages,
+        detections: Sequence[Detections],
+        scores: Scores,
+    ) -> None:
+        self._settings, self._coco_metric, self._scores = settings, coco_metric, scores
+        # A user's metric may have scored a subset of the detections, so its table is not reused.
+        table = scores.table if settings.metric in ("COCO", "VOC") else None
+        table = table or DetectionTable(dataset, detections)
+        if settings.metric == "VOC":
+            self._matches = Matches(table, settings.overlap_thresh, ignore_difficult=True)
+        else:
+            self._matches = Matches(table)
+        self.threshold = self._matches.best_threshold()
+        max_dets = settings.max_dets if settings.metric == "COCO" else None
+        self.warnings = list(explain_detection_limits(table, max_dets))
+        if scores.values.get("bbox_ap", 1) < _ZERO_AP:
+            self.warnings.append(f"AP is zero. {explain_zero_ap(table)}")
 
     def report(self, model: str, epoch: int | None, split: str | None) -> dict[str, str]:
-        """The text of each of the report's files, by name."""
-        is_coco, is_voc = (self.settings.metric == name for name in ("COCO", "VOC"))
-        coco = self.scores if is_coco else self.coco_metric.score(self.dataset, self.detections)
-        is_integral = is_voc and self.settings.map_type == "integral"
-        return report_texts(
-            *(self.dataset, self._outcomes, coco, self.scores if is_voc else None),
-            model=model,
-            epoch=epoch,
-            split=split,
-            notes=[*self.warnings, *[INTEGRAL_NOTE] * is_integral],
-        )
-
-    @cached_property
-    def _outcomes(self) -> Outcomes:
-        return outcomes_of(self.dataset, self.detections, self.settings)
+        """The text of each report file, by file name."""
+        scores, table = self._scores, self._matches.table
+        is_coco = scores.class_metrics and scores.table is table
+        coco = scores if is_coco else self._coco_metric.score_table(table)
+        voc = scores if self._settings.metric == "VOC" else None
+        notes = [INTEGRAL_NOTE] if voc and self._settings.map_type == "integral" else []
+        header = {
+            "format": _REPORT_FORMAT,
+            "model": shareable(model),
+            "epoch": epoch,
+            "data": shareable(table.ground_truth.source),
+            "split": split,
+            "notes": self.warnings + notes,
+        }
+        return render_files(header | report_data(self._matches, coco, voc), self._matches)

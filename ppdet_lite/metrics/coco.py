@@ -1,4 +1,4 @@
-"""COCO's twelve figures for boxes and masks, computed by hotcoco."""
+"""COCO's twelve metrics for boxes and for masks, computed by hotcoco."""
 
 from __future__ import annotations
 
@@ -10,34 +10,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import ConfigError, DataError
-from ppdet_lite.metrics.columns import Found, Truth, xywh
 from ppdet_lite.metrics.scores import LabelledImages, Scores, by_class_name
-from ppdet_lite.structures import MASKS, Detections
+from ppdet_lite.metrics.tables import DetectionTable, GroundTruth, to_xywh
+from ppdet_lite.structures import MASKS, Classes, Detections
 from ppdet_lite.structures.columns import columns_by_name
 
-_USUAL_MAX_DETS = 100
+_DEFAULT_MAX_DETS = 100
 _AREAS = ("all", "small", "medium", "large")
-_OVERLAPS = {"0.50:0.95": slice(None), "0.50": slice(0, 1), "0.75": slice(5, 6)}
-_UNDEFINED = -1.0  # COCO's mark for a figure with no objects behind it
+_IOU_RANGES = {"0.50:0.95": slice(None), "0.50": slice(0, 1), "0.75": slice(5, 6)}
+_UNDEFINED = -1.0  # COCO's value for a metric that has no ground truth
 
-# The key, the overlaps, the area, and the cap on detections where it is under `max_dets`.
-_FIGURES = (
-    ("ap", "0.50:0.95", "all", None),
-    ("ap50", "0.50", "all", None),
-    ("ap75", "0.75", "all", None),
-    *((f"ap_{area}", "0.50:0.95", area, None) for area in _AREAS[1:]),
-    ("ar1", "0.50:0.95", "all", 1),
-    ("ar10", "0.50:0.95", "all", 10),
-    ("ar", "0.50:0.95", "all", None),
-    *((f"ar_{area}", "0.50:0.95", area, None) for area in _AREAS[1:]),
-)
-CLASS_FIGURES = tuple(key for key, *_ in _FIGURES if key.startswith("ap"))
+# Each metric's IoU range, area range, and detection limit (None for `max_dets`).
+_METRICS = {
+    "ap": ("0.50:0.95", "all", None),
+    "ap50": ("0.50", "all", None),
+    "ap75": ("0.75", "all", None),
+    **{f"ap_{area}": ("0.50:0.95", area, None) for area in _AREAS[1:]},
+    "ar1": ("0.50:0.95", "all", 1),
+    "ar10": ("0.50:0.95", "all", 10),
+    "ar": ("0.50:0.95", "all", None),
+    **{f"ar_{area}": ("0.50:0.95", area, None) for area in _AREAS[1:]},
+}
 
 
 @dataclass(frozen=True)
 class COCOMetric:
-    """`max_dets` caps the detections of a class in an image: by default at 100, or at the
-    number of objects in the fullest image if that is more."""
+    """COCO's box metrics. `max_dets` limits the detections per image and class.
+
+    Its default is 100, or the largest number of objects in one image if that is more.
+    """
 
     max_dets: int | None = None
 
@@ -46,106 +47,90 @@ class COCOMetric:
             raise ConfigError(f"max_dets must be at least 1, not {self.max_dets}.", key="max_dets")
 
     def figure_names(self) -> list[str]:
-        return [f"bbox_{figure[0]}" for figure in _FIGURES]
+        return [f"bbox_{name}" for name in _METRICS]
 
     def score(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Scores:
-        truth = Truth.of(dataset)
-        found = Found.of(detections, truth, dataset)
-        fullest = np.bincount(truth.images[~truth.objects.crowd]).max(initial=0)
-        return self._score(
-            dataset, truth, found, self.max_dets or max(_USUAL_MAX_DETS, int(fullest))
+        return self.score_table(DetectionTable(dataset, detections))
+
+    def score_table(self, table: DetectionTable) -> Scores:
+        rows = np.column_stack([table.images, to_xywh(table.boxes), table.scores, table.labels])
+        return replace(self._evaluate(table.ground_truth, rows, "bbox", "bbox"), table=table)
+
+    def _evaluate(
+        self, gt: GroundTruth, results: Any, iou_type: str, prefix: str, **columns: Any
+    ) -> Scores:
+        from hotcoco import COCO, COCOeval
+
+        # Indices serve as ids, so the data set's own ids cannot affect the result.
+        sizes = [sample.size or (0, 0) for sample in gt.samples]
+        images = [{"id": i, "height": int(h), "width": int(w)} for i, (h, w) in enumerate(sizes)]
+        categories = [{"id": label, "name": str(label)} for label in range(len(gt.classes))]
+        columns |= {"area": gt.areas, "iscrowd": gt.crowd}
+        coco = COCO.from_arrays(
+            images, categories, gt.images, gt.labels, to_xywh(gt.boxes), **columns
         )
 
-    def _score(self, dataset: LabelledImages, truth: Truth, found: Found, max_dets: int) -> Scores:
-        rows = np.column_stack([found.images, xywh(found.boxes), found.scores, found.labels])
-        return _Curves.of(_labelled(truth, dataset), rows, "bbox", max_dets).scores("bbox", dataset)
+        most_objects = int(np.bincount(gt.images[~gt.crowd]).max(initial=0))
+        max_dets = self.max_dets or max(_DEFAULT_MAX_DETS, most_objects)
+        evaluation = COCOeval(coco, coco.load_res(results), iou_type)
+        evaluation.params.max_dets = limits = sorted({1, min(10, max_dets), max_dets})
+        evaluation.evaluate()
+        evaluation.accumulate()
+        return _summarize(evaluation.eval, limits, prefix, gt.classes)
 
 
 class COCOMaskMetric(COCOMetric):
-    """COCO's metrics of the boxes, and those of the masks if the labels have masks."""
+    """COCO's box metrics, and its mask metrics if the ground truth has masks."""
 
     def figure_names(self) -> list[str]:
-        return [f"{kind}_{figure[0]}" for kind in ("bbox", "mask") for figure in _FIGURES]
+        return [f"{prefix}_{name}" for prefix in ("bbox", "mask") for name in _METRICS]
 
-    def _score(self, dataset: LabelledImages, truth: Truth, found: Found, max_dets: int) -> Scores:
-        boxes = super()._score(dataset, truth, found, max_dets)
-        labelled = columns_by_name([sample.objects for sample in truth.samples]).get(MASKS)
-        if labelled is None:
+    def score_table(self, table: DetectionTable) -> Scores:
+        boxes, gt = super().score_table(table), table.ground_truth
+        gt_masks = columns_by_name([sample.objects for sample in gt.samples]).get(MASKS)
+        if gt_masks is None:
             return replace(boxes, summary=f"{boxes.summary}\nMasks: the labels have none.")
-        records = []  # they have no box, so the mask's area decides whether one is small or large
-        for row, mask in enumerate(found.extra.get(MASKS, ())):
-            image, label = int(found.images[row]), int(found.labels[row])
-            sample, score = truth.samples[image], float(found.scores[row])
+        records = []  # without a bbox, so that COCO takes each detection's area from its mask
+        for row, mask in enumerate(table.column(MASKS)):
+            image, label = int(table.images[row]), int(table.labels[row])
+            sample, score = gt.samples[image], float(table.scores[row])
             if tuple(mask["size"]) != (size := tuple(sample.size or (0, 0))):
                 raise DataError(
-                    f"A mask found in {sample.path} is {list(mask['size'])}, but {dataset.source} "
+                    f"A mask found in {sample.path} is {list(mask['size'])}, but {gt.source} "
                     f"gives that image the height and width {list(size)}. Correct them there."
                 )
             records.append(
                 {"image_id": image, "category_id": label, "score": score, "segmentation": mask}
             )
-        coco = _labelled(truth, dataset, [one for part in labelled for one in part.to_json()])
-        masks = _Curves.of(coco, records, "segm", max_dets).scores("mask", dataset)
+        segmentations = [one for part in gt_masks for one in part.to_json()]
+        masks = self._evaluate(gt, records, "segm", "mask", segmentation=segmentations)
         summary = f"Boxes:\n{boxes.summary}\nMasks:\n{masks.summary}"
         values = boxes.values | masks.values
         return replace(boxes, values=values, summary=summary, mask_per_class=masks.per_class)
 
 
-@dataclass(frozen=True)
-class _Curves:
-    precision: NDArray[np.float64]  # [overlap, recall, class, area, cap]
-    recall: NDArray[np.float64]  # [overlap, class, area, cap]
-    caps: list[int]
-
-    @classmethod
-    def of(cls, labelled: Any, results: Any, kind: str, max_dets: int) -> _Curves:
-        from hotcoco import COCOeval
-
-        caps = sorted({1, min(10, max_dets), max_dets})
-        evaluation = COCOeval(labelled, labelled.load_res(results), kind)
-        evaluation.params.max_dets = caps
-        evaluation.evaluate()
-        evaluation.accumulate()
-        curves: Any = evaluation.eval
-        return cls(np.asarray(curves["precision"]), np.asarray(curves["recall"]), caps)
-
-    def scores(self, prefix: str, dataset: LabelledImages) -> Scores:
-        values, by_class, lines = {}, {}, []
-        for key, overlaps, area, low_cap in _FIGURES:
-            cap = min(low_cap or self.caps[-1], self.caps[-1])
-            is_precision = key.startswith("ap")
-            curves = self.precision if is_precision else self.recall
-            part = curves[_OVERLAPS[overlaps], ..., _AREAS.index(area), self.caps.index(cap)]
-            values[f"{prefix}_{key}"] = value = _mean(part)
-            if is_precision:
-                means = enumerate(map(_mean, np.moveaxis(part, -1, 0)))
-                defined = {label: mean for label, mean in means if mean != _UNDEFINED}
-                by_class[key] = by_class_name(defined, dataset.classes)
-            title = "Precision  (AP)" if is_precision else "Recall     (AR)"
-            lines.append(
-                f" Average {title} @[ IoU={overlaps:<9} | area={area:>6} | maxDets={cap:>3} ]"
-                f" = {value:.3f}"
-            )
-        return Scores(values, by_class["ap"], "\n".join(lines), class_figures=by_class)
+def _summarize(accumulated: Any, limits: list[int], prefix: str, classes: Classes) -> Scores:
+    """Like `COCOeval.summarize`, but for any `max_dets`, with AP by class, and without printing."""
+    precision = np.asarray(accumulated["precision"])  # [IoU, recall, class, area, limit]
+    recall = np.asarray(accumulated["recall"])  # [IoU, class, area, limit]
+    values, by_class, lines = {}, {}, []
+    for name, (ious, area, own_limit) in _METRICS.items():
+        limit, is_ap = min(own_limit or limits[-1], limits[-1]), name.startswith("ap")
+        array = precision if is_ap else recall
+        selected = array[_IOU_RANGES[ious], ..., _AREAS.index(area), limits.index(limit)]
+        values[f"{prefix}_{name}"] = value = _mean(selected)
+        if is_ap:
+            means = enumerate(map(_mean, np.moveaxis(selected, -1, 0)))
+            defined = {label: mean for label, mean in means if mean != _UNDEFINED}
+            by_class[name] = by_class_name(defined, classes)
+        title = "Precision  (AP)" if is_ap else "Recall     (AR)"
+        lines.append(
+            f" Average {title} @[ IoU={ious:<9} | area={area:>6} | maxDets={limit:>3} ]"
+            f" = {value:.3f}"
+        )
+    return Scores(values, by_class["ap"], "\n".join(lines), class_metrics=by_class)
 
 
 def _mean(values: NDArray[np.float64]) -> float:
     defined = values[values > _UNDEFINED]
     return float(defined.mean()) if defined.size else _UNDEFINED
-
-
-def _labelled(truth: Truth, dataset: LabelledImages, masks: list[Any] | None = None) -> Any:
-    """The labels for hotcoco, with positions for ids, so that the data set's own cannot matter."""
-    from hotcoco import COCO
-
-    sizes = [sample.size or (0, 0) for sample in truth.samples]
-    return COCO.from_arrays(
-        [{"id": i, "height": int(h), "width": int(w)} for i, (h, w) in enumerate(sizes)],
-        [{"id": label, "name": str(label)} for label in range(len(dataset.classes))],
-        truth.images,
-        truth.objects.labels,
-        xywh(truth.objects.boxes),
-        area=truth.objects.areas,
-        iscrowd=truth.objects.crowd,
-        segmentation=masks,
-    )

@@ -1,131 +1,108 @@
-"""What became of each detection: right, or wrong in one of four ways."""
+"""Match detections to the ground truth, and sort the false positives into four error types."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 from pycocotools.mask import iou
 
-from ppdet_lite.config.settings import EvalSettings
-from ppdet_lite.metrics.columns import Found, Truth, xywh
-from ppdet_lite.metrics.scores import LabelledImages
-from ppdet_lite.structures import Detections
+from ppdet_lite.metrics.tables import DetectionTable, to_xywh
 
-NEAR = 0.1  # the least IoU at which a box is taken to aim at an object
-THRESHOLDS = np.arange(101) / 100
+BACKGROUND_IOU = 0.1  # below this IoU, a false positive is background and not a misplaced box
+SCORE_THRESHOLDS = np.arange(101) / 100
 
 
-class Kind(IntEnum):
+class MatchType(IntEnum):
+    """The report uses these names, in lower case, as its keys."""
+
     CORRECT = 0
-    CLASS = 1  # on an object of another class
-    PLACE = 2  # near an object of its class, but overlapping it too little
-    DUPLICATE = 3  # on an object that a better detection has found
+    CLASS = 1  # overlaps an object of another class
+    PLACE = 2  # overlaps an object of its class, but with too low an IoU
+    DUPLICATE = 3  # overlaps an object that a higher-scoring detection has matched
     BACKGROUND = 4
-    IGNORED = 5  # on an object that counts neither way
+    IGNORED = 5  # overlaps an ignored object, such as a crowd
 
 
-WRONG = (Kind.CLASS, Kind.PLACE, Kind.DUPLICATE, Kind.BACKGROUND)
+FALSE_POSITIVES = (MatchType.CLASS, MatchType.PLACE, MatchType.DUPLICATE, MatchType.BACKGROUND)
 
 
-@dataclass(frozen=True)
-class Outcomes:
-    """Detections claim objects by falling score, so a threshold changes no outcome above it."""
+class Matches:
+    """Greedy matching by descending score, so the result holds for every score threshold."""
 
-    truth: Truth
-    found: Found
-    overlap: float  # the least IoU of a right detection
-    counted: NDArray[np.bool_]  # for each object
-    kinds: NDArray[np.int64]  # for each detection
-    targets: NDArray[np.int64]  # the object that each detection is on or near, or -1
+    def __init__(
+        self, table: DetectionTable, iou_threshold: float = 0.5, ignore_difficult: bool = False
+    ) -> None:
+        gt = table.ground_truth
+        self.table, self.iou_threshold = table, iou_threshold
+        self.counted = ~(gt.crowd | (gt.difficult & ignore_difficult))  # for each object
+        # For each detection: its type, and the object that it overlaps or -1.
+        self.types = np.full(len(table.scores), MatchType.BACKGROUND, np.int64)
+        self.gt_indices = np.full(len(table.scores), -1, np.int64)
 
-    @classmethod
-    def of(cls, truth: Truth, found: Found, overlap: float, counted: NDArray[np.bool_]) -> Outcomes:
-        kinds = np.full(len(found.scores), Kind.BACKGROUND, np.int64)
-        targets = np.full(len(found.scores), -1, np.int64)
-        ranked = np.lexsort((-found.scores, found.images))
-        edges = np.arange(len(truth.samples) + 1)
-        firsts = np.searchsorted(truth.images, edges)
-        starts = np.searchsorted(found.images[ranked], edges)
-        boxes, true_boxes = xywh(found.boxes), xywh(truth.objects.boxes)
-        for image in np.flatnonzero((np.diff(firsts) > 0) & (np.diff(starts) > 0)):
-            rows, own = ranked[starts[image] : starts[image + 1]], slice(*firsts[image : image + 2])
-            overlaps = iou(boxes[rows], true_boxes[own], truth.objects.crowd[own].astype(np.uint8))
-            alike = found.labels[rows, None] == truth.objects.labels[own]
-            kinds[rows], nearest = _judge(overlaps, alike, counted[own], overlap)
-            targets[rows] = np.where(nearest < 0, -1, nearest + own.start)
-        return cls(truth, found, overlap, counted, kinds, targets)
+        order, images = np.lexsort((-table.scores, table.images)), np.arange(len(gt.samples) + 1)
+        gt_starts = np.searchsorted(gt.images, images)
+        starts = np.searchsorted(table.images[order], images)
+        boxes, gt_boxes = to_xywh(table.boxes), to_xywh(gt.boxes)
+        for image in np.flatnonzero((np.diff(gt_starts) > 0) & (np.diff(starts) > 0)):
+            rows = order[starts[image] : starts[image + 1]]
+            gt_rows = slice(gt_starts[image], gt_starts[image + 1])
+            ious = iou(boxes[rows], gt_boxes[gt_rows], gt.crowd[gt_rows].astype(np.uint8))
+            same_class = table.labels[rows, None] == gt.labels[gt_rows]
+            types, matched = _match_image(ious, same_class, self.counted[gt_rows], iou_threshold)
+            self.types[rows] = types
+            self.gt_indices[rows] = np.where(matched < 0, -1, matched + gt_rows.start)
 
-    def rows(self, threshold: float, *kinds: Kind) -> NDArray[np.intp]:
-        """The detections of these kinds that score `threshold` or more."""
-        return np.flatnonzero((self.found.scores >= threshold) & np.isin(self.kinds, kinds))
-
-    def without(self, threshold: float, *kinds: Kind) -> NDArray[np.intp]:
-        """The objects that count, and have no such detection."""
-        is_left = self.counted.copy()
-        is_left[self.targets[self.rows(threshold, *kinds)]] = False
-        return np.flatnonzero(is_left)
+    def detections(self, threshold: float, *types: MatchType) -> NDArray[np.intp]:
+        """The indices of the detections of these types that score `threshold` or more."""
+        return np.flatnonzero((self.table.scores >= threshold) & np.isin(self.types, types))
 
     def missed(self, threshold: float) -> NDArray[np.intp]:
-        """The objects that were not found, even under another class. A misplaced box misses."""
-        return self.without(threshold, Kind.CORRECT, Kind.CLASS)
+        """The indices of the objects with neither a correct nor a misclassified detection."""
+        detected = self.gt_indices[self.detections(threshold, MatchType.CORRECT, MatchType.CLASS)]
+        return np.setdiff1d(np.flatnonzero(self.counted), detected)
 
     def best_threshold(self) -> float | None:
-        """The threshold with the best F1 over all objects. None if no detection is right."""
-        right, wrong = (self._count_by_threshold(*kinds) for kinds in ((Kind.CORRECT,), WRONG))
-        f1 = 2 * right / np.maximum(right + wrong + self.counted.sum(), 1)
-        return float(THRESHOLDS[best_step(f1)]) if f1.any() else None
+        """The score threshold with the best F1 over all objects. None if nothing is correct."""
+        correct, wrong = self._counts(MatchType.CORRECT), self._counts(*FALSE_POSITIVES)
+        f1 = 2 * correct / np.maximum(correct + wrong + self.counted.sum(), 1)
+        return float(SCORE_THRESHOLDS[best_index(f1)]) if f1.any() else None
 
-    def _count_by_threshold(self, *kinds: Kind) -> NDArray[np.intp]:
-        scores = np.sort(self.found.scores[self.rows(-np.inf, *kinds)])
-        return len(scores) - np.searchsorted(scores, THRESHOLDS)
-
-
-def outcomes_of(
-    dataset: LabelledImages, detections: Sequence[Detections], settings: EvalSettings
-) -> Outcomes:
-    """With the overlap and the ignored objects of the configured metric."""
-    truth = Truth.of(dataset)
-    found = Found.of(detections, truth, dataset, quiet=True)
-    if settings.metric == "VOC":
-        counted = ~truth.objects.crowd & ~truth.objects.difficult
-        return Outcomes.of(truth, found, settings.overlap_thresh, counted)
-    return Outcomes.of(truth, found, 0.5, ~truth.objects.crowd)
+    def _counts(self, *types: MatchType) -> NDArray[np.intp]:
+        """The number of detections of these types at each of `SCORE_THRESHOLDS`."""
+        scores = np.sort(self.table.scores[np.isin(self.types, types)])
+        return len(scores) - np.searchsorted(scores, SCORE_THRESHOLDS)
 
 
-def best_step(f1: NDArray[np.float64]) -> int:
-    """Where F1 is highest. Of equal steps the middle one, which leaves room on both sides."""
+def best_index(f1: NDArray[np.float64]) -> int:
+    """The index of the highest F1. Of a tie, the middle one, which has a margin on both sides."""
     best = np.flatnonzero(f1 == f1.max())
     return int(best[len(best) // 2])
 
 
-def _judge(
-    overlaps: NDArray[np.float64],
-    alike: NDArray[np.bool_],
+def _match_image(
+    ious: NDArray[np.float64],
+    same_class: NDArray[np.bool_],
     counted: NDArray[np.bool_],
-    least: float,
+    min_iou: float,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """One image: rows are its detections, best first, and columns its objects."""
-    least = max(least, np.finfo(float).tiny)
-    with_any, with_own = overlaps * counted, overlaps * (counted & alike)
-    nearest, nearest_own = with_any.argmax(axis=1), with_own.argmax(axis=1)
-    best, best_own = with_any.max(axis=1), with_own.max(axis=1)
-    cases = [
-        ((overlaps >= least) & alike & ~counted).any(axis=1),
-        (best >= least) & (best > best_own),
-        best_own >= least,
-        best_own >= NEAR,
-    ]
-    kinds = np.select(
-        cases, [Kind.IGNORED, Kind.CLASS, Kind.DUPLICATE, Kind.PLACE], Kind.BACKGROUND
-    )
-    targets = np.select(cases, [-1, nearest, nearest_own, nearest_own], -1)
-    for row in np.flatnonzero(best_own >= least).tolist():
-        column = with_own[row].argmax()
-        if with_own[row, column] >= least:
-            kinds[row], targets[row] = Kind.CORRECT, column
-            with_own[:, column] = 0
-    return kinds, targets
+    """Each detection's type and object. `ious` is [detections by descending score, objects]."""
+    min_iou = max(min_iou, np.finfo(float).tiny)
+    any_class, own_class = ious * counted, ious * (counted & same_class)
+    nearest, nearest_own = any_class.argmax(axis=1), own_class.argmax(axis=1)
+    best, best_own = any_class.max(axis=1), own_class.max(axis=1)
+    cases = {
+        MatchType.IGNORED: ((ious >= min_iou) & same_class & ~counted).any(axis=1),
+        MatchType.CLASS: (best >= min_iou) & (best > best_own),
+        MatchType.DUPLICATE: best_own >= min_iou,
+        MatchType.PLACE: best_own >= BACKGROUND_IOU,
+    }
+    types = np.select(list(cases.values()), list(cases), MatchType.BACKGROUND)
+    matched = np.select(list(cases.values()), [-1, nearest, nearest_own, nearest_own], -1)
+    for row in np.flatnonzero(best_own >= min_iou).tolist():
+        column = own_class[row].argmax()
+        if own_class[row, column] >= min_iou:
+            types[row], matched[row] = MatchType.CORRECT, column
+            own_class[:, column] = 0
+    return types, matched

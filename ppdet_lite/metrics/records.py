@@ -1,4 +1,4 @@
-"""Detections as the records of COCO's result files, `bbox.json` and `mask.json`, and back."""
+"""Convert between detections and the records of COCO's result files."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ import numpy as np
 
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import collector_paused, read_text
-from ppdet_lite.metrics.columns import xywh
 from ppdet_lite.metrics.scores import LabelledImages
-from ppdet_lite.structures import MASKS, Classes, Detections, Masks, Rle
+from ppdet_lite.metrics.tables import to_xywh
+from ppdet_lite.structures import MASKS, Classes, Detections, Masks
 from ppdet_lite.structures.masks import compressed
 
 BOXES_FILE, MASKS_FILE = "bbox.json", "mask.json"
@@ -31,25 +31,27 @@ def coco_records(
     keys: Sequence[str] = ("bbox",),
     more: Record | None = None,
 ) -> list[Record]:
-    """A record for each detection, with `keys`: "bbox", or the names of columns.
+    """One record for each detection, with `keys` ("bbox" or column names) and the fields `more`.
 
-    With no `classes`, a label stands for its category id. `stated_id` is the data set's method of
-    that name, for label files whose image ids are text.
+    Without `classes`, the label serves as the category id. `stated_id` maps an image id to the one
+    in the label file, which may be text.
     """
     records = []
-    for found in detections:
-        image_id = stated_id(int(found.image_id))
-        columns = dict(_as_json(found, key) for key in keys)
-        for row, label in enumerate(found.labels.tolist()):
+    for image in detections:
+        image_id = stated_id(int(image.image_id))
+        columns = dict(_as_json(image, key) for key in keys)
+        for row, label in enumerate(image.labels.tolist()):
             record = {"image_id": image_id, "category_id": _category_id(label, classes)}
             record |= (more or {}) | {key: values[row] for key, values in columns.items()}
-            records.append(record | {"score": float(found.scores[row])})
+            records.append(record | {"score": float(image.scores[row])})
     return records
 
 
 @collector_paused()
 def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detections]:
-    """A result file's detections. Where a record has only a mask, the box is drawn around it."""
+    """Read one result file. A record with only a mask gets the mask's bounding box."""
+    from hotcoco import mask as coco_mask
+
     try:
         records = json.loads(read_text(Path(path), DataError))
     except (ValueError, RecursionError) as cause:
@@ -59,7 +61,7 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
     labels = {category.id: label for label, category in enumerate(dataset.classes)}
     samples = (dataset[index] for index in range(len(dataset)))
     image_ids = {dataset.stated_id(sample.image_id): sample.image_id for sample in samples}
-    rows, masks = defaultdict(list), defaultdict(list)
+    rows, masks, indices_by_image = [], [], defaultdict(list)
     for number, record in enumerate(records, 1):
         try:
             for key, known in (("image_id", image_ids), ("category_id", labels)):
@@ -68,37 +70,34 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
                         f"{path}: detection {number} has the {key} {record[key]!r}, which "
                         f"{dataset.source} lacks. Evaluate on the data set that it was made for."
                     )
-            mask = _rle(record["segmentation"]) if record.get("segmentation") else None
-            x, y, width, height = map(float, record.get("bbox") or _box_around(mask))
+            if mask := record.get("segmentation"):
+                masks.append(mask := compressed(Masks.parse(dict(mask))))
+            x, y, width, height = map(float, record.get("bbox") or coco_mask.to_bbox(mask))
             score, label = float(record["score"]), labels[record["category_id"]]
         except (KeyError, TypeError, ValueError):
             raise DataError(
                 f"{path}: detection {number} needs an image_id, a category_id, a score, and a bbox "
                 "[x, y, width, height] or a run-length segmentation."
             ) from None
-        image_id = image_ids[record["image_id"]]
-        rows[image_id].append((x, y, x + width, y + height, score, label))
-        if mask is not None:
-            masks[image_id].append(mask)
-    if masks and sum(map(len, masks.values())) != len(records):
+        indices_by_image[image_ids[record["image_id"]]].append(len(rows))
+        rows.append((x, y, x + width, y + height, score, label))
+    if 0 < len(masks) < len(rows):
         raise DataError(f"{path}: only some detections have a segmentation. Give all one, or none.")
-    tables = {image_id: np.array(image_rows) for image_id, image_rows in rows.items()}
-    extra = {image_id: {MASKS: Masks.of(own)} for image_id, own in masks.items()}
-    return [
-        Detections(id_, t[:, :4], t[:, 4], t[:, 5].astype(np.int64), extra.get(id_, {}))
-        for id_, t in tables.items()
-    ]
+    detections = []
+    for image_id, indices in indices_by_image.items():
+        table = np.array([rows[i] for i in indices])
+        boxes, scores, class_indices = table[:, :4], table[:, 4], table[:, 5].astype(np.int64)
+        extra = {MASKS: Masks.of(masks[i] for i in indices)} if masks else {}
+        detections.append(Detections(image_id, boxes, scores, class_indices, extra))
+    return detections
 
 
 def read_results(folder: Path, dataset: LabelledImages) -> list[Detections]:
-    """The detections of one evaluation, from either of its files or from both."""
+    """Read a folder's `bbox.json`, its `mask.json`, or both merged."""
     boxes_file, masks_file = folder / BOXES_FILE, folder / MASKS_FILE
-    if not masks_file.exists():
-        return read_detections(boxes_file, dataset)
-    masked = read_detections(masks_file, dataset)
-    if not boxes_file.exists():
-        return masked
-    boxed, masked = _ranked(read_detections(boxes_file, dataset)), _ranked(masked)
+    if not (boxes_file.exists() and masks_file.exists()):
+        return read_detections(masks_file if masks_file.exists() else boxes_file, dataset)
+    boxed, masked = (_sort(read_detections(file, dataset)) for file in (boxes_file, masks_file))
     if len(boxed) != len(masked) or not all(map(_are_same, boxed, masked)):
         raise DataError(
             f"{boxes_file} and {masks_file} do not list the same detections. To score one of "
@@ -107,9 +106,9 @@ def read_results(folder: Path, dataset: LabelledImages) -> list[Detections]:
     return [replace(one, extra=other.extra) for one, other in zip(boxed, masked, strict=True)]
 
 
-def _ranked(detections: list[Detections]) -> list[Detections]:
-    by_image = sorted(detections, key=lambda found: found.image_id)
-    return [found.select(np.lexsort((-found.scores, found.labels))) for found in by_image]
+def _sort(detections: list[Detections]) -> list[Detections]:
+    by_image = sorted(detections, key=lambda image: image.image_id)
+    return [image.select(np.lexsort((-image.scores, image.labels))) for image in by_image]
 
 
 def _are_same(one: Detections, other: Detections) -> bool:
@@ -129,20 +128,7 @@ def _category_id(label: int, classes: Classes) -> int:
     return int(classes[label].id) if classes else label
 
 
-def _as_json(found: Detections, key: str) -> tuple[str, list[Any]]:
+def _as_json(image: Detections, key: str) -> tuple[str, list[Any]]:
     if key == "bbox":
-        return key, xywh(found.boxes).tolist()
-    return found.extra[key].key or key, found.extra[key].to_json()
-
-
-def _rle(stated: Rle) -> Rle:
-    height, width = map(int, stated["size"])
-    return compressed({"size": [height, width], "counts": stated["counts"]})
-
-
-def _box_around(mask: Any) -> list[float]:
-    from hotcoco import mask as masks
-
-    if mask is None:
-        raise KeyError("bbox")
-    return list(masks.to_bbox(mask))
+        return key, to_xywh(image.boxes).tolist()
+    return image.extra[key].key or key, image.extra[key].to_json()

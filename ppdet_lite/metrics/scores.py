@@ -1,4 +1,4 @@
-"""What a metric takes and what it gives."""
+"""The `Metric` protocol, the data set that a metric reads, and the `Scores` that it returns."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from typing import Protocol
 
 from rich.cells import cell_len
 
+from ppdet_lite.metrics.tables import DetectionTable
 from ppdet_lite.structures import Classes, ColumnTypes, Detections, Sample
 
-_LAYOUT_CHARACTERS = ("Cc", "Cf", "Cs", "Zl", "Zp")
+_CONTROL_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")  # of Unicode
 
 
 class LabelledImages(Protocol):
@@ -36,14 +37,15 @@ class LabelledImages(Protocol):
 
 @dataclass(frozen=True)
 class Scores:
-    """A metric's figures. A class with no object in the data has no AP, and is left out."""
+    """The result of a metric. Classes without ground truth have no AP and are left out."""
 
     values: dict[str, float]
     per_class: dict[str, float] = field(default_factory=dict)
     summary: str = ""
     mask_per_class: dict[str, float] = field(default_factory=dict)
-    class_figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by figure, as "ap50"
-    lower_is_better: frozenset[str] = frozenset()  # of the names in `values`
+    class_metrics: dict[str, dict[str, float]] = field(default_factory=dict)  # COCO's, as "ap50"
+    lower_is_better: frozenset[str] = frozenset()  # names in `values`
+    table: DetectionTable | None = field(default=None, compare=False, repr=False)  # for reuse
 
     def class_table(self) -> str:
         """Plain text with a row for each class, aligned in a terminal whatever the names hold."""
@@ -51,7 +53,7 @@ class Scores:
         if self.mask_per_class:
             columns["mask AP"] = self.mask_per_class
         rows = [["class", *columns]] + [
-            [_printable(name), *(f"{column[name]:.3f}" for column in columns.values())]
+            [_escape_controls(name), *(f"{column[name]:.3f}" for column in columns.values())]
             for name in self.per_class
         ]
         widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
@@ -65,26 +67,26 @@ class Scores:
 
 
 class Metric(Protocol):
-    """Keeps no state. The labels of the detections index `dataset.classes`."""
+    """A metric is stateless. The detections' labels are indices into `dataset.classes`."""
 
     def score(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Scores: ...
 
 
-def distinct_names(classes: Classes) -> list[str]:
-    """Classes that share a name are told apart by their ids."""
-    uses = Counter(name for _, name in classes)
-    return [name if uses[name] == 1 else f"{name} (id {id_})" for id_, name in classes]
+def unique_names(classes: Classes) -> list[str]:
+    """The class names, with the id appended to each name that several classes have."""
+    counts = Counter(name for _, name in classes)
+    return [name if counts[name] == 1 else f"{name} (id {id_})" for id_, name in classes]
 
 
 def by_class_name(by_label: Mapping[int, float], classes: Classes) -> dict[str, float]:
-    names = distinct_names(classes)
+    names = unique_names(classes)
     return {names[label]: float(value) for label, value in by_label.items()}
 
 
-def _printable(name: str) -> str:
+def _escape_controls(name: str) -> str:
     return "".join(
         ascii(character)[1:-1]
-        if unicodedata.category(character) in _LAYOUT_CHARACTERS
+        if unicodedata.category(character) in _CONTROL_CATEGORIES
         else character
         for character in name
     )

@@ -1,102 +1,87 @@
-"""The objects and the detections of all images as flat arrays, a row each."""
+"""The ground truth and the detections of a whole data set, as flat arrays with a row per box."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError
-from ppdet_lite.metrics.scores import LabelledImages
-from ppdet_lite.structures import Detections, Objects, Sample
+from ppdet_lite.structures import Detections
 from ppdet_lite.structures.columns import columns_by_name
+
+if TYPE_CHECKING:
+    from ppdet_lite.metrics.scores import LabelledImages
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Truth:
-    samples: list[Sample]  # by rising id, the order in which COCO breaks ties between scores
-    images: NDArray[np.int64]  # each object's position in `samples`
-    objects: Objects
+class GroundTruth:
+    """All labelled objects. `images` holds each object's index into `samples`."""
 
-    @classmethod
-    def of(cls, dataset: LabelledImages) -> Truth:
-        samples = sorted((dataset[i] for i in range(len(dataset))), key=lambda s: s.image_id)
-        parts = [sample.objects for sample in samples]
-        objects = Objects.of(
-            _joined((part.boxes for part in parts), np.float64, 4),
-            _joined((part.labels for part in parts), np.int64),
-            crowd=_joined((part.crowd for part in parts), bool),
-            difficult=_joined((part.difficult for part in parts), bool),
-            areas=_joined((part.areas for part in parts), np.float64),
-        )
-        return cls(samples, _repeated(range(len(parts)), parts), objects)
+    def __init__(self, dataset: LabelledImages) -> None:
+        self.classes, self.source = dataset.classes, dataset.source
+        # COCO breaks ties between equal scores by image id.
+        self.samples = sorted((dataset[i] for i in range(len(dataset))), key=lambda s: s.image_id)
+        parts = [sample.objects for sample in self.samples]
+        self.images = _concat((np.full(len(part), i) for i, part in enumerate(parts)), np.int64)
+        self.boxes = _concat((part.boxes for part in parts), np.float64, 4)
+        self.labels = _concat((part.labels for part in parts), np.int64)
+        self.areas = _concat((part.areas for part in parts), np.float64)
+        self.crowd = _concat((part.crowd for part in parts), bool)
+        self.difficult = _concat((part.difficult for part in parts), bool)
 
 
-@dataclass(frozen=True)
-class Found:
-    images: NDArray[np.int64]  # each detection's position in `Truth.samples`
-    boxes: NDArray[np.float64]
-    scores: NDArray[np.float64]
-    labels: NDArray[np.int64]
-    extra: Mapping[str, list[Any]]  # the values of each column
+class DetectionTable:
+    """All finite detections. `images` holds each one's index into `ground_truth.samples`."""
 
-    @classmethod
-    def of(
-        cls,
-        detections: Sequence[Detections],
-        truth: Truth,
-        dataset: LabelledImages,
-        quiet: bool = False,
-    ) -> Found:
-        position = {sample.image_id: i for i, sample in enumerate(truth.samples)}
-        if strangers := [part.image_id for part in detections if part.image_id not in position]:
+    def __init__(self, dataset: LabelledImages, detections: Sequence[Detections]) -> None:
+        self.ground_truth = GroundTruth(dataset)
+        index = {sample.image_id: i for i, sample in enumerate(self.ground_truth.samples)}
+        if unknown_ids := [part.image_id for part in detections if part.image_id not in index]:
             raise DataError(
-                f"There are detections for the image id {strangers[0]}, which {dataset.source} "
+                f"There are detections for the image id {unknown_ids[0]}, which {dataset.source} "
                 "lacks. Evaluate on the data set that they were made for."
             )
-        boxes = _joined((part.boxes for part in detections), np.float64, 4)
-        scores = _joined((part.scores for part in detections), np.float64)
-        if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
-            if not quiet:
-                logger.warning(
-                    "Detections with NaN or infinity are left out. Has training diverged?"
-                )
-            return cls.of([_finite(part) for part in detections], truth, dataset)
-        labels = _joined((part.labels for part in detections), np.int64)
-        count = len(dataset.classes)
-        if len(unknown := labels[(labels < 0) | (labels >= count)]):
+        self._parts = parts = [_drop_non_finite(part) for part in detections]
+        if sum(map(len, parts)) < sum(map(len, detections)):
+            logger.warning("Detections with NaN or infinity are left out. Has training diverged?")
+        self.images = _concat(
+            (np.full(len(part), index[part.image_id]) for part in parts), np.int64
+        )
+        self.boxes = _concat((part.boxes for part in parts), np.float64, 4)
+        self.scores = _concat((part.scores for part in parts), np.float64)
+        self.labels = _concat((part.labels for part in parts), np.int64)
+        num_classes = len(dataset.classes)
+        if len(unknown := self.labels[(self.labels < 0) | (self.labels >= num_classes)]):
             raise DataError(
-                f"A detection has the label {unknown[0]}, but {dataset.source} has {count} "
+                f"A detection has the label {unknown[0]}, but {dataset.source} has {num_classes} "
                 "classes. Check num_classes and the weights."
             )
-        extra = {
-            name: [value for part in parts for value in part.values]
-            for name, parts in columns_by_name(detections).items()
-        }
-        images = _repeated((position[part.image_id] for part in detections), detections)
-        return cls(images, boxes, scores, labels, extra)
+
+    def column(self, name: str) -> list[Any]:
+        """Each detection's value in a column such as the masks. Empty if they have none."""
+        return [
+            value for part in columns_by_name(self._parts).get(name, ()) for value in part.values
+        ]
 
 
-def xywh(corners: NDArray[np.floating]) -> NDArray[np.float64]:
-    boxes = np.array(corners, np.float64)
-    boxes[:, 2:] -= boxes[:, :2]
-    return boxes
+def to_xywh(boxes: NDArray[np.floating]) -> NDArray[np.float64]:
+    converted = np.array(boxes, np.float64)
+    converted[:, 2:] -= converted[:, :2]
+    return converted
 
 
-def _joined(parts: Iterable[NDArray[Any]], dtype: type, *row_shape: int) -> NDArray[Any]:
+def _concat(parts: Iterable[NDArray[Any]], dtype: type, *row_shape: int) -> NDArray[Any]:
     arrays = [np.zeros((0, *row_shape), dtype), *(part for part in parts if len(part))]
     return np.concatenate(arrays, dtype=dtype, casting="unsafe")
 
 
-def _repeated(positions: Iterable[int], parts: Iterable[Objects | Detections]) -> NDArray[np.int64]:
-    return np.repeat(np.fromiter(positions, np.int64), np.fromiter(map(len, parts), np.int64))
-
-
-def _finite(found: Detections) -> Detections:
-    return found.select(np.isfinite(found.boxes).all(axis=1) & np.isfinite(found.scores))
+def _drop_non_finite(detections: Detections) -> Detections:
+    if np.isfinite(detections.boxes).all() and np.isfinite(detections.scores).all():
+        return detections
+    is_finite = np.isfinite(detections.boxes).all(axis=1) & np.isfinite(detections.scores)
+    return detections.select(is_finite)

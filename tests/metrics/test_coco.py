@@ -9,7 +9,8 @@ from pycocotools.cocoeval import COCOeval
 
 from ppdet_lite.datasets import COCODataSet
 from ppdet_lite.errors import ConfigError, DataError
-from ppdet_lite.metrics import COCOMaskMetric, COCOMetric, coco_records, read_detections
+from ppdet_lite.metrics import COCOMaskMetric, COCOMetric, read_detections
+from ppdet_lite.metrics.records import coco_records
 from ppdet_lite.structures import Masks
 from tests.metrics.scenes import SIZE, Scenes, found, masked, random_scenes, scene
 
@@ -30,14 +31,14 @@ def pycocotools_on(dataset, records, kind="bbox"):
         for objects in [sample.objects]
         for row, (x1, y1, x2, y2) in enumerate(objects.boxes.tolist())
     ]
-    truth = COCO()
-    truth.dataset = {
+    ground_truth = COCO()
+    ground_truth.dataset = {
         "images": [{"id": s.image_id, "height": SIZE[0], "width": SIZE[1]} for s in dataset],
         "categories": [category._asdict() for category in dataset.classes],
         "annotations": [{"id": i, **annotation} for i, annotation in enumerate(annotations, 1)],
     }
-    truth.createIndex()
-    evaluation = COCOeval(truth, truth.loadRes(records), kind)
+    ground_truth.createIndex()
+    evaluation = COCOeval(ground_truth, ground_truth.loadRes(records), kind)
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
@@ -53,7 +54,7 @@ def mask_of(box, size=SIZE):
     return rle.frPyObjects([triangle(box).ravel().tolist()], *size)[0]
 
 
-def figures(scores, prefix):
+def values_of(scores, prefix):
     return [value for key, value in scores.values.items() if key.startswith(prefix)]
 
 
@@ -64,7 +65,7 @@ def test_boxes_equal_pycocotools_and_nothing_is_printed(seed, capfd):
     assert capfd.readouterr() == ("", "")
     reference = pycocotools_on(dataset, coco_records(detections, dataset.classes))
     assert scores.values["bbox_ap"] > 0
-    assert figures(scores, "bbox") == pytest.approx(reference.stats, abs=1e-12)
+    assert values_of(scores, "bbox") == pytest.approx(reference.stats, abs=1e-12)
     assert scores.summary.splitlines() == capfd.readouterr().out.splitlines()[-12:]
     per_class = reference.eval["precision"][..., 0, -1].mean(axis=(0, 1))
     assert list(scores.per_class.values()) == pytest.approx(per_class)
@@ -81,7 +82,7 @@ def test_masks_equal_pycocotools():
     reference = pycocotools_on(
         dataset, coco_records(detections, dataset.classes, keys=["masks"]), "segm"
     )
-    assert figures(scores, "mask") == pytest.approx(reference.stats, abs=1e-12)
+    assert values_of(scores, "mask") == pytest.approx(reference.stats, abs=1e-12)
     assert 0 < scores.values["mask_ap"] != scores.values["bbox_ap"]
     assert "mask AP" in scores.class_table()
 
@@ -98,7 +99,9 @@ def test_cocos_own_example(shared, tmp_path, kind, prefix):
     expected = json.loads((folder / "expected.json").read_text())[kind]
     metric = COCOMaskMetric() if kind == "segm" else COCOMetric()
     dataset = dataset.with_columns({"masks": Masks})
-    assert figures(metric.score(dataset, detections), prefix) == pytest.approx(expected, abs=1e-12)
+    assert values_of(metric.score(dataset, detections), prefix) == pytest.approx(
+        expected, abs=1e-12
+    )
 
 
 def test_the_first_object_counts_like_any_other():
@@ -121,17 +124,17 @@ def test_data_without_objects_has_no_ap():
     assert (scores.values["bbox_ap"], scores.per_class) == (-1, {})
 
 
-def test_the_cap_follows_the_data():
+def test_max_dets_defaults_to_fit_the_data():
     boxes = [[x, y, x + 8, y + 8] for x in range(0, 200, 10) for y in range(0, 100, 10)]
     dataset = Scenes([scene(boxes, [0] * 200)])
     detections = [found(boxes, np.linspace(1, 0.1, 200), [0] * 200)]
     scores = COCOMetric().score(dataset, detections)
     assert scores.values["bbox_ap"] == pytest.approx(1)
     assert "maxDets=200 ] = 1.000" in scores.summary
-    for cap in (100, 5):
-        values = COCOMetric(cap).score(dataset, detections).values
-        assert values["bbox_ar"] == pytest.approx(cap / 200)
-        assert values["bbox_ap"] == pytest.approx(cap / 200, abs=0.011)
+    for limit in (100, 5):
+        values = COCOMetric(limit).score(dataset, detections).values
+        assert values["bbox_ar"] == pytest.approx(limit / 200)
+        assert values["bbox_ap"] == pytest.approx(limit / 200, abs=0.011)
     with pytest.raises(ConfigError, match="max_dets"):
         COCOMetric(0)
 
@@ -158,13 +161,13 @@ def test_detections_that_do_not_belong_to_the_data_are_refused(detections, messa
         COCOMaskMetric().score(Scenes([sample]), [detections])
 
 
-def test_an_object_without_an_outline_is_missed_by_masks(tmp_path):
-    outline = [triangle(BOX).ravel().tolist()]
+def test_an_object_without_a_segmentation_counts_as_a_missed_mask(tmp_path):
+    polygons = [triangle(BOX).ravel().tolist()]
     common = {"image_id": 0, "category_id": 0, "bbox": [10, 10, 50, 50]}
     labels = {
         "images": [{"id": 0, "file_name": "a.jpg", "height": SIZE[0], "width": SIZE[1]}],
         "categories": [{"id": 0, "name": "cat"}],
-        "annotations": [{"id": 0, "segmentation": outline, **common}, {"id": 1, **common}],
+        "annotations": [{"id": 0, "segmentation": polygons, **common}, {"id": 1, **common}],
     }
     (tmp_path / "a.jpg").touch()
     (tmp_path / "labels.json").write_text(json.dumps(labels))

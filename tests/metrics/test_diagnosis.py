@@ -27,13 +27,13 @@ def warnings(caplog):
     [
         (found([], [], []), "detects nothing"),
         (found([[0, 0, 9, 9]], [0.04], [0]), "its best score is 0.040. That is usual during warm"),
-        (found(BOXES / 400, [0.9, 0.9], [0, 0]), "shares of the image"),
+        (found(BOXES / 400, [0.9, 0.9], [0, 0]), "fractions of the image"),
         (found(BOXES, [0.9, 0.9], [1, 1]), "'cat' is mostly detected as 'dog'"),
         (found(BOXES * 2, [0.9, 0.9], [0, 0]), "outside their images"),
         (found(BOXES - 150, [0.9, 0.9], [0, 0]), "check-data"),
     ],
 )
-def test_a_zero_comes_with_its_reason(warnings, detections, reason, metric):
+def test_an_ap_of_zero_is_explained(warnings, detections, reason, metric):
     [warning] = warnings(scene(BOXES, [0, 0]), detections, metric=metric)
     assert warning.startswith("AP is zero.") and reason in warning
 
@@ -49,11 +49,11 @@ def test_data_without_objects_is_named(warnings):
         (100, {}, ["at most 100 detections an image, but 1 image(s) hold more objects, up to 256"]),
         (256, {"max_dets": 100}, ["max_dets is 100, but an image holds 256"]),
         (256, {}, []),
-        (137, {}, []),  # a model that finds too few, with no cap at work
+        (137, {}, []),  # a model that finds too few, with without reaching a limit
     ],
 )
-def test_a_cap_under_the_labels_is_reported(warnings, kept, settings, expected):
+def test_a_detection_limit_below_the_object_count_is_reported(warnings, kept, settings, expected):
     detections = found(GRID[:kept], [0.9] * kept, [0] * kept)
-    said = warnings(scene(GRID, [0] * 256), detections, **settings)
-    assert len(said) == len(expected)
-    assert all(part in warning for part, warning in zip(expected, said, strict=True))
+    messages = warnings(scene(GRID, [0] * 256), detections, **settings)
+    assert len(messages) == len(expected)
+    assert all(part in warning for part, warning in zip(expected, messages, strict=True))

@@ -1,4 +1,4 @@
-"""Masks are learnt and scored only from outlines, and `--json_eval` scores them too."""
+"""Masks are trained and scored only on segmentations, and `--json_eval` scores them too."""
 
 import json
 from pathlib import Path
@@ -16,7 +16,7 @@ def data(tmp_path, monkeypatch):
     return write_dataset(tmp_path / "data")
 
 
-def drop_outlines(labels):
+def drop_segmentations(labels):
     for annotation in labels["annotations"]:
         del annotation["segmentation"]
 
@@ -38,21 +38,21 @@ def test_json_eval_scores_the_masks_beside_the_boxes(data, capsys):
     def evaluate():
         return main(["eval", "-c", "mask_rcnn_r50", "--json_eval", "--data", str(data)])
 
-    def figures():
+    def metrics():
         return json.loads(Path("eval_report.json").read_text())["metrics"]
 
     assert evaluate() == 0
-    assert (figures()["bbox_ap"], figures()["mask_ap"]) == pytest.approx((1, 0))
+    assert (metrics()["bbox_ap"], metrics()["mask_ap"]) == pytest.approx((1, 0))
     Path("mask.json").write_text(json.dumps(records[:2]))
     assert evaluate() == 2
     assert "do not list the same detections" in capsys.readouterr().err
     Path("bbox.json").unlink()
-    assert evaluate() == 0 and "mask_ap" in figures()
+    assert evaluate() == 0 and "mask_ap" in metrics()
 
 
 @pytest.mark.slow
 def test_masks_are_not_scored_against_boxes(data):
-    edit_labels(data / "labels.json", drop_outlines)
+    edit_labels(data / "labels.json", drop_segmentations)
     evaluation = lively_trainer("mask_rcnn", data).evaluate()
     assert "bbox_ap" in evaluation.values and "mask_ap" not in evaluation.values
     assert evaluation.report and Path("mask.json").exists()
@@ -60,7 +60,7 @@ def test_masks_are_not_scored_against_boxes(data):
 
 @pytest.mark.slow
 def test_masks_are_not_learnt_from_boxes(data, capsys):
-    edit_labels(data / "labels.json", drop_outlines)
+    edit_labels(data / "labels.json", drop_segmentations)
     options = [one for one in overrides("mask_rcnn", data) if not one.startswith("EvalDataset")]
     options += ["pretrain_weights=", "epoch=1", "TrainReader.batch_size=1"]
     assert main(["train", "-c", FAMILIES["mask_rcnn"][0], "--data", str(data), "-o", *options]) == 2

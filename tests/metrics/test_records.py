@@ -5,7 +5,8 @@ import pytest
 from pycocotools import mask as rle
 
 from ppdet_lite.errors import DataError
-from ppdet_lite.metrics import coco_records, read_detections
+from ppdet_lite.metrics import read_detections
+from ppdet_lite.metrics.records import coco_records
 from tests.metrics.scenes import SIZE, Scenes, found, scene
 
 DATASET = Scenes([scene([], [], 4)])
@@ -18,7 +19,7 @@ def read(tmp_path, content, dataset=DATASET):
     return read_detections(path, dataset)
 
 
-def test_boxes_carry_the_data_sets_ids_there_and_back(tmp_path):
+def test_boxes_round_trip_with_the_data_sets_ids(tmp_path):
     records = coco_records([found([[10, 20, 40, 60]], [0.5], [1], 4)], DATASET.classes)
     assert records == [RECORD]
     [back] = read(tmp_path, records)
@@ -36,7 +37,7 @@ def test_image_ids_that_are_text(tmp_path):
     assert read(tmp_path, records, dataset)[0].image_id == 4
 
 
-def test_masks_there_and_back(tmp_path):
+def test_masks_round_trip(tmp_path):
     pixels = np.zeros(SIZE, np.uint8, order="F")
     pixels[20:60, 10:40] = 1
     detections = [found([[0, 0, 1, 1]], [0.5], [1], 4, masks=(rle.encode(pixels),))]
@@ -61,10 +62,12 @@ def test_uncompressed_masks_are_read(tmp_path):
         ([RECORD | {"bbox": [1, 2]}], "detection 1 needs"),
         ([RECORD | {"bbox": None}], "detection 1 needs"),
         ([RECORD | {"score": None}], "detection 1 needs"),
+        ([RECORD | {"segmentation": [[0, 0, 5, 0, 5, 5]]}], "detection 1 needs"),
+        ([RECORD | {"segmentation": {"size": [2, 2], "counts": [4]}}, RECORD], "only some"),
         ([3], "detection 1 needs"),
     ],
 )
-def test_a_bad_file_is_named(tmp_path, content, message):
+def test_an_invalid_file_is_refused_by_name(tmp_path, content, message):
     with pytest.raises(DataError, match=f"bbox.json.*{message}"):
         read(tmp_path, content)
 

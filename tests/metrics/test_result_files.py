@@ -1,4 +1,4 @@
-"""The files that `eval` writes: what they replace, and what the report tells."""
+"""The files that `eval` writes: what they replace, and what the report contains."""
 
 import json
 import re
@@ -44,7 +44,7 @@ def written():
     return sorted(path.name for path in Path().glob("[!.]*"))
 
 
-def figures(folder="."):
+def report_data(folder="."):
     return json.loads(Path(folder, "eval_report.json").read_text())
 
 
@@ -58,8 +58,8 @@ def visible_text(folder="."):
 def test_a_users_file_stops_the_evaluation_before_it_runs(evaluate, capsys, name, source):
     Path(name).write_text("[]")
     assert evaluate(source=source) == 2
-    said = capsys.readouterr()
-    assert name in said.err and "--output_eval" in said.err and "Eval iter" not in said.out
+    output = capsys.readouterr()
+    assert name in output.err and "--output_eval" in output.err and "Eval iter" not in output.out
     assert written() == [name] and Path(name).read_text() == "[]"
 
 
@@ -97,7 +97,7 @@ def test_the_masks_of_an_earlier_model_do_not_stay(evaluate, tmp_path):
 @pytest.mark.parametrize("source", [*SOURCES, "--json_eval"])
 def test_a_report_holds_no_absolute_path(evaluate, tmp_path, source):
     assert evaluate() == evaluate("--output_eval", str(Path.cwd()), source=source) == 0
-    assert figures()["worst_images"][0]["path"].startswith(".../data/val_")
+    assert report_data()["worst_images"][0]["path"].startswith(".../data/val_")
     for name in RESULTS:
         text = Path(name).read_text()
         assert str(tmp_path) not in text and str(FORMAT_1) not in text and "alice" not in text
@@ -106,7 +106,7 @@ def test_a_report_holds_no_absolute_path(evaluate, tmp_path, source):
 def test_the_note_on_data_without_objects_holds_no_absolute_path(evaluate, config):
     toy.write_split(config.parent / "data", "val", 2, empty=(0, 1))
     assert evaluate() == 0
-    [note] = figures()["notes"]
+    [note] = report_data()["notes"]
     assert "val.json has no objects" in note and "alice" not in note
 
 
@@ -128,7 +128,7 @@ def one_found_and_one_misplaced(config, evaluate):
 
 @pytest.mark.usefixtures("one_found_and_one_misplaced")
 def test_the_errors_and_the_matrix_agree_on_what_was_missed():
-    errors, confusion = figures()["errors"], np.array(figures()["confusion"])
+    errors, confusion = report_data()["errors"], np.array(report_data()["confusion"])
     assert errors["missed"] == confusion[:, -1].sum() == errors["place"] == 1
     assert "Objects: 2 = 1 found + 0 taken for another class + 1 missed" in visible_text()
 
@@ -146,17 +146,17 @@ def test_the_report_names_its_split_and_epoch(config):
         toy.write_split(Path("photos", split), split, count)
     common = ["-c", str(config), "--data", "photos", "-o", "save_dir=runs", "eval_report=true"]
     train = ["train", "--eval", *common, "best_metric=bbox_ap_large", "eval_epoch=1"]
-    assert main([*train, "epoch=2"]) == 0  # that figure never changes, so epoch 0 stays the best
-    assert (figures("runs/toy")["split"], figures("runs/toy")["epoch"]) == ("val", 0)
+    assert main([*train, "epoch=2"]) == 0  # that metric never changes, so epoch 0 stays the best
+    assert (report_data("runs/toy")["split"], report_data("runs/toy")["epoch"]) == ("val", 0)
     assert re.search("photos . split: val . weights of epoch 0", visible_text("runs/toy"))
 
     assert main([*train, "epoch=3", "-r", "auto"]) == 0
-    assert figures("runs/toy")["epoch"] == 0
+    assert report_data("runs/toy")["epoch"] == 0
     assert main(["eval", "--split", "test", *common, "weights=runs/toy/model_final"]) == 0
-    assert (figures()["split"], figures()["epoch"]) == ("test", 2)
+    assert (report_data()["split"], report_data()["epoch"]) == ("test", 2)
 
 
-def test_the_integral_is_said_to_differ_from_pascal_vocs(evaluate, capsys):
+def test_map_type_integral_notes_its_difference_from_pascal_voc(evaluate, capsys):
     assert evaluate("metric=VOC", "map_type=integral") == 0
     assert "Pascal VOC 2010" in capsys.readouterr().out
     assert "Pascal VOC 2010" in visible_text()

@@ -14,6 +14,6 @@ def test_the_table_is_aligned_and_keeps_any_name_as_text():
     ]
 
 
-def test_classes_with_one_name_both_appear():
+def test_classes_with_the_same_name_both_appear():
     dataset = Scenes([scene([[0, 0, 5, 5]] * 2, [0, 1])], (Category(1, "a"), Category(5, "a")))
     assert list(VOCMetric().score(dataset, []).per_class) == ["a (id 1)", "a (id 5)"]

@@ -14,13 +14,13 @@ def mean_ap(samples, detections, **options):
 @pytest.mark.parametrize(
     ("map_type", "expected"), [("integral", (1 + 2 / 4) / 3), ("11point", (4 + 3 * 2 / 4) / 11)]
 )
-def test_a_hit_a_repeat_a_miss_and_a_hit(map_type, expected):
+def test_ap_of_two_true_positives_a_duplicate_and_a_false_positive(map_type, expected):
     detections = [found([B, A, A, ELSEWHERE], [0.6, 0.8, 0.9, 0.7], [0] * 4)]
     value = mean_ap([scene([A, B, C], [0] * 3)], detections, map_type=map_type)
     assert value == pytest.approx(expected)
 
 
-def test_difficult_objects_count_neither_way_unless_asked_for():
+def test_difficult_objects_are_ignored_unless_asked_for():
     samples = [scene([A, B, C], [0] * 3, difficult=[False, True, True])]
     detections = [found([B, A], [0.9, 0.8], [0, 0])]
     assert mean_ap(samples, detections, map_type="integral") == 1
@@ -45,11 +45,11 @@ def test_nothing_found_or_nothing_labelled_gives_zero():
     assert mean_ap([scene([], [])], [found([A], [1], [0])]) == 0
 
 
-def test_working_in_pieces_changes_nothing(monkeypatch):
-    whole = VOCMetric().score(*random_scenes(0))
-    monkeypatch.setattr(voc, "_PAIRS_AT_ONCE", 7)
-    assert VOCMetric().score(*random_scenes(0)) == whole
-    assert 0 < whole.values["bbox_ap"] < 1
+def test_the_chunk_size_does_not_change_the_result(monkeypatch):
+    expected = VOCMetric().score(*random_scenes(0))
+    monkeypatch.setattr(voc, "_CHUNK_SIZE", 7)
+    assert VOCMetric().score(*random_scenes(0)) == expected
+    assert 0 < expected.values["bbox_ap"] < 1
 
 
 def test_a_misspelt_type_is_refused():

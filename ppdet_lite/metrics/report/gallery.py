@@ -1,86 +1,87 @@
-"""The worst images: a small copy of each, and the boxes that the page lays over it."""
+"""The report's worst images: a thumbnail of each, and the boxes that the page overlays on it."""
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError
-from ppdet_lite.metrics.outcomes import WRONG, Kind, Outcomes
+from ppdet_lite.metrics.matching import FALSE_POSITIVES, Matches, MatchType
+from ppdet_lite.metrics.scores import unique_names
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import find_pixel_scale, read_sample
 
-_LONGEST_SIDE = 800
-_MOST_BOXES = 300  # of one kind in one picture
+_MAX_SIDE = 800
+_MAX_BOXES = 300  # of one type in one image
 
 
-class Mark(NamedTuple):
+class Overlay(NamedTuple):
     kind: str
     caption: str
-    box: tuple[float, ...]  # left, top, width and height, in percent of the image's
+    box: tuple[float, ...]  # left, top, width and height, in percent of the image size
 
 
-class Picture(NamedTuple):
+class Thumbnail(NamedTuple):
     name: str
     height: int
     width: int
     jpeg: str | None  # in base64; None if the image cannot be read
-    marks: list[Mark]
+    overlays: list[Overlay]
 
 
-def pictures_of(
-    outcomes: Outcomes, image_ids: Sequence[int], threshold: float, names: Sequence[str]
-) -> list[Picture]:
-    samples = outcomes.truth.samples
+def thumbnails(matches: Matches, image_ids: Sequence[int], threshold: float) -> Iterator[Thumbnail]:
+    samples = matches.table.ground_truth.samples
     images = list(map([sample.image_id for sample in samples].index, image_ids))
     pixel_scale = find_pixel_scale(samples[image] for image in images)
-    return [_picture(outcomes, image, threshold, names, pixel_scale) for image in images]
+    for image in images:
+        jpeg, (height, width) = _encode(samples[image], pixel_scale)
+        overlays = [
+            Overlay(kind, caption, _to_percent(box, height, width))
+            for kind, caption, box in _boxes(matches, image, threshold)
+        ]
+        overlays.sort(key=lambda one: -one.box[2] * one.box[3])  # small on top, for the pointer
+        yield Thumbnail(samples[image].path.name, height, width, jpeg, overlays)
 
 
-def _picture(
-    outcomes: Outcomes, image: int, threshold: float, names: Sequence[str], pixel_scale: int | None
-) -> Picture:
-    truth, found = outcomes.truth, outcomes.found
-    jpeg, (height, width) = _small_copy(truth.samples[image], pixel_scale)
-
-    def placed(corners: NDArray[np.floating]) -> tuple[float, ...]:
-        x1, y1, x2, y2 = np.clip(100 * corners / [width, height, width, height], 0, 100).tolist()
-        return tuple(round(max(value, 0), 2) for value in (x1, y1, x2 - x1, y2 - y1))
-
-    marks = []
-    for kind in (Kind.CORRECT, *reversed(WRONG)):
-        rows = outcomes.rows(threshold, kind)
-        for row in rows[found.images[rows] == image][:_MOST_BOXES]:
-            caption = f"{names[found.labels[row]]} {found.scores[row]:.2f}"
-            if kind is Kind.CLASS:
-                caption += f", labelled {names[truth.objects.labels[outcomes.targets[row]]]}"
-            marks.append(Mark(kind.name.lower(), caption, placed(found.boxes[row])))
-    objects = np.flatnonzero(outcomes.counted & (truth.images == image))
-    is_missed = np.isin(objects, outcomes.missed(threshold))
-    for style, rows in (("label", objects[~is_missed]), ("missed", objects[is_missed])):
-        for row in rows[:_MOST_BOXES]:
-            name = names[truth.objects.labels[row]]
-            marks.append(Mark(style, name, placed(truth.objects.boxes[row])))
-    marks.sort(key=lambda mark: -mark.box[2] * mark.box[3])  # so that the pointer reaches each
-    return Picture(truth.samples[image].path.name, height, width, jpeg, marks)
+def _boxes(matches: Matches, image: int, threshold: float) -> Iterator[tuple[str, str, Any]]:
+    """The CSS class, caption and box of each detection and object in one image."""
+    table, gt = matches.table, matches.table.ground_truth
+    names = unique_names(gt.classes)
+    for match_type in (MatchType.CORRECT, *reversed(FALSE_POSITIVES)):
+        rows = matches.detections(threshold, match_type)
+        for row in rows[table.images[rows] == image][:_MAX_BOXES]:
+            caption = f"{names[table.labels[row]]} {table.scores[row]:.2f}"
+            if match_type is MatchType.CLASS:
+                caption += f", labelled {names[gt.labels[matches.gt_indices[row]]]}"
+            yield match_type.name.lower(), caption, table.boxes[row]
+    objects = np.flatnonzero(matches.counted & (gt.images == image))
+    is_missed = np.isin(objects, matches.missed(threshold))
+    for kind, rows in (("label", objects[~is_missed]), ("missed", objects[is_missed])):
+        for row in rows[:_MAX_BOXES]:
+            yield kind, names[gt.labels[row]], gt.boxes[row]
 
 
-def _small_copy(sample: Sample, pixel_scale: int | None) -> tuple[str | None, tuple[int, int]]:
-    """The JPEG, and the height and width at which the image was labelled."""
+def _to_percent(box: NDArray[np.floating], height: int, width: int) -> tuple[float, ...]:
+    x1, y1, x2, y2 = np.clip(100 * box / [width, height, width, height], 0, 100).tolist()
+    return tuple(round(max(value, 0), 2) for value in (x1, y1, x2 - x1, y2 - y1))
+
+
+def _encode(sample: Sample, pixel_scale: int | None) -> tuple[str | None, tuple[int, int]]:
+    """A small JPEG in base64, and the height and width at which the image was labelled."""
     try:
         loaded = read_sample(sample, pixel_scale)
     except DataError:
-        return None, sample.size or (_LONGEST_SIDE, _LONGEST_SIDE)
+        return None, sample.size or (_MAX_SIDE, _MAX_SIDE)
     pixels, (y_scale, x_scale) = np.asarray(loaded.image), loaded.scale_factor
     height, width = pixels.shape[:2]
-    if (scale := _LONGEST_SIDE / max(height, width)) < 1:
+    if (scale := _MAX_SIDE / max(height, width)) < 1:
         size = max(1, round(width * scale)), max(1, round(height * scale))
         pixels = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
     _, data = cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 75])
-    labelled = round(height / y_scale), round(width / x_scale)
-    return base64.b64encode(data.tobytes()).decode(), labelled
+    labelled_size = round(height / y_scale), round(width / x_scale)
+    return base64.b64encode(data.tobytes()).decode(), labelled_size
