@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import paddle
-from paddle import Tensor, nn
+from paddle import nn
 
 from ppdet_lite.config import Fraction, NonNegative, register
 from ppdet_lite.config.class_changes import OPTIMIZER_KEYS
@@ -139,8 +139,7 @@ class OptimizerBuilder:
             raise ConfigError("Every parameter of the model is frozen. Freeze less.")
         parameters: list[Any] = list(trainable.values())
         if groups := self.optimizer.groups:
-            _check_groups(groups, all_parameters)
-            parameters = _to_paddle_groups(groups, trainable, base_lr)
+            parameters = _to_paddle_groups(groups, all_parameters, trainable, base_lr)
         arguments = self.optimizer.arguments
         if self.regularizer and self.optimizer.type != "AdamW":
             decay = getattr(paddle.regularizer, f"{self.regularizer.type}Decay")
@@ -160,32 +159,25 @@ def _reset_norm_attributes(model: nn.Layer) -> None:
                 parameter.regularizer = None
 
 
-def _check_groups(groups: Sequence[ParamGroup], parameters: Mapping[str, Tensor]) -> None:
+def _to_paddle_groups(
+    groups: Sequence[ParamGroup], paths: Collection[str], trainable: dict[str, Any], base_lr: float
+) -> list[dict[str, Any]]:
     for group in groups:
-        if not any(map(group.matches, parameters)):
+        if not any(map(group.matches, paths)):
             raise ConfigError(
                 f"OptimizerBuilder.optimizer: the group {list(group.params)} matches no parameter. "
-                f"Their names look like '{next(iter(parameters))}'."
+                f"Their names look like '{next(iter(paths))}'."
             )
-    for path, parameter in parameters.items():
-        matching = [list(group.params) for group in groups if group.matches(path)]
-        if len(matching) > 1 and not parameter.stop_gradient:
-            raise ConfigError(
-                f"OptimizerBuilder.optimizer: '{path}' is in both the groups {matching[0]} and "
-                f"{matching[1]}. Narrow one of them."
-            )
-
-
-def _to_paddle_groups(
-    groups: Sequence[ParamGroup], trainable: Mapping[str, Any], base_lr: float
-) -> list[dict[str, Any]]:
     if any(parameter.optimize_attr["learning_rate"] != 1 for parameter in trainable.values()):
         logger.info("Parameter groups replace the model's learning rates, such as lr_mult_list.")
-    rest = dict(trainable)
-    grouped: list[dict[str, Any]] = [
-        {"params": [rest.pop(path) for path in trainable if group.matches(path)]}
-        | group.options(base_lr)
-        for group in groups
-    ]
-    grouped.append({"params": list(rest.values())})
-    return [group for group in grouped if group["params"]]
+    options = [*(group.options(base_lr) for group in groups), {}]  # last: the ungrouped parameters
+    result: list[dict[str, Any]] = [{"params": [], **one} for one in options]
+    for path, parameter in trainable.items():
+        first, *others = [i for i, group in enumerate(groups) if group.matches(path)] or [-1]
+        if others:
+            raise ConfigError(
+                f"OptimizerBuilder.optimizer: '{path}' is in both the groups "
+                f"{list(groups[first].params)} and {list(groups[others[0]].params)}. Narrow one."
+            )
+        result[first]["params"].append(parameter)
+    return [group for group in result if group["params"]]

@@ -5,33 +5,20 @@ from __future__ import annotations
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import paddle
 from numpy.typing import NDArray
-from paddle import Tensor, _C_ops
-from paddle.base.framework import default_main_program
-from paddle.base.layer_helper import LayerHelper
+from paddle import Tensor
 
+from ppdet_lite import paddle_api
 from ppdet_lite.optim.tensors import check_saved_shape, flat_float32
 
 logger = logging.getLogger(__name__)
 
 _MASTER = "master_weight"
-
-
-class _Slot(NamedTuple):
-    """One tensor of a parameter's optimizer state, such as its `velocity`."""
-
-    path: str
-    kind: str
-    tensor: Tensor
-
-    @property
-    def key(self) -> str:
-        return f"{self.path}/{self.kind}"
 
 
 class Optimizer:
@@ -75,8 +62,7 @@ class Optimizer:
             if self._clip_norm is not None:
                 excess = (norm / self._clip_norm).clip(min=1).reshape([1])
                 for same_dtype in by_dtype.values():
-                    # AMP's op is the only one that divides a whole list of tensors at once.
-                    _C_ops.check_finite_and_unscale_(same_dtype, excess)
+                    paddle_api.divide_in_place(same_dtype, excess)
             elif self._clip_value is not None:
                 for gradient in gradients:
                     gradient.clip_(-self._clip_value, self._clip_value)
@@ -84,7 +70,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """Copies of the moments and master weights, as `backbone.conv.weight/velocity`."""
-        return {slot.key: slot.tensor.numpy() for slot in self._slots()}
+        return {key: tensor.numpy() for key, tensor in self._state_tensors().items()}
 
     def load_state_dict(self, state: Mapping[str, NDArray[Any]]) -> None:
         if missing := self._restore(state):
@@ -106,34 +92,31 @@ class Optimizer:
         }
         saved |= {f"{name}_{_MASTER}": v for name, v in pdopt.get("master_weights", {}).items()}
         state = {}
-        for slot in self._slots():
-            value = saved.get(f"{structured_names.get(slot.path)}_{slot.kind}")
-            if value is not None:
-                state[slot.key] = value[1] if isinstance(value, tuple) else value
+        for key in self._state_tensors():
+            path, _, kind = key.rpartition("/")
+            if (value := saved.get(f"{structured_names.get(path)}_{kind}")) is not None:
+                state[key] = value[1] if isinstance(value, tuple) else value
         return self._restore(state)
 
     def _restore(self, state: Mapping[str, NDArray[Any]]) -> list[str]:
-        slots = list(self._slots())
-        present = [(slot, state[slot.key]) for slot in slots if slot.key in state]
-        for slot, saved in present:
-            check_saved_shape(f"The optimizer's {slot.key}", np.shape(saved), slot.tensor.shape)
-        for slot, saved in present:
-            value = paddle.to_tensor(np.reshape(saved, slot.tensor.shape))
-            slot.tensor.set_value(value.astype(slot.tensor.dtype))
-        for slot in slots:
-            if slot.kind == _MASTER and slot.key not in state:  # saved without AMP O2
-                slot.tensor.set_value(self._by_path[slot.path].detach().astype("float32"))
-        return [slot.key for slot in slots if slot.key not in state and slot.kind != _MASTER]
+        """Load the tensors that `state` has, and return the keys of the others."""
+        missing = []
+        for key, tensor in self._state_tensors().items():
+            path, _, kind = key.rpartition("/")
+            if key in state:
+                check_saved_shape(f"The optimizer's {key}", np.shape(state[key]), tensor.shape)
+                value = paddle.to_tensor(np.reshape(state[key], tensor.shape))
+                tensor.set_value(value.astype(tensor.dtype))
+            elif kind == _MASTER:  # the checkpoint was saved without AMP O2
+                tensor.set_value(self._by_path[path].detach().astype("float32"))
+            else:
+                missing.append(key)
+        return missing
 
-    def _slots(self) -> Iterator[_Slot]:
-        """All state tensors. Paddle would create them only at the first step."""
-        optimizer = self._unwrapped
-        optimizer.helper = LayerHelper(type(optimizer).__name__)
-        with paddle.no_grad():
-            optimizer._create_accumulators(default_main_program().global_block(), self.parameters)
-        for path, parameter in self._by_path.items():
-            owner = optimizer._master_weights.get(parameter.name, parameter)
-            if owner is not parameter:
-                yield _Slot(path, _MASTER, owner)
-            for kind, by_name in optimizer._accumulators.items():
-                yield _Slot(path, kind, by_name[owner.name])
+    def _state_tensors(self) -> dict[str, Tensor]:
+        states = paddle_api.optimizer_state(self._unwrapped, self.parameters)
+        return {
+            f"{path}/{kind}": tensor
+            for path, state in zip(self._by_path, states, strict=True)
+            for kind, tensor in state.items()
+        }
