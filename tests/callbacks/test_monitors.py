@@ -20,7 +20,7 @@ from tests.engine.launching import run
 from tests.engine.project import same_weights
 
 
-def test_a_row_holds_medians_of_the_losses_and_of_the_times_behind_the_eta():
+def test_a_row_holds_median_losses_and_an_eta_from_the_median_step_time():
     rows, reporter = [], Reporter(3, lambda state: {"mine": 7.0})
     reporter.run = SimpleNamespace(emit=rows.append)
     for step, (loss, seconds) in enumerate([(9, 60), (1, 2), (8, 2), (3, 2)], start=1):
@@ -45,9 +45,9 @@ def test_host_memory_includes_the_workers(project, monkeypatch):
 
 @pytest.mark.parametrize(("waits", "warnings"), [([0.9, 0.0], 1), ([0.01], 0)])
 def test_one_warning_when_the_loader_is_the_bottleneck(caplog, waits, warnings):
-    watch = LoaderWatch(workers=2)
+    monitor = LoaderWatch(workers=2)
     for wait in [30.0, *waits * 200]:
-        watch.on_step_end(State(1, 1, data_seconds=wait, step_seconds=wait + 0.1))
+        monitor.on_step_end(State(1, 1, data_seconds=wait, step_seconds=wait + 0.1))
     assert caplog.text.count("The loader is the bottleneck") == warnings
 
 
@@ -66,14 +66,14 @@ def gpu_readings():
     return readings
 
 
-def test_the_gpu_monitor_asks_nvml_about_its_own_card(second_gpu):
+def test_the_gpu_monitor_asks_nvml_about_its_own_gpu(second_gpu):
     with mock.patch.multiple(
         pynvml,
         nvmlInit=mock.DEFAULT,
         nvmlShutdown=mock.DEFAULT,
         nvmlDeviceGetHandleByIndex=lambda index: index,
-        nvmlDeviceGetMemoryInfo=lambda card: SimpleNamespace(used=card << 20),
-        nvmlDeviceGetUtilizationRates=lambda card: SimpleNamespace(gpu=10 * card),
+        nvmlDeviceGetMemoryInfo=lambda gpu: SimpleNamespace(used=gpu << 20),
+        nvmlDeviceGetUtilizationRates=lambda gpu: SimpleNamespace(gpu=10 * gpu),
     ):
         assert list(gpu_readings().values()) == [3, 6, 60]
 
@@ -101,17 +101,17 @@ def test_the_watchdog_shows_where_a_step_hangs_and_ends_the_run(project):
     assert project.train(resume="auto").step == 12
 
 
-def test_the_watchdog_rests_during_evaluation_and_after_the_run(project):
+def test_the_watchdog_is_off_during_evaluation_and_after_the_run(project):
     armed = []
 
-    class Look(Callback):
+    class Probe(Callback):
         def on_step_begin(self, state):
             armed.append(timer.return_value.method_calls[-1] != mock.call.cancel())
 
         on_eval_end = on_train_end = on_step_begin
 
     with mock.patch("ppdet_lite.engine.callbacks.watchdog.threading.Timer") as timer:
-        project.train("watchdog_minutes=9", "epoch=2", callbacks=[Look()], validate=True)
+        project.train("watchdog_minutes=9", "epoch=2", callbacks=[Probe()], validate=True)
     assert armed == [*[True] * 4, False, *[True] * 4, False, False]
 
 

@@ -50,7 +50,7 @@ def test_evaluation_has_an_interval_of_its_own(project):
     assert project.checkpoints() == ["2", "best_model", "model_final"]
 
 
-def test_the_best_may_be_by_the_loss_on_a_second_validation_set(project):
+def test_best_metric_may_be_the_loss_on_a_second_validation_set(project):
     toy.write_split(project.data, "night", 5)
     night = "eval_datasets.night={name: COCODataSet, dataset_dir: data, anno_path: night.json}"
     project.train(night, "eval_loss=true", "best_metric=night/loss", "epoch=4", validate=True)
@@ -64,7 +64,7 @@ def test_the_best_may_be_by_the_loss_on_a_second_validation_set(project):
 @pytest.mark.parametrize(
     ("option", "message"), [("best_metric=loss", "eval_loss"), ("best_metric=x/bbox_ap", "no 'x'")]
 )
-def test_a_best_metric_that_will_not_come_is_refused_at_once(project, option, message):
+def test_an_unavailable_best_metric_is_refused_before_training(project, option, message):
     with pytest.raises(ConfigError, match=message):
         project.train(option, validate=True)
     assert not project.folder().exists()

@@ -47,7 +47,7 @@ class Renamed(Counter):
     pass
 
 
-def test_state_that_no_callback_takes_is_named(project):
+def test_unused_callback_state_gives_a_warning(project):
     project.interrupt(5, callbacks=[Counter()])
     project.train(callbacks=[Renamed()], resume="auto")
     assert "state_key = 'Counter'" in project.log()

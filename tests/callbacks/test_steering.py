@@ -15,17 +15,17 @@ def write(step, text):
     return At(step, lambda run, _: (run.folder / "steer.yml").write_text(text), "on_step_begin")
 
 
-def test_a_file_changes_the_rate_of_a_live_run_and_of_its_resume(project):
+def test_a_file_changes_the_learning_rate_of_a_run_and_of_its_resume(project):
     edits = [write(1, "learning_rate_factor: 0.5"), write(3, ""), write(4, "learning_rte: 1")]
     project.interrupt(8, *CONSTANT, callbacks=[*edits, write(6, "learning_rate: 1e-3")])
     remove = At(9, lambda run, _: (run.folder / "steer.yml").unlink(), "on_step_begin")
     project.train(*CONSTANT, callbacks=[remove], resume="auto")
-    rates = [row["learning_rate"] for row in project.rows()]
-    assert rates == [0.01] * 2 + [0.005] * 5 + [0.001] * 3 + [0.01] * 2
+    values = [row["learning_rate"] for row in project.rows()]
+    assert values == [0.01] * 2 + [0.005] * 5 + [0.001] * 3 + [0.01] * 2
     assert project.log().count("Did you mean 'learning_rate'?") == 1
 
 
-def test_a_new_run_is_not_steered_by_the_file_of_the_one_that_it_replaces(project):
+def test_overwriting_a_run_ignores_its_steering_file(project):
     project.train(*CONSTANT, callbacks=[write(1, "learning_rate: 0")])
     project.train(*CONSTANT, overwrite=True)
     assert {row["learning_rate"] for row in project.rows()} == {0.01}
@@ -58,13 +58,13 @@ PRUNING = (
 )
 
 
-def test_pruning_rises_gradually_and_holds_in_the_live_and_the_averaged_weights(project):
+def test_pruning_rises_gradually_and_holds_in_the_raw_and_the_ema_weights(project):
     project.train(PRUNING, "log_iter=1")
     steps = [0, 0, 0, *[0.75 * (1 - (4 / 6) ** 3)] * 2, *[0.75 * (1 - (2 / 6) ** 3)] * 2]
     assert [row["sparsity"] for row in project.rows()] == pytest.approx(steps + [0.75] * 5)
     for file in ("model_final.pdparams", "model_final.pdema"):
         zeros = {name: (array == 0).mean() for name, array in project.weights(file).items()}
-        assert {name: share for name, share in zeros.items() if share} == {
+        assert {name: fraction for name, fraction in zeros.items() if fraction} == {
             "backbone.conv.weight": 0.75,
             "box_head.weight": 0.75,
         }
@@ -72,10 +72,10 @@ def test_pruning_rises_gradually_and_holds_in_the_live_and_the_averaged_weights(
 
 @pytest.mark.parametrize("step", [5, 9])
 def test_a_pruned_run_resumes_exactly(project, step):
-    project.train(PRUNING, run="unbroken")
+    project.train(PRUNING, run="uninterrupted")
     project.interrupt(step, PRUNING)
     project.train(PRUNING, resume="auto")
-    assert same_weights(project.weights(), project.weights(run="unbroken"))
+    assert same_weights(project.weights(), project.weights(run="uninterrupted"))
 
 
 @pytest.fixture
@@ -113,9 +113,9 @@ def test_to_static_gives_the_same_training_and_leaves_a_dynamic_model(project):
     options = ("Toy.plain=true", "OptimizerBuilder.optimizer.type=Momentum")
     project.train(*options, run="dynamic", validate=True)
     kinds = []
-    look = At(1, lambda run, _: kinds.append(type(run.model.backbone.forward).__name__))
+    probe = At(1, lambda run, _: kinds.append(type(run.model.backbone.forward).__name__))
     trainer = project.trainer(*options, "to_static=true")
-    trainer.register_callbacks([look])
+    trainer.register_callbacks([probe])
     trainer.train(validate=True)
     assert "StaticFunction" in kinds[0]
     assert type(trainer.model.backbone.forward).__name__ == "method"

@@ -50,7 +50,7 @@ def tensorboard(folder):
 
 
 @pytest.mark.slow
-def test_the_dashboards_hold_what_the_metrics_file_does_across_resumes(project):
+def test_the_dashboards_equal_the_metrics_file_across_resumes(project):
     project.interrupt(7, *DASHBOARDS, validate=True)
     project.interrupt(10, *DASHBOARDS, validate=True, resume=project.folder() / "0")
     project.train(*DASHBOARDS, validate=True, resume="auto")
@@ -65,13 +65,13 @@ def test_the_dashboards_hold_what_the_metrics_file_does_across_resumes(project):
     assert found == expected
 
 
-def test_a_dashboard_turned_on_at_a_resume_gets_the_earlier_figures(project):
+def test_a_dashboard_turned_on_at_a_resume_gets_the_earlier_metrics(project):
     project.interrupt(6)
     project.train("use_vdl=true", "vdl_log_dir=boards/mine", resume="auto")
     assert visualdl_scalars(project.root / "boards/mine") == scalars_of_rows(project.rows())
 
 
-def test_a_metrics_file_cut_short_is_mended(project):
+def test_a_truncated_metrics_file_is_repaired(project):
     project.interrupt(6)
     path = project.folder() / "metrics.jsonl"
     path.write_bytes(path.read_bytes()[:-9])
@@ -80,7 +80,7 @@ def test_a_metrics_file_cut_short_is_mended(project):
 
 
 @pytest.mark.slow
-def test_pictures_come_from_the_first_step_and_leave_training_as_it_was(project):
+def test_pictures_come_from_the_first_step_and_do_not_affect_training(project):
     project.train(*DASHBOARDS, validate=True)
     pictures = visualdl(project.folder(), "image")
     assert sorted(pictures) == ["eval/labels_and_predictions", "train/augmented"]
@@ -112,7 +112,7 @@ def test_the_curves_are_drawn_at_the_end(project):
     assert pixels.shape == (560, 1440, 3) and pixels.std() > 10
 
 
-def test_a_writer_that_cannot_write_warns_once_and_stops_nothing(project):
+def test_a_writer_that_cannot_write_warns_once_and_training_continues(project):
     def block(run, state):
         (run.folder / "metrics.jsonl").unlink()
         (run.folder / "metrics.jsonl").mkdir()

@@ -1,4 +1,4 @@
-"""`results.png`: a run's curves on one page."""
+"""Plot a run's losses and metrics to `results.png`."""
 
 from __future__ import annotations
 
@@ -21,10 +21,9 @@ _COLUMNS = 4
 
 
 class Curves(Callback):
-    """Draws once the final checkpoint is safe, and never keeps a stopped run waiting."""
+    """Plots after the final checkpoint is saved. An interrupted run exits without a plot."""
 
-    def __init__(self) -> None:
-        self._is_finished = False
+    _is_finished = False
 
     def on_train_end(self, state: State) -> None:
         self._is_finished = state.outcome == "finished"
@@ -37,13 +36,13 @@ class Curves(Callback):
         try:
             if panels:
                 with run_files().open(path) as file:
-                    _figure(panels).savefig(file, format="png", dpi=100)
+                    _plot(panels).savefig(file, format="png", dpi=100)
         except OutputError as error:
             logger.warning("%s", error)
 
 
 def _panels(rows: Iterable[Row], best_metric: str) -> dict[str, Lines]:
-    """A figure's panel has a line for training and one for each validation set."""
+    """One panel for each metric, with a line for training and one for each validation set."""
     panels: dict[str, Lines] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         for key, value in row.values.items():
@@ -55,7 +54,7 @@ def _panels(rows: Iterable[Row], best_metric: str) -> dict[str, Lines]:
     return dict(sorted(panels.items(), key=lambda item: ("train" in item[1], item[0])))
 
 
-def _figure(panels: dict[str, Lines]) -> Any:
+def _plot(panels: dict[str, Lines]) -> Any:
     from matplotlib.figure import Figure
 
     rows = -(-len(panels) // _COLUMNS)

@@ -1,4 +1,4 @@
-"""When something is due. A trigger has no state, so it fires alike on all ranks and on resume."""
+"""A periodic trigger. It is stateless, so it agrees across ranks and after a resume."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ppdet_lite.engine.state import State
 
 @dataclass(frozen=True)
 class Every:
-    """Ask `after_step` in `on_step_end` and `after_epoch` in `on_epoch_end`."""
+    """Call `after_step` in `on_step_end` and `after_epoch` in `on_epoch_end`."""
 
     steps: Count | None = None
     epochs: Count | None = None

@@ -1,4 +1,4 @@
-"""Finishing a run before its last epoch: when it stops improving, or when its time is up."""
+"""Stop training early, when the metric stops improving or the time limit is reached."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class EarlyStopping(Callback):
         self._waited = 0
 
     def on_train_begin(self, state: State) -> None:
-        self._stop_if_stale()
+        self._check_patience()
 
     def on_eval_end(self, state: State) -> None:
         score = signed_metric(state.scores, self._metric, state.lower_is_better)
@@ -24,7 +24,7 @@ class EarlyStopping(Callback):
             self._best, self._waited = score, 0
         else:
             self._waited += 1
-        self._stop_if_stale()
+        self._check_patience()
 
     def state_dict(self) -> dict[str, Any]:
         return {"metric": self._metric, "best": self._best, "waited": self._waited}
@@ -33,7 +33,7 @@ class EarlyStopping(Callback):
         if state["metric"] == self._metric:
             self._best, self._waited = state["best"], state["waited"]
 
-    def _stop_if_stale(self) -> None:
+    def _check_patience(self) -> None:
         if self._waited >= self._patience:
             raise StopTraining(
                 f"{self._metric} has not improved in {self._waited} evaluations (patience)."

@@ -1,4 +1,4 @@
-"""The log of a run: a live bar on a terminal, PaddleDetection's line elsewhere."""
+"""Show training progress: a bar on a terminal, and PaddleDetection's log line elsewhere."""
 
 from __future__ import annotations
 
@@ -17,8 +17,7 @@ logger = logging.getLogger(__package__)
 
 
 class LogPrinter(Callback):
-    def __init__(self) -> None:
-        self._bar: Progress | None = None
+    _bar: Progress | None = None
 
     def on_train_begin(self, state: State) -> None:
         if is_terminal():
@@ -26,12 +25,12 @@ class LogPrinter(Callback):
                 TextColumn("{task.description}", style="bold"),
                 BarColumn(bar_width=24),
                 TextColumn("{task.percentage:3.0f}%"),
-                TextColumn("{task.fields[figures]}", markup=False),
+                TextColumn("{task.fields[status]}", markup=False),
                 transient=True,
-                auto_refresh=False,  # a drawing thread could hold a lock while workers fork
+                auto_refresh=False,  # a refresh thread could hold a lock while workers fork
             )
             total = state.epochs * state.steps_per_epoch
-            self._task = self._bar.add_task("Starting", total=total, figures="")
+            self._task = self._bar.add_task("Starting", total=total, status="")
             self._bar.start()
 
     def on_step_end(self, state: State) -> None:
@@ -50,14 +49,14 @@ class LogPrinter(Callback):
     def on_event(self, event: Event, state: State) -> None:
         if not isinstance(event, Row) or event.kind != "train":
             return
-        logger.info("%s", self._line(event, state), extra=NOT_ON_TERMINAL)
+        logger.info("%s", _log_line(event, state), extra=NOT_ON_TERMINAL)
         if self._bar:
             values = event.values
-            figures = (
+            status = (
                 f"loss {values.get('loss', float('nan')):.3f}  lr {values['learning_rate']:.2g}  "
-                f"{values['ips']:.1f} img/s  {_clock(values['eta'])} left"
+                f"{values['ips']:.1f} img/s  {_duration(values['eta'])} left"
             )
-            self._bar.update(self._task, figures=figures)
+            self._bar.update(self._task, status=status)
 
     def close(self) -> None:
         bar, self._bar = self._bar, None
@@ -65,18 +64,18 @@ class LogPrinter(Callback):
             with suppress(OSError):
                 bar.stop()
 
-    @staticmethod
-    def _line(row: Row, state: State) -> str:
-        values, steps = row.values, state.steps_per_epoch
-        names = state.result.losses if state.result else ()
-        losses = "".join(f"{name}: {values[name]:.6f} " for name in names if name in values)
-        return (
-            f"Epoch: [{row.epoch}] [{state.steps_in_epoch - 1:{len(str(steps))}d}/{steps}] "
-            f"learning_rate: {values['learning_rate']:.6f} {losses}eta: {_clock(values['eta'])} "
-            f"batch_cost: {values['batch_cost']:.4f} data_cost: {values['data_cost']:.4f} "
-            f"ips: {values['ips']:.4f} images/s"
-        )
+
+def _log_line(row: Row, state: State) -> str:
+    values, steps = row.values, state.steps_per_epoch
+    names = state.result.losses if state.result else ()
+    losses = "".join(f"{name}: {values[name]:.6f} " for name in names if name in values)
+    return (
+        f"Epoch: [{row.epoch}] [{state.steps_in_epoch - 1:{len(str(steps))}d}/{steps}] "
+        f"learning_rate: {values['learning_rate']:.6f} {losses}eta: {_duration(values['eta'])} "
+        f"batch_cost: {values['batch_cost']:.4f} data_cost: {values['data_cost']:.4f} "
+        f"ips: {values['ips']:.4f} images/s"
+    )
 
 
-def _clock(seconds: float) -> timedelta:
+def _duration(seconds: float) -> timedelta:
     return timedelta(seconds=int(seconds))

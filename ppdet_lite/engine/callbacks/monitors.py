@@ -1,4 +1,4 @@
-"""What the machine is doing: memory, the GPU, and a loader that cannot keep up."""
+"""Monitor host memory, the GPU, and the time spent waiting for data."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ import logging
 import math
 import multiprocessing
 import os
-import statistics
 import time
-from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -24,7 +22,7 @@ _MIB = 2**20
 
 
 class HostMemory(Callback):
-    """Of this rank and its workers. Where the system can tell, shared pages count once."""
+    """The memory of this rank and its loader workers. On Linux, shared pages count once."""
 
     SECONDS_BETWEEN_READINGS = 30.0  # a reading walks every page table
 
@@ -33,8 +31,8 @@ class HostMemory(Callback):
 
     def readings(self, state: State) -> dict[str, float]:
         if time.monotonic() - self._read_at >= self.SECONDS_BETWEEN_READINGS:
-            family = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
-            self._megabytes, self._read_at = sum(map(_memory_of, family)) / _MIB, time.monotonic()
+            pids = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
+            self._megabytes, self._read_at = sum(map(_memory_of, pids)) / _MIB, time.monotonic()
         return {"host_memory_mb": self._megabytes}
 
 
@@ -47,29 +45,29 @@ def _memory_of(pid: int | None) -> int:
 
 
 class GpuMonitor(Callback):
-    """Paddle's own peak, and what NVML says of the whole card if there is an NVML."""
+    """Paddle's peak allocation and, if NVML is available, the whole GPU's memory and load."""
 
     def __init__(self) -> None:
         import pynvml
 
         self._nvml = pynvml
-        self._card: Any = None
+        self._gpu: Any = None
 
     def on_train_begin(self, state: State) -> None:
         with suppress(self._nvml.NVMLError):
             self._nvml.nvmlInit()
-            card = _physical_card(int(paddle.get_device().partition(":")[2] or 0))
-            if card.isdigit():
-                self._card = self._nvml.nvmlDeviceGetHandleByIndex(int(card))
+            gpu = _physical_gpu(int(paddle.get_device().partition(":")[2] or 0))
+            if gpu.isdigit():
+                self._gpu = self._nvml.nvmlDeviceGetHandleByIndex(int(gpu))
             else:
-                self._card = self._nvml.nvmlDeviceGetHandleByUUID(card)
+                self._gpu = self._nvml.nvmlDeviceGetHandleByUUID(gpu)
 
     def readings(self, state: State) -> dict[str, float]:
         values = {"gpu_peak_allocated_mb": paddle.device.cuda.max_memory_allocated() / _MIB}
-        if self._card is not None:
+        if self._gpu is not None:
             with suppress(self._nvml.NVMLError):
-                values["gpu_memory_mb"] = self._nvml.nvmlDeviceGetMemoryInfo(self._card).used / _MIB
-                values["gpu_utilization"] = self._nvml.nvmlDeviceGetUtilizationRates(self._card).gpu
+                values["gpu_memory_mb"] = self._nvml.nvmlDeviceGetMemoryInfo(self._gpu).used / _MIB
+                values["gpu_utilization"] = self._nvml.nvmlDeviceGetUtilizationRates(self._gpu).gpu
         return values
 
     def close(self) -> None:
@@ -77,33 +75,36 @@ class GpuMonitor(Callback):
             self._nvml.nvmlShutdown()
 
 
-def _physical_card(index: int) -> str:
-    """NVML, unlike CUDA, sees all cards."""
+def _physical_gpu(index: int) -> str:
+    """The index or UUID for NVML, which ignores CUDA_VISIBLE_DEVICES."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[index].strip() if visible else str(index)
 
 
 class LoaderWatch(Callback):
+    """Warns once if training spends much of its time waiting for data."""
+
     STEPS = 50
-    _TOO_MUCH = 0.3
+    _MAX_WAIT_FRACTION = 0.3
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
-        self._times: deque[tuple[float, float]] = deque(maxlen=self.STEPS)
+        self._times: list[tuple[float, float]] = []
         self._has_warned = False
 
     def on_step_end(self, state: State) -> None:
-        self._times.append((state.data_seconds, state.step_seconds))
-        if self._has_warned or len(self._times) < self.STEPS:
+        if self._has_warned:
             return
-        # Workers deliver in bursts, so waits are summed. The longest is usually their start.
+        self._times.append((state.data_seconds, state.step_seconds))
+        if len(self._times) < self.STEPS:
+            return
+        # Workers deliver in bursts, so the waits are summed. The longest is usually their startup.
         waits, steps = zip(*sorted(self._times)[:-1], strict=True)
         self._times.clear()
-        share = statistics.fmean(waits) / max(statistics.fmean(steps), 1e-9)
-        if share > self._TOO_MUCH:
+        if (fraction := sum(waits) / max(sum(steps), 1e-9)) > self._MAX_WAIT_FRACTION:
             self._has_warned = True
             logger.warning(
-                "The loader is the bottleneck: %.0f%% of a step is spent waiting for images. Raise "
-                "worker_num (now %d), set TrainReader.cache_mb, or shrink very large images.",
-                *(100 * share, self._workers),
+                f"The loader is the bottleneck: {fraction:.0%} of a step is spent waiting for "
+                f"images. Raise worker_num (now {self._workers}), set TrainReader.cache_mb, or "
+                "shrink very large images."
             )

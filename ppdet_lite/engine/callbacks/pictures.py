@@ -1,4 +1,4 @@
-"""Pictures for the dashboards: an augmented batch, and predictions beside the labels."""
+"""Images for the dashboards: an augmented batch, and predictions beside the ground truth."""
 
 from __future__ import annotations
 
@@ -16,17 +16,18 @@ from ppdet_lite.engine.callbacks.every import Every
 from ppdet_lite.engine.events import Picture
 from ppdet_lite.engine.network import averaged
 from ppdet_lite.engine.state import State
-from ppdet_lite.runtime import Predictor, draw
+from ppdet_lite.runtime import Predictor
 from ppdet_lite.structures import Detections
+from ppdet_lite.tasks.drawing import draw
 
 Image = NDArray[np.uint8]
-_TILE = 400
+_TILE_SIZE = 400
 _AUGMENTED_SHOWN, _PREDICTED_SHOWN = 8, 4
-_LEAST_SCORE = 0.3
+_MIN_SCORE = 0.3
 
 
 class Pictures(Callback):
-    """After the first step, every `steps` steps, and after the last."""
+    """Emits them after the first step, every `steps` steps, and after the last."""
 
     def __init__(self, steps: int, predictor: Predictor | None, dataset: Dataset) -> None:
         self._due = Every(steps)
@@ -37,12 +38,12 @@ class Pictures(Callback):
     def on_step_end(self, state: State) -> None:
         if not (state.step == 1 or self._due.after_step(state) or state.steps_left == 0):
             return
-        tiles = self._augmented(state.batches[0])
-        self.run.emit(Picture("train/augmented", state.step, _sheet(tiles, min(4, len(tiles)))))
-        if self._predictor and (pairs := self._predicted(self._predictor)):
-            self.run.emit(Picture("eval/labels_and_predictions", state.step, _sheet(pairs, 4)))
+        tiles = self._draw_batch(state.batches[0])
+        self.run.emit(Picture("train/augmented", state.step, _grid(tiles, min(4, len(tiles)))))
+        if self._predictor and (pairs := self._draw_predictions(self._predictor)):
+            self.run.emit(Picture("eval/labels_and_predictions", state.step, _grid(pairs, 4)))
 
-    def _augmented(self, batch: Batch) -> list[Image]:
+    def _draw_batch(self, batch: Batch) -> list[Image]:
         scale, shift = np.array(batch.normalization, np.float32)
         planes = np.nan_to_num(batch.images.image[:_AUGMENTED_SHOWN].numpy())
         images = ((planes.transpose(0, 2, 3, 1) - shift) / scale).clip(0, 255).astype(np.uint8)
@@ -52,20 +53,20 @@ class Pictures(Callback):
             for n, (image, count) in enumerate(zip(images, batch.targets.counts, strict=False))
         ]
 
-    def _predicted(self, predictor: Predictor) -> list[Image]:
+    def _draw_predictions(self, predictor: Predictor) -> list[Image]:
         with averaged(self.run.model, self.run.ema):
-            # An unreadable image is for the loader to report.
+            # Skip unreadable images: the loader reports them.
             results = list(predictor.predict(self._samples.values(), lambda error: None))
         tiles = []
         for result in results:
             objects = self._samples[result.detections.image_id].objects
-            found = result.detections.above(_LEAST_SCORE)
+            found = result.detections.above(_MIN_SCORE)
             tiles.append(self._tile(result.image, objects.boxes, objects.labels))
             tiles.append(self._tile(result.image, found.boxes, found.labels, found.scores))
         return tiles
 
     def _tile(self, image: Image, boxes: Any, labels: Any, scores: Any = None) -> Image:
-        factor = _TILE / max(image.shape[:2])
+        factor = _TILE_SIZE / max(image.shape[:2])
         size = [max(1, round(side * factor)) for side in image.shape[1::-1]]
         fitted = np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA), np.uint8)
         shown = Detections(
@@ -74,10 +75,10 @@ class Pictures(Callback):
         return draw(fitted, shown, self.run.classes, scores=scores is not None)
 
 
-def _sheet(tiles: Sequence[Image], columns: int) -> Image:
+def _grid(tiles: Sequence[Image], columns: int) -> Image:
     height, width = (max(tile.shape[axis] for tile in tiles) + 4 for axis in (0, 1))
-    sheet = np.full((-(-len(tiles) // columns) * height, columns * width, 3), 255, np.uint8)
+    grid = np.full((-(-len(tiles) // columns) * height, columns * width, 3), 255, np.uint8)
     for number, tile in enumerate(tiles):
         top, left = number // columns * height, number % columns * width
-        sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-    return sheet
+        grid[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
+    return grid

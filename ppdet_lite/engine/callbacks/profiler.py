@@ -1,4 +1,4 @@
-"""Paddle's profiler over a range of steps, written as a Chrome trace."""
+"""Run Paddle's profiler over a range of steps, and write a Chrome trace."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ logger = logging.getLogger(__package__)
 
 @dataclass(frozen=True)
 class ProfilerOptions:
-    """The last four are PaddleDetection's. A trace is always written, whatever they say."""
+    """The last four options are accepted for PaddleDetection's configs, and have no effect."""
 
     batch_range: tuple[NonNegativeInt, NonNegativeInt] = (10, 20)
     exit_on_finished: bool = True
@@ -41,7 +41,7 @@ class ProfilerOptions:
 
 
 class Profiler(Callback):
-    """Steps count from where this process began, so that a resumed run can be profiled too."""
+    """`batch_range` counts this process's steps, so that a resumed run can be profiled too."""
 
     main_rank_only = False
 

@@ -21,48 +21,48 @@ Masks = dict[str, NDArray[np.bool_]]
 
 
 class Pruning(Callback):
-    """Each layer loses its smallest weights, for good. All ranks have equal weights, and agree."""
+    """Zeroes each layer's smallest weights permanently. Every rank computes the same masks."""
 
     main_rank_only = False
 
     def __init__(self, settings: PruningSettings, model: nn.Layer) -> None:
         self._settings = settings
-        self._weights = _prunable(model, settings.exclude)
-        # An export adds a RepVGG block's 1x1 kernel to the centre of its 3x3, which would fill
-        # that one's zeros unless both have them in the same places.
-        self._wide_of = {
+        self._weights = _prunable_weights(model, settings.exclude)
+        # An export adds a RepVGG block's 1x1 kernel to the centre of its 3x3 kernel. The sum is
+        # sparse only if both have the same mask there.
+        self._repvgg_pairs = {
             f"{path}.conv2.conv.weight": f"{path}.conv1.conv.weight"
             for path, layer in model.named_sublayers()
             if isinstance(layer, RepVggBlock)
             and {f"{path}.conv{n}.conv.weight" for n in (1, 2)} <= self._weights.keys()
         }
         self._sparsity = 0.0
-        self._kept: Masks = {}
-        self._on_device: dict[str, Tensor] = {}
+        self._masks: Masks = {}
+        self._device_masks: dict[str, Tensor] = {}
 
     def on_step_end(self, state: State) -> None:
-        wanted, final = self._sparsity_at(state), self._settings.sparsity
-        is_due = state.step % self._settings.every_steps == 0 or wanted == final
-        if is_due and wanted > self._sparsity:
-            self._use(wanted, self._choose(wanted))
+        target, final = self._sparsity_at(state), self._settings.sparsity
+        is_due = state.step % self._settings.every_steps == 0 or target == final
+        if is_due and target > self._sparsity:
+            self._set_masks(target, self._compute_masks(target))
         with paddle.no_grad():
-            for name, mask in self._on_device.items():
+            for name, mask in self._device_masks.items():
                 self._weights[name].multiply_(mask)
 
     def readings(self, state: State) -> dict[str, float]:
         return {"sparsity": self._sparsity}
 
     def state_dict(self) -> dict[str, Any]:
-        packed = {name: np.packbits(kept) for name, kept in self._kept.items()}
+        packed = {name: np.packbits(kept) for name, kept in self._masks.items()}
         return {"sparsity": self._sparsity, "kept": packed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        shapes = {name: w.shape for name, w in self._weights.items() if name in state["kept"]}
-        kept = {
-            name: np.unpackbits(state["kept"][name], count=math.prod(shape)).reshape(shape) > 0
-            for name, shape in shapes.items()
+        masks = {
+            name: np.unpackbits(state["kept"][name], count=math.prod(w.shape)).reshape(w.shape) > 0
+            for name, w in self._weights.items()
+            if name in state["kept"]
         }
-        self._use(state["sparsity"], kept)
+        self._set_masks(state["sparsity"], masks)
 
     def _sparsity_at(self, state: State) -> float:
         settings = self._settings
@@ -74,30 +74,30 @@ class Pruning(Callback):
         progress = max(0.0, now - start) / max(end - start, 1e-9)
         return settings.sparsity * (1 - (1 - progress) ** 3)
 
-    def _choose(self, sparsity: float) -> Masks:
+    def _compute_masks(self, sparsity: float) -> Masks:
         masks = {}
         for name, weight in self._weights.items():
-            sizes = np.abs(weight.astype("float32").numpy())
-            sizes = np.where(self._kept.get(name, True), sizes, -1).ravel()
-            kept = np.ones(sizes.size, bool)
-            kept[np.argsort(sizes, kind="stable")[: round(sparsity * sizes.size)]] = False
+            magnitudes = np.abs(weight.astype("float32").numpy())
+            magnitudes = np.where(self._masks.get(name, True), magnitudes, -1).ravel()
+            kept = np.ones(magnitudes.size, bool)
+            kept[np.argsort(magnitudes, kind="stable")[: round(sparsity * magnitudes.size)]] = False
             masks[name] = kept.reshape(weight.shape)
         return masks | {
-            narrow: masks[wide][:, :, 1:2, 1:2] for narrow, wide in self._wide_of.items()
+            small: masks[large][:, :, 1:2, 1:2] for small, large in self._repvgg_pairs.items()
         }
 
-    def _use(self, sparsity: float, kept: Masks) -> None:
-        self._sparsity, self._kept = sparsity, kept
-        self._on_device = {
+    def _set_masks(self, sparsity: float, masks: Masks) -> None:
+        self._sparsity, self._masks = sparsity, masks
+        self._device_masks = {
             name: paddle.to_tensor(mask.astype(np.float32)).astype(self._weights[name].dtype)
-            for name, mask in kept.items()
+            for name, mask in masks.items()
         }
         if self.run.ema:
-            self.run.ema.set_masks(kept)
+            self.run.ema.set_masks(masks)
 
 
-def _prunable(model: nn.Layer, exclude: tuple[str, ...]) -> dict[str, Tensor]:
-    """The trained weights of linear layers, and of convolutions that are not depthwise."""
+def _prunable_weights(model: nn.Layer, exclude: tuple[str, ...]) -> dict[str, Tensor]:
+    """The trainable weights of linear layers, and of convolutions that are not depthwise."""
     weights = {
         f"{path}.weight": layer.weight
         for path, layer in model.named_sublayers()
@@ -109,7 +109,7 @@ def _prunable(model: nn.Layer, exclude: tuple[str, ...]) -> dict[str, Tensor]:
         try:
             matches = {name for name in weights if re.search(pattern, name)}
         except re.error as error:
-            raise ConfigError(f"pruning.exclude: '{pattern}' is no pattern: {error}.") from None
+            raise ConfigError(f"pruning.exclude: '{pattern}' is not a regex: {error}.") from None
         if not matches:
             raise ConfigError(f"pruning.exclude: '{pattern}' matches no weight that is pruned.")
         excluded |= matches

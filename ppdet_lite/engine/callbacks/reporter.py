@@ -1,4 +1,4 @@
-"""Turning steps and evaluations into the rows that every writer shows."""
+"""Summarise training steps and evaluations as `Row` events, which the writers record."""
 
 from __future__ import annotations
 
@@ -12,29 +12,29 @@ from ppdet_lite.engine.events import Row
 from ppdet_lite.engine.state import State
 
 CLASS_AP_PREFIX = "class_ap/"
-_STEPS_BEHIND_ETA = 200
+_ETA_WINDOW = 200
 
 
 class Reporter(Callback):
-    """Emits a row for every `log_iter`th step of an epoch, with medians since the last such."""
+    """Emits a row every `log_iter` steps, with the median losses of the last `log_iter` steps."""
 
     def __init__(self, log_iter: int, readings: Callable[[State], Mapping[str, float]]) -> None:
         self._log_iter = log_iter
         self._readings = readings
-        self._figures: deque[dict[str, float]] = deque(maxlen=log_iter)
-        self._timings: deque[tuple[float, float, int]] = deque(maxlen=_STEPS_BEHIND_ETA)
+        self._losses: deque[dict[str, float]] = deque(maxlen=log_iter)
+        self._timings: deque[tuple[float, float, int]] = deque(maxlen=_ETA_WINDOW)
 
     def on_step_end(self, state: State) -> None:
         result = state.result
         assert result is not None
         self._timings.append((state.step_seconds, state.data_seconds, result.images))
         if result.applied:
-            self._figures.append(result.losses | {"grad_norm": result.gradient_norm})
+            self._losses.append(result.losses | {"grad_norm": result.gradient_norm})
         if (state.steps_in_epoch - 1) % self._log_iter:
             return
         values = {"learning_rate": state.learning_rate}
-        for name in self._figures[-1] if self._figures else ():
-            values[name] = statistics.median(one[name] for one in self._figures if name in one)
+        for name in self._losses[-1] if self._losses else ():
+            values[name] = statistics.median(one[name] for one in self._losses if name in one)
         if result.loss_scale is not None:
             values["loss_scale"] = result.loss_scale
         values |= self._speed(state) | dict(self._readings(state))
@@ -57,7 +57,7 @@ class Reporter(Callback):
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return {"figures": list(self._figures)}
+        return {"figures": list(self._losses)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._figures.extend(state["figures"])
+        self._losses.extend(state["figures"])

@@ -1,4 +1,4 @@
-"""Changing the learning rate of a live run through a file in its folder."""
+"""Override the learning rate of a running job through `steer.yml` in its folder."""
 
 from __future__ import annotations
 
@@ -18,55 +18,55 @@ logger = logging.getLogger(__package__)
 
 
 @dataclass(frozen=True)
-class _Wish:
+class _Override:
     learning_rate: NonNegative | None = None
     learning_rate_factor: NonNegative = 1.0
 
 
 class Steering(Callback):
-    """Stands in for the schedule. The main rank reads the file, and all ranks change together."""
+    """Wraps the schedule. The main rank reads the file, and broadcasts it to the other ranks."""
 
     main_rank_only = False
 
     def __init__(self, schedule: Callable[[int], float], steps_between_reads: int) -> None:
         self._schedule = schedule
         self._steps_between_reads = steps_between_reads
-        self._wish = _Wish()
-        self._complaint = ""
+        self._override = _Override()
+        self._last_error = ""
 
-    def rate(self, step: int) -> float:
-        stated = self._wish.learning_rate
-        return self._wish.learning_rate_factor * (
-            self._schedule(step) if stated is None else stated
-        )
+    def learning_rate(self, step: int) -> float:
+        constant, factor = self._override.learning_rate, self._override.learning_rate_factor
+        return factor * (self._schedule(step) if constant is None else constant)
+
+    rate = learning_rate
 
     def on_train_begin(self, state: State) -> None:
-        self._follow(state)
+        self._refresh(state)
 
     def on_step_end(self, state: State) -> None:
         if state.step % self._steps_between_reads == 0:
-            self._follow(state)
+            self._refresh(state)
 
-    def _follow(self, state: State) -> None:
-        wish = self.run.strategy.on_main(self._read)
-        if wish != self._wish:
-            self._wish = wish
-            rate = self.rate(state.schedule_step)
-            logger.info("%s: the rate is %g from step %d.", STEERING_FILE, rate, state.step + 1)
+    def _refresh(self, state: State) -> None:
+        override = self.run.strategy.on_main(self._read)
+        if override != self._override:
+            self._override = override
+            lr, step = self.learning_rate(state.schedule_step), state.step + 1
+            logger.info("%s: the learning rate is %g from step %d.", STEERING_FILE, lr, step)
 
-    def _read(self) -> _Wish:
+    def _read(self) -> _Override:
         path = self.run.folder / STEERING_FILE
         if not path.exists():
-            return _Wish()
+            return _Override()
         try:
             keys = parse_yaml(read_text(path, ConfigError, max_bytes=1 << 20), str(path))
             if keys is None:  # an editor may be in the middle of saving it
-                return self._wish
+                return self._override
             if not isinstance(keys, Config):
                 raise ConfigError("write 'learning_rate_factor: 0.5'.", where=path)
-            return Converter(None).dataclass(_Wish, keys, "the file", None)
+            return Converter(None).dataclass(_Override, keys, "the file", None)
         except ConfigError as error:
-            if str(error) != self._complaint:
-                logger.warning("%s The rate stays as it is.", error)
-            self._complaint = str(error)
-            return self._wish
+            if str(error) != self._last_error:
+                logger.warning("%s The learning rate stays as it is.", error)
+            self._last_error = str(error)
+            return self._override

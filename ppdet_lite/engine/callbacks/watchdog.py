@@ -1,4 +1,4 @@
-"""Ending a run whose step hangs, with the stack of every thread."""
+"""Exit when a training step hangs, and log the stack of every thread."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _GRACE_SECONDS = 5
 
 
 class Watchdog(Callback):
-    """Times each step with its wait for data. Evaluation may take as long as it needs."""
+    """Times each step, including its wait for data. Evaluation is not timed."""
 
     main_rank_only = False
 
@@ -50,7 +50,7 @@ class Watchdog(Callback):
         self._timer = threading.Timer(60 * self._minutes, copy_context().run, arguments)
         self._timer.daemon = True
         self._timer.start()
-        # The timer cannot run if what hangs holds the interpreter's lock. This can.
+        # The timer cannot fire if the hanging code holds the GIL, but faulthandler can.
         faulthandler.dump_traceback_later(60 * self._minutes + _GRACE_SECONDS, exit=True, file=2)
 
     def _end_run(self, step: int) -> None:
@@ -61,8 +61,8 @@ class Watchdog(Callback):
             if thread.ident in frames and thread is not threading.current_thread()
         ]
         logger.error(
-            "%sStep %d of rank %d took longer than watchdog_minutes (%g), so the run ends. The "
-            "stacks above show where it hung. Go on from the last checkpoint with -r auto.",
-            *("\n" + "".join(stacks), step, self.run.strategy.rank, self._minutes),
+            f"\n{''.join(stacks)}Step {step} of rank {self.run.strategy.rank} took longer than "
+            f"watchdog_minutes ({self._minutes:g}), so the run ends. The stacks above show where "
+            "it hung. Resume from the last checkpoint with -r auto."
         )
         os._exit(1)

@@ -1,4 +1,4 @@
-"""Files that record a run's events: `metrics.jsonl`, and VisualDL's and TensorBoard's logs."""
+"""Write a run's events to `metrics.jsonl`, VisualDL and TensorBoard."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ import logging
 import math
 import os
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import cv2
 
@@ -30,7 +31,7 @@ logger = logging.getLogger(__package__)
 
 
 def read_rows(folder: Path) -> Iterator[Row]:
-    """The rows of a run's `metrics.jsonl`, less any that was cut short."""
+    """The rows of a run's `metrics.jsonl`, without any truncated line."""
     path = folder / METRICS_FILE
     for line in path.read_bytes().splitlines() if path.exists() else ():
         try:
@@ -41,31 +42,30 @@ def read_rows(folder: Path) -> Iterator[Row]:
         yield Row(kind, step, epoch, {k: v for k, v in values.items() if v is not None})
 
 
-class Writer(Callback):
-    """Appends each event to a file. A failure to write warns once and stops nothing.
+class Writer(Callback, ABC):
+    """Appends each event to a file. A write error warns once and does not stop training.
 
-    A checkpoint holds the file's size, and a resume discards what came after: it will come again.
+    Checkpoints store the file's size. A resume discards the later records, since those steps rerun.
     """
 
-    def __init__(self) -> None:
-        self._size = 0
-        self._has_warned = False
+    _size = 0
+    _has_warned = False
 
-    def path(self) -> Path:
-        raise NotImplementedError
+    @abstractmethod
+    def path(self) -> Path: ...
 
-    def encode(self, event: Row | Picture) -> bytes:
-        raise NotImplementedError
+    @abstractmethod
+    def encode(self, event: Row | Picture) -> bytes: ...
 
-    def opening(self) -> bytes:
+    def header(self) -> bytes:
         return b""
 
     def restart(self, step: int) -> bytes:
-        """What tells a reader to forget what it has from this step on."""
+        """A record that tells readers to drop their data from this step on."""
         return b""
 
     def discard(self, start: int) -> int:
-        """Discard the records from this offset on. Returns the file's size."""
+        """Discard the records from this offset on. Returns the file's new size."""
         os.truncate(self.path(), start)
         return start
 
@@ -81,7 +81,7 @@ class Writer(Callback):
             records = [self.restart(state.step + 1)]
         else:
             earlier = [row for row in read_rows(self.run.folder) if 0 < row.step <= state.step]
-            records = [self.opening(), *map(self.encode, earlier)]
+            records = [self.header(), *map(self.encode, earlier)]
         self._size = self.discard(kept)
         self._append(b"".join(records))
 
@@ -98,7 +98,7 @@ class Writer(Callback):
     def _append(self, data: bytes) -> None:
         try:
             with self.path().open("ab") as file:
-                start = file.truncate(min(self._size, file.tell()))  # drops half a record
+                start = file.truncate(min(self._size, file.tell()))  # drops a partial record
                 file.write(data)
             self._size = start + len(data)
         except OSError as error:
@@ -120,65 +120,68 @@ class MetricsFile(Writer):
 
 
 class Dashboard(Writer):
-    """A log of protobuf records, each after its length.
+    """A log of length-prefixed protobuf records.
 
-    A running dashboard reads on from the offset that it has reached, so the file must not shrink.
+    A running dashboard continues from the offset that it has reached, so the file must not shrink.
     Discarded records are overwritten with blank ones of the same length.
     """
 
-    FRAME_BYTES: int
+    HAS_CHECKSUMS: ClassVar[bool]
 
-    def __init__(self) -> None:
-        super().__init__()
-        load_visualdl()
+    @abstractmethod
+    def blank(self) -> Any:
+        """A record that the dashboard ignores."""
 
-    def blank(self) -> bytes:
-        """A record that the dashboard shows nothing of."""
-        raise NotImplementedError
+    def frame(self, record: Any, padding: int = 0) -> bytes:
+        """Serialise a record. VisualDL's writer also knows TensorBoard's format, TFRecord."""
+        from visualdl.writer.record_writer import RecordWriter
 
-    def frame(self, record: bytes) -> bytes:
-        raise NotImplementedError
+        writer = RecordWriter(buffer := io.BytesIO())
+        write = writer.write_crc if self.HAS_CHECKSUMS else writer.write
+        write(record.SerializeToString() + _padding(padding))
+        return buffer.getvalue()
 
     def discard(self, start: int) -> int:
         size, blank = self.path().stat().st_size, self.blank()
+        overhead = len(self.frame(blank)) - blank.ByteSize()
         with self.path().open("r+b") as file:
             file.seek(start)
-            while len(header := file.read(8)) == 8:
-                length = int.from_bytes(header, "little")
-                if length < len(blank) + 2 or start + length + self.FRAME_BYTES > size:
-                    break  # cut short by a kill
+            while len(prefix := file.read(8)) == 8:
+                length = int.from_bytes(prefix, "little")
+                if length < blank.ByteSize() + 2 or start + length + overhead > size:
+                    break  # truncated when the process was killed
                 file.seek(start)
-                start += file.write(self.frame(blank + _padding(length - len(blank))))
+                start += file.write(self.frame(blank, padding=length - blank.ByteSize()))
             return file.truncate(start)
 
 
 def _padding(size: int) -> bytes:
-    """Protobuf that readers skip: zeros of 2 or 3 bytes in field 15, which neither record has."""
+    """Bytes that protobuf readers skip: the unused field 15, set to zero in 2 or 3 bytes."""
     pairs, odd = divmod(size, 2)
     return b"\x78\x80\x00" * odd + b"\x78\x00" * (pairs - odd)
 
 
 class VisualDL(Dashboard):
-    FRAME_BYTES = 8
+    HAS_CHECKSUMS = False
 
     def __init__(self, log_dir: str | None = None) -> None:
-        super().__init__()
+        load_visualdl()
         from visualdl.component import base_component
 
         self._records = base_component
         self._log_dir = log_dir
-        self._began = _milliseconds()
+        self._started = _milliseconds()
 
     def path(self) -> Path:
         if self._log_dir is None:
             return self.run.folder / VISUALDL_FILE
         # Runs may share this folder. VisualDL shows the file whose name sorts last.
-        return Path(self._log_dir).expanduser() / f"vdlrecords.{self._began}.log"
+        return Path(self._log_dir).expanduser() / f"vdlrecords.{self._started}.log"
 
-    def opening(self) -> bytes:
+    def header(self) -> bytes:
         metrics = ["train/loss", f"eval/{self.run.settings.snapshots.best_metric}"]
         values = _hyperparameters(redacted_config(self.run.config))
-        return self._framed(self._records.hparam("run", values, metrics, _milliseconds()))
+        return self.frame(self._records.hparam("run", values, metrics, _milliseconds()))
 
     def encode(self, event: Row | Picture) -> bytes:
         records, now = self._records, _milliseconds()
@@ -186,57 +189,47 @@ class VisualDL(Dashboard):
             record = records.Record()
             value = record.values.add(id=event.step, tag=event.tag, timestamp=now)
             value.image.encoded_image_string = _jpeg(event)
-            return self._framed(record)
-        return b"".join(
-            self._framed(
-                records.scalar(tag.replace("%", "\N{FULLWIDTH PERCENT SIGN}"), v, event.step, now)
-            )
-            for tag, v in _scalars(event)
-        )
+            return self.frame(record)
+        # VisualDL refuses a tag that contains a percent sign.
+        scalars = [
+            (tag.replace("%", "\N{FULLWIDTH PERCENT SIGN}"), v) for tag, v in _scalars(event)
+        ]
+        return b"".join(self.frame(records.scalar(tag, v, event.step, now)) for tag, v in scalars)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"began": self._began}
+        return super().state_dict() | {"began": self._started}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._began = state["began"]
+        self._started = state["began"]
 
-    def blank(self) -> bytes:
+    def blank(self) -> Any:
         record = self._records.Record()
         record.values.add(tag="blank").meta_data.SetInParent()
-        return record.SerializeToString()
-
-    def frame(self, record: bytes) -> bytes:
-        from visualdl.writer.record_writer import RecordWriter
-
-        RecordWriter(buffer := io.BytesIO()).write(record)
-        return buffer.getvalue()
-
-    def _framed(self, record: Any) -> bytes:
-        return self.frame(record.SerializeToString())
+        return record
 
 
 class TensorBoard(Dashboard):
-    FRAME_BYTES = 16
+    HAS_CHECKSUMS = True
 
     def __init__(self) -> None:
-        super().__init__()
+        load_visualdl()
         self._events = import_extra("tensorboardX.proto.event_pb2", "tensorboard")
 
     def path(self) -> Path:
         return self.run.folder / TENSORBOARD_FILE
 
-    def opening(self) -> bytes:
+    def header(self) -> bytes:
         from tensorboardX.summary import text
 
         lines = dump_yaml(redacted_config(self.run.config)).splitlines()
         config = "".join(f"    {line}\n" for line in lines)
-        version = self._events.Event(file_version="brain.Event:2")
-        summary = self._events.Event(summary=text("config", config))
-        return self._framed(version) + self.restart(0) + self._framed(summary)
+        version = self._event(file_version="brain.Event:2")
+        summary = self._event(summary=text("config", config))
+        return self.frame(version) + self.restart(0) + self.frame(summary)
 
     def encode(self, event: Row | Picture) -> bytes:
-        record = self._events.Event(step=event.step)
+        record = self._event(step=event.step)
         if isinstance(event, Picture):
             image = record.summary.value.add(tag=event.tag).image
             image.height, image.width, image.colorspace = event.image.shape
@@ -244,35 +237,28 @@ class TensorBoard(Dashboard):
         else:
             for tag, value in _scalars(event):
                 record.summary.value.add(tag=tag, simple_value=value)
-        return self._framed(record)
+        return self.frame(record)
 
     def restart(self, step: int) -> bytes:
         start = self._events.SessionLog(status=self._events.SessionLog.START)
-        return self._framed(self._events.Event(step=step, session_log=start))
+        return self.frame(self._event(step=step, session_log=start))
 
-    def blank(self) -> bytes:
-        return self._events.Event(wall_time=time.time()).SerializeToString()
+    def blank(self) -> Any:
+        return self._event()
 
-    def frame(self, record: bytes) -> bytes:
-        from visualdl.writer.record_writer import RecordWriter  # TFRecord's framing, to any file
-
-        RecordWriter(buffer := io.BytesIO()).write_crc(record)
-        return buffer.getvalue()
-
-    def _framed(self, record: Any) -> bytes:
-        record.wall_time = time.time()
-        return self.frame(record.SerializeToString())
+    def _event(self, **fields: Any) -> Any:
+        return self._events.Event(wall_time=time.time(), **fields)
 
 
 def _scalars(row: Row) -> Iterator[tuple[str, float]]:
-    """Both dashboards group their charts by what a tag has before its first slash."""
+    """Tags and values. Both dashboards group charts by the part of a tag before its first slash."""
     for name, value in row.values.items():
         if math.isfinite(value):
             yield name if name.startswith(CLASS_AP_PREFIX) else f"{row.kind}/{name}", value
 
 
 def _hyperparameters(config: Config) -> dict[str, Any]:
-    """With slashes, since VisualDL's table leaves a column blank if its name has a dot."""
+    """Keys use slashes, since VisualDL's table leaves a column blank if its name has a dot."""
     return {
         path.replace(".", "/"): value
         if type(value) in (int, float, str)
