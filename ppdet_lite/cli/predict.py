@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--use_coco_category",
         **BOOLEAN,
-        help="save data set ids for classes, and file names as ids",
+        help="in bbox.json, use the data set's category ids, and file names as image ids",
     )
     add("--task_type", choices=("Detection",), help="accepted for compatibility")
     add("--use_fd_format", action="store_true", help="not needed: the format is detected")

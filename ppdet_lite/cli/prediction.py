@@ -38,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the lowest score to show and save, or 'auto' for the best threshold in validation "
         "(default: show from 0.5, and save all)",
     )
-    add("--save_images", "--visualize", **BOOLEAN, default=True, help="draw (default: true)")
+    add("--save_images", "--visualize", **BOOLEAN, default=True, help="on by default")
     add("--save_results", **BOOLEAN, default=False, help="write the detections to bbox.json")
     add("--save_threshold", type=float, metavar="SCORE", help="a separate threshold for bbox.json")
     add(

@@ -40,7 +40,7 @@ def run(args: Namespace) -> None:
         cpu_threads=args.cpu_threads,
         overwrite=args.overwrite,
     )
-    rows = [("", int8.metric or "AP", "ms per image", "MB")]
+    rows = [("", int8.metric, "ms per image", "MB")]
     for name, model in (("float32", float32), ("INT8", int8)):
         value = "-" if model.value is None else f"{model.value:.4f}"
         rows.append((name, value, f"{model.milliseconds:.1f}", f"{model.megabytes:.1f}"))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ppdet_lite import autoconfig
 from ppdet_lite.checkpoint import describe_weights
@@ -56,15 +58,8 @@ def evaluate(
         return load_trainer(config, "eval").evaluate()
     model = load_predictor(config, model_dir=model_dir, slicing=slicing, reader="EvalReader")
     source, datasets = str(model_dir or choose_weights(config)), evaluation_sets(config, history)
-    scorers = {
-        name: replace(
-            build_scorer(config, model.task, name),
-            folder=_output_folder(config, name),
-            model_name=source,
-            epoch=history.epoch,
-        )
-        for name in datasets
-    }
+    build = partial(build_scorer, config, model.task, model_name=source, epoch=history.epoch)
+    scorers = {name: build(name, folder=_output_folder(config, name)) for name in datasets}
     for scorer in scorers.values():
         scorer.check_outputs()
     return combined(
@@ -79,20 +74,18 @@ def _evaluate_saved_results(config: Config, history: History) -> Evaluation:
     for name, dataset in without_training_images(unfiltered, config, history).items():
         folder, ids = _output_folder(config, name), {sample.image_id for sample in dataset}
         task, found = task_and_results(folder, unfiltered[name])
-        scorer = replace(
-            build_scorer(config, task, name),
-            folder=folder,
-            model_name=str(folder / BOXES_FILE),
-            writes_detections=False,
+        title = str(folder / BOXES_FILE)
+        scorer = build_scorer(
+            config, task, name, folder=folder, model_name=title, writes_detections=False
         )
         evaluations[name] = scorer(dataset, [one for one in found if one.image_id in ids])
     return combined(evaluations)
 
 
-def build_scorer(config: Config, task: Task, name: str = "") -> Scorer:
-    """A scorer for the evaluation set `name`. It writes no files until it is given a folder."""
+def build_scorer(config: Config, task: Task, name: str = "", **fields: Any) -> Scorer:
+    """A scorer for the evaluation set `name`. `fields` are further fields of `Scorer`."""
     settings, metrics = Settings.parse(config).evaluation, configured_metrics(Workspace(config))
-    return Scorer(settings, metrics, task=task, split=split_of(config, name))
+    return Scorer(settings, metrics, task=task, split=split_of(config, name), **fields)
 
 
 def _output_folder(config: Config, name: str) -> Path:

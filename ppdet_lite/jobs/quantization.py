@@ -5,14 +5,13 @@ from __future__ import annotations
 import logging
 import statistics
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from timeit import timeit
 from typing import NamedTuple
 
 from ppdet_lite.config import Config, Workspace
-from ppdet_lite.datasets import find_images
+from ppdet_lite.datasets import Dataset, find_images
 from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.evaluation_sets import evaluation_sets
 from ppdet_lite.datasets.layouts import Format
@@ -31,8 +30,8 @@ _IMAGES_TO_TIME = 20
 class Measurement(NamedTuple):
     milliseconds: float  # per image, from file to detections
     megabytes: float
-    metric: str | None = None  # the task's main metric, if there was data to evaluate on
-    value: float | None = None
+    metric: str
+    value: float | None  # of the metric; None without data to evaluate on
 
 
 @job()
@@ -49,7 +48,7 @@ def quantize(
     cpu_threads: int | None = None,
     overwrite: bool = False,
 ) -> list[Measurement]:
-    """Write the INT8 model. Measure it and, before it in the list, the float32 model.
+    """Write the INT8 model, and return the measurements of the float32 model and of that one.
 
     Calibration uses `image_dir` or else the config's TrainDataset. Evaluation needs a config.
     """
@@ -66,19 +65,27 @@ def quantize(
     quantize_export(source, target, images, overwrite=overwrite)
     logger.info("Saved %s. Timing on %d CPU thread(s).", target, backend.threads)
     models = {source: float32, target: load(model_dir=target)}
-    latencies, results = _median_latencies(list(models.values()), images), []
-    for (folder, model), latency in zip(models.items(), latencies, strict=True):
-        megabytes = sum(file.stat().st_size for file in folder.glob("*.onnx")) / 1e6
-        metric, value = None, None
-        if dataset is not None:
-            scorer = build_scorer(config, model.task)
-            scorer = replace(scorer, settings=replace(scorer.settings, save_prediction_only=False))
-            values = evaluate_predictor(model, dataset, scorer).values
-            best = model.task.best_metric  # absent if the config names a metric of its own
-            metric = best if best in values else next(iter(values))
-            value = values[metric]
-        results.append(Measurement(latency, megabytes, metric, value))
-    return results
+    latencies = _median_latencies(list(models.values()), images)
+    return [
+        Measurement(latency, _megabytes(folder), *_main_metric(model, config, dataset))
+        for (folder, model), latency in zip(models.items(), latencies, strict=True)
+    ]
+
+
+def _megabytes(folder: Path) -> float:
+    return sum(file.stat().st_size for file in folder.glob("*.onnx")) / 1e6
+
+
+def _main_metric(
+    model: Predictor, config: Config, dataset: Dataset | None
+) -> tuple[str, float | None]:
+    """The task's `best_metric`, or the first metric if the config's `metric` does not give it."""
+    name = model.task.best_metric
+    if dataset is None:
+        return name, None
+    scorer = build_scorer(config.without("save_prediction_only"), model.task)
+    values = evaluate_predictor(model, dataset, scorer).values
+    return (name, values[name]) if name in values else next(iter(values.items()))
 
 
 def _calibration_images(config: Config, image_dir: Path | None, max_images: int) -> list[Path]:

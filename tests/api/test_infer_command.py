@@ -19,7 +19,7 @@ def infer(trained):
     return lambda *flags: main(["infer", "-o", weights, *map(str, flags)])
 
 
-def test_infer_takes_predicts_flags_and_lists_what_it_finds_by_name(trained, infer, capsys):
+def test_infer_accepts_the_flags_of_predict_and_prints_class_names(trained, infer, capsys):
     [name] = trained.model.predict(trained.images[0], 0).names
     assert infer("--image_file", trained.images[0], "--threshold", 0, "--save_images", False) == 0
     [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("class_id")]
@@ -31,7 +31,7 @@ def test_an_image_and_a_folder_together_are_refused(trained, infer, capsys):
     assert "Give one of" in capsys.readouterr().err
 
 
-def test_a_mask_models_file_does_not_outlive_its_run(trained, infer, monkeypatch):
+def test_a_run_without_masks_removes_the_earlier_mask_file(trained, infer, monkeypatch):
     flags = "--infer_img", trained.images[0], "--save_results"
     initialize = Predictor.__init__
 

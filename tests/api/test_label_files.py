@@ -17,10 +17,10 @@ CLASSES = numbered(["zebra", "never seen", '<b>&"猫'])
 BOXES = [[10.25, 20.5, 30.75, 40], [-5, -5, 20, 500], [900, 0, 950, 9]]
 
 
-def result_in(path, count=3, turned=False):
+def result_in(path, count=3, rotated=False):
     path.parent.mkdir(parents=True, exist_ok=True)
     exif = Image.Exif()
-    exif[0x0112] = 6 if turned else 1
+    exif[0x0112] = 6 if rotated else 1
     Image.new("RGB", (90, 60)).save(path, exif=exif)
     found = Detections(0, np.float32(BOXES), np.float32([0.9] * 3), np.array([2, 0, 0]))
     return Result(found.select(np.arange(count)), CLASSES, path, read_image(path))
@@ -36,15 +36,15 @@ def write(folder, format, results, classes=CLASSES):
 @pytest.mark.parametrize("format", FORMATS)
 def test_data_reads_back_the_same_boxes(tmp_path, format):
     results = [
-        result_in(tmp_path / "in" / "a" / "猫 & 1.v2.JPG", turned=True),
+        result_in(tmp_path / "in" / "a" / "猫 & 1.v2.JPG", rotated=True),
         result_in(tmp_path / "in" / "b" / "猫 & 1.v2.png"),
         result_in(tmp_path / "in" / "c" / "nothing.png", count=0),
     ]
     write(tmp_path / "out", format, results)
     dataset = DataFolder(str(tmp_path / "out"), "all")
     assert dataset.classes == CLASSES
-    turned, upright, empty = (sample.objects for sample in dataset)
-    assert turned.boxes.tolist() == [BOXES[0], [0, 0, 20, 90]]
+    rotated, upright, empty = (sample.objects for sample in dataset)
+    assert rotated.boxes.tolist() == [BOXES[0], [0, 0, 20, 90]]
     assert upright.boxes.tolist() == [BOXES[0], [0, 0, 20, 60]]
     assert upright.labels.tolist() == [2, 0] and not len(empty)
 
@@ -60,7 +60,7 @@ def test_corrected_labels_are_kept(tmp_path, caplog, format):
     assert "1 image(s) already had labels" in caplog.text
 
 
-def test_what_would_mislabel_an_image_is_refused(tmp_path):
+def test_clashing_file_names_classes_and_images_are_refused(tmp_path):
     out, first = tmp_path / "out", result_in(tmp_path / "a.png")
     for name in ("a.jpg", "classes.png"):
         with pytest.raises(UserError, match="Rename the image"):
@@ -72,10 +72,10 @@ def test_what_would_mislabel_an_image_is_refused(tmp_path):
     with pytest.raises(UserError, match="other classes"):
         write(out, "yolo", [first], CLASSES[::-1])
     with pytest.raises(UserError, match="not the same"):
-        write(out, "yolo", [result_in(tmp_path / "other" / "a.png", turned=True)])
+        write(out, "yolo", [result_in(tmp_path / "other" / "a.png", rotated=True)])
 
 
-def test_infer_writes_what_it_draws(trained, tmp_path):
+def test_infer_saves_the_drawn_boxes_as_labels(trained, tmp_path):
     results = list(trained.model.stream(trained.data, 0))
     threshold = float(np.mean([result.scores for result in results]))
     flags = ["--infer_dir", trained.data, "--save_labels", "yolo", "--draw_threshold", threshold]

@@ -36,7 +36,7 @@ def benchmark(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_step_is_split_into_parts_that_fit_in_it(benchmark):
+def test_a_step_is_split_into_parts_that_sum_to_at_most_its_time(benchmark):
     values = benchmark("step", "picodet_xs_320", "--fake_data")
     parts = [values[f"{part}, ms"] for part in ("forward", "loss", "backward", "optimizer", "EMA")]
     assert min(parts) > 0 and sum(parts) + values["data, ms"] <= values["step, ms"]
@@ -73,7 +73,7 @@ def test_the_tuned_peer_gets_our_threads_and_workers(benchmark, tmp_path, monkey
     assert config.TrainDataset.repeat * 8 // 2 >= 3 + 2  # no epoch ends while steps are timed
 
 
-def test_evaluation_is_compared_with_a_peers(tmp_path, capsys):
+def test_evaluation_is_compared_with_the_peer(tmp_path, capsys):
     (tmp_path / "ppdet" / "metrics").mkdir(parents=True)
     (tmp_path / "ppdet" / "metrics" / "coco_utils.py").write_text(FAKE_PEER)
     peer = ["--peer", str(tmp_path), "--peer_python", sys.executable]

@@ -7,7 +7,7 @@ from ppdet_lite.cli import demo, main
 
 @pytest.fixture
 def stages(monkeypatch):
-    """The commands that the demo runs, which are noted instead, on a few images."""
+    """Record the demo's commands instead of running them, and draw only a few images."""
     commands = []
     monkeypatch.setattr(demo, "main", commands.append)
     monkeypatch.setattr(demo, "_IMAGES", dict.fromkeys(demo._IMAGES, 2))

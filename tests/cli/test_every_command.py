@@ -1,5 +1,6 @@
-"""What `main` does for all commands alike."""
+"""Behaviour that all commands share."""
 
+import io
 import logging
 import os
 import signal
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from ppdet_lite.cli import main
+from ppdet_lite.cli.tables import format_table
 from tests.runtime.commands import start
 
 
@@ -42,16 +44,30 @@ def test_check_data_into_a_closed_pipe_has_no_traceback(project, tmp_path):
     assert (process.communicate()[1], process.returncode) == ("", 0)
 
 
+def test_text_that_stdout_cannot_encode_is_escaped(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "ascii"))
+    assert main(["config", "-c", "shapes", "-o", "class_names=[猫]"]) == 0
+    assert rb"\u732b" in printed.getvalue()
+
+
+def test_a_table_shows_any_text_uncut_on_one_line(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    long = "[bold]:cat: " + "word " * 40 + "[/]"
+    lines = format_table([(long, 1), ("猫\n猫", 200)]).splitlines()
+    assert lines == [f"{long}    1", "猫 猫" + " " * (len(long) - 3) + "200"]
+
+
 def test_a_printed_error_holds_no_secret(capsys):
     url = "https://user:hunter2@127.0.0.1/a.yml?token=hunter2"
     assert main(["config", "-c", url]) == 2
     with pytest.raises(SystemExit):
         main(["config", "--unknown", url])
-    complaints = capsys.readouterr().err
-    assert "127.0.0.1" in complaints and "hunter2" not in complaints
+    errors = capsys.readouterr().err
+    assert "127.0.0.1" in errors and "hunter2" not in errors
 
 
-def test_the_process_is_left_as_it_was_found():
+def test_signal_handlers_streams_and_logging_are_restored():
     def state():
         logger = logging.getLogger("ppdet_lite")
         signals = [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]

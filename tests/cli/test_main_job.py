@@ -21,14 +21,14 @@ def demo(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_the_demo_learns_and_leaves_pictures(demo):
+def test_the_demo_learns_and_saves_pictures(demo):
     *_, last = (demo / "shapes" / "metrics.jsonl").read_text().splitlines()
     assert json.loads(last)["bbox_ap50"] > 0.3
     assert len(list((demo / "pictures").glob("*.jpg"))) == 6
 
 
 @pytest.mark.slow
-def test_the_deploy_script_finds_what_the_infer_script_does(demo):
+def test_the_deploy_and_infer_scripts_give_the_same_boxes(demo):
     images, weights = demo / "data" / "new", json.dumps(str(demo / "shapes" / "best_model"))
     commands = {
         "tools/infer.py": ["-o", f"weights={weights}", "--infer_dir", images],
@@ -51,7 +51,7 @@ def test_the_deploy_script_finds_what_the_infer_script_does(demo):
     np.testing.assert_allclose(found[0], found[1], atol=0.01)
 
 
-def test_config_prints_each_value_with_its_origin_and_means_the_same(capsys, tmp_path):
+def test_config_prints_an_equivalent_file_with_the_origin_of_each_value(capsys, tmp_path):
     assert main(["config", "-c", "picodet_s_320_bccd", "-o", "log_iter=7"]) == 0
     printed = capsys.readouterr().out
     assert re.search(r"^epoch: 40 +# \S*picodet_s_320_bccd\.yml:\d+$", printed, re.MULTILINE)

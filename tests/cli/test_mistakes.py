@@ -8,7 +8,7 @@ from ppdet_lite.cli import main
 from tests.engine.launching import run
 
 
-def refusal(capsys, project, command, *options, flags=()):
+def error_of(capsys, project, command, *options, flags=()):
     assert main([command, *project.arguments(*options), *flags]) == 2
     printed = capsys.readouterr()
     assert "Epoch: [" not in printed.out
@@ -38,13 +38,13 @@ def refusal(capsys, project, command, *options, flags=()):
         ("loss_weights.loss_bx=2", "Did you mean 'loss_box'"),
     ],
 )
-def test_in_an_override(capsys, project, option, message):
-    assert re.search(message, refusal(capsys, project, "train", option, flags=["--eval"]))
+def test_a_bad_override_is_named(capsys, project, option, message):
+    assert re.search(message, error_of(capsys, project, "train", option, flags=["--eval"]))
     assert not list(project.root.glob("output/*/*.pdparams"))
 
 
 @pytest.mark.slow
-def test_in_a_file_through_the_script(project):
+def test_a_bad_key_in_a_file_is_named_with_its_line(project):
     lines = [*project.config_file.read_text().splitlines(), "use_emma: true"]
     project.config_file.write_text("\n".join(lines))
     finished = run(project.command("train"), project.root)
@@ -56,16 +56,22 @@ def test_in_a_file_through_the_script(project):
 
 
 @pytest.mark.parametrize("command", ["eval", "export"])
-def test_weights_that_are_missing_or_of_other_classes(capsys, project, command):
-    assert "There are no weights in" in refusal(capsys, project, command)
-    assert "no weights file" in refusal(capsys, project, command, "weights=nowhere")
+def test_weights_that_are_missing_or_have_other_classes_are_refused(capsys, project, command):
+    assert "There are no weights in" in error_of(capsys, project, command)
+    assert "no weights file" in error_of(capsys, project, command, "weights=nowhere")
     project.train("epoch=1")
     capsys.readouterr()
-    message = refusal(capsys, project, command, "num_classes=3")
+    message = error_of(capsys, project, command, "num_classes=3")
     assert re.search(r"num_classes is 3, but .*model_final.pdparams has 2", message)
 
 
-def test_a_flag_of_paddledetections_that_we_lack_is_refused_by_name(capsys, project):
+def test_an_unsupported_paddledetection_flag_is_refused_by_name(capsys, project):
     with pytest.raises(SystemExit, match="2"):
         main(["train", *project.arguments(), "--slim_config", "prune.yml"])
     assert "--slim_config is not supported" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flag", ["--split=val", "--data_format=yolo"])
+def test_quantize_does_not_ignore_a_data_flag(capsys, flag):
+    assert main(["quantize", "--model_dir", "model", "--image_dir", "images", flag]) == 2
+    assert "Name a config" in capsys.readouterr().err
