@@ -4,24 +4,9 @@ import numpy as np
 import paddle
 
 import ppdet_lite.modeling  # noqa: F401
-from ppdet_lite.config import Workspace, load_config, register
-from ppdet_lite.modeling import ShapeSpec
-from ppdet_lite.modeling.layers import ConvNorm
+from ppdet_lite.config import Workspace, load_config
 from tests.modeling.scenes import CLASSES
-
-
-@register
-class PatchBackbone(paddle.nn.Layer):
-    """No cell sees a pixel outside its own patch."""
-
-    def __init__(self, strides=(8, 16, 32)):
-        super().__init__()
-        self.out_shape = [ShapeSpec(8, stride) for stride in strides]
-        self.convs = paddle.nn.LayerList([ConvNorm(3, 8, act="relu") for _ in strides])
-
-    def forward(self, image):
-        pool = paddle.nn.functional.avg_pool2d
-        return [conv(pool(image, self.out_shape[n].stride)) for n, conv in enumerate(self.convs)]
+from tests.zoo.families import PatchBackbone  # noqa: F401
 
 
 def _rtdetr(transformer):
