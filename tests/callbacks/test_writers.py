@@ -3,6 +3,7 @@ import os
 import pty
 import struct
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +12,15 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 from visualdl import LogReader
 
+from ppdet_lite.engine.callbacks.curves import _panels
+from ppdet_lite.engine.callbacks.pictures import Pictures
+from ppdet_lite.engine.events import Row
+from ppdet_lite.structures.masks import encode_mask
+from ppdet_lite.tasks import InstanceSegmentation
+from ppdet_lite.tasks.result import Result
 from tests.engine import toy
 from tests.engine.project import ROOT, At, same_weights
+from tests.metrics.scenes import Scenes, found, scene
 
 DASHBOARDS = ("use_vdl=true", "use_tensorboard=true", "picture_iter=5")
 
@@ -94,6 +102,19 @@ def test_pictures_come_from_the_first_step_and_do_not_affect_training(project):
     assert same_weights(project.weights(), project.weights(run="plain"))
 
 
+def test_predictions_are_drawn_by_the_models_task():
+    dataset, image = Scenes([scene([[20, 20, 180, 80]], [0])]), np.zeros((100, 200, 3), np.uint8)
+    left_half = encode_mask(np.ones((60, 80)), 100, 200, 20, 20)
+    detections = found([[20, 20, 180, 80]], [0.9], [0], masks=[left_half])
+    result = Result(detections, dataset.classes, None, image, InstanceSegmentation())
+    pictures = Pictures(1, None, dataset)
+    pictures.run = SimpleNamespace(model=None, ema=None, classes=dataset.classes)
+    labels, predictions = pictures._draw_predictions(SimpleNamespace(predict=lambda *_: [result]))
+    assert labels.shape == predictions.shape == (200, 400, 3)
+    assert predictions[100, 180].any() and not predictions[100, 220].any()
+    assert not labels[100, 180].any()
+
+
 def test_hyperparameters_and_odd_class_names_reach_visualdl(project, monkeypatch):
     monkeypatch.setattr(toy, "COLOURS", {"50% 猫": (230, 30, 30), '<b>&"': (30, 30, 230)})
     toy.write_project(project.root)
@@ -110,6 +131,24 @@ def test_the_curves_are_drawn_at_the_end(project):
     project.train("plot_results=true", "eval_loss=true", validate=True)
     pixels = np.array(Image.open(project.folder() / "results.png").convert("RGB"))
     assert pixels.shape == (560, 1440, 3) and pixels.std() > 10
+
+
+def test_the_plot_shows_a_users_metrics_but_not_cocos_minor_ones():
+    train = Row("train", 1, 0, dict.fromkeys(["loss", "loss_scale", "learning_rate", "ips"], 1))
+    names = [
+        "bbox_ap",
+        "bbox_ar",
+        "bbox_ap75",
+        "misses",
+        "night/misses",
+        "night/class_ap/a",
+        "loss",
+    ]
+    panels = _panels([train, Row("eval", 1, 0, dict.fromkeys(names, 1))], "bbox_ap75")
+    assert list(panels) == ["bbox_ap", "bbox_ap75", "misses", "learning_rate", "loss"]
+    assert list(panels["misses"]) == ["eval", "night"]
+    panels = _panels([Row("eval", 1, 0, {f"n{i}": 1 for i in range(500)}), train], "n499")
+    assert len(panels) == 32 and {"n499", "loss", "learning_rate"} < panels.keys()
 
 
 def test_a_writer_that_cannot_write_warns_once_and_training_continues(project):

@@ -9,15 +9,19 @@ from typing import Any
 
 from ppdet_lite.checkpoint.records import CURVES_FILE, run_files
 from ppdet_lite.engine.callbacks.base import Callback
+from ppdet_lite.engine.callbacks.reporter import CLASS_AP_PREFIX
 from ppdet_lite.engine.callbacks.writers import read_rows
 from ppdet_lite.engine.events import Row
 from ppdet_lite.engine.state import State
+from ppdet_lite.metrics import COCOMaskMetric
 from ppdet_lite.outputs import OutputError
 
 logger = logging.getLogger(__package__)
 
 Lines = dict[str, list[tuple[int, float]]]
 _COLUMNS = 4
+_MAX_PANELS = 32
+_MINOR_METRICS = {n for n in COCOMaskMetric().figure_names() if not n.endswith(("_ap", "_ap50"))}
 
 
 class Curves(Callback):
@@ -42,16 +46,22 @@ class Curves(Callback):
 
 
 def _panels(rows: Iterable[Row], best_metric: str) -> dict[str, Lines]:
-    """One panel for each metric, with a line for training and one for each validation set."""
+    """A panel for each loss and main metric, with a line for training and each validation set."""
     panels: dict[str, Lines] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         for key, value in row.values.items():
             dataset, _, name = key.rpartition("/")
-            is_ap = name.endswith(("_ap", "_ap50")) or key == best_metric
-            is_loss = name.startswith("loss") and name != "loss_scale"
-            if "class_ap" not in dataset and (is_ap or is_loss or name == "learning_rate"):
+            if row.kind == "train":
+                is_shown = name.startswith(("loss", "learning_rate")) and name != "loss_scale"
+            else:
+                is_shown = CLASS_AP_PREFIX not in key and name not in _MINOR_METRICS
+            if is_shown or key == best_metric:
                 panels[name][dataset or row.kind].append((row.step, value))
-    return dict(sorted(panels.items(), key=lambda item: ("train" in item[1], item[0])))
+    # A user's metric may return hundreds of values. Those are the first to be left out.
+    best = best_metric.rpartition("/")[2]
+    names = sorted(panels, key=lambda name: (name != best, "train" not in panels[name]))
+    kept = sorted(names[:_MAX_PANELS], key=lambda name: ("train" in panels[name], name))
+    return {name: panels[name] for name in kept}
 
 
 def _plot(panels: dict[str, Lines]) -> Any:
@@ -66,6 +76,6 @@ def _plot(panels: dict[str, Lines]) -> Any:
             axes.plot(*zip(*points, strict=True), style, label=label.replace("$", r"\$"))
         axes.set_title(name, parse_math=False)
         axes.grid(alpha=0.3)
-        if len(lines) > 1:
+        if list(lines) not in (["train"], ["eval"]):
             axes.legend()
     return figure

@@ -18,6 +18,7 @@ from ppdet_lite.engine.network import averaged
 from ppdet_lite.engine.state import State
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.structures import Detections
+from ppdet_lite.structures.geometry import scaling
 from ppdet_lite.tasks.drawing import draw
 
 Image = NDArray[np.uint8]
@@ -49,7 +50,7 @@ class Pictures(Callback):
         images = ((planes.transpose(0, 2, 3, 1) - shift) / scale).clip(0, 255).astype(np.uint8)
         boxes, labels = batch.targets.boxes.numpy(), batch.targets.labels.numpy()
         return [
-            self._tile(image, boxes[n, :count], labels[n, :count])
+            self._draw_labels(image, boxes[n, :count], labels[n, :count])
             for n, (image, count) in enumerate(zip(images, batch.targets.counts, strict=False))
         ]
 
@@ -60,19 +61,22 @@ class Pictures(Callback):
         tiles = []
         for result in results:
             objects = self._samples[result.detections.image_id].objects
-            found = result.detections.above(_MIN_SCORE)
-            tiles.append(self._tile(result.image, objects.boxes, objects.labels))
-            tiles.append(self._tile(result.image, found.boxes, found.labels, found.scores))
+            tiles.append(self._draw_labels(result.image, objects.boxes, objects.labels))
+            tile, detections = _fit_to_tile(result.image, result.detections.above(_MIN_SCORE))
+            tiles.append(result.task.draw(tile, detections, self.run.classes))
         return tiles
 
-    def _tile(self, image: Image, boxes: Any, labels: Any, scores: Any = None) -> Image:
-        factor = _TILE_SIZE / max(image.shape[:2])
-        size = [max(1, round(side * factor)) for side in image.shape[1::-1]]
-        fitted = np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA), np.uint8)
-        shown = Detections(
-            0, boxes * factor, np.ones(len(boxes)) if scores is None else scores, labels
-        )
-        return draw(fitted, shown, self.run.classes, scores=scores is not None)
+    def _draw_labels(self, image: Image, boxes: NDArray[Any], labels: NDArray[Any]) -> Image:
+        tile, objects = _fit_to_tile(image, Detections(0, boxes, np.ones(len(boxes)), labels))
+        return draw(tile, objects, self.run.classes, scores=False)
+
+
+def _fit_to_tile(image: Image, detections: Detections) -> tuple[Image, Detections]:
+    """Resize before drawing, so that lines and text have the same size in every tile."""
+    factor = _TILE_SIZE / max(image.shape[:2])
+    height, width = (max(1, round(side * factor)) for side in image.shape[:2])
+    tile = np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+    return tile, detections.rescaled(scaling(factor, factor), (height, width))
 
 
 def _grid(tiles: Sequence[Image], columns: int) -> Image:
