@@ -1,14 +1,14 @@
-"""From an image file to boxes on a CPU: our back ends beside PaddleDetection's deploy script.
+"""CPU latency from image file to boxes: our backends against PaddleDetection's deploy script.
 
     python benchmarks/deployment.py PaddleDetection its/venv/bin/python \\
         picodet/picodet_s_320_coco_lcnet.yml picodet_s_320_coco_lcnet.pdparams --images DIR
 
 Each side exports the same weights with the same config, which is one of PaddleDetection's. The
-sides then take turns over the same files, one image at a time and on equal threads, and the median
-round counts. On an AMD processor ppdet_lite sets MKL_DEBUG_CPU_TYPE=5, from which PaddleDetection
-gains too, so that is measured with and without.
+sides then alternate on the same files, one image at a time and with the same number of threads.
+The median round is reported. On an AMD processor ppdet_lite sets MKL_DEBUG_CPU_TYPE=5. That helps
+PaddleDetection too, so it is measured with and without.
 
-Use trained weights. Random ones pass so many boxes to Paddle's NMS that it outweighs the network.
+Use trained weights. Random ones pass so many boxes to Paddle's NMS that it dominates the time.
 """
 
 from __future__ import annotations
@@ -28,11 +28,11 @@ from ppdet_lite.datasets import find_images
 from ppdet_lite.runtime.agreement import Difference, between_detections
 from ppdet_lite.structures import Detections
 
-_SWITCH = "MKL_DEBUG_CPU_TYPE"
+_MKL_FLAG = "MKL_DEBUG_CPU_TYPE"
 
 
 def export(args: argparse.Namespace) -> dict[str, Path]:
-    """The folder of each exporter. Those that an earlier run left in --work are used again."""
+    """Export with each exporter, and return the folders. Exports already in --work are reused."""
     config = args.checkout / "configs" / args.config
     ours = [sys.executable, "-m", "ppdet_lite", "export", "--format"]
     commands = {
@@ -54,12 +54,12 @@ def measure(args: argparse.Namespace, folders: dict[str, Path], images: list[Pat
     theirs = [args.python, args.checkout, folders["theirs"]]
     sides = {
         "PaddleDetection": (theirs, {}),
-        f"PaddleDetection, {_SWITCH}=5": (theirs, {_SWITCH: "5"}),
+        f"PaddleDetection, {_MKL_FLAG}=5": (theirs, {_MKL_FLAG: "5"}),
         "ppdet_lite, Paddle": ([sys.executable, "ours", folders["paddle"]], {}),
         "ppdet_lite, Paddle with oneDNN": ([sys.executable, "ours+onednn", folders["paddle"]], {}),
         "ppdet_lite, ONNX Runtime": ([sys.executable, "ours", folders["onnx"]], {}),
     }
-    environment = {key: value for key, value in os.environ.items() if key != _SWITCH}
+    environment = {key: value for key, value in os.environ.items() if key != _MKL_FLAG}
     environment["OMP_NUM_THREADS"] = str(args.threads)
     script = Path(__file__).with_name("deployment_side.py")
     processes, found = {}, {}
@@ -74,29 +74,29 @@ def measure(args: argparse.Namespace, folders: dict[str, Path], images: list[Pat
                     text=True,
                 )
             )
-            found[name] = by_image(answer(processes[name]), len(images))
-        rounds = [[timed(one) for one in processes.values()] for _ in range(args.rounds)]
+            found[name] = group_by_image(read_reply(processes[name]), len(images))
+        rounds = [[time_one_pass(one) for one in processes.values()] for _ in range(args.rounds)]
     medians = 1000 * np.median(rounds, axis=0) / len(images)
-    print(f"{'ms an image':<40}{'wall':>8}{'CPU':>8}{'speed':>14}  boxes against the first row")
+    print(f"{'ms per image':<40}{'wall':>8}{'CPU':>8}{'speed':>14}  boxes against the first row")
     for name, (wall, cpu) in zip(sides, medians, strict=True):
         speed = f"{medians[0][0] / wall:.2f}x {medians[0][1] / cpu:.2f}x"
         gap = Difference.largest(map(between_detections, found["PaddleDetection"], found[name]))
         print(f"{name:<40}{wall:8.1f}{cpu:8.1f}{speed:>14}  {gap}", flush=True)
 
 
-def answer(process: subprocess.Popen[str]) -> Any:
+def read_reply(process: subprocess.Popen[str]) -> Any:
     for line in process.stdout or ():
         if line.startswith(("[]", "[{", *(f"[{digit}" for digit in range(10)))):
             return json.loads(line)
     sys.exit(f"One side ended early, with the status {process.wait()}.")
 
 
-def timed(process: subprocess.Popen[str]) -> list[float]:
+def time_one_pass(process: subprocess.Popen[str]) -> list[float]:
     print(file=process.stdin, flush=True)
-    return answer(process)
+    return read_reply(process)
 
 
-def by_image(records: list[dict[str, Any]], images: int) -> list[Detections]:
+def group_by_image(records: list[dict[str, Any]], images: int) -> list[Detections]:
     """The sides number classes differently, so only boxes and scores are compared."""
     table = np.array([[one["image_id"], one["score"], *one["bbox"]] for one in records])
     table = table.reshape(-1, 6)

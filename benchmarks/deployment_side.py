@@ -1,4 +1,4 @@
-"""One side of `deployment.py`, in a process of its own and in that side's interpreter.
+"""One side of `deployment.py`, run in its own process with that side's Python.
 
 Arguments: `ours`, `ours+onednn` or PaddleDetection's folder; an export; threads; images.
 Prints the detections as a line of JSON, then the times of one pass for each line that it reads.
@@ -23,7 +23,7 @@ Side = tuple[Callable[[], object], list[dict[str, Any]]]
 
 
 def ours(model_dir: str, threads: int, images: list[str], onednn: bool) -> Side:
-    """One image after another: decoding ahead would be a second thread."""
+    """Time one image after another, because prefetching would use a second thread."""
     from ppdet_lite.runtime import BackendOptions, Predictor
 
     options = BackendOptions(cpu_threads=threads, enable_mkldnn=onednn)
@@ -32,8 +32,8 @@ def ours(model_dir: str, threads: int, images: list[str], onednn: bool) -> Side:
     return lambda: [predictor(image).detections for image in images], records
 
 
-def mended_script(checkout: Path) -> types.ModuleType:
-    """PaddleDetection's deploy script, with what it takes to run on Paddle 3.3."""
+def load_patched_script(checkout: Path) -> types.ModuleType:
+    """PaddleDetection's deploy script, patched to run on Paddle 3.3."""
     import paddle
     from paddle import inference
 
@@ -57,7 +57,7 @@ def mended_script(checkout: Path) -> types.ModuleType:
 
 
 def theirs(model_dir: str, threads: int, images: list[str], checkout: Path) -> Side:
-    script = mended_script(checkout)
+    script = load_patched_script(checkout)
     with tempfile.TemporaryDirectory() as scratch:
         detector = script.Detector(model_dir, cpu_threads=threads, output_dir=scratch)
         detector.predict_image(images, visual=False, save_results=True)
@@ -69,18 +69,18 @@ def theirs(model_dir: str, threads: int, images: list[str], checkout: Path) -> S
 def main(side: str, model_dir: str, threads: str, *images: str) -> None:
     cv2.setNumThreads(int(threads))
     arguments = model_dir, int(threads), list(images)
-    answers = sys.stdout
+    replies = sys.stdout
     with contextlib.redirect_stdout(io.StringIO()):
         if side.startswith("ours"):
             one_pass, records = ours(*arguments, onednn=side.endswith("onednn"))
         else:
             one_pass, records = theirs(*arguments, checkout=Path(side))
-        print(json.dumps(records), file=answers, flush=True)
+        print(json.dumps(records), file=replies, flush=True)
         for _ in sys.stdin:
             wall, cpu = time.perf_counter(), time.process_time()
             one_pass()
             times = time.perf_counter() - wall, time.process_time() - cpu
-            print(json.dumps(times), file=answers, flush=True)
+            print(json.dumps(times), file=replies, flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python -m benchmarks.kills --kills 100
 
-Every second kill is aimed at a save. The model is the tests' toy, saved after every step.
+Every second kill comes during a save. The tests' toy model is saved after every step.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ RESULTS = ("model_final.pdparams", "model_final.pdema", "best_model.pdparams")
 
 
 def start(project: Project, run: str) -> multiprocessing.process.BaseProcess:
-    """Forked, to spare each run the import of Paddle."""
+    """Fork, so that each run need not import Paddle."""
 
     def train() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -41,7 +41,7 @@ def start(project: Project, run: str) -> multiprocessing.process.BaseProcess:
     return process
 
 
-def saves(project: Project, run: str) -> list[str]:
+def saved_names(project: Project, run: str) -> list[str]:
     log = project.log(run) if (project.folder(run) / "train.log").exists() else ""
     return re.findall(r"Save checkpoint: .*/(\w+)\n", log)
 
@@ -50,27 +50,27 @@ def is_saving(folder: Path) -> bool:
     return any(folder.glob("*.pd*.partial"))
 
 
-def kill_once(project: Project, run: str, rng: random.Random, aim_at_save: bool) -> bool:
-    """False if the run finished first."""
-    folder, earlier = project.folder(run), len(saves(project, run))
+def kill_once(project: Project, run: str, rng: random.Random, during_save: bool) -> bool:
+    """Return False if the run finished before the kill."""
+    folder, earlier = project.folder(run), len(saved_names(project, run))
     process = start(project, run)
-    wanted = earlier + rng.randrange(aim_at_save, 4)
-    while process.is_alive() and len(saves(project, run)) < wanted:
+    wanted = earlier + rng.randrange(during_save, 4)
+    while process.is_alive() and len(saved_names(project, run)) < wanted:
         time.sleep(0.002)
-    while process.is_alive() and aim_at_save and not is_saving(folder):
+    while process.is_alive() and during_save and not is_saving(folder):
         time.sleep(0.0002)
-    time.sleep(rng.uniform(0, 0.004 if aim_at_save else 0.15))
+    time.sleep(rng.uniform(0, 0.004 if during_save else 0.15))
     workers = psutil.Process(process.pid).children() if process.is_alive() else []
     process.kill()
     process.join()
     assert process.exitcode in (0, -9), f"the run failed with status {process.exitcode}"
     _, alive = psutil.wait_procs(workers, timeout=10)
-    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive), "a worker lives on"
+    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive), "a worker survived"
     return process.exitcode != 0
 
 
 def check_nothing_is_lost(project: Project, run: str) -> None:
-    store, reported = CheckpointStore(project.folder(run)), saves(project, run)
+    store, reported = CheckpointStore(project.folder(run)), saved_names(project, run)
     steps = [int(name.removeprefix("step_")) for name in reported if name.startswith("step_")]
     newest = store.newest()
     assert not steps or (newest and newest[1].header.step >= max(steps)), "a saved step is lost"
@@ -82,9 +82,11 @@ def finish_and_compare(project: Project, run: str) -> None:
     (process := start(project, run)).join()
     assert process.exitcode == 0
     for name in RESULTS:
-        ours, unbroken = (project.folder(one) / name for one in (run, "unbroken"))
-        assert ours.read_bytes() == unbroken.read_bytes(), f"{name} differs"
-    steps = [[(r["kind"], r["step"]) for r in project.rows(run=one)] for one in (run, "unbroken")]
+        ours, expected = (project.folder(one) / name for one in (run, "uninterrupted"))
+        assert ours.read_bytes() == expected.read_bytes(), f"{name} differs"
+    steps = [
+        [(r["kind"], r["step"]) for r in project.rows(run=one)] for one in (run, "uninterrupted")
+    ]
     assert steps[0] == steps[1], "metrics.jsonl has a gap or a repeat"
 
 
@@ -97,7 +99,7 @@ def main() -> None:
     rng, seen = random.Random(args.seed), Counter[str]()
     with tempfile.TemporaryDirectory() as root:
         project = Project(Path(root))
-        start(project, "unbroken").join()
+        start(project, "uninterrupted").join()
         while seen["kills"] < args.kills:
             run = f"run{seen['runs']}"
             while seen["kills"] < args.kills and kill_once(
@@ -109,7 +111,7 @@ def main() -> None:
             seen.update(runs=1)
     print(
         f"{seen['kills']} kills, {seen['in_save']} of them during a save, lost nothing. "
-        f"{seen['runs']} run(s) ended bit for bit as the unbroken one did."
+        f"{seen['runs']} run(s) ended bit-identical to the uninterrupted one."
     )
 
 

@@ -34,8 +34,8 @@ class Memory(Callback):
 
     def on_step_end(self, state: State) -> None:
         if state.step % 10 == 0:
-            family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-            self.megabytes.append(sum(one.memory_info().rss for one in family) / 2**20)
+            processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+            self.megabytes.append(sum(one.memory_info().rss for one in processes) / 2**20)
 
 
 def main() -> None:

@@ -1,10 +1,10 @@
-"""Can each family learn eight real images by heart, from our own initialisation?
+"""Check that each model family can overfit eight real images from random initialization.
 
     python benchmarks/overfit.py picodet yolov3 --dataset_dir coco \
         --anno_path annotations/instances_val2017.json --image_dir val2017
 
 A recipe is an ordinary config in benchmarks/overfit/. It trains on the first images that have
-objects and is scored on the same ones. The exit status is 1 if an AP50 is below 0.9.
+objects and is evaluated on the same ones. The exit status is 1 if an AP50 is below 0.9.
 """
 
 from __future__ import annotations
@@ -31,9 +31,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--dataset_dir", required=True, help="a data set in COCO's format")
     add("--anno_path", default="annotations/instances_val2017.json")
     add("--image_dir", default="val2017")
-    add("--images", type=int, default=8, help="how many to learn")
+    add("--images", type=int, default=8, help="how many to train on")
     add("--save_dir", help="keep the runs here (default: discard them)")
-    add("--eval", action="store_true", help="also score at every snapshot_epoch")
+    add("--eval", action="store_true", help="also evaluate at every snapshot_epoch")
     add("-o", "--opt", nargs="+", default=[], metavar="KEY=VALUE")
     return parser.parse_args()
 
@@ -53,14 +53,14 @@ def config_for(recipe: str, args: argparse.Namespace, save_dir: str) -> Config:
             "class_names": None,
             "save_dir": save_dir,
             "compute_threads": 1,
-            "worker_num": 0,  # so that this process's CPU time is all there is
+            "worker_num": 0,  # so that this process's CPU time covers all the work
         }
     )
     return apply_overrides(config, args.opt)
 
 
 def overfit(config: Config, validate: bool) -> tuple[str, bool]:
-    """A line of the results' table, and whether it reaches the goal."""
+    """Return a row of the results table, and whether the AP50 reaches the goal."""
     from ppdet_lite.engine import Trainer
 
     started, cpu_started = time.perf_counter(), time.process_time()
@@ -69,10 +69,10 @@ def overfit(config: Config, validate: bool) -> tuple[str, bool]:
     steps = trainer.train(validate=validate, overwrite=True).step
     scores = trainer.evaluate().values
     cpu, wall = time.process_time() - cpu_started, time.perf_counter() - started
-    figures = [scores.get(key) for key in ("bbox_ap50", "mask_ap50")]
-    cells = ["" if figure is None else f"{figure:.3f}" for figure in figures]
+    aps = [scores.get(key) for key in ("bbox_ap50", "mask_ap50")]
+    cells = ["" if ap is None else f"{ap:.3f}" for ap in aps]
     line = f"| {config['filename']} | {' | '.join(cells)} | {steps} | {cpu:.0f} | {wall:.0f} |"
-    return line, all(figure is None or figure >= GOAL for figure in figures)
+    return line, all(ap is None or ap >= GOAL for ap in aps)
 
 
 def main() -> int:

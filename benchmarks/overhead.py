@@ -1,8 +1,8 @@
-"""The share of a PicoDet-S run that the monitors and writers take, with all of them on.
+"""The fraction of a PicoDet-S run's time that the monitors and writers take, with all on.
 
     python -m benchmarks.overhead path/to/bccd
 
-It times the callbacks within one run, which two separate runs' noise would drown.
+Callbacks are timed within one run, since the noise between two runs would exceed their cost.
 """
 
 from __future__ import annotations
@@ -15,9 +15,17 @@ from typing import Any
 from unittest import mock
 
 from ppdet_lite.config import load_config
-from ppdet_lite.engine import Callback, ComposeCallback, Trainer
+from ppdet_lite.engine import Callback, ComposeCallback, State, Trainer
 
 ALL_ON = ("use_vdl", "use_tensorboard", "print_params", "print_flops")
+
+
+class StepTimes(Callback):
+    def __init__(self) -> None:
+        self.seconds: list[float] = []
+
+    def on_step_end(self, state: State) -> None:
+        self.seconds.append(state.step_seconds)
 
 
 def main() -> None:
@@ -38,16 +46,16 @@ def main() -> None:
         if hook.startswith("on_step"):  # the writers' `on_event` runs within these
             spent[type(callback).__name__] += time.perf_counter() - start
             spent["all"] += time.perf_counter() - start
-        if hook == "on_step_end" and type(callback).__name__ == "Checkpointer":
-            steps.append(arguments[0].step_seconds)
 
-    steps: list[float] = []
+    trainer = Trainer(config)
+    trainer.register_callbacks([step_times := StepTimes()])
     with mock.patch.object(ComposeCallback, "_call", timed):
-        Trainer(config).train(validate=True, overwrite=True)
+        trainer.train(validate=True, overwrite=True)
+    steps = step_times.seconds
     bare = sum(steps) - spent["all"]
     print(f"{len(steps)} steps of {1000 * bare / len(steps):.0f} ms. The callbacks add:")
     for name, seconds in spent.most_common(6):
-        print(f"{name:>14} {1000 * seconds / len(steps):7.3f} ms a step  {seconds / bare:.2%}")
+        print(f"{name:>14} {1000 * seconds / len(steps):7.3f} ms per step  {seconds / bare:.2%}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Does a timm backbone help? The same short run on BCCD, with it and from scratch.
+"""Compare a short run on BCCD from a pretrained timm backbone with the same run from scratch.
 
 python benchmarks/pretraining.py --dataset_dir bccd
 """
@@ -19,7 +19,7 @@ STARTS = ("hf://timm/resnet18.a1_in1k", None)
 
 
 def train_from(weights: str | None, options: list[str]) -> tuple[float, str]:
-    """The final AP on the validation images, and a line of the results' table."""
+    """The final AP on the validation images, and a row of the results table."""
     started = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
         config = load_config(RECIPE, options).override({"save_dir": folder})
@@ -27,9 +27,9 @@ def train_from(weights: str | None, options: list[str]) -> tuple[float, str]:
         trainer.load_weights(weights)
         steps = trainer.train().step
         scores = trainer.evaluate().values
-    figures = f"{scores['bbox_ap']:.3f} | {scores['bbox_ap50']:.3f}"
+    aps = f"{scores['bbox_ap']:.3f} | {scores['bbox_ap50']:.3f}"
     seconds = time.process_time() - started
-    return scores["bbox_ap"], f"| {weights or 'scratch'} | {figures} | {steps} | {seconds:.0f} |"
+    return scores["bbox_ap"], f"| {weights or 'scratch'} | {aps} | {steps} | {seconds:.0f} |"
 
 
 def main() -> int:

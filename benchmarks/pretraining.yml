@@ -1,4 +1,4 @@
-# PicoDet's neck and head on a ResNet-18, all of which learns. Only the starting weights differ.
+# PicoDet's neck and head on a ResNet-18, with no layer frozen. Only the starting weights differ.
 _BASE_: [picodet_s_320_bccd]
 
 PicoDet: {backbone: ResNet}

@@ -1,4 +1,4 @@
-"""The cost of the evaluation report at the size of COCO's validation set, on made-up detections.
+"""The cost of the evaluation report at the size of COCO's validation set, on synthetic detections.
 
 python benchmarks/report.py [--images 5000] [--classes 80] [--output_dir output/report]
 """
@@ -22,8 +22,8 @@ PICTURE = Path(__file__).parents[1] / "docs" / "images" / "demo.jpg"
 OBJECTS, DETECTIONS = 7, 100  # in each image
 
 
-class MadeUp(Dataset):
-    source = Path("made-up")
+class SyntheticDataset(Dataset):
+    source = Path("synthetic")
 
     def __init__(self, samples: list[Sample], classes: Classes) -> None:
         self._samples, self._classes = samples, classes
@@ -39,21 +39,21 @@ class MadeUp(Dataset):
         return self._classes
 
     def with_classes(self, classes: Classes) -> Dataset:
-        return MadeUp(self._samples, classes)
+        return SyntheticDataset(self._samples, classes)
 
 
-def made_up_image(image_id: int, classes: int) -> tuple[Sample, Detections]:
-    """Each detection is an object's box, the more disturbed the lower it scores."""
+def synthetic_image(image_id: int, classes: int) -> tuple[Sample, Detections]:
+    """Each detection is a jittered ground-truth box. Lower scores get more jitter."""
     rng = np.random.default_rng(image_id)
     corners, sides = rng.uniform(0, 250, (OBJECTS, 2)), np.exp(rng.uniform(3, 5.3, (OBJECTS, 1)))
     boxes, labels = np.hstack([corners, corners + sides]), rng.integers(classes, size=OBJECTS)
-    aims, scores = np.arange(DETECTIONS) % OBJECTS, rng.random(DETECTIONS) * 0.3
+    targets, scores = np.arange(DETECTIONS) % OBJECTS, rng.random(DETECTIONS) * 0.3
     scores[:OBJECTS] = rng.random(OBJECTS) ** 0.5
-    shifts = rng.normal(0, 0.3, (DETECTIONS, 2)) * sides[aims] * (1.1 - scores[:, None])
-    mistaken = rng.random(DETECTIONS) > scores + 0.2
-    named = (labels[aims] + mistaken * rng.integers(1, 4, DETECTIONS)) % classes
+    shifts = rng.normal(0, 0.3, (DETECTIONS, 2)) * sides[targets] * (1.1 - scores[:, None])
+    is_wrong = rng.random(DETECTIONS) > scores + 0.2
+    predicted = (labels[targets] + is_wrong * rng.integers(1, 4, DETECTIONS)) % classes
     sample = Sample(image_id, PICTURE, objects=Objects.of(boxes, labels))
-    return sample, Detections(image_id, boxes[aims] + np.tile(shifts, 2), scores, named)
+    return sample, Detections(image_id, boxes[targets] + np.tile(shifts, 2), scores, predicted)
 
 
 def main() -> None:
@@ -62,9 +62,12 @@ def main() -> None:
     parser.add_argument("--classes", type=int, default=80)
     parser.add_argument("--output_dir", type=Path, default="output/report")
     args = parser.parse_args()
-    images = [made_up_image(number, args.classes) for number in range(args.images)]
+    images = [synthetic_image(number, args.classes) for number in range(args.images)]
     classes = numbered(f"class {label}" for label in range(args.classes))
-    dataset, detections = MadeUp([one for one, _ in images], classes), [one for _, one in images]
+    dataset, detections = (
+        SyntheticDataset([one for one, _ in images], classes),
+        [one for _, one in images],
+    )
     plain = Scorer(EvalSettings(), folder=args.output_dir, writes_detections=False)
     for title, scorer in (
         ("AP and threshold", plain),

@@ -26,30 +26,30 @@ from ppdet_lite.metrics import COCOMetric, read_detections
 SIZES, STEPS = (10_000, 100_000), 60
 
 
-class Watch(Callback):
+class Recorder(Callback):
     def __init__(self) -> None:
         self.created = time.perf_counter()
-        self.figures: dict[str, float] = {}
+        self.results: dict[str, float] = {}
         self.steps: list[float] = []
 
     def on_step_end(self, state: State) -> None:
-        self.figures.setdefault("to the first step's end, s", time.perf_counter() - self.created)
+        self.results.setdefault("time to the first step, s", time.perf_counter() - self.created)
         self.steps.append(state.step_seconds)
         if state.step == STEPS:
             own = [worker.memory_full_info().uss for worker in psutil.Process().children()]
-            self.figures["step, ms"] = 1000 * statistics.median(self.steps)
-            self.figures["a worker's own memory, MiB"] = max(own) / 2**20
+            self.results["step, ms"] = 1000 * statistics.median(self.steps)
+            self.results["unshared memory per worker, MiB"] = max(own) / 2**20
             raise StopTraining("measured")
 
 
 def write_data(folder: Path, images: int) -> None:
-    """Each image is a name of its own for one of a few files."""
+    """Each image is a hard link to one of four files."""
     labels, _ = write_scenes(folder, images, detections_each=20)
     labelled = json.loads(labels.read_text())
     rng = np.random.default_rng(0)
     for number in range(4):
-        blotches = Image.fromarray(rng.integers(0, 255, (12, 16, 3), dtype=np.uint8))
-        blotches.resize((640, 480), Image.Resampling.BICUBIC).save(folder / f"source{number}.jpg")
+        noise = Image.fromarray(rng.integers(0, 255, (12, 16, 3), dtype=np.uint8))
+        noise.resize((640, 480), Image.Resampling.BICUBIC).save(folder / f"source{number}.jpg")
     for image in labelled["images"]:
         image["file_name"] = f"{image['id']}.jpg"
         (folder / image["file_name"]).hardlink_to(folder / f"source{image['id'] % 4}.jpg")
@@ -60,15 +60,15 @@ def measure(folder: Path) -> dict[str, float]:
     logging.getLogger("ppdet_lite").setLevel(logging.ERROR)
     data = {"dataset_dir": str(folder), "anno_path": "labels.json", "image_dir": "."}
     changes = {"TrainDataset": data, "save_dir": str(folder), "worker_num": 2}
-    watch = Watch()
+    recorder = Recorder()
     trainer = Trainer(load_config("shapes").override(changes | {"plot_results": False}))
-    trainer.register_callbacks([watch])
+    trainer.register_callbacks([recorder])
     trainer.train()
     start = time.perf_counter()
     COCOMetric().score(
         trainer.dataset, read_detections(folder / "detections.json", trainer.dataset)
     )
-    return watch.figures | {"scoring 20 detections an image, s": time.perf_counter() - start}
+    return recorder.results | {"scoring 20 detections per image, s": time.perf_counter() - start}
 
 
 def main() -> None:

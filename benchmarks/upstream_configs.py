@@ -1,8 +1,8 @@
-"""Does each of PaddleDetection's configs take a training step?
+"""Check that each of PaddleDetection's configs can run a training step.
 
     python benchmarks/upstream_configs.py PaddleDetection/configs [NAME_PART ...] [--eval]
 
-The files are read as they are. Overrides give them two drawn images, a batch of at most two,
+The files are read as they are. Overrides give them two synthetic images, a batch of at most two,
 sizes of about a quarter, and no pretrained weights. A config may also be refused for naming a
 component that we lack. Anything else is a failure, and makes the exit status 1.
 """
@@ -81,23 +81,23 @@ def write_data(folder: Path, classes: int) -> None:
     (folder / "label_list.txt").write_text("\n".join(names))
 
 
-def _smaller(value: Any, is_size: bool = False) -> Any:
+def _shrink_sizes(value: Any, is_size: bool = False) -> Any:
     if isinstance(value, dict):
-        return {key: _smaller(item, key in _SIZE_KEYS) for key, item in value.items()}
+        return {key: _shrink_sizes(item, key in _SIZE_KEYS) for key, item in value.items()}
     if isinstance(value, list):
-        return [_smaller(item, is_size) for item in value]
+        return [_shrink_sizes(item, is_size) for item in value]
     return max(value // 128, 4) * 32 if is_size and isinstance(value, int) else value
 
 
-def small_and_local(config: Config, folder: Path) -> Config:
+def shrink_config(config: Config, folder: Path) -> Config:
     write_data(folder, config["num_classes"])
     labels = "voc.txt" if config["metric"] == "VOC" else "coco.json"
     data = {"dataset_dir": str(folder), "image_dir": "", "anno_path": labels}
     changes = {
         "TrainDataset": data,
         "EvalDataset": data | {"sample_num": 1},
-        "TrainReader": _smaller(thaw(config["TrainReader"])),
-        "EvalReader": _smaller(thaw(config["EvalReader"])),
+        "TrainReader": _shrink_sizes(thaw(config["TrainReader"])),
+        "EvalReader": _shrink_sizes(thaw(config["EvalReader"])),
         "TrainReader.batch_size": min(config["TrainReader"]["batch_size"], 2),
         "pretrain_weights": None,
         "save_dir": str(folder),
@@ -114,16 +114,16 @@ class _OneStep(Callback):
 
 
 def try_config(file: Path, folder: Path, evaluate: bool) -> tuple[str, str]:
-    """Either "steps" or "refused", and the details. A failure raises."""
+    """Return "steps" or "refused", and the details. A failure raises."""
     try:
-        trainer = Trainer(small_and_local(load_config(file), folder))
+        trainer = Trainer(shrink_config(load_config(file), folder))
     except UnknownComponentError as error:
         return "refused", f"lacks {lacking(error)}"
     trainer.register_callbacks([_OneStep()])
     with mock.patch.object(Checkpointer, "on_train_end"):  # saving takes longer than the step
         result = trainer.train().result
     if result is None or not result.applied or not result.gradient_norm > 0:
-        raise ArithmeticError(f"the step learnt nothing: {result}")
+        raise ArithmeticError(f"the step made no update: {result}")
     details = f"loss {result.losses['loss']:.4g}"
     try:
         if evaluate:
@@ -138,7 +138,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("configs", type=Path, help="PaddleDetection's folder of that name")
-    parser.add_argument("names", nargs="*", help="only files whose name holds one of these")
+    parser.add_argument("names", nargs="*", help="only files whose name contains one of these")
     parser.add_argument("--eval", action="store_true", help="also evaluate on one image")
     args = parser.parse_args()
     files = [
@@ -147,7 +147,7 @@ def main() -> int:
         if any(part in file.name for part in args.names or [""])
     ]
     if not files:
-        parser.error(f"{args.configs} holds no such config of {', '.join(FAMILIES)}")
+        parser.error(f"{args.configs} has no such config of {', '.join(FAMILIES)}")
     logging.disable(logging.WARNING)
     outcomes: Counter[str] = Counter()
     for file in files:
