@@ -1,7 +1,7 @@
-"""Writing results to a user's folder: a file is replaced only if we wrote it and it is unchanged.
+"""Write results to a user's folder. A file is replaced only if we wrote it and it is unchanged.
 
-Each folder has a hidden record with the name, size and hash of every file that we wrote there. A
-line is appended before its file is put in place, so neither a kill nor a second process can leave
+Each folder has a hidden index with the name, size and hash of every file that we wrote there. A
+line is appended before its file is put in place, so neither a crash nor a second process can leave
 a file of ours unlisted.
 """
 
@@ -29,8 +29,8 @@ class OutputError(UserError):
 class OutputFiles:
     """Call `check` before the work, and `write` or `open` with its results.
 
-    `flag` is the option that chooses another folder; errors name it. `overwrite` is for a place
-    that the user has already given up, and replaces whatever is there.
+    `flag` is the option that sets the folder, for error messages. `overwrite` replaces any file,
+    and is for places that the user has already agreed to overwrite.
     """
 
     def __init__(self, flag: str = "--output_dir", *, overwrite: bool = False) -> None:
@@ -65,15 +65,15 @@ class OutputFiles:
 
     def write_unrecorded(self, path: Path, data: bytes) -> None:
         """Write atomically, replacing any file. It is not indexed, so no later run replaces it."""
-        with self.explaining(path):
+        with self._translate_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with write_atomically(path) as file:
                 file.write(data)
 
     @contextmanager
     def open(self, path: Path) -> Iterator[BinaryIO]:
-        """An atomic write, with folders made as needed. An OSError becomes an OutputError."""
-        with self.explaining(path):
+        """Write atomically, creating folders as needed. An OSError becomes an OutputError."""
+        with self._translate_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with write_atomically(path) as file:
                 yield file
@@ -83,16 +83,16 @@ class OutputFiles:
 
     @contextmanager
     def create(self, path: Path) -> Iterator[BinaryIO]:
-        """For what cannot be made again: a new file, written in place and never recorded."""
-        with self.explaining(path):
+        """Write a new file in place, for recordings. It is not indexed, so never replaced."""
+        with self._translate_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("xb") as file:
                 yield file
 
     def remove(self, path: Path) -> None:
-        """Delete an earlier result that this run does not make. Any other file stays."""
+        """Delete a stale result if we wrote it. Any other file is left alone."""
         if self.is_ours(path):
-            with self.explaining(path):
+            with self._translate_errors(path):
                 path.unlink(missing_ok=True)
 
     def is_ours(self, path: Path) -> bool:
@@ -100,15 +100,15 @@ class OutputFiles:
         try:
             if path.is_symlink() or not path.is_file():
                 return False
-            with path.open("rb") as file:  # first, since another process may be replacing it
+            with path.open("rb") as file:  # open first: another process may be replacing it
                 key = path.name, os.fstat(file.fileno()).st_size
-                hashes = self._record_of(path.parent).get(key)
+                hashes = self._read_index(path.parent).get(key)
                 return hashes is not None and _hash(file) in hashes
         except OSError:
             return False
 
     @contextmanager
-    def explaining(self, path: Path) -> Iterator[None]:
+    def _translate_errors(self, path: Path) -> Iterator[None]:
         """Turn an OSError into an OutputError that names `path` and the remedy."""
         try:
             yield
@@ -121,30 +121,30 @@ class OutputFiles:
         if not self._overwrite and os.path.lexists(path) and not self.is_ours(path):
             raise OutputError(
                 f"A result would replace {path}, which is not a file that ppdet_lite wrote and can "
-                f"make again. Move or delete it, or choose another {self._flag}."
+                f"recreate. Move or delete it, or choose another {self._flag}."
             )
 
-    def _record_of(self, folder: Path) -> dict[tuple[str, int], set[str]]:
-        """Hashes by name and size. Each call reads only what has been appended since the last."""
+    def _read_index(self, folder: Path) -> dict[tuple[str, int], set[str]]:
+        """The hashes by name and size. Reads only the lines appended since the last call."""
         hashes = self._hashes[folder]
-        with (folder / RECORD_NAME).open("rb") as record:
-            record.seek(self._bytes_read[folder])
-            lines = record.read().rpartition(b"\n")[0]
+        with (folder / RECORD_NAME).open("rb") as index:
+            index.seek(self._bytes_read[folder])
+            lines = index.read().rpartition(b"\n")[0]
         self._bytes_read[folder] += len(lines)
         for line in lines.split(b"\n"):
-            with suppress(ValueError, TypeError):  # a line that a full disk cut short
+            with suppress(ValueError, TypeError):  # a line truncated by a full disk
                 name, size, digest = json.loads(line)
                 hashes.setdefault((name, size), set()).add(digest)
         return hashes
 
 
 def is_address(path: str | Path) -> bool:
-    """Whether it begins as `s3:/`, `me@host:` or `me:password@` does."""
+    """Whether the path looks remote: it starts like `s3:/`, `me@host:` or `me:password@`."""
     return re.match(r"[\w+]{2,}:/|[^/]*(?:@[^/]*:|:[^/]*@)", f"{path}/") is not None
 
 
 def refuse_address(folder: str | Path, flag: str) -> None:
-    """It would become a local folder, with any password in its name."""
+    """A remote address would be created as a local folder, with any password in its name."""
     if is_address(folder):
         raise OutputError(
             f"{flag} is an address, but must be a folder on this machine. Only mirror takes a URL, "
@@ -153,7 +153,7 @@ def refuse_address(folder: str | Path, flag: str) -> None:
 
 
 def unused_paths(paths: Sequence[Path]) -> list[Path]:
-    """The paths, or if one is taken, all with `_2`, `_3` and so on after their stems."""
+    """Return `paths`. If any exists, add the first free `_2`, `_3`, ... to all their stems."""
     chosen, number = list(paths), 1
     while any(map(os.path.lexists, chosen)):
         number += 1
@@ -165,16 +165,16 @@ def is_same_file(one: Path, other: Path) -> bool:
     return _file_id(one) is not None and _file_id(one) == _file_id(other)
 
 
-def _append(record: Path, line: str) -> None:
-    """One write, which the system keeps apart from those of other processes."""
-    if record.is_symlink():
-        record.unlink()
-    with record.open("ab") as file:
+def _append(index: Path, line: str) -> None:
+    """Append in one write, which the OS does not interleave with those of other processes."""
+    if index.is_symlink():
+        index.unlink()
+    with index.open("ab") as file:
         file.write(f"\n{line}\n".encode())
 
 
 def _file_id(path: Path) -> tuple[int, int] | None:
-    """The same for every name of one file, through symbolic and hard links."""
+    """An id that is equal for all symbolic and hard links to one file."""
     try:
         status = path.stat()
     except (OSError, ValueError):

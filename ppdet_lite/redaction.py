@@ -1,4 +1,4 @@
-"""Keeping passwords, tokens and private paths out of files and messages."""
+"""Keep passwords, tokens and private paths out of files and messages."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 _HIDDEN = "***"
-# What stands before an `@` in these is an account, a container or a model, never a token.
-_NAMED_WITH_AT = {"abfs", "abfss", "az", "hdfs", "hf", "sftp", "smb", "ssh", "wasb", "wasbs"}
+# In these schemes, a lone word before `@` is an account, a container or a model, not a token.
+_ACCOUNT_SCHEMES = {"abfs", "abfss", "az", "hdfs", "hf", "sftp", "smb", "ssh", "wasb", "wasbs"}
 _HARMLESS_QUERY = re.compile(r"(?:download|dl|raw)=(?:1|true)")
-# A URL that was taken for a path has lost a slash. One letter is a Windows drive.
-_COLLAPSED = re.compile(r"\b\w{2,20}:/(?!/)")
+# `Path` collapses `://` to `:/`. A one-letter scheme is a Windows drive, so it is excluded.
+_COLLAPSED_SCHEME = re.compile(r"\b\w{2,20}:/(?!/)")
 _WORD = re.compile(r"\w+")
 _PUNCTUATION = "\\\"'`.,:;)]}>"
 
@@ -39,60 +39,60 @@ _QUERY = re.compile(
     re.VERBOSE,
 )
 # Some cameras take their login in the path.
-_IN_PATH = re.compile(
+_SECRET_IN_PATH = re.compile(
     r"""(://(?:(?!://)[^\s"'])*?(?:passw(?:or)?d|pwd|secret|token)=)[^\s/"'\\<]+(?<![.,:;)\]}])""",
     re.IGNORECASE,
 )
 
 
 def redacted(text: str) -> str:
-    """The text with `***` for the credentials and the query of every URL in it."""
+    """Replace the credentials and the query of every URL in `text` with `***`."""
     if ":/" not in text:
         return text
-    restored = _COLLAPSED.sub(r"\g<0>/", text)
+    restored = _COLLAPSED_SCHEME.sub(r"\g<0>/", text)
     hidden = _PASSWORD_LIKE_PORT.sub(f"://{_HIDDEN}@", restored)
-    hidden = _QUERY.sub(_without_query, _CREDENTIALS.sub(_without_credentials, hidden))
-    hidden = _IN_PATH.sub(rf"\1{_HIDDEN}", hidden)
+    hidden = _QUERY.sub(_hide_query, _CREDENTIALS.sub(_hide_credentials, hidden))
+    hidden = _SECRET_IN_PATH.sub(rf"\1{_HIDDEN}", hidden)
     return text if hidden == restored else hidden
 
 
-def without_secrets_of(url: str, text: str) -> str:
-    """Redact a client's or a server's message about `url`, which may quote pieces of it."""
+def redact_url_secrets(url: str, text: str) -> str:
+    """Redact a client's or a server's message about `url`, which may quote parts of its secrets."""
     secrets = {*_WORD.findall(f"{url} {unquote(url)}")} - {*_WORD.findall(unquote(redacted(url)))}
     return _WORD.sub(lambda word: _HIDDEN if word[0] in secrets else word[0], redacted(text))
 
 
 def is_redacted(url: str) -> bool:
-    """Whether `redacted` has taken something from this URL, so that it cannot be used."""
+    """Whether `redacted` has removed part of this URL, which makes it unusable."""
     return re.search(rf"(?:://|[?#=]){re.escape(_HIDDEN)}", url) is not None
 
 
 def shareable(path: str | os.PathLike[str]) -> str:
-    """A path relative to the working folder, or else `.../NAME`. A URL is redacted."""
+    """The path relative to the working folder, or `.../NAME` if outside. A URL is redacted."""
     text = redacted(os.fspath(path).removeprefix("file://"))
     if re.match(r"[\w+:]+://", text):
         return text
-    here, home = Path.cwd(), Path.home().resolve()
-    full = Path(os.path.normpath(here / os.path.expanduser(text)))  # noqa: PTH111
+    cwd, home = Path.cwd(), Path.home().resolve()
+    full = Path(os.path.normpath(cwd / os.path.expanduser(text)))  # noqa: PTH111
     resolved = Path(os.path.realpath(full))
-    names_home = here in home.parents and resolved.is_relative_to(home)
+    reveals_home = cwd in home.parents and resolved.is_relative_to(home)
     for one in (full, resolved):
-        if one.is_relative_to(here) and not names_home:
-            return one.relative_to(here).as_posix()
+        if one.is_relative_to(cwd) and not reveals_home:
+            return one.relative_to(cwd).as_posix()
     return "..." if resolved == home else f".../{full.name}"
 
 
-def _without_credentials(found: re.Match[str]) -> str:
-    if not found["password"] and found["scheme"].lower() in _NAMED_WITH_AT:
-        return found[0]
-    return f"{found['scheme']}://{_HIDDEN}@"
+def _hide_credentials(match: re.Match[str]) -> str:
+    if not match["password"] and match["scheme"].lower() in _ACCOUNT_SCHEMES:
+        return match[0]
+    return f"{match['scheme']}://{_HIDDEN}@"
 
 
-def _without_query(found: re.Match[str]) -> str:
-    query = found["query"].rstrip(_PUNCTUATION)
-    address = found["address"]
+def _hide_query(match: re.Match[str]) -> str:
+    query = match["query"].rstrip(_PUNCTUATION)
+    address = match["address"]
     # A `#`, or a `?` after a space, may be part of a name or of the sentence around the URL.
-    is_certain = address.endswith("?") and " " not in address
-    if not query or _HARMLESS_QUERY.fullmatch(query) or not (is_certain or {*query} & {*"=@"}):
-        return found[0]
-    return address + _HIDDEN + found["query"][len(query) :]
+    is_query = address.endswith("?") and " " not in address
+    if not query or _HARMLESS_QUERY.fullmatch(query) or not (is_query or {*query} & {*"=@"}):
+        return match[0]
+    return address + _HIDDEN + match["query"][len(query) :]

@@ -18,7 +18,7 @@ def test_our_own_file_is_replaced_wherever_its_folder_has_moved(tmp_path, name):
 
 
 @pytest.mark.parametrize("kind", ["foreign", "edited", "renamed", "link", "dangling", "folder"])
-def test_anything_else_is_refused_and_stays(tmp_path, kind):
+def test_any_other_file_is_refused_and_kept(tmp_path, kind):
     path, other = tmp_path / "a.json", tmp_path / "b.json"
     OutputFiles().write(other, b"one")
     if kind == "edited":
@@ -56,15 +56,15 @@ def test_an_input_is_refused_under_any_name_even_if_we_wrote_it(tmp_path):
         OutputFiles().check([tmp_path / "a.png"], inputs=[tmp_path / "link.png"])
 
 
-def test_a_record_that_was_cut_short_loses_only_its_last_line(tmp_path):
+def test_a_truncated_index_loses_only_its_last_line(tmp_path):
     OutputFiles().write(tmp_path / "a", b"one")
-    with (tmp_path / RECORD_NAME).open("ab") as record:
-        record.write(b'\n["b", 3, "ab')
+    with (tmp_path / RECORD_NAME).open("ab") as index:
+        index.write(b'\n["b", 3, "ab')
     OutputFiles().write(tmp_path / "c", b"three")
     assert OutputFiles().is_ours(tmp_path / "a") and OutputFiles().is_ours(tmp_path / "c")
 
 
-def test_writers_at_the_same_time_know_each_others_files(tmp_path):
+def test_concurrent_writers_recognise_each_others_files(tmp_path):
     def write(writer):
         files = OutputFiles()
         for number in range(30):

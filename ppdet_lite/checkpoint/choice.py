@@ -1,4 +1,4 @@
-"""Which weights a config stands for. Every command and call asks here."""
+"""Choose the weights to use for a config. All commands and API calls use these rules."""
 
 from __future__ import annotations
 
@@ -6,46 +6,41 @@ from pathlib import Path
 
 from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
 from ppdet_lite.config import Config
+from ppdet_lite.config.origins import is_overridden
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.errors import WeightsError
-from ppdet_lite.weights.download import is_url
-from ppdet_lite.weights.files import locate_weights
-from ppdet_lite.weights.header import WEIGHTS
-from ppdet_lite.weights.hub import names_model
+from ppdet_lite.weights import is_url, locate_weights
+from ppdet_lite.weights.pdparams import WEIGHTS_SUFFIX
 
 
 def named_weights(config: Config) -> str | None:
-    """The weights that `-o` or an argument names, as against those of a config file."""
+    """The `weights` set by `-o` or an argument. None if they come from a config file."""
     source = config.get("weights")
-    return str(source) if source and config.origin("weights").is_override else None
-
-
-def is_remote(source: str | Path) -> bool:
-    return is_url(source) or names_model(source)
+    return str(source) if source and is_overridden(config, "weights") else None
 
 
 def choose_weights(config: Config) -> str | Path:
-    """In this order: `-o weights=`, a file that the config names, the config's run, its URL."""
+    """The first of: `-o weights=`, the config's local file, the config's run, the config's URL."""
     if named := named_weights(config):
         return weights_at(named)
     settings = Settings.parse(config)
-    stated, folder = settings.model.weights, settings.run.folder
-    if stated and not is_remote(stated) and (file := _stated_file(stated, folder, config)):
+    configured, folder = settings.model.weights, settings.run.folder
+    if configured and not is_url(configured) and (file := _find_file(configured, folder, config)):
         return file
-    if own := weights_of_run(folder):
-        return own
-    if not stated:
+    if trained := weights_of_run(folder):
+        return trained
+    if not configured:
         raise WeightsError(f"There are no weights in {folder}. Pass -o weights=FILE.")
-    return stated
+    return configured
 
 
 def weights_at(source: str | Path) -> str | Path:
-    """A run's folder stands for that run's weights."""
-    return (not is_remote(source) and weights_of_run(Path(source).expanduser())) or source
+    """Resolve a run's folder to that run's weights. Any other source is returned as it is."""
+    return (not is_url(source) and weights_of_run(Path(source).expanduser())) or source
 
 
 def weights_of_run(folder: Path) -> Path | None:
-    """The best model, unless the run has gone on without validation; else the latest weights."""
+    """The best model, or the latest weights if the run has continued without validation."""
     store = CheckpointStore(folder)
     names, headers = store.weights_names(), store.headers()
     last_scored = max((header.step for header in headers.values() if header.scores), default=-1)
@@ -55,17 +50,17 @@ def weights_of_run(folder: Path) -> Path | None:
     )
     latest = sorted(headers, key=lambda name: (headers[name].step, name == FINAL), reverse=True)
     choices = (*([] if is_best_stale else [BEST]), *latest, FINAL)
-    return next((folder / f"{name}{WEIGHTS}" for name in choices if name in names), None)
+    return next((folder / f"{name}{WEIGHTS_SUFFIX}" for name in choices if name in names), None)
 
 
-def _stated_file(stated: str, folder: Path, config: Config) -> Path | None:
-    """A config's `weights`, looked for in the run's folder too. None leaves it to the run."""
-    name = Path(stated).name.removesuffix(WEIGHTS)
+def _find_file(configured: str, folder: Path, config: Config) -> Path | None:
+    """Find a config's `weights`, also by name in the run's folder. None: use `weights_of_run`."""
+    name = Path(configured).name.removesuffix(WEIGHTS_SUFFIX)
     try:
-        file = locate_weights(stated)
+        file = locate_weights(configured)
     except WeightsError as error:
-        file = folder / f"{name}{WEIGHTS}"
+        file = folder / f"{name}{WEIGHTS_SUFFIX}"
         if not (file.is_file() or (name in (BEST, FINAL) and weights_of_run(folder))):
             raise WeightsError(f"{config.origin('weights')}: {error}") from None
-    is_best_of_run = file.resolve() == (folder / f"{BEST}{WEIGHTS}").resolve()
+    is_best_of_run = file.resolve() == (folder / f"{BEST}{WEIGHTS_SUFFIX}").resolve()
     return file if file.is_file() and not is_best_of_run else None

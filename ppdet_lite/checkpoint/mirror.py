@@ -10,21 +10,23 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ppdet_lite.checkpoint.format import finish_interrupted_write
-from ppdet_lite.checkpoint.remote_folder import RemoteFolder, UnreachableError
-from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore, is_periodic
-from ppdet_lite.errors import CheckpointError
-from ppdet_lite.files import PARTIAL_SUFFIX
-from ppdet_lite.outputs import RECORD_NAME
-from ppdet_lite.weights.header import (
-    STATE,
+from ppdet_lite.checkpoint.format import (
+    STATE_SUFFIX,
     SUFFIXES,
     DamagedCheckpointError,
     Header,
-    file_of,
-    parse_header,
+    add_suffix,
+    finish_interrupted_write,
+    read_header,
+    staged_file,
 )
-from ppdet_lite.weights.network import launcher_proxies
+from ppdet_lite.checkpoint.records import RECORD_FILES
+from ppdet_lite.checkpoint.remote_folder import RemoteFolder, UnreachableError
+from ppdet_lite.checkpoint.store import BEST, CheckpointStore, is_checkpoint_name, is_periodic
+from ppdet_lite.errors import CheckpointError
+from ppdet_lite.files import PARTIAL_SUFFIX
+from ppdet_lite.outputs import RECORD_NAME
+from ppdet_lite.weights.connections import restore_launcher_proxies
 
 logger = logging.getLogger(__name__)
 
@@ -33,25 +35,25 @@ _WRITE_TEST = f"write_test{PARTIAL_SUFFIX}"
 
 
 class Mirror:
-    """Writes in the order that a local save does, so a broken upload spoils no checkpoint."""
+    """Uploads are staged and committed like local saves, so a failed one damages no checkpoint."""
 
     def __init__(self, url: str, *, overwrite: bool = False, first_step: int = 0) -> None:
-        """`first_step` is where this process took up the run."""
+        """`first_step` is the step at which this process started or resumed the run."""
         self._folder = RemoteFolder(url)
         self._first_step = first_step
-        self._is_claimed = False
-        self._may_replace_another_run = overwrite
-        self._headers: dict[str, Header] | None = None  # of the checkpoints there
-        self._had_locally: set[str] = set()
-        self._uncommitted: list[str] = []  # uploaded whole, but still under a partial name
+        self._is_prepared = False
+        self._overwrite = overwrite
+        self._headers: dict[str, Header] | None = None  # of the remote checkpoints; None if unknown
+        self._seen_locally: set[str] = set()
+        self._uncommitted: list[str] = []  # fully uploaded, but not yet renamed
 
     def __str__(self) -> str:
         return str(self._folder)
 
-    def check(self, run_id: str, records: Sequence[str]) -> None:
-        """Refuse a mirror that this run could not write to. An outage is left to `update`."""
+    def check(self, run_id: str, artifacts: Sequence[str]) -> None:
+        """Refuse a mirror that this run cannot write to. Ignore an outage: `update` retries."""
         try:
-            with launcher_proxies(), self._folder.access():
+            with restore_launcher_proxies(), self._folder.access():
                 names = self._folder.names()
                 headers = self._read_headers(names)
                 self._folder.create()
@@ -63,113 +65,110 @@ class Mirror:
             raise CheckpointError(
                 f"{error} Check its URL and credentials, or train without it with `-o mirror=`."
             ) from None
-        self._checkpoints_to_replace(run_id, names, headers, records)
+        self._checkpoints_to_replace(run_id, names, headers, artifacts)
 
-    def require_place(self) -> None:
-        self._folder.require_place()
-
-    def update(self, store: CheckpointStore, records: Sequence[str], run_id: str) -> None:
-        """Copy what is new, and remove what `store` has removed."""
+    def update(self, store: CheckpointStore, artifacts: Sequence[str], run_id: str) -> None:
+        """Upload what is new in `store`, and delete the checkpoints that it has deleted."""
         try:
             with self._folder.access():
-                self._update(store, records, run_id)
+                self._update(store, artifacts, run_id)
         except CheckpointError:  # servers close a connection that is idle between saves
             with self._folder.access():
-                self._update(store, records, run_id)
+                self._update(store, artifacts, run_id)
 
     def is_ahead_of(self, local: Header) -> bool:
-        """False if that cannot be found out. Any later work there is then set aside, not lost."""
+        """False if the mirror cannot be read. `update` then sets any newer checkpoints aside."""
         try:
-            with launcher_proxies(), self._folder.access():
+            with restore_launcher_proxies(), self._folder.access():
                 headers = self._read_headers(self._folder.names())
         except CheckpointError:
             return False
         newest = max(headers.values(), key=lambda header: header.serial, default=local)
         return newest.run_id == local.run_id and newest.serial > local.serial
 
-    def fetch(self, store: CheckpointStore, records: Sequence[str], name: str | None) -> str | None:
-        """Download the best model, the records and a checkpoint: by default the newest whole one.
+    def fetch(self, store: CheckpointStore, name: str | None = None) -> str | None:
+        """Download the best model, the artifacts and the checkpoint `name` or the newest valid one.
 
-        Returns that one's name, or None if there is none.
+        Returns the checkpoint's name, or None if there is none.
         """
-        with launcher_proxies(), self._folder.access():
+        with restore_launcher_proxies(), self._folder.access():
             names = self._folder.names()
             headers = self._read_headers(names)
             newest_first = sorted(headers, key=lambda one: -headers[one].serial)
             candidates = [one for one in newest_first if name in (None, one)]
-            found = next((n for n in candidates if self._get_checkpoint(store, n, names)), None)
-            if found:
+            valid = (one for one in candidates if self._download_checkpoint(store, one, names))
+            if found := next(valid, None):
                 if found != BEST and BEST in headers:
-                    self._get_checkpoint(store, BEST, names)
-                for record in names.intersection(records):
-                    self._folder.download(record, store.folder)
+                    self._download_checkpoint(store, BEST, names)
+                for artifact in names.intersection(RECORD_FILES):
+                    self._folder.download(artifact, store.folder)
             return found
 
-    def _update(self, store: CheckpointStore, records: Sequence[str], run_id: str) -> None:
-        there, self._headers = self._headers, None  # unknown again, should this fail
-        here = {name: one for name, one in store.headers().items() if one.run_id == run_id}
-        if not self._is_claimed:
-            self._claim(run_id, here, records)
-        if there is None:
+    def _update(self, store: CheckpointStore, artifacts: Sequence[str], run_id: str) -> None:
+        remote, self._headers = self._headers, None  # stays None if this update fails
+        local = {name: one for name, one in store.headers().items() if one.run_id == run_id}
+        if not self._is_prepared:
+            self._prepare(run_id, local, artifacts)
+        if remote is None:
             self._folder.create()
             present = self._folder.names()
             self._uncommitted = [n for n in self._uncommitted if n + PARTIAL_SUFFIX in present]
             self._commit_checkpoint()
-            there = self._read_headers(self._folder.names())
-        if here and BEST in self._had_locally & there.keys() - here.keys():
-            # The local folder was deleted, so its next best model may be worse than this one.
-            self._set_aside(_files_of([BEST]), "best model")
-            del there[BEST]
-        self._had_locally |= here.keys()
-        # After the headers were read, so that no record is shorter than a checkpoint says.
-        for path in filter(Path.exists, (store.folder / name for name in records)):
+            remote = self._read_headers(self._folder.names())
+        if local and BEST in self._seen_locally & remote.keys() - local.keys():
+            # The local folder was deleted, so its next best model may be worse than the remote one.
+            self._set_aside(_file_names([BEST]), "best model")
+            del remote[BEST]
+        self._seen_locally |= local.keys()
+        # Upload logs after reading the headers, so that they cover every checkpoint uploaded.
+        for path in filter(Path.exists, (store.folder / name for name in artifacts)):
             with path.open("rb") as file:
-                self._put(file, path.name)
+                self._stage(file, path.name)
             self._commit(path.name)
-        wanted = [name for name in reversed(here) if there.get(name) != here[name]]
-        copied = {n: here[n] for n in wanted if self._put_checkpoint(store.folder / n, here[n])}
-        there |= copied
-        if here and len(copied) == len(wanted):
-            for name in filter(is_periodic, self._had_locally & there.keys() - here.keys()):
-                self._remove(_files_of([name]))
-                del there[name]
-        self._headers = there
+        wanted = {name: one for name, one in reversed(local.items()) if remote.get(name) != one}
+        copied = {n: h for n, h in wanted.items() if self._upload_checkpoint(store.folder / n, h)}
+        remote |= copied
+        if local and len(copied) == len(wanted):
+            for name in filter(is_periodic, self._seen_locally & remote.keys() - local.keys()):
+                self._remove(_file_names([name]))
+                del remote[name]
+        self._headers = remote
 
     def _checkpoints_to_replace(
-        self, run_id: str, names: set[str], headers: Mapping[str, Header], records: Sequence[str]
+        self, run_id: str, names: set[str], headers: Mapping[str, Header], artifacts: Sequence[str]
     ) -> set[str]:
-        """Those of another run, which may be PaddleDetection's. Only with `overwrite`."""
+        """The checkpoints of another run, ours or PaddleDetection's. Raises without `overwrite`."""
         others = {name for name, header in headers.items() if header.run_id != run_id}
         if len(others) == len(headers):
             stems = {Path(name).stem for name in names if name.endswith(SUFFIXES)}
-            others |= {stem for stem in stems if stem in (BEST, FINAL) or is_periodic(stem)}
-        if others and not self._may_replace_another_run:
+            others |= set(filter(is_checkpoint_name, stems))
+        if others and not self._overwrite:
             raise CheckpointError(
-                f"The mirror {self} holds another run. Go on with that run (-r auto where it has "
+                f"The mirror {self} holds another run. Resume that run (-r auto where it has "
                 "no local folder), replace it (--overwrite), or keep both (-o mirror=ANOTHER)."
             )
-        if not (others or headers or RECORD_NAME in names) and (strays := names & {*records}):
+        if not (others or headers or RECORD_NAME in names) and (foreign := names & {*artifacts}):
             raise CheckpointError(
-                f"The run would replace {self}/{min(strays)}, which belongs to no run. Move it, or "
-                "pass -o mirror=ANOTHER."
+                f"The run would replace {self}/{min(foreign)}, which belongs to no run. Move it, "
+                "or pass -o mirror=ANOTHER."
             )
         return others
 
-    def _claim(self, run_id: str, here: Mapping[str, Header], records: Sequence[str]) -> None:
+    def _prepare(self, run_id: str, local: Mapping[str, Header], artifacts: Sequence[str]) -> None:
+        """Before the first upload: remove another run, and set aside this run's later steps."""
         names = self._folder.names()
         headers = self._read_headers(names)
-        if others := self._checkpoints_to_replace(run_id, names, headers, records):
-            self._remove([*_files_of(others), *records])
+        if others := self._checkpoints_to_replace(run_id, names, headers, artifacts):
+            self._remove([*_file_names(others), *artifacts])
         own = {name: header for name, header in headers.items() if name not in others}
-        ahead = [n for n, h in own.items() if h.step > self._first_step and h != here.get(n)]
+        ahead = [n for n, h in own.items() if h.step > self._first_step and h != local.get(n)]
         if ahead:
-            self._set_aside(
-                [*_files_of(ahead), *records], f"checkpoints after step {self._first_step}"
-            )
-        self._is_claimed = True
+            what = f"checkpoints after step {self._first_step}"
+            self._set_aside([*_file_names(ahead), *artifacts], what)
+        self._is_prepared = True
 
     def _set_aside(self, names: Sequence[str], what: str) -> None:
-        """Work that this process has gone back before, or has not heard of, is kept."""
+        """Move files to a new sub-folder, so that this run does not overwrite them."""
         present = self._folder.names()
         aside = next(name for n in itertools.count(1) if (name := f"superseded_{n}") not in present)
         self._folder.create(aside)
@@ -179,31 +178,31 @@ class Mirror:
 
     def _read_headers(self, names: set[str]) -> dict[str, Header]:
         headers = {}
-        for name in sorted(name for name in names if name.endswith(STATE)):
-            start = self._folder.read(name, _HEADER_BYTES)
+        for name in sorted(name for name in names if Path(name).suffix == STATE_SUFFIX):
+            stem, start = name.removesuffix(STATE_SUFFIX), self._folder.read(name, _HEADER_BYTES)
             with suppress(DamagedCheckpointError):
-                headers[name.removesuffix(STATE)] = parse_header(start, Path(name))
+                headers[stem] = read_header(Path(stem), start)
         return headers
 
-    def _put_checkpoint(self, stem: Path, header: Header) -> bool:
-        """False if the run has replaced or removed it meanwhile. Open files outlast both."""
-        suffixes = (STATE, *header.checksums)
+    def _upload_checkpoint(self, stem: Path, header: Header) -> bool:
+        """False if training has replaced or removed it. Open files survive both, so open first."""
+        suffixes = (STATE_SUFFIX, *header.checksums)
+        # A local save renames its state file first. Staged files mean that it is not finished.
+        if any(staged_file(stem, suffix).exists() for suffix in suffixes):
+            return False
         with ExitStack() as stack:
             try:
-                # A save moves its state file first and its others after: see that none is due.
-                if any(file_of(stem, end + PARTIAL_SUFFIX).exists() for end in suffixes):
-                    return False
                 files = {
-                    end: stack.enter_context(file_of(stem, end).open("rb"))
-                    for end in suffixes[::-1]
+                    suffix: stack.enter_context(add_suffix(stem, suffix).open("rb"))
+                    for suffix in reversed(suffixes)
                 }
             except FileNotFoundError:
                 return False
-            if parse_header(files[STATE].read(_HEADER_BYTES), stem) != header:
+            if read_header(stem, files[STATE_SUFFIX].read(_HEADER_BYTES)) != header:
                 return False
-            files[STATE].seek(0)
+            files[STATE_SUFFIX].seek(0)
             for suffix, file in files.items():
-                self._put(file, stem.name + suffix)
+                self._stage(file, stem.name + suffix)
         self._uncommitted = [stem.name + suffix for suffix in suffixes]
         self._commit_checkpoint()
         return True
@@ -213,15 +212,15 @@ class Mirror:
             self._commit(self._uncommitted[0])
             del self._uncommitted[0]
 
-    def _get_checkpoint(self, store: CheckpointStore, name: str, present: set[str]) -> bool:
+    def _download_checkpoint(self, store: CheckpointStore, name: str, present: set[str]) -> bool:
         store.folder.mkdir(parents=True, exist_ok=True)
-        for file in _files_of([name]):
+        for file in _file_names([name]):
             for one in present & {file, file + PARTIAL_SUFFIX}:
                 self._folder.download(one, store.folder)
         finish_interrupted_write(store.folder / name)
         return store.read_if_whole(name) is not None
 
-    def _put(self, file: BinaryIO, name: str) -> None:
+    def _stage(self, file: BinaryIO, name: str) -> None:
         self._folder.upload(file, name + PARTIAL_SUFFIX)
 
     def _commit(self, name: str) -> None:
@@ -232,5 +231,5 @@ class Mirror:
             self._folder.remove(name)
 
 
-def _files_of(checkpoints: Iterable[str]) -> list[str]:
+def _file_names(checkpoints: Iterable[str]) -> list[str]:
     return [name + suffix for name in checkpoints for suffix in SUFFIXES]

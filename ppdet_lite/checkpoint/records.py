@@ -1,4 +1,4 @@
-"""The files of a run's folder besides its checkpoints, and which of those there are ours."""
+"""A run's artifacts: the files in its folder other than checkpoints, such as logs and plots."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import re
 import shutil
 from pathlib import Path
 
+from ppdet_lite.config import CONFIG_FILE
 from ppdet_lite.files import PARTIAL_SUFFIX
 from ppdet_lite.metrics.report import REPORT_FILES
 from ppdet_lite.outputs import OutputFiles
 
 RECORD_FILES = (
-    CONFIG_FILE := "config.yml",
+    CONFIG_FILE,
     LOG_FILE := "train.log",
     METRICS_FILE := "metrics.jsonl",
     CURVES_FILE := "results.png",
@@ -20,10 +21,10 @@ RECORD_FILES = (
     TENSORBOARD_FILE := "events.out.tfevents.0",
     *REPORT_FILES,
 )
-WRITTEN_WHOLE = (CONFIG_FILE, CURVES_FILE, *REPORT_FILES)
-"""These are known by their hash. The others grow, and are known by how they begin."""
+HASHED_ARTIFACTS = (CONFIG_FILE, CURVES_FILE, *REPORT_FILES)
+"""Recognized as ours by their hash. Logs grow, so they are recognized by their first bytes."""
 
-_BEGINNINGS = {LOG_FILE: rb"\[[\d/]+ [\d:]+\] ppdet_lite", METRICS_FILE: rb'\{"kind": "'}
+_FIRST_BYTES = {LOG_FILE: rb"\[[\d/]+ [\d:]+\] ppdet_lite", METRICS_FILE: rb'\{"kind": "'}
 _STAGED = re.compile(
     rf"({'|'.join(map(re.escape, RECORD_FILES))})\.(\d+|[0-9a-f]{{8}}){re.escape(PARTIAL_SUFFIX)}"
 )
@@ -33,29 +34,30 @@ def run_files(*, overwrite: bool = False) -> OutputFiles:
     return OutputFiles("save_dir", overwrite=overwrite)
 
 
-def records_in(folder: Path) -> list[Path]:
+def list_artifacts(folder: Path) -> list[Path]:
     return [folder / name for name in RECORD_FILES if (folder / name).is_file()]
 
 
-def is_ours(record: Path) -> bool:
-    if record.name in WRITTEN_WHOLE:
-        return run_files().is_ours(record)
-    if beginning := _BEGINNINGS.get(record.name):
-        with record.open("rb") as file:
+def is_ours(artifact: Path) -> bool:
+    """Whether ppdet_lite wrote this file, so that it may be replaced."""
+    if artifact.name in HASHED_ARTIFACTS:
+        return run_files().is_ours(artifact)
+    if pattern := _FIRST_BYTES.get(artifact.name):
+        with artifact.open("rb") as file:
             start = file.read(100)
-        return not start or re.match(beginning, start) is not None
-    return record.name != STEERING_FILE
+        return not start or re.match(pattern, start) is not None
+    return artifact.name != STEERING_FILE
 
 
-def copy_record(record: Path, folder: Path) -> None:
-    if record.name in WRITTEN_WHOLE:
-        run_files(overwrite=True).write(folder / record.name, record.read_bytes())
+def copy_artifact(artifact: Path, folder: Path) -> None:
+    if artifact.name in HASHED_ARTIFACTS:
+        run_files(overwrite=True).write(folder / artifact.name, artifact.read_bytes())
     else:
-        shutil.copyfile(record, folder / record.name)
+        shutil.copyfile(artifact, folder / artifact.name)
 
 
-def remove_staged_records(folder: Path) -> None:
-    """What a kill left of an atomic write."""
+def remove_staged_artifacts(folder: Path) -> None:
+    """Delete the temporary files of atomic writes that were interrupted."""
     for file in folder.iterdir():
         if _STAGED.fullmatch(file.name):
             file.unlink()

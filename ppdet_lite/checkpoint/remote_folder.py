@@ -1,4 +1,4 @@
-"""A folder at an fsspec URL, with the same behaviour on every back end."""
+"""File operations in a folder at an fsspec URL, with the same behaviour on every backend."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ from typing import Any, BinaryIO
 
 from ppdet_lite.errors import CheckpointError, ConfigError, import_extra
 from ppdet_lite.outputs import is_address
-from ppdet_lite.redaction import is_redacted, redacted, without_secrets_of
-from ppdet_lite.weights.network import causes
+from ppdet_lite.redaction import is_redacted, redact_url_secrets, redacted
+from ppdet_lite.weights.connections import exception_chain
 
-_CHUNK = 8 << 20
+_CHUNK_BYTES = 8 << 20
 _OUTAGES = (ConnectionError, TimeoutError, EOFError, ftplib.error_temp)
 _OUTAGE_CODES = (errno.EBUSY, errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 
 class UnreachableError(CheckpointError):
-    """The server is down or busy, so a later try may succeed."""
+    """The server is down or busy, so a retry may succeed."""
 
 
 class RemoteFolder:
-    """Names are literal, never patterns. Use it inside `with folder.access():`."""
+    """Call its methods inside `with folder.access():`. File names are never glob patterns."""
 
     def __init__(self, url: str) -> None:
         import fsspec
@@ -35,8 +35,8 @@ class RemoteFolder:
         self._url = url
         if is_redacted(url):
             raise ConfigError(
-                f"The mirror {url} lacks its password, which is never stored. Pass the whole URL "
-                "with `-o mirror=URL`, or go on without a mirror with `-o mirror=`."
+                f"The mirror {url} lacks its password, which is never stored. Pass the full URL "
+                "with `-o mirror=URL`, or train without a mirror with `-o mirror=`."
             )
         if "://" not in url and is_address(url.removeprefix("file:")):
             raise ConfigError(
@@ -63,22 +63,22 @@ class RemoteFolder:
 
     @contextmanager
     def access(self) -> Iterator[None]:
-        """Turn each back end's own exceptions into ours, and reconnect after a failure."""
+        """Convert the backend's exceptions to `CheckpointError`, and reconnect after a failure."""
         try:
             yield
         except CheckpointError:
             raise
         except Exception as error:
-            # FTP and SFTP never reopen their one connection. The asynchronous back ends do.
-            if "_opened" in vars(self) and not self._files.async_impl:
-                del self._opened
-            reason = without_secrets_of(self._url, str(error)).rstrip(".") or type(error).__name__
-            kind = UnreachableError if any(map(_is_outage, causes(error))) else CheckpointError
+            # FTP and SFTP never reopen their connection. The asynchronous backends do.
+            if "_connection" in vars(self) and not self._files.async_impl:
+                del self._connection
+            reason = redact_url_secrets(self._url, str(error)).rstrip(".") or type(error).__name__
+            kind = UnreachableError if _is_outage(error) else CheckpointError
             raise kind(f"The mirror {self} failed: {reason}.") from None
 
     def names(self) -> set[str]:
         """Empty if the folder does not exist. A bucket that does not exist is an error."""
-        files, root = self._opened
+        files, root = self._connection
         try:
             return {path.rstrip("/").rpartition("/")[2] for path in files.ls(root, detail=False)}
         except FileNotFoundError:
@@ -86,12 +86,11 @@ class RemoteFolder:
                 self._require_bucket(root.partition("/")[0])
             return set()
 
-    def require_place(self) -> None:
-        """For a path, what the bucket is to a store: the folder above `mirror` must exist."""
-        if (
-            self._protocols == ["file"]
-            and not (above := Path(self._opened[1]).parent.parent).exists()
-        ):
+    def check_parent_exists(self) -> None:
+        """Refuse a local path whose parent is missing: it is probably misspelt or not mounted."""
+        if self._protocols != ["file"]:
+            return
+        if not (above := Path(self._connection[1]).parent.parent).exists():
             raise CheckpointError(
                 f"The mirror {self} is not there, and neither is {above}. Correct or mount it, or "
                 "make that folder to start afresh."
@@ -111,13 +110,13 @@ class RemoteFolder:
 
     def upload(self, file: BinaryIO, name: str) -> None:
         with self._files.open(self._path(name), "wb") as copy:
-            shutil.copyfileobj(file, copy, _CHUNK)
+            shutil.copyfileobj(file, copy, _CHUNK_BYTES)
 
     def move(self, name: str, new_name: str) -> None:
         from fsspec import AbstractFileSystem
 
-        files = getattr(self._files, "fs", self._files)  # what a cache wraps
-        if files.async_impl or type(files).mv is AbstractFileSystem.mv:  # which expands patterns
+        files = getattr(self._files, "fs", self._files)  # unwrap a caching file system
+        if files.async_impl or type(files).mv is AbstractFileSystem.mv:  # their mv expands globs
             files.cp_file(self._path(name), self._path(new_name))
             files.rm_file(self._path(name))
         else:
@@ -127,22 +126,22 @@ class RemoteFolder:
         self._files.rm_file(self._path(name))
 
     @cached_property
-    def _opened(self) -> tuple[Any, str]:
+    def _connection(self) -> tuple[Any, str]:
         import fsspec
 
-        fresh = {"skip_instance_cache": True, "use_listings_cache": False}
-        return fsspec.url_to_fs(self._url, **{name: dict(fresh) for name in self._protocols})
+        no_cache = {"skip_instance_cache": True, "use_listings_cache": False}
+        return fsspec.url_to_fs(self._url, **{name: dict(no_cache) for name in self._protocols})
 
     @property
     def _files(self) -> Any:
-        return self._opened[0]
+        return self._connection[0]
 
     def _path(self, name: str) -> str:
-        return f"{self._opened[1]}/{name}".rstrip("/")
+        return f"{self._connection[1]}/{name}".rstrip("/")
 
     def _require_bucket(self, bucket: str) -> None:
         try:
-            with suppress(PermissionError):  # a key may be valid for one prefix only
+            with suppress(PermissionError):  # credentials may be valid for one prefix only
                 self._files.info(bucket)
         except FileNotFoundError:
             raise CheckpointError(
@@ -151,4 +150,7 @@ class RemoteFolder:
 
 
 def _is_outage(error: BaseException) -> bool:
-    return isinstance(error, _OUTAGES) or getattr(error, "errno", None) in _OUTAGE_CODES
+    return any(
+        isinstance(cause, _OUTAGES) or getattr(cause, "errno", None) in _OUTAGE_CODES
+        for cause in exception_chain(error)
+    )

@@ -1,4 +1,4 @@
-"""The checkpoints of one run's folder."""
+"""List, save, read and remove the checkpoints in a run's folder, and lock that folder."""
 
 from __future__ import annotations
 
@@ -18,13 +18,12 @@ import numpy as np
 import psutil
 
 from ppdet_lite.checkpoint.format import (
-    STATE,
+    STATE_SUFFIX,
     SUFFIXES,
-    WEIGHTS,
     Checkpoint,
     DamagedCheckpointError,
     Header,
-    file_of,
+    add_suffix,
     finish_interrupted_write,
     read_checkpoint,
     read_header,
@@ -32,6 +31,7 @@ from ppdet_lite.checkpoint.format import (
 )
 from ppdet_lite.errors import CheckpointError, TrainingError
 from ppdet_lite.files import PARTIAL_SUFFIX
+from ppdet_lite.weights.pdparams import WEIGHTS_SUFFIX
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +40,12 @@ _LOCK, _LOCK_OWNER = ".lock", ".lock_owner"
 
 
 def is_periodic(name: str) -> bool:
-    """`7` is the end of epoch 7, and `step_700` a snapshot in mid-epoch."""
+    """`7` is the end of epoch 7, and `step_700` a checkpoint within an epoch."""
     return name.removeprefix("step_").isdigit()
 
 
-def _is_result(name: str) -> bool:
+def is_checkpoint_name(name: str) -> bool:
+    """Whether training saves checkpoints under this name."""
     return name in (BEST, FINAL) or is_periodic(name)
 
 
@@ -58,18 +59,18 @@ class CheckpointStore:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the folder's only writer. The lock ends with the process, however that ends."""
+        """Lock the folder and finish interrupted writes. The lock is freed if the process dies."""
         self.lock()
         try:
             staged = self._names(*(suffix + PARTIAL_SUFFIX for suffix in SUFFIXES))
-            for name in filter(_is_result, staged):
+            for name in filter(is_checkpoint_name, staged):
                 finish_interrupted_write(self.folder / name)
             yield
         finally:
             self.unlock()
 
     def lock(self) -> None:
-        """Make the folder and lock it, in place of any folder that was locked before."""
+        """Create and lock the folder, releasing any earlier lock."""
         self.unlock()
         self._lock = filelock.FileLock(self.folder / _LOCK, timeout=2)
         process = f"process {os.getpid()} on {socket.gethostname()}"
@@ -90,7 +91,7 @@ class CheckpointStore:
             ) from None
 
     def locked_folder(self) -> Path | None:
-        """Where the folder that was locked is now. None if it has been deleted."""
+        """The current path of the locked folder, which may have moved. None if it was deleted."""
         if _lock_owner(self.folder) == self._owner:
             return self.folder
         paths = [Path(file.path) for file in psutil.Process().open_files()]
@@ -105,54 +106,51 @@ class CheckpointStore:
             self._lock.release()
 
     def headers(self) -> dict[str, Header]:
-        """Each checkpoint that looks whole from its header, oldest first."""
+        """The readable headers by checkpoint name, oldest first. Checksums are not verified."""
         found = {}
-        for name in self._names(STATE):
+        for name in self._names(STATE_SUFFIX):
             with suppress(DamagedCheckpointError):
                 found[name] = read_header(self.folder / name)
         return dict(sorted(found.items(), key=lambda item: item[1].serial))
 
     def weights_names(self) -> list[str]:
-        """The names of all weights here, whoever wrote them."""
-        return self._names(WEIGHTS)
+        """The names of all `.pdparams` files, including those that we did not write."""
+        return self._names(WEIGHTS_SUFFIX)
 
-    def result_names(self) -> list[str]:
-        """Those names here that a run would write."""
-        return [n for n in self._names(*SUFFIXES) if _is_result(n)]
+    def checkpoint_names(self) -> list[str]:
+        """The names of the existing checkpoints that a new run could overwrite."""
+        return list(filter(is_checkpoint_name, self._names(*SUFFIXES)))
 
     def newest(self) -> tuple[Path, Checkpoint] | None:
-        """The newest whole checkpoint. Damaged ones are named and passed over."""
+        """The newest valid checkpoint. Damaged ones are logged and skipped."""
         headers = self.headers()
-        unreadable = [name for name in self._names(STATE) if name not in headers]
+        unreadable = [name for name in self._names(STATE_SUFFIX) if name not in headers]
         for name in [*unreadable, *reversed(headers)]:
             if checkpoint := self.read_if_whole(name):
                 return self.folder / name, checkpoint
         return None
 
     def read_if_whole(self, name: str) -> Checkpoint | None:
-        if name in self.damaged or not file_of(self.folder / name, STATE).exists():
+        if name in self.damaged or not add_suffix(self.folder / name, STATE_SUFFIX).exists():
             return None
         try:
             return read_checkpoint(self.folder / name)
         except DamagedCheckpointError as error:
-            logger.warning("%s Passing over this checkpoint.", error)
+            logger.warning("%s Skipping this checkpoint.", error)
             self.damaged.add(name)
             return None
 
     def set_damaged_aside(self) -> None:
-        """Their weights may still be good, so they are moved, not overwritten."""
-        if not self.damaged:
-            return
-        logger.warning(
-            "Moved the damaged checkpoints to %s.", self.set_aside(self.damaged, "damaged")
-        )
-        self.damaged.clear()
+        """Move damaged checkpoints instead of overwriting them: their weights may be usable."""
+        if self.damaged:
+            aside = self.set_aside(self.damaged, "damaged")
+            logger.warning("Moved the damaged checkpoints to %s.", aside)
+            self.damaged.clear()
 
-    def set_aside(self, names: Iterable[str], why: str) -> Path:
-        """Move checkpoints to a new sub-folder, each one's state file first."""
-        aside = next(
-            path for n in itertools.count(1) if not (path := self.folder / f"{why}_{n}").exists()
-        )
+    def set_aside(self, names: Iterable[str], prefix: str) -> Path:
+        """Move checkpoints to a new sub-folder `PREFIX_N`, each one's state file first."""
+        candidates = (self.folder / f"{prefix}_{n}" for n in itertools.count(1))
+        aside = next(path for path in candidates if not path.exists())
         aside.mkdir()
         for file in [file for name in names for file in reversed(self.files(name))]:
             file.replace(aside / file.name)
@@ -164,15 +162,15 @@ class CheckpointStore:
                 if not np.isfinite(array).all():
                     raise TrainingError(
                         f"'{key}' is no longer finite, so '{name}' was not saved. Lower "
-                        "LearningRate.base_lr and go on from the last checkpoint with -r auto."
+                        "LearningRate.base_lr and resume from the last checkpoint with -r auto."
                     )
-        # A checkpoint from another folder keeps its number, and the count goes on from there.
+        # A checkpoint from another folder keeps its serial, and counting continues from there.
         last = max([self._serial, *(header.serial for header in self.headers().values())])
         serial = self._serial = max(last + 1, checkpoint.header.serial)
         numbered = replace(checkpoint, header=replace(checkpoint.header, serial=serial))
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            if self.files(name) and not file_of(self.folder / name, STATE).exists():
+            if self.files(name) and not add_suffix(self.folder / name, STATE_SUFFIX).exists():
                 aside = self.set_aside([name], "superseded")
                 logger.warning("Moved the earlier %s, which is not this run's, to %s.", name, aside)
             write_checkpoint(self.folder / name, numbered)
@@ -180,16 +178,16 @@ class CheckpointStore:
             is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             raise CheckpointError(
                 f"Cannot save {self.folder / name}: {error.strerror}. Earlier checkpoints are "
-                f"whole. {'Make room' if is_full else 'Fix that'}, then go on with -r auto."
+                f"intact. {'Make room' if is_full else 'Fix that'}, then resume with -r auto."
             ) from None
 
     def files(self, name: str) -> list[Path]:
         """The files of one checkpoint, its state file last."""
-        files = [file_of(self.folder / name, suffix) for suffix in reversed(SUFFIXES)]
+        files = [add_suffix(self.folder / name, suffix) for suffix in reversed(SUFFIXES)]
         return [file for file in files if file.exists()]
 
     def remove(self, name: str) -> None:
-        """The state file goes first, so that a kill leaves no checkpoint with files missing."""
+        """Delete the state file first, so that an interruption leaves no incomplete checkpoint."""
         for file in reversed(self.files(name)):
             file.unlink()
 

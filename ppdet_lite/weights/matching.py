@@ -1,4 +1,4 @@
-"""Putting weights into a model: all of them by name, or as many as fit."""
+"""Load weights into a model: strictly by name, or whichever tensors match, for fine-tuning."""
 
 from __future__ import annotations
 
@@ -15,17 +15,17 @@ from numpy.typing import NDArray
 
 from ppdet_lite.errors import WeightsError
 from ppdet_lite.structures import Classes
-from ppdet_lite.weights.class_rows import ClassChange, class_axes
-from ppdet_lite.weights.files import Weights, widened
+from ppdet_lite.weights.class_remapping import ClassMapping, class_axes
+from ppdet_lite.weights.weights import Arrays, Weights, upcast_half
 
 if TYPE_CHECKING:
     from paddle import Tensor, nn
 
 logger = logging.getLogger(__name__)
 
-_ONLY_FOR_TRAINING = ("aux_head.", "aux_neck.")
-_SIZED_BY_CLASSES = re.compile(r"cls|class|score|logits|yolo_output|bbox_delta")
-_OTHER_WEIGHTS = (
+_AUXILIARY = ("aux_head.", "aux_neck.")
+_PER_CLASS_TENSOR = re.compile(r"cls|class|score|logits|yolo_output|bbox_delta")
+_PRETRAIN_HINT = (
     "Set pretrain_weights to weights for this model or its backbone, or train from scratch with "
     "`-o pretrain_weights=`."
 )
@@ -33,52 +33,44 @@ _OTHER_WEIGHTS = (
 
 @dataclass(frozen=True)
 class MatchReport:
-    """What `load_pretrained` did. Names are the model's, but for `unused`."""
+    """The result of `load_pretrained`. Tensor names are the model's, except in `unused`."""
 
-    loaded: dict[str, str]  # to the name in the file
-    misshapen: dict[str, str]  # to the two shapes, in words
-    absent: tuple[str, ...]
-    unused: tuple[str, ...]
-    kept_classes: tuple[str, ...] = ()  # if the classes changed: those whose rows were carried over
-    new_classes: tuple[str, ...] = ()
-    reset: tuple[str, ...] = ()  # class tensors that would fit, but were trained on other classes
+    loaded: dict[str, str]  # each with its name in the file
+    misshapen: dict[str, str]  # each with a description of the two shapes
+    absent: tuple[str, ...]  # not in the file
+    unused: tuple[str, ...]  # not in the model
+    kept_classes: tuple[str, ...]  # if the classes changed: those whose rows were reused
+    new_classes: tuple[str, ...]
+    reset: tuple[str, ...]  # tensors of the right shape that were trained on other classes
 
     def __str__(self) -> str:
         total = len(self.loaded) + len(self.misshapen) + len(self.absent) + len(self.reset)
-        lines = [f"Loaded {len(self.loaded)} of the model's {total} tensors."]
-        if self.kept_classes:
-            lines.append(f"Classes that keep what they have learnt: {_some(self.kept_classes)}.")
-        if self.new_classes:
-            lines.append(f"Classes that start afresh: {_some(self.new_classes)}.")
-        if self.misshapen:
-            lines.append(f"Left at initial values, as shapes differ: {_shapes(self.misshapen)}.")
-        if self.absent:
-            lines.append(f"Left at initial values, as the file lacks them: {_parts(self.absent)}.")
-        if self.unused:
-            lines.append(f"Skipped, as the model lacks them: {_parts(self.unused)}.")
-        return "\n  ".join(lines)
-
-
-def model_arrays(model: nn.Layer) -> dict[str, NDArray[Any]]:
-    """A copy of the model's parameters and buffers, with half precision as float32."""
-    return {name: widened(tensor.numpy()) for name, tensor in model.state_dict().items()}
+        details = {
+            "Classes that keep their trained weights": _list_some(self.kept_classes),
+            "Classes that start afresh": _list_some(self.new_classes),
+            "Left at initial values, as shapes differ": _list_shapes(self.misshapen),
+            "Left at initial values, as the file lacks them": _summarize(self.absent),
+            "Skipped, as the model lacks them": _summarize(self.unused),
+        }
+        return f"Loaded {len(self.loaded)} of the model's {total} tensors.{_indented(details)}"
 
 
 def load_strictly(model: nn.Layer, weights: Weights) -> None:
-    """Load every tensor by its name, or else change nothing and say what does not fit."""
+    """Load every tensor by name. On any mismatch, raise and leave the model unchanged."""
     tensors, arrays = model.state_dict(), weights.arrays
     common = [name for name in tensors if name in arrays]
-    missing = [n for n in tensors if n not in arrays and not n.startswith(_ONLY_FOR_TRAINING)]
-    extra = [n for n in arrays if n not in tensors and not n.startswith(_ONLY_FOR_TRAINING)]
-    misshapen = {n: words for n in common if (words := _misfit(tensors[n], arrays[n]))}
+    missing = [n for n in tensors if n not in arrays and not n.startswith(_AUXILIARY)]
+    extra = [n for n in arrays if n not in tensors and not n.startswith(_AUXILIARY)]
+    misshapen = {n: text for n in common if (text := _shape_mismatch(tensors[n], arrays[n]))}
     if missing or extra or misshapen:
-        lines = [f"{weights.source} does not fit the model."]
-        lines += [f"Missing from the file: {_some(missing)}."] * bool(missing)
-        lines += [f"Not in the model: {_some(extra)}."] * bool(extra)
-        lines += [f"Shapes differ: {_shapes(misshapen)}."] * bool(misshapen)
-        by_classes = not missing and not extra and all(map(_SIZED_BY_CLASSES.search, misshapen))
-        lines.append(_remedy(weights, by_classes))
-        raise WeightsError("\n  ".join(lines))
+        problems = {
+            "Missing from the file": _list_some(missing),
+            "Not in the model": _list_some(extra),
+            "Shapes differ": _list_shapes(misshapen),
+        }
+        only_classes = not missing and not extra and all(map(_PER_CLASS_TENSOR.search, misshapen))
+        details = f"{_indented(problems)}\n  {_remedy(weights, only_classes)}"
+        raise WeightsError(f"{weights.source} does not fit the model.{details}")
     _assign(tensors, weights, {name: name for name in common})
 
 
@@ -88,43 +80,42 @@ def load_pretrained(
     classes: Classes = (),
     stated_names: Sequence[str] | None = None,
 ) -> MatchReport:
-    """Load the tensors whose names end with a name in the file and whose shapes agree.
+    """Load each tensor whose name ends with a name in the file, if the shapes agree.
 
-    Those of the model's `classes` that the weights know by name keep their rows in the head,
-    and the others start afresh. Weights that leave the backbone unfilled are refused.
-    `stated_names` stand for the classes of weights that carry none, if there are as many.
+    Of the model's `classes`, those that the weights also name keep their rows in the head, and the
+    rest keep their initial values. Weights that do not fill the backbone are refused.
+    `stated_names` are the class names of weights that store none, used if their count fits.
     """
     tensors = model.state_dict()
-    found = _longest_suffixes(tensors, weights.arrays)
+    matches = _match_by_suffix(tensors, weights.arrays)
     old_names = [name for _, name in weights.classes] if weights.classes else stated_names or ()
-    change = ClassChange(old_names, [name for _, name in classes])
-    carried = _carried_over(model, weights, found, change)
-    weights = replace(weights, arrays=weights.arrays | carried)
-    kept = change.kept() if carried else {}
-    misfits = {name: _misfit(tensors[name], weights.arrays[key]) for name, key in found.items()}
-    fitting = {name: key for name, key in found.items() if not misfits[name]}
-    reset = [n for n in class_axes(model) if n in fitting] if change.replaces_all() else []
-    loaded = _one_place_each(
-        {n: key for n, key in fitting.items() if n not in reset}, weights.source
-    )
+    mapping = ClassMapping(old_names, [name for _, name in classes])
+    remapped = _remap_classes(model, weights, matches, mapping)
+    weights = replace(weights, arrays=weights.arrays | remapped)
+    kept = mapping.kept() if remapped else {}
+    mismatches = {n: _shape_mismatch(tensors[n], weights.arrays[key]) for n, key in matches.items()}
+    fitting = {name: key for name, key in matches.items() if not mismatches[name]}
+    reset = [n for n in class_axes(model) if n in fitting] if mapping.replaces_all() else []
+    to_load = {name: key for name, key in fitting.items() if name not in reset}
+    loaded = _resolve_ambiguous(to_load, weights.source)
     if not fitting:
         raise WeightsError(
             f"No tensor in {weights.source} fits the model by name and shape. The file has "
-            f"{_parts(weights.arrays)}; the model has {_parts(tensors)}. {_OTHER_WEIGHTS}"
+            f"{_summarize(weights.arrays)}; the model has {_summarize(tensors)}. {_PRETRAIN_HINT}"
         )
-    _require_backbone(model, loaded, misfits, weights.source)
+    _require_backbone(model, loaded, mismatches, weights.source)
     _assign(tensors, weights, loaded)
-    used = {*loaded.values(), *(found[name] for name in reset)}
-    misshapen = {name: misfits[name] for name, key in found.items() if key not in used}
-    used.update(found.values())
+    used = {*loaded.values(), *(matches[name] for name in reset)}
+    misshapen = {name: mismatches[name] for name, key in matches.items() if key not in used}
+    matched_keys = set(matches.values())
     report = MatchReport(
         loaded,
         misshapen,
         absent=tuple(n for n in tensors if not (n in loaded or n in misshapen or n in reset)),
-        unused=tuple(key for key in weights.arrays if key not in used),
-        kept_classes=tuple(change.new[label] for label in kept),
+        unused=tuple(key for key in weights.arrays if key not in matched_keys),
+        kept_classes=tuple(mapping.new[label] for label in kept),
         new_classes=tuple(
-            name for label, name in enumerate(change.new) if (kept or reset) and label not in kept
+            name for label, name in enumerate(mapping.new) if (kept or reset) and label not in kept
         ),
         reset=tuple(reset),
     )
@@ -133,11 +124,11 @@ def load_pretrained(
 
 
 def _require_backbone(
-    model: nn.Layer, loaded: Collection[str], misfits: Mapping[str, str], source: str
+    model: nn.Layer, loaded: Collection[str], mismatches: Mapping[str, str], source: str
 ) -> None:
-    """Every convolution of a backbone of ours must be filled, and half of a user's own.
+    """Every convolution of a built-in backbone must be loaded, except DCN's zero-init offsets.
 
-    A user's may have layers of their own added. DCN's offsets are meant to start at zero.
+    A user's backbone may add layers, so only half of its convolution weights must be loaded.
     """
     backbone = getattr(model, "backbone", None)
     if backbone is None:
@@ -148,58 +139,58 @@ def _require_backbone(
         if tensor.ndim == 4 and "conv_offset" not in name
     }
     unfilled = [name for name in sizes if name not in loaded]
-    is_ours = type(backbone).__module__.startswith("ppdet_lite.")
-    allowed = 0 if is_ours else sum(sizes.values()) / 2
+    is_built_in = type(backbone).__module__.startswith("ppdet_lite.")
+    allowed = 0 if is_built_in else sum(sizes.values()) / 2
     if sum(sizes[name] for name in unfilled) > allowed:
-        examples = (f"{name} ({misfits.get(name) or 'not in the file'})" for name in unfilled)
+        examples = (f"{name} ({mismatches.get(name) or 'not in the file'})" for name in unfilled)
         raise WeightsError(
             f"{source} is for another backbone: {len(unfilled)} of the {len(sizes)} convolutions "
             f"of this {type(backbone).__name__} would stay random, namely "
-            f"{_some(examples, limit=3)}. {_OTHER_WEIGHTS}"
+            f"{_list_some(examples, limit=3)}. {_PRETRAIN_HINT}"
         )
 
 
-def _carried_over(
-    model: nn.Layer, weights: Weights, found: Mapping[str, str], change: ClassChange
-) -> dict[str, NDArray[Any]]:
-    """The file's arrays that have classes, rearranged for the model's, if any class stays."""
-    if list(change.old) == list(change.new) or not change.kept():
+def _remap_classes(
+    model: nn.Layer, weights: Weights, matches: Mapping[str, str], mapping: ClassMapping
+) -> Arrays:
+    """The file's per-class arrays, rearranged for the model's classes. Empty if none is kept."""
+    if list(mapping.old) == list(mapping.new) or not mapping.kept():
         return {}
-    tensors, carried = model.state_dict(), {}
+    tensors, remapped = model.state_dict(), {}
     for name, axis in class_axes(model).items():
-        if key := found.get(name):
-            merged = change.carried(weights.arrays[key], widened(tensors[name].numpy()), axis)
+        if key := matches.get(name):
+            merged = mapping.remap(weights.arrays[key], upcast_half(tensors[name].numpy()), axis)
             if merged is not None:
-                carried[key] = merged
-    return carried
+                remapped[key] = merged
+    return remapped
 
 
-def _longest_suffixes(names: Iterable[str], keys: Collection[str]) -> dict[str, str]:
-    """For each of the model's names, the longest name in the file with which it ends."""
-    # A backbone's last stage may sit in the box head (Res5Head), of the model or of the file.
-    places = ("backbone.res5", "bbox_head.head.res5")
-    res5 = {key[key.index("res5") :]: key for key in keys if key.startswith(places)}
+def _match_by_suffix(names: Iterable[str], keys: Collection[str]) -> dict[str, str]:
+    """Map each of the model's names to its longest dotted suffix that is a name in the file."""
+    # A ResNet's last stage may be in the box head (Res5Head), in the model or in the file.
+    res5_prefixes = ("backbone.res5", "bbox_head.head.res5")
+    res5 = {key[key.index("res5") :]: key for key in keys if key.startswith(res5_prefixes)}
     by_suffix = {key: key for key in keys} | res5
-    found = {}
+    matches = {}
     for name in names:
         suffix = name
         while suffix and suffix not in by_suffix:
             suffix = suffix.partition(".")[2]
         if suffix:
-            found[name] = by_suffix[suffix]
-    return found
+            matches[name] = by_suffix[suffix]
+    return matches
 
 
-def _one_place_each(found: Mapping[str, str], source: str) -> dict[str, str]:
-    """An array that fits in several places goes by its full name, else where most others go."""
-    prefix = {name: name.removesuffix(key) for name, key in found.items()}
-    popularity = Counter(prefix.values())
-    rank = {name: (name == key, popularity[prefix[name]]) for name, key in found.items()}
-    places = defaultdict(list)
-    for name, key in found.items():
-        places[key].append(name)
+def _resolve_ambiguous(matches: Mapping[str, str], source: str) -> dict[str, str]:
+    """Give each array to one tensor: the exact name, else the one with the commonest prefix."""
+    prefix = {name: name.removesuffix(key) for name, key in matches.items()}
+    prefix_counts = Counter(prefix.values())
+    rank = {name: (name == key, prefix_counts[prefix[name]]) for name, key in matches.items()}
+    candidates = defaultdict(list)
+    for name, key in matches.items():
+        candidates[key].append(name)
     chosen = {}
-    for key, names in places.items():
+    for key, names in candidates.items():
         best, *others = sorted(names, key=rank.__getitem__, reverse=True)
         if others and rank[others[0]] == rank[best]:
             raise WeightsError(
@@ -210,8 +201,8 @@ def _one_place_each(found: Mapping[str, str], source: str) -> dict[str, str]:
     return chosen
 
 
-def _misfit(tensor: Tensor, array: NDArray[Any]) -> str:
-    """How the shapes differ, or nothing. Older Paddle saved a scalar with shape [1]."""
+def _shape_mismatch(tensor: Tensor, array: NDArray[Any]) -> str:
+    """Describe how the shapes differ, or return "". Older Paddle saved scalars with shape [1]."""
     ours, theirs = list(tensor.shape), list(array.shape)
     return "" if (ours or [1]) == (theirs or [1]) else f"{theirs} in the file, {ours} in the model"
 
@@ -219,10 +210,10 @@ def _misfit(tensor: Tensor, array: NDArray[Any]) -> str:
 def _assign(tensors: Mapping[str, Tensor], weights: Weights, keys: Mapping[str, str]) -> None:
     import paddle
 
-    if broken := [key for key in keys.values() if not np.isfinite(weights.arrays[key]).all()]:
+    if non_finite := [key for key in keys.values() if not np.isfinite(weights.arrays[key]).all()]:
         raise WeightsError(
-            f"{weights.source} holds NaN or infinity in {_some(broken)}. The run that wrote it "
-            "had diverged: use an earlier checkpoint."
+            f"{weights.source} holds NaN or infinity in {_list_some(non_finite)}. The run that "
+            "wrote it had diverged: use an earlier checkpoint."
         )
     for name, key in keys.items():
         tensor = tensors[name]
@@ -230,29 +221,33 @@ def _assign(tensors: Mapping[str, Tensor], weights: Weights, keys: Mapping[str, 
         tensor.set_value(value.astype(tensor.dtype))
 
 
-def _remedy(weights: Weights, by_classes: bool) -> str:
-    if not by_classes:
+def _remedy(weights: Weights, only_classes: bool) -> str:
+    if not only_classes:
         return "Use the config that the weights were trained with."
-    stated = weights.config.get("num_classes") if weights.config else None
-    count = len(weights.classes) if weights.classes else stated
+    in_config = weights.config.get("num_classes") if weights.config else None
+    count = len(weights.classes) if weights.classes else in_config
     if count is None:
         return "Most likely num_classes is not the one that the weights were trained with."
     return f"The weights were trained with num_classes {count}: set `-o num_classes={count}`."
 
 
-def _some(items: Iterable[str], limit: int = 5) -> str:
+def _indented(details: Mapping[str, str]) -> str:
+    return "".join(f"\n  {title}: {text}." for title, text in details.items() if text)
+
+
+def _list_some(items: Iterable[str], limit: int = 5) -> str:
     items = list(items)
     more = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + more
 
 
-def _shapes(misshapen: Mapping[str, str]) -> str:
-    return _some(f"{name} ({words})" for name, words in misshapen.items())
+def _list_shapes(misshapen: Mapping[str, str]) -> str:
+    return _list_some(f"{name} ({shapes})" for name, shapes in misshapen.items())
 
 
-def _parts(names: Collection[str]) -> str:
-    """A few names in full; many as a count for each part of the model."""
+def _summarize(names: Collection[str]) -> str:
+    """List up to five names. Summarize more as a count for each top-level layer."""
     if len(names) <= 5:
-        return _some(names)
+        return _list_some(names)
     counts = Counter(name.partition(".")[0] for name in names)
-    return _some((f"{count} in {part}" for part, count in counts.items()), limit=8)
+    return _list_some((f"{count} in {part}" for part, count in counts.items()), limit=8)

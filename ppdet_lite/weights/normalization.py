@@ -1,4 +1,4 @@
-"""Making a config's readers normalise pixels as its weights expect."""
+"""Set the `NormalizeImage` of a config's readers to the one that the weights were trained with."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.values import freeze, thaw
 from ppdet_lite.errors import ConfigError, WeightsError
 from ppdet_lite.transforms.photometric import NormalizeImage
-from ppdet_lite.weights.files import Weights
+from ppdet_lite.weights.weights import Weights
 
 logger = logging.getLogger(__name__)
 
@@ -21,13 +21,13 @@ _READERS = ("TrainReader", "EvalReader", "TestReader")
 
 
 def with_normalization_of(config: Config, weights: Weights) -> Config:
-    """`config` with the `NormalizeImage` that the weights were trained with, if that is known."""
-    wanted = weights.normalization or _normalization_in_training(weights.config)
+    """Returns `config` itself if it already matches, or the weights' normalization is unknown."""
+    wanted = weights.normalization or _training_normalization(weights.config)
     if wanted is None:
         return config
     changed = []
     for reader in filter(config.get, _READERS):
-        found = list(_normalizations(config, reader))
+        found = list(_find_normalize(config, reader))
         if len(found) != 1:
             if weights.normalization:
                 raise WeightsError(
@@ -36,7 +36,7 @@ def with_normalization_of(config: Config, weights: Weights) -> Config:
                 )
             continue
         [(key, index, arguments)] = found
-        if not np.allclose(_black_and_white(arguments), _black_and_white(wanted)):
+        if not np.allclose(_output_range(arguments), _output_range(wanted)):
             transforms = list(config[reader][key])
             origin = config[reader].origin(key)
             transforms[index] = freeze({"NormalizeImage": wanted}, origin)
@@ -44,31 +44,29 @@ def with_normalization_of(config: Config, weights: Weights) -> Config:
             config = config.overlaid(Config({reader: section}, {reader: config.origin(reader)}))
             changed.append(reader)
     if changed:
-        logger.info(
-            "Using `NormalizeImage: %s` in %s, as %s was trained with.",
-            *(thaw(wanted), ", ".join(changed), weights.source),
-        )
+        message = "Using `NormalizeImage: %s` in %s, as %s was trained with."
+        logger.info(message, thaw(wanted), ", ".join(changed), weights.source)
     return config
 
 
-def _normalization_in_training(config: Config | None) -> Mapping[str, Any] | None:
-    found = list(_normalizations(config, "TrainReader")) if config else []
+def _training_normalization(config: Config | None) -> Mapping[str, Any] | None:
+    found = list(_find_normalize(config, "TrainReader")) if config else []
     return found[0][2] if len(found) == 1 else None
 
 
-def _normalizations(config: Config, reader: str) -> Iterator[tuple[str, int, Mapping[str, Any]]]:
-    """The list, the index and the arguments of each `NormalizeImage` of a reader."""
+def _find_normalize(config: Config, reader: str) -> Iterator[tuple[str, int, Mapping[str, Any]]]:
+    """Yield the list's key, the index and the arguments of each `NormalizeImage` in a reader."""
     workspace = Workspace(config)
     for key in ("sample_transforms", "batch_transforms"):
         for index, entry in enumerate((config.get(reader) or {}).get(key) or ()):
-            with suppress(ConfigError):  # a user's own transform need not be imported here
+            with suppress(ConfigError):  # a user's transform may not have been imported
                 blueprint = workspace.blueprint(entry)
                 if blueprint.cls is NormalizeImage:
                     yield key, index, blueprint.arguments
 
 
-def _black_and_white(arguments: Mapping[str, Any]) -> Any:
-    """What becomes of the values 0 and 255, which is the same for equivalent arguments."""
+def _output_range(arguments: Mapping[str, Any]) -> Any:
+    """The outputs for the pixel values 0 and 255. Equivalent arguments give the same range."""
     transform = NormalizeImage(**arguments)
     pixels = np.outer([0, 1 if transform.is_scale else 255], np.ones(3))
     return pixels if transform.norm_type == "none" else (pixels - transform.mean) / transform.std

@@ -1,4 +1,4 @@
-"""Pickles of plain data and arrays: read without running code, written the same way every time."""
+"""Pickles of plain data and arrays. Reading runs no code, and writing is deterministic."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _FOREIGN_FORMATS = {
 
 
 def read_pickle(path: str | Path) -> Any:
-    """The dicts, lists, scalars and arrays in a pickle. One that holds anything else is refused."""
+    """Read a pickle of dicts, lists, scalars and arrays. Refuse one that holds anything else."""
     try:
         with Path(path).open("rb") as file:
             return load_pickle(file, path)
@@ -31,7 +31,7 @@ def read_pickle(path: str | Path) -> Any:
 
 
 def load_pickle(file: BinaryIO, name: str | Path) -> Any:
-    """As `read_pickle`, from the present position in an open file that messages call `name`."""
+    """Like `read_pickle`, from the current position of an open file. `name` is for messages."""
     position = file.tell()
     head = file.read(64).lstrip().lower()
     file.seek(position)
@@ -41,7 +41,7 @@ def load_pickle(file: BinaryIO, name: str | Path) -> Any:
         if head.startswith(start.lower()):
             raise WeightsError(f"{name} is {kind}, not a file that Paddle saved.")
     try:
-        return _with_arrays(_Unpickler(file, encoding="latin1").load())
+        return _unwrap_arrays(_SafeUnpickler(file, encoding="latin1").load())
     except _NotDataError as error:
         raise WeightsError(
             f"{name} holds {error}, which is not plain data, and loading it could run code. "
@@ -65,7 +65,7 @@ def write_pickle(file: BinaryIO, value: Any) -> None:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """NumPy's own form names a private module, which versions 1 and 2 spell differently."""
+        """Avoid NumPy's own reducers: they name a private module that NumPy 2 renamed."""
         if isinstance(value, np.ndarray):
             return np.ndarray, ((0,),), (1, value.shape, value.dtype, False, value.tobytes())
         if isinstance(value, np.generic):
@@ -74,11 +74,11 @@ class _Pickler(pickle.Pickler):
 
 
 class _NotDataError(Exception):
-    """Carries the name of what the pickle asked for."""
+    """The pickle holds something other than plain data. The message says what."""
 
 
-class _Dtype:
-    """Stands in for `numpy.dtype`, whose object types would let a file forge pointers."""
+class _SafeDtype:
+    """Replaces `numpy.dtype`, whose object types would let a file forge pointers."""
 
     def __init__(self, code: str, *_: Any) -> None:
         self.dtype = np.dtype(code)
@@ -89,8 +89,8 @@ class _Dtype:
         self.dtype = self.dtype.newbyteorder(state[1])
 
 
-class _Array:
-    """Stands in for `numpy.ndarray` until the whole file is read."""
+class _ArrayPlaceholder:
+    """A placeholder for `numpy.ndarray` until the whole file is read."""
 
     def __init__(self, *_: Any) -> None:
         pass
@@ -100,7 +100,7 @@ class _Array:
         self.array = _from_buffer(data, dtype, shape, "F" if fortran else "C")
 
 
-def _from_buffer(data: Any, dtype: _Dtype, shape: Any, order: Any = "C") -> NDArray[Any]:
+def _from_buffer(data: Any, dtype: _SafeDtype, shape: Any, order: Any = "C") -> NDArray[Any]:
     if isinstance(data, str):  # written by Python 2
         data = data.encode("latin1")
     array = np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
@@ -115,9 +115,9 @@ def _dense_tensor(expression: str, names: dict[str, Any]) -> Any:
 
 
 _ALLOWED: dict[str, Any] = {
-    "numpy.dtype": _Dtype,
-    "numpy.ndarray": _Array,
-    "numpy.core.multiarray._reconstruct": _Array,
+    "numpy.dtype": _SafeDtype,
+    "numpy.ndarray": _ArrayPlaceholder,
+    "numpy.core.multiarray._reconstruct": _ArrayPlaceholder,
     "numpy.core.multiarray.scalar": lambda dtype, data: _from_buffer(data, dtype, ()).item(),
     "numpy.core.numeric._frombuffer": _from_buffer,
     "collections.OrderedDict": OrderedDict,
@@ -128,20 +128,20 @@ _ALLOWED: dict[str, Any] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _SafeUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        usual = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
-        if f"{usual}.{name}" not in _ALLOWED:
+        canonical = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+        if (allowed := _ALLOWED.get(f"{canonical}.{name}")) is None:
             raise _NotDataError(repr(f"{module}.{name}"))
-        # A fresh function each time, so that a file can set no attribute on a shared object.
-        return lambda *arguments: _ALLOWED[f"{usual}.{name}"](*arguments)
+        # A new function each time, so that a file cannot set attributes on a shared object.
+        return lambda *arguments: allowed(*arguments)
 
 
-def _with_arrays(value: Any) -> Any:
-    if isinstance(value, _Array):
+def _unwrap_arrays(value: Any) -> Any:
+    if isinstance(value, _ArrayPlaceholder):
         return value.array
     if isinstance(value, dict):
-        return {key: _with_arrays(item) for key, item in value.items()}
+        return {key: _unwrap_arrays(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(_with_arrays(item) for item in value)
+        return type(value)(_unwrap_arrays(item) for item in value)
     return value

@@ -19,7 +19,7 @@ def checkpoint(step):
 
 
 def step_of(read):
-    """Which checkpoint this is, if all its parts are of one."""
+    """The checkpoint's step. Fails if its files are from different steps."""
     parts = read.weights.arrays["w"][0], -read.raw_weights.arrays["w"][0], read.state["step"]
     [step] = {read.header.step, *parts}
     return step
@@ -35,11 +35,11 @@ def store(tmp_path):
 
 
 def test_a_kill_between_any_two_operations_leaves_the_old_or_the_new(store, monkeypatch):
-    moments = []
+    snapshots = []
 
     def after_a_copy(operation):
         def wrapped(*arguments):
-            moments.append(shutil.copytree(store.folder, f"{store.folder}{len(moments)}"))
+            snapshots.append(shutil.copytree(store.folder, f"{store.folder}{len(snapshots)}"))
             return operation(*arguments)
 
         return wrapped
@@ -49,7 +49,7 @@ def test_a_kill_between_any_two_operations_leaves_the_old_or_the_new(store, monk
         patch.setattr(Path, "replace", after_a_copy(Path.replace))
         store.save("best_model", checkpoint(3))
     steps = []
-    for folder in map(Path, moments):
+    for folder in map(Path, snapshots):
         found = CheckpointStore(folder)
         steps.append(step_of(found.read_if_whole("best_model")))
         with found.locked():
@@ -59,7 +59,7 @@ def test_a_kill_between_any_two_operations_leaves_the_old_or_the_new(store, monk
 
 
 @pytest.mark.parametrize("failing", range(3))
-def test_a_full_disk_leaves_the_old_and_no_litter(store, monkeypatch, failing):
+def test_a_full_disk_leaves_the_old_and_no_temporary_files(store, monkeypatch, failing):
     calls, before = itertools.count(), sorted(store.folder.iterdir())
 
     def fsync(descriptor):
@@ -81,7 +81,7 @@ def flip_a_bit(path):
 
 @pytest.mark.parametrize("suffix", ["pdparams", "pdema", "pdresume"])
 @pytest.mark.parametrize("damage", [flip_a_bit, lambda path: path.write_bytes(b"")])
-def test_a_damaged_checkpoint_is_named_passed_over_and_kept(store, caplog, suffix, damage):
+def test_a_damaged_checkpoint_is_logged_skipped_and_kept(store, caplog, suffix, damage):
     damage(store.folder / f"best_model.{suffix}")
     assert step_of(store.newest()[1]) == 1
     assert f"best_model.{suffix} is damaged" in caplog.text
@@ -95,7 +95,7 @@ def test_the_newest_is_the_last_written_whatever_its_name_or_clock(store):
     assert store.newest()[0].name == "step_1"
 
 
-def test_a_later_format_asks_for_an_upgrade_and_is_not_taken_for_damage(store):
+def test_a_later_format_asks_for_an_upgrade_and_is_not_treated_as_damage(store):
     path = store.folder / "best_model.pdresume"
     path.write_bytes(path.read_bytes().replace(b"checkpoint 2 ", b"checkpoint 9 ", 1))
     with pytest.raises(CheckpointError, match=r"format 9.*Upgrade"):

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import ppdet_lite
-from ppdet_lite.weights import read_weights
+from ppdet_lite.checkpoint import read_weights
 from tests.jobs.commands import command, rows, run
 
-STILL = ("LearningRate.base_lr=0", "epoch=1")
+NO_UPDATES = ("LearningRate.base_lr=0", "epoch=1")
 
 
-def state(project, line):
+def add_to_config(project, line):
     project.config_file.write_text(f"{project.config_file.read_text()}{line}\n")
 
 
@@ -29,7 +29,7 @@ def eval_scores(project, *options):
 
 @pytest.mark.parametrize("with_data", [False, True])
 def test_the_run_comes_before_published_weights(project, with_data):
-    state(project, "weights: http://127.0.0.1:9/published.pdparams")
+    add_to_config(project, "weights: http://127.0.0.1:9/published.pdparams")
     assert run(project, "train", "--eval", *["--data", project.data] * with_data) == 0
     best, image = project.folder() / "best_model", project.data / "val_0.png"
     expected = rows(best, image)
@@ -44,12 +44,12 @@ def test_the_run_comes_before_published_weights(project, with_data):
     assert eval_scores(project) == eval_scores(project, f"weights={best}")
 
 
-def test_a_run_that_was_stopped_offers_its_latest_weights(project):
+def test_a_run_that_was_stopped_uses_its_latest_weights(project):
     project.interrupt(6)
     assert eval_scores(project) == eval_scores(project, f"weights={project.folder()}/step_6")
 
 
-def test_a_runs_folder_stands_for_its_weights(project):
+def test_a_runs_folder_resolves_to_its_weights(project):
     project.train(validate=True)
     image = project.data / "val_0.png"
     np.testing.assert_array_equal(
@@ -58,8 +58,8 @@ def test_a_runs_folder_stands_for_its_weights(project):
 
 
 @pytest.mark.parametrize("stated", ["", "weights: output/toy/best_model"])
-def test_a_best_model_counts_only_while_it_was_chosen_among_all(project, stated):
-    state(project, stated)
+def test_the_best_model_is_skipped_once_training_continues_without_validation(project, stated):
+    add_to_config(project, stated)
     best, final = (f"weights={project.folder() / name}" for name in ("best_model", "model_final"))
     project.train("epoch=2", "best_metric=mine", scores=[9, 1])
     assert eval_scores(project) == eval_scores(project, best)
@@ -74,7 +74,7 @@ def test_a_best_model_counts_only_while_it_was_chosen_among_all(project, stated)
 def test_training_starts_from_the_weights_that_the_user_names(project, capsys):
     project.train(run="first")
     first = project.folder("first") / "model_final"
-    assert run(project, "train", options=[f"weights={first}", *STILL]) == 0
+    assert run(project, "train", options=[f"weights={first}", *NO_UPDATES]) == 0
     np.testing.assert_allclose(
         box_weights(project.folder() / "model_final"), box_weights(first), atol=1e-6
     )
@@ -83,9 +83,9 @@ def test_training_starts_from_the_weights_that_the_user_names(project, capsys):
     assert "pretrain_weights" in capsys.readouterr().err
 
 
-def test_a_files_weights_are_not_where_training_starts(project):
-    state(project, "weights: output/toy/model_final")
-    assert run(project, "train", options=STILL) == 0
+def test_training_ignores_the_weights_of_a_config_file(project):
+    add_to_config(project, "weights: output/toy/model_final")
+    assert run(project, "train", options=NO_UPDATES) == 0
 
 
 @pytest.mark.parametrize("name", ["eval", "export"])
@@ -103,7 +103,7 @@ def test_weights_with_a_flipped_bit_are_refused(project, capsys, name, is_copy):
     assert "best_model.pdparams is damaged" in capsys.readouterr().err
 
 
-def test_weights_that_a_script_has_edited_and_saved_anew_open(project):
+def test_weights_that_a_script_has_edited_and_saved_under_a_new_name_load(project):
     project.train("epoch=1")
     entries = pickle.loads((project.folder() / "model_final.pdparams").read_bytes())
     entries["box_head.bias"] = entries["box_head.bias"] + 1

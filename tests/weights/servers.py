@@ -59,7 +59,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def http_server(content, certificate=None):
-    """With the path of a `certificate` to write, it speaks HTTPS."""
+    """Serves HTTPS if given a path, `certificate`, to which it writes its certificate."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.content, server.requests, server.faults, server.etag = content, [], [], None
         server.url = f"{'https' if certificate else 'http'}://127.0.0.1:{server.server_port}"

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.errors import WeightsError
-from ppdet_lite.weights import locate_weights, read_weights
+from ppdet_lite.weights import locate_weights
 from tests.weights.servers import http_server, use_no_proxy
 
 
@@ -22,10 +23,10 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def pauses(monkeypatch):
-    pauses = []
-    monkeypatch.setattr(time, "sleep", pauses.append)
-    return pauses
+def delays(monkeypatch):
+    delays = []
+    monkeypatch.setattr(time, "sleep", delays.append)
+    return delays
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def files_in(cache):
     return [path.name for path in cache.rglob("*") if path.is_file() and path.suffix != ".lock"]
 
 
-def test_callers_at_once_and_later_download_once(server):
+def test_concurrent_and_later_callers_share_one_download(server):
     url = f"{server.url}/m.pdparams"
     with ThreadPoolExecutor(4) as pool:
         paths = set(pool.map(locate_weights, [url] * 4))
@@ -57,7 +58,7 @@ def test_any_name_stays_in_the_cache(server, cache, name):
     assert locate_weights(f"{server.url}/{name}").resolve().parents[2] == cache.resolve()
 
 
-def test_passing_faults_are_retried(server, cache):
+def test_temporary_faults_are_retried(server, cache):
     server.faults = [503, "cut", "hang up"]
     assert read_weights(f"{server.url}/m.pdparams").arrays["w"].shape == (99,)
     assert files_in(cache) == ["m.pdparams"]
@@ -76,10 +77,10 @@ def test_a_failure_leaves_nothing_and_shows_no_token(server, cache, caplog, faul
 
 
 def test_being_offline_is_not_retried_and_names_the_remedy(caplog):
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
+    with socket.socket() as closed_port:
+        closed_port.bind(("127.0.0.1", 0))
         with pytest.raises(WeightsError, match=r"cannot be reached.*`-o pretrain_weights=`"):
-            read_weights(f"http://127.0.0.1:{unheard.getsockname()[1]}/m.pdparams")
+            read_weights(f"http://127.0.0.1:{closed_port.getsockname()[1]}/m.pdparams")
     assert "again" not in caplog.text
 
 
@@ -116,7 +117,7 @@ def test_paddledetections_cache_serves_only_its_own_files(
         "authorization=bce-auth-v1%2F{0}",
     ],
 )
-def test_a_fresh_signature_needs_no_download_and_another_id_does(server, signature):
+def test_the_cache_key_ignores_signatures_but_not_other_query_keys(server, signature):
     first, again, other = (
         locate_weights(f"{server.url}/get?id={number}&{signature.format(day)}")
         for number, day in ((1, "monday"), (1, "friday"), (2, "friday"))
@@ -147,10 +148,10 @@ def test_permanent_redirects_and_compression_are_understood(server, fault):
     assert read_weights(f"{server.url}/m.pdparams").arrays["w"].shape == (99,)
 
 
-def test_a_busy_server_gets_the_pause_that_it_asks_for(server, pauses):
+def test_retry_after_sets_the_delay(server, delays):
     server.faults = [(429, {"Retry-After": "40"}, b""), (503, {"Retry-After": "soon"}, b"")]
     read_weights(f"{server.url}/m.pdparams")
-    assert pauses == [40, 2]
+    assert delays == [40, 2]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +161,7 @@ def test_a_busy_server_gets_the_pause_that_it_asks_for(server, pauses):
         (403, {}, b"<Error><Message>sesame has expired</Message></Error>"),
     ],
 )
-def test_the_servers_reason_is_passed_on(server, answer):
+def test_the_servers_reason_is_reported(server, answer):
     server.faults = [answer]
     with pytest.raises(WeightsError, match=r"\*\*\* has expired"):
         read_weights(f"{server.url}/m.pdparams?token=sesame")
@@ -178,9 +179,9 @@ def test_an_unknown_certificate_is_named_with_a_remedy_that_works(tmp_path, monk
 
 def test_a_rank_uses_the_proxy_that_the_launcher_has_renamed(server, monkeypatch):
     monkeypatch.setenv("http_proxy_original", server.url)
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{unheard.getsockname()[1]}/m.pdparams"
+    with socket.socket() as closed_port:
+        closed_port.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed_port.getsockname()[1]}/m.pdparams"
         read_weights(url)
     assert server.requests == [url] and "http_proxy" not in os.environ
     monkeypatch.setenv("no_proxy", "127.0.0.1")

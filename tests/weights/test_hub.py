@@ -11,17 +11,18 @@ from PIL import Image
 from safetensors import numpy as safetensors
 
 from ppdet_lite.batches import Images
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.engine.network import evaluating
 from ppdet_lite.errors import UserError, WeightsError
 from ppdet_lite.modeling.backbones.resnet import ResNet
-from ppdet_lite.weights import load_pretrained, load_strictly, read_weights
+from ppdet_lite.weights import load_pretrained, load_strictly
 
 STATISTICS = ("running_mean", "running_var", "weight", "bias")
 
 
 def first_stages_of_timms_resnet18():
-    """Its first stage in full. The others are present, but a single value wide."""
+    """A timm ResNet-18 whose first stage has full width. The others have one channel."""
     rng, tensors = np.random.default_rng(0), {}
 
     def unit(conv, norm, *shape):
@@ -70,7 +71,7 @@ def test_a_converted_resnet18_computes_what_timms_does(resnet18):
 
 
 def write_detr(folder, outputs, **description):
-    """Two values wide. Each class's bias is its id."""
+    """Write a DETR of width 2, in which each class's bias is its id."""
     resnet = first_stages_of_timms_resnet18()
     tensors = {f"model.backbone.conv_encoder.model.{key}": resnet[key] for key in resnet}
     names = ["model.decoder.layernorm", "model.input_projection", "model.query_position_embeddings"]
@@ -109,14 +110,14 @@ def test_a_detrs_names_may_be_absent_but_not_too_few(tmp_path):
         read_weights(tmp_path)
 
 
-def test_another_variant_is_refused_with_the_override_that_mends_it(resnet18):
+def test_another_variant_is_refused_with_the_override_that_fixes_it(resnet18):
     with pytest.raises(WeightsError, match=r"-o ResNet\.variant=b`"):
         read_weights(resnet18, load_config("rtdetr_r18"))
     with pytest.raises(WeightsError, match="is for a model with a ResNet"):
         read_weights(resnet18, load_config("picodet_s_320"))
 
 
-def test_half_precision_is_widened(tmp_path):
+def test_half_precision_becomes_float32(tmp_path):
     halves = {key: value.astype("f2") for key, value in first_stages_of_timms_resnet18().items()}
     loaded = read_weights(write_model(tmp_path, halves)).arrays["conv1.conv1.conv.weight"]
     assert loaded.dtype == np.float32 and np.array_equal(loaded, halves["conv1.weight"])
@@ -134,7 +135,7 @@ def test_half_precision_is_widened(tmp_path):
         ("model.safetensors", b"version https://git-lfs.github.com/spec/v1", "cannot be read"),
     ],
 )
-def test_a_faulty_folder_is_explained(resnet18, name, content, words):
+def test_a_broken_folder_is_explained(resnet18, name, content, words):
     (resnet18 / name).unlink()
     if content is not None:
         (resnet18 / name).write_bytes(content)

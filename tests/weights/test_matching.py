@@ -42,7 +42,7 @@ def test_values_take_the_models_precision(dtype):
     assert model_arrays(model)["weight"].tolist() == [[1.5, -2]]
 
 
-def test_strict_loading_names_every_kind_of_misfit_and_changes_nothing():
+def test_strict_loading_names_every_kind_of_mismatch_and_changes_nothing():
     model, weights = detector(), weights_of(detector(5, neck=nn.Linear(1, 1)))
     del weights.arrays["backbone.conv.bias"]
     before = model_arrays(model)
@@ -62,8 +62,8 @@ def test_another_class_count_is_recognised():
 
 
 def test_an_auxiliary_head_may_be_absent_or_extra():
-    plain, helped = detector(), detector(aux_head=nn.Linear(1, 1), aux_neck=nn.Linear(1, 1))
-    for model, source in ((plain, helped), (helped, detector())):
+    plain, with_aux = detector(), detector(aux_head=nn.Linear(1, 1), aux_neck=nn.Linear(1, 1))
+    for model, source in ((plain, with_aux), (with_aux, detector())):
         load_strictly(model, weights_of(source))
         assert (model.head.cls.weight == source.head.cls.weight).all()
 
@@ -102,7 +102,7 @@ def test_the_last_stage_of_a_backbone_reaches_the_box_head():
         assert len(load_pretrained(model, weights_of(source)).loaded) == 2
 
 
-def test_a_name_that_fits_twice_goes_where_the_others_go():
+def test_an_ambiguous_name_takes_the_commonest_prefix():
     model = detector(neck=tree(conv=nn.Linear(2, 4)))
     report = load_pretrained(model, weights_of(detector().backbone))
     assert all(name.startswith("backbone.") for name in report.loaded)
@@ -145,7 +145,7 @@ def test_weights_that_leave_the_backbone_unfilled_are_refused(trained, wanted):
 
 
 @pytest.mark.slow
-def test_a_backbones_own_file_serves_its_variations():
+def test_backbone_weights_load_into_variants_of_the_backbone():
     weights = weights_of(ResNet(18))
     deformable = load_pretrained(tree(backbone=ResNet(18, dcn_v2_stages=[2, 3])), weights)
     assert deformable.absent and all("conv_offset" in name for name in deformable.absent)

@@ -6,10 +6,10 @@ import pytest
 import yaml
 from paddle import nn
 
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.cli import main
 from ppdet_lite.config import register
 from ppdet_lite.errors import WeightsError
-from ppdet_lite.weights import read_weights
 from tests.engine.project import Project
 from tests.engine.toy import COLOURS, Toy
 from tests.weights.test_hub import first_stages_of_timms_resnet18, write_detr, write_model
@@ -30,7 +30,7 @@ class PooledFirstLevel(nn.Layer):
 
 @register
 class ToyOnResNet(Toy):
-    """Notes the reddest pixel of each batch."""
+    """Records the largest red value of each batch."""
 
     __inject__ = ("resnet",)
 
@@ -60,7 +60,7 @@ def normalized_red(mean, std):
 
 
 @pytest.mark.slow
-def test_the_files_mean_and_deviation_hold_in_training_a_resume_and_the_export(project):
+def test_the_weights_mean_and_std_apply_to_training_resuming_and_export(project):
     arguments = project.arguments(*MODEL, f"pretrain_weights={timm_model(project, **STATED)}")
     assert main(["train", *arguments, "epoch=1"]) == 0
     assert main(["train", *arguments, "epoch=2", "-r", "auto"]) == 0
@@ -75,13 +75,13 @@ def test_the_files_mean_and_deviation_hold_in_training_a_resume_and_the_export(p
     assert {key: step[key] for key in STATED} == STATED
 
 
-def test_a_file_that_states_nothing_gets_imagenets(project):
+def test_mean_and_std_default_to_imagenets(project):
     source = f"pretrain_weights={timm_model(project)}"
     assert main(["train", *project.arguments(*MODEL, source, "epoch=1")]) == 0
     assert max(reddest) == normalized_red(0.485, 0.229)
 
 
-def test_a_model_of_transformers_states_them_in_its_preprocessors_file(tmp_path):
+def test_mean_and_std_are_read_from_the_preprocessor_config(tmp_path):
     write_detr(tmp_path, 3)
     stated = {"image_mean": STATED["mean"], "image_std": STATED["std"]}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(stated))
@@ -96,6 +96,6 @@ def test_a_model_of_transformers_states_them_in_its_preprocessors_file(tmp_path)
         (STATED, ["TrainReader.batch_transforms=[Permute: {}]"], "Put that in TrainReader"),
     ],
 )
-def test_what_cannot_be_fitted_is_refused(project, stated, options, words):
+def test_an_unusable_normalization_is_refused(project, stated, options, words):
     with pytest.raises(WeightsError, match=words):
         project.trainer(*MODEL, *options).load_weights(timm_model(project, **stated))

@@ -64,7 +64,7 @@ def test_bytes_depend_on_neither_sharing_nor_memory_order():
     assert written([array, array]) == written([array.copy(), np.asfortranarray(array)])
 
 
-def test_reading_starts_where_the_file_stands():
+def test_reading_starts_at_the_current_position():
     file = io.BytesIO(b"header\n" + written([1]))
     file.readline()
     assert load_pickle(file, "state") == [1]
@@ -83,7 +83,7 @@ def test_arrays_of_objects_are_refused():
         loaded(pickle.dumps(np.array([None, 1])))
 
 
-def test_a_file_cut_anywhere_is_named():
+def test_a_file_truncated_anywhere_is_reported():
     data = written(VALUES)
     for length in range(len(data)):
         with pytest.raises(WeightsError, match=r"x\.pdparams is (empty|cut short)"):
@@ -99,7 +99,7 @@ def test_a_file_cut_anywhere_is_named():
         (b"epoch: 3\n", "not a file that Paddle saved"),
     ],
 )
-def test_a_foreign_file_is_named(data, message):
+def test_another_file_format_is_recognised(data, message):
     with pytest.raises(WeightsError, match=message):
         loaded(data)
 

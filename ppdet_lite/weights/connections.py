@@ -1,4 +1,4 @@
-"""What downloads and mirrors share: proxies, and the reasons for a failure."""
+"""Helpers for network clients: proxy variables, and the causes of an exception."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def launcher_proxies() -> Iterator[None]:
-    """Restore for a while the proxy variables that Paddle's launcher has renamed in its ranks."""
+def restore_launcher_proxies() -> Iterator[None]:
+    """Temporarily restore the proxy variables, which Paddle's launcher renames in each rank."""
     renamed = {
         name: os.environ[f"{name}_original"]
         for name in ("http_proxy", "https_proxy")
@@ -23,8 +23,8 @@ def launcher_proxies() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def causes(error: BaseException) -> list[BaseException]:
-    """An exception and those that led to it, the original one last."""
+def exception_chain(error: BaseException) -> list[BaseException]:
+    """The exception and its causes, with the root cause last."""
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)

@@ -1,4 +1,4 @@
-"""Carrying a head's rows over to other classes, by the classes' names."""
+"""Reuse a head's per-class rows for a different list of classes, matching classes by name."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def class_axes(model: nn.Layer) -> dict[str, ClassAxis]:
-    """What the layers declare as `class_axes`, under every name that each tensor has."""
+    """Collect the layers' `class_axes` by state dict name. A shared tensor has several names."""
     declared = {
         id(getattr(layer, name)): axis
         for layer in model.sublayers(include_self=True)
@@ -28,40 +28,43 @@ def class_axes(model: nn.Layer) -> dict[str, ClassAxis]:
 
 
 @dataclass(frozen=True)
-class ClassChange:
-    """From the class names of some weights to those of a model."""
+class ClassMapping:
+    """The class names of the weights (`old`) and of the model (`new`)."""
 
     old: Sequence[str]
     new: Sequence[str]
 
     def kept(self) -> dict[int, int]:
-        """The old label of each new one that has one. Case counts only where it tells two apart."""
+        """Map new labels to old ones. Exact names match first, then names that differ in case."""
         kept: dict[int, int] = {}
-        for spelling in (str, _folded):
-            free: dict[str, list[int]] = {}
+        for normalize in (str, _casefold):
+            unmatched: dict[str, list[int]] = {}
             for label in sorted(set(range(len(self.old))) - set(kept.values())):
-                free.setdefault(spelling(self.old[label]), []).append(label)
+                unmatched.setdefault(normalize(self.old[label]), []).append(label)
             for label, name in enumerate(self.new):
-                if label not in kept and free.get(spelling(name)):
-                    kept[label] = free[spelling(name)].pop(0)
+                if label not in kept and unmatched.get(normalize(name)):
+                    kept[label] = unmatched[normalize(name)].pop(0)
         return dict(sorted(kept.items()))
 
     def replaces_all(self) -> bool:
-        """As many classes, all under other names. Indices in place of names do not count."""
+        """True if the count is the same but no name is. Names that are indices do not count."""
         are_named = _has_names(self.old) and _has_names(self.new)
         return are_named and len(self.old) == len(self.new) and not self.kept()
 
-    def carried(
+    def remap(
         self, trained: NDArray[Any], initial: NDArray[Any], axis: ClassAxis
     ) -> NDArray[Any] | None:
-        """`initial` with the trained rows of kept classes and of no class. None if it misfits."""
+        """Copy the rows of kept classes, and non-class rows such as background, over `initial`.
+
+        Returns None if `trained` does not have the shape that the old classes imply.
+        """
         shape = list(initial.shape)
         shape[axis.axis] = axis.groups * _group_size(axis, len(self.old))
         if list(trained.shape) != shape:
             return None
         kept, merged = self.kept(), initial.copy()
-        rows_to = list(_rows(axis, len(self.new), list(kept)))
-        rows_from = list(_rows(axis, len(self.old), list(kept.values())))
+        rows_to = list(_row_indices(axis, len(self.new), list(kept)))
+        rows_from = list(_row_indices(axis, len(self.old), list(kept.values())))
         np.moveaxis(merged, axis.axis, 0)[rows_to] = np.moveaxis(trained, axis.axis, 0)[rows_from]
         return merged
 
@@ -70,7 +73,7 @@ def _has_names(names: Sequence[str]) -> bool:
     return any(name != str(index) for index, name in enumerate(names))
 
 
-def _folded(name: str) -> str:
+def _casefold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold().strip()
 
 
@@ -78,7 +81,8 @@ def _group_size(axis: ClassAxis, classes: int) -> int:
     return axis.before + classes * axis.each + axis.after
 
 
-def _rows(axis: ClassAxis, classes: int, labels: Sequence[int]) -> Iterator[int]:
+def _row_indices(axis: ClassAxis, classes: int, labels: Sequence[int]) -> Iterator[int]:
+    """The indices of the rows for `labels` and of the non-class rows, in every group."""
     size = _group_size(axis, classes)
     for start in range(0, axis.groups * size, size):
         first = start + axis.before

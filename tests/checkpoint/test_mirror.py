@@ -70,7 +70,7 @@ def local_names(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("resume", ["auto", "s3://runs/team/toy", "s3://runs/team/toy/0.pdparams"])
-def test_a_run_goes_on_exactly_from_the_mirror_on_another_machine(project, server, resume):
+def test_a_run_resumes_exactly_from_the_mirror_on_another_machine(project, server, resume):
     options = ("best_metric=mine", "use_vdl=true", "picture_iter=0")
     project.train(*options, scores=[0.9, 0.1, 0.2], run="unbroken")
     project.interrupt(6, *options, MIRROR, scores=[0.9])
@@ -88,7 +88,7 @@ def test_a_run_goes_on_exactly_from_the_mirror_on_another_machine(project, serve
 
 
 @pytest.mark.slow
-def test_a_server_that_goes_away_warns_once_and_training_goes_on(project, server):
+def test_an_outage_warns_once_and_training_continues(project, server):
     def stop_once_it_has_a_checkpoint(run, state):
         while not server.files.exists("runs/team/toy/0.pdresume"):
             time.sleep(0.05)
@@ -96,7 +96,7 @@ def test_a_server_that_goes_away_warns_once_and_training_goes_on(project, server
 
     state = project.train(MIRROR, callbacks=[At(5, stop_once_it_has_a_checkpoint)])
     assert state.outcome == "finished" and "model_final" in project.checkpoints()
-    assert project.log().count("Training goes on") == 1
+    assert project.log().count("The mirror s3://runs/team/toy failed") == 1
     assert "The mirror lacks the end of this run" in project.log()
     with pytest.raises(CheckpointError, match=r"The mirror s3://runs/team/toy failed.*Try again"):
         project.train(MIRROR, resume="auto", run="another machine")
@@ -105,7 +105,7 @@ def test_a_server_that_goes_away_warns_once_and_training_goes_on(project, server
 @pytest.mark.slow
 def test_a_server_that_comes_back_catches_up(project, server):
     def start_after_the_warning(run, state):
-        while "Training goes on" not in project.log():
+        while "The mirror s3://runs/team/toy failed" not in project.log():
             time.sleep(0.05)
         server.start()
 
@@ -161,19 +161,19 @@ def test_the_mirrors_best_model_outlives_a_deleted_local_folder(tmp_path):
 
 
 @pytest.mark.parametrize("breaking", range(6))
-def test_an_upload_broken_at_any_point_leaves_a_whole_best_model(tmp_path, monkeypatch, breaking):
+def test_an_upload_broken_at_any_point_leaves_a_valid_best_model(tmp_path, monkeypatch, breaking):
     store, mirror = CheckpointStore(tmp_path), Mirror(f"file://{tmp_path / 'copy'}")
     store.save("best_model", checkpoint(1))
     mirror.update(store, [], "run")
     store.save("best_model", checkpoint(2))
     allowed = iter(range(breaking))
-    for name in ("_put", "_commit"):
+    for name in ("_stage", "_commit"):
         real = getattr(mirror, name)
         monkeypatch.setattr(mirror, name, lambda *given, real=real: (next(allowed), real(*given)))
     with pytest.raises(CheckpointError):
         mirror.update(store, [], "run")
     fetched = CheckpointStore(tmp_path / "fetched")
-    assert mirror.fetch(fetched, [], None) == "best_model"
+    assert mirror.fetch(fetched) == "best_model"
     assert step_of(fetched.newest()[1]) == (2 if breaking > 3 else 1)
 
 
@@ -218,7 +218,7 @@ def test_a_key_for_one_prefix_is_enough(project, server, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("place", ["s3://runs", "memory://runs"])
-def test_brackets_in_a_name_are_no_pattern(project, server, place):
+def test_brackets_in_a_name_are_not_a_glob(project, server, place):
     files = fsspec.url_to_fs(place, use_listings_cache=False)[0]
     neighbour = f"{place}/try1/toy/model_final.pdparams.partial"
     files.pipe_file(neighbour, b"another run's")
@@ -276,7 +276,7 @@ def test_a_misspelt_path_is_not_taken_for_a_mirror_without_checkpoints(project, 
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
-def test_a_users_file_at_the_mirror_stays_and_an_unsaved_runs_is_replaced(project, overwrite):
+def test_a_users_file_is_kept_but_a_run_without_checkpoints_is_replaced(project, overwrite):
     mirror, mine = f"mirror={project.root / 'copy'}", project.folder("copy") / "config.yml"
     mine.parent.mkdir(parents=True)
     mine.write_text("mine: 1")
@@ -291,7 +291,7 @@ def test_a_users_file_at_the_mirror_stays_and_an_unsaved_runs_is_replaced(projec
     assert project.checkpoints("copy") == ["model_final"]
 
 
-def test_a_mirror_that_is_moved_away_is_made_again(project):
+def test_a_mirror_that_is_moved_away_is_recreated(project):
     def move_once_it_has_a_checkpoint(run, state):
         while not (project.folder("copy") / "0.pdema").exists():
             time.sleep(0.05)

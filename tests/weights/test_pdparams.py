@@ -4,11 +4,11 @@ import numpy as np
 import paddle
 import pytest
 
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.config import Config
 from ppdet_lite.errors import WeightsError
 from ppdet_lite.structures import Category
-from ppdet_lite.weights import Weights, locate_weights, read_weights, write_weights
-from ppdet_lite.weights import files as weights
+from ppdet_lite.weights import Weights, locate_weights, pdparams, write_weights
 
 ARRAYS = {"b": np.ones((2, 3), np.float32), "a": np.arange(3)}
 CLASSES = (Category(3, "红细胞"), Category(9, 'a "b"'))
@@ -25,7 +25,7 @@ def dump(path, value):
     return path
 
 
-def test_classes_and_config_travel_as_one_array_that_paddle_reads(tmp_path):
+def test_classes_and_config_are_stored_as_one_array_that_paddle_reads(tmp_path):
     config = Config().override({"epoch": 3, "Head.sizes": [1, 2.5], "weights": None})
     path = save(tmp_path / "m.pdparams", ARRAYS, CLASSES, config)
     back = read_weights(path)
@@ -47,14 +47,14 @@ def test_equal_weights_give_equal_bytes(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(weights, "FORMAT_VERSION", 2)
+        patch.setattr(pdparams, "FORMAT_VERSION", 2)
         path = save(tmp_path / "m.pdparams")
     with pytest.raises(WeightsError, match=r"m\.pdparams has format version 2.*Upgrade"):
         read_weights(path)
 
 
 @pytest.mark.parametrize("protocol", [2, 4])
-def test_a_state_dict_saved_by_paddle(tmp_path, protocol):
+def test_a_state_dict_saved_by_paddle_is_read(tmp_path, protocol):
     layer = paddle.nn.Linear(2, 3)
     paddle.save(layer.state_dict(), str(tmp_path / "m.pdparams"), protocol=protocol)
     back = read_weights(tmp_path / "m")
@@ -72,7 +72,7 @@ def test_half_precision_becomes_float32(tmp_path, dtype):
     assert (arrays["scalar"].shape, arrays["scalar"]) == ((), 1.5)
 
 
-def test_named_pairs_and_dense_tensors(tmp_path):
+def test_named_pairs_and_dense_tensors_are_read(tmp_path):
     tensor = paddle.ones([2])
     content = {"pair": tensor, "dense": tensor.value().get_tensor(), "array": np.zeros(1)}
     paddle.save(content, str(tmp_path / "m.pdparams"))
@@ -81,7 +81,7 @@ def test_named_pairs_and_dense_tensors(tmp_path):
     assert back.generated_names == {"pair": tensor.name}
 
 
-def test_a_big_array_saved_in_slices(tmp_path):
+def test_a_big_array_saved_in_slices_is_joined(tmp_path):
     layout = {"w": {"OriginShape": (2, 2), "slices": ["w@@.0", "w@@.1"]}}
     content = {"w@@.0": np.arange(3.0), "w@@.1": np.array([3.0]), "UnpackBigParamInfor@@": layout}
     np.testing.assert_equal(
@@ -105,7 +105,7 @@ def test_the_suffix_is_optional_and_names_may_hold_dots(tmp_path):
     assert locate_weights(tmp_path) == inside
 
 
-def test_a_missing_file_is_named_with_its_nearest_neighbour(tmp_path):
+def test_a_missing_file_gets_the_closest_name_as_a_hint(tmp_path):
     save(tmp_path / "model_final.pdparams")
     with pytest.raises(WeightsError, match=r"model_fnal.*Did you mean 'model_final\.pdparams'"):
         read_weights(tmp_path / "model_fnal")

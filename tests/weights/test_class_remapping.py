@@ -1,4 +1,4 @@
-"""Fine-tuning on other classes: each class that stays is detected as it was."""
+"""Fine-tuning on other classes: a class with the same name keeps its trained weights."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from ppdet_lite.datasets.classes import numbered
 from ppdet_lite.engine import Trainer
 from ppdet_lite.modeling.layers import per_class
 from ppdet_lite.weights import Weights, load_pretrained, model_arrays, write_weights
-from ppdet_lite.weights.class_rows import ClassChange
+from ppdet_lite.weights.class_remapping import ClassMapping
 from tests.engine.toy import write_split
 from tests.modeling.detr_models import TINY_DETRS, tiny_detr
 from tests.modeling.rcnns import RCNNS, tiny_rcnn
@@ -25,7 +25,7 @@ FAMILIES = {
 }
 
 
-def counting(model, names=OLD):
+def distinct_weights(model, names=OLD):
     """Weights in which no two values of a tensor are equal."""
     arrays = {
         key: np.arange(1000, 1000 + array.size, dtype=array.dtype).reshape(array.shape)
@@ -44,7 +44,7 @@ def head(classes, **layout):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_tensor_that_depends_on_the_classes_is_declared(name):
     old, new = (FAMILIES[name](name, f"num_classes={count}") for count in (3, 4))
-    weights = counting(old)
+    weights = distinct_weights(old)
     report = load_pretrained(new, weights, numbered(["eel", "fox", "cat", "dog"]))
     assert not (report.misshapen or report.absent or report.unused)
     assert (report.kept_classes, report.new_classes) == (("eel", "cat", "dog"), ("fox",))
@@ -62,9 +62,9 @@ def test_every_tensor_that_depends_on_the_classes_is_declared(name):
         ({"groups": 2, "before": 1}, [0, 3, None, 1, 4, 7, None, 5]),
     ],
 )
-def test_rows_follow_their_names_when_the_count_stays(layout, rows):
+def test_rows_are_reordered_by_name_when_the_class_count_is_equal(layout, rows):
     model = head(3, **layout)
-    weights, initial = counting(model), model_arrays(model)
+    weights, initial = distinct_weights(model), model_arrays(model)
     load_pretrained(model, weights, numbered(["eel", "fox", "cat"]))
     for key, array in model_arrays(model).items():
         for row, source in enumerate(rows):
@@ -77,8 +77,8 @@ def test_rows_follow_their_names_when_the_count_stays(layout, rows):
 @pytest.mark.parametrize(
     ("stated", "kept"), [(OLD, ("dog",)), ([*OLD, "fox"], ()), (None, ())], ids=str
 )
-def test_the_configs_names_serve_weights_with_none_if_there_are_as_many(stated, kept):
-    model, weights = head(1), replace(counting(head(3)), classes=None)
+def test_unnamed_weights_take_the_configs_class_names_if_the_count_fits(stated, kept):
+    model, weights = head(1), replace(distinct_weights(head(3)), classes=None)
     weights.arrays["shared"] = np.zeros(1, np.float32)
     model.shared = model.create_parameter([1])
     assert load_pretrained(model, weights, numbered(["dog"]), stated).kept_classes == kept
@@ -86,9 +86,9 @@ def test_the_configs_names_serve_weights_with_none_if_there_are_as_many(stated, 
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_as_many_classes_under_other_names_start_afresh(name):
+def test_renaming_every_class_resets_the_class_tensors(name):
     model = FAMILIES[name](name, "num_classes=3")
-    weights, initial = counting(model), model_arrays(model)
+    weights, initial = distinct_weights(model), model_arrays(model)
     wider = model_arrays(FAMILIES[name](name, "num_classes=4"))
     report = load_pretrained(model, weights, numbered(["bolt", "nut", "washer"]))
     for key, array in model_arrays(model).items():
@@ -107,23 +107,23 @@ def test_as_many_classes_under_other_names_start_afresh(name):
         (OLD, None, ["0", "1", "2"]),
     ],
 )
-def test_classes_keep_their_places_where_one_side_has_no_names(old, stated, new):
+def test_classes_match_by_index_if_one_side_has_no_names(old, stated, new):
     model = head(3)
-    weights = replace(counting(model), classes=old and numbered(old))
+    weights = replace(distinct_weights(model), classes=old and numbered(old))
     load_pretrained(model, weights, numbered(new), stated)
     assert model.bias.numpy().tolist() == [1000, 1001, 1002]
 
 
-def test_case_counts_only_where_it_tells_classes_apart():
-    change = ClassChange(["a", "A", "Person", "x", "x"], ["A", "person", "a", "x", "x", "X"])
-    assert change.kept() == {0: 1, 1: 2, 2: 0, 3: 3, 4: 4}
+def test_exact_names_match_before_case_insensitive_ones():
+    mapping = ClassMapping(["a", "A", "Person", "x", "x"], ["A", "person", "a", "x", "x", "X"])
+    assert mapping.kept() == {0: 1, 1: 2, 2: 0, 3: 3, 4: 4}
 
 
 def test_data_with_some_of_cocos_names_keeps_their_rows_of_published_weights(tmp_path):
     write_split(tmp_path / "data", "train", 4)
     labels = tmp_path / "data" / "train.json"
     labels.write_text(labels.read_text().replace('"blue"', '"Bicycle"'))
-    published = replace(counting(tiny_model("picodet", "num_classes=80")), classes=None)
+    published = replace(distinct_weights(tiny_model("picodet", "num_classes=80")), classes=None)
     with (tmp_path / "coco.pdparams").open("wb") as file:
         write_weights(file, published)
     data = {"name": "COCODataSet", "dataset_dir": str(tmp_path / "data"), "anno_path": "train.json"}
