@@ -189,6 +189,14 @@ def test_a_rank_uses_the_proxy_that_the_launcher_has_renamed(server, monkeypatch
     assert server.requests[1] == "/direct.pdparams"
 
 
+@pytest.mark.parametrize("folder", [".cache", "xdg"])
+def test_the_default_cache_is_where_the_manual_says(server, tmp_path, monkeypatch, folder):
+    monkeypatch.delenv("PPDET_LITE_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / folder) if folder == "xdg" else "")
+    path = locate_weights(f"{server.url}/m.pdparams")
+    assert path.parents[1] == tmp_path / folder / "ppdet_lite" / "weights"
+
+
 def test_a_cache_that_cannot_be_written_is_named(server, cache):
     cache.touch()
     with pytest.raises(WeightsError, match="PPDET_LITE_CACHE"):
