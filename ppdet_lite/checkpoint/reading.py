@@ -14,6 +14,7 @@ from ppdet_lite.weights import Weights, is_url, locate_weights, read_pdparams
 from ppdet_lite.weights.hub.config_check import check_required_arguments
 from ppdet_lite.weights.hub.reading import read_hub_model
 
+_last_described: dict[object, Weights] = {}  # at most one entry, keyed by the file's version
 
 
 def read_weights(source: str | Path, config: Config | None = None) -> Weights:
@@ -21,19 +22,33 @@ def read_weights(source: str | Path, config: Config | None = None) -> Weights:
 
     A Hugging Face model is refused if it needs a different network than `config` describes.
     """
+    return _read(source, config, keep=False)
+
+
+def describe_weights(source: str | Path, config: Config | None = None) -> Weights:
+    """Like `read_weights`, without the arrays.
+
+    A command looks at the metadata before it builds the model. The arrays are kept for the next
+    read, so that an unchanged file is read and hashed only once.
+    """
+    return replace(_read(source, config, keep=True), arrays={})
+
+
+def _read(source: str | Path, config: Config | None, *, keep: bool) -> Weights:
     path, header = locate_weights(source), None
     name = redacted(str(source)) if is_url(source) else str(path)
     with suppress(CheckpointError):  # weights are usable without their checkpoint
         header = read_header(path.with_suffix(""))
-    weights = replace(_read_file(path, name, header), source=name)
+    status = path.stat()
+    version = name, status.st_ino, status.st_size, status.st_ctime_ns, repr(header)
+    weights = _last_described.pop(version, None)
+    _last_described.clear()
+    weights = weights or replace(_read_file(path, name, header), source=name)
+    if keep:
+        _last_described[version] = weights
     if config is not None and weights.required_arguments:
         check_required_arguments(weights, config)
     return weights
-
-
-def describe_weights(source: str | Path, config: Config | None = None) -> Weights:
-    """Like `read_weights`, without the arrays."""
-    return replace(read_weights(source, config), arrays={})
 
 
 def _read_file(path: Path, name: str, header: Header | None) -> Weights:
