@@ -68,6 +68,7 @@ class RunFolder:
                     self._prepare_resume(resume)
                 if resume is None or not (folder / CONFIG_FILE).exists():
                     self._write_config()
+            del resume  # this frame lasts for the whole run, and the checkpoint is large
             with log_to_file(folder / LOG_FILE, since=log_since):
                 yield
 
