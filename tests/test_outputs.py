@@ -40,7 +40,7 @@ def test_any_other_file_is_refused_and_kept(tmp_path, kind):
     assert path.lstat().st_ino == before and not list(tmp_path.glob("*.partial"))
 
 
-def test_an_unrecorded_write_replaces_any_file_and_belongs_to_the_user(tmp_path):
+def test_an_unindexed_write_replaces_any_file_and_belongs_to_the_user(tmp_path):
     path = tmp_path / "new" / "a.png"
     for data in (b"one", b"two"):
         OutputFiles().write_unrecorded(path, data)
