@@ -13,16 +13,9 @@ from ppdet_lite.modeling.layers import per_class
 from ppdet_lite.weights import Weights, load_pretrained, model_arrays, write_weights
 from ppdet_lite.weights.class_remapping import ClassMapping
 from tests.engine.toy import write_split
-from tests.modeling.detr_models import TINY_DETRS, tiny_detr
-from tests.modeling.rcnns import RCNNS, tiny_rcnn
-from tests.modeling.scenes import TINY_MODELS, tiny_model
+from tests.zoo.families import TINY_MODELS, tiny_model
 
 OLD = ["cat", "dog", "eel"]
-FAMILIES = {
-    name: build
-    for build, names in ((tiny_model, TINY_MODELS), (tiny_detr, TINY_DETRS), (tiny_rcnn, RCNNS))
-    for name in names
-}
 
 
 def distinct_weights(model, names=OLD):
@@ -41,9 +34,9 @@ def head(classes, **layout):
     return per_class(nn.Linear(2, rows), **layout)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", TINY_MODELS)
 def test_every_tensor_that_depends_on_the_classes_is_declared(name):
-    old, new = (FAMILIES[name](name, f"num_classes={count}") for count in (3, 4))
+    old, new = (tiny_model(name, f"num_classes={count}") for count in (3, 4))
     weights = distinct_weights(old)
     report = load_pretrained(new, weights, numbered(["eel", "fox", "cat", "dog"]))
     assert not (report.misshapen or report.absent or report.unused)
@@ -85,11 +78,11 @@ def test_unnamed_weights_take_the_configs_class_names_if_the_count_fits(stated, 
     assert model.bias.numpy().tolist() == [1001 if kept else 0]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", TINY_MODELS)
 def test_renaming_every_class_resets_the_class_tensors(name):
-    model = FAMILIES[name](name, "num_classes=3")
+    model = tiny_model(name, "num_classes=3")
     weights, initial = distinct_weights(model), model_arrays(model)
-    wider = model_arrays(FAMILIES[name](name, "num_classes=4"))
+    wider = model_arrays(tiny_model(name, "num_classes=4"))
     report = load_pretrained(model, weights, numbered(["bolt", "nut", "washer"]))
     for key, array in model_arrays(model).items():
         has_classes = array.shape != wider[key].shape
