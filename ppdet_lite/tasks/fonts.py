@@ -1,4 +1,4 @@
-"""Finding a font that can draw a class name, among those that are already here."""
+"""Find an installed font that can draw a class name."""
 
 from __future__ import annotations
 
@@ -10,30 +10,28 @@ from PIL import ImageFont
 
 logger = logging.getLogger(__name__)
 
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
-_ORNATE = ("bold", "italic", "oblique", "light", "thin", "black", "mono", "serif", "condensed")
+_STYLES = ("bold", "italic", "oblique", "light", "thin", "black", "mono", "serif", "condensed")
 
 
 @functools.lru_cache(maxsize=1024)
-def font_for(text: str, size: int) -> Font | None:
-    """A font with a glyph for every character of `text`, if the system has one."""
+def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont | None:
+    """A font with a glyph for every character of `text`, or None if there is no such font."""
     if text.isascii():
         return ImageFont.load_default(size)
-    path = _font_file_for(text)
+    path = _find_font_file(text)
     return None if path is None else ImageFont.truetype(path, size)
 
 
 @functools.cache
-def _font_file_for(text: str) -> str | None:
+def _find_font_file(text: str) -> str | None:
     from matplotlib.ft2font import FT2Font
 
-    wanted = {ord(character) for character in f"{text} 0.9"}
-    for path in _system_fonts():
+    for path in _font_files():
         try:
-            face = FT2Font(path)
+            font = FT2Font(path)
         except (OSError, RuntimeError):
             continue
-        if face.scalable and all(face.get_char_index(code) for code in wanted):
+        if font.scalable and all(font.get_char_index(ord(letter)) for letter in f"{text} 0.9"):
             return path
     logger.warning(
         "No font on this system can draw '%s', so pictures show its class number. "
@@ -44,11 +42,12 @@ def _font_file_for(text: str) -> str | None:
 
 
 @functools.cache
-def _system_fonts() -> list[str]:
-    """Font files, the plainest first."""
-    from matplotlib.font_manager import findSystemFonts
+def _font_files() -> list[str]:
+    """Matplotlib's own font, and then the system's, with regular styles first."""
+    from matplotlib.font_manager import findfont, findSystemFonts
 
-    def ornament(path: str) -> tuple[int, str]:
-        return sum(word in Path(path).stem.lower() for word in _ORNATE), path
+    def count_styles(path: str) -> int:
+        return sum(style in Path(path).stem.lower() for style in _STYLES)
 
-    return sorted(findSystemFonts(), key=ornament)
+    # Not `fontManager.ttflist`: it is cached on disk, and misses fonts that are installed later.
+    return [str(findfont("DejaVu Sans")), *sorted(sorted(findSystemFonts()), key=count_styles)]
