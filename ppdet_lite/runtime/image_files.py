@@ -14,7 +14,7 @@ from ppdet_lite.runtime.predictor import Predictor
 from ppdet_lite.runtime.writers import OnResult, Outputs, mirror_paths, write_results
 from ppdet_lite.structures import Sample
 from ppdet_lite.tasks import Result
-from ppdet_lite.tasks.drawing import can_write, encode_image
+from ppdet_lite.transforms.image_writing import can_encode, encode_image
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def _picture_paths(paths: Sequence[Path], folder: Path) -> dict[Path, Path]:
     pictures = mirror_paths(paths, folder)
     taken = set(pictures.values())
     for path, picture in pictures.items():
-        if not can_write(picture):
+        if not can_encode(picture):
             while picture in taken:
                 picture = picture.with_name(f"{picture.name}.png")
             pictures[path] = picture

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw
 
-from ppdet_lite.errors import DataError
-from ppdet_lite.files import write_atomically
 from ppdet_lite.structures import Classes, Detections
 from ppdet_lite.tasks.fonts import font_for
+from ppdet_lite.transforms.image_writing import encode_image, write_image  # noqa: F401
 
 Colour = tuple[int, ...]
 _GOLDEN_ANGLE = 137.508
@@ -53,34 +50,6 @@ def in_drawing_order(detections: Detections) -> Detections:
 
 def line_width(image: NDArray[np.uint8]) -> int:
     return max(1, round(sum(image.shape[:2]) / 560))
-
-
-def write_image(path: str | Path, image: NDArray[np.uint8]) -> None:
-    """Save an RGB image in the format that the suffix names. Folders are made as needed."""
-    write_file(Path(path), encode_image(Path(path), image))
-
-
-def encode_image(path: Path, image: NDArray[np.uint8]) -> bytes:
-    """An RGB image in the format that the suffix of `path` names."""
-    if not can_write(path):
-        raise DataError(f"{path}: pictures cannot be saved as '{path.suffix}'. Use .jpg or .png.")
-    encoded, data = cv2.imencode(path.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
-    if not encoded:
-        raise DataError(f"{path}: this format cannot hold the picture. Use .png.")
-    return data.tobytes()
-
-
-def can_write(path: Path) -> bool:
-    return path.suffix.lower() in {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
-
-
-def write_file(path: Path, data: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with write_atomically(path) as file:
-            file.write(data)
-    except OSError as cause:
-        raise DataError(f"{path} cannot be written: {cause.strerror}. Choose another.") from None
 
 
 def colour_of(label: int) -> Colour:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from ppdet_lite.runtime import write_image
+from ppdet_lite.transforms.image_writing import write_image
 
 SIDE, CELL = 32, 8
 

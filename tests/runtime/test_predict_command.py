@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from ppdet_lite.runtime import write_image
 from ppdet_lite.transforms import read_image
+from ppdet_lite.transforms.image_writing import write_image
 from tests.runtime.commands import records, visible_files
 from tests.runtime.patches import picture, square, write_pictures
 

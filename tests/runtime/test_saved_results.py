@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import ppdet_lite
-from ppdet_lite.runtime import write_image
+from ppdet_lite.transforms.image_writing import write_image
 from tests.runtime.commands import records, visible_files
 from tests.runtime.patches import picture, square, write_pictures
 
