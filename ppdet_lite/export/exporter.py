@@ -125,9 +125,11 @@ class _Export:
         if not difference.compared and _find_nms(self._model):
             difference = self._check_without_threshold()
         if not difference.is_small:
+            columns = ", ".join(self._model.task.columns)
+            note = f" (a match needs the same {columns})" if columns else ""
             raise ExportError(
-                f"The export differs from the live model by up to {difference}, so it was not "
-                "kept. Try the other --format, or -o export.fuse_conv_bn=false."
+                f"The export differs from the live model by up to {difference}{note}, so it was "
+                "not kept. Try the other --format, or -o export.fuse_conv_bn=false."
             )
         if not difference.compared:
             raise ExportError(
@@ -193,12 +195,19 @@ def _hash_weights(model: Detector) -> str:
 
 
 def _check_options(model: Detector, nms: NMS | None, options: ExportOptions) -> None:
+    drops_nms = not options.nms and _find_nms(model)
+    if (columns := ", ".join(model.task.columns)) and (drops_nms or not options.post_process):
+        raise ExportError(
+            "NMS and post-processing cannot be left out of this model's graph, since the runtime's "
+            f"NMS handles only boxes, not {columns}. Set export.nms and export.post_process to "
+            "true, and export.benchmark to false."
+        )
     if not options.post_process and nms is None:
         raise ExportError(
             f"The post-processing of this {model.export_traits.arch} model cannot be left out of "
             "its graph. Set export.post_process to true and export.benchmark to false."
         )
-    if not options.nms and nms is None and _find_nms(model):
+    if drops_nms and nms is None:
         raise ExportError(
             f"The NMS of this {model.export_traits.arch} model is not its last step, so it cannot "
             "be left out of the graph. Set export.nms to true."

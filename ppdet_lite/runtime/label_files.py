@@ -14,10 +14,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 
 from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.outputs import OutputFiles
 from ppdet_lite.runtime.writers import mirror_paths
 from ppdet_lite.structures import Classes
 from ppdet_lite.tasks import Result
-from ppdet_lite.tasks.drawing import write_file
 
 logger = logging.getLogger(__name__)
 
@@ -41,11 +41,14 @@ class LabelFolder:
         self._class_list = _class_list(classes)
         self._copies = mirror_paths(images, folder)
         self._written, self._kept = 0, 0
+        self._dropped_columns: list[str] = []
         self._check_conflicts()
 
     def add(self, result: Result) -> None:
         assert result.source is not None
         copy = self._copies[result.source]
+        self._dropped_columns = list(result.task.columns)
+        write_file = OutputFiles().write_unrecorded
         if not os.path.lexists(self._folder / _CLASS_LIST):
             write_file(self._folder / _CLASS_LIST, self._class_list)
         if not os.path.lexists(copy):
@@ -60,6 +63,8 @@ class LabelFolder:
         logger.info(
             "Saved labels for %d image(s), which --data reads: %s", self._written, self._folder
         )
+        if names := ", ".join(self._dropped_columns):
+            logger.warning("Label files hold only boxes. To save %s, add --save_results.", names)
         if self._kept:
             logger.warning(
                 "%d image(s) already had labels there, which are kept as they were. To label them "

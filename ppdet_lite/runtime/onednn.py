@@ -12,25 +12,25 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ppdet_lite.runtime.agreement import Difference, between_detections, drawn_samples
-from ppdet_lite.runtime.backends import BackendOptions
+from ppdet_lite.runtime.backends import BackendOptions, open_backend
 from ppdet_lite.runtime.export_folder import graph_path
-from ppdet_lite.runtime.exported import ExportedNetwork
+from ppdet_lite.runtime.exported import ExportedNetwork, graph_inputs
 from ppdet_lite.runtime.manifest import Manifest
+from ppdet_lite.runtime.native_io import temporary_folder
 
 logger = logging.getLogger(__name__)
 
-_TRIAL = f"import sys; from {__name__} import trial; sys.exit(trial(sys.argv[1]))"
+_TRIAL = f"import sys; from {__name__} import run_graph; run_graph(*sys.argv[1:])"
 
 
 def disable_onednn_if_unsafe(folder: Path, options: BackendOptions) -> BackendOptions:
     if not options.enable_mkldnn:
         return options
-    Manifest.read(folder)  # a wrong folder should not be blamed on oneDNN
-    if graph_path(folder).suffix == ".onnx":
-        return options
-    run = subprocess.run([sys.executable, "-c", _TRIAL, str(folder)], capture_output=True)
-    if run.returncode == 0:
+    Manifest.read(folder)  # for a wrong folder, this gives the most helpful error
+    if graph_path(folder).suffix == ".onnx" or _passes_trial(folder):
         return options
     logger.warning(
         "In a trial with oneDNN this model did not show the same boxes, so it runs without. "
@@ -39,13 +39,30 @@ def disable_onednn_if_unsafe(folder: Path, options: BackendOptions) -> BackendOp
     return replace(options, enable_mkldnn=False)
 
 
-def trial(folder: str) -> int:
-    """The exit status of the trial: 0 if oneDNN changes nothing."""
-    plain, fast = (
-        ExportedNetwork(Path(folder), BackendOptions(enable_mkldnn=on)) for on in (False, True)
-    )
-    samples, pipeline = drawn_samples(), plain.manifest.pipeline()
-    batches = pipeline(samples[:1]), pipeline(samples[1:])
-    pairs = (pair for batch in batches for pair in zip(plain(batch), fast(batch), strict=True))
-    difference = Difference.largest(between_detections(*pair) for pair in pairs)
-    return 0 if difference.compared and difference.is_small else 1
+def run_graph(graph: str, *files: str) -> None:
+    """The subprocess: replaces the inputs in each .npz file with the outputs under oneDNN.
+
+    It runs only the graph, since the user's own tasks and transforms are not registered there.
+    """
+    backend = open_backend(Path(graph), BackendOptions(enable_mkldnn=True))
+    for file in files:
+        np.savez(file, *backend.run(dict(np.load(file))))
+
+
+def _passes_trial(folder: Path) -> bool:
+    network = ExportedNetwork(folder, BackendOptions())
+    samples, pipeline = drawn_samples(), network.manifest.pipeline()
+    with temporary_folder() as temporary:
+        parts = samples[:1], samples[1:]
+        batches = {temporary / f"{len(part)}.npz": pipeline(part) for part in parts}
+        for file, batch in batches.items():
+            np.savez(file, **graph_inputs(batch))
+        command = [sys.executable, "-c", _TRIAL, graph_path(folder), *batches]
+        if subprocess.run(command, capture_output=True).returncode:
+            return False
+        expected, actual = [], []
+        for file, batch in batches.items():
+            expected += network(batch)
+            actual += network.decode(list(np.load(file).values()), batch)
+    difference = Difference.largest(map(between_detections, expected, actual))
+    return difference.compared > 0 and difference.is_small

@@ -46,7 +46,8 @@ def quantize_export(
     if any(node.op_type == "DequantizeLinear" for node in model.graph.node):
         raise ExportError(f"{graph} is quantised already. Give the folder that export wrote.")
     feeds = _calibration_inputs(manifest, [entry.name for entry in model.graph.input], images)
-    nodes = _nodes_to_quantize(model.graph)
+    if not (nodes := _nodes_to_quantize(model.graph)):  # ONNX Runtime would take that for all
+        raise ExportError(f"{graph} has no convolution to quantize. Use it as it is.")
     tools.quant_utils.add_pre_process_metadata(model)  # the export has already simplified it
     run_id = manifest.history.run_id or hash_files([graph])[graph.name][:32]
     with (
@@ -91,6 +92,7 @@ def _nodes_to_quantize(graph: GraphProto) -> list[NodeProto]:
     """The nodes to quantize: those between the image and the last convolutions.
 
     The last convolutions, and the decoding of their outputs, need more precision than 8 bits.
+    In a model whose convolutions are all last, only those are quantized.
     """
     feature_maps, candidates = {"image"}, []
     for node in graph.node:
@@ -104,4 +106,4 @@ def _nodes_to_quantize(graph: GraphProto) -> list[NodeProto]:
             nodes.append(node)
         if is_needed or node.op_type == "Conv":
             feeds_a_conv.update(node.input)
-    return nodes
+    return nodes or [node for node in candidates if node.op_type == "Conv"]

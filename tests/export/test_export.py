@@ -139,13 +139,14 @@ def test_a_folder_without_our_keys_runs(build, dataset):
 def test_onednn_is_used_only_after_a_trial(build, dataset, monkeypatch, caplog):
     trainer = build()
     folder, options = trainer.export(), BackendOptions(enable_mkldnn=True)
-    assert onednn.trial(str(folder)) == 0
-    assert onednn.trial(str(build("Cells.least_score=1").export("blind"))) == 1
+    assert onednn.disable_onednn_if_unsafe(folder, options).enable_mkldnn
+    assert_same_boxes(trainer, Predictor.from_export(folder, options), dataset)
+    finds_nothing = build("Cells.least_score=1").export("blind")
+    assert not onednn.disable_onednn_if_unsafe(finds_nothing, options).enable_mkldnn
+    caplog.clear()
     monkeypatch.setattr(onednn, "_TRIAL", "import os; os._exit(139)")
     assert not onednn.disable_onednn_if_unsafe(folder, options).enable_mkldnn
     assert "runs without" in caplog.text
-    monkeypatch.setattr(onednn, "_TRIAL", "")
-    assert_same_boxes(trainer, Predictor.from_export(folder, options), dataset)
 
 
 @pytest.mark.parametrize("slicing", ["", "--slice_infer --slice_size 160 200"])

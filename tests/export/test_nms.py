@@ -5,7 +5,7 @@ import paddle
 import pytest
 from onnx import TensorProto, helper
 
-from ppdet_lite.export.onnx.nms import append_nms
+from ppdet_lite.export.onnx.nms import Builder, append_nms, dense_nms
 from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
 from ppdet_lite.runtime.nms import NMS
@@ -30,6 +30,8 @@ def in_onnx(nms, boxes, scores):
     nodes = [helper.make_node("Identity", [name], [f"out_{name}"]) for name in inputs]
     graph = helper.make_graph(nodes, "nms", tensors(""), tensors("out_"))
     append_nms(graph, nms)
+    _, index, _ = dense_nms(Builder(graph), "boxes", "scores", nms)
+    graph.output.append(helper.make_tensor_value_info(index, TensorProto.INT32, None))
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
     return load_onnxruntime().InferenceSession(model.SerializeToString()).run(None, inputs)
 
@@ -51,4 +53,6 @@ def test_the_same_boxes_survive(settings):
     assert bool(expected[0]) == ("score_threshold" not in settings)
     assert rows_by_image(*NMS(**settings)(boxes, scores)) == expected
     if "nms_eta" not in settings:
-        assert rows_by_image(*in_onnx(NMS(**settings), boxes, scores)) == expected
+        rows, counts, index = in_onnx(NMS(**settings), boxes, scores)
+        assert rows_by_image(rows, counts) == expected
+        assert np.array_equal(boxes.reshape(-1, 4)[index[:, 0]], rows[:, 2:])

@@ -62,9 +62,11 @@ def _fill_cuts(graph: onnx.GraphProto, cuts: list[Cut]) -> None:
         for result, name in zip(results, cut.outputs, strict=True):
             if result is not None:
                 graph.node.append(onnx.helper.make_node("Identity", [result], [name]))
-    for entries in (graph.input, graph.output):
-        for entry in [entry for entry in entries if entry.name.startswith(CUT_PREFIX)]:
-            entries.remove(entry)
+    added_inputs = {name for cut in cuts for name in cut.outputs}
+    for entry in [entry for entry in graph.input if entry.name in added_inputs]:
+        graph.input.remove(entry)
+    for entry in [entry for entry in graph.output if entry.name.startswith(CUT_PREFIX)]:
+        graph.output.remove(entry)
     producers = {name: index for index, node in enumerate(graph.node) for name in node.output}
     dependencies = {
         index: [producers[name] for name in node.input if name and name in producers]

@@ -43,11 +43,7 @@ def append_nms(graph: GraphProto, nms: NMS) -> None:
     for node in graph.node:
         node.input[:] = [renamed.get(name, name) for name in node.input]
         node.output[:] = [renamed.get(name, name) for name in node.output]
-    op = Builder(graph)
-    selected = _suppress(op, boxes, scores, nms)
-    kept, counts = keep_top_k(op, selected, scores, nms.keep_top_k)
-    kept_boxes = op("GatherND", boxes, op("Gather", kept, [0, 2], axis=1))
-    rows = detection_rows(op, kept, scores, kept_boxes)
+    rows, _, counts = dense_nms(Builder(graph), boxes, scores, nms)
     graph.node.extend(
         helper.make_node("Identity", [value], [name])
         for value, name in zip((rows, counts), names, strict=True)
@@ -55,6 +51,16 @@ def append_nms(graph: GraphProto, nms: NMS) -> None:
     del graph.output[:]
     graph.output.append(helper.make_tensor_value_info(names[0], TensorProto.FLOAT, ["rows", 6]))
     graph.output.append(helper.make_tensor_value_info(names[1], TensorProto.INT32, ["batch"]))
+
+
+def dense_nms(op: Builder, boxes: str, scores: str, nms: NMS) -> list[str]:
+    """NMS on boxes [B, M, 4] and scores [B, classes, M]. Returns rows, box indices and counts."""
+    kept, counts = keep_top_k(op, _suppress(op, boxes, scores, nms), scores, nms.keep_top_k)
+    image, box = (op("Gather", kept, [column], axis=1) for column in (0, 2))
+    kept_boxes = op("GatherND", boxes, op("Concat", image, box, axis=1))
+    index = op("Add", op("Mul", image, op("Shape", scores, start=2)), box)  # into all B * M boxes
+    rows = detection_rows(op, kept, scores, kept_boxes)
+    return [rows, op("Cast", index, to=TensorProto.INT32), counts]
 
 
 def _suppress(op: Builder, boxes: str, scores: str, nms: NMS) -> str:

@@ -63,15 +63,18 @@ def _cut_out(block: dict[str, Any], operators: Container[str]) -> list[Cut]:
     all_outputs: dict[str, Any] = {}
     for operation in operations:
         operator = operation["#"].removeprefix("1.")
-        if operator not in operators or any(value["%"] not in values for value in operation["I"]):
-            continue  # an operator without RoI counts is left to the converter
+        if operator not in operators:
+            continue
+        given = [value["%"] for value in operation["I"] if value["%"] in values]
+        if len(given) < len(operation["I"]) and operator != "multiclass_nms3":
+            continue  # our other operators need the optional RoI counts
         removed.add(id(operation))
         results = []
         for result in _results(operation):
             unpacking = unpacked.get(result["%"])
             results += _results(unpacking) if unpacking else [result]
             removed.add(id(unpacking))
-        inputs = {names[value["%"]]: values[value["%"]] for value in operation["I"]}
+        inputs = {names[number]: values[number] for number in given}
         outputs = {names[value["%"]]: value for value in results}
         attributes = {name: value["D"] for name, value in _attributes(operation).items()}
         cuts.append(Cut(operator, attributes, list(inputs), list(outputs)))

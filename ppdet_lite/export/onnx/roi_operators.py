@@ -8,12 +8,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
 from onnx import TensorProto
 
 from ppdet_lite.errors import ExportError
-from ppdet_lite.export.onnx.nms import NO_LIMIT, NO_SCORE, Builder, detection_rows, keep_top_k
+from ppdet_lite.export.onnx.nms import (
+    NO_LIMIT,
+    NO_SCORE,
+    Builder,
+    dense_nms,
+    detection_rows,
+    keep_top_k,
+)
+from ppdet_lite.runtime.nms import NMS
 
 _INT32, _INT64 = TensorProto.INT32, TensorProto.INT64
 _MAX_LOG_SCALE = math.log(1000 / 16)
@@ -110,11 +119,14 @@ def _roi_align(op: Builder, feature: str, boxes: str, counts: str, **settings: A
 
 
 def _multiclass_nms3(
-    op: Builder, boxes: str, scores: str, counts: str, **settings: Any
+    op: Builder, boxes: str, scores: str, counts: str | None = None, **settings: Any
 ) -> list[Any]:
-    """For boxes [R, classes, 4]. Each class of each image is a batch item of ONNX's NMS."""
+    """With `counts`, boxes are [R, classes, 4], and each image's class is one batch item."""
     if settings["nms_eta"] < 1:
         raise ExportError("ONNX's NMS has no nms_eta. Set it to 1, or use --format paddle.")
+    if counts is None:
+        nms = NMS(**{field.name: settings[field.name] for field in fields(NMS)})
+        return dense_nms(op, boxes, scores, nms)
     counts = op("Unsqueeze", op("Cast", counts, to=_INT64), [1])
     indices = op("Range", 0, op("ReduceMax", counts, keepdims=0), 1)
     is_valid = op("Less", indices, counts)

@@ -1,0 +1,103 @@
+"""A user's task with plain columns, from the export to the saved results."""
+
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+import yaml
+
+from ppdet_lite.cli import main
+from ppdet_lite.config import load_config, register
+from ppdet_lite.engine import Trainer
+from ppdet_lite.errors import ExportError
+from ppdet_lite.runtime import BackendOptions, Predictor, Slicing
+from ppdet_lite.structures import Column
+from ppdet_lite.tasks import Task
+from tests.export import toy
+from tests.runtime.commands import records
+from tests.runtime.videos import write_video
+
+
+@register
+class BoxSizes(Task):
+    columns = {"width": Column, "size": Column}
+
+
+@register
+class SizedCells(toy.Cells):
+    """Computes a number and a vector from each box that NMS keeps."""
+
+    task = BoxSizes()
+    factor = 1.0
+
+    def predict(self, images):
+        found = self.nms(self.candidates(images))
+        size = (found.rows[:, 4:] - found.rows[:, 2:4]) * self.factor
+        return found._replace(extra={"width": size[:, 0], "size": size})
+
+
+@pytest.fixture
+def trainer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = toy.CONFIG.format(data="absent").replace("Cells", "SizedCells")
+    Path("sized.yml").write_text(config + "num_classes: 3\n")
+    paddle.seed(0)
+    return Trainer(load_config("sized.yml"), mode="test")
+
+
+def assert_sizes_match(boxes, widths, sizes):
+    assert len(boxes) > 3
+    np.testing.assert_allclose(sizes, np.array(boxes)[:, 2:], atol=0.01)
+    np.testing.assert_allclose(widths, np.array(boxes)[:, 2], atol=0.01)
+
+
+def assert_saved_sizes_match(path):
+    saved = records(path)
+    assert_sizes_match(*([one[key] for one in saved] for key in ("bbox", "width", "size")))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["paddle", "onnx"])
+def test_columns_stay_with_their_boxes(trainer, dataset, format, caplog):
+    folder = trainer.export(format=format)
+    manifest = yaml.safe_load((folder / "infer_cfg.yml").read_bytes())
+    assert (manifest["format_version"], manifest["task"]) == (2, "BoxSizes")
+
+    options = BackendOptions(enable_mkldnn=format == "paddle")
+    predictor = Predictor.from_export(folder, options, batch_size=3, slicing=Slicing((160, 200)))
+    found = predictor(dataset / "images/1.png").unclipped
+    boxes = np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2]])
+    assert_sizes_match(boxes, found.extra["width"].values, found.extra["size"].values)
+    assert "oneDNN" not in caplog.text
+
+    write_video("clip.mp4", 2)
+    predict = ["predict", "--model_dir", str(folder), "--save_results"]
+    for source in (["--video_file", "clip.mp4"], ["--image_dir", str(dataset / "images")]):
+        assert main([*predict, *source]) == 0
+        assert_saved_sizes_match("output/bbox.json")
+
+
+@pytest.mark.slow
+def test_quantization_keeps_columns_and_label_files_warn_that_they_lack_them(
+    trainer, dataset, capsys
+):
+    folder, images = trainer.export(format="onnx"), ["--image_dir", str(dataset / "images")]
+    assert main(["quantize", "--model_dir", str(folder), *images]) == 0
+    flags = ["--save_results", "--save_labels", "yolo"]
+    assert main(["predict", "--model_dir", f"{folder}_int8", *images, *flags]) == 0
+    assert_saved_sizes_match("output/bbox.json")
+    assert "To save width, size, add --save_results" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("option", ["nms", "post_process"])
+def test_an_export_without_nms_is_refused_and_names_the_columns(trainer, option):
+    with pytest.raises(ExportError, match=r"cannot be left out.*not width, size"):
+        trainer.export(**{option: False})
+
+
+@pytest.mark.slow
+def test_an_export_whose_columns_differ_is_not_kept(trainer, monkeypatch):
+    monkeypatch.setattr(SizedCells, "fuse", lambda self: setattr(self, "factor", 2.0), False)
+    with pytest.raises(ExportError, match=r"differs from the live model.*width, size"):
+        trainer.export()
