@@ -7,14 +7,12 @@ from ppdet_lite.runtime.slicing import Slicing
 from ppdet_lite.runtime.sources import Source
 from ppdet_lite.runtime.video import predict_video
 from ppdet_lite.runtime.writers import Outputs
-from ppdet_lite.tasks import Result
 from ppdet_lite.tasks.drawing import draw, write_image
 
 __all__ = [
     "BackendOptions",
     "Outputs",
     "Predictor",
-    "Result",
     "Slicing",
     "Source",
     "Threshold",

@@ -19,7 +19,6 @@ from ppdet_lite.files import read_text
 from ppdet_lite.history import History
 from ppdet_lite.runtime.export_folder import (
     MANIFEST,
-    MANIFEST_NAMES,  # noqa: F401
     TRAINING_IMAGES,
     graph_files,
     hash_files,

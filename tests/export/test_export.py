@@ -50,7 +50,7 @@ def graph_of(folder):
         ("onnx", "TestReader.fuse_normalize=true", True),
     ],
 )
-def test_the_runtime_supplies_what_the_graph_lacks(build, dataset, format, override, has_nms):
+def test_the_runtime_does_the_steps_that_the_graph_lacks(build, dataset, format, override, has_nms):
     trainer = build(override)
     folder = trainer.export(format=format)
     graph = graph_of(folder)
@@ -58,7 +58,7 @@ def test_the_runtime_supplies_what_the_graph_lacks(build, dataset, format, overr
     assert_same_boxes(trainer, Predictor.from_export(folder), dataset)
 
 
-def test_the_manifest_is_paddledetections_and_names_stay_text(build):
+def test_the_manifest_has_paddledetections_keys_and_names_stay_text(build):
     manifest = yaml.safe_load((build().export() / "infer_cfg.yml").read_text(encoding="utf-8"))
     assert manifest["label_list"] == [category["name"] for category in CATEGORIES]
     assert manifest["category_ids"] == [3, 5, 9]
@@ -87,7 +87,7 @@ def test_the_live_model_stays_as_it_was(build):
 @pytest.mark.slow
 @pytest.mark.parametrize("least_score", [0.3, 1.0])
 def test_an_export_that_differs_is_not_kept(build, monkeypatch, least_score):
-    """Even where the model finds nothing in the pictures of the check."""
+    """Also if the model finds nothing in the self-check's images."""
     trainer = build(f"Cells.least_score={least_score}")
     earlier = trainer.export("earlier")
     files = {path: path.read_bytes() for path in earlier.iterdir()}
@@ -125,7 +125,7 @@ def test_an_rcnn_keeps_its_post_processing(dataset, tmp_path, option):
 
 
 def test_a_folder_without_our_keys_runs(build, dataset):
-    """As in PaddleDetection's, the NMS block does not describe the graph."""
+    """As in PaddleDetection's exports, the NMS block does not describe the graph."""
     trainer = build()
     path = trainer.export() / "infer_cfg.yml"
     keys = yaml.safe_load(path.read_bytes())
@@ -165,8 +165,8 @@ def test_the_commands_agree_on_weights_and_their_export(build, dataset, capfd, s
         assert main([*command.split(), *slicing.split(), *config]) == 0
     flags = f"{export} --image_dir {images} --output_dir drawn/exported --batch_size 3 {slicing}"
     assert main(["predict", *flags.split()]) == 0
-    said = capfd.readouterr()
-    assert "Largest difference" in said.out and not said.err
+    printed = capfd.readouterr()
+    assert "Largest difference" in printed.out and not printed.err
 
     live, exported = (
         np.array([[one["image_id"], one["category_id"], *one["bbox"]] for one in records])
@@ -198,7 +198,7 @@ def test_an_rcnn_that_finds_nothing_is_still_checked(dataset, tmp_path, monkeypa
         trainer.export(tmp_path / "wrong")
 
 
-def test_an_edit_of_the_nms_in_a_graph_has_its_effect_or_is_refused(build, dataset):
+def test_edited_nms_settings_take_effect_or_are_refused(build, dataset):
     path = build().export() / "infer_cfg.yml"
     keys = yaml.safe_load(path.read_bytes())
 

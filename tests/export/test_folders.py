@@ -1,4 +1,4 @@
-"""What an exported folder knows, what it replaces, and where it may lie."""
+"""An exported folder's manifest and hashes, when it is replaced, and unusual paths."""
 
 import os
 import shlex
@@ -96,7 +96,7 @@ def test_an_export_that_cannot_be_made_again_is_kept(runs, capsys, earlier):
 
 
 @pytest.mark.slow
-def test_quantize_replaces_only_what_it_made_of_the_same_model(runs, capsys):
+def test_quantize_replaces_only_its_own_output_for_the_same_model(runs, capsys):
     for _ in range(2):
         assert quantize(FORMAT_1 / "onnx", "--output_dir", "small") == 0
     before = contents(Path("small"))

@@ -1,4 +1,4 @@
-"""The runtime's NMS and the one in ONNX graphs keep what Paddle's keeps."""
+"""The NumPy NMS and the ONNX NMS keep the same boxes as Paddle's."""
 
 import numpy as np
 import paddle
@@ -42,14 +42,16 @@ def rows_by_image(rows, counts):
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
-def test_the_same_boxes_survive(settings):
+def test_the_same_boxes_are_kept(settings):
     rng = np.random.default_rng(0)
     corners = rng.uniform(0, 30, (3, 200, 2))
     boxes = np.dstack([corners, corners + rng.uniform(2, 30, (3, 200, 2))]).astype(np.float32)
     scores = rng.random((3, 4, 200), np.float32)
     scores[1] = scores[2, 0] = 0  # an image and a class with nothing
-    paddles = MultiClassNMS(**settings).suppress(paddle.to_tensor(boxes), paddle.to_tensor(scores))
-    expected = rows_by_image(paddles.rows.numpy(), paddles.counts.numpy())
+    reference = MultiClassNMS(**settings).suppress(
+        paddle.to_tensor(boxes), paddle.to_tensor(scores)
+    )
+    expected = rows_by_image(reference.rows.numpy(), reference.counts.numpy())
     assert bool(expected[0]) == ("score_threshold" not in settings)
     assert rows_by_image(*NMS(**settings)(boxes, scores)) == expected
     if "nms_eta" not in settings:

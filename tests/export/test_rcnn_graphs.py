@@ -1,4 +1,4 @@
-"""Saved R-CNNs predict what live ones do, whatever the batch and the sizes of its images."""
+"""R-CNN graphs give the same detections as live models, for any batch and image size."""
 
 import numpy as np
 import paddle
@@ -10,7 +10,7 @@ from ppdet_lite.modeling.detector import output_tensors
 from ppdet_lite.runtime.agreement import between_detections
 from tests.modeling.rcnns import tiny_rcnn, uneven_images, with_calm_weights
 
-ALL_LEVELS = "roi_extractor.canonical_size=32"  # so that small images reach the coarse ones
+ALL_LEVELS = "roi_extractor.canonical_size=32"  # so that small images use the coarse FPN levels
 OTHER_NMS = "MultiClassNMS={nms_top_k: 3, normalized: false}"
 CASES = {
     "cascade_mask": [f"CascadeHead.{ALL_LEVELS}", f"MaskHead.{ALL_LEVELS}", OTHER_NMS],

@@ -1,4 +1,4 @@
-"""A one-stage detector so small that it exports at once."""
+"""A one-stage detector that is small enough to export quickly."""
 
 import numpy as np
 import paddle

@@ -1,4 +1,4 @@
-"""Running `predict`, and reading what it leaves."""
+"""Helpers that run `predict` and read its output files."""
 
 import json
 import os
@@ -18,7 +18,7 @@ def visible_files(folder="output"):
 
 
 def start(*arguments, prelude="", **options):
-    """A command in a process of its own, after the Python statements of `prelude`."""
+    """Start a command in a subprocess, which first runs the Python code in `prelude`."""
     program = (
         "import signal, sys\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"

@@ -1,4 +1,4 @@
-"""An export made by hand: it finds cells of pure red or green in a 4 by 4 grid, without Paddle."""
+"""A hand-built ONNX export that detects pure red or green cells of a 4 by 4 grid."""
 
 import numpy as np
 import onnx
@@ -69,7 +69,7 @@ def picture(*squares, height=64, width=64):
 
 
 def square(number):
-    """One of 16, each in its own cell of a picture of the usual size."""
+    """The label and box of one of the 16 cells of a 64 by 64 picture."""
     x, y = 16 * (number % 4), 16 * (number // 4)
     return number % 2, [x, y, x + 16, y + 16]
 

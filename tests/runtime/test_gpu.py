@@ -11,7 +11,7 @@ from tests.release.test_promises import EXPECTED, FORMAT_1
 @pytest.mark.gpu
 @pytest.mark.parametrize("run_mode", ["paddle", "trt_fp32", "trt_fp16"])
 @pytest.mark.parametrize("kind", ["paddle", "onnx"])
-def test_a_gpu_back_end_finds_what_the_cpu_does(tmp_path, kind, run_mode):
+def test_a_gpu_backend_gives_the_same_detections_as_the_cpu(tmp_path, kind, run_mode):
     if run_mode != "paddle":
         require("tensorrt")
     if kind == "onnx":

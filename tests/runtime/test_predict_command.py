@@ -32,13 +32,13 @@ def test_use_coco_category_gives_the_data_sets_ids(predict):
     assert visible_files() == ["bbox.json"]
 
 
-def test_unreadable_files_are_named_and_the_rest_is_done(predict, capsys):
+def test_unreadable_files_are_named_and_skipped(predict, capsys):
     paths = write_pictures(Path("images"), 4)
     paths[0].write_bytes(b"")
     paths[2].write_bytes(paths[2].read_bytes()[:60])
     assert predict("--image_dir images --batch_size 3 --save_results") == 2
-    said = capsys.readouterr()
-    assert "0.png" in said.out and "2.png" in said.out and "2 of 4 files" in said.err
+    printed = capsys.readouterr()
+    assert "0.png" in printed.out and "2.png" in printed.out and "2 of 4 files" in printed.err
     assert [(one["image_id"], one["file_name"]) for one in records()] == [
         (1, "1.png"),
         (3, "3.png"),
@@ -68,13 +68,13 @@ def test_unreadable_files_are_named_and_the_rest_is_done(predict, capsys):
         ("--video_file notes.mp4 --output_dir .", "would replace"),
     ],
 )
-def test_a_mistake_gets_one_line(predict, capfd, flags, message):
+def test_a_wrong_flag_gives_a_one_line_error(predict, capfd, flags, message):
     [image] = write_pictures(Path("images"), 1)
     before = image.read_bytes()
     Path("notes.mp4").write_text("not a video")
     assert predict(flags) == 2
-    [complaint] = capfd.readouterr().err.splitlines()
-    assert message in complaint
+    [error] = capfd.readouterr().err.splitlines()
+    assert message in error
     assert image.read_bytes() == before
 
 

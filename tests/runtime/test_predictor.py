@@ -27,7 +27,7 @@ def test_boxes_are_in_the_pixels_of_the_original(predictor):
 
 
 @pytest.mark.parametrize("source", [np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), [], None])
-def test_what_is_no_image_is_refused(predictor, source):
+def test_a_source_that_is_not_an_image_is_refused(predictor, source):
     with pytest.raises(DataError, match="is not an image"):
         predictor(source)
 
@@ -42,7 +42,7 @@ def test_results_keep_their_order_in_any_batch(model_dir, batch_size):
     assert [result.detections.image_id for result in results] == list(range(7))
 
 
-def test_one_image_is_taken_for_a_list_of_one(predictor):
+def test_predict_accepts_a_single_image(predictor):
     pixels = picture(square(3))
     for source in (pixels, Image.fromarray(pixels)):
         assert [squares_in(result) for result in predictor.predict(source)] == [[square(3)]]
@@ -55,7 +55,7 @@ def test_threads_get_their_own_results(predictor):
     assert [squares_in(result) for result in results] == [[square(number)] for number in numbers]
 
 
-def test_leaving_early_stops_the_decoding(predictor):
+def test_closing_the_results_stops_the_decoding_thread(predictor):
     results = predictor.predict([picture()] * 99)
     next(results)
     results.close()

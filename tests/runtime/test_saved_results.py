@@ -20,7 +20,7 @@ def edit_manifest(model_dir, more):
 
 
 def write_three_shades():
-    """They score 0.9, 0.6 and 0.3."""
+    """Three squares that score 0.9, 0.6 and 0.3."""
     image = picture(square(0)) + picture(square(1)) // 3 * 2 + picture(square(2)) // 3
     write_image("shades.png", image)
 
@@ -31,8 +31,8 @@ def test_a_users_file_stops_the_command_before_any_work(predict, capsys, name):
     Path("output").mkdir()
     Path("output", name).write_text("mine")
     assert predict("--image_dir images --save_results") == 2
-    said = capsys.readouterr()
-    assert name in said.err and "--output_dir" in said.err and "class_id" not in said.out
+    printed = capsys.readouterr()
+    assert name in printed.err and "--output_dir" in printed.err and "class_id" not in printed.out
     assert visible_files() == [name] and Path("output", name).read_text() == "mine"
 
 
@@ -57,7 +57,7 @@ def test_a_result_is_saved_over_any_named_file_but_its_own_image(model_dir, tmp_
     assert photo.read_bytes() == before != other.read_bytes()
 
 
-def test_a_label_file_of_another_image_is_not_taken_over(predict, capsys):
+def test_a_label_file_of_another_image_is_refused(predict, capsys):
     write_image("one/a.png", picture(square(0)))
     write_image("two/a.jpg", picture(square(1)))
     assert predict("--image_dir one --save_labels yolo") == 0
@@ -86,7 +86,7 @@ def test_two_images_never_share_an_id(predict, capsys):
         ("draw_threshold: 0.2\nhistory: {threshold: 0.8}", "--threshold auto", 3, 3),
     ],
 )
-def test_which_threshold_holds(predict, model_dir, capsys, manifest, flags, shown, saved):
+def test_which_threshold_is_used(predict, model_dir, capsys, manifest, flags, shown, saved):
     write_three_shades()
     edit_manifest(model_dir, manifest)
     assert predict(f"--image_file shades.png --save_results {flags}") == 0
@@ -103,7 +103,7 @@ def test_a_terminal_gets_names_and_no_ids(predict, capsys, monkeypatch):
     assert not Path("output").exists()
 
 
-def test_users_get_boxes_inside_the_image_and_bbox_json_the_models_own(predict, model_dir, capsys):
+def test_users_get_boxes_inside_the_image_and_bbox_json_unclipped_ones(predict, model_dir, capsys):
     graph = onnx.load(model_dir / "model.onnx")
     [cells] = [tensor for tensor in graph.graph.initializer if tensor.name == "cells"]
     grown = numpy_helper.to_array(cells) + np.array([-1, -1, 1, 1])
@@ -147,13 +147,13 @@ def test_an_export_whose_padding_would_shift_the_boxes_is_refused(predict, model
     assert "pad_mode" in capsys.readouterr().err
 
 
-def test_only_our_own_results_in_the_output_folder_are_not_inputs(predict, capsys):
+def test_earlier_results_are_skipped_as_inputs_but_the_users_images_are_not(predict, capsys):
     write_pictures(Path("images"), 2)
     write_image("images/out/mine.png", picture(square(3)))
     for _ in range(2):
         assert predict("--image_dir images --output_dir images/out --save_labels yolo") == 0
-        said = capsys.readouterr().out
-        assert "mine.png: 1 found" in said and "Images: 3," in said
+        printed = capsys.readouterr().out
+        assert "mine.png: 1 found" in printed and "Images: 3," in printed
 
 
 def test_a_list_may_quote_its_paths_but_not_be_empty(predict, capsys):

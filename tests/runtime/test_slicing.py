@@ -43,7 +43,7 @@ def test_objects_too_small_for_the_whole_image_are_found_once(model_dir, predict
     ("options", "label", "count"),
     [({}, 0, 1), ({}, 1, 2), ({"match_metric": "iou"}, 0, 2), ({"combine_method": "concat"}, 0, 2)],
 )
-def test_the_part_of_an_object_at_a_tiles_edge_gives_way_to_the_whole(options, label, count):
+def test_a_truncated_box_is_merged_into_the_complete_one(options, label, count):
     parts = [found([35, 5, 40, 25], 0.6, label), found([15, 5, 35, 25], 0.9)]
     joined = Slicing(**options).combine(TILES, parts)
     assert (joined.image_id, len(joined), joined.boxes[0].tolist()) == (9, count, [35, 5, 55, 25])
@@ -60,20 +60,22 @@ def test_masks_move_with_their_tiles():
 
 
 def sliced(objects, size, slicing, score_of):
-    """What a detector finds that sees each object's part in a tile. `score_of` gets its share."""
+    """Merge each object's visible parts. `score_of` maps the visible fraction to a score."""
     tiles, parts = slicing.tiles(size, size), []
     for tile in tiles:
         seen = np.clip(objects, tile[:2] * 2, tile[2:] * 2)
-        shares = (seen[:, 2:] - seen[:, :2]).prod(1) / (objects[:, 2:] - objects[:, :2]).prod(1)
-        boxes, shares = seen[shares > 0] - tile[:2] * 2, shares[shares > 0]
-        parts.append(Detections(0, np.float32(boxes), score_of(shares), np.zeros(len(boxes), int)))
+        fractions = (seen[:, 2:] - seen[:, :2]).prod(1) / (objects[:, 2:] - objects[:, :2]).prod(1)
+        boxes, fractions = seen[fractions > 0] - tile[:2] * 2, fractions[fractions > 0]
+        parts.append(
+            Detections(0, np.float32(boxes), score_of(fractions), np.zeros(len(boxes), int))
+        )
     return slicing.combine(tiles, parts)
 
 
-def test_a_cut_box_yields_to_the_whole_one_even_if_it_scores_more():
+def test_the_complete_box_replaces_a_truncated_one_with_a_higher_score():
     corners = np.array(list(itertools.product(range(0, 380, 31), repeat=2)))
     objects = np.hstack([corners, corners + 22])
-    joined = sliced(objects, 400, Slicing((100, 100)), lambda shares: 0.9 - 0.5 * shares**4)
+    joined = sliced(objects, 400, Slicing((100, 100)), lambda fractions: 0.9 - 0.5 * fractions**4)
     assert sorted(joined.boxes.tolist()) == objects.tolist()
     assert joined.scores.max() > 0.8  # no object drops below a threshold that its part passed
 
@@ -81,7 +83,7 @@ def test_a_cut_box_yields_to_the_whole_one_even_if_it_scores_more():
 @pytest.mark.parametrize(
     "other", [found([2, 2, 30, 28], 0.02), found([5, 10, 9, 14], 0.6)], ids=["faint", "inside"]
 )
-def test_a_cut_box_does_not_yield_to_what_is_not_its_whole(other):
+def test_a_faint_or_smaller_box_does_not_replace_a_truncated_one(other):
     joined = Slicing().combine(TILES, [found([22, 5, 40, 25], 0.9), other])
     assert joined.boxes.tolist() == [[22, 5, 40, 25]]
 
@@ -102,9 +104,9 @@ def test_merging_compares_only_neighbours():
         compared.clear()
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(np, "minimum", counting)
-            assert len(sliced(objects, size, Slicing((100, 100)), lambda shares: shares)) == len(
-                objects
-            )
+            assert len(
+                sliced(objects, size, Slicing((100, 100)), lambda fractions: fractions)
+            ) == len(objects)
         return sum(compared) / len(objects)
 
     assert 0 < work(1200) < 1.5 * work(400)

@@ -60,7 +60,7 @@ def test_two_recordings_joined_end_to_end_play_in_order(predict, name):
 
 
 @pytest.mark.parametrize("name", ["clip.avi", "clip.mkv", "clip.mp4"])
-def test_a_video_that_is_cut_short_is_reported_and_its_start_kept(predict, capfd, name):
+def test_a_truncated_video_is_reported_and_its_start_kept(predict, capfd, name):
     write_video(name, 60, codec="mjpeg")
     data = Path(name).read_bytes()
     Path(name).write_bytes(data[: len(data) // 2])
@@ -92,7 +92,7 @@ def test_a_phones_video_is_turned_upright(predict, turns, mirrored):
     assert (frame.height, frame.width, frame.rotation) == (64, 128, 0)
 
 
-def test_odd_sizes_colours_and_the_pixels_shape_survive(predict):
+def test_odd_sizes_colours_and_the_pixel_aspect_ratio_are_kept(predict):
     def tag(container, stream):
         stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
         container.metadata["title"] = "TITLE"
@@ -128,7 +128,7 @@ def test_a_users_video_of_the_same_name_stays_and_ours_is_replaced(predict, caps
     assert len(read_video("output/clip.mp4")) == 5
 
 
-def test_ctrl_c_ends_a_recording_which_nothing_ever_replaces(predict, monkeypatch):
+def test_ctrl_c_ends_a_recording_and_later_runs_never_replace_it(predict, monkeypatch):
     for frames in (5, 3):
         plug_in_camera(monkeypatch, frames)
         assert predict("--camera_id 2 --save_results") == 0

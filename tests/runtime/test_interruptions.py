@@ -1,4 +1,4 @@
-"""However a prediction ends, its files are valid or its exit status says that they are not."""
+"""After a signal, a closed pipe or a full disk, output files are valid or the run fails."""
 
 import os
 import signal
@@ -35,15 +35,15 @@ def run(model_dir, tmp_path, monkeypatch):
 
     def run(flags, **options):
         process = start("predict", "--model_dir", model_dir, *flags.split(), **options)
-        complaints = process.communicate()[1]
-        return process.returncode, complaints
+        errors = process.communicate()[1]
+        return process.returncode, errors
 
     return run
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 @pytest.mark.parametrize("source", ["--image_dir images", "--video_file clip.mp4"])
-def test_a_signal_leaves_the_images_that_were_done(run, source, number):
+def test_a_signal_keeps_the_results_of_finished_images(run, source, number):
     write_pictures(Path("images"), 8)
     write_video("clip.mp4", 8)
     prelude = SIGNAL_WHILE_SAVING.format(number=int(number))
@@ -63,7 +63,7 @@ def test_under_nohup_a_closed_terminal_changes_nothing(run):
 
 
 @pytest.mark.parametrize("opening", [os.pipe, os.openpty])
-def test_a_closed_pipe_or_terminal_does_not_end_the_work(run, opening):
+def test_a_closed_pipe_or_terminal_does_not_stop_prediction(run, opening):
     write_pictures(Path("images"), 3)
     reader, writer = opening()
     os.close(reader)
@@ -72,30 +72,30 @@ def test_a_closed_pipe_or_terminal_does_not_end_the_work(run, opening):
     assert len(records()) == 3
 
 
-def test_lines_that_a_full_disk_lost_are_an_error(run):
+def test_a_full_disk_on_standard_output_is_an_error(run):
     write_pictures(Path("images"), 3)
     with Path("/dev/full").open("w") as stdout:
-        status, complaints = run("--image_dir images --save_results", stdout=stdout)
-    [complaint] = complaints.splitlines()
-    assert status == 2 and "No space left" in complaint and len(records()) == 3
+        status, errors = run("--image_dir images --save_results", stdout=stdout)
+    [error] = errors.splitlines()
+    assert status == 2 and "No space left" in error and len(records()) == 3
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("frames", [8, 120])
-def test_a_video_that_does_not_fit_is_an_error_and_spares_the_earlier_one(run, predict, frames):
+def test_a_video_that_does_not_fit_is_an_error_and_keeps_the_earlier_one(run, predict, frames):
     noise = np.random.default_rng(0).integers(0, 255, (frames, 96, 96, 3), np.uint8)
     write_video("clip.mp4", 2)
     assert predict("--video_file clip.mp4") == 0
     write_video("clip.mp4", frames, images=list(noise))
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))"
-    status, complaints = run("--video_file clip.mp4 --save_results --threshold 1", prelude=limit)
-    [complaint] = complaints.splitlines()
-    assert status == 2 and "clip.mp4 cannot be written: File too large" in complaint
+    status, errors = run("--video_file clip.mp4 --save_results --threshold 1", prelude=limit)
+    [error] = errors.splitlines()
+    assert status == 2 and "clip.mp4 cannot be written: File too large" in error
     assert visible_files() == ["bbox.json", "clip.mp4"] and records() == []
     assert len(read_video("output/clip.mp4")) == 2
 
 
-def test_the_longest_name_is_saved_and_one_picture_that_fails_ends_nothing(predict, capsys):
+def test_the_longest_name_is_saved_and_a_picture_that_fails_is_skipped(predict, capsys):
     paths = write_pictures(Path("images"), 3)
     paths[0].rename(paths[0].with_stem("0" * 251))
     paths[1].rename(paths[1].with_name("1" * 251 + ".gif"))  # its picture's name would be longer

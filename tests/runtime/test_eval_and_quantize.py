@@ -58,10 +58,10 @@ def test_further_data_sets_are_scored_too(run):
     assert Path("night/bbox.json").read_text() == Path("bbox.json").read_text()
 
 
-def test_quantize_reports_both_models_and_spares_the_last_convolution(run, capfd):
+def test_quantize_reports_both_models_and_leaves_the_last_convolution_in_float32(run, capfd):
     assert run(f"{QUANTIZE} -c data.yml") == 0
-    said = capfd.readouterr()
-    assert re.search(r"float32 +1.0000 .*\nINT8 +1.0000 ", said.out) and not said.err
+    printed = capfd.readouterr()
+    assert re.search(r"float32 +1.0000 .*\nINT8 +1.0000 ", printed.out) and not printed.err
     graph = onnx.load("model_int8/model.onnx").graph
     types = {tensor.name: tensor.data_type for tensor in graph.initializer}
     assert types["colours_quantized"] == onnx.TensorProto.INT8
@@ -71,11 +71,11 @@ def test_quantize_reports_both_models_and_spares_the_last_convolution(run, capfd
     assert "quantised already" in capfd.readouterr().err
 
 
-def test_quantize_needs_no_labels_and_passes_over_a_bad_image(run, capsys):
+def test_quantize_needs_no_labels_and_skips_a_bad_image(run, capsys):
     Path("images/0.png").write_text("?")
     assert run(f"{QUANTIZE} --image_dir images --output_dir small") == 0
-    said = capsys.readouterr().out
-    assert "0.png" in said and "Calibrated on 4 images" in said and "AP is unknown" in said
+    printed = capsys.readouterr().out
+    assert "0.png" in printed and "Calibrated on 4 images" in printed and "AP is unknown" in printed
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_a_users_file_with_an_exports_name_is_never_lost(run, name, status):
 
 
 @pytest.mark.parametrize("command", ["eval --output_eval scored", "quantize"])
-def test_an_export_needs_no_config_beside_data(run, capsys, command):
+def test_an_export_needs_no_config_with_the_data_flag(run, capsys, command):
     Path("data").mkdir()
     for name in ("images", "labels.json"):
         Path(name).rename(Path("data", name))
