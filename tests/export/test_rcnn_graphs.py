@@ -8,7 +8,10 @@ from ppdet_lite.export.graph import GraphInputs, deployable_copy, save_graph
 from ppdet_lite.export.onnx.conversion import convert_to_onnx
 from ppdet_lite.modeling.detector import output_tensors
 from ppdet_lite.runtime.agreement import between_detections
-from tests.modeling.rcnns import tiny_rcnn, uneven_images, with_calm_weights
+from tests.modeling.rcnns import uneven_images, with_calm_weights
+from tests.zoo.families import tiny_model
+
+pytestmark = pytest.mark.slow
 
 ALL_LEVELS = "roi_extractor.canonical_size=32"  # so that small images use the coarse FPN levels
 OTHER_NMS = "MultiClassNMS={nms_top_k: 3, normalized: false}"
@@ -46,14 +49,13 @@ def onnx_runner(graph):
 
 @pytest.fixture(scope="module", params=CASES)
 def model_and_runners(request, tmp_path_factory):
-    model = with_calm_weights(tiny_rcnn(request.param, *CASES[request.param]))
+    model = with_calm_weights(tiny_model(request.param, *CASES[request.param]))
     inputs = GraphInputs(model.export_traits.inputs, None)
     folder = tmp_path_factory.mktemp("graph")
     graph = save_graph(deployable_copy(model, fuse=True), inputs, "detections", folder)
     return model, [paddle_runner(graph), onnx_runner(graph)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[(64, 96)], [(70, 50), (33, 90), (61, 61)]])
 def test_a_graph_finds_what_the_model_finds(model_and_runners, sizes):
     model, runners = model_and_runners
