@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from ppdet_lite.metrics.records import Record
 from ppdet_lite.outputs import OutputError, is_same_file
 from ppdet_lite.structures import MASKS, Category, Classes, Detections
-from ppdet_lite.tasks.drawing import write_image
 from ppdet_lite.tasks.task import Task
+from ppdet_lite.transforms.image_writing import write_image
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ import argparse
 import dataclasses
 import importlib
 import inspect
-import itertools
-import re
+import typing
 from pathlib import Path
 
 import ppdet_lite.engine  # noqa: F401  Registers every component.
@@ -13,52 +12,61 @@ from ppdet_lite.cli import COMMANDS
 from ppdet_lite.config import bundled_configs
 from ppdet_lite.config.arguments import signature_of
 from ppdet_lite.config.registry import REGISTRY
-from ppdet_lite.config.settings import SETTING_KEYS
+from ppdet_lite.config.settings import Settings
+from tests.release.manual import words_in_code
 
 PINNED = Path(__file__).with_name("surface.txt")
 
 NAMES = {
     "": "load Model Result Evaluation UserError",
+    ".batches": "Batch Images Targets Losses Predictions",
+    ".checkpoint": "load_pretrained read_weights",
     ".core.workspace": "load_config merge_config create register",
-    ".engine": "Trainer Callback ComposeCallback Every StopTraining State Run",
+    ".engine": "Trainer Objective Callback ComposeCallback Every StopTraining State Run",
     ".engine.events": "Row Picture Saved",
-    ".runtime": "Predictor BackendOptions Slicing",
+    ".metrics": "Scores",
     ".modeling": "Detector ExportTraits ShapeSpec",
     ".modeling.layers": "per_class",
-    ".batches": "Batch Images Targets Losses Predictions",
-    ".structures": "Sample Objects Detections",
-    ".transforms": "Context",
-    ".metrics": "Scores",
     ".optim": "Decay Warmup",
+    ".runtime": "Predictor BackendOptions Slicing",
+    ".structures": "Sample Objects Detections Column Masks",
+    ".tasks": "Task InstanceSegmentation",
+    ".transforms": "Context",
 }
-ONLY_GIVEN = {"Model", "Result", "Evaluation", "State", "Run", "Predictor", "Batch", "Context"}
-"""Users get these from us, so their constructors are internal."""
+"""Their members and arguments are public as far as the manual shows them."""
+
+NOT_CONSTRUCTED_BY_USERS = {
+    *("Model", "Result", "Evaluation", "State", "Run", "Predictor"),
+    *("Batch", "Images", "Targets", "Context"),
+}
+SHOWN = words_in_code() | {"__call__"}
 
 
-INTERNAL = re.compile(
-    r"ComposeCallback\.|Run\.(precision|settings)|Trainer\.workspace|Scores\.class_"
-    r"|State\.(previous_seconds|schedule_step)|Slicing\.(combine|tiles)\b"
-    r"|BackendOptions\.(threads|uses_tensorrt)|ComposeCallback\((is_main|stop)"
-)
+def _default(value):
+    """Plain values are pinned. Of others, only that there is a default."""
+    if value is inspect.Parameter.empty or value is dataclasses.MISSING:
+        return ""
+    is_plain = isinstance(value, str | int | float | tuple | None) and " at 0x" not in repr(value)
+    return f" = {value!r}" if is_plain else " = ..."
 
 
 def _arguments(name, function):
-    """A line an argument, so that a new optional one changes no line."""
+    """A line for each argument, so that a new optional one changes no line."""
     yield name
-    for position, one in enumerate(inspect.signature(function).parameters.values()):
-        if one.name not in ("self", "cls"):
+    parameters = inspect.signature(function).parameters.values()
+    for position, one in enumerate(one for one in parameters if one.name != "self"):
+        if one.name in SHOWN:
             place = "keyword" if one.kind in (one.KEYWORD_ONLY, one.VAR_KEYWORD) else position
-            yield f"{name}({one.name}) {place}{' optional' * (one.default is not one.empty)}"
+            yield f"{name}({one.name}) {place}{_default(one.default)}"
 
 
 def _members(name, cls):
     yield name
-    if cls.__name__ not in ONLY_GIVEN and "__init__" in vars(cls):
+    has_constructor = "__init__" in vars(cls) or "_fields" in vars(cls)
+    if has_constructor and cls.__name__ not in NOT_CONSTRUCTED_BY_USERS:
         yield from _arguments(name, cls)
     fields = [f.name for f in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    for member in {*vars(cls), *fields} - {"count", "index"}:
-        if member.startswith("_") and member != "__call__":
-            continue
+    for member in {*vars(cls), *fields} & SHOWN - {"__init__"}:
         if inspect.isroutine(value := getattr(cls, member, None)) and callable(value):
             yield from _arguments(f"{name}.{member}", value)
         else:
@@ -70,19 +78,22 @@ def lines():
         for name in names.split():
             value = getattr(importlib.import_module(f"ppdet_lite{module}"), name)
             describe = _members if inspect.isclass(value) else _arguments
-            described = describe(f"python ppdet_lite{module}.{name}", value)
-            yield from itertools.filterfalse(INTERNAL.search, described)
+            yield from describe(f"python ppdet_lite{module}.{name}", value)
     for command in COMMANDS:
         parser = argparse.ArgumentParser()
         importlib.import_module(f"ppdet_lite.cli.{command.replace('-', '_')}").add_arguments(parser)
-        flags = [action for action in parser._actions if action.help != argparse.SUPPRESS]
-        yield from (f"flag {command} {flag}" for one in flags for flag in one.option_strings)
+        for flag in parser._actions:
+            if flag.help != argparse.SUPPRESS and flag.dest != "help":
+                default = "" if flag.default is None else _default(flag.default)
+                yield from (f"flag {command} {name}{default}" for name in flag.option_strings)
     yield from (f"config {name}" for name in bundled_configs())
-    yield from (f"key {key}" for key in SETTING_KEYS)
+    for group in typing.get_type_hints(Settings).values():
+        yield from (f"key {key.name}{_default(key.default)}" for key in dataclasses.fields(group))
     for name, cls in REGISTRY.items():
         if cls.__module__.startswith("ppdet_lite."):
+            keys = signature_of(cls).parameters
             yield f"key {name}"
-            yield from (f"key {name}.{key}" for key in signature_of(cls).parameters)
+            yield from (f"key {name}.{key}{_default(one.default)}" for key, one in keys.items())
 
 
 if __name__ == "__main__":

@@ -60,8 +60,10 @@ def test_an_installed_command_does_the_main_job(sources, tmp_path, kind, variabl
         draw_split(tmp_path / "output/demo/data", split, 8)
     short = ["epoch=1", "worker_num=0", "compute_threads=1"]
     call(program, "train", "-c", "shapes", "-o", *short, cwd=tmp_path)
-    assert "Average Precision" in call(program, "eval", "-c", "shapes", cwd=tmp_path)
-    assert json.loads((tmp_path / "bbox.json").read_text()) is not None
+    any_score = ["-o", "PicoHeadV2.nms.score_threshold=0"]
+    assert "Average Precision" in call(program, "eval", "-c", "shapes", *any_score, cwd=tmp_path)
+    records = json.loads((tmp_path / "bbox.json").read_text())
+    assert len({record["image_id"] for record in records}) == 8
     assert (tmp_path / "eval_report.html").is_file()
     call(program, "export", "-c", "shapes", cwd=tmp_path)
     assert (tmp_path / "output_inference/shapes/infer_cfg.yml").is_file()

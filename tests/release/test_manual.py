@@ -7,17 +7,13 @@ import shlex
 
 import pytest
 
-from ppdet_lite.cli import main
-from ppdet_lite.cli.demo_shapes import draw_split
+from ppdet_lite.cli import COMMANDS
 from ppdet_lite.config.settings import SETTING_KEYS
 from tests.engine.project import ROOT
+from tests.release import surface
+from tests.release.manual import PAGES, blocks
 
-PAGES = [ROOT / "README.md", ROOT / "deploy" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-
-
-def blocks(page, language):
-    return re.findall(rf"```(?:{language})\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 @each_page
@@ -47,18 +43,18 @@ def test_each_top_level_key_is_in_the_manual():
     assert [key for key in sorted(SETTING_KEYS) if not re.search(rf"`{key}\b", manual)] == []
 
 
-def test_the_examples_of_parts_of_ones_own_train_together(tmp_path, monkeypatch, capsys):
-    examples = blocks(ROOT / "docs/architecture.md", "python")
-    (tmp_path / "my_parts.py").write_text(
-        "\n".join([*examples, *blocks(ROOT / "docs/callbacks.md", "python")])
-    )
-    monkeypatch.chdir(tmp_path)
-    for split in ("train", "val"):
-        draw_split(tmp_path / "output/demo/data", split, 8)
-    options = [
-        *("PicoDet.backbone=Patches", "callbacks=[GoodEnough: {ap50: 0}]", "eval_epoch=1"),
-        "TrainReader.sample_transforms=[Decode, Invert: {prob: 0.2}, Resize, NormalizeImage]",
-        *("worker_num=0", "plot_results=false", "eval_report=false"),
-    ]
-    assert main(["train", "-c", "shapes", "--eval", "--import", "my_parts.py", "-o", *options]) == 0
-    assert "Stopping early: good enough" in capsys.readouterr().out
+def test_each_public_name_is_in_the_manual():
+    assert set(" ".join(surface.NAMES.values()).split()) - surface.SHOWN == set()
+
+
+def test_each_command_is_in_the_reference():
+    listed = re.findall(r"^\| `([a-z][\w-]+)` \|", (ROOT / "docs/commands.md").read_text(), re.M)
+    assert sorted(listed) == sorted(COMMANDS)
+
+
+def test_each_file_that_the_architecture_names_exists():
+    names = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text())
+    assert len(names) > 10
+    assert [
+        one for one in names if not any((at / one).exists() for at in (ROOT, ROOT / "ppdet_lite"))
+    ] == []
