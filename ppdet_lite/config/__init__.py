@@ -1,4 +1,4 @@
-"""Configs: loading, overriding, checking, and building the components that they name."""
+"""Load, override and check configs, and build the components that they name."""
 
 from ppdet_lite.config.arguments import (
     Between,
@@ -8,6 +8,7 @@ from ppdet_lite.config.arguments import (
     FractionalEpochs,
     NonNegative,
     NonNegativeInt,
+    Positive,
 )
 from ppdet_lite.config.loading import CONFIG_FILE, apply_overrides, bundled_configs, load_config
 from ppdet_lite.config.mutable import ConfigSnapshot
@@ -28,6 +29,7 @@ __all__ = [
     "FractionalEpochs",
     "NonNegative",
     "NonNegativeInt",
+    "Positive",
     "Workspace",
     "apply_overrides",
     "bundled_configs",

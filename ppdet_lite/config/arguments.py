@@ -1,4 +1,4 @@
-"""Checking config values against the annotations of the constructor that receives them."""
+"""Check and convert config values by the annotations of the constructor that gets them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import os
 import re
 import types
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -20,39 +20,30 @@ from ppdet_lite.errors import ConfigError, did_you_mean
 
 @dataclasses.dataclass(frozen=True)
 class Between:
-    """In `Annotated[float, Between(0, 1)]`: the values allowed, both ends included."""
+    """The allowed range of a value, with both ends included: `Annotated[float, Between(0, 1)]`."""
 
     low: float
     high: float = math.inf
 
 
-_SHARE_OF_RUN = "share of the run"
+_PERCENT_OF_EPOCHS = "may be a percentage of the epochs"
 
-Epochs = Annotated[int, _SHARE_OF_RUN]
-"""A number of epochs, which a config may also give as a share of `epoch`, such as `30%`."""
-FractionalEpochs = Annotated[float, _SHARE_OF_RUN]
+Epochs = Annotated[int, _PERCENT_OF_EPOCHS]
+"""A number of epochs. A config may also give it as a percentage of `epoch`, such as `30%`."""
+FractionalEpochs = Annotated[float, _PERCENT_OF_EPOCHS]
 Count = Annotated[int, Between(1)]
 NonNegativeInt = Annotated[int, Between(0)]
 NonNegative = Annotated[float, Between(0)]
+Positive = Annotated[float, Between(0.001)]
 Fraction = Annotated[float, Between(0, 1)]
 
 
-class Parameter(NamedTuple):
-    annotation: Any
-    default: Any  # `inspect.Parameter.empty` where the argument is required
-
-
 class Signature(NamedTuple):
-    parameters: dict[str, Parameter]
+    parameters: dict[str, inspect.Parameter]  # with their annotations evaluated
     takes_any_key: bool
 
 
-def signature_of(cls: type) -> Signature:
-    return _signature_of(cls)
-
-
-@cache
-def _signature_of(cls: Any) -> Signature:
+def _read_signature(cls: Any) -> Signature:
     constructor = cls.__init__
     if constructor is object.__init__:
         return Signature({}, takes_any_key=False)
@@ -64,9 +55,12 @@ def _signature_of(cls: Any) -> Signature:
     declared = list(inspect.signature(constructor).parameters.values())[1:]
     named = [p for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     return Signature(
-        {p.name: Parameter(hints.get(p.name, Any), p.default) for p in named},
+        {p.name: p.replace(annotation=hints.get(p.name, Any)) for p in named},
         takes_any_key=any(p.kind is p.VAR_KEYWORD for p in declared),
     )
+
+
+signature_of: Callable[[type], Signature] = cache(_read_signature)
 
 
 class UnknownKeyError(ConfigError):
@@ -75,41 +69,40 @@ class UnknownKeyError(ConfigError):
     owner: str
 
 
-def refuse_unknown_keys(section: Config, valid: Iterable[str], owner: str) -> None:
-    valid = list(valid)
+def refuse_unknown_keys(section: Config, valid: Collection[str], owner: str) -> None:
     for key in section:
         if key not in valid:
             hint = did_you_mean(key, valid) if valid else " It takes none."
-            error = UnknownKeyError(
-                f"{owner} has no key '{key}'.{hint}", key=key, where=section.origin(key)
-            )
+            message = f"{owner} has no key '{key}'.{hint}"
+            error = UnknownKeyError(message, key=key, where=section.origin(key))
             error.owner = owner
             raise error
 
 
-def refuse_ineffective_overrides(built: object, section: Config) -> None:
-    """A class's `_ignored_keys()` yields each key that its other arguments void, with the reason.
+def refuse_ignored_overrides(built: object, section: Config) -> None:
+    """Refuse an override of a key that the component ignores, given its other arguments.
 
-    A file may state such keys, as PaddleDetection's do.
+    Its `_ignored_keys()` yields such keys, with the reasons. A config file may still state them,
+    as PaddleDetection's do.
     """
     for key, reason in getattr(type(built), "_ignored_keys", lambda _: ())(built):
         if key in section and section.origin(key).is_override:
             raise ConfigError(f"{key} would have no effect: {reason}", where=section.origin(key))
 
 
-def refuse_missing_keys(cls: type, given: Iterable[str], owner: str, where: object) -> None:
+def refuse_missing_keys(cls: type, given: Collection[str], owner: str, where: object) -> None:
     for key, parameter in signature_of(cls).parameters.items():
-        if key not in given and parameter.default is inspect.Parameter.empty:
+        if key not in given and parameter.default is parameter.empty:
             raise ConfigError(f"{owner} needs the key '{key}'. Add it.", where=where)
 
 
 class _WrongTypeError(Exception):
-    """Carries what was expected, in words."""
+    """The message says what was expected, such as "a number"."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Converter:
-    """Turns config values into what an annotation asks for. Other annotations take anything."""
+    """Converts config values to the annotated types. An unknown annotation accepts any value."""
 
     epochs: int | None
 
@@ -120,118 +113,113 @@ class Converter:
 
     def convert(self, value: Any, annotation: Any, name: str, where: Origin) -> Any:
         try:
-            return self._convert(value, annotation, name, where)
+            return _KeyConverter(self, name, where).convert(value, annotation)
         except _WrongTypeError as expected:
-            raise ConfigError(
-                f"{name} must be {expected}, not {dump_yaml(value, one_line=True)}.", where=where
-            ) from None
+            found = dump_yaml(value, one_line=True)
+            raise ConfigError(f"{name} must be {expected}, not {found}.", where=where) from None
 
     def dataclass(self, cls: type, section: Config, name: str, where: Origin | None) -> Any:
-        """An instance of `cls` from a mapping of its fields."""
+        """Build the dataclass `cls` from a mapping of its fields."""
         parameters = signature_of(cls).parameters
         refuse_unknown_keys(section, parameters, name)
         refuse_missing_keys(cls, section, name, where)
-        fields = {
-            key: self.convert(
-                value, parameters[key].annotation, f"{name}.{key}".lstrip("."), section.origin(key)
-            )
-            for key, value in section.items()
-        }
+        fields = {}
+        for key, value in section.items():
+            path = f"{name}.{key}".lstrip(".")
+            fields[key] = self.convert(value, parameters[key].annotation, path, section.origin(key))
         try:
             built = cls(**fields)
         except ConfigError as error:
-            raise located(error, section, name, where) from None
-        refuse_ineffective_overrides(built, section)
+            raise add_location(error, section, name, where) from None
+        refuse_ignored_overrides(built, section)
         return built
 
-    def _convert(self, value: Any, annotation: Any, name: str, where: Origin) -> Any:
-        kind, inner = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+
+class _KeyConverter(NamedTuple):
+    """Converts the value of one key. Raises `_WrongTypeError` on a mismatch."""
+
+    parent: Converter
+    name: str
+    where: Origin
+
+    def convert(self, value: Any, annotation: Any) -> Any:
+        kind, args = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
         if kind is Annotated:
-            return self._annotated(value, inner[0], inner[1:], name, where)
+            return self._annotated(value, args[0], args[1:])
         if kind in (typing.Union, types.UnionType):
-            return self._first_that_fits(value, inner, name, where)
+            return self._union(value, args)
         if kind is Literal:
-            if value not in inner:
-                raise _WrongTypeError(" or ".join(dump_yaml(o, one_line=True) for o in inner))
-            return inner[inner.index(value)]
+            if value not in args:
+                raise _WrongTypeError(" or ".join(dump_yaml(arg, one_line=True) for arg in args))
+            return args[args.index(value)]
         if kind in (list, tuple, Sequence):
-            return self._sequence(value, kind, inner, name, where)
+            return self._sequence(value, kind, args)
         if kind in (dict, Mapping) or dataclasses.is_dataclass(kind):
-            return self._mapping(value, kind, inner, name, where)
+            return self._mapping(value, kind, args)
         return _scalar(value, kind)
 
-    def _annotated(
-        self, value: Any, base: Any, notes: tuple[Any, ...], name: str, where: Origin
-    ) -> Any:
-        if _SHARE_OF_RUN in notes and re.fullmatch(r"\d+(\.\d+)?%", str(value)):
-            if self.epochs is None:
-                raise ConfigError(f"{name} is a share of 'epoch', which is not set.", where=where)
-            value = self.epochs * float(value[:-1]) / 100
+    def _annotated(self, value: Any, base: Any, metadata: tuple[Any, ...]) -> Any:
+        if _PERCENT_OF_EPOCHS in metadata and re.fullmatch(r"\d+(\.\d+)?%", str(value)):
+            if self.parent.epochs is None:
+                message = f"{self.name} is a percentage of 'epoch', which is not set."
+                raise ConfigError(message, where=self.where)
+            value = self.parent.epochs * float(value[:-1]) / 100
             value = round(value) if base is int else value
-        value = self._convert(value, base, name, where)
-        for limits in notes:
+        value = self.convert(value, base)
+        for limits in metadata:
             if isinstance(limits, Between) and not limits.low <= value <= limits.high:
                 upper = f" and at most {limits.high}" if math.isfinite(limits.high) else ""
                 raise _WrongTypeError(f"at least {limits.low}{upper}")
         return value
 
-    def _first_that_fits(
-        self, value: Any, options: tuple[Any, ...], name: str, where: Origin
-    ) -> Any:
+    def _union(self, value: Any, options: tuple[Any, ...]) -> Any:
         expected = []
         for option in options:
             try:
-                return self._convert(value, option, name, where)
+                return self.convert(value, option)
             except _WrongTypeError as error:
                 expected.append(str(error))
         raise _WrongTypeError(" or ".join(expected))
 
-    def _sequence(
-        self, value: Any, kind: type, inner: tuple[Any, ...], name: str, where: Origin
-    ) -> Any:
+    def _sequence(self, value: Any, kind: type, args: tuple[Any, ...]) -> Any:
         if not isinstance(value, tuple):
             raise _WrongTypeError("a list")
-        fixed = kind is tuple and bool(inner) and inner[-1] is not Ellipsis
-        if fixed and len(inner) != len(value):
-            raise _WrongTypeError(f"a list of {len(inner)}")
-        annotations = inner if fixed else (inner[:1] or (Any,)) * len(value)
+        has_fixed_length = kind is tuple and bool(args) and args[-1] is not Ellipsis
+        if has_fixed_length and len(args) != len(value):
+            raise _WrongTypeError(f"a list of {len(args)}")
+        annotations = args if has_fixed_length else (args[:1] or (Any,)) * len(value)
         try:
-            items = [
-                self._convert(item, annotation, name, where)
-                for item, annotation in zip(value, annotations, strict=True)
-            ]
+            items = list(map(self.convert, value, annotations))
         except _WrongTypeError as error:
             raise _WrongTypeError(f"a list with each item {error}") from None
         return tuple(items) if kind is tuple else items
 
-    def _mapping(
-        self, value: Any, kind: type, inner: tuple[Any, ...], name: str, where: Origin
-    ) -> Any:
+    def _mapping(self, value: Any, kind: type, args: tuple[Any, ...]) -> Any:
         if not isinstance(value, Config):
             raise _WrongTypeError("a mapping")
         if dataclasses.is_dataclass(kind):
-            return self.dataclass(kind, value, name, where)
-        keys, items = inner or (Any, Any)
-        if typing.get_origin(keys) is Literal:
-            refuse_unknown_keys(value, typing.get_args(keys), name)
+            return self.parent.dataclass(kind, value, self.name, self.where)
+        key_type, item_type = args or (Any, Any)
+        if typing.get_origin(key_type) is Literal:
+            refuse_unknown_keys(value, typing.get_args(key_type), self.name)
         return {
-            key: self.convert(item, items, f"{name}.{key}", value.origin(key))
+            key: self.parent.convert(item, item_type, f"{self.name}.{key}", value.origin(key))
             for key, item in value.items()
         }
 
 
 def _scalar(value: Any, kind: Any) -> Any:
-    number = isinstance(value, int | float) and not isinstance(value, bool) and value == value
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and value == value
     if kind is bool:
         if value not in (True, False):
             raise _WrongTypeError("true or false")
         return bool(value)
     if kind is int:
-        if not number or value % 1:
+        if not is_number or value % 1:
             raise _WrongTypeError("a whole number")
         return int(value)
     if kind is float:
-        if not number:
+        if not is_number:
             raise _WrongTypeError("a number")
         return float(value)
     if kind is str:
@@ -243,8 +231,8 @@ def _scalar(value: Any, kind: Any) -> Any:
     return thaw(value)
 
 
-def located(error: ConfigError, section: Config, owner: str, where: Origin | None) -> ConfigError:
-    """A constructor's complaint, with the file and line of the key that it is about."""
+def add_location(error: ConfigError, section: Config, owner: str, where: object) -> ConfigError:
+    """Add to a constructor's error the file and line of the key that it is about."""
     if error.where is not None:
         return error
     if error.key is not None and error.key in section:

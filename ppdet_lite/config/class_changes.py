@@ -1,8 +1,8 @@
-"""What a section keeps when a later file or an override names another class for it."""
+"""Drop the stale keys of a section when a later file or an override changes its class."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,43 +17,44 @@ OPTIMIZER_KEYS = {
     "Adam": ("beta1", "beta2", "epsilon"),
     "RMSProp": ("momentum", "rho", "epsilon", "centered"),
 }
-"""An optimizer is chosen by `type`, and is no registered class."""
+"""The keys of each optimizer `type`. Optimizers are not registered classes."""
 _DATA_PATHS = ("anno_path", "image_dir", "label_list")  # each relative to dataset_dir
 
 
-def without_leftovers(value: Any, registry: Mapping[str, type]) -> Any:
-    """Config values, less the keys that were written for a class that has been replaced."""
+def drop_stale_keys(value: Any, registry: Mapping[str, type]) -> Any:
+    """Remove, at every depth, the keys that were written for a class that has been replaced."""
     if isinstance(value, tuple):
-        return tuple(without_leftovers(item, registry) for item in value)
+        return tuple(drop_stale_keys(item, registry) for item in value)
     if not isinstance(value, Config):
         return value
     if any(value.origin(key).written_for for key in value):
-        value = value.without(*_foreign_keys(value, registry))
+        value = value.without(*_keys_of_old_class(value, registry))
         value = value.without(*_paths_of_old_data(value, registry))
-    items = {key: without_leftovers(item, registry) for key, item in value.items()}
+    items = {key: drop_stale_keys(item, registry) for key, item in value.items()}
     return Config(items, {key: value.origin(key) for key in value}, value.tag)
 
 
-def _foreign_keys(section: Config, registry: Mapping[str, type]) -> Iterator[str]:
-    """A key that the earlier class lacks too is a mistake, and stays to be refused."""
-    taken = _keys_of(section.get("name") or section.get("type"), registry)
+def _keys_of_old_class(section: Config, registry: Mapping[str, type]) -> Iterator[str]:
+    """A key that the old class lacks too is a mistake. It is kept, so that it is reported."""
+    accepted = _accepted_keys(section.get("name") or section.get("type"), registry)
     for key in section:
-        if (earlier := section.origin(key).written_for) and taken is not None and key not in taken:
-            known = _keys_of(earlier, registry)
+        old_class = section.origin(key).written_for
+        if old_class and accepted is not None and key not in accepted:
+            known = _accepted_keys(old_class, registry)
             if known is None or key in known:
                 yield key
 
 
-def _keys_of(name: object, registry: Mapping[str, type]) -> set[str] | None:
-    """None if any key may be one."""
+def _accepted_keys(name: object, registry: Mapping[str, type]) -> Collection[str] | None:
+    """None if the class is unknown or accepts any key."""
     if cls := registry.get(str(name)):
         parameters, takes_any_key = signature_of(cls)
-        return None if takes_any_key else set(parameters)
-    return set(OPTIMIZER_KEYS[str(name)]) if str(name) in OPTIMIZER_KEYS else None
+        return None if takes_any_key else parameters
+    return OPTIMIZER_KEYS.get(str(name))
 
 
 def _paths_of_old_data(section: Config, registry: Mapping[str, type]) -> Iterator[str]:
-    """A data set of another format must not be put together from old paths and new ones."""
+    """The paths to drop, so that a data set of another format doesn't mix old and new ones."""
     if not isinstance(section.get("dataset_dir"), str):
         return
     folder_class = section.origin("dataset_dir").written_for
@@ -64,20 +65,20 @@ def _paths_of_old_data(section: Config, registry: Mapping[str, type]) -> Iterato
         if path_class and path_class != folder_class:
             if not _same_format(path_class, section.get("name"), registry):
                 yield key
-        elif folder_class and not path_class and _is_in_working_folder(section, key):
+        elif folder_class and not path_class and _is_relative_to_cwd(section, key):
             yield "dataset_dir"
 
 
 def _same_format(old: str, new: object, registry: Mapping[str, type]) -> bool:
-    """Whether one class extends the other. A class that we lack is taken to."""
+    """Whether one class is a subclass of the other. True if either is unknown."""
     first, second = registry.get(old), registry.get(str(new))
     if first is None or second is None:
         return True
     return first is not second and (issubclass(first, second) or issubclass(second, first))
 
 
-def _is_in_working_folder(section: Config, key: str) -> bool:
-    """Whether a new path starts from the working folder, and not from the earlier dataset_dir."""
+def _is_relative_to_cwd(section: Config, key: str) -> bool:
+    """Whether a new path is relative to the working folder, and not to the old dataset_dir."""
     here = Path(section[key]).expanduser()
     there = Path(section["dataset_dir"]).expanduser() / here
     if here.exists() and there.exists() and not here.samefile(there):

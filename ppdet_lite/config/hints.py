@@ -1,4 +1,4 @@
-"""Suggesting where a misplaced or misspelt key belongs."""
+"""Suggest the right place or spelling for a wrong key."""
 
 from __future__ import annotations
 
@@ -11,36 +11,35 @@ from ppdet_lite.config.values import Config
 from ppdet_lite.errors import did_you_mean
 
 _SYNONYMS = {"lr": "base_lr", "learning_rate": "base_lr", "bs": "batch_size"}
-_MOST_SUGGESTIONS = 3
+_MAX_SUGGESTIONS = 3
 
 
 def key_paths(config: Config, registry: Mapping[str, type], prefix: str = "") -> Iterator[str]:
-    """The dotted path of each key that a section states, or that its class takes."""
+    """Yield the dotted path of each key that a section states or that its class accepts."""
     for name, section in config.items():
         if isinstance(section, Config):
             cls = registry.get(str(section.tag or section.get("name", name)))
-            taken = list(signature_of(cls).parameters) if cls else []
+            accepted = list(signature_of(cls).parameters) if cls else []
             if name == "optimizer":
-                taken = [key for keys in OPTIMIZER_KEYS.values() for key in keys]
+                accepted = [key for keys in OPTIMIZER_KEYS.values() for key in keys]
             shared = getattr(cls, "__shared__", ())
-            for key in dict.fromkeys([*section, *taken]):
+            for key in dict.fromkeys([*section, *accepted]):
                 if key in section or key not in shared:
                     yield f"{prefix}{name}.{key}"
             yield from key_paths(section, registry, f"{prefix}{name}.")
 
 
-def suggestion(key: str, paths: Collection[str], *, exact: bool = False) -> str:
-    """A sentence, with a leading space, that names the paths whose last part is nearest."""
+def suggest_paths(key: str, paths: Collection[str], *, exact: bool = False) -> str:
+    """A " Did you mean ...?" that names the paths whose last part is closest to `key`."""
     by_key: dict[str, list[str]] = {}
     for path in sorted(paths, key=lambda path: (path.count("."), not path.startswith("Train"))):
         by_key.setdefault(path.rpartition(".")[2].casefold(), []).append(path)
     wanted = key.rpartition(".")[2].casefold()
-    nearest = difflib.get_close_matches(
-        _SYNONYMS.get(wanted, wanted), by_key, n=1, cutoff=1 if exact else 0.6
-    )
+    wanted = _SYNONYMS.get(wanted, wanted)
+    nearest = difflib.get_close_matches(wanted, by_key, n=1, cutoff=1 if exact else 0.6)
     if not nearest:
         return "" if exact else did_you_mean(key, paths)
     found = by_key[nearest[0]]
-    found = found[:1] if "." not in found[0] else found[:_MOST_SUGGESTIONS]
+    found = found[:1] if "." not in found[0] else found[:_MAX_SUGGESTIONS]
     nesting = " In a file, write each part of that on its own level." if "." in key else ""
     return f" Did you mean {' or '.join(map(repr, found))}?{nesting}"

@@ -1,4 +1,4 @@
-"""Finding a config file, and merging it with its bases and the command line's overrides."""
+"""Find a config file, and merge it with its bases and the `-o` overrides."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MAX_BASE_DEPTH = 100
 
 
 def bundled_configs() -> dict[str, Path]:
-    """Our own configs by name. A wheel holds them inside the package, a checkout beside it."""
+    """The bundled configs by name: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     files = sorted(folder.glob("*/*.yml"))
@@ -27,31 +27,31 @@ def bundled_configs() -> dict[str, Path]:
 
 
 def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
-    """Read a file, or one of our configs by name, then apply each `key=value` in turn."""
-    file = _find(str(path), Path(), None)
+    """Read a file, or a bundled config by name, then apply each `key=value` in turn."""
+    file = _find_config(str(path), Path(), None)
     config = _read_with_bases(file, (), [])
-    config = config.merged(freeze(_run_location(file, config), Origin(str(file), 1)))
+    config = config.merged(freeze(_infer_run_folder(file, config), Origin(str(file), 1)))
     return apply_overrides(config, overrides)
 
 
 def apply_overrides(config: Config, overrides: Iterable[str]) -> Config:
-    """Apply the words that follow `-o`."""
+    """Apply the `key=value` arguments of `-o`."""
     for override in overrides:
         path, equals, text = override.partition("=")
         keys = path.strip().split(".")
         if not equals or not all(keys):
             raise ConfigError("write an override as key=value.", where=f"-o {override}")
         _refuse_path_into_list(config, keys, override)
-        config = config.override(
-            {".".join(keys): parse_yaml(text, f"-o {path}", is_config=True)}, "-o"
-        )
+        value = parse_yaml(text, f"-o {path}", is_config=True)
+        config = config.override({".".join(keys): value}, "-o")
     return config
 
 
-def _run_location(file: Path, config: Config) -> dict[str, str]:
-    """A run's own config.yml stands for the folder that holds it. Another file names its run.
+def _infer_run_folder(file: Path, config: Config) -> dict[str, str]:
+    """The values of `filename` and `save_dir` that follow from where the config file is.
 
-    A `filename` in a file without bases is passed over, since that is a copy of a whole config.
+    A run's own config.yml points to the folder that holds it. Any other file gives the run its
+    stem. A file without bases is a copy of a whole config, so its `filename` is ignored.
     """
     folder = file.resolve().parent
     is_run = (folder / "metrics.jsonl").is_file() or any(folder.glob("*.pdresume"))
@@ -76,11 +76,11 @@ def _refuse_path_into_list(config: Config, keys: list[str], override: str) -> No
         config = value if isinstance(value, Config) else Config()
 
 
-def _find(name: str, folder: Path, where: Origin | None) -> Path:
+def _find_config(name: str, folder: Path, where: Origin | None) -> Path:
     file = folder / Path(name.replace("\\", "/")).expanduser()
     if file.is_file():
         if file.suffix.lower() not in _SUFFIXES:
-            raise ConfigError(f"{file} is no config: its name must end in .yml.", where=where)
+            raise ConfigError(f"{file} is not a config: its name must end in .yml.", where=where)
         return file
     bundled = bundled_configs()
     stem = name.removesuffix(".yml")
@@ -92,9 +92,9 @@ def _find(name: str, folder: Path, where: Origin | None) -> Path:
 
 
 def _read_with_bases(file: Path, children: tuple[Path, ...], sizes: list[int]) -> Config:
-    """`children` lead to this file, and `sizes` are those of all files read so far."""
+    """`children` are the files that include this one. `sizes` are of all files read so far."""
     if file.resolve() in children:
-        raise ConfigError(f"{file} is its own base, through {children[-1]}. Mend its _BASE_.")
+        raise ConfigError(f"{file} is its own base, through {children[-1]}. Fix its _BASE_.")
     text = read_text(file, ConfigError, max_bytes=_MAX_BYTES)
     sizes.append(len(text))
     for limit, is_exceeded in (
@@ -112,7 +112,7 @@ def _read_with_bases(file: Path, children: tuple[Path, ...], sizes: list[int]) -
     bases = own.get("_BASE_") or ()
     config = Config()
     for base in bases if isinstance(bases, tuple) else (bases,):
-        base_file = _find(str(base), file.parent, own.origin("_BASE_"))
+        base_file = _find_config(str(base), file.parent, own.origin("_BASE_"))
         config = config.merged(_read_with_bases(base_file, (*children, file.resolve()), sizes))
     if bases and not children:
         own = Config(own, {key: replace(own.origin(key), is_over_bases=True) for key in own})

@@ -1,4 +1,4 @@
-"""A config as a dict that a program edits in place, and the way back to an immutable one."""
+"""A config as a dict that a program may edit in place, and its conversion back to `Config`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ppdet_lite.errors import ConfigError
 
 
 class MutableConfig(dict[str, Any]):
-    """A dict whose keys are also attributes. What differs from its source is an override."""
+    """A dict whose keys are also attributes. Any difference from its source is an override."""
 
     _source: Config
 
@@ -30,7 +30,7 @@ class MutableConfig(dict[str, Any]):
         del self[key]
 
     def copy(self) -> MutableConfig:
-        """A copy that shares nothing with this one."""
+        """A deep copy."""
         return MutableConfig(as_config(self))
 
     def override(self, changes: Mapping[str, Any], source: str = "override") -> MutableConfig:
@@ -39,21 +39,20 @@ class MutableConfig(dict[str, Any]):
 
 
 def merge_into(config: MutableConfig, changes: Mapping[str, Any], source: str) -> None:
-    """Apply `changes` in place."""
     _reset(config, as_config(config).override(changes, source))
 
 
 def as_config(mapping: Mapping[str, Any]) -> Config:
-    """Any mapping as an immutable config. A plain dict counts as a file does."""
+    """Convert any mapping to a `Config`. A plain dict's keys are not overrides."""
     if isinstance(mapping, Config):
         return mapping
     if isinstance(mapping, MutableConfig):
-        return _with_edits(mapping._source, mapping, "cfg")
+        return _apply_edits(mapping._source, mapping, "cfg")
     return freeze(mapping, Origin("the config"))
 
 
 class ConfigSnapshot:
-    """`config` is a mapping as it was when the snapshot was taken."""
+    """Freezes a mapping as `config`, and detects later changes to the mapping."""
 
     def __init__(self, mapping: Mapping[str, Any]) -> None:
         self._mapping = mapping
@@ -69,48 +68,48 @@ class ConfigSnapshot:
 
 
 def _reset(config: MutableConfig, source: Config) -> None:
-    """Sections stay the same objects, since a program may hold on to them."""
-    earlier = dict(config)
+    """Refill `config` from `source`. Sections keep their identity, as a program may hold them."""
+    previous = dict(config)
     values: dict[str, Any] = {"name": source.tag} if source.tag else {}
     vars(config)["_source"] = source
     for key, value in source.items():
-        values[key] = old = earlier.get(key)
+        values[key] = old = previous.get(key)
         if isinstance(old, MutableConfig) and isinstance(value, Config):
             _reset(old, value)
-        elif not (isinstance(old, list | dict) and _same(old, value)):
-            values[key] = _mutable(value)
+        elif not (isinstance(old, list | dict) and _is_equal(old, value)):
+            values[key] = _to_mutable(value)
     config.clear()
     config.update(values)
 
 
-def _mutable(value: Any) -> Any:
+def _to_mutable(value: Any) -> Any:
     if isinstance(value, Config):
         return MutableConfig(value)
-    return [_mutable(item) for item in value] if isinstance(value, tuple) else value
+    return [_to_mutable(item) for item in value] if isinstance(value, tuple) else value
 
 
-def _with_edits(source: Config, edited: Mapping[str, Any], path: str) -> Config:
-    kept = source.without(*(source.keys() - edited.keys()))
+def _apply_edits(source: Config, edited: Mapping[str, Any], path: str) -> Config:
+    kept = source.only(*edited)
     values, origins = {}, {}
     for key, value in edited.items():
         old = source.get(key, source.tag if key == "name" else None)
-        if (key in source or old is not None) and _same(old, value):
+        if (key in source or old is not None) and _is_equal(old, value):
             continue
         origins[key] = Origin(f"{path}.{key}", is_override=True)
-        values[key] = _edited_value(value, origins[key])
+        values[key] = _freeze_edited(value, origins[key])
     changes = Config(values, origins)
-    return kept.inherited_by(changes).overlaid(changes)
+    return kept.mark_replaced_class(changes).overlaid(changes)
 
 
-def _edited_value(new: Any, origin: Origin) -> Any:
+def _freeze_edited(new: Any, origin: Origin) -> Any:
     if isinstance(new, MutableConfig):
-        return _with_edits(new._source, new, origin.source)
+        return _apply_edits(new._source, new, origin.source)
     if isinstance(new, list | tuple):
-        return tuple(_edited_value(item, origin) for item in new)
+        return tuple(_freeze_edited(item, origin) for item in new)
     return freeze(new, origin)
 
 
-def _same(one: Any, other: Any) -> bool:
+def _is_equal(one: Any, other: Any) -> bool:
     one, other = (thaw(freeze(value, Origin(""))) for value in (one, other))
     return one is other or one == other
 
@@ -120,7 +119,7 @@ def _changed_keys(before: Config, after: Config, prefix: str = "") -> Iterator[s
         old, new = before.get(key), after.get(key)
         if isinstance(old, Config) and isinstance(new, Config):
             yield from _changed_keys(old, new, f"{prefix}{key}.")
-        elif not _same(old, new):
+        elif not _is_equal(old, new):
             yield f"{prefix}{key}"
     if before.tag != after.tag:
         yield f"{prefix}name"

@@ -1,4 +1,4 @@
-"""Keys by their dotted paths, and who stated them: the user, one of our configs, or weights."""
+"""Access keys by dotted path, and tell who set them: the user, a bundled config or weights."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ppdet_lite.config.loading import bundled_configs
-from ppdet_lite.config.values import Config, Origin, freeze, leaves
+from ppdet_lite.config.values import Config, Origin, freeze, leaves, nest
 
 _WEIGHTS_FILES = (".pdparams", ".pdema", ".pdparams.partial")
 
 
 def value_at(config: Config, key: str) -> Any:
-    """None where the config lacks the key."""
+    """The value at a dotted path, or None if the config lacks it."""
     value: Any = config
     for part in key.split("."):
         value = value.get(part) if isinstance(value, Config) else None
@@ -27,13 +27,11 @@ def origin_at(config: Config, key: str) -> Origin | None:
 
 
 def with_value(config: Config, key: str, value: Any, origin: Origin) -> Config:
-    for part in reversed(key.split(".")):
-        value = {part: value}
-    return config.merged(freeze(value, origin))
+    return config.merged(freeze(nest(key, value), origin))
 
 
 def with_overrides_of(config: Config, other: Config) -> Config:
-    """`config` with the keys that `-o` or an argument set in `other`."""
+    """`config` with the overrides of `other` applied to it."""
     for key, value, origin in leaves(other):
         if origin.is_override:
             config = with_value(config, key, value, origin)
@@ -49,7 +47,7 @@ def is_overridden(config: Config, key: str) -> bool:
 
 
 def is_bundled(origin: Origin) -> bool:
-    return origin.line is not None and Path(origin.source).resolve().is_relative_to(_our_configs())
+    return origin.line is not None and _bundled_folder() in Path(origin.source).resolve().parents
 
 
 def is_from_weights(origin: Origin) -> bool:
@@ -57,12 +55,12 @@ def is_from_weights(origin: Origin) -> bool:
 
 
 def is_users(origin: Origin | None) -> bool:
-    """Whether a key is an override, or stands in a config file that is not one of ours."""
+    """Whether a key is an override, or comes from a config file that is not bundled."""
     if origin is None or is_from_weights(origin):
         return False
     return origin.is_override or (origin.line is not None and not is_bundled(origin))
 
 
 @cache
-def _our_configs() -> Path:
+def _bundled_folder() -> Path:
     return next(iter(bundled_configs().values())).parents[1]

@@ -1,4 +1,4 @@
-"""Names to classes. The registry holds no values, so every Trainer can share it."""
+"""The registry of classes by name. It holds no config values, so all Trainers share it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def register(cls: T) -> T:
 
     `__shared__` lists arguments that default to the top-level key of the same name.
     `__inject__` lists arguments that name other components, which are built first.
-    `from_config(section, **context)` may derive arguments from what the owner knows.
+    `from_config(section, **context)` may derive arguments from its parent's `context`.
     A user's class replaces a built-in one of the same name, whichever is imported first.
     """
     name, winner = cls.__name__, cls
@@ -46,10 +46,10 @@ def is_built_in(cls: type) -> bool:
 
 
 def replaces_built_in(cls: type) -> bool:
-    """Whether this class's name means another class in a process that does not import it."""
+    """Whether this is a user's class with the name of a built-in one."""
     return cls.__name__ in _replaced and not is_built_in(cls)
 
 
 def component(name: str) -> Any:
-    """The default of an `__inject__` argument: the component to build when a config names none."""
+    """Mark the default of an `__inject__` argument: the class to build if a config names none."""
     return name

@@ -1,4 +1,4 @@
-"""The top-level keys that the engine reads, parsed once. A field's name is its key."""
+"""The engine's top-level config keys, as frozen dataclasses. Each field is named as its key."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from ppdet_lite.config.arguments import (
     FractionalEpochs,
     NonNegative,
     NonNegativeInt,
+    Positive,
 )
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Config
@@ -26,7 +27,7 @@ from ppdet_lite.errors import ConfigError, did_you_mean
 
 @dataclass(frozen=True)
 class DeviceSettings:
-    use_gpu: bool | None = None  # None: if there is one
+    use_gpu: bool | None = None  # None: use a GPU if there is one
     use_xpu: bool = False
     use_npu: bool = False
     use_mlu: bool = False
@@ -39,10 +40,8 @@ class DeviceSettings:
     def __post_init__(self) -> None:
         for key in ("use_xpu", "use_npu", "use_mlu"):
             if getattr(self, key):
-                raise ConfigError(
-                    f"{key} is not supported: only CPUs and CUDA GPUs are. Set it to false.",
-                    key=key,
-                )
+                message = f"{key} is not supported: only CPUs and CUDA GPUs are. Set it to false."
+                raise ConfigError(message, key=key)
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class AmpSettings:
 
     def _ignored_keys(self) -> Iterator[tuple[str, str]]:
         if not self.amp:
-            yield from _changed(self, "mixed precision is off. Add --amp.")
+            yield from _non_default_keys(self, "mixed precision is off. Add --amp.")
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class EmaSettings:
 
     def _ignored_keys(self) -> Iterator[tuple[str, str]]:
         if not self.use_ema:
-            yield from _changed(self, "EMA is off. Add -o use_ema=true.")
+            yield from _non_default_keys(self, "EMA is off. Add -o use_ema=true.")
 
 
 @dataclass(frozen=True)
@@ -162,7 +161,7 @@ class LogSettings:
     use_vdl: bool = False
     vdl_log_dir: str | None = None
     use_tensorboard: bool = False
-    picture_iter: NonNegativeInt = 1000  # 0: none
+    picture_iter: NonNegativeInt = 1000  # 0: no pictures
     plot_results: bool = True
     watchdog_minutes: NonNegative | None = None
     print_flops: bool = False
@@ -183,7 +182,7 @@ class ModelSettings:
     architecture: str | None = None
     num_classes: Count | None = None
     class_names: tuple[str, ...] | None = None
-    pixel_scale: Annotated[float, Between(0.001)] | None = None  # white, in images over 8 bits
+    pixel_scale: Positive | None = None  # the value of white in images of more than 8 bits
     weights: str | None = None
     pretrain_weights: str | None = None
     export: ExportSettings = ExportSettings()
@@ -195,7 +194,7 @@ class ModelSettings:
 class RunSettings:
     filename: str = "model"
     save_dir: str = "output"
-    mirror: str | None = None  # stands for `save_dir` elsewhere
+    mirror: str | None = None  # a remote copy of `save_dir`
     callbacks: tuple[Any, ...] | None = None
 
     @property
@@ -209,7 +208,7 @@ class RunSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    """The groups are for the code's sake: in YAML all their keys stand at the top level."""
+    """The groups exist only in the code. In YAML, all their keys are at the top level."""
 
     device: DeviceSettings
     amp: AmpSettings
@@ -227,17 +226,16 @@ class Settings:
         converter = Converter.for_config(config)
         groups = {}
         for name, group in typing.get_type_hints(cls).items():
-            own = config.without(*(config.keys() - keys_of(group)))
-            groups[name] = converter.dataclass(group, own, "", None)
+            groups[name] = converter.dataclass(group, config.only(*keys_of(group)), "", None)
         return cls(**groups)
 
 
 def metric_class_name(metric: object) -> str | None:
-    """The user's class that the key `metric` names. None for the built-in metrics."""
+    """The name of the user's class that `metric` selects. None for the built-in metrics."""
     return None if metric in (None, "COCO", "VOC") else f"{metric}Metric"
 
 
-def _changed(group: Any, reason: str) -> Iterator[tuple[str, str]]:
+def _non_default_keys(group: Any, reason: str) -> Iterator[tuple[str, str]]:
     for key in dataclasses.fields(group):
         if getattr(group, key.name) != key.default:
             yield key.name, reason
@@ -255,4 +253,4 @@ OPERATIONAL_KEYS = frozenset(
     | {"weights", "pretrain_weights", "eval_epoch", "eval_report"}
     | {"output_eval", "save_prediction_only"}
 )
-"""Keys about where and how a run is carried out, not about what it learns."""
+"""The keys that set where and how a run executes, and do not change what the model learns."""

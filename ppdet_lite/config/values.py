@@ -1,4 +1,4 @@
-"""A config as an immutable value whose keys remember where they were written."""
+"""The immutable `Config`, which records the file and line of each key."""
 
 from __future__ import annotations
 
@@ -12,27 +12,23 @@ from ppdet_lite.errors import ConfigError
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a key was written: a line of a file, a weights file, or an override.
-
-    `is_over_bases` marks a top-level key of the file that the user named, if that has bases.
-    `written_for` is the class that the key's section named at the time, if it names another now.
-    """
+    """Where a key was written: a line of a file, a weights file, or an override."""
 
     source: str
     line: int | None = None
-    holds_anchor: bool = False
-    is_override: bool = False
-    is_over_bases: bool = False
-    written_for: str | None = None
+    holds_anchor: bool = False  # the value has a YAML `&anchor`
+    is_override: bool = False  # set by `-o`, a flag or a program
+    is_over_bases: bool = False  # a top-level key of the main file, if that has a `_BASE_`
+    written_for: str | None = None  # the section's class at the time, if it has changed
 
     def __str__(self) -> str:
         return self.source if self.line is None else f"{self.source}:{self.line}"
 
 
 class Config(Mapping[str, Any]):
-    """A mapping of keys to scalars, tuples and further Configs. `config.key` reads a key too.
+    """A mapping of keys to scalars, tuples and nested Configs. Keys are also attributes.
 
-    `tag` is the `X` of a YAML `!X {...}`, which is data here and names a component.
+    `tag` is the `X` of a YAML `!X {...}`. It names a component, and is only data.
     """
 
     _values: dict[str, Any]
@@ -63,7 +59,7 @@ class Config(Mapping[str, Any]):
 
     def __setattr__(self, key: str, value: Any) -> NoReturn:
         raise ConfigError(
-            f"This config does not change. Set '{key}' before you make the Trainer, or in a "
+            f"This config is immutable. Set '{key}' before you make the Trainer, or in a "
             f"copy: cfg = cfg.override({{{key!r}: {value!r}}})"
         )
 
@@ -78,17 +74,20 @@ class Config(Mapping[str, Any]):
     def origin(self, key: str) -> Origin:
         return self._origins[key]
 
+    def only(self, *keys: str) -> Config:
+        return self.without(*(self.keys() - set(keys)))
+
     def without(self, *keys: str) -> Config:
         dropped = set(keys)
         kept = {key: value for key, value in self.items() if key not in dropped}
         return Config(kept, {key: self._origins[key] for key in kept}, self.tag)
 
     def overlaid(self, other: Config) -> Config:
-        """This config with the keys of `other` in place of its own, one level deep."""
+        """A shallow merge: each key of `other` replaces the same key here."""
         return Config(self._values | other._values, self._origins | other._origins, self.tag)
 
     def merged(self, other: Config) -> Config:
-        """`other` over this config. Mappings merge; lists, scalars and tags replace."""
+        """A deep merge of `other` into this config. Lists, scalars and tagged values replace."""
         values = dict(other)
         for key, new in other.items():
             old = self.get(key)
@@ -96,14 +95,14 @@ class Config(Mapping[str, Any]):
                 # As in PaddleDetection, a file that names a class replaces a tagged value.
                 replaces = old.tag and "name" in new and not new.origin("name").is_override
                 values[key] = new if replaces else old.merged(new)
-            elif isinstance(old, str) and _is_class_name(old) and holds_only_arguments(new):
+            elif isinstance(old, str) and _is_class_name(old) and is_arguments_only(new):
                 values[key] = Config({"name": old}, {"name": self.origin(key)}).overlaid(new)
-        return self.inherited_by(other).overlaid(Config(values, other._origins))
+        return self.mark_replaced_class(other).overlaid(Config(values, other._origins))
 
-    def inherited_by(self, changes: Config) -> Config:
-        """This section, ready to take `changes`. If they name another class, its keys note theirs.
+    def mark_replaced_class(self, changes: Config) -> Config:
+        """If `changes` name another class for this section, record the old one in its origins.
 
-        Which keys the new class takes is not known until it is registered: see `class_changes`.
+        `class_changes` drops the stale keys later, since the new class may not be registered yet.
         """
         selector = "name" if self.tag or "name" in self else "type"
         old, new = self.get(selector, self.tag), changes.get(selector)
@@ -121,14 +120,20 @@ class Config(Mapping[str, Any]):
         """A new config with `changes` applied in turn. A key may be a dotted path."""
         config = self
         for path, value in changes.items():
-            for key in reversed(path.split(".")):
-                value = {key: value}
-            config = config.merged(freeze(value, Origin(f"{source} {path}", is_override=True)))
+            origin = Origin(f"{source} {path}", is_override=True)
+            config = config.merged(freeze(nest(path, value), origin))
         return config
 
 
-def holds_only_arguments(value: Any) -> bool:
-    """Whether this is a mapping that names no class: by a tag, by `name` or as its only key."""
+def nest(path: str, value: Any) -> Any:
+    """`nest("a.b", 1)` is `{"a": {"b": 1}}`."""
+    for key in reversed(path.split(".")):
+        value = {key: value}
+    return value
+
+
+def is_arguments_only(value: Any) -> bool:
+    """Whether this is a mapping that names no class, by a tag, by `name` or as its only key."""
     if not isinstance(value, Config) or value.tag or "name" in value:
         return False
     return len(value) != 1 or not _is_class_name(next(iter(value)))
@@ -139,7 +144,7 @@ def _is_class_name(text: object) -> bool:
 
 
 def freeze(value: Any, origin: Origin) -> Any:
-    """Python data, paths and NumPy's values as config values, all from one origin."""
+    """Convert Python data, paths and NumPy values to config values with one origin."""
     if isinstance(value, Mapping):
         values = {key: freeze(item, origin) for key, item in value.items()}
         tag = value.tag if isinstance(value, Config) else None
@@ -152,7 +157,7 @@ def freeze(value: Any, origin: Origin) -> Any:
 
 
 def thaw(value: Any) -> Any:
-    """Config values as fresh dicts and lists. A tag becomes the `name` that means the same."""
+    """Convert config values to new dicts and lists. A tag becomes the equivalent `name` key."""
     if isinstance(value, Mapping):
         named = {"name": value.tag} if isinstance(value, Config) and value.tag else {}
         return named | {key: thaw(item) for key, item in value.items()}
@@ -162,7 +167,7 @@ def thaw(value: Any) -> Any:
 
 
 def leaves(config: Config, prefix: str = "") -> Iterator[tuple[str, Any, Origin]]:
-    """Each value that is not a mapping, with its dotted path and its origin."""
+    """Yield the dotted path, the value and the origin of each value that is not a section."""
     for key, value in config.items():
         if isinstance(value, Config) and value:
             yield from leaves(value, f"{prefix}{key}.")

@@ -1,4 +1,4 @@
-"""Building components from a config."""
+"""Build components from a config."""
 
 from __future__ import annotations
 
@@ -12,22 +12,21 @@ from typing import Any, Generic, TypeVar
 
 from ppdet_lite.config.arguments import (
     Converter,
-    located,
-    refuse_ineffective_overrides,
+    add_location,
+    refuse_ignored_overrides,
     refuse_missing_keys,
     refuse_unknown_keys,
     signature_of,
 )
-from ppdet_lite.config.class_changes import without_leftovers
+from ppdet_lite.config.class_changes import drop_stale_keys
 from ppdet_lite.config.mutable import as_config
 from ppdet_lite.config.registry import REGISTRY, is_built_in
-from ppdet_lite.config.values import Config, Origin, freeze, holds_only_arguments, thaw
+from ppdet_lite.config.values import Config, Origin, freeze, is_arguments_only, thaw
 from ppdet_lite.errors import ConfigError, did_you_mean
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_REQUIRED = inspect.Parameter.empty
 
 
 class UnknownComponentError(ConfigError):
@@ -36,10 +35,10 @@ class UnknownComponentError(ConfigError):
 
 @dataclass(frozen=True)
 class Blueprint(Generic[T]):
-    """A component whose arguments are checked. Each call builds a new instance.
+    """A class with its checked arguments. Each call builds a new instance.
 
-    An `__inject__` argument annotated `Blueprint[...]` arrives unbuilt, so that its owner can
-    pass on what only it knows: `neck(input_shape=backbone.out_shape)`.
+    An `__inject__` argument annotated `Blueprint[...]` is passed unbuilt, so that the parent can
+    supply more context: `neck(input_shape=backbone.out_shape)`.
     """
 
     cls: type[T]
@@ -48,48 +47,47 @@ class Blueprint(Generic[T]):
     origin: Origin | None
 
     def __call__(self, **context: Any) -> T:
-        """`context` goes to the class's `from_config`, as far as that asks for it."""
+        """The class's `from_config` gets those items of `context` that it has parameters for."""
         name = self.cls.__name__
         parameters = signature_of(self.cls).parameters
         try:
-            arguments = {**self.arguments, **self._derived(context)}
+            arguments = {**self.arguments, **self._derive_arguments(context)}
             for key in getattr(self.cls, "__inject__", ()):
                 if key in arguments and not _wants_blueprint(parameters[key].annotation):
-                    arguments[key] = _built(arguments[key])
+                    arguments[key] = _build_nested(arguments[key])
             refuse_missing_keys(self.cls, arguments, name, self.origin)
             built = self.cls(**arguments)
         except ConfigError as error:
-            raise located(error, self.section, name, self.origin) from None
-        # A section that is given whole is treated as one in a file.
+            raise add_location(error, self.section, name, self.origin) from None
+        # A section that consists only of overrides is treated like one from a file.
         if not all(self.section.origin(key).is_override for key in self.section):
-            refuse_ineffective_overrides(built, self.section)
+            refuse_ignored_overrides(built, self.section)
         return built
 
     def walk(self) -> Iterator[Blueprint[Any]]:
-        """This blueprint and all that are nested in it."""
+        """Yield this blueprint and all that are nested in it."""
         yield self
         for value in self.arguments.values():
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, Blueprint):
                     yield from item.walk()
 
-    def _derived(self, context: Mapping[str, Any]) -> Mapping[str, Any]:
-        from_config = getattr(self.cls, "from_config", None)
-        if from_config is None:
+    def _derive_arguments(self, context: Mapping[str, Any]) -> Mapping[str, Any]:
+        if (from_config := getattr(self.cls, "from_config", None)) is None:
             return {}
         wanted = inspect.signature(from_config).parameters
         if not any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
             context = {key: value for key, value in context.items() if key in wanted}
         parameters = signature_of(self.cls).parameters
-        defaults = {key: p.default for key, p in parameters.items() if p.default is not _REQUIRED}
-        section = _WatchedSection({**defaults, **self.arguments})
+        defaults = {key: p.default for key, p in parameters.items() if p.default is not p.empty}
+        section = _TrackedSection({**defaults, **self.arguments})
         derived = from_config(section, **context) or {}
         for key in self.section:
             if key in derived and key not in section.read:
-                self._report_replaced(key, derived[key])
+                self._report_conflict(key, derived[key])
         return derived
 
-    def _report_replaced(self, key: str, derived: Any) -> None:
+    def _report_conflict(self, key: str, derived: Any) -> None:
         stated, origin = thaw(self.section[key]), self.section.origin(key)
         derived = thaw(freeze(derived, origin))
         if stated is None or stated == derived:
@@ -103,8 +101,8 @@ class Blueprint(Generic[T]):
         logger.warning("%s: %s", origin, message)
 
 
-class _WatchedSection(UserDict[str, Any]):
-    """Notes the keys that `from_config` reads, since what it makes of them is their effect."""
+class _TrackedSection(UserDict[str, Any]):
+    """Records the keys that `from_config` reads. It may derive new values for those."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         super().__init__(values)
@@ -120,9 +118,9 @@ def _wants_blueprint(annotation: Any) -> bool:
     return any(Blueprint in (option, typing.get_origin(option)) for option in options)
 
 
-def _built(value: Any) -> Any:
+def _build_nested(value: Any) -> Any:
     if isinstance(value, list):
-        return [_built(item) for item in value]
+        return [_build_nested(item) for item in value]
     return value() if isinstance(value, Blueprint) else value
 
 
@@ -130,26 +128,24 @@ class Workspace:
     """A config and the registry. It caches nothing, so two workspaces share nothing."""
 
     def __init__(self, config: Mapping[str, Any], registry: Mapping[str, type] = REGISTRY) -> None:
-        self.config = without_leftovers(as_config(config), registry)
+        self.config = drop_stale_keys(as_config(config), registry)
         self.registry = registry
         self.converter = Converter.for_config(self.config)
 
     def create(self, name: str, **context: Any) -> Any:
-        """A new instance of the class or the section with this name."""
+        """Build the class or the section with this name."""
         return self.blueprint(name)(**context)
 
     def blueprint(self, spec: Any, where: Origin | None = None) -> Blueprint[Any]:
-        """Check a component and all that it names, and build nothing.
+        """Check a component and those that it names, without building them.
 
         `spec` is a name, `{name: X, ...}`, `!X {...}` or `{X: {...}}`.
         """
         if not isinstance(spec, Config):
             spec = freeze(spec, where or Origin("an argument"))
-        return self._blueprint(spec, where, ())
+        return self._plan(spec, where, ())
 
-    def _blueprint(
-        self, spec: Any, where: Origin | None, owners: tuple[str, ...]
-    ) -> Blueprint[Any]:
+    def _plan(self, spec: Any, where: Origin | None, parents: tuple[str, ...]) -> Blueprint[Any]:
         name, section, where = self._resolve(spec, where)
         if name not in self.registry:
             hint = did_you_mean(name, self.registry)
@@ -158,41 +154,41 @@ class Workspace:
                 "and --import with its file.",
                 where=where,
             )
-        if owners.count(name) > 8:
+        if parents.count(name) > 8:
             raise ConfigError(f"'{name}' contains itself. Name another component.", where=where)
         cls = self.registry[name]
         parameters, takes_any_key = signature_of(cls)
         if not takes_any_key:
             refuse_unknown_keys(section, parameters, name)
         section = self._with_shared_keys(section, cls)
-        slots = getattr(cls, "__inject__", ())
+        injected = getattr(cls, "__inject__", ())
         arguments = {}
         for key, value in section.items():
             annotation = parameters[key].annotation if key in parameters else Any
             origin = section.origin(key)
-            default = parameters[key].default if key in slots and is_built_in(cls) else None
-            if isinstance(default, str) and holds_only_arguments(value):
+            default = parameters[key].default if key in injected and is_built_in(cls) else None
+            if isinstance(default, str) and is_arguments_only(value):
                 value = freeze({"name": default}, origin).overlaid(value)
-            if key in slots and not holds_only_arguments(value):
-                arguments[key] = self._slot(value, origin, (*owners, name))
+            if key in injected and not is_arguments_only(value):
+                arguments[key] = self._inject(value, origin, (*parents, name))
             else:
                 arguments[key] = self.converter.convert(value, annotation, f"{name}.{key}", origin)
-        for key in slots:
+        for key in injected:
             if key not in section and isinstance(default := parameters[key].default, str):
-                arguments[key] = self._slot(default, where, (*owners, name))
+                arguments[key] = self._inject(default, where, (*parents, name))
         return Blueprint(cls, arguments, section, where)
 
-    def _slot(self, value: Any, where: Origin | None, owners: tuple[str, ...]) -> Any:
+    def _inject(self, value: Any, where: Origin | None, parents: tuple[str, ...]) -> Any:
         if isinstance(value, tuple):
-            return [self._blueprint(item, where, owners) for item in value]
-        return None if value is None else self._blueprint(value, where, owners)
+            return [self._plan(item, where, parents) for item in value]
+        return None if value is None else self._plan(value, where, parents)
 
     def _resolve(self, spec: Any, where: Origin | None) -> tuple[str, Config, Origin | None]:
-        """The class name and the arguments that each way of naming a component stands for."""
+        """Resolve any form of `spec` to a class name, its arguments and its origin."""
         if isinstance(spec, str):
             section = self._section(spec)
             origin = self.config.origin(spec) if spec in self.config else where
-            if spec not in self.registry and not _is_plain_mapping(section):
+            if spec not in self.registry and (section.tag is not None or "name" in section):
                 return self._resolve(section, origin)
             return spec, section, origin if spec in self.registry else where or origin
         if isinstance(spec, Config) and spec.tag:
@@ -218,13 +214,4 @@ class Workspace:
     def _with_shared_keys(self, section: Config, cls: type) -> Config:
         shared = [key for key in getattr(cls, "__shared__", ()) if section.get(key) is None]
         inherited = [key for key in shared if self.config.get(key) is not None]
-        return section.without(*shared).overlaid(
-            Config(
-                {key: self.config[key] for key in inherited},
-                {key: self.config.origin(key) for key in inherited},
-            )
-        )
-
-
-def _is_plain_mapping(value: Any) -> bool:
-    return isinstance(value, Config) and value.tag is None and "name" not in value
+        return section.without(*shared).overlaid(self.config.only(*inherited))

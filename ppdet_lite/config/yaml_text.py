@@ -1,10 +1,12 @@
-"""YAML text to config values and back. Nothing in the text can run code."""
+"""Parse and write YAML. Parsing never runs code."""
 
 from __future__ import annotations
 
 import logging
 import re
 import unicodedata
+from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import islice
 from pathlib import PurePath
 from typing import Any
@@ -16,15 +18,15 @@ from ppdet_lite.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
-MAX_DEPTH = 50
-MAX_VALUES = 200_000
+_MAX_DEPTH = 50
+_MAX_VALUES = 200_000
 _MAX_CONFIG_VALUES = 50_000
 _CORE = "tag:yaml.org,2002:"
 _SCALAR_TAGS = {_CORE + name for name in ("null", "bool", "int", "float")}
 _COMPONENT_TAG = re.compile(r"!(?!Callable$)([A-Za-z_]\w*)")
 _MAX_NUMBER_LENGTH = 1000
 _VALUE_START = re.compile(r"[,\[{]|[-:?]\s")
-# What a web page, a word processor or a Chinese keyboard puts in place of YAML's own characters.
+# Characters that web pages, word processors and Chinese keyboards put in place of YAML's syntax.
 _ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u2060\u3000\ufeff]"
 _LOOKALIKE = re.compile(f"{_ODD_SPACE}|[\t\uff1a\uff0c\u2013\u2018\u201c]")
 _LOOKALIKE_AS_SYNTAX = re.compile(
@@ -33,7 +35,7 @@ _LOOKALIKE_AS_SYNTAX = re.compile(
 
 
 class _Loader(yaml.SafeLoader):
-    # Lets lone surrogates pass, which stand for the bytes of a path that is not UTF-8.
+    # Allows lone surrogates, which represent the bytes of a path that is not UTF-8.
     NON_PRINTABLE = re.compile(  # type: ignore[misc]
         "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]"
     )
@@ -46,9 +48,9 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()
         self._depth += 1
-        if self._depth > MAX_DEPTH:
+        if self._depth > _MAX_DEPTH:
             raise yaml.MarkedYAMLError(
-                problem=f"nested more than {MAX_DEPTH} deep", problem_mark=event.start_mark
+                problem=f"nested more than {_MAX_DEPTH} deep", problem_mark=event.start_mark
             )
         node = super().compose_node(parent, index)
         self._depth -= 1
@@ -66,7 +68,7 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_scalar(_CORE + "str", data, style)
 
 
-# YAML 1.1 reads 1e-4 and None as text. The dumper learns of them too, so that it quotes such text.
+# YAML 1.1 reads 1e-4 and None as text. The dumper needs the same rules, to quote such strings.
 for _dialect in (_Loader, _Dumper):
     _dialect.add_implicit_resolver(
         _CORE + "float", re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
@@ -76,24 +78,24 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 _Dumper.add_multi_representer(PurePath, lambda dumper, path: dumper.represent_str(str(path)))
 
 
-class _Converter:
-    """Walks one document's nodes. An alias is expanded anew at each use, so none is shared."""
+@dataclass
+class _NodeConverter:
+    """Converts one document's nodes. An alias is expanded at each use, so no value is shared."""
 
-    def __init__(self, loader: _Loader, source: str, is_config: bool) -> None:
-        self._loader = loader
-        self._is_config = is_config
-        self._source = source
-        self._values = 0
+    loader: _Loader
+    source: str
+    is_config: bool
+    count: int = 0
 
     def convert(self, node: yaml.Node, depth: int = 0) -> Any:
-        self._values += 1
-        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+        self.count += 1
+        if self.count > _MAX_VALUES or depth > _MAX_DEPTH:
             raise self._error(node, "its aliases expand without end. Write the values out.")
         if isinstance(node, yaml.ScalarNode) and node.tag in _SCALAR_TAGS:
             if len(node.value) > _MAX_NUMBER_LENGTH:
                 raise self._error(node, "this number is too long. Put it in quotes if it is text.")
             try:
-                return self._loader.construct_object(node)
+                return self.loader.construct_object(node)
             except (ValueError, KeyError):
                 raise self._error(node, f"'{node.value}' is not what its tag says.") from None
         if isinstance(node, yaml.ScalarNode) and node.tag in (_CORE + "str", _CORE + "timestamp"):
@@ -104,15 +106,14 @@ class _Converter:
             return self._mapping(node, depth)
         component = _COMPONENT_TAG.fullmatch(node.tag)
         if component and (isinstance(node, yaml.MappingNode) or node.value == ""):
-            arguments = self._mapping(node, depth)
-            return Config(tag=component[1]).overlaid(arguments)
+            return self._mapping(node, depth, tag=component[1])
         raise self._error(
             node,
             f"the tag '{node.tag.replace(_CORE, '!!')}' is not allowed here. "
             "A tag names a component, and a mapping of its arguments follows.",
         )
 
-    def _mapping(self, node: yaml.Node, depth: int) -> Config:
+    def _mapping(self, node: yaml.Node, depth: int, tag: str | None = None) -> Config:
         bases: list[Config] = []
         values: dict[str, Any] = {}
         origins: dict[str, Origin] = {}
@@ -127,29 +128,25 @@ class _Converter:
             if not isinstance(key_node, yaml.ScalarNode):
                 raise self._error(key_node, "a key must be a name.")
             key = self._text(key_node)
-            holds_anchor = value_node in self._loader.anchored
-            self._loader.anchored.discard(value_node)
-            origin = Origin(self._source, key_node.start_mark.line + 1, holds_anchor)
+            holds_anchor = value_node in self.loader.anchored
+            self.loader.anchored.discard(value_node)
+            origin = Origin(self.source, key_node.start_mark.line + 1, holds_anchor)
             if key in values and values[key] != value:
                 repeats = f"'{key}' repeats line {origins[key].line}"
-                if self._is_config and (depth or _loses_keys(values[key], value)):
-                    raise self._error(key_node, f"{repeats}, which would be lost. Join the two.")
+                if self.is_config and (depth or _loses_keys(values[key], value)):
+                    raise self._error(key_node, f"{repeats}, which would be lost. Merge the two.")
                 logger.warning("%s: %s and wins.", origin, repeats)
             values[key], origins[key] = value, origin
-        holders = {key: one for one in (*reversed(bases), Config(values, origins)) for key in one}
-        return Config(
-            {key: one[key] for key, one in holders.items()},
-            {key: one.origin(key) for key, one in holders.items()},
-        )
+        return reduce(Config.overlaid, [*reversed(bases), Config(values, origins)], Config(tag=tag))
 
     def _text(self, node: yaml.ScalarNode) -> str:
-        odd = self._is_config and node.style is None and _LOOKALIKE_AS_SYNTAX.search(node.value)
+        odd = self.is_config and node.style is None and _LOOKALIKE_AS_SYNTAX.search(node.value)
         if odd:
             raise self._error(node, _describe_lookalike(odd[0]))
         return node.value
 
     def _error(self, node: yaml.Node, message: str) -> ConfigError:
-        return ConfigError(message, where=Origin(self._source, node.start_mark.line + 1))
+        return ConfigError(message, where=Origin(self.source, node.start_mark.line + 1))
 
 
 def _loses_keys(earlier: Any, later: Any) -> bool:
@@ -166,7 +163,7 @@ def _describe_lookalike(character: str) -> str:
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> ConfigError:
-    """A lookalike is often noticed only on the next line."""
+    """Look for a lookalike character first. The parser often fails only on the line after it."""
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     start = error.context_mark.line + 1 if error.context_mark else line
     lines = text.splitlines()
@@ -180,14 +177,14 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Config
 
 
 def parse_yaml(text: str, source: str, *, is_config: bool = False) -> Any:
-    """One YAML document as config values. `source` names it in errors and origins.
+    """Parse one YAML document into config values. `source` names it in errors and origins.
 
-    If `is_config`, a person typed it, and slips that are valid YAML are refused too.
+    With `is_config`, typing mistakes that are valid YAML, such as odd spaces, are refused too.
     """
-    # Counted in the text, since parsing is what takes the time and the memory.
-    most = _MAX_CONFIG_VALUES if is_config else MAX_VALUES
-    if next(islice(_VALUE_START.finditer(text), most, None), None):
-        raise ConfigError(f"it has more than {most:,} values. Is it the right file?", where=source)
+    # Count the values before parsing, which is what takes the time and the memory.
+    limit = _MAX_CONFIG_VALUES if is_config else _MAX_VALUES
+    if next(islice(_VALUE_START.finditer(text), limit, None), None):
+        raise ConfigError(f"it has more than {limit:,} values. Is it the right file?", where=source)
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
@@ -195,19 +192,12 @@ def parse_yaml(text: str, source: str, *, is_config: bool = False) -> Any:
         raise _syntax_error(error, text, source) from None
     except yaml.YAMLError as error:
         raise ConfigError(f"not valid YAML: {error}", where=source) from None
-    return None if root is None else _Converter(loader, source, is_config).convert(root)
+    return None if root is None else _NodeConverter(loader, source, is_config).convert(root)
 
 
 def dump_yaml(value: Any, *, one_line: bool = False) -> str:
-    """YAML that `parse_yaml` reads back to the same meaning."""
+    """Write YAML that `parse_yaml` reads back to the same values."""
+    dump = partial(yaml.dump, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
     if one_line:
-        flow = yaml.dump(
-            [thaw(value)],
-            Dumper=_Dumper,
-            sort_keys=False,
-            allow_unicode=True,
-            default_flow_style=True,
-            width=1 << 30,
-        )
-        return flow.strip()[1:-1]
-    return yaml.dump(thaw(value), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+        return dump([thaw(value)], default_flow_style=True, width=1 << 30).strip()[1:-1]
+    return dump(thaw(value))

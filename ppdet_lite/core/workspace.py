@@ -1,6 +1,6 @@
-"""`load_config`, `create` and `register` as PaddleDetection has them.
+"""PaddleDetection's `load_config`, `merge_config`, `create` and `register`.
 
-Only this module knows a "current config", the last one loaded. The package never reads it.
+Only this module has a "current config", the last one loaded. No other module reads it.
 """
 
 from __future__ import annotations
@@ -25,14 +25,14 @@ def load_config(file_path: str | Path) -> MutableConfig:
     """Read a config into a dict that may be edited, and make it the current one."""
     global _current
     loaded = config.load_config(file_path)
-    read_as_attributes = {"weights": None, "pretrain_weights": None}
-    _current = MutableConfig(freeze(read_as_attributes, Origin(str(file_path))).merged(loaded))
+    defaults = {"weights": None, "pretrain_weights": None}  # programs read them as attributes
+    _current = MutableConfig(freeze(defaults, Origin(str(file_path))).merged(loaded))
     return _current
 
 
 def merge_config(changes: Mapping[str, Any]) -> MutableConfig:
     """Change the current config in place, and return it."""
-    merge_into(current := _loaded(), changes, "merge_config")
+    merge_into(current := _require_current(), changes, "merge_config")
     return current
 
 
@@ -40,7 +40,7 @@ def create(cls_or_name: type | str, **context: Any) -> Any:
     """Build a component from the current config."""
     importlib.import_module("ppdet_lite.engine")  # registers every component
     name = cls_or_name if isinstance(cls_or_name, str) else cls_or_name.__name__
-    workspace = Workspace(_loaded())
+    workspace = Workspace(_require_current())
     if name == "EvalDataset":
         from ppdet_lite.datasets import evaluation_dataset
 
@@ -48,7 +48,7 @@ def create(cls_or_name: type | str, **context: Any) -> Any:
     return workspace.create(name, **context)
 
 
-def _loaded() -> MutableConfig:
+def _require_current() -> MutableConfig:
     if _current is None:
         raise ConfigError("No config is loaded. Call load_config first.")
     return _current

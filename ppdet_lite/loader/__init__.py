@@ -1,4 +1,4 @@
-"""Readers, and the loaders that they make of data sets."""
+"""Data loading: the readers of a config, samplers and worker processes."""
 
 from ppdet_lite.loader.loader import Loader
 from ppdet_lite.loader.readers import EvalReader, TestReader, TrainReader

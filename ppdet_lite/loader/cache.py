@@ -1,4 +1,4 @@
-"""Decoded images, kept in memory that a loader's workers share."""
+"""A cache of decoded images, in memory that a loader's workers share."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ _HEADER_BYTES = 16  # height and width
 
 
 class ImageCache:
-    """Keeps the images that come first, and evicts none: in a shuffled epoch all are equally due.
+    """Keeps the first images that fit. It evicts none, since a shuffled epoch needs all equally.
 
-    There is no lock for a killed worker to leave held. Each worker appends to its own part of the
-    memory and then publishes the image's place in one aligned word; any worker reads any part.
-    Workers that are spawned, not forked, have only their own part.
+    It has no lock, which a killed worker could leave held. Each worker appends to its own part of
+    the memory and then publishes the image's offset in one aligned word. A forked worker reads all
+    parts, and a spawned one only its own.
     """
 
     def __init__(self, images: int, limit_bytes: int, writers: int) -> None:
@@ -27,7 +27,7 @@ class ImageCache:
         self._part_bytes = limit_bytes // writers
         self._pixels = _shared_bytes(limit_bytes)
         words = _shared_bytes(8 * (images + writers)).view(np.int64)
-        self._starts, self._used = words[:images], words[images:]
+        self._offsets, self._used = words[:images], words[images:]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ImageCache, self._arguments
@@ -35,8 +35,8 @@ class ImageCache:
     def read(
         self, index: int, sample: Sample, writer: int, pixel_scale: float | None = None
     ) -> NDArray[np.uint8]:
-        """The pixels of the data set's sample `index`, for the caller to keep."""
-        if start := self._starts[index]:
+        """The pixels of the data set's sample `index`. The caller may modify them."""
+        if start := self._offsets[index]:
             height, width = self._pixels[start - _HEADER_BYTES : start].view(np.int64)
             return self._pixels[start : start + height * width * 3].reshape(height, width, 3).copy()
         image = np.asarray(read_sample(sample, pixel_scale).image)
@@ -46,10 +46,10 @@ class ImageCache:
             self._used[writer] += needed
             self._pixels[start - _HEADER_BYTES : start].view(np.int64)[:] = image.shape[:2]
             self._pixels[start : start + image.size] = image.ravel()
-            self._starts[index] = start
+            self._offsets[index] = start
         return image
 
 
 def _shared_bytes(size: int) -> NDArray[np.uint8]:
-    """Zeros that take memory only once written, and that are not a file in /dev/shm."""
+    """Zeroed memory that is allocated only when written, and does not use /dev/shm."""
     return np.frombuffer(mmap.mmap(-1, size), np.uint8)

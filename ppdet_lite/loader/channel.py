@@ -1,4 +1,4 @@
-"""Carrying tasks to a worker and its batches back."""
+"""The connection that takes batch indices to a worker and brings its batches back."""
 
 from __future__ import annotations
 
@@ -13,12 +13,11 @@ import numpy as np
 
 @dataclass
 class Channel:
-    """One end of a connection, with a ring of slots for the bulk of each reply.
+    """One end of a connection, with a ring of slots that hold the replies.
 
-    A slot is an anonymous file in memory. It has no name to leave behind and does not count
-    against /dev/shm, and a worker can fill it and go on without waiting for its reader. There must
-    be a slot for each reply that is not yet received. Without slots, replies go through the
-    connection.
+    A slot is an anonymous in-memory file. It leaves nothing behind, does not use /dev/shm, and lets
+    a worker continue before its reply is read. There must be a slot for each unread reply. Without
+    slots, replies go through the connection.
     """
 
     connection: Connection
@@ -26,14 +25,13 @@ class Channel:
     _replies: int = 0
 
     def send_reply(self, reply: Any) -> None:
-        sizes = self._store(reply) if self.slots else None
+        sizes = self._write_slot(reply) if self.slots else None
         self.connection.send((sizes, None if sizes else reply))
         self._replies += 1
 
     def receive_reply(self) -> Any:
         sizes, reply = self.connection.recv()
-        if sizes:
-            reply = self._fetch(sizes)
+        reply = self._read_slot(sizes) if sizes else reply
         self._replies += 1
         return reply
 
@@ -46,8 +44,8 @@ class Channel:
     def _slot(self) -> int:
         return self.slots[self._replies % len(self.slots)]
 
-    def _store(self, reply: Any) -> list[int] | None:
-        """The sizes of the parts written, or None if the slot cannot hold them."""
+    def _write_slot(self, reply: Any) -> list[int] | None:
+        """Return the sizes of the parts written, or None if the slot cannot hold them."""
         arrays: list[pickle.PickleBuffer] = []
         rest = pickle.dumps(reply, protocol=5, buffer_callback=arrays.append)
         parts = [memoryview(rest), *(array.raw() for array in arrays)]
@@ -59,7 +57,7 @@ class Channel:
             return None
         return [part.nbytes for part in parts]
 
-    def _fetch(self, sizes: list[int]) -> Any:
+    def _read_slot(self, sizes: list[int]) -> Any:
         parts = [np.empty(size, np.uint8).data for size in sizes]
         with open(self._slot, "rb", closefd=False) as slot:
             slot.seek(0)
@@ -68,8 +66,8 @@ class Channel:
         return pickle.loads(parts[0], buffers=parts[1:])
 
 
-def new_slots(count: int) -> tuple[int, ...]:
-    """No slots where the system has no anonymous files."""
+def create_slots(count: int) -> tuple[int, ...]:
+    """Returns none on a system without anonymous files."""
     try:
         return tuple(os.memfd_create("ppdet_lite-batch") for _ in range(count))
     except (AttributeError, OSError):

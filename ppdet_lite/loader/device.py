@@ -1,4 +1,4 @@
-"""From batches on the host to tensors on the current device."""
+"""Move host batches to tensors on the current device."""
 
 from __future__ import annotations
 
@@ -11,85 +11,78 @@ import paddle
 from numpy.typing import NDArray
 
 from ppdet_lite.batches import Batch, Images, Targets
-from ppdet_lite.loader.source import Loaded
 from ppdet_lite.transforms import HostBatch
 
-_SMALL_ARRAYS = ("im_shape", "scale_factor", "boxes", "labels", "valid", "crowd", "weights")
+_SMALL_FIELDS = ("im_shape", "scale_factor", "boxes", "labels", "valid", "crowd", "weights")
 Tensors = dict[str, paddle.Tensor]
 
 
-def on_device(batches: Iterator[Loaded], epoch: int) -> Iterator[Batch]:
+def on_device(batches: Iterator[HostBatch], epoch: int) -> Iterator[Batch]:
     if _is_on_cpu():
-        for loaded in batches:
-            tensors = {
-                name: paddle.to_tensor(array) for name, array in _small(loaded.batch).items()
-            }
-            yield _batch(loaded, _image_on_cpu(loaded.batch), tensors, epoch)
+        for host in batches:
+            tensors = {name: paddle.to_tensor(a) for name, a in _small_arrays(host).items()}
+            yield _make_batch(host, _normalize_on_cpu(host), tensors, epoch)
     else:
-        for loaded, tensors in _uploaded_ahead(batches):
-            yield _batch(loaded, _normalized(tensors), tensors, epoch)
+        for host, tensors in _prefetch(batches):
+            yield _make_batch(host, _normalize_on_device(tensors), tensors, epoch)
 
 
 def to_device(host: HostBatch) -> Batch:
-    return next(on_device(iter([Loaded(host)]), epoch=0))
+    return next(on_device(iter([host]), epoch=0))
 
 
 def _is_on_cpu() -> bool:
     return paddle.get_device() == "cpu"
 
 
-def _image_on_cpu(host: HostBatch) -> paddle.Tensor:
-    """Normalised straight into the tensor's memory: a copy would cost more than the arithmetic."""
+def _normalize_on_cpu(host: HostBatch) -> paddle.Tensor:
+    """Write straight into the tensor's memory, since a copy would cost more than the arithmetic."""
     image = paddle.empty(host.image_shape, "float32")
     start = ctypes.cast(image.data_ptr(), ctypes.POINTER(ctypes.c_float))
     host.image(out=np.ctypeslib.as_array(start, host.image_shape))
     return image
 
 
-def _small(host: HostBatch) -> dict[str, NDArray[Any]]:
-    extra = {
-        f"extra.{name}": one for name, one in host.extra.items() if isinstance(one, np.ndarray)
-    }
-    return {name: getattr(host, name) for name in _SMALL_ARRAYS} | extra
+def _small_arrays(host: HostBatch) -> dict[str, NDArray[Any]]:
+    """Every array that becomes a tensor, except the pixels."""
+    extra = {f"extra.{name}": a for name, a in host.extra.items() if isinstance(a, np.ndarray)}
+    return {name: getattr(host, name) for name in _SMALL_FIELDS} | extra
 
 
-def _batch(loaded: Loaded, image: paddle.Tensor, tensors: Tensors, epoch: int) -> Batch:
-    host = loaded.batch
-    small = (tensors[name] for name in _SMALL_ARRAYS)
+def _make_batch(host: HostBatch, image: paddle.Tensor, tensors: Tensors, epoch: int) -> Batch:
+    small = (tensors[name] for name in _SMALL_FIELDS)
     im_shape, scale_factor, boxes, labels, valid, crowd, weights = small
-    extra = {name: tensors.get(f"extra.{name}", one) for name, one in host.extra.items()}
+    extra = {name: tensors.get(f"extra.{name}", value) for name, value in host.extra.items()}
     return Batch(
         Images(image, im_shape, scale_factor),
         Targets(boxes, labels, valid, crowd, weights, host.counts, extra),
         epoch,
         host.image_ids,
         host.paths,
-        loaded.skipped,
+        host.skipped,
         host.normalization,
         padded_sizes=host.padded_sizes,
     )
 
 
-def _uploaded_ahead(batches: Iterator[Loaded]) -> Iterator[tuple[Loaded, Tensors]]:
-    """Each batch, once the copy of the next has begun. An error still comes in its turn."""
-    waiting = None
+def _prefetch(batches: Iterator[HostBatch]) -> Iterator[tuple[HostBatch, Tensors]]:
+    """Yield each batch once the next one's copy has begun. An error follows all earlier batches."""
+    queued: list[tuple[HostBatch, Tensors]] = []
     try:
-        for loaded in batches:
-            due, waiting = waiting, (loaded, _upload(loaded.batch))
-            if due is not None:
-                yield due
+        for host in batches:
+            queued.append((host, _upload(host)))
+            if len(queued) > 1:
+                yield queued.pop(0)
     except Exception:
-        if waiting is not None:
-            yield waiting
+        yield from queued
         raise
-    if waiting is not None:
-        yield waiting
+    yield from queued
 
 
 def _upload(host: HostBatch) -> Tensors:
-    """Pixels cross as uint8, a quarter of their size once normalised."""
+    """Pixels are copied as uint8, which is a quarter of their normalised size."""
     scale, shift = np.array(host.normalization, np.float32).reshape(2, 3, 1, 1)
-    arrays = _small(host) | {"pixels": host.pixels, "scale": scale, "shift": shift}
+    arrays = _small_arrays(host) | {"pixels": host.pixels, "scale": scale, "shift": shift}
     _, height, width, _ = host.pixels.shape
     if (host.extents < (height, width)).any():
         rows, columns = host.extents.T.reshape(2, -1, 1, 1, 1)
@@ -99,14 +92,14 @@ def _upload(host: HostBatch) -> Tensors:
 
 
 def _start_copy(array: NDArray[Any]) -> paddle.Tensor:
-    """A copy from pinned memory is queued; one from ordinary memory waits for the GPU."""
+    """A copy from pinned memory is asynchronous. One from ordinary memory waits for the GPU."""
     if not paddle.get_device().startswith("gpu"):
         return paddle.to_tensor(array)
     return paddle.to_tensor(array, place=paddle.CUDAPinnedPlace()).cuda(blocking=False)
 
 
-def _normalized(tensors: Tensors) -> paddle.Tensor:
-    """What `HostBatch.image` computes, on the device."""
+def _normalize_on_device(tensors: Tensors) -> paddle.Tensor:
+    """Compute the same values as `HostBatch.image`."""
     with paddle.amp.auto_cast(enable=False):
         image = tensors["pixels"].astype("float32").transpose([0, 3, 1, 2]).contiguous()
         image = image * tensors["scale"] + tensors["shift"]

@@ -1,4 +1,4 @@
-"""The parent's side of a loader's worker processes."""
+"""The pool of a loader's worker processes, as seen from the main process."""
 
 from __future__ import annotations
 
@@ -16,15 +16,17 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
 from ppdet_lite.errors import UserError
-from ppdet_lite.loader.channel import Channel, new_slots
-from ppdet_lite.loader.source import BatchIndex, BatchSource, Loaded
-from ppdet_lite.loader.worker import Reply, work
+from ppdet_lite.loader.channel import Channel, create_slots
+from ppdet_lite.loader.sampler import BatchIndex
+from ppdet_lite.loader.source import BatchSource
+from ppdet_lite.loader.worker import Reply, serve
 from ppdet_lite.process import ENDING_SIGNALS
+from ppdet_lite.transforms import HostBatch
 
 # Spawning runs the user's script again, and PaddleDetection's users write no main guard.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 BATCHES_AHEAD = 2  # for each worker
-_LIFE_CHECK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 
 class _Worker(NamedTuple):
@@ -33,7 +35,7 @@ class _Worker(NamedTuple):
 
 
 class WorkerPool:
-    """Workers that start on first use, and again on use after `close`."""
+    """The workers start on first use, and restart if the pool is used after `close`."""
 
     def __init__(self, source: BatchSource, size: int) -> None:
         self._source = source
@@ -42,19 +44,19 @@ class WorkerPool:
         self._pending: deque[tuple[BatchIndex, _Worker]] = deque()
         self._sent = 0
         # With a priority this runs before multiprocessing's own exit handler, which would send
-        # the workers a SIGTERM and wait for them for ever.
-        multiprocessing.util.Finalize(self, _end, (self._workers,), exitpriority=10)
+        # the workers a SIGTERM and wait for them forever.
+        multiprocessing.util.Finalize(self, _kill_workers, (self._workers,), exitpriority=10)
 
-    def load(self, tasks: Iterator[BatchIndex]) -> Loaded:
-        """The batch of the first task. The tasks after it are started, as far as there is room."""
-        room = self._size * BATCHES_AHEAD
-        wanted = list(itertools.islice(tasks, room + 1))
+    def load(self, indices: Iterator[BatchIndex]) -> HostBatch:
+        """Return the batch of the first index, and prefetch those of the next ones."""
+        capacity = self._size * BATCHES_AHEAD
+        wanted = list(itertools.islice(indices, capacity + 1))
         try:
             while len(self._workers) < self._size:
                 self._start_worker()
-            while any(task != due for (task, _), due in zip(self._pending, wanted, strict=False)):
-                self._receive()  # asked for by an epoch that was left early
-            self._send(wanted[len(self._pending) : room])
+            while any(a != b for (a, _), b in zip(self._pending, wanted, strict=False)):
+                self._receive()  # discard what was prefetched for an epoch that ended early
+            self._send(wanted[len(self._pending) : capacity])
             outcome, records = self._receive()
             self._send(wanted[len(self._pending) + 1 :])
         except BaseException:
@@ -68,32 +70,32 @@ class WorkerPool:
 
     def close(self) -> None:
         self._pending.clear()
-        _end(self._workers)
+        _kill_workers(self._workers)
 
     def _start_worker(self) -> None:
         context: Any = multiprocessing.get_context(START_METHOD)
         forked = START_METHOD == "fork"
         ours, theirs = context.Pipe()
-        slots = new_slots(BATCHES_AHEAD) if forked else ()
+        slots = create_slots(BATCHES_AHEAD) if forked else ()
         arguments = (self._source, len(self._workers), Channel(theirs, slots), os.getpid(), forked)
-        process = context.Process(target=work, args=arguments, name="loader", daemon=True)
-        with theirs, _signals_held():
+        process = context.Process(target=serve, args=arguments, name="loader", daemon=True)
+        with theirs, _block_signals():
             process.start()
             self._workers.append(_Worker(process, Channel(ours, slots)))
 
-    def _send(self, tasks: list[BatchIndex]) -> None:
-        for task in tasks:
+    def _send(self, indices: list[BatchIndex]) -> None:
+        for index in indices:
             worker = self._workers[self._sent % self._size]
             self._sent += 1
-            self._pending.append((task, worker))
-            with suppress(ConnectionError):  # a dead worker is reported when its batch is due
-                worker.channel.connection.send(task)
+            self._pending.append((index, worker))
+            with suppress(ConnectionError):  # a dead worker is reported when its batch is needed
+                worker.channel.connection.send(index)
 
     def _receive(self) -> Reply:
-        task, (process, channel) = self._pending.popleft()
+        index, (process, channel) = self._pending.popleft()
         with suppress(EOFError, OSError):
             while process.is_alive():
-                if channel.connection.poll(_LIFE_CHECK_SECONDS):
+                if channel.connection.poll(_POLL_SECONDS):
                     return channel.receive_reply()
         process.kill()
         process.join()
@@ -101,26 +103,26 @@ class WorkerPool:
         how = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
         raise UserError(
             f"A loader's worker died ({how}) before it had delivered "
-            f"{', '.join(map(str, self._source.paths(task)))}. If memory ran out, lower "
-            "worker_num, batch_size or cache_mb. With worker_num: 0 any other cause shows itself."
+            f"{', '.join(map(str, self._source.paths(index)))}. If memory ran out, lower "
+            "worker_num, batch_size or cache_mb. With worker_num: 0 any other cause is shown."
         )
 
 
-def _end(workers: list[_Worker]) -> None:
-    """Workers hold nothing that needs saving."""
+def _kill_workers(workers: list[_Worker]) -> None:
+    """Killing is safe, since workers have no state to save."""
     for process, _ in workers:
         process.kill()
     while workers:
         process, channel = workers.pop()
-        process.join(_LIFE_CHECK_SECONDS)  # one that waits for a hung disk cannot die yet
+        process.join(_POLL_SECONDS)  # a worker that is blocked on a hung disk cannot exit yet
         if not process.is_alive():
             process.close()
         channel.close()
 
 
 @contextmanager
-def _signals_held() -> Iterator[None]:
-    """A new worker must not meet a signal before it has begun to ignore it."""
+def _block_signals() -> Iterator[None]:
+    """Block signals while a worker starts, until it has begun to ignore them."""
     if sys.platform == "win32":
         yield
         return

@@ -1,40 +1,37 @@
-"""The three readers of a config. Each makes a loader of a data set."""
+"""TrainReader, EvalReader and TestReader. Calling one with a data set gives a `Loader`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from ppdet_lite import machine
-from ppdet_lite.config import Between, Count, Epochs, NonNegative, register
+from ppdet_lite.config import Count, Epochs, NonNegative, Positive, register
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.datasets.findings import some_of
-from ppdet_lite.errors import ConfigError, DataError
+from ppdet_lite.datasets.completeness import require_all_images
+from ppdet_lite.errors import ConfigError
 from ppdet_lite.loader.cache import ImageCache
 from ppdet_lite.loader.loader import Loader
-from ppdet_lite.loader.order import Order, TrainingOrder
-from ppdet_lite.loader.schedules import EpochRange, TransformSchedule
+from ppdet_lite.loader.sampler import Sampler, TrainingSampler
 from ppdet_lite.loader.source import BatchSource
-from ppdet_lite.transforms import Pipeline, check_label_sizes
-from ppdet_lite.transforms.placing import refuse_shifting
+from ppdet_lite.loader.transform_schedule import EpochRange, TransformSchedule
+from ppdet_lite.transforms import Pipeline, check_label_sizes, refuse_shifting
 
-_MOST_DEFAULT_WORKERS = 8
+_MAX_DEFAULT_WORKERS = 8
 
 
 @dataclass(frozen=True)
 class InputsDef:
-    """`image_shape` is the input of an exported model. Batches are padded to fit their boxes."""
-
-    image_shape: Sequence[int | None] | None = None
-    num_max_boxes: int | None = None
+    image_shape: Sequence[int | None] | None = None  # the input of an exported model
+    num_max_boxes: int | None = None  # no effect: a batch is padded to fit all its boxes
 
 
 @dataclass
 class _Reader:
-    """The keys of every reader.
+    """The keys that all readers have.
 
-    `collate_batch`, `use_shared_memory` and `num_classes` change nothing: targets have one layout,
+    `collate_batch`, `use_shared_memory` and `num_classes` have no effect: targets have one layout,
     batches never pass through /dev/shm, and no transform needs the number of classes.
     """
 
@@ -48,11 +45,34 @@ class _Reader:
     collate_batch: bool = True
     use_shared_memory: bool = False
     num_classes: int | None = None
-    pixel_scale: Annotated[float, Between(0.001)] | None = None
+    pixel_scale: Positive | None = None
 
     def __post_init__(self) -> None:
         per_sample, per_batch = self.sample_transforms or (), self.batch_transforms or ()
         self.pipeline = Pipeline(per_sample, per_batch, pixel_scale=self.pixel_scale)
+        self._transforms = [*per_sample, *per_batch]
+
+    def __call__(
+        self,
+        dataset: Dataset,
+        worker_num: int | None = None,
+        *,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> Loader:
+        sampler = self._make_sampler(dataset, seed, rank, world_size)
+        if worker_num is None:
+            worker_num = min(machine.cores_of_this_rank(), _MAX_DEFAULT_WORKERS)
+        workers = max(0, min(worker_num, machine.usable_cores(), len(sampler)))
+        pipeline, cache = self.pipeline.for_images(dataset), self._make_cache(dataset, workers)
+        return Loader(BatchSource(dataset, pipeline, sampler, cache), workers)
+
+    def _make_sampler(self, dataset: Dataset, seed: int, rank: int, world_size: int) -> Sampler:
+        return Sampler(len(dataset), self.batch_size, seed, rank, world_size)
+
+    def _make_cache(self, dataset: Dataset, workers: int) -> ImageCache | None:
+        return None
 
 
 @register
@@ -69,114 +89,62 @@ class TrainReader(_Reader):
     cache_mb: NonNegative = 0
 
     def __post_init__(self) -> None:
-        per_sample, per_batch = self.sample_transforms or (), self.batch_transforms or ()
-        self._schedule = TransformSchedule.of(
-            self.transform_schedulers or (),
-            {"Mixup": self.mixup_epoch, "Mosaic": self.mosaic_epoch},
-            [*per_sample, *per_batch],
-        )
-        self.pipeline = Pipeline(
-            per_sample,
-            per_batch,
-            fuse=self.fuse_transforms,
-            active=self._schedule,
-            pixel_scale=self.pixel_scale,
-        )
-
-    def __call__(
-        self,
-        dataset: Dataset,
-        worker_num: int | None = None,
-        *,
-        seed: int = 0,
-        rank: int = 0,
-        world_size: int = 1,
-    ) -> Loader:
-        self._refuse_too_few_images(dataset, world_size)
-        order = TrainingOrder(
-            *(len(dataset), self.batch_size, seed, rank, world_size),
-            repeat=dataset.repeat,
-            shuffle=self.shuffle,
-            drop_last=self.drop_last,
-        )
-        workers = _worker_count(worker_num, len(order))
-        limit = int(self.cache_mb * 2**20)
-        cache = ImageCache(len(dataset), limit, max(workers, 1)) if limit else None
-        source = BatchSource(
-            dataset, self.pipeline.for_images(dataset), order, training=True, cache=cache
-        )
-        return Loader(source, workers)
+        super().__post_init__()
+        stop_epochs = {"Mixup": self.mixup_epoch, "Mosaic": self.mosaic_epoch}
+        names = [type(transform).__name__ for transform in self._transforms]
+        self._schedule = TransformSchedule(self.transform_schedulers or (), stop_epochs, names)
+        self.pipeline.fuse, self.pipeline.active = self.fuse_transforms, self._schedule.is_active
 
     def _ignored_keys(self) -> Sequence[tuple[str, str]]:
         return self._schedule.ignored_keys
 
-    def _refuse_too_few_images(self, dataset: Dataset, world_size: int) -> None:
-        images, needed = len(dataset) * dataset.repeat, self.batch_size * world_size
-        if needed <= images:
-            return
-        ranks = f" on each of {world_size} ranks, {needed} in all" if world_size > 1 else ""
-        most = images // world_size
-        remedy = f"Set TrainReader.batch_size to {most} or less" if most else "Use fewer ranks"
-        raise ConfigError(
-            f"TrainReader.batch_size is {self.batch_size}{ranks}, but the data set "
-            f"{dataset.source} has only {images} images. {remedy}, or raise TrainDataset.repeat."
+    def _make_sampler(self, dataset: Dataset, seed: int, rank: int, world_size: int) -> Sampler:
+        size, repeat = self.batch_size, dataset.repeat
+        if (images := len(dataset) * repeat) < (needed := size * world_size):
+            ranks = f" on each of {world_size} ranks, {needed} in all" if world_size > 1 else ""
+            most = images // world_size
+            remedy = f"Set TrainReader.batch_size to {most} or less" if most else "Use fewer ranks"
+            raise ConfigError(
+                f"TrainReader.batch_size is {size}{ranks}, but the data set {dataset.source} has "
+                f"only {images} images. {remedy}, or raise TrainDataset.repeat."
+            )
+        return TrainingSampler(
+            len(dataset), size, seed, rank, world_size, repeat, self.shuffle, self.drop_last
         )
+
+    def _make_cache(self, dataset: Dataset, workers: int) -> ImageCache | None:
+        limit = int(self.cache_mb * 2**20)
+        return ImageCache(len(dataset), limit, max(workers, 1)) if limit else None
 
 
 @dataclass
-class _OrderedReader(_Reader):
-    """Every image exactly once, in order. An unreadable one is an error."""
+class _SequentialReader(_Reader):
+    """Reads every image exactly once, in order. An unreadable image is an error."""
 
     shuffle: Literal[False] = False
     drop_last: Literal[False] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        refuse_shifting([*self.pipeline.sample_transforms, *self.pipeline.batch_transforms])
-
-    def __call__(
-        self,
-        dataset: Dataset,
-        worker_num: int | None = None,
-        *,
-        seed: int = 0,
-        rank: int = 0,
-        world_size: int = 1,
-    ) -> Loader:
-        self._check(dataset)
-        order = Order(len(dataset), self.batch_size, seed, rank, world_size)
-        source = BatchSource(dataset, self.pipeline.for_images(dataset), order)
-        return Loader(source, _worker_count(worker_num, len(order)))
-
-    def _check(self, dataset: Dataset) -> None:
-        pass
+        refuse_shifting(self._transforms)
 
 
 @register
 @dataclass
-class EvalReader(_OrderedReader):
-    """Refuses a data set with missing images or unfit labels, whose score would mislead."""
+class EvalReader(_SequentialReader):
+    """Refuses a data set with missing images or mismatched labels, whose metrics would be wrong."""
 
-    def _check(self, dataset: Dataset) -> None:
-        if dataset.missing:
-            raise DataError(
-                f"{dataset.source} labels images that do not exist: {some_of(dataset.missing, 5)}. "
-                "A score without them would mislead. Restore them, or remove them from that file."
-            )
+    def _make_sampler(self, dataset: Dataset, seed: int, rank: int, world_size: int) -> Sampler:
+        require_all_images(dataset)
         check_label_sizes(dataset)
+        return super()._make_sampler(dataset, seed, rank, world_size)
 
 
 @register
 @dataclass
-class TestReader(_OrderedReader):
+class TestReader(_SequentialReader):
     """For prediction and export. `fuse_normalize` moves normalisation into an exported model."""
 
     __test__ = False  # pytest would collect it by its name
 
     fuse_normalize: bool = False
-
-
-def _worker_count(worker_num: int | None, batches: int) -> int:
-    if worker_num is None:
-        worker_num = min(machine.cores_of_this_rank(), _MOST_DEFAULT_WORKERS)
-    return max(0, min(worker_num, machine.usable_cores(), batches))

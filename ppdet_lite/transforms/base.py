@@ -1,4 +1,4 @@
-"""What a transform is, and how ours and a user's run side by side."""
+"""The transform interfaces, and the functions that run built-in and user-defined transforms."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,22 +16,22 @@ import numpy as np
 from ppdet_lite.config import thaw
 from ppdet_lite.errors import ConfigError, UserError
 from ppdet_lite.structures import Sample
-from ppdet_lite.transforms.draft import Draft
+from ppdet_lite.transforms.lazy_sample import LazySample
 
 T = TypeVar("T")
 
 
-class TransformError(RuntimeError):
-    """A transform raised the exception that is this one's cause. Both tracebacks are shown."""
+class PipelineError(RuntimeError):
+    """Wraps an unexpected exception raised while loading a batch, and names the images."""
 
 
 @dataclass(frozen=True)
 class Context:
-    """All that a transform may depend on besides its sample. `rng` is its only randomness."""
+    """The second argument of a transform. For an exact resume, take all randomness from `rng`."""
 
     epoch: int = 0
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
-    draw: Callable[[], Sample] | None = None  # another sample of the data set, at random
+    draw: Callable[[], Sample] | None = None  # returns a random sample of the data set
 
     def happens(self, probability: float) -> bool:
         return self.rng.random() < probability
@@ -42,68 +43,84 @@ class Context:
 Transform = Callable[[Sample, Context], Sample]
 
 BatchTransform = Callable[[list[Sample], Context], list[Sample]]
-"""Told from a `Transform` by its first argument's name, `samples`."""
+"""Recognised by the name of its first argument, `samples`."""
 
 
-class Edit(ABC):
-    """A transform that works on drafts, so that a pipeline can fuse it with its neighbours."""
+class LazyTransform(ABC):
+    """A transform of a `LazySample`. A pipeline can fuse several into one pass over the pixels."""
 
     @abstractmethod
-    def edit(self, draft: Draft, context: Context) -> Draft: ...
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample: ...
 
     def __call__(self, sample: Sample, context: Context) -> Sample:
-        return self.edit(Draft.of(sample), context).sample()
+        return self.apply_lazy(LazySample.of(sample), context).materialize()
 
 
-class BatchEdit(ABC):
-    """An `Edit` of a whole batch."""
-
+class LazyBatchTransform(ABC):
     @abstractmethod
-    def edit(self, drafts: list[Draft], context: Context) -> list[Draft]: ...
+    def apply_lazy(self, samples: list[LazySample], context: Context) -> list[LazySample]: ...
 
     def __call__(self, samples: list[Sample], context: Context) -> list[Sample]:
-        return [draft.sample() for draft in self.edit(list(map(Draft.of, samples)), context)]
+        results = self.apply_lazy([LazySample.of(sample) for sample in samples], context)
+        return [result.materialize() for result in results]
 
 
-def run(transform: Transform, draft: Draft, context: Context) -> Draft:
-    if not isinstance(transform, Edit):
-        sample = draft.sample()
-        with _naming(transform, [draft]):
-            return draft.continued_as(_returned(transform, transform(sample, context)))
-    draft = transform.edit(draft, context)
-    return draft if draft.fuse else replace(draft, picture=draft.picture.flattened())
+def run_transform(transform: Transform, sample: LazySample, context: Context) -> LazySample:
+    if isinstance(transform, LazyTransform):
+        sample = transform.apply_lazy(sample, context)
+        return sample if sample.fuse else replace(sample, image=sample.image.flatten())
+    eager = sample.materialize()
+    with name_images_in_errors([eager.path], transform):
+        return _adopt_result(transform, sample, transform(eager, context))
 
 
-def run_on_batch(transform: Any, drafts: list[Draft], context: Context) -> list[Draft]:
-    if isinstance(transform, BatchEdit):
-        return transform.edit(drafts, context)
-    if not takes_batch(transform):
-        return [run(transform, draft, context) for draft in drafts]
-    samples = [draft.sample() for draft in drafts]
-    with _naming(transform, drafts):
-        samples = transform(samples, context)
-        if not isinstance(samples, Sequence) or len(samples) != len(drafts):
+def run_on_batch(transform: Any, samples: list[LazySample], context: Context) -> list[LazySample]:
+    if isinstance(transform, LazyBatchTransform):
+        return transform.apply_lazy(samples, context)
+    if not _is_batch_transform(transform):
+        return [run_transform(transform, sample, context) for sample in samples]
+    eager = [sample.materialize() for sample in samples]
+    with name_images_in_errors([sample.path for sample in eager], transform):
+        results = transform(eager, context)
+        if not isinstance(results, Sequence) or len(results) != len(samples):
             raise ConfigError(f"{name_of(transform)} must return as many samples as it is given.")
-        pairs = zip(drafts, samples, strict=True)
-        return [draft.continued_as(_returned(transform, sample)) for draft, sample in pairs]
+        return [_adopt_result(transform, *pair) for pair in zip(samples, results, strict=True)]
+
+
+def _adopt_result(transform: object, sample: LazySample, result: object) -> LazySample:
+    """Check what a user-defined transform returned for `sample`, and make it lazy again."""
+    name = name_of(transform)
+    if not isinstance(result, Sample):
+        raise ConfigError(f"{name} must return a Sample, not {type(result).__name__}.")
+    objects, count = result.objects, len(result.objects)
+    columns = (objects.labels, objects.crowd, objects.weights)
+    if np.shape(objects.boxes) != (count, 4) or any(len(column) != count for column in columns):
+        raise ConfigError(
+            f"{name} must return boxes as [N, 4], and N rows in each column of the objects. "
+            "Remove objects with Objects.select, or make new ones with Objects.of."
+        )
+    return sample.update_from(result)
 
 
 @contextmanager
-def _naming(transform: object, drafts: list[Draft]) -> Iterator[None]:
-    """Make an exception from a user's transform name that transform and its images."""
+def name_images_in_errors(paths: Sequence[Path], transform: object = None) -> Iterator[None]:
+    """Add the image paths, and the transform's name, to the message of any exception."""
     try:
         yield
+    except PipelineError:
+        raise
     except Exception as error:
-        paths = ", ".join(str(draft.origin.path) for draft in drafts)
-        place = f"in the transform {name_of(transform)}, on {paths}"
+        step = f"in the transform {name_of(transform)}, on" if transform else "while loading"
+        place = f"{step} {', '.join(map(str, paths))}"
         if not isinstance(error, UserError):
-            raise TransformError(f"{error!r} {place}") from error
-        error.args = (f"{error} ({place})",)
+            raise PipelineError(f"{error!r} {place}") from error
+        if transform or not any(path.name in str(error) for path in paths):
+            error.args = (f"{error} ({place})",)
         raise
 
 
-def takes_batch(transform: Any) -> bool:
-    if isinstance(transform, Edit):
+def _is_batch_transform(transform: Any) -> bool:
+    if isinstance(transform, LazyTransform):
         return False
     return next(iter(inspect.signature(transform).parameters), None) == "samples"
 
@@ -112,13 +129,20 @@ def check_sample_transforms(transforms: Sequence[Any], key: str) -> None:
     if not isinstance(transforms, Sequence):
         raise ConfigError(f"{key} must be a list of transforms.", key=key)
     for transform in transforms:
+        name = name_of(transform)
         if not callable(transform):
-            raise ConfigError(f"{name_of(transform)} is not a transform. Remove it.", key=key)
-        if takes_batch(transform):
-            raise ConfigError(
-                f"{name_of(transform)} works on a whole batch. Move it to batch_transforms.",
-                key=key,
-            )
+            raise ConfigError(f"{name} is not a transform. Remove it.", key=key)
+        if _is_batch_transform(transform):
+            message = f"{name} works on a whole batch. Move it to batch_transforms."
+            raise ConfigError(message, key=key)
+
+
+def check_ranges(transform: object, *keys: str) -> None:
+    """Refuse each of these arguments if its lower limit is above its upper one."""
+    for key in keys:
+        limits = getattr(transform, key)
+        if limits is not None and limits[0] > limits[1]:
+            raise ConfigError(f"{key} starts with its lower limit. Swap the two.", key=key)
 
 
 def name_of(transform: object) -> str:
@@ -126,30 +150,8 @@ def name_of(transform: object) -> str:
 
 
 def describe(transform: Any) -> dict[str, Any]:
-    """A dataclass transform as an entry of `Preprocess` in infer_cfg.yml."""
+    """Serialize a dataclass transform as an entry of `Preprocess` in infer_cfg.yml."""
     if not dataclasses.is_dataclass(transform):
-        raise ConfigError(f"{name_of(transform)} cannot describe itself. Make it a dataclass.")
+        raise ConfigError(f"{name_of(transform)} cannot be exported. Make it a dataclass.")
     keys = [key.name for key in dataclasses.fields(transform) if key.init and key.repr]
     return {"type": name_of(transform)} | {key: thaw(getattr(transform, key)) for key in keys}
-
-
-def check_range(owner: object, *keys: str) -> None:
-    for key in keys:
-        limits = getattr(owner, key)
-        if limits is not None and limits[0] > limits[1]:
-            raise ConfigError(f"{key} starts with its lower limit. Swap the two.", key=key)
-
-
-def _returned(transform: object, result: object) -> Sample:
-    if not isinstance(result, Sample):
-        raise ConfigError(
-            f"{name_of(transform)} must return a Sample, not {type(result).__name__}."
-        )
-    objects, count = result.objects, len(result.objects)
-    columns = (objects.labels, objects.crowd, objects.weights)
-    if np.shape(objects.boxes) != (count, 4) or any(len(one) != count for one in columns):
-        raise ConfigError(
-            f"{name_of(transform)} must return boxes as [N, 4], and N rows in each column of the "
-            "objects. Remove objects with Objects.select, or make new ones with Objects.of."
-        )
-    return result

@@ -1,4 +1,4 @@
-"""Colour arithmetic on uint8 RGB. Each change is one pass that saturates, as Pillow's do."""
+"""Colour changes on uint8 RGB. Each result is clipped to 0-255, as in Pillow."""
 
 from __future__ import annotations
 
@@ -16,22 +16,22 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 class ColourChange(NamedTuple):
     kind: Literal["brightness", "contrast", "saturation", "hue", "channels", "hsv"]
     amount: Any
-    """A factor; for hue, 256ths of the circle; for channels, their order; for hsv, a table."""
+    """A factor. For hue: a shift, in 1/256 turns. For channels: an order. For hsv: a LUT."""
 
 
-def recolour(
-    image: NDArray[Any], changes: Sequence[ColourChange], swatch: NDArray[Any]
+def apply_colour_changes(
+    image: NDArray[Any], changes: Sequence[ColourChange], thumbnail: NDArray[Any]
 ) -> NDArray[Any]:
-    """Contrast pivots on the mean grey of `swatch`, which stands for the uncropped picture."""
+    """Contrast uses the mean grey of `thumbnail`, a small copy of the image before cropping."""
     for index, change in enumerate(changes):
-        grey = float(_LUMA @ cv2.mean(swatch)[:3])
-        image = _changed(image, change, grey)
+        grey = float(_LUMA @ cv2.mean(thumbnail)[:3])
+        image = _apply_change(image, change, grey)
         if any(later.kind == "contrast" for later in changes[index + 1 :]):
-            swatch = _changed(swatch, change, grey)
+            thumbnail = _apply_change(thumbnail, change, grey)
     return image
 
 
-def _changed(image: NDArray[Any], change: ColourChange, grey: float) -> NDArray[Any]:
+def _apply_change(image: NDArray[Any], change: ColourChange, grey: float) -> NDArray[Any]:
     kind, amount = change
     if kind == "hue":
         hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL)

@@ -1,4 +1,4 @@
-"""Transforms that keep a part of an image."""
+"""Random crops."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from ppdet_lite.config import Count, Fraction, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures.geometry import Size
-from ppdet_lite.transforms.base import Context, Edit, check_range
-from ppdet_lite.transforms.draft import Draft
-from ppdet_lite.transforms.picture import Rect
+from ppdet_lite.transforms.base import Context, LazyTransform, check_ranges
+from ppdet_lite.transforms.lazy_image import Rect
+from ppdet_lite.transforms.lazy_sample import LazySample
 
 
 @register
 @dataclass(frozen=True)
-class RandomCrop(Edit):
-    """SSD's crop: the first random window that overlaps some box by a random threshold.
+class RandomCrop(LazyTransform):
+    """SSD's crop: take the first random window whose IoU with a box reaches a random threshold.
 
-    The objects whose centres lie in it stay. Masks follow, whatever `is_mask_crop` says.
+    Objects are kept if their centre is in it. Masks are cropped, whatever `is_mask_crop` says.
     """
 
     aspect_ratio: tuple[NonNegative, NonNegative] | None = (0.5, 2.0)
@@ -36,61 +36,61 @@ class RandomCrop(Edit):
     prob: Fraction = 1.0
 
     def __post_init__(self) -> None:
-        check_range(self, "aspect_ratio", "scaling")
+        check_ranges(self, "aspect_ratio", "scaling")
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        if not len(draft.objects) or not context.happens(self.prob):
-            return draft
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        if not len(sample.objects) or not context.happens(self.prob):
+            return sample
         for index in context.rng.permutation(len(self.thresholds) + self.allow_no_crop):
             if index == len(self.thresholds):
                 break
-            windows = self._windows(draft.size, context.rng)
-            overlaps, kept = self._compare(windows, draft.objects.boxes)
+            windows = self._sample_windows(sample.size, context.rng)
+            overlaps, kept = self._match_boxes(windows, sample.objects.boxes)
             overlap = overlaps.min(axis=1) if self.cover_all_box else overlaps.max(axis=1)
-            fits = (overlap >= self.thresholds[index]) & kept.any(axis=1)
-            if fits.any():
-                first = fits.argmax()
-                survivors = replace(draft, objects=draft.objects.select(kept[first]))
-                cropped = survivors.cropped(Rect(*windows[first].tolist()))
-                return cropped if len(cropped.objects) else draft
-        return draft
+            accepted = (overlap >= self.thresholds[index]) & kept.any(axis=1)
+            if accepted.any():
+                first = accepted.argmax()
+                selected = replace(sample, objects=sample.objects.select(kept[first]))
+                cropped = selected.crop(Rect(*windows[first].tolist()))
+                return cropped if len(cropped.objects) else sample
+        return sample
 
-    def _windows(self, size: Size, rng: np.random.Generator) -> NDArray[np.int64]:
-        """All the attempts at once, as x1, y1, x2, y2."""
-        whole = np.array(size[::-1])
+    def _sample_windows(self, size: Size, rng: np.random.Generator) -> NDArray[np.int64]:
+        """The windows of all attempts, as x1, y1, x2, y2."""
+        full = np.array(size[::-1])
         if self.aspect_ratio is None:
-            sides = rng.uniform(*self.scaling, (self.num_attempts, 2)) * whole
+            sides = rng.uniform(*self.scaling, (self.num_attempts, 2)) * full
             sides = sides[sides.max(axis=1) <= 2 * sides.min(axis=1)]
         else:
             scale = rng.uniform(*self.scaling, self.num_attempts).clip(min=1e-6)
             low = np.maximum(self.aspect_ratio[0], scale**2)
             high = np.minimum(self.aspect_ratio[1], scale**-2)
             stretch = np.sqrt(low + (high - low) * rng.random(self.num_attempts))
-            sides = np.stack([scale * stretch, scale / stretch], axis=1) * whole
-        sides = np.minimum(sides, whole).astype(np.int64)
-        starts = (rng.random(sides.shape) * (whole - sides)).astype(np.int64)
+            sides = np.stack([scale * stretch, scale / stretch], axis=1) * full
+        sides = np.minimum(sides, full).astype(np.int64)
+        starts = (rng.random(sides.shape) * (full - sides)).astype(np.int64)
         return np.concatenate([starts, starts + sides], axis=1)
 
-    def _compare(
+    def _match_boxes(
         self, windows: NDArray[np.int64], boxes: NDArray[np.floating]
     ) -> tuple[NDArray[np.floating], NDArray[np.bool_]]:
-        """For each window and box: their overlap, and whether the box would stay."""
+        """For each window and box: their IoU or IoF, and whether the box would be kept."""
         left, top, right, bottom = windows.T[:, :, None].astype(np.float64)
         x1, y1, x2, y2 = boxes.T
-        shared = np.maximum(np.minimum(x2, right) - np.maximum(x1, left), 0)
-        shared *= np.maximum(np.minimum(y2, bottom) - np.maximum(y1, top), 0)
+        intersection = np.maximum(np.minimum(x2, right) - np.maximum(x1, left), 0)
+        intersection *= np.maximum(np.minimum(y2, bottom) - np.maximum(y1, top), 0)
         total = (x2 - x1) * (y2 - y1)
         if self.ioumode == "iou":
-            total = total + (right - left) * (bottom - top) - shared
+            total = total + (right - left) * (bottom - top) - intersection
         x, y = (x1 + x2) / 2, (y1 + y2) / 2
         centred = (left <= x) & (x < right) & (top <= y) & (y < bottom)
-        return shared / np.maximum(total, 1e-10), centred & (shared > 0)
+        return intersection / np.maximum(total, 1e-10), centred & (intersection > 0)
 
 
 @register
 @dataclass(frozen=True)
-class RandomSizeCrop(Edit):
-    """A window with each side between the two sizes, anywhere. Objects partly in it stay."""
+class RandomSizeCrop(LazyTransform):
+    """Crop a random window with sides between the two sizes. Partly visible objects are kept."""
 
     min_size: Count
     max_size: Count
@@ -100,11 +100,11 @@ class RandomSizeCrop(Edit):
         if self.min_size > self.max_size:
             raise ConfigError("min_size is above max_size. Swap the two.", key="min_size")
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        whole = np.array(draft.size)
-        least, most = np.minimum(whole, self.min_size), np.minimum(whole, self.max_size)
-        sides = context.rng.integers(least, most, endpoint=True)
-        y, x = context.rng.integers(whole - sides, endpoint=True).tolist()
-        cropped = draft.cropped(Rect.of((int(sides[0]), int(sides[1])), x, y))
-        emptied = len(draft.objects) > 0 and len(cropped.objects) == 0
-        return draft if emptied and not self.keep_empty else cropped
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        full = np.array(sample.size)
+        low, high = np.minimum(full, self.min_size), np.minimum(full, self.max_size)
+        sides = context.rng.integers(low, high, endpoint=True)
+        y, x = context.rng.integers(full - sides, endpoint=True).tolist()
+        cropped = sample.crop(Rect.of((int(sides[0]), int(sides[1])), x, y))
+        emptied = len(sample.objects) > 0 and len(cropped.objects) == 0
+        return sample if emptied and not self.keep_empty else cropped

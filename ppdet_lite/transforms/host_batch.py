@@ -31,9 +31,9 @@ class HostBatch:
 
     pixels: NDArray[Any]  # [B, H, W, 3] uint8; float32 if a transform needed that
     normalization: Normalization
-    extents: NDArray[np.int64]  # [B, 2]: beyond this height and width the normalised image is 0
-    padded_sizes: tuple[Size, ...]  # each image's height and width in a batch of its own
-    im_shape: NDArray[np.float32]  # as `extents`, less what `Pad` added below and on the right
+    extents: NDArray[np.int64]  # [B, 2]: height and width before the batch was padded with 0
+    padded_sizes: tuple[Size, ...]  # each image's size if it were in a batch by itself
+    im_shape: NDArray[np.float32]  # `extents` without `Pad`'s bottom and right padding
     scale_factor: NDArray[np.float32]
     image_ids: tuple[int, ...]
     paths: tuple[Path, ...]
@@ -44,6 +44,7 @@ class HostBatch:
     weights: NDArray[np.float32]
     counts: tuple[int, ...]
     extra: Mapping[str, Any]  # each column as an array or a tuple, with an entry for each image
+    skipped: tuple[str, ...] = ()  # the errors of unreadable images that were replaced
 
     @property
     def image_shape(self) -> tuple[int, int, int, int]:
@@ -51,7 +52,7 @@ class HostBatch:
         return batch, 3, height, width
 
     def select(self, rows: list[int], size: Size) -> HostBatch:
-        """These images, padded only to `size`."""
+        """The images at `rows`, padded only to `size`."""
         if len(rows) == len(self.pixels):
             return self
 
@@ -59,7 +60,8 @@ class HostBatch:
             is_array = isinstance(values, np.ndarray)
             return values[rows] if is_array else tuple(values[row] for row in rows)
 
-        keys = {field.name for field in fields(self)} - {"pixels", "normalization", "extra"}
+        not_per_image = {"pixels", "normalization", "extra", "skipped"}
+        keys = {field.name for field in fields(self)} - not_per_image
         return replace(
             self,
             pixels=self.pixels[rows, : size[0], : size[1]],
@@ -68,7 +70,7 @@ class HostBatch:
         )
 
     def image(self, out: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
-        """[B, 3, H, W], normalised."""
+        """The normalised images, as [B, 3, H, W]."""
         image = np.empty(self.image_shape, np.float32) if out is None else out
         for planes, pixels, (rows, columns) in zip(image, self.pixels, self.extents, strict=True):
             channels = zip(planes, cv2.split(pixels), *self.normalization, strict=True)
@@ -86,10 +88,10 @@ def detect_by_size(
 ) -> list[Detections]:
     """Call `detect(rows, size)` for each padded size in a batch, and restore the batch's order.
 
-    Padding changes what a model finds, so no image is padded for the sake of another.
+    Padding changes a model's detections, so an image is never padded to match another.
     """
-    found: dict[int, Detections] = {}
+    detections: dict[int, Detections] = {}
     for size in dict.fromkeys(padded_sizes):
-        rows = [row for row, own in enumerate(padded_sizes) if own == size]
-        found.update(zip(rows, detect(rows, size), strict=True))
-    return [found[row] for row in range(len(padded_sizes))]
+        rows = [row for row, padded_size in enumerate(padded_sizes) if padded_size == size]
+        detections.update(zip(rows, detect(rows, size), strict=True))
+    return [detections[row] for row in range(len(padded_sizes))]

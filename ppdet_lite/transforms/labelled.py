@@ -1,4 +1,4 @@
-"""Fitting a sample's labels to its image, which may have been resized or turned since."""
+"""Match labels to an image that may have been resized or rotated after it was labelled."""
 
 from __future__ import annotations
 
@@ -11,46 +11,47 @@ import numpy as np
 
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Sample
-from ppdet_lite.structures.geometry import scaling
-from ppdet_lite.transforms.objects import moved
-from ppdet_lite.transforms.picture import Picture
-from ppdet_lite.transforms.reading import ImageFile, Size, warn_once
+from ppdet_lite.structures.geometry import Size, scaling
+from ppdet_lite.transforms.lazy_image import LazyImage
+from ppdet_lite.transforms.objects import warp_objects
+from ppdet_lite.transforms.reading import ImageFile, warn_once
 
-_OVERHANG = 0.05  # the share of an image's side by which a carelessly drawn box may pass its edge
-_IMPROBABLE = 0.01
-_MOST_OUTSIDE_SHARE, _MOST_OUTSIDE_COUNT = 0.25, 3  # of boxes; a few are strays, or cut-off objects
+_BOX_TOLERANCE = 0.05  # a carelessly drawn box may pass the edge by this fraction of the side
+_MAX_CHANCE = 0.01
+_MAX_OUTSIDE_FRACTION, _MAX_OUTSIDE_COUNT = 0.25, 3  # a few boxes outside the image are normal
 
 
 def read_sample(sample: Sample, pixel_scale: float | None = None) -> Sample:
-    """The sample with its pixels, and its objects in those pixels.
+    """Decode the sample's image, and scale its objects to the image's size.
 
     `scale_factor` is then the image's size over the size that the labels were made at.
     """
     if sample.image is not None:
         return sample
-    sample, picture = open_sample(sample, pixel_scale)
-    return replace(sample, image=picture.pixels())
+    sample, image = open_sample(sample, pixel_scale)
+    return replace(sample, image=image.pixels())
 
 
-def open_sample(sample: Sample, pixel_scale: float | None = None) -> tuple[Sample, Picture]:
-    """`read_sample`, with the pixels not yet decoded."""
+def open_sample(sample: Sample, pixel_scale: float | None = None) -> tuple[Sample, LazyImage]:
+    """Like `read_sample`, but the image is returned separately and is not yet decoded."""
     file = ImageFile.open(sample.path, pixel_scale)
-    picture = Picture.of(file)
-    if _ignores_exif(sample, file):
+    image = LazyImage.of(file)
+    if _labels_ignore_exif(sample, file):
         warn_once(
             f"{sample.path}: its labels were made without its EXIF rotation, which is not applied."
         )
-        # Turning the pixels back, not the boxes, keeps detections comparable with the label file.
-        picture = picture.turned(file.orientation.inverse())
-    return scaled_to(sample, picture.size), picture
+        # Rotating the pixels back, not the boxes, keeps detections comparable with the label file.
+        image = image.reorient(file.orientation.inverse())
+    return scale_labels(sample, image.size), image
 
 
-def scaled_to(sample: Sample, size: Size) -> Sample:
-    """The sample with its objects in the pixels of its image, which has this size."""
+def scale_labels(sample: Sample, size: Size) -> Sample:
+    """Scale the objects from the size that they were labelled at to the image's `size`."""
     if (labelled := _label_size(sample, size)) == size:
         return sample
     y, x = size[0] / labelled[0], size[1] / labelled[1]
-    return replace(sample, objects=moved(sample.objects, scaling(x, y), size), scale_factor=(y, x))
+    objects = warp_objects(sample.objects, scaling(x, y), size)
+    return replace(sample, objects=objects, scale_factor=(y, x))
 
 
 def label_size(sample: Sample) -> Size:
@@ -59,19 +60,19 @@ def label_size(sample: Sample) -> Size:
 
 
 def check_label_sizes(samples: Iterable[Sample]) -> None:
-    """Refuse a data set whose labels cannot be fitted to its images with certainty."""
-    if faults := size_faults(samples):
-        more = f" {len(faults) - 1} more images do not fit their labels." * (len(faults) > 1)
-        raise DataError(next(iter(faults.values())) + more)
+    """Refuse a data set whose labels cannot be scaled to its images unambiguously."""
+    if problems := size_faults(samples):
+        more = f" {len(problems) - 1} more images do not fit their labels." * (len(problems) > 1)
+        raise DataError(next(iter(problems.values())) + more)
 
 
 def size_faults(samples: Iterable[Sample]) -> dict[Path, str]:
-    """A message for each image whose labels do not fit. Unreadable images are passed over.
+    """An error message for each image whose labels do not match it. Skips unreadable images.
 
     It reads every header. One image's boxes seldom show whether the image was resized or its
-    stated size is wrong, but those of a whole data set do.
+    stated size is wrong, but the boxes of a whole data set do.
     """
-    faults: dict[Path, str] = {}
+    problems: dict[Path, str] = {}
     outside: dict[Path, str] = {}
     shrunk: list[tuple[Sample, Size]] = []
     enlarged: list[tuple[Sample, Size]] = []
@@ -86,7 +87,7 @@ def size_faults(samples: Iterable[Sample]) -> dict[Path, str]:
         try:
             labelled = _label_size(sample, size)
         except DataError as error:
-            faults[sample.path] = str(error)
+            problems[sample.path] = str(error)
             continue
         if sample.size is not None and np.abs(np.subtract(sample.size, size)).max() > 1:
             (shrunk if size[0] < sample.size[0] else enlarged).append((sample, size))
@@ -95,28 +96,28 @@ def size_faults(samples: Iterable[Sample]) -> dict[Path, str]:
             boxes_outside += count
             outside[sample.path] = _outside_message(sample, labelled)
     if _all_fit_unscaled(shrunk):
-        faults |= {sample.path: _doubt_message(sample, size) for sample, size in shrunk}
-    if any(_shows_wrong_size(*pair) for pair in enlarged):
-        doubtful = (pair for pair in enlarged if not _shows_wrong_size(*pair))
-        faults |= {sample.path: _doubt_message(sample, size) for sample, size in doubtful}
-    if boxes_outside > max(_MOST_OUTSIDE_SHARE * boxes, _MOST_OUTSIDE_COUNT):
-        faults |= outside
-    return faults
+        problems |= {sample.path: _wrong_size_message(sample, size) for sample, size in shrunk}
+    ambiguous = [pair for pair in enlarged if not _needs_real_size(*pair)]
+    if len(ambiguous) < len(enlarged):  # some state a wrong size, so the others may too
+        problems |= {sample.path: _wrong_size_message(sample, size) for sample, size in ambiguous}
+    if boxes_outside > max(_MAX_OUTSIDE_FRACTION * boxes, _MAX_OUTSIDE_COUNT):
+        problems |= outside
+    return problems
 
 
 def _image_size(sample: Sample) -> Size:
     file = ImageFile.open(sample.path)
-    return file.stored_size if _ignores_exif(sample, file) else file.size
+    return file.stored_size if _labels_ignore_exif(sample, file) else file.size
 
 
-def _ignores_exif(sample: Sample, file: ImageFile) -> bool:
+def _labels_ignore_exif(sample: Sample, file: ImageFile) -> bool:
     if sample.size is None or not file.orientation.transposed or tuple(sample.size) == file.size:
         return False
     has_stored_shape = tuple(sample.size) == file.stored_size or (
         _same_aspect(sample.size, file.stored_size) and not _same_aspect(sample.size, file.size)
     )
-    # A converter may state the stored size for boxes that were drawn on the upright picture.
-    is_upright = _shows_wrong_size(sample, file.size) and not _fits(sample, file.stored_size)
+    # A converter may state the stored size for boxes that were drawn on the upright image.
+    is_upright = _needs_real_size(sample, file.size) and not _boxes_fit(sample, file.stored_size)
     return has_stored_shape and not is_upright
 
 
@@ -125,54 +126,54 @@ def _label_size(sample: Sample, size: Size) -> Size:
         return size
     if len(sample.objects) and not _same_aspect(sample.size, size):
         raise DataError(
-            f"{_sizes(sample, size)}, which is another shape, so its boxes cannot be scaled. "
-            "Restore the image that was labelled or, if the boxes fit this one, correct the size "
-            "in the labels."
+            f"{_describe_sizes(sample, size)}, which is another shape, so its boxes cannot be "
+            "scaled. Restore the image that was labelled or, if the boxes fit this one, correct "
+            "the size in the labels."
         )
-    return size if _shows_wrong_size(sample, size) else (sample.size[0], sample.size[1])
+    return size if _needs_real_size(sample, size) else (sample.size[0], sample.size[1])
 
 
 def _same_aspect(one: Size, other: Size) -> bool:
-    """Whether resizing one, and rounding its sides, can give the other."""
+    """Whether the aspect ratios are equal, apart from the rounding of the sides."""
     return abs(one[0] * other[1] - one[1] * other[0]) <= max(*one, *other)
 
 
-def _fits(sample: Sample, size: Size, overhang: float = _OVERHANG) -> bool:
-    return bool((sample.objects.boxes[:, 2:] <= np.multiply(size[::-1], 1 + overhang) + 1).all())
+def _boxes_fit(sample: Sample, size: Size, tolerance: float = _BOX_TOLERANCE) -> bool:
+    return bool((sample.objects.boxes[:, 2:] <= np.multiply(size[::-1], 1 + tolerance) + 1).all())
 
 
-def _shows_wrong_size(sample: Sample, size: Size) -> bool:
-    """Whether the boxes pass the stated size and fit the real one."""
+def _needs_real_size(sample: Sample, size: Size) -> bool:
+    """Whether the boxes exceed the stated size and fit the real one."""
     assert sample.size is not None
-    return not _fits(sample, sample.size) and _fits(sample, size)
+    return not _boxes_fit(sample, sample.size) and _boxes_fit(sample, size)
 
 
 def _all_fit_unscaled(shrunk: list[tuple[Sample, Size]]) -> bool:
-    """Whether more boxes fit these smaller images as they stand than chance would allow."""
+    """Whether all boxes fit these smaller images unscaled, and that is unlikely by chance."""
     chance = math.prod(
         (math.prod(size) / math.prod(sample.size or size)) ** len(sample.objects)
         for sample, size in shrunk
     )
-    return chance < _IMPROBABLE and all(_fits(sample, size, 0) for sample, size in shrunk)
+    return chance < _MAX_CHANCE and all(_boxes_fit(sample, size, 0) for sample, size in shrunk)
 
 
 def _count_outside(sample: Sample, size: Size) -> int:
-    """The boxes that have most of their area outside the image."""
+    """Count the boxes that have most of their area outside the image."""
     boxes = sample.objects.boxes
     inside = boxes.clip(0, size[::-1] * 2)
-    whole, visible = ((one[:, 2:] - one[:, :2]).prod(axis=1) for one in (boxes, inside))
-    return int((visible < whole / 2).sum())
+    full, visible = ((b[:, 2:] - b[:, :2]).prod(axis=1) for b in (boxes, inside))
+    return int((visible < full / 2).sum())
 
 
-def _sizes(sample: Sample, size: Size) -> str:
+def _describe_sizes(sample: Sample, size: Size) -> str:
     height, width = sample.size or size
     return f"{sample.path} is {size[1]} x {size[0]} pixels, but its labels say {width} x {height}"
 
 
-def _doubt_message(sample: Sample, size: Size) -> str:
+def _wrong_size_message(sample: Sample, size: Size) -> str:
     return (
-        f"{_sizes(sample, size)}. The boxes of such images fit them without scaling, so the "
-        "stated size may be wrong. Correct it in the labels or, if the images were resized, "
+        f"{_describe_sizes(sample, size)}. The boxes of such images fit them without scaling, so "
+        "the stated size may be wrong. Correct it in the labels or, if the images were resized, "
         "restore those that were labelled."
     )
 
@@ -180,6 +181,6 @@ def _doubt_message(sample: Sample, size: Size) -> str:
 def _outside_message(sample: Sample, size: Size) -> str:
     return (
         f"{sample.path} has boxes that lie mostly outside its {size[1]} x {size[0]} pixels, as "
-        f"over {_MOST_OUTSIDE_SHARE:.0%} of this data set's boxes do. If the images were resized, "
-        "state the size that was labelled in the labels. Otherwise correct the boxes."
+        f"over {_MAX_OUTSIDE_FRACTION:.0%} of this data set's boxes do. If the images were "
+        "resized, state the size that was labelled in the labels. Otherwise correct the boxes."
     )

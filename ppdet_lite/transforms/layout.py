@@ -1,7 +1,7 @@
-"""Transforms that say how a batch is laid out.
+"""PaddleDetection's transforms for the layout of a batch.
 
-Every family gets the same layout, and each model derives what it needs from that. So most of
-these have nothing left to do; they exist so that PaddleDetection's configs stay as they are.
+Every model gets the same layout and derives what it needs from it. So most of these do nothing,
+and exist to keep PaddleDetection's configs valid.
 """
 
 from __future__ import annotations
@@ -11,48 +11,48 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ppdet_lite.config import Count, Fraction, register
-from ppdet_lite.transforms.base import BatchEdit, Context, Edit
-from ppdet_lite.transforms.draft import Draft
+from ppdet_lite.transforms.base import Context, LazyBatchTransform, LazyTransform
+from ppdet_lite.transforms.lazy_sample import LazySample
 
 
 @dataclass(frozen=True)
-class _Statement(Edit):
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        return draft
+class _NoOp(LazyTransform):
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        return sample
 
 
 @register
-class Decode(_Statement):
-    """A pipeline decodes before its first transform."""
+class Decode(_NoOp):
+    """The pipeline decodes each image itself."""
 
 
 @register
-class Permute(_Statement):
+class Permute(_NoOp):
     """`HostBatch.image` puts channels first."""
 
 
 @register
-class NormalizeBox(_Statement):
-    """A model that wants boxes from 0 to 1 divides them itself."""
+class NormalizeBox(_NoOp):
+    """A model that needs boxes from 0 to 1 normalises them itself."""
 
 
 @register
-class BboxXYXY2XYWH(_Statement):
-    """A model that wants centres and sizes converts the corners itself."""
+class BboxXYXY2XYWH(_NoOp):
+    """A model that needs centres and sizes converts the corners itself."""
 
 
 @register
 @dataclass(frozen=True)
-class PadGT(_Statement):
-    """Collation pads the objects and marks the real ones."""
+class PadGT(_NoOp):
+    """Collation always pads the objects and returns the `valid` mask."""
 
     return_gt_mask: Literal[True] = True
 
 
 @register
 @dataclass(frozen=True)
-class Gt2YoloTarget(_Statement):
-    """YOLOv3's loss builds its targets. Its head reads this section of the config."""
+class Gt2YoloTarget(_NoOp):
+    """YOLOv3's loss builds its own targets. Its head reads these arguments from the config."""
 
     anchors: Sequence[tuple[float, float]]
     anchor_masks: Sequence[Sequence[int]]
@@ -63,26 +63,26 @@ class Gt2YoloTarget(_Statement):
 
 @register
 @dataclass(frozen=True)
-class PadBox(_Statement):
-    """Collation pads to the fullest image, so no object is dropped, whatever `num_max_boxes` is."""
+class PadBox(_NoOp):
+    """Collation pads to the image with the most objects. `num_max_boxes` never drops any."""
 
     num_max_boxes: Count = 50
 
 
 @register
 @dataclass(frozen=True)
-class PadBatch(BatchEdit):
-    """Collation pads to the largest image; this rounds that up to a multiple, if positive."""
+class PadBatch(LazyBatchTransform):
+    """Round the batch's height and width up to a multiple of `pad_to_stride`, if positive."""
 
     pad_to_stride: int = 0
 
-    def edit(self, drafts: list[Draft], context: Context) -> list[Draft]:
-        return [replace(draft, stride=max(self.pad_to_stride, 1)) for draft in drafts]
+    def apply_lazy(self, samples: list[LazySample], context: Context) -> list[LazySample]:
+        return [replace(sample, stride=max(self.pad_to_stride, 1)) for sample in samples]
 
 
 @register
 @dataclass(frozen=True)
 class PadMaskBatch(PadBatch):
-    """A model that masks the padding finds it from `im_shape`."""
+    """A model that needs a padding mask derives it from `im_shape`."""
 
     return_pad_mask: Literal[True] = True

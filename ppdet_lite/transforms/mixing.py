@@ -1,26 +1,25 @@
-"""Transforms that make one image of several. Partners come from `context.draw`, unaugmented."""
+"""Mixup and Mosaic. Their other images come from `context.draw`, without augmentation."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from ppdet_lite.config import Between, Fraction, register
+from ppdet_lite.config import Fraction, Positive, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Objects
-from ppdet_lite.structures.geometry import Matrix, scaling, warp_image
-from ppdet_lite.transforms.base import Context, Edit, check_range
-from ppdet_lite.transforms.draft import Draft
-from ppdet_lite.transforms.objects import cut_to, joined, moved
-from ppdet_lite.transforms.picture import Picture, Rect
-from ppdet_lite.transforms.reading import Orientation, Size
+from ppdet_lite.structures.geometry import Matrix, Size, scaling, warp_image
+from ppdet_lite.transforms.base import Context, LazyTransform, check_ranges
+from ppdet_lite.transforms.lazy_image import LazyImage, Rect
+from ppdet_lite.transforms.lazy_sample import LazySample
+from ppdet_lite.transforms.objects import clip_objects, concat_objects, warp_objects
+from ppdet_lite.transforms.reading import Orientation
 from ppdet_lite.transforms.resizing import TargetSize, as_size
-
-Positive = Annotated[float, Between(0.001)]
 
 _BLACK = (0, 0, 0)
 _GREY = 114
@@ -28,27 +27,28 @@ _GREY = 114
 
 @register
 @dataclass(frozen=True)
-class Mixup(Edit):
-    """Blends in another image by a share from Beta(alpha, beta), which also weights the objects."""
+class Mixup(LazyTransform):
+    """Blend with another image. The ratio, from Beta(alpha, beta), also weights the objects."""
 
     alpha: Positive = 1.5
     beta: Positive = 1.5
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        draft.require_colours(self)
-        share = context.rng.beta(self.alpha, self.beta)
-        pair = [
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        sample.require_unnormalized(self)
+        ratio = context.rng.beta(self.alpha, self.beta)
+        first, second = (
             replace(part, objects=replace(part.objects, weights=part.objects.weights * weight))
-            for part, weight in ((draft, share), (_partner(self, context), 1 - share))
-        ]
-        return _blended(pair[0], pair[1], share)
+            for part, weight in ((sample, ratio), (_draw_sample(self, context), 1 - ratio))
+        )
+        return _blend(first, second, ratio)
 
 
 @register
 @dataclass(frozen=True)
-class Mosaic(Edit):
-    """YOLOX's mosaic: four images round a random point, warped to `input_dim`, then a fifth
-    blended in. `degrees` and `shear` are angles, and `translate` is a share of the size.
+class Mosaic(LazyTransform):
+    """YOLOX's mosaic: tile four images, warp them to `input_dim`, and blend in a fifth.
+
+    `degrees` and `shear` are angles, and `translate` is a fraction of the size.
     """
 
     prob: Fraction = 1.0
@@ -62,70 +62,70 @@ class Mosaic(Edit):
     mixup_scale: tuple[Positive, Positive] = (0.5, 1.5)
 
     def __post_init__(self) -> None:
-        check_range(self, "degrees", "translate", "scale", "shear", "mixup_scale")
+        check_ranges(self, "degrees", "translate", "scale", "shear", "mixup_scale")
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        draft.require_colours(self)
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        sample.require_unnormalized(self)
         if not context.happens(self.prob):
-            return draft
+            return sample
         size = as_size(self.input_dim)
-        tiles = [replace(draft, normalization=None), *(_partner(self, context) for _ in range(3))]
-        picture, tiled = _tiled(tiles, size, context)
-        matrix = self._distortion(size, context.rng)
-        pixels = warp_image(picture.pixels(), matrix, size, cv2.INTER_LINEAR, _GREY)
-        draft = draft.showing(Picture.of(pixels), cut_to(moved(tiled, matrix, size), size))
-        if self.enable_mixup and len(draft.objects) and context.happens(self.mixup_prob):
-            draft = _blended(draft, self._overlay(size, context), 0.5)
-        return draft
+        others = [_draw_sample(self, context) for _ in range(3)]
+        canvas, objects = _tile([replace(sample, normalization=None), *others], size, context)
+        matrix = self._random_affine(size, context.rng)
+        image = LazyImage.of(warp_image(canvas, matrix, size, cv2.INTER_LINEAR, _GREY))
+        sample = sample.with_image(image, clip_objects(warp_objects(objects, matrix, size), size))
+        if self.enable_mixup and len(sample.objects) and context.happens(self.mixup_prob):
+            sample = _blend(sample, self._draw_mixup_sample(size, context), 0.5)
+        return sample
 
-    def _distortion(self, size: Size, rng: np.random.Generator) -> Matrix:
+    def _random_affine(self, size: Size, rng: np.random.Generator) -> Matrix:
         angle, scale = rng.uniform(*self.degrees), rng.uniform(*self.scale)
         shear = math.tan(math.radians(rng.uniform(*self.shear)))
         matrix = np.array([[1, shear], [shear, 1]]) @ cv2.getRotationMatrix2D((0, 0), angle, scale)
         matrix[:, 2] = np.multiply(size[::-1], rng.uniform(*self.translate))
         return matrix
 
-    def _overlay(self, size: Size, context: Context) -> Draft:
-        """A partner, letterboxed at a random scale, perhaps mirrored, and cut to at most `size`."""
+    def _draw_mixup_sample(self, size: Size, context: Context) -> LazySample:
+        """Another image, letterboxed at a random scale, randomly flipped, and cropped to `size`."""
         jitter = context.rng.uniform(*self.mixup_scale)
         height, width = box = (max(int(size[0] * jitter), 1), max(int(size[1] * jitter), 1))
-        overlay = _fitted(_partner(self, context), box).padded(box, 0, 0, (_GREY,) * 3)
-        overlay = overlay.turned(Orientation(mirror_x=context.happens(0.5)))
+        other = _resize_to_fit(_draw_sample(self, context), box).pad(box, 0, 0, (_GREY,) * 3)
+        other = other.reorient(Orientation(flip_x=context.happens(0.5)))
         y, x = context.rng.integers([max(height - size[0], 1), max(width - size[1], 1)]).tolist()
-        return overlay.cropped(Rect.of(size, x, y) & Rect.of(box))
+        return other.crop(Rect.of(size, x, y) & Rect.of(box))
 
 
-def _partner(transform: Edit, context: Context) -> Draft:
+def _draw_sample(transform: LazyTransform, context: Context) -> LazySample:
     if context.draw is None:
         name = type(transform).__name__
         raise ConfigError(f"{name} needs other training images. Use it in the TrainReader only.")
-    return Draft.of(context.draw())
+    return LazySample.of(context.draw())
 
 
-def _fitted(draft: Draft, box: Size) -> Draft:
-    scale = min(box[0] / draft.size[0], box[1] / draft.size[1])
-    height, width = (max(int(side * scale), 1) for side in draft.size)
-    return draft.resized((height, width), cv2.INTER_LINEAR)
+def _resize_to_fit(sample: LazySample, box: Size) -> LazySample:
+    scale = min(box[0] / sample.size[0], box[1] / sample.size[1])
+    height, width = (max(int(side * scale), 1) for side in sample.size)
+    return sample.resize((height, width), cv2.INTER_LINEAR)
 
 
-def _tiled(tiles: list[Draft], size: Size, context: Context) -> tuple[Picture, Objects]:
-    """Four images that meet at a random point of a canvas twice the `size`."""
+def _tile(tiles: list[LazySample], size: Size, context: Context) -> tuple[NDArray[Any], Objects]:
+    """Place four images around a random point, on a canvas of twice `size`."""
     doubled = (2 * size[0], 2 * size[1])
     canvas = np.full((*doubled, 3), _GREY, np.uint8)
     y, x = (int(side * context.rng.uniform(0.5, 1.5)) for side in size)
     parts = []
     for tile, (above, left) in zip(tiles, ((1, 1), (1, 0), (0, 1), (0, 0)), strict=True):
-        tile = _fitted(tile, size)
+        tile = _resize_to_fit(tile, size)
         place = Rect.of(tile.size, x - left * tile.size[1], y - above * tile.size[0])
-        shown = place & Rect.of(doubled)
-        shown.cut(canvas)[:] = shown.shifted(-place.x1, -place.y1).cut(tile.picture.pixels())
-        parts.append(moved(tile.objects, scaling(shift=(place.x1, place.y1)), doubled))
-    return Picture.of(canvas), cut_to(joined(parts, doubled), doubled)
+        visible = place & Rect.of(doubled)
+        visible.crop(canvas)[:] = visible.shift(-place.x1, -place.y1).crop(tile.image.pixels())
+        parts.append(warp_objects(tile.objects, scaling(shift=(place.x1, place.y1)), doubled))
+    return canvas, clip_objects(concat_objects(parts, doubled), doubled)
 
 
-def _blended(first: Draft, second: Draft, share: float) -> Draft:
-    """With their top left corners together; `share` is the first one's."""
+def _blend(first: LazySample, second: LazySample, ratio: float) -> LazySample:
+    """`ratio * first + (1 - ratio) * second`, with the top left corners aligned."""
     size = (max(first.size[0], second.size[0]), max(first.size[1], second.size[1]))
-    one, other = (part.picture.window(Rect.of(size), _BLACK).pixels() for part in (first, second))
-    pixels = cv2.addWeighted(one, share, other, 1 - share, 0, dtype=cv2.CV_8U)
-    return first.showing(Picture.of(pixels), joined([first.objects, second.objects], size))
+    a, b = (part.image.crop_or_pad(Rect.of(size), _BLACK).pixels() for part in (first, second))
+    image = LazyImage.of(cv2.addWeighted(a, ratio, b, 1 - ratio, 0, dtype=cv2.CV_8U))
+    return first.with_image(image, concat_objects([first.objects, second.objects], size))

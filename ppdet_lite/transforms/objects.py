@@ -1,4 +1,4 @@
-"""Transforming an image's objects along with its pixels."""
+"""Geometric operations on an image's objects: their boxes and their columns."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppdet_lite.structures import Objects
 from ppdet_lite.structures.columns import concat_columns
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
 
 
-def moved(objects: Objects, matrix: Matrix, size: Size) -> Objects:
-    """The objects after an affine transform onto an image of `size`."""
+def warp_objects(objects: Objects, matrix: Matrix, size: Size) -> Objects:
+    """Apply an affine transform onto an image of `size`."""
     linear, shift = matrix[:, :2].T, matrix[:, 2]
     corners = objects.boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] @ linear + shift
     boxes = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
@@ -27,35 +26,30 @@ def moved(objects: Objects, matrix: Matrix, size: Size) -> Objects:
     return replace(objects, boxes=boxes, areas=areas, extra=extra)
 
 
-def scaled(objects: Objects, x: float, y: float, size: Size) -> Objects:
-    """`moved`, with boxes rounded as PaddleDetection rounds them.
+def resize_objects(objects: Objects, x: float, y: float, size: Size) -> Objects:
+    """Scale by `x` and `y`, and clip the boxes to `size`.
 
-    Their last bit decides which of several equally good anchors an R-CNN learns from.
+    Boxes are multiplied in float32, as in PaddleDetection, since their last bit breaks the ties
+    between anchors in an R-CNN.
     """
     boxes = objects.boxes.astype(np.float32) * np.array([x, y, x, y], np.float32)
-    return replace(moved(objects, scaling(x, y), size), boxes=boxes.astype(np.float64))
+    boxes = boxes.astype(np.float64).clip(0, size[::-1] * 2)
+    return replace(warp_objects(objects, scaling(x, y), size), boxes=boxes)
 
 
-def clipped(objects: Objects, size: Size) -> Objects:
-    return replace(objects, boxes=objects.boxes.clip(0, size[::-1] * 2))
+def clip_objects(objects: Objects, size: Size, *, clip_columns: bool = True) -> Objects:
+    """Clip to an image of `size`, and drop the objects that lie outside it."""
+    boxes, extra = objects.boxes.clip(0, size[::-1] * 2), dict(objects.extra)
+    keep = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+    if clip_columns:
+        for name, column in objects.extra.items():
+            extra[name], is_visible = column.clip(size)
+            keep &= is_visible
+    return replace(objects, boxes=boxes, extra=extra).select(keep)
 
 
-def have_area(boxes: NDArray[np.floating]) -> NDArray[np.bool_]:
-    return (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-
-
-def cut_to(objects: Objects, size: Size) -> Objects:
-    """The objects clipped to an image of `size`, without those that lie outside it."""
-    objects, extra = clipped(objects, size), {}
-    keep = have_area(objects.boxes)
-    for name, column in objects.extra.items():
-        extra[name], is_visible = column.clip(size)
-        keep &= is_visible
-    return replace(objects, extra=extra).select(keep)
-
-
-def joined(parts: Sequence[Objects], size: Size) -> Objects:
-    """The objects of several images that now share one of `size`."""
+def concat_objects(parts: Sequence[Objects], size: Size) -> Objects:
+    """Concatenate the objects of several images that were combined into one of `size`."""
     fields: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in ("boxes", "labels", "crowd", "difficult", "areas", "weights")

@@ -1,4 +1,4 @@
-"""Transforms that change the values of pixels and move nothing."""
+"""Colour augmentations and normalisation."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import numpy as np
 
 from ppdet_lite.config import Between, Fraction, NonNegative, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.transforms.base import Context, Edit, check_range
+from ppdet_lite.transforms.base import Context, LazyTransform, check_ranges
 from ppdet_lite.transforms.colour import ColourChange
-from ppdet_lite.transforms.draft import Draft
 from ppdet_lite.transforms.host_batch import Normalization
+from ppdet_lite.transforms.lazy_sample import LazySample
 
 Jitter = tuple[float, float, Fraction]
-"""The least amount, the greatest, and the chance of NOT making this change."""
+"""The minimum, the maximum, and the probability of SKIPPING the change."""
 
 _KINDS = ("brightness", "contrast", "saturation", "hue")
 _CONTRAST_LAST = ("brightness", "saturation", "hue", "contrast")
@@ -23,11 +23,11 @@ _CONTRAST_LAST = ("brightness", "saturation", "hue", "contrast")
 
 @register
 @dataclass(frozen=True)
-class RandomDistort(Edit):
-    """Random brightness, contrast, saturation and hue: `count` of them, in a random order.
+class RandomDistort(LazyTransform):
+    """Jitter brightness, contrast, saturation and hue: `count` of them, in a random order.
 
-    Without `random_apply` it is all four, with contrast second or last, and `random_channel`
-    then also shuffles the channels half of the time.
+    Without `random_apply`, all four run, with contrast second or last. `random_channel` then also
+    shuffles the channels half of the time.
     """
 
     hue: Jitter = (-18, 18, 0.5)
@@ -40,14 +40,14 @@ class RandomDistort(Edit):
     prob: Fraction = 1.0
 
     def __post_init__(self) -> None:
-        check_range(self, *_KINDS)
+        check_ranges(self, *_KINDS)
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        draft.require_colours(self)
-        changes = self._changes(context) if context.happens(self.prob) else ()
-        return replace(draft, picture=draft.picture.recoloured(changes)) if changes else draft
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        sample.require_unnormalized(self)
+        changes = self._sample_changes(context) if context.happens(self.prob) else ()
+        return replace(sample, image=sample.image.recolour(changes)) if changes else sample
 
-    def _changes(self, context: Context) -> tuple[ColourChange, ...]:
+    def _sample_changes(self, context: Context) -> tuple[ColourChange, ...]:
         kinds: Any
         if self.random_apply:
             kinds = [_KINDS[index] for index in context.rng.permutation(4)[: self.count]]
@@ -65,11 +65,11 @@ class RandomDistort(Edit):
 
 @register
 @dataclass(frozen=True)
-class AugmentHSV(Edit):
-    """Shifts hue (of 180), saturation and value (of 255) by up to their gains, each half the time.
+class AugmentHSV(LazyTransform):
+    """Shift hue (0-180), saturation and value (0-255) by up to their gains, each half the time.
 
-    Without gains, saturation and value are scaled by up to `fraction`. `is_bgr` only reverses the
-    direction of the hue's shift, which is symmetric anyway.
+    Without gains, saturation and value are scaled by up to `fraction`. `is_bgr` has no effect: it
+    would only reverse the hue's shift, which is symmetric.
     """
 
     fraction: Fraction = 0.5
@@ -78,8 +78,8 @@ class AugmentHSV(Edit):
     sgain: NonNegative | None = None
     vgain: NonNegative | None = None
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        draft.require_colours(self)
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        sample.require_unnormalized(self)
         gains, draws = (self.hgain, self.sgain, self.vgain), context.rng.uniform(-1, 1, 3)
         levels = np.arange(256.0)[:, None]
         if gains == (None, None, None):
@@ -88,13 +88,13 @@ class AugmentHSV(Edit):
             table = levels + draws * [gain or 0 for gain in gains] * context.rng.integers(0, 2, 3)
         table[:, 0] = table[:, 0].round() % 180
         change = ColourChange("hsv", table.round().clip(0, 255).astype(np.uint8))
-        return replace(draft, picture=draft.picture.recoloured((change,)))
+        return replace(sample, image=sample.image.recolour((change,)))
 
 
 @register
 @dataclass(frozen=True)
-class NormalizeImage(Edit):
-    """`(pixel / 255 - mean) / std`. It is put off until the batch is used, if nothing needs it."""
+class NormalizeImage(LazyTransform):
+    """`(pixel / 255 - mean) / std`. Deferred until the batch is used, so pixels stay uint8."""
 
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
@@ -105,10 +105,9 @@ class NormalizeImage(Edit):
         if 0 in self.std:
             raise ConfigError("std divides, so it cannot hold a 0.", key="std")
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        mean, std = np.array(
-            (self.mean, self.std) if self.norm_type != "none" else [[0] * 3, [1] * 3]
-        )
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        identity = [[0] * 3, [1] * 3]
+        mean, std = np.array(identity if self.norm_type == "none" else (self.mean, self.std))
         scale = (1 / 255 if self.is_scale else 1) / std
         normalization = Normalization(tuple(scale.tolist()), tuple((-mean / std).tolist()))
-        return replace(draft.normalized(), normalization=normalization)
+        return replace(sample.normalize(), normalization=normalization)

@@ -1,4 +1,4 @@
-"""Transforms that mirror an image, turn it, or lay it on a larger canvas."""
+"""Flips, 90-degree rotations and padding."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from typing import Annotated, Literal
 
 from ppdet_lite.config import Between, Count, Fraction, NonNegativeInt, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.transforms.base import Context, Edit
-from ppdet_lite.transforms.draft import Draft
-from ppdet_lite.transforms.picture import Fill
+from ppdet_lite.transforms.base import Context, LazyTransform
+from ppdet_lite.transforms.lazy_image import Fill
+from ppdet_lite.transforms.lazy_sample import LazySample
 from ppdet_lite.transforms.reading import Orientation
 from ppdet_lite.transforms.resizing import TargetSize, as_size
 
 FillValue = float | tuple[float, float, float]
 
-_QUARTER_TURNS = (
-    Orientation(transposed=True, mirror_x=True),
-    Orientation(mirror_x=True, mirror_y=True),
-    Orientation(transposed=True, mirror_y=True),
+_ROTATIONS = (
+    Orientation(transposed=True, flip_x=True),
+    Orientation(flip_x=True, flip_y=True),
+    Orientation(transposed=True, flip_y=True),
 )
 
 
@@ -29,56 +29,56 @@ def _as_fill(value: FillValue) -> Fill:
 
 @register
 @dataclass(frozen=True)
-class RandomFlip(Edit):
-    """Left to right with `prob` and, independently, top to bottom with `vertical_prob`."""
+class RandomFlip(LazyTransform):
+    """Flip horizontally with `prob` and, independently, vertically with `vertical_prob`."""
 
     prob: Fraction = 0.5
     vertical_prob: Fraction = 0.0
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        turn = Orientation(False, context.happens(self.prob), context.happens(self.vertical_prob))
-        return draft.turned(turn) if any(turn) else draft
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        flip = Orientation(False, context.happens(self.prob), context.happens(self.vertical_prob))
+        return sample.reorient(flip) if any(flip) else sample
 
 
 @register
 @dataclass(frozen=True)
-class RandomRotate90(Edit):
-    """With `prob`, by one, two or three quarter turns. The default makes all four as likely."""
+class RandomRotate90(LazyTransform):
+    """With `prob`, rotate by 90, 180 or 270 degrees. By default all four angles are as likely."""
 
     prob: Fraction = 0.75
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        return draft.turned(context.choose(_QUARTER_TURNS)) if context.happens(self.prob) else draft
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        return sample.reorient(context.choose(_ROTATIONS)) if context.happens(self.prob) else sample
 
 
 @register
 @dataclass(frozen=True)
-class RandomExpand(Edit):
-    """Anywhere on a canvas up to `ratio` times as large. `prob` is the chance of NOT doing so."""
+class RandomExpand(LazyTransform):
+    """Pad at random, to up to `ratio` times the size. `prob` is the probability of SKIPPING."""
 
     ratio: Annotated[float, Between(1)] = 4.0
     prob: Fraction = 0.5
     fill_value: FillValue = (127.5, 127.5, 127.5)
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
         if context.happens(self.prob):
-            return draft
+            return sample
         ratio = context.rng.uniform(1, self.ratio)
-        height, width = (int(side * ratio) for side in draft.size)
-        room = (height - draft.size[0], width - draft.size[1])
-        if min(room) == 0:
-            return draft
-        y, x = context.rng.integers(room).tolist()
+        height, width = (int(side * ratio) for side in sample.size)
+        margin = (height - sample.size[0], width - sample.size[1])
+        if min(margin) == 0:
+            return sample
+        y, x = context.rng.integers(margin).tolist()
         fill = _as_fill(self.fill_value)
-        if draft.normalization is None and not draft.is_normalized:
+        if sample.normalization is None and not sample.is_normalized:
             fill = tuple(map(round, fill))  # so that the pixels can stay uint8
-        return draft.padded((height, width), x, y, fill)
+        return sample.pad((height, width), x, y, fill)
 
 
 @register
 @dataclass(frozen=True)
-class Pad(Edit):
-    """To `size`, or else to a multiple of `size_divisor`.
+class Pad(LazyTransform):
+    """Pad to `size`, or else to a multiple of `size_divisor`.
 
     `pad_mode` puts the image at the top left (0), the centre (1), the bottom right (2),
     or at `offsets`, as x and y (-1).
@@ -94,28 +94,28 @@ class Pad(Edit):
         if (self.pad_mode == -1) != (self.offsets is not None):
             raise ConfigError("offsets and pad_mode: -1 go together. Give both.", key="pad_mode")
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        height, width = draft.size
-        rounded_up = [side + -side % self.size_divisor for side in draft.size]
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        height, width = sample.size
+        rounded_up = [side + -side % self.size_divisor for side in sample.size]
         size = as_size(self.size or rounded_up)
-        room_y, room_x = size[0] - height, size[1] - width
-        x, y = self.offsets or (room_x * self.pad_mode // 2, room_y * self.pad_mode // 2)
-        if not (0 <= x <= room_x and 0 <= y <= room_y):
+        margin_y, margin_x = size[0] - height, size[1] - width
+        x, y = self.offsets or (margin_x * self.pad_mode // 2, margin_y * self.pad_mode // 2)
+        if not (0 <= x <= margin_x and 0 <= y <= margin_y):
             raise ConfigError(
-                f"Pad: {draft.origin.path} is {width} x {height} pixels at this step and does not "
+                f"Pad: {sample.source.path} is {width} x {height} pixels at this step and does not "
                 f"fit in {size[1]} x {size[0]}. Raise Pad's size, or put a Resize before it."
             )
-        if size == draft.size:
-            return draft
-        padded = draft.padded(size, x, y, _as_fill(self.fill_value))
+        if size == sample.size:
+            return sample
+        padded = sample.pad(size, x, y, _as_fill(self.fill_value))
         return replace(padded, im_shape=(y + height, x + width))
 
 
 def refuse_shifting(transforms: Iterable[object]) -> None:
-    """For evaluation and prediction, where boxes are only scaled back to the original image."""
+    """Refuse a `Pad` that moves the image: detections are scaled back, but never shifted."""
     for step in transforms:
         if isinstance(step, Pad) and step.pad_mode != 0 and step.offsets != (0, 0):
             raise ConfigError(
                 f"Pad's pad_mode {step.pad_mode} moves the image, and so would shift every "
-                "box that is found. Use pad_mode: 0 outside the TrainReader."
+                "detected box. Use pad_mode: 0 outside the TrainReader."
             )

@@ -1,4 +1,4 @@
-"""Image files, however they were saved, as upright 8-bit RGB."""
+"""Read image files of any supported format as 8-bit RGB, with the EXIF rotation applied."""
 
 from __future__ import annotations
 
@@ -23,59 +23,57 @@ from numpy.typing import NDArray
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Sample
 from ppdet_lite.structures.geometry import Size
-from ppdet_lite.transforms.depth import LARGEST_SCALE, scale_of, to_eight_bits
+from ppdet_lite.transforms.bit_depth import MAX_SCALE, infer_scale, to_eight_bits
 from ppdet_lite.transforms.formats import JPEG, Header, decode, read_header
 
 logger = logging.getLogger(__name__)
 
 MAX_PIXELS = 500_000_000
 MAX_BYTES = 2 << 30
-
-
 _LOST_JPEG_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.I)
 _END_OF_JPEG = b"\xff\xd9"
 _EIGHT_BIT_SUFFIXES = (".jpg", ".jpeg", ".bmp", ".webp", ".gif")
 
 
 class Orientation(NamedTuple):
-    """One of the eight ways to turn a picture: swap its axes first, then mirror."""
+    """One of the eight combinations of flips and 90-degree rotations: transpose, then flip."""
 
     transposed: bool = False
-    mirror_x: bool = False
-    mirror_y: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
 
-    def then(self, turn: Orientation) -> Orientation:
-        x, y = (self.mirror_y, self.mirror_x) if turn.transposed else self[1:]
-        return Orientation(self.transposed ^ turn.transposed, x ^ turn.mirror_x, y ^ turn.mirror_y)
+    def then(self, other: Orientation) -> Orientation:
+        x, y = (self.flip_y, self.flip_x) if other.transposed else self[1:]
+        return Orientation(self.transposed ^ other.transposed, x ^ other.flip_x, y ^ other.flip_y)
 
     def inverse(self) -> Orientation:
-        return Orientation(True, self.mirror_y, self.mirror_x) if self.transposed else self
+        return Orientation(True, self.flip_y, self.flip_x) if self.transposed else self
 
-    def size(self, size: Size) -> Size:
+    def output_size(self, size: Size) -> Size:
         return (size[1], size[0]) if self.transposed else size
 
     def apply(self, image: NDArray[Any]) -> NDArray[Any]:
         if self.transposed:
             image = cv2.transpose(image)
-        if self.mirror_x or self.mirror_y:
-            image = cv2.flip(image, -1 if self.mirror_x and self.mirror_y else int(self.mirror_x))
+        if self.flip_x or self.flip_y:
+            image = cv2.flip(image, -1 if self.flip_x and self.flip_y else int(self.flip_x))
         return image
 
 
 _EXIF_ORIENTATIONS = {
-    2: Orientation(mirror_x=True),
-    3: Orientation(mirror_x=True, mirror_y=True),
-    4: Orientation(mirror_y=True),
+    2: Orientation(flip_x=True),
+    3: Orientation(flip_x=True, flip_y=True),
+    4: Orientation(flip_y=True),
     5: Orientation(transposed=True),
-    6: Orientation(transposed=True, mirror_x=True),
-    7: Orientation(transposed=True, mirror_x=True, mirror_y=True),
-    8: Orientation(transposed=True, mirror_y=True),
+    6: Orientation(transposed=True, flip_x=True),
+    7: Orientation(transposed=True, flip_x=True, flip_y=True),
+    8: Orientation(transposed=True, flip_y=True),
 }
 
 
 @dataclass(frozen=True)
 class ImageFile:
-    """A file whose header is read. `orientation` turns its stored pixels upright."""
+    """An image file of which only the header has been read. `orientation` is its EXIF rotation."""
 
     path: Path
     header: Header
@@ -85,7 +83,7 @@ class ImageFile:
     @classmethod
     def open(cls, path: str | Path, pixel_scale: float | None = None) -> ImageFile:
         path = Path(path)
-        with _naming(path), _opened(path) as file:
+        with _as_data_error(path), _open_file(path) as file:
             header = read_header(file, path)
             height, width = header.size
             if height * width > MAX_PIXELS:
@@ -109,54 +107,52 @@ class ImageFile:
 
     @property
     def size(self) -> Size:
-        return self.orientation.size(self.stored_size)
+        return self.orientation.output_size(self.stored_size)
 
-    def pixels(self) -> NDArray[np.uint8]:
-        return self.orientation.apply(self.stored_pixels())
-
-    def stored_pixels(self, shrink: int = 1) -> NDArray[np.uint8]:
-        """A plain JPEG can skip detail, to come out 2, 4 or 8 times smaller."""
-        pixels: NDArray[Any] = to_eight_bits(self.values(shrink), self.pixel_scale, self.path)
+    def stored_pixels(self, downscale: int = 1) -> NDArray[np.uint8]:
+        """RGB without the EXIF rotation. A plain JPEG can be decoded 2, 4 or 8 times smaller."""
+        pixels: NDArray[Any] = to_eight_bits(self.decode(downscale), self.pixel_scale, self.path)
         if pixels.ndim == 2:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
-        # Every TIFF decoder turns its picture upright, whatever it is told.
+        # Every TIFF decoder applies the EXIF rotation, whatever its flags.
         return self.orientation.inverse().apply(pixels) if self.header.is_tiff else pixels
 
-    def values(self, shrink: int = 1) -> NDArray[Any]:
-        """RGB or grey, in the file's own type."""
-        with _naming(self.path):
-            with _opened(self.path) as file:
+    def decode(self, downscale: int = 1) -> NDArray[Any]:
+        """Decode to RGB or grey, in the file's dtype."""
+        with _as_data_error(self.path):
+            with _open_file(self.path) as file:
                 data = file.read()
             if data.startswith(JPEG):
-                pixels = self._strictly_decoded(data, shrink)
+                pixels = self._decode_jpeg_strictly(data, downscale)
                 if pixels is not None and self.is_plain_jpeg:
                     return pixels
-            return decode(data, shrink, self.path)
+            return decode(data, downscale, self.path)
 
-    def _strictly_decoded(self, jpeg: bytes, shrink: int) -> NDArray[np.uint8] | None:
-        """Raises where pixels are lost, which OpenCV would fill in. None asks for OpenCV."""
-        height, width = (-(-side // shrink) if shrink > 1 else 0 for side in self.stored_size)
-        # Some cameras leave the end marker out. Missing pixels are still noticed with it added.
-        ended = jpeg if jpeg.endswith(_END_OF_JPEG) else jpeg + _END_OF_JPEG
+    def _decode_jpeg_strictly(self, jpeg: bytes, downscale: int) -> NDArray[np.uint8] | None:
+        """Raise if pixels are missing, which OpenCV would hide. None means: use OpenCV instead."""
+        height, width = (-(-side // downscale) if downscale > 1 else 0 for side in self.stored_size)
+        # Some cameras omit the end marker. Adding it does not hide missing pixels.
+        data = jpeg if jpeg.endswith(_END_OF_JPEG) else jpeg + _END_OF_JPEG
         try:
-            return simplejpeg.decode_jpeg(ended, min_height=height, min_width=width, strict=True)
-        except ValueError as complaint:
-            if _LOST_JPEG_DATA.search(str(complaint)):
+            return simplejpeg.decode_jpeg(data, min_height=height, min_width=width, strict=True)
+        except ValueError as error:
+            if _LOST_JPEG_DATA.search(str(error)):
                 raise
-            # It stopped at an oddity, so the rest is unchecked: that must at least have an end.
+            # The decoder stopped at a minor defect, so check at least that the rest has an end.
             if jpeg.find(_END_OF_JPEG, self.header_bytes) < 0:
                 raise ValueError("its end is missing") from None
-            if "Corrupt" in str(complaint):
-                warn_once(f"{self.path} may be damaged ({complaint}). Look at it.")
+            if "Corrupt" in str(error):
+                warn_once(f"{self.path} may be damaged ({error}). Check the image.")
         return None
 
 
 def read_image(path: str | Path, pixel_scale: float | None = None) -> NDArray[np.uint8]:
-    """[H, W, 3] RGB, turned as its EXIF tag says. A damaged file is a `DataError`.
+    """Read [H, W, 3] RGB, with the EXIF rotation applied. A damaged file raises `DataError`.
 
-    `pixel_scale` is the value that is white, if the file has more than 8 bits.
+    `pixel_scale` is the value of white, if the file has more than 8 bits.
     """
-    return ImageFile.open(path, pixel_scale).pixels()
+    file = ImageFile.open(path, pixel_scale)
+    return file.orientation.apply(file.stored_pixels())
 
 
 def image_size(path: str | Path) -> Size:
@@ -165,9 +161,9 @@ def image_size(path: str | Path) -> Size:
 
 
 def find_pixel_scale(images: Iterable[Sample | Path]) -> int | None:
-    """One scale for all these images, or None if none has more than 8 bits.
+    """Infer one pixel scale for all these images. None if none has more than 8 bits.
 
-    Only deep files are decoded. Unreadable ones are passed over, for their reader to report.
+    Only such files are decoded. Unreadable files are skipped here, and reported when loaded.
     """
     scale = 0
     for image in images:
@@ -176,9 +172,9 @@ def find_pixel_scale(images: Iterable[Sample | Path]) -> int | None:
             continue
         with suppress(DataError):
             file = ImageFile.open(path)
-            if file.header.may_be_deep and (values := file.values()).dtype != np.uint8:
-                scale = max(scale, scale_of(values))
-        if scale == LARGEST_SCALE:
+            if file.header.may_exceed_8_bits and (values := file.decode()).dtype != np.uint8:
+                scale = max(scale, infer_scale(values))
+        if scale == MAX_SCALE:
             break
     return scale or None
 
@@ -189,7 +185,7 @@ def warn_once(message: str) -> None:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _as_data_error(path: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
@@ -204,7 +200,7 @@ def _naming(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _opened(path: Path) -> BinaryIO:
+def _open_file(path: Path) -> BinaryIO:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for a writer
         raise DataError(f"The image {path} cannot be read: it is not a regular file.")

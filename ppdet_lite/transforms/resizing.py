@@ -1,4 +1,4 @@
-"""Transforms that change an image's size."""
+"""Resize transforms."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import cv2
 from ppdet_lite.config import Count, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures.geometry import Size
-from ppdet_lite.transforms.base import BatchEdit, Context, Edit
-from ppdet_lite.transforms.draft import Draft
+from ppdet_lite.transforms.base import Context, LazyBatchTransform, LazyTransform
+from ppdet_lite.transforms.lazy_sample import LazySample
 
 Interp = Literal[0, 1, 2, 3, 4]
-"""OpenCV's numbers: nearest, linear, cubic, area, Lanczos."""
+"""OpenCV's codes for nearest, linear, cubic, area and Lanczos."""
 
 TargetSize = Count | tuple[Count, Count]
 
@@ -24,19 +24,19 @@ def as_size(target: Any) -> Size:
     return (target, target) if isinstance(target, int) else (target[0], target[1])
 
 
-def _fitted(size: Size, target: Size, keep_ratio: bool) -> Size:
-    """With `keep_ratio`, `target` limits the short and the long side, whichever way they lie."""
+def _output_size(size: Size, target: Size, keep_ratio: bool) -> Size:
+    """With `keep_ratio`, `target` limits the short and the long side, in either orientation."""
     if not keep_ratio:
         return target
     scale = min(min(target) / min(size), max(target) / max(size))
     return max(int(scale * size[0] + 0.5), 1), max(int(scale * size[1] + 0.5), 1)
 
 
-def _targets(target_size: Any, random_size: bool) -> list[Size]:
-    listed = isinstance(target_size, Sequence)
-    if random_size and listed and target_size:
+def _list_targets(target_size: Any, random_size: bool) -> list[Size]:
+    is_list = isinstance(target_size, Sequence)
+    if random_size and is_list and target_size:
         return [as_size(target) for target in target_size]
-    if not random_size and (not listed or [type(side) for side in target_size] == [int, int]):
+    if not random_size and (not is_list or [type(side) for side in target_size] == [int, int]):
         return [as_size(target_size)]
     expected = "a list of sizes" if random_size else "one size"
     raise ConfigError(
@@ -45,14 +45,14 @@ def _targets(target_size: Any, random_size: bool) -> list[Size]:
     )
 
 
-def _interp(context: Context, fixed: int, random: bool) -> int:
+def _choose_interp(context: Context, fixed: int, random: bool) -> int:
     return context.choose(range(cv2.INTER_LANCZOS4 + 1)) if random else fixed
 
 
 @register
 @dataclass(frozen=True)
-class Resize(Edit):
-    """To `target_size`, as height and width, or else to the config's `eval_size`."""
+class Resize(LazyTransform):
+    """Resize to `target_size` (height, width), or else to the config's `eval_size`."""
 
     __shared__ = ("eval_size",)
 
@@ -67,15 +67,15 @@ class Resize(Edit):
             raise ConfigError("give it a target_size, or set eval_size at the top of the config.")
         object.__setattr__(self, "target_size", as_size(target))
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        size = _fitted(draft.size, as_size(self.target_size), self.keep_ratio)
-        return draft.resized(size, self.interp)
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        size = _output_size(sample.size, as_size(self.target_size), self.keep_ratio)
+        return sample.resize(size, self.interp)
 
 
 @register
 @dataclass(frozen=True)
-class RandomResize(Edit):
-    """To one of the listed sizes or, with `random_range`, to a short side between the two."""
+class RandomResize(LazyTransform):
+    """Resize to one of the sizes or, with `random_range`, to a short side between the two."""
 
     target_size: Count | Sequence[TargetSize]
     keep_ratio: bool = True
@@ -85,30 +85,30 @@ class RandomResize(Edit):
     random_interp: bool = False
 
     def __post_init__(self) -> None:
-        targets = _targets(self.target_size, self.random_size or self.random_range)
+        targets = _list_targets(self.target_size, self.random_size or self.random_range)
         if self.random_range and (len(targets) != 2 or targets[0][0] > targets[1][0]):
             raise ConfigError(
-                "with random_range, target_size is [[least short side, long side], "
-                "[greatest short side, long side]].",
+                "with random_range, target_size is [[min short side, long side], "
+                "[max short side, long side]].",
                 key="target_size",
             )
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        targets = _targets(self.target_size, self.random_size or self.random_range)
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        targets = _list_targets(self.target_size, self.random_size or self.random_range)
         if self.random_range:
             low, high = targets
             short = int(context.rng.integers(low[0], high[0], endpoint=True))
             target = (short, max(low[1], high[1] + 1))
         else:
             target = context.choose(targets)
-        interp = _interp(context, self.interp, self.random_interp)
-        return draft.resized(_fitted(draft.size, target, self.keep_ratio), interp)
+        interp = _choose_interp(context, self.interp, self.random_interp)
+        return sample.resize(_output_size(sample.size, target, self.keep_ratio), interp)
 
 
 @register
 @dataclass(frozen=True)
-class RandomShortSideResize(Edit):
-    """The short side to one of the listed lengths, unless the long one would pass `max_size`."""
+class RandomShortSideResize(LazyTransform):
+    """Resize the short side to one of these lengths, keeping the long side within `max_size`."""
 
     short_side_sizes: Sequence[Count]
     max_size: Count | None = None
@@ -119,20 +119,20 @@ class RandomShortSideResize(Edit):
         if not self.short_side_sizes:
             raise ConfigError("short_side_sizes is empty. List a size.", key="short_side_sizes")
 
-    def edit(self, draft: Draft, context: Context) -> Draft:
-        old_short, old_long = sorted(draft.size)
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        old_short, old_long = sorted(sample.size)
         short = context.choose(self.short_side_sizes)
         long = round(short * old_long / old_short)
         if self.max_size is not None and old_long / old_short * short > self.max_size:
             short, long = max(self.max_size * old_short // old_long, 1), self.max_size
-        size = (long, short) if draft.size[1] < draft.size[0] else (short, long)
-        return draft.resized(size, _interp(context, self.interp, self.random_interp))
+        size = (long, short) if sample.size[1] < sample.size[0] else (short, long)
+        return sample.resize(size, _choose_interp(context, self.interp, self.random_interp))
 
 
 @register
 @dataclass(frozen=True)
-class BatchRandomResize(BatchEdit):
-    """One size and one interpolation for the whole batch."""
+class BatchRandomResize(LazyBatchTransform):
+    """Resize the whole batch with one random size and one interpolation."""
 
     target_size: Count | Sequence[TargetSize]
     keep_ratio: bool
@@ -141,15 +141,14 @@ class BatchRandomResize(BatchEdit):
     random_interp: bool = False
 
     def __post_init__(self) -> None:
-        _targets(self.target_size, self.random_size)
+        _list_targets(self.target_size, self.random_size)
 
-    def largest(self, size: Size) -> Size:
-        """The most that an image of `size` can become."""
-        targets = _targets(self.target_size, self.random_size)
-        sizes = [_fitted(size, target, self.keep_ratio) for target in targets]
+    def max_output_size(self, size: Size) -> Size:
+        targets = _list_targets(self.target_size, self.random_size)
+        sizes = [_output_size(size, target, self.keep_ratio) for target in targets]
         return max(height for height, _ in sizes), max(width for _, width in sizes)
 
-    def edit(self, drafts: list[Draft], context: Context) -> list[Draft]:
-        target = context.choose(_targets(self.target_size, self.random_size))
-        interp = _interp(context, self.interp, self.random_interp)
-        return [d.resized(_fitted(d.size, target, self.keep_ratio), interp) for d in drafts]
+    def apply_lazy(self, samples: list[LazySample], context: Context) -> list[LazySample]:
+        target = context.choose(_list_targets(self.target_size, self.random_size))
+        interp = _choose_interp(context, self.interp, self.random_interp)
+        return [s.resize(_output_size(s.size, target, self.keep_ratio), interp) for s in samples]

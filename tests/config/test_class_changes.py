@@ -52,7 +52,7 @@ def test_a_program_may_change_the_name_in_place(project):
     assert len(workspace.create("EvalDataset")) == 7
 
 
-def test_what_a_run_stores_holds_only_the_new_classs_keys(project):
+def test_the_stored_config_has_no_keys_of_the_old_class(project):
     model = ppdet_lite.load(project.config_file)
     weights = model.train(epoch=1, TrainDataset={"name": "DataFolder"})
     assert "anno_path" not in load_config(project.folder() / "config.yml")["TrainDataset"]
@@ -82,7 +82,7 @@ def test_a_path_that_exists_in_the_old_datas_folder_and_here_is_refused(project,
         Trainer(load_config(file, ["EvalDataset={name: COCODataSet, anno_path: val.json}"]), "eval")
 
 
-def test_paths_into_the_old_data_do_not_follow_a_new_folder(mine):
+def test_a_new_dataset_dir_drops_the_old_classs_paths(mine):
     trainer = Trainer(load_config(mine("TrainDataset: {name: VOCDataSet, dataset_dir: voc}")))
     expected = {"name": "VOCDataSet", "dataset_dir": "voc", "allow_empty": True}
     assert trainer.cfg["TrainDataset"] == expected

@@ -28,7 +28,7 @@ def test_bases_merge_left_to_right_under_the_file(write):
     assert str(config.A.origin("y")).endswith("b.yml:2")
 
 
-def test_one_of_our_configs_is_found_by_name_also_as_a_base(write):
+def test_a_bundled_config_is_found_by_name_also_as_a_base(write):
     mine = load_config(write("mine.yml", "_BASE_: [picodet_s_320]\nepoch: 3"))
     assert (mine.epoch, mine.LCNet) == (3, load_config("picodet_s_320").LCNet)
 
@@ -54,7 +54,7 @@ def test_a_file_is_read_however_it_was_saved(write, encoding):
     assert load_config(write("a.YML", "name: 猫\r\nn: 1\r\n", encoding))["name"] == "猫"
 
 
-def test_a_config_does_not_change_and_loads_do_not_accumulate(write):
+def test_a_config_is_immutable_and_loads_are_independent(write):
     first = load_config(write("a.yml", "use_ema: true"))
     with pytest.raises(ConfigError, match="override"):
         first["use_ema"] = False
@@ -130,7 +130,7 @@ LAUGHS = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         ("A:\n  b: 1\n  b: 2", r"a\.yml:3: 'b' repeats line 2"),
     ],
 )
-def test_a_bad_file_is_refused_with_its_place(write, text, message):
+def test_a_bad_file_is_refused_with_its_line(write, text, message):
     with pytest.raises(ConfigError, match=message):
         load_config(write("a.yml", text))
 

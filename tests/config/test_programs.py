@@ -1,4 +1,4 @@
-"""The config as a program holds it, through `core.workspace`."""
+"""The mutable config of `core.workspace`."""
 
 import copy
 import pickle
@@ -50,7 +50,7 @@ def test_an_edit_reaches_into_a_tagged_value(project):
         lambda cfg: pickle.loads(pickle.dumps(cfg)),
     ],
 )
-def test_a_copy_is_edited_on_its_own(project, copy_of):
+def test_editing_a_copy_leaves_the_original_unchanged(project, copy_of):
     cfg = load_config(project.config_file)
     other = copy_of(cfg)
     other.TrainReader.batch_size = 2

@@ -1,4 +1,4 @@
-"""The config.yml that a run writes stands for that run while it lies in the run's folder."""
+"""The config.yml in a run's folder refers to that folder, wherever it is moved."""
 
 import shutil
 
@@ -6,7 +6,7 @@ from ppdet_lite.cli import main
 from ppdet_lite.config import load_config
 
 
-def test_a_run_goes_on_from_its_config_after_its_folder_moved(project, monkeypatch):
+def test_a_run_resumes_from_its_config_after_its_folder_moved(project, monkeypatch):
     project.train("epoch=1")
     moved = project.root / "archive" / "first try"
     shutil.move(project.folder(), moved)

@@ -51,7 +51,7 @@ def test_injection_and_shared_keys(text, wheel):
     assert create(text).wheel == wheel
 
 
-def test_what_the_owner_derives_beats_the_file_with_a_warning(caplog):
+def test_a_derived_argument_replaces_the_files_with_a_warning(caplog):
     assert create("Cart: {load: 5}", cargo=5).load == 5
     assert not caplog.text
     assert create("Cart: {load: 1}", cargo=5, unasked=1).load == 5
@@ -116,6 +116,6 @@ def test_an_unused_section_is_a_warning_in_a_file_and_an_error_in_an_override(tm
 
 
 @pytest.mark.parametrize("name", bundled_configs())
-def test_each_of_our_configs_is_clean(name, caplog):
+def test_each_bundled_config_passes_without_warnings(name, caplog):
     assert Settings.parse(check_config(Workspace(load_config(name)))).train.epoch
     assert not caplog.text

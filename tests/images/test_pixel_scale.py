@@ -1,4 +1,4 @@
-"""Images of more than 8 bits share one scale, which travels with the weights."""
+"""Images of more than 8 bits share one pixel scale, which is stored with the weights."""
 
 import shutil
 from pathlib import Path
@@ -56,7 +56,7 @@ def test_hot_pixels_do_not_darken_a_data_set(project):
     np.testing.assert_allclose(evaluated(project)[1:], expected[1:])
 
 
-def test_the_scale_travels_with_weights_and_exports(project):
+def test_the_scale_is_stored_in_weights_and_exports(project):
     deepen(project, 256)
     assert run(project, "train", "epoch=1") == 0
     weights = shutil.copy(project.folder() / "model_final.pdparams", "moved.pdparams")
@@ -76,7 +76,7 @@ def test_the_scale_travels_with_weights_and_exports(project):
     np.testing.assert_allclose(exported, expected, atol=1e-3)
 
 
-def test_the_scale_holds_the_validation_images_too(project):
+def test_the_scale_covers_the_validation_images_too(project):
     deepen(project, 16)
     for path in project.data.glob("val_*.png"):
         cv2.imwrite(str(path), cv2.imread(str(path), cv2.IMREAD_UNCHANGED) * 16)
@@ -126,7 +126,7 @@ def test_highlights_are_white_and_a_frame_beyond_the_scale_is_refused(model):
         predictor(frame("deeper.png", 30_000))
 
 
-def test_a_stated_scale_holds_for_an_export(model):
+def test_a_stated_scale_applies_to_an_export(model):
     loaded = ppdet_lite.load(model, pixel_scale=1023)
     assert brightness([loaded.predict(frame("a.png", 400))]) == [100]
 

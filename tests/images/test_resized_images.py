@@ -1,4 +1,4 @@
-"""Images that were resized or turned after labelling, and sizes that are stated wrongly."""
+"""Images that were resized or rotated after labelling, and wrongly stated sizes."""
 
 import base64
 import io
@@ -72,7 +72,7 @@ def test_evaluation_gives_boxes_in_the_pixels_of_the_labels(project):
 
 
 @pytest.mark.parametrize("size", [(50, 37), (50, 38), (201, 150)])
-def test_polygons_and_masks_follow_and_sides_may_be_rounded(tmp_path, size):
+def test_polygons_and_rles_are_scaled_even_if_the_sides_were_rounded(tmp_path, size):
     Image.new("RGB", size).save(tmp_path / "a.png")
     mask = np.zeros((75, 100), np.uint8, order="F")
     mask[30:75, 60:100] = 1
@@ -100,7 +100,7 @@ def test_polygons_and_masks_follow_and_sides_may_be_rounded(tmp_path, size):
 
 
 @pytest.mark.slow
-def test_masks_are_found_at_the_size_of_the_labels(tmp_path, monkeypatch):
+def test_masks_are_predicted_at_the_size_of_the_labels(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = small_models.write_dataset(tmp_path / "data")
     for path in data.glob("images/*"):
@@ -144,7 +144,7 @@ def squares(tmp_path, monkeypatch):
     return paths
 
 
-def tag_as_turned(paths):
+def add_exif_rotation(paths):
     exif = Image.Exif()
     exif[0x0112] = 6
     for path in paths:
@@ -161,13 +161,13 @@ def score_export(*flags):
 
 @pytest.mark.parametrize("flags", ["", "--slice_infer --slice_size 512 512"])
 @pytest.mark.parametrize(
-    ("size", "is_turned"),
+    ("size", "is_rotated"),
     [((64, 32), False), ((256, 128), False), ((128, 64), True), ((64, 32), True)],
 )
-def test_an_export_is_scored_against_the_label_file(squares, capsys, size, is_turned, flags):
+def test_an_export_is_scored_against_the_label_file(squares, capsys, size, is_rotated, flags):
     resize(squares, size)
-    if is_turned:
-        tag_as_turned(squares)
+    if is_rotated:
+        add_exif_rotation(squares)
     assert score_export("-o", "eval_report=false", *flags.split()) == pytest.approx(1)
     assert "maxDets=100 ] = 1.000" in capsys.readouterr().out
 
@@ -187,7 +187,7 @@ def test_the_reports_pictures_show_images_as_they_were_labelled(squares):
     before = shown()
     assert before[0] == 2 and before[1]
     resize(squares, (64, 32))
-    tag_as_turned(squares)
+    add_exif_rotation(squares)
     assert shown() == before
 
 
@@ -205,14 +205,14 @@ def test_an_image_of_another_shape_is_refused_before_training(project, capsys, n
 
 
 @pytest.mark.parametrize("side", [64, 24])
-def test_a_wrong_size_that_the_boxes_show_is_refused(project, capsys, side):
+def test_a_stated_size_that_the_boxes_contradict_is_refused(project, capsys, side):
     state_size(project, side, side, ["train"])
     message = refusal(project, capsys)
     assert f"labels say {side} x {side}" in message and "stated size may be wrong" in message
 
 
 @pytest.mark.parametrize("side", [None, 0, 1, 16])
-def test_boxes_stand_where_the_size_is_absent_or_every_image_shows_it_wrong(project, side):
+def test_boxes_are_not_scaled_if_the_stated_size_is_absent_or_clearly_wrong(project, side):
     assert run(project, "train", *UNAUGMENTED, name="original") == 0
     state_size(project, side, side)
     assert run(project, "train", *UNAUGMENTED, flags=["--eval"]) == 0
@@ -242,7 +242,7 @@ def test_upright_boxes_with_the_stored_size_are_refused(squares, capsys):
             x, y, width, height = one["bbox"]
             one["bbox"] = [64 - y - height, x, height, width]
 
-    tag_as_turned(squares)
+    add_exif_rotation(squares)
     edit_labels(Path("labels.json"), turn)
     assert main(["eval", "-c", "data.yml", "--model_dir", "model"]) == 2
     assert "is 64 x 128 pixels, but its labels say 128 x 64" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""Files that viewers show, and files that are no images at all."""
+"""Unusual but valid image files, and files that are not images."""
 
 import io
 import os
@@ -18,8 +18,8 @@ from tests.engine.project import ROOT
 from tests.runtime.patches import write_export
 from tests.transforms.samples import difference, waves
 
-PICTURE = waves()
-ALPHA = np.resize(np.uint8([0, 60, 255]), (*PICTURE.shape[:2], 1))
+IMAGE = waves()
+ALPHA = np.resize(np.uint8([0, 60, 255]), (*IMAGE.shape[:2], 1))
 
 
 def exif(orientation):
@@ -34,7 +34,7 @@ def chunk(kind, content, checksum=None):
 
 
 def png_with(path, extra, where, mode="RGB"):
-    Image.fromarray(PICTURE).convert(mode).save(buffer := io.BytesIO(), "PNG")
+    Image.fromarray(IMAGE).convert(mode).save(buffer := io.BytesIO(), "PNG")
     png = buffer.getvalue()
     at = 33 if where == "before" else -12
     path.write_bytes(png[:at] + extra + png[at:])
@@ -44,22 +44,22 @@ def png_with(path, extra, where, mode="RGB"):
 @pytest.mark.parametrize("compression", [None, "tiff_lzw", "tiff_adobe_deflate"])
 @pytest.mark.parametrize("orientation", [1, 6])
 def test_a_tiffs_colours_are_not_multiplied_by_alpha(tmp_path, compression, orientation):
-    image = Image.fromarray(np.dstack([PICTURE, ALPHA]))
+    image = Image.fromarray(np.dstack([IMAGE, ALPHA]))
     image.save(path := tmp_path / "a.tif", compression=compression, exif=exif(orientation))
-    expected = PICTURE if orientation == 1 else np.rot90(PICTURE, -1)
+    expected = IMAGE if orientation == 1 else np.rot90(IMAGE, -1)
     np.testing.assert_array_equal(read_image(path), expected)
 
 
 def test_pillows_limit_on_pixels_does_not_apply(tmp_path, monkeypatch):
-    Image.fromarray(PICTURE).save(path := tmp_path / "a.tif", compression="tiff_lzw")
+    Image.fromarray(IMAGE).save(path := tmp_path / "a.tif", compression="tiff_lzw")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    np.testing.assert_array_equal(read_image(path), PICTURE)
+    np.testing.assert_array_equal(read_image(path), IMAGE)
 
 
 @pytest.mark.parametrize("orientation", [3, 6])
 @pytest.mark.parametrize("where", ["before", "after"])
 @pytest.mark.parametrize("kind", [b"eXIf", b"tEXt", b"zTXt"])
-def test_a_png_is_turned_as_pillow_turns_it(tmp_path, kind, where, orientation):
+def test_png_exif_rotation_matches_pillow(tmp_path, kind, where, orientation):
     tags = exif(orientation).tobytes()
     text = f"\nexif\n{len(tags):8}\n{tags.hex()}\n".encode()
     content = {
@@ -69,7 +69,7 @@ def test_a_png_is_turned_as_pillow_turns_it(tmp_path, kind, where, orientation):
     }
     path = png_with(tmp_path / "a.png", chunk(kind, content[kind]), where)
     expected = np.array(ImageOps.exif_transpose(Image.open(path)))
-    assert not np.array_equal(expected, PICTURE)
+    assert not np.array_equal(expected, IMAGE)
     np.testing.assert_array_equal(read_image(path), expected)
     assert image_size(path) == expected.shape[:2]
 
@@ -92,7 +92,7 @@ ANCILLARY = {
 @pytest.mark.parametrize("name", ANCILLARY)
 def test_a_png_is_read_whatever_its_ancillary_chunks_hold(tmp_path, name, where, mode):
     path = png_with(tmp_path / "a.png", ANCILLARY[name], where, mode)
-    expected = Image.fromarray(PICTURE).convert(mode).convert("RGB")
+    expected = Image.fromarray(IMAGE).convert(mode).convert("RGB")
     np.testing.assert_array_equal(read_image(path), expected)
 
 
@@ -108,9 +108,9 @@ def test_a_png_with_damaged_pixels_is_still_refused(tmp_path):
 @pytest.mark.parametrize("white", [1, 255])
 @pytest.mark.parametrize("channels", [[0], [2, 1, 0], [2, 1, 0, 0]])
 def test_float_tiffs_are_read(tmp_path, dtype, white, channels):
-    values = (PICTURE[..., channels] * (white / 255)).astype(dtype)
+    values = (IMAGE[..., channels] * (white / 255)).astype(dtype)
     cv2.imwrite(str(path := tmp_path / "a.tif"), values, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
-    expected = PICTURE[..., [0, 0, 0]] if len(channels) == 1 else PICTURE
+    expected = IMAGE[..., [0, 0, 0]] if len(channels) == 1 else IMAGE
     assert difference(read_image(path), expected).max() == 0
 
 
@@ -134,7 +134,7 @@ def test_a_tiff_that_cannot_be_decoded_is_named_by_its_type(tmp_path):
 @pytest.mark.parametrize("name", ["pipe.jpg", "pipe.json"])
 def test_a_pipe_is_named_and_not_waited_for(tmp_path, name):
     os.mkfifo(tmp_path / name)
-    Image.fromarray(PICTURE).save(tmp_path / "a.png")
+    Image.fromarray(IMAGE).save(tmp_path / "a.png")
     program = (
         "import sys; from ppdet_lite.runtime import Predictor\n"
         "print(len(list(Predictor.from_export(sys.argv[1]).predict(sys.argv[2:], print))))"

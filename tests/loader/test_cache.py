@@ -9,7 +9,7 @@ from tests.loader.scenes import rows, train_reader
 IMAGE_BYTES = 50 * 100 * 3
 
 
-def test_what_one_worker_decoded_serves_all(dataset):
+def test_workers_share_the_cache(dataset):
     options = {"fuse_transforms": False, "drop_last": False}
     expected = rows(train_reader(**options)(dataset, 0).epoch(5))
     with train_reader(cache_mb=1, **options)(dataset, 3) as loader:
@@ -29,7 +29,7 @@ def test_the_limit_is_for_all_workers_together(dataset):
     assert len(pickle.dumps(cache)) < 200
 
 
-def test_a_cached_image_is_turned_to_fit_its_labels(dataset):
+def test_a_cached_image_is_rotated_to_match_its_labels(dataset):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.zeros((50, 100, 3), np.uint8)).save(dataset[0].path, exif=exif)

@@ -1,5 +1,4 @@
 import numpy as np
-import paddle
 import pytest
 from PIL import Image
 
@@ -7,17 +6,6 @@ from ppdet_lite.errors import DataError
 from ppdet_lite.loader import EvalReader, device
 from ppdet_lite.transforms import NormalizeImage
 from tests.loader.scenes import ids
-
-
-@pytest.fixture(params=["simulated", pytest.param("gpu", marks=pytest.mark.gpu)])
-def accelerator(request, monkeypatch):
-    """Either a GPU, or the code for one with its copies made on the CPU."""
-    before = paddle.get_device()
-    paddle.set_device("gpu" if request.param == "gpu" else "cpu")
-    if request.param == "simulated":
-        monkeypatch.setattr(device, "_is_on_cpu", lambda: False)
-    yield
-    paddle.set_device(before)
 
 
 def test_the_device_normalises_and_pads_as_the_host_does(dataset, accelerator):
@@ -30,14 +18,14 @@ def test_the_device_normalises_and_pads_as_the_host_does(dataset, accelerator):
     assert number == 2
 
 
-def test_pixels_cross_as_bytes_one_batch_ahead(dataset, accelerator, monkeypatch):
+def test_pixels_are_copied_as_uint8_one_batch_ahead(dataset, accelerator, monkeypatch):
     copies, start_copy = [], device._start_copy
     monkeypatch.setattr(device, "_start_copy", lambda a: copies.append(a) or start_copy(a))
     next(iter(EvalReader([NormalizeImage()])(dataset, 0)))
     assert [array.dtype for array in copies if array.size > 1000] == [np.uint8] * 2
 
 
-def test_an_error_waits_its_turn(dataset, accelerator):
+def test_an_error_is_raised_after_the_earlier_batches(dataset, accelerator):
     dataset[1].path.write_bytes(b"")
     batches = iter(EvalReader()(dataset, 0))
     assert ids([next(batches)]) == [(1,)]

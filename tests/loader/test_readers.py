@@ -11,7 +11,7 @@ from tests.datasets.samples import annotation
 from tests.loader.scenes import ids, one_image_with, reader_from, rows, train_reader, write_dataset
 
 
-def test_a_batch_larger_than_the_data_set(dataset):
+def test_a_batch_larger_than_the_data_set_is_refused(dataset):
     message = r"TrainReader\.batch_size is 6 .* 12 in all.* only 11 images.* to 5 or less"
     with pytest.raises(ConfigError, match=message):
         train_reader(batch_size=6)(dataset, 0, world_size=2)
@@ -20,11 +20,11 @@ def test_a_batch_larger_than_the_data_set(dataset):
 @pytest.mark.parametrize(
     ("asked", "batch_size", "workers"), [(None, 1, 3), (8, 1, 3), (2, 1, 2), (0, 1, 0), (3, 6, 1)]
 )
-def test_workers_fit_the_cores_and_the_batches(dataset, asked, batch_size, workers):
+def test_worker_num_is_capped_by_the_cores_and_the_batches(dataset, asked, batch_size, workers):
     assert train_reader(batch_size=batch_size)(dataset, asked).worker_num == workers
 
 
-def test_evaluation_refuses_missing_images_and_training_goes_on(dataset, tmp_path):
+def test_evaluation_refuses_missing_images_and_training_skips_them(dataset, tmp_path):
     dataset[2].path.unlink()
     dataset = COCODataSet(str(tmp_path), "pictures", "labels.json")
     with pytest.raises(DataError, match=r"pictures.3\.jpg"):
@@ -60,7 +60,7 @@ def test_crowds_and_batches_without_boxes(tmp_path, load_crowd, counts):
     assert batch.targets.boxes.shape == [2, 1, 4]
 
 
-def test_schedules_switch_on_time_although_workers_run_ahead(dataset, tmp_path):
+def test_schedules_switch_on_time_despite_prefetching(dataset, tmp_path):
     reader = reader_from(
         tmp_path,
         """
@@ -126,7 +126,7 @@ def test_paddledetections_readers_run_on_real_images(shared, config):
         assert len(rows(reader(dataset, 0))) == 1
 
 
-def test_a_mosaic_that_never_runs_is_refused_unless_meant(tmp_path):
+def test_mosaic_needs_mosaic_epoch(tmp_path):
     reader_from(tmp_path, "TrainReader: {sample_transforms: [Mosaic: {}], mosaic_epoch: -1}")
     with pytest.raises(ConfigError, match="never run without mosaic_epoch"):
         reader_from(tmp_path, "TrainReader: {sample_transforms: [Mosaic: {}]}")

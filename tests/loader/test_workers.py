@@ -19,7 +19,7 @@ import threadpoolctl
 
 from ppdet_lite.errors import ConfigError, DataError, UserError
 from ppdet_lite.loader import EvalReader, pool
-from ppdet_lite.loader.source import LoaderError
+from ppdet_lite.transforms.base import PipelineError
 from tests.loader.scenes import ids, rows, train_reader
 
 pytestmark = [
@@ -60,7 +60,7 @@ def test_results_do_not_depend_on_the_workers(dataset, monkeypatch, method, work
             assert rows(loader.epoch(epoch)) == rows(reader(dataset, 0).epoch(epoch))
 
 
-def test_workers_last_through_epochs_left_early_and_end_on_close(dataset):
+def test_workers_survive_interrupted_epochs_and_exit_on_close(dataset):
     expected = train_reader()(dataset, 0)
     shared_memory = set(Path("/dev/shm").iterdir())
     descriptors = psutil.Process().num_fds()
@@ -82,7 +82,7 @@ def test_workers_last_through_epochs_left_early_and_end_on_close(dataset):
 def test_prefetch_is_bounded_and_runs_into_the_next_epoch(dataset):
     with train_reader()(dataset, 1) as loader:
         rows(loader.epoch(0))
-        assert [task for task, _ in loader._pool._pending] == [(1, 0), (1, 1)]
+        assert [index for index, _ in loader._pool._pending] == [(1, 0), (1, 1)]
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -111,14 +111,14 @@ def test_a_bug_names_its_image_and_keeps_its_traceback(dataset):
         return 1 / 0
 
     reader = train_reader(on_image(3, faulty), shuffle=False)
-    with pytest.raises(LoaderError, match=r"3\.jpg") as raised:
+    with pytest.raises(PipelineError, match=r"3\.jpg") as raised:
         list(reader(dataset, 0))
     assert isinstance(raised.value.__cause__, ZeroDivisionError)
-    with reader(dataset, 2) as loader, pytest.raises(LoaderError, match=r"(?s)3\.jpg.*in faulty"):
+    with reader(dataset, 2) as loader, pytest.raises(PipelineError, match=r"(?s)3\.jpg.*in faulty"):
         list(loader)
 
 
-def test_a_user_error_stays_one(dataset):
+def test_a_user_error_in_a_worker_keeps_its_type(dataset):
     class UnpicklableError(ConfigError):
         pass
 
@@ -202,7 +202,7 @@ sys.stdin.read()
 
 
 @pytest.mark.parametrize("killed", [True, False])
-def test_a_busy_worker_ends_with_its_parent(dataset, tmp_path, killed):
+def test_a_busy_worker_exits_with_its_parent(dataset, tmp_path, killed):
     command = [sys.executable, "-c", PARENT, str(tmp_path)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         worker = psutil.Process(int(parent.stdout.readline()))
@@ -213,7 +213,7 @@ def test_a_busy_worker_ends_with_its_parent(dataset, tmp_path, killed):
 
 
 @pytest.mark.slow
-def test_memory_is_flat(dataset):
+def test_memory_does_not_grow(dataset):
     with train_reader(batch_size=1)(dataset, 1) as loader:
 
         def resident_after(epochs):

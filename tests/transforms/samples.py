@@ -1,4 +1,4 @@
-"""Pictures whose pixels show where their objects are."""
+"""Test images in which each object is painted in its own channel."""
 
 from pathlib import Path
 
@@ -16,13 +16,15 @@ def painted(boxes=BOXES, size=(90, 120), segments=None):
     image = np.zeros((*size, 3), np.uint8)
     for channel, (x1, y1, x2, y2) in enumerate(boxes):
         image[y1:y2, x1:x2, channel] = 255
-    outlines = None
+    segmentations = None
     if segments == "polygons":
-        outlines = tuple([np.array(box, float)[[[0, 1], [2, 1], [2, 3], [0, 3]]]] for box in boxes)
+        segmentations = tuple(
+            [np.array(box, float)[[[0, 1], [2, 1], [2, 3], [0, 3]]]] for box in boxes
+        )
     elif segments == "masks":
         masks = np.asfortranarray(image[..., : len(boxes)] // 255)
-        outlines = tuple(coco_mask.encode(masks)) if boxes else ()
-    extra = {"masks": Masks.of(outlines)} if segments else {}
+        segmentations = tuple(coco_mask.encode(masks)) if boxes else ()
+    extra = {"masks": Masks.of(segmentations)} if segments else {}
     objects = Objects.of(boxes, range(len(boxes)), extra=extra)
     return Sample(7, Path("painted.png"), size, objects, image)
 

@@ -5,13 +5,27 @@ import cv2
 import numpy as np
 import pytest
 
-from ppdet_lite import transforms as T
 from ppdet_lite.config import Workspace, dump_yaml, parse_yaml
 from ppdet_lite.errors import ConfigError, DataError
+from ppdet_lite.transforms.base import describe
+from ppdet_lite.transforms.layout import (
+    BboxXYXY2XYWH,
+    Decode,
+    NormalizeBox,
+    PadBatch,
+    PadBox,
+    PadGT,
+    Permute,
+)
+from ppdet_lite.transforms.mixing import Mixup
+from ppdet_lite.transforms.photometric import NormalizeImage, RandomDistort
+from ppdet_lite.transforms.pipeline import Pipeline, RandomSelect
+from ppdet_lite.transforms.placing import Pad, RandomFlip
+from ppdet_lite.transforms.resizing import BatchRandomResize, Resize
 from tests.transforms.samples import batch_of, painted, seeded, waves
 
 PHOTO = replace(painted(), image=waves())
-NORMALIZE = T.NormalizeImage()
+NORMALIZE = NormalizeImage()
 NORMALIZED = (PHOTO.image / 255 - NORMALIZE.mean) / NORMALIZE.std
 
 
@@ -20,7 +34,7 @@ def build(step, top="epoch: 1"):
 
 
 def test_a_batch_is_uint8_and_its_padding_is_zero_after_normalisation():
-    pipeline = T.Pipeline([T.Decode(), NORMALIZE, T.Permute()], [T.PadBatch(32), T.PadGT()])
+    pipeline = Pipeline([Decode(), NORMALIZE, Permute()], [PadBatch(32), PadGT()])
     batch = pickle.loads(pickle.dumps(pipeline([PHOTO, painted([], (100, 50))])))
     assert (batch.pixels.dtype, batch.pixels.shape) == (np.uint8, (2, 128, 128, 3))
     expected = np.pad(NORMALIZED, ((0, 38), (0, 8), (0, 0))).transpose(2, 0, 1)
@@ -31,36 +45,36 @@ def test_a_batch_is_uint8_and_its_padding_is_zero_after_normalisation():
 
 
 def test_a_batch_with_no_objects_has_one_empty_row():
-    batch = T.Pipeline([])([painted([])])
+    batch = Pipeline([])([painted([])])
     assert batch.boxes.tolist() == [[[0, 0, 0, 0]]]
     assert not batch.valid.any()
 
 
-def test_statements_of_layout_leave_corners_in_pixels():
-    batch = T.Pipeline([], [T.NormalizeBox(), T.PadBox(2), T.BboxXYXY2XYWH()])([PHOTO])
+def test_layout_transforms_leave_boxes_as_corners_in_pixels():
+    batch = Pipeline([], [NormalizeBox(), PadBox(2), BboxXYXY2XYWH()])([PHOTO])
     np.testing.assert_array_equal(batch.boxes[0], PHOTO.objects.boxes)
 
 
 def test_transforms_after_normalisation_work_on_its_result():
-    image = T.Pipeline([NORMALIZE, T.Resize(64), T.Pad(70, fill_value=-1)])([PHOTO]).image()
+    image = Pipeline([NORMALIZE, Resize(64), Pad(70, fill_value=-1)])([PHOTO]).image()
     expected = np.pad(
         cv2.resize(NORMALIZED, (64, 64)), ((0, 6), (0, 6), (0, 0)), constant_values=-1
     )
     np.testing.assert_allclose(image[0], expected.transpose(2, 0, 1), atol=1e-4)
     with pytest.raises(ConfigError, match="Move NormalizeImage"):
-        T.Pipeline([NORMALIZE, T.Resize(64), T.RandomDistort()])([PHOTO])
+        Pipeline([NORMALIZE, Resize(64), RandomDistort()])([PHOTO])
 
 
 def test_images_normalised_differently_can_share_a_batch():
-    select = T.RandomSelect([NORMALIZE], [])
-    tops = batch_of(T.Pipeline([select]), [PHOTO] * 12, seeded()).image().max(axis=(1, 2, 3))
+    select = RandomSelect([NORMALIZE], [])
+    tops = batch_of(Pipeline([select]), [PHOTO] * 12, seeded()).image().max(axis=(1, 2, 3))
     assert np.unique(tops) == pytest.approx([NORMALIZED.max(), PHOTO.image.max()])
 
 
 def test_a_schedule_turns_transforms_off():
-    pipeline = T.Pipeline(
-        [T.Resize(32)],
-        [T.BatchRandomResize([16], keep_ratio=False)],
+    pipeline = Pipeline(
+        [Resize(32)],
+        [BatchRandomResize([16], keep_ratio=False)],
         active=lambda name, epoch: epoch < {"Resize": 2, "BatchRandomResize": 1}[name],
     )
     heights = [batch_of(pipeline, [PHOTO], seeded(epoch=e)).pixels.shape[1] for e in range(3)]
@@ -82,24 +96,24 @@ def invert_all(samples, context):
     ("for_samples", "for_batch"),
     [
         ([invert_in_place], []),
-        ([T.RandomSelect([invert_in_place], [], p=1)], []),
+        ([RandomSelect([invert_in_place], [], p=1)], []),
         ([], [invert_in_place]),
         ([], [invert_all]),
     ],
 )
-def test_a_users_transform_gets_real_pixels_of_its_own(fuse, for_samples, for_batch):
+def test_a_users_transform_gets_a_copy_of_the_computed_pixels(fuse, for_samples, for_batch):
     sample = replace(painted(), image=waves())
-    pipeline = T.Pipeline([T.RandomFlip(1), *for_samples], [T.PadBatch(32), *for_batch], fuse=fuse)
+    pipeline = Pipeline([RandomFlip(1), *for_samples], [PadBatch(32), *for_batch], fuse=fuse)
     batch = pipeline([sample])
     assert batch.pixels.shape == (1, 96, 128, 3)
     np.testing.assert_array_equal(batch.pixels[0, :90, :120], 255 - waves()[:, ::-1])
-    T.Pipeline(for_samples, for_batch, fuse=fuse)([sample])
+    Pipeline(for_samples, for_batch, fuse=fuse)([sample])
     np.testing.assert_array_equal(sample.image, waves())
     np.testing.assert_array_equal(sample.objects.boxes, painted().objects.boxes)
 
 
 def test_a_users_transform_after_normalisation_sees_it():
-    image = T.Pipeline([NORMALIZE, invert_in_place])([PHOTO]).image()
+    image = Pipeline([NORMALIZE, invert_in_place])([PHOTO]).image()
     np.testing.assert_allclose(image[0], 255 - NORMALIZED.transpose(2, 0, 1), atol=1e-4)
 
 
@@ -108,16 +122,16 @@ def test_misplaced_and_misbehaving_transforms_are_named():
         pass
 
     with pytest.raises(ConfigError, match="forgetful must return a Sample"):
-        T.Pipeline([forgetful])([PHOTO])
+        Pipeline([forgetful])([PHOTO])
     with pytest.raises(ConfigError, match="PadBatch works on a whole batch"):
-        T.Pipeline([T.PadBatch()])
+        Pipeline([PadBatch()])
     with pytest.raises(DataError, match=r"painted\.png must be an array \[height, width, 3\]"):
-        T.Pipeline([])([replace(PHOTO, image=PHOTO.image[..., 0])])
+        Pipeline([])([replace(PHOTO, image=PHOTO.image[..., 0])])
 
 
-def test_partners_are_read_at_the_pipelines_pixel_scale(tmp_path):
+def test_mixed_in_images_are_read_at_the_pipelines_pixel_scale(tmp_path):
     cv2.imwrite(str(path := tmp_path / "a.png"), waves()[..., ::-1].astype(np.uint16) * 4)
-    pipeline = T.Pipeline([T.Mixup()], fuse=True, pixel_scale=1023)
+    pipeline = Pipeline([Mixup()], fuse=True, pixel_scale=1023)
     bare = replace(PHOTO, path=path, image=None)
     batch = batch_of(pipeline, [bare], seeded(partner=bare))
     np.testing.assert_array_equal(batch.pixels[0], waves())
@@ -125,14 +139,14 @@ def test_partners_are_read_at_the_pipelines_pixel_scale(tmp_path):
 
 def test_a_damaged_image_fails_before_collation(tmp_path):
     (path := tmp_path / "cut.jpg").write_bytes(cv2.imencode(".jpg", waves())[1][:1500])
-    pipeline = T.Pipeline([T.RandomFlip()], [T.BatchRandomResize([16], False)], fuse=True)
+    pipeline = Pipeline([RandomFlip()], [BatchRandomResize([16], False)], fuse=True)
     with pytest.raises(DataError, match=r"cut\.jpg"):
         pipeline.prepare(replace(PHOTO, path=path, image=None), seeded())
 
 
 def test_resize_defaults_to_eval_size():
-    assert build("Resize: {}", "eval_size: [32, 48]") == T.Resize((32, 48))
-    assert build("Resize: {target_size: 16}", "eval_size: [32, 48]") == T.Resize((16, 16))
+    assert build("Resize: {}", "eval_size: [32, 48]") == Resize((32, 48))
+    assert build("Resize: {target_size: 16}", "eval_size: [32, 48]") == Resize((16, 16))
 
 
 def test_random_select_builds_its_lists():
@@ -141,10 +155,10 @@ def test_random_select_builds_its_lists():
 
 
 @pytest.mark.parametrize(
-    "transform", [T.Resize(eval_size=(8, 9), interp=2), NORMALIZE, T.Pad(64), T.Permute()]
+    "transform", [Resize(eval_size=(8, 9), interp=2), NORMALIZE, Pad(64), Permute()]
 )
-def test_a_description_builds_the_same_transform(transform):
-    keys = T.describe(transform)
+def test_describe_round_trips(transform):
+    keys = describe(transform)
     assert "eval_size" not in keys
     assert build(dump_yaml({keys.pop("type"): keys})) == transform
 

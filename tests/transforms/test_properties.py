@@ -1,4 +1,4 @@
-"""What holds for any chain of transforms."""
+"""Properties of any chain of transforms."""
 
 from dataclasses import replace
 
@@ -8,29 +8,40 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ppdet_lite import transforms as T
+from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
+from ppdet_lite.transforms.layout import PadBox
+from ppdet_lite.transforms.mixing import Mixup, Mosaic
+from ppdet_lite.transforms.photometric import RandomDistort
+from ppdet_lite.transforms.pipeline import Pipeline
+from ppdet_lite.transforms.placing import Pad, RandomExpand, RandomFlip, RandomRotate90
 from ppdet_lite.transforms.reading import ImageFile
+from ppdet_lite.transforms.resizing import (
+    BatchRandomResize,
+    RandomResize,
+    RandomShortSideResize,
+    Resize,
+)
 from tests.transforms.samples import batch_of, difference, extent, mask_of, painted, seeded, waves
 
 repeatable = settings(derandomize=True, database=None, deadline=None, max_examples=120)
 seeds = st.integers(0, 2**32)
 
 EXACT = [
-    T.RandomFlip(0.5, 0.5),
-    T.RandomRotate90(),
-    T.RandomCrop(),
-    T.RandomCrop(aspect_ratio=None, ioumode="iof", allow_no_crop=False),
-    T.RandomSizeCrop(20, 70),
-    T.RandomExpand(2, prob=0, fill_value=0),
-    T.RandomExpand(1.5, prob=0, fill_value=(10, 20, 30)),
-    T.Pad(pad_mode=1, fill_value=40),
+    RandomFlip(0.5, 0.5),
+    RandomRotate90(),
+    RandomCrop(),
+    RandomCrop(aspect_ratio=None, ioumode="iof", allow_no_crop=False),
+    RandomSizeCrop(20, 70),
+    RandomExpand(2, prob=0, fill_value=0),
+    RandomExpand(1.5, prob=0, fill_value=(10, 20, 30)),
+    Pad(pad_mode=1, fill_value=40),
 ]
 RESIZES = [
-    T.Resize((64, 96)),
-    T.RandomResize([(60, 100), (140, 200)], random_interp=True),
-    T.RandomShortSideResize([50, 110], 150),
+    Resize((64, 96)),
+    RandomResize([(60, 100), (140, 200)], random_interp=True),
+    RandomShortSideResize([50, 110], 150),
 ]
-OTHERS = [T.RandomDistort(), T.Mixup(), T.Mosaic(input_dim=(48, 64)), T.PadBox(2)]
+OTHERS = [RandomDistort(), Mixup(), Mosaic(input_dim=(48, 64)), PadBox(2)]
 
 
 def chains(options):
@@ -49,8 +60,8 @@ def scenes(draw, sides=(40, 100)):
 
 @repeatable
 @given(scenes(), chains(EXACT), seeds, st.booleans())
-def test_boxes_and_segments_stay_on_their_pixels(sample, chain, seed, fuse):
-    batch = batch_of(T.Pipeline(chain, fuse=fuse), [sample], seeded(seed))
+def test_boxes_and_masks_stay_aligned_with_the_image(sample, chain, seed, fuse):
+    batch = batch_of(Pipeline(chain, fuse=fuse), [sample], seeded(seed))
     for row in range(batch.counts[0]):
         paint = batch.pixels[0, ..., batch.labels[0, row]] == 255
         np.testing.assert_array_equal(batch.boxes[0, row], extent(paint))
@@ -65,7 +76,7 @@ def test_boxes_and_segments_stay_on_their_pixels(sample, chain, seed, fuse):
 def test_fusing_changes_no_object_and_no_input(sample, chain, seed):
     sample.image.flags.writeable = sample.objects.boxes.flags.writeable = False
     plain, fused = (
-        batch_of(T.Pipeline(chain, fuse=fuse), [sample], seeded(seed, sample))
+        batch_of(Pipeline(chain, fuse=fuse), [sample], seeded(seed, sample))
         for fuse in (False, True)
     )
     for name in ("boxes", "labels", "weights", "valid", "im_shape", "scale_factor"):
@@ -79,14 +90,12 @@ def test_fusing_changes_no_object_and_no_input(sample, chain, seed):
 
 
 @repeatable
-@given(
-    chains([*EXACT, T.RandomDistort()]), st.sampled_from([48, 100, 230]), st.integers(0, 4), seeds
-)
-def test_fused_pixels_are_close_to_plain_ones(chain, size, interp, seed):
+@given(chains([*EXACT, RandomDistort()]), st.sampled_from([48, 100, 230]), st.integers(0, 4), seeds)
+def test_fused_pixels_are_close_to_unfused_ones(chain, size, interp, seed):
     sample = replace(painted(), image=waves())
-    resize = T.BatchRandomResize([size], keep_ratio=False, interp=interp)
+    resize = BatchRandomResize([size], keep_ratio=False, interp=interp)
     plain, fused = (
-        batch_of(T.Pipeline(chain, [resize], fuse=fuse), [sample], seeded(seed)).pixels
+        batch_of(Pipeline(chain, [resize], fuse=fuse), [sample], seeded(seed)).pixels
         for fuse in (False, True)
     )
     # OpenCV's nearest leans half a pixel to the top left, so mirroring after it differs more.
@@ -95,9 +104,9 @@ def test_fused_pixels_are_close_to_plain_ones(chain, size, interp, seed):
 
 @pytest.mark.parametrize("segments", ["polygons", "masks"])
 @pytest.mark.parametrize("resize", RESIZES)
-def test_resizing_keeps_objects_on_their_pixels(resize, segments):
+def test_resizing_keeps_objects_aligned_with_the_image(resize, segments):
     for seed in range(8):
-        pipeline = T.Pipeline([T.RandomExpand(1.5, 0, 0), T.RandomFlip(), resize], fuse=True)
+        pipeline = Pipeline([RandomExpand(1.5, 0, 0), RandomFlip(), resize], fuse=True)
         batch = batch_of(pipeline, [painted(segments=segments)], seeded(seed))
         for row, box in enumerate(batch.boxes[0]):
             paint = batch.pixels[0, ..., row] > 127
@@ -111,7 +120,7 @@ def test_resizing_keeps_objects_on_their_pixels(resize, segments):
 
 
 def test_a_fused_expansion_is_placed_to_a_fraction_of_a_pixel():
-    pipeline = T.Pipeline([T.RandomExpand(3, 0, 0), T.Resize(101, interp=3)], fuse=True)
+    pipeline = Pipeline([RandomExpand(3, 0, 0), Resize(101, interp=3)], fuse=True)
     for seed in range(20):
         batch = batch_of(pipeline, [painted()], seeded(seed))
         moments = cv2.moments(batch.pixels[0, ..., 1])
@@ -119,28 +128,28 @@ def test_a_fused_expansion_is_placed_to_a_fraction_of_a_pixel():
         assert difference(centre, batch.boxes[0, 1].reshape(2, 2).mean(axis=0)).max() < 0.2
 
 
-def test_a_fused_expansion_never_makes_its_canvas():
-    pipeline = T.Pipeline([T.RandomExpand(100_000, prob=0), T.Resize(32)], fuse=True)
+def test_a_fused_expansion_never_allocates_its_canvas():
+    pipeline = Pipeline([RandomExpand(100_000, prob=0), Resize(32)], fuse=True)
     assert np.median(batch_of(pipeline, [painted()], seeded()).pixels) == 128
 
 
-def test_a_large_jpeg_is_decoded_smaller_to_the_same_effect(tmp_path, monkeypatch):
+def test_decoding_a_large_jpeg_downscaled_gives_nearly_the_same_batch(tmp_path, monkeypatch):
     cv2.imwrite(str(path := tmp_path / "a.jpg"), waves((601, 803)))
     sample = replace(painted(), path=path, image=None, size=None)
-    shrinks, decode = [], ImageFile.stored_pixels
+    factors, decode = [], ImageFile.stored_pixels
     monkeypatch.setattr(
         ImageFile,
         "stored_pixels",
-        lambda file, shrink=1: shrinks.append(shrink) or decode(file, shrink),
+        lambda file, factor=1: factors.append(factor) or decode(file, factor),
     )
-    chain = [T.RandomDistort(), T.RandomExpand(2), T.RandomSizeCrop(200, 900), T.RandomRotate90()]
-    resize = T.BatchRandomResize([32, 48], keep_ratio=False, interp=3)
+    chain = [RandomDistort(), RandomExpand(2), RandomSizeCrop(200, 900), RandomRotate90()]
+    resize = BatchRandomResize([32, 48], keep_ratio=False, interp=3)
     for seed in range(12):
         plain, fused = (
-            batch_of(T.Pipeline(chain, [resize], fuse=fuse), [sample], seeded(seed))
+            batch_of(Pipeline(chain, [resize], fuse=fuse), [sample], seeded(seed))
             for fuse in (False, True)
         )
         np.testing.assert_array_equal(plain.boxes, fused.boxes)
         assert difference(plain.pixels, fused.pixels).mean() < 2.5
-    assert set(shrinks[::2]) == {1}
-    assert set(shrinks[1::2]) == {2, 4}
+    assert set(factors[::2]) == {1}
+    assert set(factors[1::2]) == {2, 4}

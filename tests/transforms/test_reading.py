@@ -12,19 +12,19 @@ from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import Pipeline, image_size, read_image
 from tests.transforms.samples import difference, waves
 
-PICTURE = waves()
+IMAGE = waves()
 
 
 def encoded(kind, **options):
     buffer = io.BytesIO()
-    Image.fromarray(PICTURE).save(buffer, kind, **options)
+    Image.fromarray(IMAGE).save(buffer, kind, **options)
     return buffer.getvalue()
 
 
 def save_rotated(path, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    Image.fromarray(PICTURE).save(path, exif=exif, quality=95)
+    Image.fromarray(IMAGE).save(path, exif=exif, quality=95)
     return path
 
 
@@ -40,7 +40,7 @@ def save_rotated(path, orientation):
 )
 def test_every_mode_and_format_gives_rgb(tmp_path, mode, suffix):
     path = tmp_path / f"猫 photo.{suffix}"
-    saved = Image.fromarray(PICTURE).convert(mode)
+    saved = Image.fromarray(IMAGE).convert(mode)
     saved.save(path)
     image = read_image(path)
     assert image.dtype == np.uint8
@@ -50,7 +50,7 @@ def test_every_mode_and_format_gives_rgb(tmp_path, mode, suffix):
 
 @pytest.mark.parametrize("size", [(1, 1), (5, 7), (91, 123)])
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}])
-def test_a_jpeg_has_opencvs_pixels(tmp_path, size, options):
+def test_jpeg_decoding_matches_opencv(tmp_path, size, options):
     Image.fromarray(waves(size)).save(path := tmp_path / "a.jpg", **options)
     np.testing.assert_array_equal(read_image(path), cv2.imread(str(path))[..., ::-1])
 
@@ -59,16 +59,16 @@ def test_a_jpeg_has_opencvs_pixels(tmp_path, size, options):
 @pytest.mark.parametrize("factor", [1, 16, 257])
 @pytest.mark.parametrize("grey", [False, True])
 def test_sixteen_bit_files_keep_their_brightness(tmp_path, suffix, factor, grey):
-    expected = PICTURE[..., [0, 0, 0]] if grey else PICTURE
+    expected = IMAGE[..., [0, 0, 0]] if grey else IMAGE
     stored = expected[..., 0] if grey else expected[..., ::-1]
     cv2.imwrite(str(path := tmp_path / f"a.{suffix}"), stored.astype(np.uint16) * factor)
     np.testing.assert_array_equal(read_image(path), expected)
 
 
 def test_floats_are_read_unless_their_range_is_unknown(tmp_path):
-    Image.fromarray(PICTURE[..., 0] / np.float32(255)).save(path := tmp_path / "a.tif")
-    np.testing.assert_array_equal(read_image(path), PICTURE[..., [0, 0, 0]])
-    Image.fromarray(PICTURE[..., 0] - np.float32(100)).save(path)
+    Image.fromarray(IMAGE[..., 0] / np.float32(255)).save(path := tmp_path / "a.tif")
+    np.testing.assert_array_equal(read_image(path), IMAGE[..., [0, 0, 0]])
+    Image.fromarray(IMAGE[..., 0] - np.float32(100)).save(path)
     with pytest.raises(DataError, match=r"a\.tif holds values from -"):
         read_image(path)
 
@@ -83,17 +83,17 @@ def test_exif_rotation_is_applied(tmp_path, suffix, orientation):
     assert image_size(path) == upright.shape[:2]
 
 
-def test_unreadable_exif_is_no_rotation(tmp_path):
+def test_unreadable_exif_is_ignored(tmp_path):
     (path := tmp_path / "a.jpg").write_bytes(encoded("JPEG", exif=b"Exif\0\0nonsense"))
-    assert read_image(path).shape == PICTURE.shape
+    assert read_image(path).shape == IMAGE.shape
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM"])
-@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.95])
-def test_a_truncated_file_is_refused_by_name(tmp_path, kind, share):
+@pytest.mark.parametrize("fraction", [0, 0.01, 0.5, 0.95])
+def test_a_truncated_file_is_refused_by_name(tmp_path, kind, fraction):
     data = encoded(kind)
-    (path := tmp_path / "cut.img").write_bytes(data[: int(len(data) * share)])
+    (path := tmp_path / "cut.img").write_bytes(data[: int(len(data) * fraction)])
     with pytest.raises(DataError, match=r"cut\.img"):
         read_image(path)
 
@@ -126,12 +126,12 @@ def test_a_damaged_jpeg_is_refused_by_name(tmp_path, data):
     [JPEG[:-2], JPEG + b"video \xff\xda", PADDED_HEADER, PADDED_HEADER + b"video \xff\xda"],
     ids=["no end", "trailer", "odd", "odd with trailer"],
 )
-def test_harmless_oddities_of_cameras_are_read(tmp_path, data):
+def test_jpegs_with_harmless_defects_are_read(tmp_path, data):
     (path := tmp_path / "a.jpg").write_bytes(data)
-    assert difference(read_image(path), PICTURE).mean() < 2
+    assert difference(read_image(path), IMAGE).mean() < 2
 
 
-def test_a_doubtful_jpeg_is_named(tmp_path, caplog):
+def test_a_possibly_damaged_jpeg_gives_a_warning(tmp_path, caplog):
     (path := tmp_path / "doubtful.jpg").write_bytes(JPEG[:-2] + b"left over" * 9 + JPEG[-2:])
     read_image(path)
     assert "doubtful.jpg may be damaged" in caplog.text
@@ -156,12 +156,14 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
 @pytest.mark.parametrize("fuse", [False, True])
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
-def test_labels_made_on_the_stored_pixels_get_them(tmp_path, caplog, fuse, suffix, orientation):
+def test_exif_rotation_is_skipped_if_the_labels_were_made_without_it(
+    tmp_path, caplog, fuse, suffix, orientation
+):
     path = save_rotated(tmp_path / f"a.{suffix}", orientation)
     pipeline = Pipeline([], fuse=fuse)
     np.testing.assert_array_equal(
         pipeline([Sample(0, path, (120, 90))]).pixels[0], read_image(path)
     )
     assert not caplog.records
-    np.testing.assert_array_equal(pipeline([Sample(0, path, (90, 120))]).pixels[0], PICTURE)
+    np.testing.assert_array_equal(pipeline([Sample(0, path, (90, 120))]).pixels[0], IMAGE)
     assert "EXIF" in caplog.text

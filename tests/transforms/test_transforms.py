@@ -5,9 +5,19 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from ppdet_lite import transforms as T
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Masks, Objects
+from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
+from ppdet_lite.transforms.mixing import Mixup, Mosaic
+from ppdet_lite.transforms.photometric import NormalizeImage, RandomDistort
+from ppdet_lite.transforms.pipeline import Pipeline
+from ppdet_lite.transforms.placing import Pad, RandomExpand, RandomFlip, RandomRotate90
+from ppdet_lite.transforms.resizing import (
+    BatchRandomResize,
+    RandomResize,
+    RandomShortSideResize,
+    Resize,
+)
 from tests.transforms.samples import batch_of, difference, extent, mask_of, painted, seeded, waves
 
 PHOTO = replace(painted(), image=waves())
@@ -20,8 +30,8 @@ def outcomes(transform, sample=PHOTO, count=200):
 
 
 @pytest.mark.parametrize("interp", range(5))
-def test_resize_is_opencvs(interp):
-    result = T.Resize((64, 48), interp=interp)(PHOTO, seeded())
+def test_resize_matches_opencv(interp):
+    result = Resize((64, 48), interp=interp)(PHOTO, seeded())
     expected = cv2.resize(PHOTO.image, None, fx=48 / 120, fy=64 / 90, interpolation=interp)
     np.testing.assert_array_equal(result.image, expected)
 
@@ -31,7 +41,7 @@ def test_resize_is_opencvs(interp):
     [((375, 1242), (402, 1333)), ((640, 427), (1199, 800)), ((1, 4000), (1, 1333))],
 )
 def test_keep_ratio_rounds_and_reports_the_true_scale(size, expected):
-    result = T.Resize((800, 1333), keep_ratio=True)(painted([], size), seeded())
+    result = Resize((800, 1333), keep_ratio=True)(painted([], size), seeded())
     assert result.image.shape[:2] == expected
     assert result.scale_factor == (expected[0] / size[0], expected[1] / size[1])
 
@@ -40,31 +50,31 @@ def test_random_sizes():
     def sizes(transform):
         return {result.image.shape[:2] for result in outcomes(transform, count=40)}
 
-    assert sizes(T.RandomResize([(30, 99), (60, 99)])) == {(30, 40), (60, 80)}
-    assert sizes(T.RandomResize((30, 50), keep_ratio=False, random_size=False)) == {(30, 50)}
-    ranged = T.RandomResize([(30, 99), (32, 99)], random_range=True)
+    assert sizes(RandomResize([(30, 99), (60, 99)])) == {(30, 40), (60, 80)}
+    assert sizes(RandomResize((30, 50), keep_ratio=False, random_size=False)) == {(30, 50)}
+    ranged = RandomResize([(30, 99), (32, 99)], random_range=True)
     assert sizes(ranged) == {(30, 40), (31, 41), (32, 43)}
-    assert sizes(T.RandomShortSideResize([30, 90], max_size=70)) == {(30, 40), (52, 70)}
-    assert sizes(T.RandomSizeCrop(100, 101)) == {(90, 100), (90, 101)}
+    assert sizes(RandomShortSideResize([30, 90], max_size=70)) == {(30, 40), (52, 70)}
+    assert sizes(RandomSizeCrop(100, 101)) == {(90, 100), (90, 101)}
 
 
 def test_a_batch_gets_one_size():
-    resize = T.BatchRandomResize([32, (48, 64)], keep_ratio=False)
+    resize = BatchRandomResize([32, (48, 64)], keep_ratio=False)
     batches = [resize([PHOTO, painted([], (20, 30))], seeded(seed)) for seed in range(10)]
     shapes = {tuple(sample.image.shape[:2] for sample in batch) for batch in batches}
     assert shapes == {((32, 32),) * 2, ((48, 64),) * 2}
 
 
-def test_flips_and_turns():
-    np.testing.assert_array_equal(T.RandomFlip(1)(PHOTO, seeded()).image, PHOTO.image[:, ::-1])
-    np.testing.assert_array_equal(T.RandomFlip(0, 1)(PHOTO, seeded()).image, PHOTO.image[::-1])
+def test_flips_and_rotations():
+    np.testing.assert_array_equal(RandomFlip(1)(PHOTO, seeded()).image, PHOTO.image[:, ::-1])
+    np.testing.assert_array_equal(RandomFlip(0, 1)(PHOTO, seeded()).image, PHOTO.image[::-1])
     turns = [np.rot90(PHOTO.image, count).tobytes() for count in range(4)]
-    seen = [turns.index(result.image.tobytes()) for result in outcomes(T.RandomRotate90())]
+    seen = [turns.index(result.image.tobytes()) for result in outcomes(RandomRotate90())]
     assert np.bincount(seen).min() > 35
 
 
-def test_expands_prob_is_the_chance_of_leaving_the_image_alone():
-    widths = np.array([result.image.shape[1] for result in outcomes(T.RandomExpand(2, prob=0.8))])
+def test_expands_prob_is_the_probability_of_skipping():
+    widths = np.array([result.image.shape[1] for result in outcomes(RandomExpand(2, prob=0.8))])
     assert (widths == 120).mean() == pytest.approx(0.8, abs=0.08)
     assert 200 < widths.max() <= 240
 
@@ -79,7 +89,7 @@ def test_expands_prob_is_the_chance_of_leaving_the_image_alone():
     ],
 )
 def test_pad_places_the_image_on_its_exact_fill(options, x, y):
-    batch = T.Pipeline([T.Pad(**options)])([PHOTO])
+    batch = Pipeline([Pad(**options)])([PHOTO])
     expected = np.full((96, 128, 3), 127.5)
     expected[y : y + 90, x : x + 120] = PHOTO.image
     np.testing.assert_array_equal(batch.image()[0], expected.transpose(2, 0, 1))
@@ -89,40 +99,40 @@ def test_pad_places_the_image_on_its_exact_fill(options, x, y):
 
 def test_pad_refuses_an_image_that_does_not_fit():
     with pytest.raises(ConfigError, match=r"painted\.png is 120 x 90"):
-        T.Pad(100)(PHOTO, seeded())
+        Pad(100)(PHOTO, seeded())
 
 
 def test_crop_keeps_its_scale_its_shape_and_an_object():
-    results = outcomes(T.RandomCrop(thresholds=[0], scaling=(0.5, 0.8), allow_no_crop=False))
+    results = outcomes(RandomCrop(thresholds=[0], scaling=(0.5, 0.8), allow_no_crop=False))
     height, width = (np.array([result.image.shape[:2] for result in results]) / (90, 120)).T
     assert np.sqrt(height * width).mean() == pytest.approx(0.65, abs=0.03)
     assert 0.48 < (width / height).min() < 0.6 and 1.8 < (width / height).max() < 2.08
     assert all(len(result.objects) for result in results)
 
 
-def test_crop_meets_its_threshold_or_gives_up():
-    whole = T.RandomCrop(thresholds=[1], ioumode="iof", cover_all_box=True, allow_no_crop=False)
+def test_crop_meets_its_threshold_or_is_skipped():
+    whole = RandomCrop(thresholds=[1], ioumode="iof", cover_all_box=True, allow_no_crop=False)
     results = outcomes(whole, painted([(40, 30, 60, 50), (55, 40, 80, 60)]), 30)
     for result in results:
         assert result.image.size < PHOTO.image.size
         assert np.diff(result.objects.boxes[:, ::2]).tolist() == [[20], [25]]
-    hopeless = T.RandomCrop(thresholds=[0.9], allow_no_crop=False)
+    hopeless = RandomCrop(thresholds=[0.9], allow_no_crop=False)
     assert hopeless(painted([(1, 1, 4, 4)]), seeded()).image.shape == (90, 120, 3)
 
 
-def test_size_crop_can_refuse_to_lose_every_object():
+def test_size_crop_without_keep_empty_keeps_an_object():
     corner = painted([(0, 0, 5, 5)])
-    assert not all(len(r.objects) for r in outcomes(T.RandomSizeCrop(20, 30), corner, 20))
-    assert all(len(r.objects) for r in outcomes(T.RandomSizeCrop(20, 30, False), corner, 20))
+    assert not all(len(r.objects) for r in outcomes(RandomSizeCrop(20, 30), corner, 20))
+    assert all(len(r.objects) for r in outcomes(RandomSizeCrop(20, 30, False), corner, 20))
 
 
-def test_an_uncompressed_mask_is_moved():
+def test_an_uncompressed_rle_is_flipped():
     mask = {"size": [2, 3], "counts": [0, 2, 4]}
     sample = replace(
         painted([], (2, 3)),
         objects=Objects.of([0, 0, 1, 2], [0], extra={"masks": Masks.of([mask])}),
     )
-    [flipped] = T.RandomFlip(1)(sample, seeded()).objects.extra["masks"].values
+    [flipped] = RandomFlip(1)(sample, seeded()).objects.extra["masks"].values
     assert mask_of(flipped, (2, 3)).tolist() == [[0, 0, 1]] * 2
 
 
@@ -135,33 +145,33 @@ def test_an_uncompressed_mask_is_moved():
         ("saturation", ImageEnhance.Color),
     ],
 )
-def test_colour_changes_are_pillows(kind, enhancer, amount):
-    result = T.RandomDistort(**NEVER | {kind: (amount, amount, 0)})(PHOTO, seeded())
+def test_colour_changes_match_pillow(kind, enhancer, amount):
+    result = RandomDistort(**NEVER | {kind: (amount, amount, 0)})(PHOTO, seeded())
     expected = np.array(enhancer(Image.fromarray(PHOTO.image)).enhance(amount))
     assert difference(result.image, expected).max() <= 2
 
 
 @pytest.mark.parametrize("amount", [-18, 11])
-def test_hue_turns_as_pillows(amount):
-    result = T.RandomDistort(**NEVER | {"hue": (amount, amount, 0)})(PHOTO, seeded())
+def test_hue_shift_matches_pillow(amount):
+    result = RandomDistort(**NEVER | {"hue": (amount, amount, 0)})(PHOTO, seeded())
     hue, *rest = Image.fromarray(PHOTO.image).convert("HSV").split()
     expected = Image.merge("HSV", [hue.point(lambda h: (h + amount) % 256), *rest]).convert("RGB")
     assert difference(result.image, np.array(expected)).mean() < 2
 
 
 def test_distort_can_shuffle_channels():
-    shuffle = T.RandomDistort(**NEVER, random_apply=False, random_channel=True)
+    shuffle = RandomDistort(**NEVER, random_apply=False, random_channel=True)
     corners = {tuple(result.image[0, 0]) for result in outcomes(shuffle)}
     assert len(corners) == 6
     assert all(sorted(corner) == sorted(PHOTO.image[0, 0]) for corner in corners)
 
 
-def test_mixup_weights_objects_as_it_blends():
+def test_mixup_weights_objects_by_the_blend_ratio():
     partner = painted([(0, 95, 9, 99)], (100, 60), "masks")
-    result = T.Mixup()(painted(segments="masks"), seeded(partner=partner))
-    share = result.objects.weights[0]
-    assert result.objects.weights == pytest.approx([share] * 3 + [1 - share])
-    assert result.image[[10, 97], [12, 2], 0] == pytest.approx(255 * np.r_[share, 1 - share], abs=1)
+    result = Mixup()(painted(segments="masks"), seeded(partner=partner))
+    ratio = result.objects.weights[0]
+    assert result.objects.weights == pytest.approx([ratio] * 3 + [1 - ratio])
+    assert result.image[[10, 97], [12, 2], 0] == pytest.approx(255 * np.r_[ratio, 1 - ratio], abs=1)
     for box, segment in zip(
         result.objects.boxes, result.objects.extra["masks"].values, strict=True
     ):
@@ -171,8 +181,8 @@ def test_mixup_weights_objects_as_it_blends():
 
 @pytest.mark.parametrize("segments", ["polygons", "masks"])
 @pytest.mark.parametrize("mixup", [False, True])
-def test_mosaic_keeps_objects_on_their_pixels(segments, mixup):
-    mosaic = T.Mosaic(input_dim=(96, 128), scale=(0.5, 1), enable_mixup=mixup)
+def test_mosaic_keeps_objects_aligned_with_the_image(segments, mixup):
+    mosaic = Mosaic(input_dim=(96, 128), scale=(0.5, 1), enable_mixup=mixup)
     results = outcomes(mosaic, painted(segments=segments), 15)
     assert max(len(result.objects) for result in results) >= 9
     for result in results:
@@ -187,19 +197,19 @@ def test_mosaic_keeps_objects_on_their_pixels(segments, mixup):
                 assert ((extent(mask) - box) * (1, 1, -1, -1) > -1.5).all()
 
 
-@pytest.mark.parametrize("mix", [T.Mixup(), T.Mosaic(input_dim=64)])
-def test_mixing_may_stand_after_normalisation(mix):
+@pytest.mark.parametrize("mix", [Mixup(), Mosaic(input_dim=64)])
+def test_mixing_may_come_after_normalisation(mix):
     before, after = (
-        batch_of(T.Pipeline(chain), [PHOTO], seeded(1, painted())).image()
-        for chain in ([mix, T.NormalizeImage()], [T.NormalizeImage(), mix])
+        batch_of(Pipeline(chain), [PHOTO], seeded(1, painted())).image()
+        for chain in ([mix, NormalizeImage()], [NormalizeImage(), mix])
     )
     np.testing.assert_array_equal(before, after)
     with pytest.raises(ConfigError, match="TrainReader only"):
-        T.Pipeline([mix])([PHOTO])
+        Pipeline([mix])([PHOTO])
 
 
 def test_resized_boxes_are_products_of_float32_numbers():
     box = np.array([10.01, 20.03, 70.07, 80.09])
     sample = replace(PHOTO, objects=Objects.of(box, [0]))
-    resized = T.Resize((77, 91))(sample, seeded()).objects.boxes[0]
+    resized = Resize((77, 91))(sample, seeded()).objects.boxes[0]
     assert resized.tolist() == (np.float32(box) * np.float32([91 / 120, 77 / 90] * 2)).tolist()

@@ -1,4 +1,4 @@
-"""A setting has its effect or is refused, with the key that the user may have meant."""
+"""An override has an effect or is refused, with the key that the user may have meant."""
 
 import re
 
@@ -63,14 +63,14 @@ def test_an_override_without_effect_is_refused(project, capsys, options, message
         ),
     ],
 )
-def test_an_override_that_the_files_schedule_voids_is_refused(project, decay, option, message):
+def test_an_override_that_the_lr_schedule_ignores_is_refused(project, decay, option, message):
     text = project.config_file.read_text()
     project.config_file.write_text(text.replace("{name: CosineDecay}", decay))
     with pytest.raises(UserError, match=message):
         project.train(option)
 
 
-def test_a_file_may_state_such_keys_as_paddledetections_do(project):
+def test_a_file_may_state_keys_without_effect(project):
     with project.config_file.open("a") as file:
         file.write("amp_level: O2\nmap_type: integral\nLinearWarmup: {steps: 9}\n")
     assert project.train("epoch=1").step == 4
@@ -86,13 +86,13 @@ def test_an_override_of_a_derived_key_is_refused_unless_it_agrees(project):
     assert model([96, 192, 384]).parameters()
 
 
-def test_a_path_through_a_slot_changes_one_argument_of_its_class(project):
+def test_an_override_reaches_an_argument_of_an_injected_component(project):
     options = ["num_classes=2", "PicoHeadV2.nms.keep_top_k=5", "PicoDet.neck.out_channels=96"]
     nms = Trainer(load_config("picodet_xs_320", options), "test").model.head.nms
     assert (nms.keep_top_k, nms.score_threshold, nms.nms_threshold) == (5, 0.025, 0.6)
 
 
-def test_a_section_that_the_users_own_file_sets_up_in_vain_is_refused(project):
+def test_an_unused_section_in_the_users_own_file_is_refused(project):
     file = project.root / "mine.yml"
     file.write_text("_BASE_: [picodet_s_320]\nMobileNetV3: {scale: 0.5}")
     with pytest.raises(UserError, match=r"mine\.yml:2: nothing .* uses the section 'MobileNetV3'"):

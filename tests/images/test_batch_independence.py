@@ -80,7 +80,7 @@ def test_an_export_at_any_batch_size(trained, alone):
 
 
 @pytest.mark.parametrize("family", ["detr", "mask_rcnn"])
-def test_real_detectors_that_keep_the_aspect(family, tmp_path, monkeypatch):
+def test_real_detectors_that_keep_the_aspect_ratio(family, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = small_models.write_dataset(tmp_path / "data")
     trainer = small_models.lively_trainer(

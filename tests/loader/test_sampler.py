@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from ppdet_lite.loader import EvalReader
-from ppdet_lite.loader.order import TrainingOrder
+from ppdet_lite.loader.sampler import TrainingSampler
 from tests.loader.scenes import ids, rows, train_reader, write_dataset
 
 
@@ -23,7 +23,7 @@ def test_two_ranks_see_what_one_sees_at_twice_the_batch(dataset):
     assert rows(in_turn) == rows(train_reader(batch_size=4)(dataset, 0).epoch(3))
 
 
-def test_a_start_jumps_over_batches_without_reading_them(dataset):
+def test_start_skips_batches_without_reading_them(dataset):
     seen = []
     loader = train_reader(lambda sample, context: seen.append(sample) or sample)(dataset, 0)
     resumed = rows(loader.epoch(2, start=3))
@@ -33,11 +33,13 @@ def test_a_start_jumps_over_batches_without_reading_them(dataset):
 
 @pytest.mark.parametrize("samples", range(6, 14))
 def test_without_drop_last_all_ranks_have_equal_batches_and_miss_nothing(samples):
-    orders = [TrainingOrder(samples, 2, 0, rank, 3, 1, True, False) for rank in range(3)]
-    places = [[order.positions(batch) for batch in range(len(order))] for order in orders]
-    [sizes] = {tuple(map(len, batches)) for batches in places}
+    samplers = [TrainingSampler(samples, 2, 0, rank, 3, 1, True, False) for rank in range(3)]
+    positions = [list(map(sampler.positions, range(len(sampler)))) for sampler in samplers]
+    [sizes] = {tuple(map(len, batches)) for batches in positions}
     assert min(sizes) > 0
-    indices = [orders[0].index(0, p) for batches in places for batch in batches for p in batch]
+    indices = [
+        samplers[0].sample_index(0, p) for batches in positions for batch in batches for p in batch
+    ]
     assert set(indices) == set(range(samples))
     assert len(indices) < samples + 3
 
@@ -48,7 +50,7 @@ def test_repeat_lengthens_training_only(tmp_path):
     assert ids(EvalReader(batch_size=6)(dataset, 0)) == [(1, 2)]
 
 
-def test_evaluation_deals_whole_batches_to_ranks(dataset):
+def test_evaluation_gives_each_rank_whole_batches(dataset):
     loaders = [EvalReader(batch_size=4)(dataset, 1, rank=rank, world_size=4) for rank in range(4)]
     assert [len(loader) for loader in loaders] == [1, 1, 1, 0]
     assert list(map(ids, loaders)) == [[(1, 2, 3, 4)], [(5, 6, 7, 8)], [(9, 10, 11)], []]
