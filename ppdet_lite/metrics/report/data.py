@@ -121,8 +121,8 @@ def _confusion_matrix(matches: Matches, threshold: float) -> NDArray[np.int64]:
     unpaired = np.setdiff1d(matches.detections(threshold, *FALSE_POSITIVES), candidates[first])
     matrix = np.zeros((len(gt.classes) + 1,) * 2, np.int64)
     np.add.at(matrix, (gt.labels[objects], table.labels[candidates[first]]), 1)
-    np.add.at(matrix, (-1, table.labels[unpaired]), 1)
-    np.add.at(matrix, (gt.labels[matches.missed(threshold)], -1), 1)
+    np.add.at(matrix[-1], table.labels[unpaired], 1)
+    np.add.at(matrix[:, -1], gt.labels[matches.missed(threshold)], 1)
     return matrix
 
 
