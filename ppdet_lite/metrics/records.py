@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ppdet_lite.errors import DataError
 from ppdet_lite.files import collector_paused, read_text
 from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.metrics.tables import to_xywh
-from ppdet_lite.structures import MASKS, Classes, Detections, Masks
+from ppdet_lite.structures import MASKS, Classes, Detections, Masks, Rle
 from ppdet_lite.structures.masks import compressed
 
 BOXES_FILE, MASKS_FILE = "bbox.json", "mask.json"
@@ -61,7 +61,8 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
     labels = {category.id: label for label, category in enumerate(dataset.classes)}
     samples = (dataset[index] for index in range(len(dataset)))
     image_ids = {dataset.stated_id(sample.image_id): sample.image_id for sample in samples}
-    rows, masks, indices_by_image = [], [], defaultdict(list)
+    rows: list[tuple[float, ...]] = []
+    masks, indices_by_image = [], defaultdict(list)
     for number, record in enumerate(records, 1):
         try:
             for key, known in (("image_id", image_ids), ("category_id", labels)):
@@ -71,10 +72,11 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
                         f"{dataset.source} lacks. Evaluate on the data set that it was made for."
                     )
             if mask := record.get("segmentation"):
-                masks.append(mask := compressed(Masks.parse(dict(mask))))
+                mask = Masks.parse(dict(mask))  # `dict` refuses polygons
+                masks.append(mask := compressed(cast(Rle, mask)))
             x, y, width, height = map(float, record.get("bbox") or coco_mask.to_bbox(mask))
             score, label = float(record["score"]), labels[record["category_id"]]
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise DataError(
                 f"{path}: detection {number} needs an image_id, a category_id, a score, and a bbox "
                 "[x, y, width, height] or a run-length segmentation."

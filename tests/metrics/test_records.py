@@ -64,6 +64,8 @@ def test_uncompressed_masks_are_read(tmp_path):
         ([RECORD | {"score": None}], "detection 1 needs"),
         ([RECORD | {"segmentation": [[0, 0, 5, 0, 5, 5]]}], "detection 1 needs"),
         ([RECORD | {"segmentation": {"size": [2, 2], "counts": [4]}}, RECORD], "only some"),
+        ([RECORD | {"score": 10**400}], "detection 1 needs"),
+        ([RECORD | {"segmentation": {"size": [2, 2], "counts": [-1, 5]}}], "detection 1 needs"),
         ([3], "detection 1 needs"),
     ],
 )
