@@ -66,7 +66,8 @@ class LazyBatchTransform(ABC):
 
 
 def run_transform(transform: Transform, sample: LazySample, context: Context) -> LazySample:
-    if isinstance(transform, LazyTransform):
+    # A user's subclass that overrides `__call__` must run through it.
+    if isinstance(transform, LazyTransform) and type(transform).__call__ is LazyTransform.__call__:
         sample = transform.apply_lazy(sample, context)
         return sample if sample.fuse else replace(sample, image=sample.image.flatten())
     eager = sample.materialize()
@@ -75,7 +76,7 @@ def run_transform(transform: Transform, sample: LazySample, context: Context) ->
 
 
 def run_on_batch(transform: Any, samples: list[LazySample], context: Context) -> list[LazySample]:
-    if isinstance(transform, LazyBatchTransform):
+    if type(transform).__call__ is LazyBatchTransform.__call__:
         return transform.apply_lazy(samples, context)
     if not _is_batch_transform(transform):
         return [run_transform(transform, sample, context) for sample in samples]
@@ -93,7 +94,7 @@ def _adopt_result(transform: object, sample: LazySample, result: object) -> Lazy
     if not isinstance(result, Sample):
         raise ConfigError(f"{name} must return a Sample, not {type(result).__name__}.")
     objects, count = result.objects, len(result.objects)
-    columns = (objects.labels, objects.crowd, objects.weights)
+    columns = (objects.labels, objects.crowd, objects.weights, *objects.extra.values())
     if np.shape(objects.boxes) != (count, 4) or any(len(column) != count for column in columns):
         raise ConfigError(
             f"{name} must return boxes as [N, 4], and N rows in each column of the objects. "

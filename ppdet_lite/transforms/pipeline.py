@@ -57,7 +57,7 @@ class Pipeline:
         for transform in self._select_active(self.sample_transforms, context):
             lazy = run_transform(transform, lazy, context)
         step = next(iter(self._select_active(self.batch_transforms, context)), None)
-        max_size = step.max_output_size(lazy.size) if isinstance(step, BatchRandomResize) else None
+        max_size = step.max_output_size(lazy.size) if type(step) is BatchRandomResize else None
         return replace(lazy, image=lazy.image.decode(max_size))
 
     def collate(self, samples: list[LazySample], context: Context) -> HostBatch:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Column, Masks, Objects
 from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
 from ppdet_lite.transforms.mixing import Mixup, Mosaic
@@ -46,6 +47,15 @@ def test_an_empty_image_needs_no_columns_to_be_mixed(transform):
         batch = batch_of(Pipeline([transform]), [sample] * 4, seeded(partner=other))
         assert batch.valid.any()
         assert_columns_match_labels(batch)
+
+
+def test_a_transform_that_drops_objects_but_not_their_columns_is_refused():
+    def keep_first(sample, context):
+        objects = sample.objects
+        return replace(sample, objects=replace(objects.select([0]), extra=objects.extra))
+
+    with pytest.raises(ConfigError, match=r"keep_first must return .* N rows in each column"):
+        Pipeline([keep_first])([with_columns(painted())])
 
 
 def test_a_thin_polygon_rotated_by_mosaic_gets_a_tight_box():

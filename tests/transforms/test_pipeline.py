@@ -117,6 +117,20 @@ def test_a_users_transform_after_normalisation_sees_it():
     np.testing.assert_allclose(image[0], 255 - NORMALIZED.transpose(2, 0, 1), atol=1e-4)
 
 
+@pytest.mark.parametrize("in_batch", [False, True])
+def test_a_subclass_of_a_built_in_transform_may_override_call(in_batch):
+    class FlipAndInvert(RandomFlip):
+        def __call__(self, sample, context):
+            return invert_in_place(super().__call__(sample, context), context)
+
+    class ResizeAndInvert(BatchRandomResize):
+        def __call__(self, samples, context):
+            return invert_all(super().__call__(samples, context), context)
+
+    steps = ([], [ResizeAndInvert([(90, 120)], False)]) if in_batch else ([FlipAndInvert(0)], [])
+    np.testing.assert_array_equal(Pipeline(*steps)([PHOTO]).pixels[0], 255 - waves())
+
+
 def test_misplaced_and_misbehaving_transforms_are_named():
     def forgetful(sample, context):
         pass
