@@ -19,7 +19,7 @@ from tests.engine.project import ROOT, same_weights
 from tests.needs import require
 
 
-def figures_in(folder):
+def report_in(folder):
     return json.loads((folder / "eval_report.json").read_text())
 
 
@@ -29,11 +29,11 @@ def test_training_leaves_the_model_with_its_best_weights_and_their_report(traine
     evaluation = trained.model.evaluate(eval_report=True)
     assert evaluation["bbox_ap"] == max(row["bbox_ap"] for row in trained.rows("eval")) > 0.1
     assert evaluation.report.resolve() == tmp_path / "eval_report.html"
-    assert figures_in(tmp_path)["classes"] == figures_in(trained.folder())["classes"]
+    assert report_in(tmp_path)["classes"] == report_in(trained.folder())["classes"]
     assert len(trained.model.evaluate(split="train").detections) == 16
 
 
-def test_a_path_an_array_and_a_pil_image_give_the_same(trained):
+def test_a_path_an_array_and_a_pil_image_give_the_same_result(trained):
     model, path = ppdet_lite.load(trained.best.with_suffix("")), trained.images[0]
     expected = model.predict(str(path), threshold=0).to_numpy()
     assert expected.shape == (1, 6)
@@ -48,7 +48,7 @@ def test_a_path_an_array_and_a_pil_image_give_the_same(trained):
     assert len(list(model.stream(trained.data))) == 23
 
 
-def test_a_result_draws_all_that_passed_its_threshold_and_gives_its_masks():
+def test_a_result_draws_all_detections_above_its_threshold_and_has_masks():
     mask = encode_mask(np.ones((2, 3)), 20, 30)
     found = Detections(
         0, np.float32([[1, 1, 9, 9]]), np.float32([0.3]), np.array([0]), {"masks": Masks.of([mask])}
@@ -79,7 +79,7 @@ print(json.dumps([model.names, ap, model.predict({str(trained.images[0])!r}, 0).
     assert finished.status == 0, finished.output
     names, ap, boxes = json.loads(finished.output.splitlines()[-1])
     assert names == trained.model.names
-    assert ap == figures_in(tmp_path)["metrics"]["bbox_ap"]
+    assert ap == report_in(tmp_path)["metrics"]["bbox_ap"]
     assert ap == pytest.approx(trained.model.evaluate()["bbox_ap"], abs=1e-3)
     np.testing.assert_allclose(boxes, trained.model.predict(trained.images[0], 0).boxes, atol=0.01)
     with pytest.raises(UserError, match="cannot be trained"):
@@ -88,18 +88,18 @@ print(json.dumps([model.names, ap, model.predict({str(trained.images[0])!r}, 0).
         ppdet_lite.load(folder).evaluate()
 
 
-def test_training_starts_from_the_loaded_weights_and_spares_their_run(trained, tmp_path):
+def test_training_starts_from_the_loaded_weights_and_does_not_replace_their_run(trained, tmp_path):
     with pytest.raises(UserError, match="earlier run"):
         trained.model.train(epoch=1)
     model = ppdet_lite.load(trained.best, worker_num=0, compute_threads=1)
-    still = {"LearningRate": {"base_lr": np.float32(1e-12)}, "use_ema": False}
-    final = model.train(validate=False, epoch=1, save_dir=tmp_path, **still)
+    frozen = {"LearningRate": {"base_lr": np.float32(1e-12)}, "use_ema": False}
+    final = model.train(validate=False, epoch=1, save_dir=tmp_path, **frozen)
     assert final == tmp_path / "toy" / "model_final.pdparams"
     before, after = (read_weights(file).arrays["box_head.weight"] for file in (trained.best, final))
     np.testing.assert_allclose(after, before, atol=1e-6)
 
 
-def test_the_programs_random_numbers_are_left_alone(project):
+def test_the_programs_random_state_is_unchanged(project):
     before = random.getstate(), np.random.get_state()
     model = ppdet_lite.load(project.config_file)
     model.train(epoch=1)
@@ -116,18 +116,18 @@ def test_the_same_call_resumes(project):
 
 
 @pytest.mark.slow
-def test_the_report_is_of_a_best_model_from_before_the_resume(project):
+def test_the_report_describes_a_best_model_from_before_the_resume(project):
     options = "eval_report=true", "best_metric=mine"
     project.interrupt(6, *options, scores=[9])
     assert not (project.folder() / "eval_report.html").exists()
     project.train(*options, resume="auto", scores=[1, 2])
     first, *_, last = (row["bbox_ap"] for row in project.rows("eval"))
-    assert figures_in(project.folder())["metrics"]["bbox_ap"] == pytest.approx(first)
+    assert report_in(project.folder())["metrics"]["bbox_ap"] == pytest.approx(first)
     assert first != last
 
 
 @pytest.mark.slow
-def test_weights_are_all_that_commands_need_after_the_data_has_moved(project, capsys):
+def test_commands_need_only_the_weights_after_the_data_has_moved(project, capsys):
     model = ppdet_lite.load(project.config_file)
     weights = shutil.copy(model.train(data=project.data, epoch=2), "mine.pdparams")
     ap, names = model.evaluate()["bbox_ap"], model.names
@@ -144,10 +144,10 @@ def test_weights_are_all_that_commands_need_after_the_data_has_moved(project, ca
     for how in ([], ["--json_eval"], ["--model_dir", str(exported)]):
         (project.root / "eval_report.json").unlink(missing_ok=True)
         assert main(["eval", *given, "--data", str(moved), *how]) == 0
-        assert figures_in(project.root)["metrics"]["bbox_ap"] == pytest.approx(ap, abs=1e-3)
+        assert report_in(project.root)["metrics"]["bbox_ap"] == pytest.approx(ap, abs=1e-3)
 
 
-def test_fine_tuning_needs_no_config_and_never_starts_from_scratch_unasked(trained, capsys):
+def test_fine_tuning_needs_no_config_and_loads_the_named_weights(trained, capsys):
     quick = ["epoch=1", "worker_num=0", "compute_threads=1", "plot_results=false"]
     weights = json.dumps(str(trained.best))
     for key in ("weights", "pretrain_weights"):
@@ -174,7 +174,7 @@ def test_mistakes_are_named(trained, mistake, message):
         mistake(trained)
 
 
-def test_a_trained_model_goes_on_with_its_own_weights(project):
+def test_a_second_training_starts_from_the_first_ones_weights(project):
     project.config_file.write_text(project.config_file.read_text() + "weights: published\n")
     model = ppdet_lite.load(project.config_file)
     first = model.train(project.data, save_dir="first", epoch=1)

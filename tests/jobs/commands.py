@@ -1,4 +1,4 @@
-"""Running commands on the toy project, and reading what they leave."""
+"""Run commands on the toy project, and read their output files."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Every command and call takes the same weights: the user's own before any published ones."""
+"""Every command and call chooses the same weights: the user's own before any published ones."""
 
 import json
 import pickle

@@ -1,4 +1,4 @@
-"""No score is taken on an image that the model was trained on, unless the user names those."""
+"""Evaluation leaves out the images that the model was trained on, unless the user names them."""
 
 import json
 import pickle
@@ -20,7 +20,7 @@ IMAGES = 40
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """The toy, trained on a folder with no splits, and the ids of the images that it has seen."""
+    """The toy, trained on a folder with no splits, and the ids of its training images."""
     toy = Project(tmp_path_factory.mktemp("trained"))
     toy.photos = unsplit(toy.root / "photos", IMAGES)
     model = ppdet_lite.load(toy.config_file)
@@ -33,7 +33,7 @@ def trained(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _elsewhere(tmp_path, monkeypatch):
+def _in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
@@ -50,7 +50,9 @@ def renamed(folder):
 
 @pytest.mark.parametrize("count", [IMAGES, IMAGES + 7])
 @pytest.mark.parametrize("how", ["weights", "copy", "export", "sliced", "call"])
-def test_on_a_folder_that_was_renamed_moved_or_has_grown(trained, tmp_path, how, count):
+def test_training_images_are_skipped_in_a_folder_that_was_renamed_moved_or_has_grown(
+    trained, tmp_path, how, count
+):
     data = renamed(unsplit(tmp_path / "moved", count))
     weights = ["-o", f"weights={trained.best}", "worker_num=0"]
     if how == "call":
@@ -68,7 +70,9 @@ def test_on_a_folder_that_was_renamed_moved_or_has_grown(trained, tmp_path, how,
 
 
 @pytest.mark.parametrize("split", [None, "val"])
-def test_on_a_folder_that_was_resized_and_converted(trained, tmp_path, split):
+def test_training_images_are_skipped_in_a_folder_that_was_resized_and_converted(
+    trained, tmp_path, split
+):
     data = unsplit(tmp_path / "larger", IMAGES)
     labels = json.loads((data / "photo.json").read_text())
     for image in labels["images"]:
@@ -116,7 +120,7 @@ def as_format_1(project, photos):
     return ppdet_lite.load("old.pdparams", worker_num=0), model.evaluate().detections
 
 
-def test_weights_of_format_1_find_their_training_images_again(project):
+def test_weights_of_format_1_recover_their_training_split(project):
     photos = unsplit(project.root / "photos", 20)
     model, held_out = as_format_1(project, photos)
     held_out = {one.image_id for one in held_out}
@@ -138,7 +142,7 @@ def test_weights_of_format_1_are_fine_tuned_with_their_own_split(project):
     assert scored_ids() == {one.image_id for one in held_out}
 
 
-def test_on_a_data_set_of_the_config(trained):
+def test_training_images_are_skipped_in_a_data_set_of_the_config(trained):
     section = {"name": "COCODataSet", "dataset_dir": trained.photos, "anno_path": "photo.json"}
     model = ppdet_lite.load(trained.config_file, weights=trained.best)
     model.evaluate(eval_datasets={"photos": section})
@@ -166,7 +170,7 @@ def test_validation_leaves_out_a_copy_of_a_training_image(project):
 
 
 @pytest.mark.slow
-def test_fine_tuning_remembers_the_images_of_earlier_rounds(trained, tmp_path):
+def test_fine_tuning_also_records_the_images_of_earlier_rounds(trained, tmp_path):
     model = ppdet_lite.load(trained.best)
     model.train(unsplit(tmp_path / "more", 12, "more"), epoch=1, save_dir="second")
     model.evaluate(trained.photos)
@@ -188,14 +192,14 @@ def test_an_export_is_not_scored_with_images_missing(trained, project, capsys):
     assert "val_3.png" in capsys.readouterr().err
 
 
-def test_an_export_is_scored_on_the_further_data_sets(trained):
+def test_an_export_is_scored_on_eval_datasets(trained):
     section = {"name": "COCODataSet", "dataset_dir": trained.data, "anno_path": "val.json"}
     model = ppdet_lite.load(trained.exported)
     evaluation = model.evaluate(trained.data, eval_datasets={"night": section})
     assert evaluation["night/bbox_ap"] == evaluation["bbox_ap"]
 
 
-def test_the_threshold_travels_with_the_weights_and_the_export(project):
+def test_the_threshold_is_stored_in_the_weights_and_the_export(project):
     model = ppdet_lite.load(project.config_file)
     best = model.train(epoch=6, eval_report=True)
     report = json.loads((project.folder() / "eval_report.json").read_text())

@@ -1,4 +1,4 @@
-"""A setting has its effect or is refused, and what training decided travels with the weights."""
+"""A setting takes effect or is refused, and settings from training are stored in the weights."""
 
 import json
 import pickle
@@ -26,7 +26,7 @@ def without_names(project):
     return project.root / "plain.pdparams"
 
 
-def test_stated_names_win_over_the_order_of_the_data(project):
+def test_class_names_take_precedence_over_the_order_of_the_data(project):
     project.train("epoch=6")
     expected = ppdet_lite.load(project.config_file).evaluate()["bbox_ap"]
     labels = json.loads((project.data / "val.json").read_text())
@@ -69,7 +69,7 @@ def test_a_setting_with_no_effect_on_an_export_is_refused(project, capsys, setti
     assert "no effect on an exported model" in capsys.readouterr().err
 
 
-def test_what_an_override_changed_in_training_holds_afterwards(project):
+def test_an_override_from_training_applies_to_later_commands(project):
     assert run(project, "train", options=["epoch=1", "Toy.width=4"]) == 0
     assert (
         command("train", "-c", project.folder() / "config.yml", "-r", "auto", "-o", "epoch=2") == 0
@@ -77,7 +77,7 @@ def test_what_an_override_changed_in_training_holds_afterwards(project):
     assert run(project, "eval") == 0
 
 
-def test_a_users_file_wins_over_an_override_in_training(project):
+def test_a_users_file_takes_precedence_over_an_override_in_training(project):
     assert run(project, "train", options=["epoch=1", "Toy.width=4"]) == 0
     edited = (project.folder() / "config.yml").read_text().replace("width: 4", "width: 6")
     put(project.root / "copy.yml", edited)
@@ -107,7 +107,7 @@ def test_more_objects_in_an_image_than_a_detr_has_queries_are_refused(tmp_path, 
 
 
 @pytest.mark.slow
-def test_one_cap_on_detections_travels_with_the_weights(tmp_path, monkeypatch):
+def test_one_cap_on_detections_is_stored_in_the_weights(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     crowd = Scene("crowd", [("cat", n % 50, n // 50, n % 50 + 9, 30) for n in range(150)])
     write_splits("coco", tmp_path / "data", train=[crowd, *scenes(3)], val=scenes(2, "v"))
@@ -127,7 +127,7 @@ def test_one_cap_on_detections_travels_with_the_weights(tmp_path, monkeypatch):
     assert manifest["NMS"]["keep_top_k"] == 300
 
 
-def peak_rate(project, run):
+def peak_lr(project, run):
     return max(row["learning_rate"] for row in project.rows("train", run=run))
 
 
@@ -135,15 +135,15 @@ def peak_rate(project, run):
 @pytest.mark.parametrize("optimizer", ["AdamW", "Momentum"])
 def test_the_learning_rate_is_the_same_round_after_round(project, optimizer, first):
     chosen = {"OptimizerBuilder": {"optimizer": {"type": optimizer}}, **first}
-    model, rates = ppdet_lite.load(project.config_file), []
+    model, peaks = ppdet_lite.load(project.config_file), []
     for name in ("one", "two", "three"):
         model.train(project.data, save_dir=name, epoch=2, log_iter=1, validate=False, **chosen)
-        rates.append(peak_rate(project, name))
+        peaks.append(peak_lr(project, name))
         chosen = {}
-    assert rates == pytest.approx(rates[:1] * 3)
+    assert peaks == pytest.approx(peaks[:1] * 3)
 
 
-def test_an_edited_copy_of_a_runs_config_holds(project):
+def test_an_edited_copy_of_a_runs_config_takes_effect(project):
     photos = unsplit(project.root / "photos", 20)
     assert run(project, "train", "--data", photos, options=["epoch=1", "log_iter=1"]) == 0
     config = yaml.safe_load((project.folder() / "config.yml").read_text())
@@ -191,7 +191,7 @@ def test_a_change_after_the_trainer_was_made_is_refused(project):
         trainer.train()
 
 
-def test_errors_advise_in_the_callers_terms(project, capsys):
+def test_errors_suggest_flags_or_arguments_to_suit_the_caller(project, capsys):
     project.train("epoch=1")
     with pytest.raises(UserError, match=r"resume=True.*overwrite=True.*\(save_dir=") as error:
         ppdet_lite.load(project.config_file).train()
@@ -202,7 +202,7 @@ def test_errors_advise_in_the_callers_terms(project, capsys):
     assert "--overwrite" in capsys.readouterr().err
 
 
-def test_a_stream_names_a_damaged_image_and_goes_on(project, caplog):
+def test_a_stream_names_a_damaged_image_and_continues(project, caplog):
     model = ppdet_lite.load(FORMAT_1 / "onnx")
     (project.data / "train_3.png").write_bytes(b"\x89PNG")
     assert len(list(model.stream(project.data))) == 22
@@ -218,7 +218,7 @@ def test_a_file_of_an_export_stands_for_its_folder(file):
     assert ppdet_lite.load(FORMAT_1 / file).names == ["red", "blue"]
 
 
-def test_a_graph_without_its_folder_is_named_as_such(tmp_path):
+def test_a_graph_without_its_folder_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"no infer_cfg\.yml beside it"):
         ppdet_lite.load(shutil.copy(FORMAT_1 / "onnx/model.onnx", tmp_path))
 

@@ -1,4 +1,4 @@
-"""A run goes on from its config, its weights or its folder, and only on its own data."""
+"""A run resumes from its config, its weights or its folder, but only on the same data."""
 
 import json
 import shutil
@@ -28,17 +28,17 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_each_way_ends_as_an_unbroken_run(project, way):
-    project.train(run="whole")
+def test_each_way_equals_an_uninterrupted_run(project, way):
+    project.train(run="uninterrupted")
     project.interrupt(6, run="runs")
     WAYS[way](project.folder("runs"))
     assert "step 6" in project.log("runs") and "no longer exact" not in project.log("runs")
-    assert same_weights(project.weights(run="runs"), project.weights(run="whole"))
+    assert same_weights(project.weights(run="runs"), project.weights(run="uninterrupted"))
     assert not project.folder().exists()
 
 
 @pytest.mark.slow
-def test_a_bundled_config_goes_on_with_the_data_and_overrides_of_its_run(project):
+def test_a_bundled_config_resumes_with_the_data_and_overrides_of_its_run(project):
     photos = unsplit(project.root / "photos", 6)
     start = ["--data", photos, "-o", *QUICK, *SMALL_IMAGES, "pretrain_weights=", "epoch=1"]
     assert command("train", "-c", "picodet_xs_320", *start, "eval_size=[64, 64]") == 0
@@ -49,15 +49,15 @@ def test_a_bundled_config_goes_on_with_the_data_and_overrides_of_its_run(project
 
 
 def test_a_call_resumes_from_the_checkpoint_that_it_names(project):
-    project.train(run="whole")
+    project.train(run="uninterrupted")
     project.interrupt(6, run="runs")
     model = ppdet_lite.load(project.config_file)
     model.train(resume=project.folder("runs") / "step_6", validate=False)
     assert "step 6" in project.log()
-    assert same_weights(project.weights(), project.weights(run="whole"))
+    assert same_weights(project.weights(), project.weights(run="uninterrupted"))
 
 
-def test_weights_alone_cannot_go_on(project):
+def test_weights_alone_cannot_resume(project):
     project.interrupt(6, run="runs")
     copy = shutil.copy(project.folder("runs") / "step_6.pdparams", "mine.pdparams")
     with pytest.raises(UserError, match=r"no \.pdresume.*leave out resume"):
@@ -65,7 +65,7 @@ def test_weights_alone_cannot_go_on(project):
 
 
 @pytest.mark.slow
-def test_a_script_that_fine_tunes_starts_and_goes_on_with_the_same_call(project):
+def test_a_script_that_fine_tunes_starts_and_resumes_with_the_same_call(project):
     project.train("epoch=1", run="first")
     for epochs in (1, 2):
         model = ppdet_lite.load(project.folder("first") / "model_final", worker_num=0)
@@ -108,12 +108,12 @@ def test_other_data_is_refused(project, capsys, change):
 def test_data_that_only_moved_resumes_exactly(project):
     photos = unsplit(project.root / "photos", 30)
     options = ["epoch=3", "snapshot_steps=4", "keep_last=20"]
-    assert run(project, "train", "--data", photos, options=options, run="whole") == 0
+    assert run(project, "train", "--data", photos, options=options, run="uninterrupted") == 0
     moved = photos.rename(project.root / "moved")
-    resume = "-r", project.folder("whole") / "step_4"
+    resume = "-r", project.folder("uninterrupted") / "step_4"
     assert run(project, "train", "--data", moved, *resume, options=options) == 0
     assert "no longer exact" not in project.log()
-    assert same_weights(project.weights(), project.weights(run="whole"))
+    assert same_weights(project.weights(), project.weights(run="uninterrupted"))
 
 
 def test_a_damaged_image_may_be_replaced(project):
