@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ppdet_lite.benchmark.probe import METRIC_PREFIX
 from ppdet_lite.cli.options import add_config_arguments, config_from
-from ppdet_lite.cli.tables import format_table
 from ppdet_lite.errors import UserError
+from ppdet_lite.tables import format_table
 
 TASKS = {
     "step": "time a training step and its parts",

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from ppdet_lite.cli.options import add_data_arguments
-from ppdet_lite.cli.tables import format_table
+from ppdet_lite.tables import format_table
 
 if TYPE_CHECKING:
     from ppdet_lite.datasets.survey import Survey

@@ -7,9 +7,9 @@ from argparse import ArgumentParser, Namespace
 from itertools import groupby
 from pathlib import Path
 
-from ppdet_lite.cli.tables import format_table
 from ppdet_lite.config import bundled_configs
 from ppdet_lite.errors import UserError, did_you_mean
+from ppdet_lite.tables import format_table
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ppdet_lite.cli import options
-from ppdet_lite.cli.tables import format_table
+from ppdet_lite.tables import format_table
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.survey import Survey, survey
 from ppdet_lite.outputs import OutputError, OutputFiles
 from ppdet_lite.runtime.sheet import sample_sheet
-from ppdet_lite.tasks.drawing import encode_image
+from ppdet_lite.transforms.image_writing import encode_image
 
 
 def check_data(

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from ppdet_lite.cli import main
-from ppdet_lite.cli.tables import format_table
+from ppdet_lite.tables import format_table
 from tests.runtime.commands import start
 
 
