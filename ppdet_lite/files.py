@@ -1,4 +1,4 @@
-"""Reading text however it was saved, and writing files whole or not at all."""
+"""Read text in any common encoding, write files atomically, and compute checksums."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def read_text(path: Path, error: type[UserError], *, max_bytes: int = 4 << 30) -
 
 
 def _read_legacy_text(path: Path, data: bytes, error: type[UserError]) -> str:
-    """Only for what is not valid Unicode: the guess can be wrong, even on short UTF-8 text."""
+    """Only for invalid Unicode, because the detector misreads some short UTF-8 texts."""
     import charset_normalizer
 
     guess = charset_normalizer.from_bytes(data, cp_isolation=_LEGACY_ENCODINGS).best()
@@ -71,7 +71,7 @@ def encoding_warnings(root: Path) -> list[str]:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For parsing a large file, whose millions of objects the collector would keep walking."""
+    """Pause garbage collection, which would keep scanning the objects of a large parsed file."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -83,8 +83,8 @@ def collector_paused() -> Iterator[None]:
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
-    """Write `path` so that a kill or a full disk leaves its earlier content as it was."""
-    # The name is cut short because `path`'s own may be as long as the file system allows.
+    """Write `path` so that a crash or a full disk leaves its earlier content intact."""
+    # The name is shortened, because it may already be as long as the file system allows.
     partial = path.with_name(f"{path.name[:32]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
         with partial.open("w+b") as file:
@@ -102,7 +102,7 @@ def file_checksum(path: Path) -> str:
 
 
 def stream_checksum(file: BinaryIO) -> str:
-    """The SHA-256 of an open file, from its present position."""
+    """The SHA-256 of an open file, from its current position."""
     digest = hashlib.sha256()
     while block := file.read(1 << 20):
         digest.update(block)

@@ -1,4 +1,4 @@
-"""What `--data` decides: the data sets, and a training recipe that suits them."""
+"""Configure a model for `--data`: its data sets, and a training recipe that suits them."""
 
 from ppdet_lite.autoconfig.fitting import for_evaluation, for_training, has_stock_data
 

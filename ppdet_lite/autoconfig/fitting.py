@@ -1,11 +1,9 @@
-"""`--data`: a config, pointed at a folder of labelled images and fitted to it."""
+"""Point a config at a folder of labelled images, and adapt its settings to that data."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +20,6 @@ from ppdet_lite.config.origins import (
     with_value,
 )
 from ppdet_lite.config.values import Origin, leaves
-from ppdet_lite.datasets.caps import caps_for
 from ppdet_lite.datasets.catalog import Catalog, open_catalog
 from ppdet_lite.datasets.dataset import columns_of
 from ppdet_lite.datasets.findings import some_of
@@ -38,8 +35,8 @@ logger = logging.getLogger(__name__)
 _ORIGIN = Origin("--data")
 _DATASETS = ("TrainDataset", "EvalDataset", "TestDataset")
 _STOCK_DATA = ("dataset/coco", "dataset/voc")  # where PaddleDetection's configs look
-_MODELS_NEEDS = ("data_fields", "load_crowd")
-_USERS_SELECTION = ("repeat", "sample_num", "allow_empty", "empty_ratio")
+_MODEL_KEYS = ("data_fields", "load_crowd")  # kept from the config's data sets
+_SELECTION_KEYS = ("repeat", "sample_num", "allow_empty", "empty_ratio")  # kept if the user's
 
 
 def for_training(
@@ -53,35 +50,39 @@ def for_training(
 ) -> Config:
     """`config` with the data at `path`, its classes, and a recipe that suits it.
 
-    The keys that the user states hold, so apply overrides first. `resumed` is the config of the
-    run that goes on, whose split and recipe are kept. `earlier_batch` is the global batch size of
-    the run whose weights the config came from.
+    Keys that the user has set are kept, so apply overrides first. `resumed` is the config of the
+    run to resume, whose split and recipe are kept. `earlier_batch` is the global batch size of the
+    weights that the config came from.
     """
     columns = columns_of(value_at(config, "TrainDataset.data_fields") or ())
-    catalog, owned = open_catalog(path, format, columns), _Owned(config)
+    catalog, is_fixed = open_catalog(path, format, columns), _user_key_test(config)
     catalog.require_objects(catalog.splits[0])
     _refuse_writing_into(catalog.layout.root, config)
     if resumed and value_at(resumed, "TrainDataset.name") != "DataFolder":
         resumed = None
     is_seed_new = is_overridden(config, "TrainDataset.split_seed")
-    folder = _data_folder(catalog, path, resumed if resumed and not is_seed_new else config)
-    # A split of format 1 stays while it can, since another would put training images into val.
+    folder = _shared_keys(catalog, path, resumed if resumed and not is_seed_new else config)
+    # Keep a format 1 split if possible, since a new one would put training images into val.
     drawn = value_at(resumed or config, "TrainDataset.split_of")
     if drawn and (resumed or (catalog.pool and drawn == fingerprint(catalog.table(catalog.pool)))):
         folder["split_of"] = drawn
-    sizes = _describe(catalog, folder)
+    sizes = _log_data(catalog, folder)
+
+    from ppdet_lite.engine.model_setup import raised_nms_limits  # loads Paddle
 
     machine = machine or Machine.detect(config)
-    recipe = Recipe(config, owned.is_users, max(sizes["train"], 1), machine, earlier_batch)
-    most = max(int(np.diff(catalog.table(split).bounds).max(initial=0)) for split in catalog.splits)
-    choices = caps_for(config, most) | recipe.choices() | {"weights": None}
+    recipe = Recipe(config, is_fixed, max(sizes["train"], 1), machine, earlier_batch)
+    most = max(
+        int(np.diff(catalog.table(split).offsets).max(initial=0)) for split in catalog.splits
+    )
+    choices = raised_nms_limits(config, most) | recipe.choices() | {"weights": None}
     if resumed:
-        choices = _as_before(choices, resumed)
-    if owned.is_users("LearningRate.base_lr"):
-        choices["LearningRate.reference_batch_size"] = None  # a stated rate is not scaled
-    choices = {key: value for key, value in choices.items() if not owned.is_users(key)}
+        choices = _resumed_choices(choices, resumed)
+    if is_fixed("LearningRate.base_lr"):
+        choices["LearningRate.reference_batch_size"] = None  # the user's value is not scaled
+    choices = {key: value for key, value in choices.items() if not is_fixed(key)}
     fitted = _with_data(config, folder, "val", choices)
-    _describe_recipe(fitted, config, choices, machine)
+    _log_recipe(fitted, config, choices, machine)
     return fitted
 
 
@@ -93,16 +94,15 @@ def for_evaluation(
     split: str | None = None,
     history: History,
 ) -> Config:
-    """`config` with the data at `path`, to score `split`.
+    """`config` with the data at `path`, to evaluate on `split`.
 
-    By default that is val, but a folder with no splits is scored whole unless it is the one that
-    the model was trained on.
+    By default that is val, but all of a folder without splits, unless the model was trained on it.
     """
     columns = columns_of(value_at(config, "EvalDataset.data_fields") or ())
     catalog = open_catalog(path, format, columns)
     catalog.require_objects(split if split and split in catalog.splits else catalog.pool or "val")
-    folder = _data_folder(catalog, path, config)
-    sizes = _describe(catalog, folder)
+    folder = _shared_keys(catalog, path, config)
+    sizes = _log_data(catalog, folder)
     if split is None:
         is_whole = len(catalog.splits) == 1 and not _is_training_data(folder, sizes, history)
         split = "all" if is_whole else "val"
@@ -117,39 +117,33 @@ def has_stock_data(config: Config, section: str) -> bool:
     return is_stock and not is_overridden(config, section)
 
 
-@dataclass(frozen=True)
-class _Owned:
-    """Overrides are the user's, and so are their own files. A stock recipe is for other data."""
+def _user_key_test(config: Config) -> Callable[[str], bool]:
+    """A test of whether the user set a key, or one inside it: by an override or in their own file.
 
-    config: Config
-
-    def is_users(self, key: str) -> bool:
-        return any(f"{path}.".startswith(f"{key}.") for path in self._keys)
-
-    @cached_property
-    def _keys(self) -> list[str]:
-        origins = {key: origin for key, _, origin in leaves(self.config)}
-        folder = str(value_at(self.config, "TrainDataset.dataset_dir")).rstrip("/")
-        is_stock = folder in _STOCK_DATA and not any(map(is_bundled, set(origins.values())))
-        return [
-            key
-            for key, origin in origins.items()
-            if origin.is_override
-            or (is_users(origin) and (not is_stock or origin.source in self._files_over_stock))
-        ]
-
-    @cached_property
-    def _files_over_stock(self) -> set[str]:
-        """PaddleDetection's configs state `weights`, so a file that inherits it extends one."""
-        if "weights" not in self.config or is_overridden(self.config, "weights"):
-            return set()
-        origins = map(self.config.origin, self.config)
-        named = {origin.source for origin in origins if origin.is_over_bases}
-        return named - {self.config.origin("weights").source}
+    An unchanged config of PaddleDetection's is not the user's, since it is tuned for other data.
+    """
+    origins = {key: origin for key, _, origin in leaves(config)}
+    folder = str(value_at(config, "TrainDataset.dataset_dir")).rstrip("/")
+    is_stock = folder in _STOCK_DATA and not any(map(is_bundled, set(origins.values())))
+    own_files = _files_extending_stock(config)
+    keys = [
+        key
+        for key, origin in origins.items()
+        if origin.is_override or (is_users(origin) and (not is_stock or origin.source in own_files))
+    ]
+    return lambda key: any(f"{path}.".startswith(f"{key}.") for path in keys)
 
 
-def _data_folder(catalog: Catalog, path: str | Path, config: Config) -> dict[str, Any]:
-    """The keys that the sections of all splits share."""
+def _files_extending_stock(config: Config) -> set[str]:
+    """Each config of PaddleDetection's sets `weights`, so a file that inherits it is the user's."""
+    if "weights" not in config or is_overridden(config, "weights"):
+        return set()
+    files = {origin.source for origin in map(config.origin, config) if origin.is_over_bases}
+    return files - {config.origin("weights").source}
+
+
+def _shared_keys(catalog: Catalog, path: str | Path, config: Config) -> dict[str, Any]:
+    """The `DataFolder` arguments that are the same for all splits."""
     seed = {"split_seed": value_at(config, "TrainDataset.split_seed") or 0} if catalog.pool else {}
     return {
         "name": "DataFolder",
@@ -161,12 +155,12 @@ def _data_folder(catalog: Catalog, path: str | Path, config: Config) -> dict[str
 
 
 def _with_data(
-    config: Config, folder: Mapping[str, Any], scored: str, choices: Mapping[str, Any]
+    config: Config, folder: Mapping[str, Any], eval_split: str, choices: Mapping[str, Any]
 ) -> Config:
-    owned = _Owned(config)
+    is_fixed = _user_key_test(config)
     sections: dict[str, Any] = {"TestDataset": {"name": "ImageFolder"}}
-    for section, split in ("TrainDataset", "train"), ("EvalDataset", scored):
-        keys = [*_MODELS_NEEDS, *(k for k in _USERS_SELECTION if owned.is_users(f"{section}.{k}"))]
+    for section, split in ("TrainDataset", "train"), ("EvalDataset", eval_split):
+        keys = [*_MODEL_KEYS, *(k for k in _SELECTION_KEYS if is_fixed(f"{section}.{k}"))]
         kept = {key: value_at(config, f"{section}.{key}") for key in keys}
         stated = {key: value for key, value in kept.items() if value is not None}
         sections[section] = {**folder, "split": split, **stated}
@@ -189,8 +183,8 @@ def _is_training_data(
     return bool(train.mean() > 0.5 and not val.any())
 
 
-def _as_before(choices: Mapping[str, Any], earlier: Config) -> dict[str, Any]:
-    """The recipe of a resumed run, whatever machine it is on now."""
+def _resumed_choices(choices: Mapping[str, Any], earlier: Config) -> dict[str, Any]:
+    """The choices of the resumed run, even if the machine has changed."""
     sections = ("LearningRate", "OptimizerBuilder")
     before = {key: value for key, value, _ in leaves(earlier) if key.startswith(sections)}
     kept = {key: value_at(earlier, key) for key in choices if not key.startswith(sections)}
@@ -206,25 +200,17 @@ def _refuse_writing_into(root: Path, config: Config) -> None:
         )
 
 
-def _describe(catalog: Catalog, folder: Mapping[str, Any]) -> dict[str, int]:
+def _log_data(catalog: Catalog, folder: Mapping[str, Any]) -> dict[str, int]:
     """Log what the folder holds, and return the number of images in each split."""
     path, seed = folder["dataset_dir"], folder.get("split_seed")
     sizes = catalog.split_sizes(seed if isinstance(seed, int) else 0, folder.get("split_of"))
     counts = ", ".join(f"{split} {size}" for split, size in sizes.items())
     drawn = " (it states no train and val, so they were drawn)" if catalog.pool else ""
-    logger.info(
-        "%s holds %s labels. Images: %s%s. %d classes: %s.",
-        *(
-            path,
-            catalog.layout.title,
-            counts,
-            drawn,
-            len(catalog.names),
-            some_of(catalog.names, 10),
-        ),
-    )
+    classes = f"{len(catalog.names)} classes: {some_of(catalog.names, 10)}"
+    title = catalog.layout.title
+    logger.info("%s holds %s labels. Images: %s%s. %s.", path, title, counts, drawn, classes)
     tables = map(catalog.table, catalog.splits)
-    if count := sum(int((np.diff(table.bounds) == 0).sum()) for table in tables):
+    if count := sum(int((np.diff(table.offsets) == 0).sum()) for table in tables):
         logger.info("%d images have no objects, and are kept as background.", count)
     for note in catalog.layout.notes:
         logger.info("%s", note)
@@ -232,7 +218,7 @@ def _describe(catalog: Catalog, folder: Mapping[str, Any]) -> dict[str, int]:
     return sizes
 
 
-def _describe_recipe(
+def _log_recipe(
     fitted: Config, config: Config, choices: Mapping[str, Any], machine: Machine
 ) -> None:
     settings = [
@@ -240,10 +226,8 @@ def _describe_recipe(
         for key, value in choices.items()
         if value is not None and value_at(fitted, key) is not None
     ]
-    if not settings:
-        return
-    logger.info(
-        "Chosen to %s on %d %s rank(s); -o overrides any of them:\n  %s",
-        "fine-tune" if config.get("pretrain_weights") else "train from scratch",
-        *(machine.ranks, "GPU" if machine.on_gpu else "CPU", "\n  ".join(settings)),
-    )
+    goal = "fine-tune" if config.get("pretrain_weights") else "train from scratch"
+    if settings:
+        message = "Chosen to %s on %d %s rank(s); -o overrides any of them:\n  %s"
+        device = "GPU" if machine.on_gpu else "CPU"
+        logger.info(message, goal, machine.ranks, device, "\n  ".join(settings))

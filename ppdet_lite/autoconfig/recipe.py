@@ -1,4 +1,4 @@
-"""A training recipe for so many images on this machine."""
+"""Choose the batch size, epochs, optimizer and schedule for a data set and a machine."""
 
 from __future__ import annotations
 
@@ -14,26 +14,25 @@ from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import leaves
 from ppdet_lite.paddle_api import load_paddle
 
-# How many images a run on a CPU shows the model: from scratch, and when fine-tuning.
-_SHOWINGS = {True: 12_000, False: 6_000}
-_GPU_SHOWINGS_FACTOR = 4
-_EPOCHS = (30, 300)
-_LARGE = 5_000  # from so many images on, the config's epochs are right
+_SCRATCH_SAMPLES, _FINE_TUNING_SAMPLES = 12_000, 6_000  # images times epochs, on a CPU
+_GPU_SAMPLES_FACTOR = 4
+_MIN_EPOCHS, _MAX_EPOCHS = 30, 300
+_LARGE_DATASET = 5_000  # with this many images, the config's epochs are kept
 _STEPS_PER_EPOCH = 32
-_LEAST_BATCH = 4  # below it, batch normalisation suffers
-_MOST_CPU_BATCH = 8  # a larger one is no faster there
-_CONFIGS_GPU_BYTES = 14 << 30  # configs' batches fit a 16 GB card
-_PADDLEDETECTION_CARDS = 8
+_MIN_BATCH = 4  # batch normalisation suffers below it
+_MAX_CPU_BATCH = 8  # a larger one is no faster
+_REFERENCE_GPU_BYTES = 14 << 30  # the configs' batch sizes fit a 16 GB GPU
+_PADDLEDETECTION_GPUS = 8
 _EVALUATIONS = 10
 
 
 @dataclass(frozen=True)
 class Machine:
-    """Only what is the same on every rank, and does not depend on how busy the machine is."""
+    """Hardware facts that are the same on every rank and do not depend on the load."""
 
     ranks: int = 1
     on_gpu: bool = False
-    gpu_bytes: int | None = None  # of the smallest card; unknown across several machines
+    gpu_bytes: int | None = None  # of the smallest GPU; unknown across several machines
 
     @classmethod
     def detect(cls, config: Config) -> Machine:
@@ -48,9 +47,9 @@ class Machine:
 
 @dataclass(frozen=True)
 class Recipe:
-    """`is_fixed` tells the keys that the user has set, around which the rest is fitted.
+    """`is_fixed` is true for the keys that the user has set. The other keys adapt to those.
 
-    `earlier_batch` is the global batch size that the config was last trained with, if it was.
+    `earlier_batch` is the global batch size that the config was last trained with, if any.
     """
 
     config: Config
@@ -60,7 +59,7 @@ class Recipe:
     earlier_batch: int | None = None
 
     def choices(self) -> dict[str, Any]:
-        """Values by their dotted keys."""
+        """Config values by dotted key."""
         batch = self._fixed_count("TrainReader.batch_size") or self._batch_size()
         epochs = self._fixed_count("epoch") or self._epochs()
         accumulate = _count(self.config.get("accumulate_steps")) or 1
@@ -87,31 +86,30 @@ class Recipe:
         return _count(value_at(self.config, key)) if self.is_fixed(key) else None
 
     @property
-    def _stated_batch(self) -> int:
+    def _config_batch(self) -> int:
         return _count(value_at(self.config, "TrainReader.batch_size")) or 1
 
     def _batch_size(self) -> int:
-        most = self._stated_batch
+        limit = self._config_batch
         if not self.machine.on_gpu:
-            most = min(most, _MOST_CPU_BATCH)
+            limit = min(limit, _MAX_CPU_BATCH)
         elif self.machine.gpu_bytes:
-            most = min(most, most * self.machine.gpu_bytes // _CONFIGS_GPU_BYTES)
-        share = self.images // self.machine.ranks
-        for_data = 2 ** int(math.log2(max(share / _STEPS_PER_EPOCH, _LEAST_BATCH)))
-        return max(min(most, for_data, share), 1)
+            limit = min(limit, limit * self.machine.gpu_bytes // _REFERENCE_GPU_BYTES)
+        per_rank = self.images // self.machine.ranks
+        for_data = 2 ** int(math.log2(max(per_rank / _STEPS_PER_EPOCH, _MIN_BATCH)))
+        return max(min(limit, for_data, per_rank), 1)
 
     def _epochs(self) -> int:
-        stated = _count(self.config.get("epoch")) or _EPOCHS[0]
-        if self.images >= _LARGE:
-            return stated
-        showings = _SHOWINGS[self.from_scratch] * (
-            _GPU_SHOWINGS_FACTOR if self.machine.on_gpu else 1
-        )
-        least = _EPOCHS[0] if self.from_scratch else min(stated, _EPOCHS[0])
-        return min(max(round(showings / self.images), least), _EPOCHS[1])
+        configured = _count(self.config.get("epoch")) or _MIN_EPOCHS
+        if self.images >= _LARGE_DATASET:
+            return configured
+        samples = _SCRATCH_SAMPLES if self.from_scratch else _FINE_TUNING_SAMPLES
+        samples *= _GPU_SAMPLES_FACTOR if self.machine.on_gpu else 1
+        least = _MIN_EPOCHS if self.from_scratch else min(configured, _MIN_EPOCHS)
+        return min(max(round(samples / self.images), least), _MAX_EPOCHS)
 
     def _optimization(self, images_per_step: int) -> dict[str, Any]:
-        """Momentum's rate follows the batch, and Adam's its square root."""
+        """The learning rate scales with the batch size for Momentum, and its root for Adam."""
         kind = value_at(self.config, "OptimizerBuilder.optimizer.type") or "Momentum"
         keeps_optimizer = any(
             self.is_fixed(f"OptimizerBuilder.optimizer.{key}") for key in ("type", "momentum")
@@ -119,34 +117,34 @@ class Recipe:
         if self.from_scratch and kind == "Momentum" and not keeps_optimizer:
             return self._adamw(images_per_step)
         reference = _count(value_at(self.config, "LearningRate.reference_batch_size"))
-        is_adam, rate = str(kind).startswith("Adam"), value_at(self.config, "LearningRate.base_lr")
-        if self.earlier_batch and isinstance(rate, int | float):
-            # From the rate that was used, so that a further round does not scale it again.
-            used = rate * self.earlier_batch / (reference or self.earlier_batch)
+        is_adam, lr = str(kind).startswith("Adam"), value_at(self.config, "LearningRate.base_lr")
+        if self.earlier_batch and isinstance(lr, int | float):
+            # Start from the scaled learning rate, so that training again does not scale it twice.
+            used = lr * self.earlier_batch / (reference or self.earlier_batch)
             growth = (images_per_step / self.earlier_batch) ** (0.5 if is_adam else 1)
             return {
                 "LearningRate.base_lr": used * growth,
                 "LearningRate.reference_batch_size": None,
             }
-        reference = reference or self._stated_batch * _PADDLEDETECTION_CARDS
+        reference = reference or self._config_batch * _PADDLEDETECTION_GPUS
         if is_adam:
             reference = round(math.sqrt(reference * images_per_step))
         return {"LearningRate.reference_batch_size": reference}
 
     def _adamw(self, images_per_step: int) -> dict[str, Any]:
-        """In a few thousand steps it learns far more than Momentum does."""
+        """In a few thousand steps, AdamW gets much further than Momentum."""
         from ppdet_lite.modeling import Detector  # loads Paddle and registers the detectors
 
         detector = REGISTRY.get(str(self.config.get("architecture")))
-        rate = getattr(detector, "scratch_learning_rate", Detector.scratch_learning_rate)
-        rate *= math.sqrt(min(images_per_step, 16) / 4)
-        stated = value_at(self.config, "OptimizerBuilder.optimizer") or {}
+        lr = getattr(detector, "scratch_learning_rate", Detector.scratch_learning_rate)
+        lr *= math.sqrt(min(images_per_step, 16) / 4)
+        configured = value_at(self.config, "OptimizerBuilder.optimizer") or {}
         optimizer: dict[str, Any] = {
-            key: None for key in ("momentum", "use_nesterov") if key in stated
+            key: None for key in ("momentum", "use_nesterov") if key in configured
         }
         optimizer |= {"type": "AdamW", "weight_decay": 0.05}
         choices = {
-            "LearningRate.base_lr": float(f"{rate:.2g}"),
+            "LearningRate.base_lr": float(f"{lr:.2g}"),
             "LearningRate.reference_batch_size": None,
             "OptimizerBuilder.regularizer": False,
             **{f"OptimizerBuilder.optimizer.{key}": value for key, value in optimizer.items()},
@@ -157,12 +155,12 @@ class Recipe:
         return choices if any(clips) else choices | {"OptimizerBuilder.clip_grad_by_norm": 10}
 
     def _assigner_switches(self) -> Iterator[tuple[str, str]]:
-        """The assigner that follows the model's predictions learns more, so it takes over early."""
+        """Switch early from the static assigner to the dynamic one, which trains better."""
         for key, value, _ in leaves(self.config):
             if key.endswith(".static_assigner_epoch") and (_count(value) or isinstance(value, str)):
                 yield key, "12%" if self.from_scratch else "30%"
 
 
 def _count(value: Any) -> int | None:
-    """None for anything else, which is left for the config's checks to refuse."""
+    """A positive integer, or None for any other value, which the config's checks refuse later."""
     return int(value) if isinstance(value, int | float) and 1 <= value < math.inf else None

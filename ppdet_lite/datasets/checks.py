@@ -1,4 +1,4 @@
-"""Looking at the images of a data set, and across its splits."""
+"""Check a data set's image files and classes, within each split and across splits."""
 
 from __future__ import annotations
 
@@ -24,41 +24,40 @@ from ppdet_lite.structures.geometry import Size
 from ppdet_lite.transforms.labelled import check_label_sizes, size_faults
 from ppdet_lite.transforms.reading import ImageFile
 
-_QUICK_IMAGES = 5000
-_TAIL_BYTES = 4096
-_END_MARKS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of JPEG and PNG
-_THUMBNAIL = 24
-_LOOK_ALIKE = 0.98  # the correlation of two thumbnails
+_MAX_QUICK_IMAGES = 5000
+_END_MARKERS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of JPEG and PNG
+_THUMBNAIL_SIDE = 24
+_NEAR_DUPLICATE_CORRELATION = 0.98
 
 
 @dataclass(frozen=True, eq=False)
-class Look:
-    """What an image file turned out to be."""
+class ImageCheck:
+    """The result of checking one image file."""
 
     split: str
     path: Path
-    problem: str = ""
+    error: str = ""
     size: Size = (0, 0)
-    is_stated_size: bool = True
+    has_labelled_size: bool = True
     thumbnail: NDArray[np.float32] | None = None
 
 
 def check_before_training(
-    train: Dataset, evaluated: Sequence[Dataset], max_bad_image_share: float
+    train: Dataset, eval_sets: Sequence[Dataset], max_bad_image_share: float
 ) -> None:
-    """The quick part. Training can do without a few images; an evaluation, hours later, cannot."""
+    """Run the quick checks. Training can skip a few bad images, but evaluation would stop."""
     require_complete(train)
     check_label_sizes(train)
-    splits = {"train": train} | {f"val{n or ''}": one for n, one in enumerate(evaluated)}
+    splits = {"train": train} | {f"val{n or ''}": one for n, one in enumerate(eval_sets)}
     findings = Findings()
-    looks = look_at_images(splits, findings, quick=True)
-    if damaged := [look for look in looks if look.problem and look.split != "train"]:
-        more = f" So it is with {len(damaged) - 1} more." if len(damaged) > 1 else ""
-        raise DataError(f"{damaged[0].problem} Evaluation would stop at it.{more}")
+    checks = check_images(splits, findings, quick=True)
+    if damaged := [check for check in checks if check.error and check.split != "train"]:
+        more = f" The same holds for {len(damaged) - 1} more." if len(damaged) > 1 else ""
+        raise DataError(f"{damaged[0].error} Evaluation would stop at it.{more}")
     refuse_too_many(
         train,
-        findings.places.get("damaged", []),
-        sum(look.split == "train" for look in looks),
+        findings.get("damaged"),
+        sum(check.split == "train" for check in checks),
         "training images that were checked are truncated or damaged",
         "Replace or remove them; ppdet-lite check-data lists them all.",
         max_bad_image_share,
@@ -68,87 +67,90 @@ def check_before_training(
     findings.log(train.source)
 
 
-def look_at_images(splits: Mapping[str, Dataset], findings: Findings, *, quick: bool) -> list[Look]:
-    """`quick` reads the two ends of each file, and of a large training split only a sample."""
-    looks: list[Look] = []
+def check_images(
+    splits: Mapping[str, Dataset], findings: Findings, *, quick: bool
+) -> list[ImageCheck]:
+    """`quick` reads only each file's header and end, and only a sample of a large train split."""
+    checks: list[ImageCheck] = []
     with ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
         for split, dataset in splits.items():
-            step = -(-len(dataset) // _QUICK_IMAGES) if quick and split == "train" else 1
+            step = -(-len(dataset) // _MAX_QUICK_IMAGES) if quick and split == "train" else 1
             samples = (dataset[index] for index in range(0, len(dataset), step))
-            files = (sample for sample in samples if sample.image is None)
-            looks += pool.map(partial(_look_at, split, quick), files)
-    faults = () if quick else {path for one in splits.values() for path in size_faults(one)}
-    for look in looks:
-        if look.problem:
-            findings.add("damaged", str(look.path))
-        elif look.path in faults or not look.is_stated_size:
-            findings.add("wrong_size" if look.path in faults else "resized", str(look.path))
-    sound = [look for look in looks if not look.problem]
-    leaked = _note_copies(sound, findings)
+            on_disk = (sample for sample in samples if sample.image is None)
+            checks += pool.map(partial(_check_image, split, quick), on_disk)
+    wrong = () if quick else {path for one in splits.values() for path in size_faults(one)}
+    for check in checks:
+        if check.error:
+            findings.add("damaged", check.path)
+        elif check.path in wrong or not check.has_labelled_size:
+            findings.add("wrong_size" if check.path in wrong else "resized", check.path)
+    readable = [check for check in checks if not check.error]
+    leaked = _report_duplicates(readable, findings)
     if not quick:
-        _note_look_alikes([look for look in sound if look not in leaked], findings)
-    return looks
+        _report_near_duplicates([check for check in readable if check not in leaked], findings)
+    return checks
 
 
-def _look_at(split: str, quick: bool, sample: Sample) -> Look:
+def _check_image(split: str, quick: bool, sample: Sample) -> ImageCheck:
     try:
         file = ImageFile.open(sample.path)
-        is_stated_size = sample.size in (None, file.size, file.stored_size)
-        length = sample.path.stat().st_size
-        with sample.path.open("rb") as opened:
-            opened.seek(max(length - _TAIL_BYTES, 0))
-            tail = opened.read()
-        is_whole = tail.endswith(_END_MARKS)
-        thumbnail = None if quick and is_whole else _thumbnail(file)
+        has_labelled_size = sample.size in (None, file.size, file.stored_size)
+        thumbnail = None if quick and _has_end_marker(sample.path) else _thumbnail(file)
     except DataError as error:
-        return Look(split, sample.path, str(error))
-    return Look(split, sample.path, "", file.size, is_stated_size, thumbnail)
+        return ImageCheck(split, sample.path, str(error))
+    return ImageCheck(split, sample.path, "", file.size, has_labelled_size, thumbnail)
+
+
+def _has_end_marker(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - max(map(len, _END_MARKERS)), 0))
+        return file.read().endswith(_END_MARKERS)
 
 
 def _thumbnail(file: ImageFile) -> NDArray[np.float32]:
-    """Of length one and mean zero, so that the product of two is their correlation."""
-    is_large = file.is_plain_jpeg and min(file.stored_size) >= 8 * _THUMBNAIL
+    """A unit vector with zero mean, so that the dot product of two is their correlation."""
+    is_large = file.is_plain_jpeg and min(file.stored_size) >= 8 * _THUMBNAIL_SIDE
     pixels = file.orientation.apply(file.stored_pixels(8 if is_large else 1))
-    small = cv2.resize(pixels, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA)
+    small = cv2.resize(pixels, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
     grey = small.mean(axis=2, dtype=np.float32).ravel()
     grey -= grey.mean()
     return grey / max(float(np.linalg.norm(grey)), 1.0)
 
 
-def _note_copies(looks: Sequence[Look], findings: Findings) -> set[Look]:
-    """Returns the images that repeat one of an earlier split."""
-    leaked, seen = set(), dict[int, dict[str, Look]]()
-    for look, content in zip(looks, hash_files(one.path for one in looks).tolist(), strict=True):
+def _report_duplicates(checks: Sequence[ImageCheck], findings: Findings) -> set[ImageCheck]:
+    """Return the images that are also in an earlier split."""
+    leaked, seen = set(), dict[int, dict[str, ImageCheck]]()
+    for check, content in zip(checks, hash_files(one.path for one in checks).tolist(), strict=True):
         by_split = seen.setdefault(content, {})
-        if (first := by_split.setdefault(look.split, look)) is not look:
-            findings.add("duplicate", _both(first, look))
+        if (first := by_split.setdefault(check.split, check)) is not check:
+            findings.add("duplicate", _describe_pair(first, check))
         elif len(by_split) > 1:
-            findings.add("leak", _both(next(iter(by_split.values())), look))
-            leaked.add(look)
+            findings.add("leak", _describe_pair(next(iter(by_split.values())), check))
+            leaked.add(check)
     return leaked
 
 
-def _note_look_alikes(looks: Sequence[Look], findings: Findings) -> None:
-    """Such as neighbouring frames of a video, or one photograph saved twice."""
-    train = [look for look in looks if look.split == "train"]
+def _report_near_duplicates(checks: Sequence[ImageCheck], findings: Findings) -> None:
+    """Report images that look like a training image, such as the next frame of a video."""
+    train = [check for check in checks if check.split == "train"]
+    others = [check for check in checks if check.split != "train"]
     if not train:
         return
-    thumbnails = np.array([look.thumbnail for look in train])
-    others = [look for look in looks if look.split != "train"]
+    thumbnails = np.array([check.thumbnail for check in train])
     for start in range(0, len(others), 256):
         batch = others[start : start + 256]
-        likeness = np.array([look.thumbnail for look in batch]) @ thumbnails.T
-        for look, row in zip(batch, likeness, strict=True):
-            if row.max() > _LOOK_ALIKE:
-                findings.add("near_leak", _both(train[row.argmax()], look))
+        correlations = np.array([check.thumbnail for check in batch]) @ thumbnails.T
+        for check, row in zip(batch, correlations, strict=True):
+            if row.max() > _NEAR_DUPLICATE_CORRELATION:
+                findings.add("near_leak", _describe_pair(train[row.argmax()], check))
 
 
-def _both(first: Look, second: Look) -> str:
+def _describe_pair(first: ImageCheck, second: ImageCheck) -> str:
     return f"{second.path.name} in {second.split} = {first.path.name} in {first.split}"
 
 
 def check_classes(splits: Mapping[str, Dataset], findings: Findings) -> dict[str, dict[str, int]]:
-    """Returns each class's number of objects in each split."""
+    """Report classes that a split lacks, and similar names. Return each class's count by split."""
     counts: dict[str, dict[str, int]] = {}
     for split, dataset in splits.items():
         labels = np.concatenate([sample.objects.labels for sample in dataset])
@@ -169,7 +171,7 @@ def check_classes(splits: Mapping[str, Dataset], findings: Findings) -> dict[str
 
 
 def refuse_misspelt_classes(counts: Mapping[str, Mapping[str, int]], source: Path) -> None:
-    """Such a class would be trained under one name and scored under the other."""
+    """Such a class would be trained under one name and evaluated under the other."""
     trained = {_letters(name): name for name, by_split in counts.items() if by_split["train"]}
     for name, by_split in counts.items():
         other = trained.get(_letters(name), name)

@@ -1,4 +1,4 @@
-"""Class lists: reading them, and matching one to another."""
+"""Read, rename and match lists of classes."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from pathlib import Path
 
 from ppdet_lite.datasets.fields import FieldError
 from ppdet_lite.datasets.findings import some_of
-from ppdet_lite.datasets.paths import folded
+from ppdet_lite.datasets.label_files import text_lines
+from ppdet_lite.datasets.paths import fold_case
 from ppdet_lite.errors import ConfigError, DataError
-from ppdet_lite.files import read_text
 from ppdet_lite.structures import Category, Classes
 
 logger = logging.getLogger(__name__)
@@ -23,25 +23,12 @@ _PLACEHOLDER = re.compile(r"(?:(?:class|label|category)[ _-]?)?(\d+)", re.IGNORE
 
 
 def numbered(names: Iterable[str]) -> Classes:
+    """Classes whose ids are their positions."""
     return tuple(itertools.starmap(Category, enumerate(names)))
 
 
-class Labels:
-    """Numbers class names as they turn up."""
-
-    def __init__(self) -> None:
-        self._labels: dict[str, int] = {}
-
-    def __call__(self, name: str) -> int:
-        return self._labels.setdefault(name, len(self._labels))
-
-    @property
-    def classes(self) -> Classes:
-        return numbered(self._labels)
-
-
 def clean_name(name: str) -> str:
-    """A name without what its reader cannot see: stray blanks, and how accents are encoded."""
+    """Remove invisible differences: outer and zero-width spaces, and the encoding of accents."""
     return unicodedata.normalize("NFC", name.translate(_INVISIBLE)).strip()
 
 
@@ -50,13 +37,6 @@ def class_name(value: object, key: str) -> str:
     if not isinstance(value, str | int | float) or not (name := clean_name(str(value))):
         raise FieldError(f"'{key}' is missing")
     return name
-
-
-def text_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    text = read_text(path, DataError).replace("\ufeff", "").rstrip("\x1a")
-    lines = enumerate((line.strip() for line in text.splitlines()), start=1)
-    return [(number, line) for number, line in lines if line]
 
 
 def read_label_list(path: Path) -> Classes:
@@ -86,10 +66,10 @@ def rename_classes(classes: Classes, names: Sequence[object], where: object) -> 
 def match_classes(
     own: Classes, wanted: Classes, used: Collection[int], source: Path, *, by_id: bool = True
 ) -> tuple[Classes, list[int]]:
-    """`wanted` under the ids of `own`, and the new label of each of `own` (-1 if it has none).
+    """Return `wanted` with the ids of `own`, and the new label of each of `own` (-1 for none).
 
-    `used` are the labels of `own` that have objects, and so need a match. With `by_id`, ids or
-    positions stand in for names if one of the two only numbers its classes.
+    `used` are the labels of `own` that have objects, and so must match. With `by_id`, classes
+    match by id or position if only one of the two lists has real names.
     """
     labels = match_names(own, wanted, used)
     is_matched = [labels[label] >= 0 for label in used]
@@ -104,7 +84,7 @@ def match_classes(
             "Use the same class names in all splits, or weights that were trained on these."
         )
 
-    # Where namesakes merge, the id of one that has objects wins.
+    # If classes with one name are merged, keep the id of one that has objects.
     by_use = sorted(range(len(own)), key=lambda label: label in used)
     ids = {labels[label]: own[label].id for label in by_use}
     own_ids = {category.id for category in own}
@@ -116,15 +96,15 @@ def match_classes(
 
 
 def match_names(own: Classes, wanted: Classes, used: Collection[int]) -> list[int]:
-    """The label in `wanted` of each of `own`, or -1. Case counts only where it tells two apart."""
+    """The label in `wanted` of each of `own`, or -1. Exact matches come before any-case ones."""
     labels = [-1] * len(own)
-    for spelling in (str, folded):
-        taken, namesakes = {labels[label] for label in used}, dict[str, list[int]]()
+    for spelling in (str, fold_case):
+        taken, by_name = {labels[label] for label in used}, dict[str, list[int]]()
         for label, category in enumerate(wanted):
             if label not in taken:
-                namesakes.setdefault(spelling(clean_name(category.name)), []).append(label)
+                by_name.setdefault(spelling(clean_name(category.name)), []).append(label)
         for label, category in enumerate(own):
-            matches = namesakes.get(spelling(category.name), [])
+            matches = by_name.get(spelling(category.name), [])
             if len(matches) > 1:
                 matches = [one for one in matches if wanted[one] == category]
             if matches and labels[label] < 0:
@@ -133,14 +113,14 @@ def match_names(own: Classes, wanted: Classes, used: Collection[int]) -> list[in
 
 
 def _is_nameless(classes: Classes) -> bool:
-    """Names that only repeat the ids or positions. Banknotes called 10, 20 and 50 have names."""
+    """Whether the names only repeat the ids or positions, unlike banknotes called 10 and 50."""
     matches = [_PLACEHOLDER.fullmatch(category.name) for category in classes]
     numbers = [int(match[1]) if match else None for match in matches]
     return numbers in ([category.id for category in classes], list(range(len(classes))))
 
 
 def _match_numbers(own: Classes, wanted: Classes) -> list[int]:
-    """By id; but by position between equally long lists whose ids differ, as 0 to 2 and 1 to 3."""
+    """Match by id; or by position if equally long lists have other ids, such as 0-2 and 1-3."""
     labels = {category.id: label for label, category in enumerate(wanted)}
     if len(own) == len(wanted) and labels.keys() != {category.id for category in own}:
         return list(range(len(own)))

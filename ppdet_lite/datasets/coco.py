@@ -11,7 +11,7 @@ from ppdet_lite.datasets.classes import class_name
 from ppdet_lite.datasets.dataset import DataField, LabelledDataset, columns_of
 from ppdet_lite.datasets.fields import FieldError, flag, identifier, image_size, is_empty, number
 from ppdet_lite.datasets.findings import Findings
-from ppdet_lite.datasets.json_files import JsonFile, Record
+from ppdet_lite.datasets.label_files import JsonFile, Record
 from ppdet_lite.datasets.paths import FileFinder, required_file, required_folder
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
@@ -23,7 +23,7 @@ _IMAGE_KEYS = {"id", "file_name", "height", "width"}  # some tools give images a
 
 @register
 class COCODataSet(LabelledDataset):
-    """The images in `dataset_dir/image_dir` that the file `dataset_dir/anno_path` labels."""
+    """The images in `dataset_dir/image_dir`, labelled by the file `dataset_dir/anno_path`."""
 
     def __init__(
         self,
@@ -43,36 +43,19 @@ class COCODataSet(LabelledDataset):
         super().__init__(source, selection, columns_of(data_fields), repeat)
 
     def read(self, findings: Findings, columns: ColumnTypes) -> LabelTable:
-        return read_coco(CocoFile(self.source, columns), FileFinder(self.image_folder), findings)
-
-
-def read_coco(file: CocoFile, finder: FileFinder, findings: Findings) -> LabelTable:
-    classes, labels = file.classes()
-    builder = TableBuilder(file.columns, file.locate)
-    builder.fields |= file.fields
-    rows = _add_images(file, builder, finder, findings)
-
-    def add(record: Record) -> None:
-        image = rows.get(identifier(record.get("image_id"), "image_id"))
-        if image is None:
-            findings.add("orphan", f"image_id {record['image_id']}")
-        elif not record.get("bbox"):
-            findings.add("no_box", builder.path(image))
-        else:
-            _add_object(record, builder, image, labels)
-
-    file.each("annotations", add, required=False)
-    return builder.finish(classes)
+        return CocoFile(self.source, columns).table(FileFinder(self.image_folder), findings)
 
 
 class CocoFile(JsonFile):
-    kind, advice = "COCO", "anno_path or --data must lead to images, annotations and categories."
+    """A parsed file, whose annotations keep only the fields for boxes and for `columns`."""
 
-    def __init__(self, path: Path, columns: ColumnTypes | None = None) -> None:
-        self.columns = columns or {}
-        wanted = {column.key or name for name, column in self.columns.items()}
-        self._kept = _ANNOTATION_KEYS | _IMAGE_KEYS | wanted
-        self.fields = set(self._kept)  # the keys that annotations may have a value for
+    format_name = "COCO"
+    advice = "anno_path or --data must lead to images, annotations and categories."
+
+    def __init__(self, path: Path, columns: ColumnTypes) -> None:
+        wanted = {column.key or name for name, column in columns.items()}
+        self._columns, self._kept = columns, _ANNOTATION_KEYS | _IMAGE_KEYS | wanted
+        self._dropped: set[str] = set()
         super().__init__(path, self._drop_unused_fields)
 
     def _drop_unused_fields(self, record: Record) -> Record:
@@ -80,11 +63,11 @@ class CocoFile(JsonFile):
         if "image_id" in record:
             for key in record.keys() - self._kept:
                 if not is_empty(record.pop(key)):
-                    self.fields.add(key)
+                    self._dropped.add(key)
         return record
 
     def classes(self) -> tuple[Classes, dict[int | str, int]]:
-        """The classes in the order of their ids, and the label that each id stands for."""
+        """The classes, sorted by id, and the label of each category id."""
         names: dict[int | str, str] = {}
 
         def add(record: Record) -> None:
@@ -94,50 +77,64 @@ class CocoFile(JsonFile):
                 raise FieldError(f"'{name}' has the same id as '{names[key]}'")
 
         self.each("categories", add)
-        ids = _numbers_for(list(names))
+        ids = _integer_ids(list(names))
         classes = tuple(Category(value, names[key]) for key, value in ids.items())
         return classes, {key: label for label, key in enumerate(ids)}
 
+    def table(self, finder: FileFinder, findings: Findings) -> LabelTable:
+        classes, labels = self.classes()
+        builder = TableBuilder(self._columns, self.locate)
+        builder.fields |= self._kept | self._dropped
+        rows = self._add_images(builder, finder, findings)
 
-def _numbers_for(keys: list[int | str]) -> dict[int | str, int]:
-    """A number for each id, ascending. Ids that are text count on from the largest number."""
+        def add(record: Record) -> None:
+            image = rows.get(identifier(record.get("image_id"), "image_id"))
+            if image is None:
+                findings.add("orphan", f"image_id {record['image_id']}")
+            elif not record.get("bbox"):
+                findings.add("no_box", builder.paths[image])
+            else:
+                _add_object(record, builder, image, labels)
+
+        self.each("annotations", add, required=False)
+        return builder.finish(classes)
+
+    def _add_images(
+        self, builder: TableBuilder, finder: FileFinder, findings: Findings
+    ) -> dict[int | str, int]:
+        """Add the images, sorted by id. Return the row of each id."""
+        images: dict[int | str, tuple[str, tuple[int, int], str]] = {}
+
+        def collect(record: Record) -> None:
+            key, name = identifier(record.get("id"), "id"), record.get("file_name")
+            if not isinstance(name, str) or not name.strip():
+                raise FieldError("'file_name' is missing")
+            if key in images:
+                if images[key][0] != name:
+                    raise FieldError(f"{name} has the same id as {images[key][0]}")
+                findings.add("repeated", name)
+            is_text = isinstance(record["id"], str) or isinstance(key, str)
+            size = image_size(record.get("height"), record.get("width"))
+            images[key] = name, size, str(record["id"]) if is_text else ""
+
+        self.each("images", collect)
+        rows = {}
+        for key, image_id in _integer_ids(list(images)).items():
+            name, size, text_id = images[key]
+            rows[key] = builder.add_image(finder.image(name, findings), size, image_id, text_id)
+        return rows
+
+
+def _integer_ids(keys: list[int | str]) -> dict[int | str, int]:
+    """An integer for each id, in ascending order. Text ids are numbered after the largest."""
     numbers = sorted(key for key in keys if isinstance(key, int))
     texts = sorted(key for key in keys if isinstance(key, str))
     first_free = numbers[-1] + 1 if numbers else 0
     return {key: key for key in numbers} | {key: first_free + n for n, key in enumerate(texts)}
 
 
-def _add_images(
-    file: CocoFile, builder: TableBuilder, finder: FileFinder, findings: Findings
-) -> dict[int | str, int]:
-    """Add the images in the order of their ids, and give the row that each id stands for."""
-    images: dict[int | str, tuple[str, tuple[int, int], str]] = {}
-
-    def note(record: Record) -> None:
-        key, name = identifier(record.get("id"), "id"), record.get("file_name")
-        if not isinstance(name, str) or not name.strip():
-            raise FieldError("'file_name' is missing")
-        if key in images:
-            if images[key][0] != name:
-                raise FieldError(f"{name} has the same id as {images[key][0]}")
-            findings.add("repeated", name)
-        as_written = isinstance(record["id"], str) or isinstance(key, str)
-        size = image_size(record.get("height"), record.get("width"))
-        images[key] = name, size, str(record["id"]) if as_written else ""
-
-    file.each("images", note)
-    rows = {}
-    for key, image_id in _numbers_for(list(images)).items():
-        name, size, text_id = images[key]
-        rows[key] = builder.add_image(finder.image(name, findings), size, image_id, text_id)
-    return rows
-
-
 def _add_object(
-    record: Record,
-    builder: TableBuilder,
-    image: int,
-    labels: dict[int | str, int],
+    record: Record, builder: TableBuilder, image: int, labels: dict[int | str, int]
 ) -> None:
     box, area = record["bbox"], record.get("area")
     if not isinstance(box, list) or len(box) != 4:

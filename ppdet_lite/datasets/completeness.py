@@ -1,4 +1,4 @@
-"""Refusing a data set of which too much cannot be used."""
+"""Refuse a data set that lacks images, boxes or columns."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import ColumnTypes
 
-MOST_UNUSABLE = 0.1
+_MAX_UNUSABLE_FRACTION = 0.1
 
 
 def require_all_images(dataset: Dataset) -> None:
@@ -22,9 +22,10 @@ def require_all_images(dataset: Dataset) -> None:
 
 
 def require_complete(dataset: Dataset) -> None:
+    """Training allows a small fraction of missing images and unusable boxes."""
     refuse_too_many(
         dataset,
-        *dataset.absent_images(),
+        *dataset.missing_images(),
         "labelled images are missing",
         "Restore the images, or remove their labels.",
     )
@@ -44,21 +45,21 @@ def refuse_too_many(
     total: int,
     problem: str,
     remedy: str,
-    share: float = MOST_UNUSABLE,
+    limit: float = _MAX_UNUSABLE_FRACTION,
 ) -> None:
-    """A single case is allowed however small the data set."""
-    if len(places) > max(share * total, 1):
+    """`limit` is a fraction of `total`. One case is always allowed, however small the data set."""
+    if len(places) > max(limit * total, 1):
         raise DataError(
             f"{dataset.source}: {len(places)} of {total} {problem}, which is over "
-            f"{100 * share:g}%: {some_of(places)}. {remedy}"
+            f"{100 * limit:g}%: {some_of(places)}. {remedy}"
         )
 
 
 def require_columns(dataset: Dataset, columns: ColumnTypes) -> Dataset:
     """The data set with the columns that a model is trained on, all of which it must have."""
     dataset = dataset.with_columns(columns)
+    objects = next((sample.objects for sample in dataset if sample.objects), None)
     for name, column in columns.items():
-        objects = next((sample.objects for sample in dataset if sample.objects), None)
         if objects and name not in objects.extra:
             raise DataError(
                 f"This model learns {name}, but no object in {dataset.source} has a "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -28,9 +29,9 @@ Split = Literal["train", "val", "test", "all"]
 class DataFolder(LabelledDataset):
     """One split of the COCO, VOC, YOLO or LabelMe data in `dataset_dir`.
 
-    Where the files do not state both train and val, `split_seed` draws them. `split_of` is in the
-    configs of format 1, whose splits were drawn by name: it is the fingerprint of those names.
-    `classes` fixes the order of the classes, and saves reading the other splits to learn them.
+    If the files do not define both train and val, these are drawn with `split_seed`. Configs of
+    format 1 drew them by file name, and have the fingerprint of those names in `split_of`.
+    `classes` fixes the order of the classes, and saves reading the other splits to find them.
     """
 
     def __init__(
@@ -53,31 +54,31 @@ class DataFolder(LabelledDataset):
         self._split, self._names = split, classes
         self._split_seed, self._split_of = split_seed, split_of
         self._pool = catalog.pool if split in ("train", "val") else None
-        self._stated_splits = catalog.splits if split == "all" else [self._pool or split]
+        self._source_splits = catalog.splits if split == "all" else [self._pool or split]
         selection = Selection(sample_num, load_crowd, allow_empty, empty_ratio)
         super().__init__(absolute_path(dataset_dir), selection, columns, repeat)
 
     def read(self, findings: Findings, columns: ColumnTypes) -> LabelTable:
         catalog = self._catalog
         names = catalog.names if self._names is None else self._names
-        table = catalog.named(self._stated_splits, names, columns)
-        if not (self._pool and self._split == "val"):  # the training part says it for both
-            for split in self._stated_splits:
+        table = catalog.merged_table(self._source_splits, names, columns)
+        if not (self._pool and self._split == "val"):  # a drawn train split reports them for both
+            for split in self._source_splits:
                 findings.extend(catalog.findings[split])
         return table
 
-    def absent_images(self) -> tuple[Sequence[Path], int]:
-        """Of all that this split was drawn from, and with the label files that have no image."""
-        table, lost = self._table, self._catalog.layout.without_image
-        splits = dict.fromkeys([*self._stated_splits, self._split])
-        labels = [label for split in splits for label in lost.get(split, ())]
-        images = map(table.path, np.flatnonzero(~table.present()).tolist())
+    def missing_images(self) -> tuple[Sequence[Path], int]:
+        """A drawn split counts its whole pool. Label files without an image count too."""
+        table, orphans = self._table, self._catalog.layout.orphan_labels
+        splits = dict.fromkeys([*self._source_splits, self._split])
+        labels = [label for split in splits for label in orphans.get(split, ())]
+        images = map(Path, itertools.compress(table.paths, ~table.image_exists()))
         return [*images, *labels], len(table.images) + len(labels)
 
-    def _own_rows(self) -> NDArray[np.intp]:
+    def _candidate_rows(self) -> NDArray[np.intp]:
         if not self._pool:
-            return super()._own_rows()
-        is_val = self._catalog.held_out(self._split_seed, self._split_of)
+            return super()._candidate_rows()
+        is_val = self._catalog.is_val(self._split_seed, self._split_of)
         if self._split == "val" and not is_val.any():
             raise DataError(
                 f"{self.source}: no image can be held out for validation, since training needs an "
@@ -87,7 +88,7 @@ class DataFolder(LabelledDataset):
         return np.flatnonzero(is_val == (self._split == "val"))
 
     def _match(self, classes: Classes, used: list[int]) -> tuple[Classes, list[int]]:
-        """By name alone. Classes that the files only number are the model's, in its order."""
+        """Match by name only. Classes that have only a number get the model's name for it."""
         own = self._table.classes
         if self._catalog.layout.is_nameless:
             own = tuple(

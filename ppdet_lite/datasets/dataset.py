@@ -1,4 +1,4 @@
-"""What every data set offers, and what all those with labels share."""
+"""The interface of all data sets, and the base class of those that read label files."""
 
 from __future__ import annotations
 
@@ -29,19 +29,19 @@ def columns_of(data_fields: Sequence[str]) -> ColumnTypes:
 
 
 class Dataset(ABC):
-    """Samples without their pixels. A data set never changes: `with_...` gives another."""
+    """A sequence of samples without pixels. It is immutable: `with_...` returns a new one."""
 
     source: Path  # the label file, for messages
-    missing: tuple[Path, ...] = ()  # labelled images that are absent, and so are not samples
+    missing: tuple[Path, ...] = ()  # labelled images that do not exist, and are left out
     load_crowd: bool = False
-    repeat: int = 1  # passes in an epoch of training
+    repeat: int = 1  # passes over the data in a training epoch
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def __getitem__(self, index: int) -> Sample:
-        """An image with all its objects, as they are labelled."""
+        """An image with all its ground truth."""
 
     @property
     @abstractmethod
@@ -49,26 +49,26 @@ class Dataset(ABC):
 
     @abstractmethod
     def with_classes(self, classes: Classes) -> Dataset:
-        """The same data, labelled by position in `classes`."""
+        """The same data, with labels that index `classes`."""
 
     def with_columns(self, columns: ColumnTypes) -> Dataset:
-        """The same data, with those of these columns that the labels have."""
+        """The same data, plus each of these columns that the labels have."""
         return self
 
     def training_sample(self, index: int) -> Sample:
-        """An image with the objects to learn from."""
+        """An image with the objects to train on."""
         return self[index]
 
     def stated_id(self, image_id: int) -> int | str:
-        """An image's id as the label file writes it, for results that others will read."""
+        """An image's id as written in the label file, for result files."""
         return image_id
 
-    def absent_images(self) -> tuple[Sequence[Path], int]:
-        """A path for each labelled image that is absent, and the number of labelled images."""
+    def missing_images(self) -> tuple[Sequence[Path], int]:
+        """A path for each labelled image that is missing, and the number of labelled images."""
         return self.missing, len(self) + len(self.missing)
 
     def content_hashes(self) -> NDArray[np.uint64]:
-        """A hash of each image, which is the same for its copies. `hashing` defines it."""
+        """A hash of each image's content, as defined in `hashing`."""
         hashes, files = np.zeros(len(self), np.uint64), {}
         for index, sample in enumerate(self):
             if sample.image is None:
@@ -92,7 +92,7 @@ class Dataset(ABC):
 
 
 class _Subset(Dataset):
-    """Some images of any data set, whose other attributes it shares."""
+    """Some images of another data set, to which all other attributes are forwarded."""
 
     def __init__(self, whole: Dataset, indices: NDArray[np.intp]) -> None:
         self._whole, self._indices = whole, indices
@@ -127,7 +127,7 @@ class _Subset(Dataset):
 
 
 class LabelledDataset(Dataset):
-    """Some images of a `LabelTable`. A format's subclass only has to implement `read`."""
+    """Selected images of a `LabelTable`. A subclass implements `read` for its format."""
 
     def __init__(
         self, source: Path, selection: Selection, columns: ColumnTypes, repeat: int
@@ -137,18 +137,18 @@ class LabelledDataset(Dataset):
         self.repeat = repeat
         self.findings = Findings()
         self._table = self.read(self.findings, columns)
-        self._rows = selection.choose(self._table, self._own_rows(), self.findings, source)
+        self._rows = selection.choose(self._table, self._candidate_rows(), self.findings, source)
         self._classes = self._table.classes
-        self._labels = np.arange(len(self._classes), dtype=np.int64)
-        self.missing = tuple(map(Path, self.findings.places.get("missing", ())))
+        self._label_map = np.arange(len(self._classes), dtype=np.int64)
+        self.missing = tuple(map(Path, self.findings.get("missing")))
         self._check_columns(columns, self.findings)
         self.findings.log(source)
 
     @abstractmethod
     def read(self, findings: Findings, columns: ColumnTypes) -> LabelTable:
-        """Every image and object that the files state, in the same order each time."""
+        """Read every image and object of the label files, always in the same order."""
 
-    def _own_rows(self) -> NDArray[np.intp]:
+    def _candidate_rows(self) -> NDArray[np.intp]:
         """The images of the table that the selection chooses from."""
         return np.arange(len(self._table.images))
 
@@ -160,7 +160,7 @@ class LabelledDataset(Dataset):
         return self._sample(image, self._table.object_rows(image))
 
     def training_sample(self, index: int) -> Sample:
-        """Without ignored objects and, unless `load_crowd`, crowds."""
+        """Leaves out ignored objects, and crowds unless `load_crowd` is set."""
         table, image = self._table, self._rows[index]
         rows = table.object_rows(image)
         unwanted = table.ignored[rows] | (table.crowd[rows] & (not self.load_crowd))
@@ -168,10 +168,10 @@ class LabelledDataset(Dataset):
 
     def unusable_boxes(self) -> tuple[Sequence[str], int]:
         """The image of each object that has no box or an empty one, and the number of objects."""
-        table, boxless = self._table, self.findings.places.get("no_box", [])
-        own = np.isin(table.owners, self._own_rows())
+        table, boxless = self._table, self.findings.get("no_box")
+        own = np.isin(table.image_rows, self._candidate_rows())
         is_empty = (table.boxes[:, 2:] <= table.boxes[:, :2]).any(axis=1)
-        empty = [table.paths[image] for image in table.owners[own & is_empty]]
+        empty = [table.paths[image] for image in table.image_rows[own & is_empty]]
         return [*empty, *boxless], int(own.sum()) + len(boxless)
 
     def subset(self, keep: NDArray[np.bool_]) -> LabelledDataset:
@@ -184,13 +184,13 @@ class LabelledDataset(Dataset):
         return self._classes
 
     def with_classes(self, classes: Classes) -> LabelledDataset:
-        """Classes match by name, unless one side has only numbers. They keep their own ids."""
+        """Classes match by name, unless one list has only numbers. The files' ids are kept."""
         table = self._table
-        rows = table.by_image[np.isin(table.owners[table.by_image], self._rows)]
+        rows = table.valid_rows[np.isin(table.image_rows[table.valid_rows], self._rows)]
         used = np.unique(table.labels[rows]).tolist()
         other = copy.copy(self)
         other._classes, labels = self._match(classes, used)
-        other._labels = np.array(labels, np.int64)
+        other._label_map = np.array(labels, np.int64)
         return other
 
     def _match(self, classes: Classes, used: list[int]) -> tuple[Classes, list[int]]:
@@ -218,20 +218,19 @@ class LabelledDataset(Dataset):
                     f"{column.first_missing} has no '{column.key}', but other objects do. "
                     "Give every object one, or remove those without."
                 )
-            images = table.owners[rows]
-            for image in images[np.isin(images, self._rows)]:
-                findings.add("from_box", table.paths[image])
+            images = table.image_rows[rows]
+            findings.add("from_box", *(table.paths[n] for n in images[np.isin(images, self._rows)]))
 
     def stated_id(self, image_id: int) -> int | str:
         return self._text_ids.get(image_id, image_id)
 
     @cached_property
     def _text_ids(self) -> dict[int, str]:
-        ids, texts = self._table.images["id"].tolist(), self._table.text_ids
-        return {image_id: texts[row] for row, image_id in enumerate(ids) if texts[row]}
+        pairs = zip(self._table.images["id"].tolist(), self._table.text_ids, strict=True)
+        return {image_id: text for image_id, text in pairs if text}
 
     def _sample(self, image: int, rows: NDArray[np.intp]) -> Sample:
         table = self._table
         image_id = int(table.images["id"][image])
-        objects = table.objects(rows, self._labels)
-        return Sample(image_id, table.path(image), table.size(image), objects)
+        objects = table.objects(rows, self._label_map)
+        return Sample(image_id, Path(table.paths[image]), table.size(image), objects)

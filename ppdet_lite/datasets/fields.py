@@ -1,4 +1,4 @@
-"""Single values in label files, as people and their tools write them."""
+"""Parse single values of label files: numbers, flags, sizes and ids, in any usual form."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _FLAGS = {"": False, "false": False, "no": False, "unspecified": False, "true": 
 
 
 class FieldError(ValueError):
-    """A value is absent or makes no sense. The reader adds the file and the record."""
+    """A value is missing or invalid. The reader adds the file and the record to the message."""
 
 
 def is_empty(value: Any) -> bool:
@@ -33,7 +33,7 @@ def number(value: Any, name: str) -> float:
 
 
 def flag(value: Any, name: str) -> bool:
-    """0 or 1, false or true; false where it is absent."""
+    """0 or 1, false or true. A missing flag is false."""
     if value is None or value in (0, 1):
         return bool(value)
     word = str(value).strip().lower()
@@ -41,7 +41,7 @@ def flag(value: Any, name: str) -> bool:
 
 
 def image_size(height: Any, width: Any) -> tuple[int, int]:
-    """Height and width in whole pixels, 0 where they are not stated."""
+    """Height and width in whole pixels. A missing one is 0."""
     return _side(height, "height"), _side(width, "width")
 
 
@@ -50,7 +50,7 @@ def _side(value: Any, name: str) -> int:
 
 
 def identifier(value: Any, name: str) -> int | str:
-    """An id. 7, 7.0 and "7" are the same one; any other text, such as "007", stays text."""
+    """An id. 7, 7.0 and "7" are the same id. Any other text, such as "007", stays text."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, int) and not isinstance(value, bool):

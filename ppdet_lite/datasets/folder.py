@@ -31,22 +31,23 @@ class ImageFolder(Dataset):
         sample_num: int = -1,
     ) -> None:
         folders = [image_dir] if isinstance(image_dir, str | Path) else image_dir or ()
-        self._places = [absolute_path(dataset_dir, folder) for folder in folders]
+        self._folders = [absolute_path(dataset_dir, folder) for folder in folders]
         self._class_file = absolute_path(dataset_dir, anno_path) if anno_path else None
-        self._classes: Classes | None = None
         self._sample_num = sample_num
         self.source = self._class_file or absolute_path(dataset_dir)
 
     def with_classes(self, classes: Classes) -> ImageFolder:
         other = copy.copy(self)
-        other._classes = classes
+        other.classes = classes
         return other
 
-    @property
+    @cached_property
     def classes(self) -> Classes:
-        if self._classes is None:
-            self._classes = self._read_classes()
-        return self._classes
+        if self._class_file is None or not self._class_file.is_file():
+            return ()
+        if self._class_file.suffix.lower() == ".json":
+            return CocoFile(self._class_file, {}).classes()[0]
+        return read_label_list(self._class_file)
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -57,12 +58,5 @@ class ImageFolder(Dataset):
 
     @cached_property
     def _paths(self) -> PackedStrings:
-        paths = [str(path) for place in self._places for path in find_images(place)]
+        paths = [str(path) for folder in self._folders for path in find_images(folder)]
         return PackedStrings(paths[: self._sample_num] if self._sample_num > 0 else paths)
-
-    def _read_classes(self) -> Classes:
-        if self._class_file is None or not self._class_file.is_file():
-            return ()
-        if self._class_file.suffix.lower() == ".json":
-            return CocoFile(self._class_file).classes()[0]
-        return read_label_list(self._class_file)

@@ -8,7 +8,7 @@ as a little-endian number, of the SHA-256 of:
 - any other file: its bytes;
 - pixels in memory: their type and shape as text, then their bytes.
 
-A LabelMe file stands for the image that it embeds.
+A LabelMe file is hashed as the image that it embeds.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ _cache: dict[str, tuple[tuple[int, ...], int]] = {}
 
 
 def hash_files(paths: Iterable[str | Path]) -> NDArray[np.uint64]:
-    """A file that cannot be read gets the hash of its path, which equals no image's."""
+    """A file that cannot be read gets the hash of its path, and so matches no other file."""
     names = map(str, paths)
     tasks = iter(lambda: list(itertools.islice(names, _FILES_PER_TASK)), [])
     with ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
@@ -105,5 +105,5 @@ def _png_data(data: bytes) -> Iterator[bytes]:
         if kind in _PNG_PIXELS:
             yield data[position + 8 : end]
         position = end + 4  # the checksum
-    if kind != b"IEND":  # damaged, so what is left may be pixels
+    if kind != b"IEND":  # the file is damaged, and the rest may be pixels
         yield data[position:]

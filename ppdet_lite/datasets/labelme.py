@@ -9,59 +9,58 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.datasets.classes import Labels, class_name
+from ppdet_lite.datasets.classes import class_name
 from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
 from ppdet_lite.datasets.findings import Findings
-from ppdet_lite.datasets.json_files import JsonFile
+from ppdet_lite.datasets.label_files import JsonFile
 from ppdet_lite.datasets.table import TableBuilder
 from ppdet_lite.errors import DataError
 
 Points = NDArray[np.float64]
 
-_NO_REGIONS = ("point", "points", "line", "linestrip")
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _POLYGONS = ("polygon", "rotation", "oriented_rectangle")
 _ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 _CIRCLE = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
 
 
 class _LabelMeFile(JsonFile):
-    kind, advice = "LabelMe", "If it is no label file, move it out of the data's folder."
+    format_name = "LabelMe"
+    advice = "If it is not a label file, move it out of the data's folder."
 
 
-def stated_image(path: Path) -> str:
-    return str(_LabelMeFile(path).get("imagePath") or "")
+def image_name(path: Path) -> str:
+    return str(_LabelMeFile(path).content.get("imagePath") or "")
 
 
 def embeds_image(path: Path) -> bool:
-    return bool(_LabelMeFile(path).get("imageData"))
+    return bool(_LabelMeFile(path).content.get("imageData"))
 
 
-def add_image(
-    image: Path, path: Path | None, builder: TableBuilder, labels: Labels, findings: Findings
-) -> None:
+def add_image(image: Path, path: Path | None, builder: TableBuilder, findings: Findings) -> None:
     """Polygons with the same label and `group_id` are parts of one object."""
     assert path is not None
     file = _LabelMeFile(path)
     try:
-        size = image_size(file.get("imageHeight"), file.get("imageWidth"))
+        size = image_size(file.content.get("imageHeight"), file.content.get("imageWidth"))
     except FieldError as error:
-        raise DataError(f"{path}: {error}. Mend it.") from None
+        raise DataError(f"{path}: {error}. Fix it.") from None
     row = builder.add_image(str(image), size)
     objects: dict[tuple[str, bool, object], list[Points]] = {}
 
-    def note(shape: dict[str, Any]) -> None:
+    def collect(shape: dict[str, Any]) -> None:
         kind = str(shape.get("shape_type") or "polygon").strip().lower()
-        if kind in _NO_REGIONS:
-            return findings.add("not_a_region", str(path))
+        if kind in _WITHOUT_AREA:
+            return findings.add("not_a_region", path)
         if (name := class_name(shape.get("label"), "label")) != "__ignore__":
             group = shape.get("group_id") if kind == "polygon" else None
             difficult = flag(shape.get("difficult"), "difficult")
             key = name, difficult, len(objects) if group in (None, "") else str(group)
-            objects.setdefault(key, []).append(_outline(kind, _points(shape.get("points"))))
+            objects.setdefault(key, []).append(_polygon(kind, _points(shape.get("points"))))
 
-    file.each("shapes", note)
+    file.each("shapes", collect)
     for (name, difficult, _), polygons in objects.items():
-        builder.add_polygons(row, polygons, labels(name), difficult=difficult)
+        builder.add_polygons(row, polygons, builder.label(name), difficult=difficult)
 
 
 def _points(value: Any) -> Points:
@@ -71,7 +70,7 @@ def _points(value: Any) -> Points:
     return np.array([[number(x, "x"), number(y, "y")] for x, y in value])
 
 
-def _outline(kind: str, points: Points) -> Points:
+def _polygon(kind: str, points: Points) -> Points:
     if kind in _POLYGONS:
         return points
     if kind in ("rectangle", "mask"):  # drawn from any corner
@@ -79,4 +78,4 @@ def _outline(kind: str, points: Points) -> Points:
         return np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])
     if kind == "circle" and len(points) == 2:
         return points[0] + _CIRCLE * np.linalg.norm(points[1] - points[0])
-    raise FieldError(f"a {reprlib.repr(kind)} of {len(points)} points is no shape that we know")
+    raise FieldError(f"a {reprlib.repr(kind)} of {len(points)} points is not a supported shape")

@@ -1,7 +1,7 @@
-"""Finding the files that configs and labels name."""
+"""Find the files that configs and labels refer to."""
 
 # ruff: noqa: PTH110, PTH111, PTH112, PTH113, PTH118
-# os.path is several times faster than pathlib, and says "no" where pathlib would raise.
+# os.path is several times faster than pathlib, and returns False where pathlib would raise.
 
 from __future__ import annotations
 
@@ -23,15 +23,12 @@ ListFolder = Callable[[Path], Mapping[str, Kind]]
 
 
 def absolute_path(*parts: str | Path | None) -> Path:
-    """An absolute path from a config's parts, which may hold `~` and backslashes."""
+    """Join the parts of a path from a config. They may have `~` and backslashes."""
     given = [os.path.expanduser(part) for part in parts if part]
     path = Path(*given).absolute()
     if os.path.lexists(path):
         return path
     return Path(*(part.replace("\\", "/") for part in given)).absolute()
-
-
-joined = absolute_path
 
 
 def required_file(dataset_dir: str | None, name: str | None, key: str) -> Path:
@@ -111,33 +108,32 @@ def files_under(
             if entries[name] == "folder":
                 pending.append(folder / name)
             elif entries[name] == "special":
-                findings.add("not_a_file", str(folder / name))
+                findings.add("not_a_file", folder / name)
             else:
                 yield folder / name
 
 
-def folded(name: str) -> str:
+def fold_case(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
 class FileFinder:
-    """Finds files by the names that labels give them, which another system may have written."""
+    """Finds files by their names in labels, which may have been written on another system."""
 
     def __init__(self, folder: Path, list_folder: ListFolder = list_folder) -> None:
-        self.folder, self.list_folder = folder, list_folder
+        self.folder, self._list_folder = folder, list_folder
         self._listings: dict[Path, dict[str, list[str]]] = {}
 
-    def stated(self, name: str) -> str:
-        """Where the labels say that the file is."""
+    def as_written(self, name: str) -> str:
         return os.path.join(self.folder, name.replace("\\", "/"))
 
     def find(self, name: str) -> str | None:
-        """The file as stated, or the only one that the name can mean."""
-        if os.path.isfile(stated := self.stated(name)):
-            return stated
+        """The file at the written path, or else the only one that `name` can mean."""
+        if os.path.isfile(path := self.as_written(name)):
+            return path
         written = PureWindowsPath(name.strip())
         parts = written.parts[1:] if written.anchor else written.parts
-        if written.anchor:  # a path on the labeller's computer: its end may lie in our folder
+        if written.anchor:  # an absolute path from another computer, whose end may match here
             guesses = [parts[start:] for start in range(len(parts))]
         else:
             guesses = [parts, (name,), ("images", *parts)]
@@ -145,17 +141,17 @@ class FileFinder:
         return next(map(str, filter(os.path.isfile, found)), None)
 
     def image(self, name: str, findings: Findings) -> str:
-        """Where an image is, or else where it should be."""
-        stated = self.stated(name)
-        if (path := self.find(name) or stated) != stated:
+        """The path of an image, or its written path if it is missing."""
+        written = self.as_written(name)
+        if (path := self.find(name) or written) != written:
             findings.add("moved", path)
         return path
 
     def in_any_case(self, parts: tuple[str, ...], start: Path | None = None) -> Path | None:
-        """The file or folder with this path, whatever its capitals."""
+        """The file or folder at this relative path, ignoring letter case."""
         path = start or self.folder
         for part in parts:
-            spellings = self._listing(path).get(folded(part), [])
+            spellings = self._listing(path).get(fold_case(part), [])
             if part != ".." and part not in spellings:
                 if len(spellings) != 1:
                     return None
@@ -166,6 +162,6 @@ class FileFinder:
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
             listing = self._listings[folder] = {}
-            for name in self.list_folder(folder):
-                listing.setdefault(folded(name), []).append(name)
+            for name in self._list_folder(folder):
+                listing.setdefault(fold_case(name), []).append(name)
         return self._listings[folder]

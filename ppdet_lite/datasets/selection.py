@@ -1,4 +1,4 @@
-"""Which of the labelled images a data set uses."""
+"""Choose which of the labelled images a data set uses."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from ppdet_lite.datasets.findings import Findings, some_of
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
 
+_ROUNDING_PIXELS = 1.0
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -24,13 +26,15 @@ class Selection:
     empty_ratio: float = 1.0
 
     def choose(
-        self, table: LabelTable, among: NDArray[np.intp], findings: Findings, source: Path
+        self, table: LabelTable, candidates: NDArray[np.intp], findings: Findings, source: Path
     ) -> NDArray[np.intp]:
-        """The image rows to use. Those passed over, and odd boxes, are noted in `findings`."""
-        has_objects = self._has_objects(table)
+        """Return the image rows to use. Skipped images and bad boxes are added to `findings`."""
+        valid = table.valid_rows
+        objects = valid if self.load_crowd else valid[~table.crowd[valid]]
+        has_objects = np.bincount(table.image_rows[objects], minlength=len(table.images)) > 0
         chosen: list[int] = []
         seen = 0
-        for row in among.tolist():
+        for row in candidates.tolist():
             if 0 < self.sample_num <= len(chosen):
                 break
             seen += 1
@@ -41,29 +45,19 @@ class Selection:
                 chosen.append(row)
             else:
                 findings.add("missing", path)
-        findings.add_odd_boxes(table, among[:seen])
-        rows = self._with_fewer_empty(np.array(chosen, np.intp), has_objects)
+        _check_boxes(table, candidates[:seen], findings)
+        rows = np.array(chosen, np.intp)
+        if 0 <= self.empty_ratio < 1:
+            full, empty = rows[has_objects[rows]], rows[~has_objects[rows]]
+            allowed = int(len(full) * self.empty_ratio / (1 - self.empty_ratio))
+            # A fixed seed, because every rank and every resumed run must choose the same images.
+            rows = np.union1d(full, np.random.default_rng(0).permutation(empty)[:allowed])
         if not len(rows):
-            raise DataError(f"{source} {self._why_none(table, findings)}")
+            raise DataError(f"{source} {self._why_empty(table, findings)}")
         return rows
 
-    def _has_objects(self, table: LabelTable) -> NDArray[np.bool_]:
-        rows = table.by_image
-        counted = rows if self.load_crowd else rows[~table.crowd[rows]]
-        return np.bincount(table.owners[counted], minlength=len(table.images)) > 0
-
-    def _with_fewer_empty(
-        self, rows: NDArray[np.intp], has_objects: NDArray[np.bool_]
-    ) -> NDArray[np.intp]:
-        if not 0 <= self.empty_ratio < 1:
-            return rows
-        full, empty = rows[has_objects[rows]], rows[~has_objects[rows]]
-        allowed = int(len(full) * self.empty_ratio / (1 - self.empty_ratio))
-        # A fixed seed, because every rank and every resumed run must choose the same images.
-        return np.union1d(full, np.random.default_rng(0).permutation(empty)[:allowed])
-
-    def _why_none(self, table: LabelTable, findings: Findings) -> str:
-        if missing := findings.places.get("missing"):
+    def _why_empty(self, table: LabelTable, findings: Findings) -> str:
+        if missing := findings.get("missing"):
             return (
                 f"names images that do not exist: {some_of(missing)}. "
                 "Set the data set's dataset_dir and image_dir to the folder that holds them."
@@ -73,3 +67,14 @@ class Selection:
         notes = [sentence for sentence in findings.sentences() if "allow_empty" not in sentence]
         advice = "remove empty_ratio" if self.allow_empty else "set allow_empty: true"
         return " ".join(["has no objects.", *notes, f"To use its images anyway, {advice}."])
+
+
+def _check_boxes(table: LabelTable, images: NDArray[np.intp], findings: Findings) -> None:
+    """Report the boxes of these images that are empty, or reach outside the image."""
+    limits = np.stack([table.images["width"], table.images["height"]], axis=1)[table.image_rows]
+    low, high = table.boxes[:, :2], table.boxes[:, 2:]
+    empty = (high <= low).any(axis=1)
+    outside = (low < -_ROUNDING_PIXELS) | ((high > limits + _ROUNDING_PIXELS) & (limits > 0))
+    wanted = np.isin(table.image_rows, images)
+    for kind, is_bad in (("zero_size", empty), ("outlying", outside.any(axis=1) & ~empty)):
+        findings.add(kind, *(table.paths[image] for image in table.image_rows[is_bad & wanted]))

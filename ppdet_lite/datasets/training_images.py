@@ -1,8 +1,8 @@
-"""Recording a model's training images in its history, and finding them again in a data set.
+"""Record a model's training images in its history, and recognise them in a data set.
 
-An image is known by its content. A data set that was resized or converted as a whole has new
-contents, so each image also has a hash of its name and the place of its boxes. Weights store these
-hashes, so their definition must never change.
+An image is recognised by its content hash. Resizing or converting a data set changes those, so each
+image also gets a hash of its name and its mean box. Weights store these hashes, so their definition
+must never change.
 """
 
 from __future__ import annotations
@@ -20,13 +20,13 @@ from ppdet_lite.history import History
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import image_size
 
-_CELLS = 50  # along each side of an image
-_LEAST_PLACES = 5  # fewer could be a fixed camera's, with names that count from 0 in each folder
+_GRID = 50  # the mean box is rounded to this many steps along each side of the image
+_MIN_DISTINCT_BOXES = 5  # fewer may be from a fixed camera that reuses its file names
 
 
 def with_training_images(history: History, dataset: Dataset) -> History:
-    names, places = _names_and_places(dataset)
-    by_name = _hashes(names, np.floor(places))
+    names, boxes = _names_and_boxes(dataset)
+    by_name = _hashes(names, np.floor(boxes))
     return history.with_images(np.concatenate([dataset.content_hashes(), by_name]))
 
 
@@ -35,33 +35,33 @@ def training_images_in(dataset: Dataset, history: History) -> NDArray[np.bool_]:
     if not history.image_hashes:
         return np.zeros(len(dataset), bool)
     known = history.was_trained_on(dataset.content_hashes())
-    names, places = _names_and_places(dataset)
-    # Resizing rounds the boxes, which may take them into the next cell.
+    names, boxes = _names_and_boxes(dataset)
+    # Resizing rounds the boxes, which may move them to the next grid step.
     shifts = np.array(list(itertools.product((-0.5, 0.5), repeat=4)))[:, None]
-    by_name = history.was_trained_on(_hashes(names, np.floor(places + shifts))).any(axis=0)
-    is_varied = len(np.unique(np.floor(places[by_name]), axis=0)) >= _LEAST_PLACES
+    by_name = history.was_trained_on(_hashes(names, np.floor(boxes + shifts))).any(axis=0)
+    is_varied = len(np.unique(np.floor(boxes[by_name]), axis=0)) >= _MIN_DISTINCT_BOXES
     return known | by_name if is_varied and by_name.mean() > 0.25 else known
 
 
-def _names_and_places(dataset: Dataset) -> tuple[NDArray[np.uint64], NDArray[np.float64]]:
-    names, places = [], []
+def _names_and_boxes(dataset: Dataset) -> tuple[NDArray[np.uint64], NDArray[np.float64]]:
+    names, boxes = [], []
     for sample in dataset:
         names.append(hash_bytes([sample.path.stem.encode(errors="surrogatepass")]))
-        places.append(_mean_box(sample) * _CELLS)
-    return np.array(names, np.uint64), np.reshape(places, (-1, 4))
+        boxes.append(_mean_box(sample) * _GRID)
+    return np.array(names, np.uint64), np.reshape(boxes, (-1, 4))
 
 
 def _mean_box(sample: Sample) -> NDArray[np.float64]:
-    """As shares of the image's sides. Zeros if there is none."""
+    """In fractions of the image's size. Zeros if the image has no boxes."""
     with suppress(DataError):
         if len(sample.objects):
-            stated = sample.size if sample.image is None else sample.image.shape[:2]
-            height, width = stated or image_size(sample.path)
+            size = sample.size if sample.image is None else sample.image.shape[:2]
+            height, width = size or image_size(sample.path)
             return sample.objects.boxes.mean(axis=0) / (width, height, width, height)
     return np.zeros(4)
 
 
-def _hashes(names: NDArray[np.uint64], cells: NDArray[np.float64]) -> NDArray[np.uint64]:
-    """The name's hash, with the four cells' numbers, a byte each, in its lower half."""
-    packed = np.ascontiguousarray((cells + 1).clip(0, 255), np.uint8).view("<u4")[..., 0]
+def _hashes(names: NDArray[np.uint64], steps: NDArray[np.float64]) -> NDArray[np.uint64]:
+    """The name's hash, with the box's four grid steps, a byte each, mixed into its lower half."""
+    packed = np.ascontiguousarray((steps + 1).clip(0, 255), np.uint8).view("<u4")[..., 0]
     return names ^ packed.astype(np.uint64)

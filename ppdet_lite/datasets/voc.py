@@ -9,14 +9,14 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from ppdet_lite.config import Count, register
-from ppdet_lite.datasets.classes import Labels, clean_name, numbered, read_label_list, text_lines
+from ppdet_lite.datasets.classes import clean_name, numbered, read_label_list
 from ppdet_lite.datasets.dataset import DataField, LabelledDataset
 from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
 from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.label_files import read_xml, text_lines
 from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, FileFinder, required_file, required_folder
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
-from ppdet_lite.datasets.xml_files import read_xml
 from ppdet_lite.errors import DataError, did_you_mean
 from ppdet_lite.structures import ColumnTypes
 
@@ -25,16 +25,16 @@ VOC_CLASSES = numbered(
     "person pottedplant sheep sofa train tvmonitor".split()
 )
 _ANY_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
-# Paths may hold spaces, so it is the image's extension that ends the first of them.
+# Paths may have spaces, so the image's suffix marks the end of the first one.
 _PAIR = re.compile(rf'"?(.+?(?:{_ANY_SUFFIX}))"?[\s,;]+"?(.+?\.xml)"?(?:[\s,;].*)?', re.IGNORECASE)
 _PLAIN_PAIR = re.compile(r"(\S+)\s+(\S+\.xml)(?:\s.*)?", re.IGNORECASE)
 
 
 @register
 class VOCDataSet(LabelledDataset):
-    """The images that the list `dataset_dir/anno_path` names, under `dataset_dir/image_dir`.
+    """The images listed in `dataset_dir/anno_path`, under `dataset_dir/image_dir`.
 
-    A line holds an image and its XML file, or only the name that they share in the folders
+    A line has the paths of an image and its XML file, or only their common stem in the folders
     JPEGImages and Annotations.
     """
 
@@ -80,32 +80,27 @@ class VOCDataSet(LabelledDataset):
                 image, xml = next(filter(finder.find, names), names[0]), f"Annotations/{line}.xml"
             if (found := finder.find(xml)) is None:
                 raise DataError(
-                    f"{self.source}:{line_number}: {finder.stated(xml)} does not exist. Each line "
-                    "names an image and its XML file, relative to dataset_dir and image_dir."
+                    f"{self.source}:{line_number}: {finder.as_written(xml)} does not exist. Each "
+                    "line names an image and its XML file, relative to dataset_dir and image_dir."
                 )
             yield finder.image(image, findings), Path(found)
 
     def _label(self, labels: Mapping[str, int], name: str) -> int:
-        if name not in labels:
-            known = self.label_list or "Pascal VOC's 20 classes"
-            remedy = (
-                "Add it to that list" if self.label_list else "Set label_list to a file of names"
-            )
-            raise FieldError(
-                f"the class '{name}' is not in {known}.{did_you_mean(name, labels)} {remedy}"
-            )
-        return labels[name]
+        if name in labels:
+            return labels[name]
+        known = self.label_list or "Pascal VOC's 20 classes"
+        remedy = "Add it to that list" if self.label_list else "Set label_list to a file of names"
+        hint = did_you_mean(name, labels)
+        raise FieldError(f"the class '{name}' is not in {known}.{hint} {remedy}")
 
 
-def stated_image(xml: Path) -> str:
+def image_name(xml: Path) -> str:
     return _text(read_xml(xml), "filename") or ""
 
 
-def add_image(
-    image: Path, xml: Path | None, builder: TableBuilder, labels: Labels, findings: Findings
-) -> None:
+def add_image(image: Path, xml: Path | None, builder: TableBuilder, findings: Findings) -> None:
     assert xml is not None
-    _add_file(str(image), xml, builder, labels)
+    _add_file(str(image), xml, builder, builder.label)
 
 
 def _add_file(image: str, xml: Path, builder: TableBuilder, label: Callable[[str], int]) -> None:

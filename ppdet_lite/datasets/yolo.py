@@ -1,4 +1,4 @@
-"""YOLO's format: a line for each object, in shares of the image's width and height."""
+"""YOLO's format: a line for each object, in fractions of the image's width and height."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.datasets.classes import Labels, clean_name, text_lines
+from ppdet_lite.datasets.classes import clean_name
 from ppdet_lite.datasets.fields import FieldError, number
 from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.label_files import text_lines
 from ppdet_lite.datasets.table import TableBuilder
 from ppdet_lite.errors import DataError
 from ppdet_lite.transforms.reading import image_size
 
-MAX_CLASSES = 100_000
-_NO_SHARE = 2.0  # no box reaches this far, so the value is in pixels
-# Shares are rounded, most often to six places. This gives whole pixels back.
-_DECIMALS = 2
+_MAX_CLASSES = 100_000
+_MAX_FRACTION = 2.0  # larger coordinates must be in pixels
+_PIXEL_DECIMALS = 2  # files round the fractions, and this restores whole pixels
 _LINE = re.compile(rb"^\W*\w+(\.0*)?([ \t,;]+[-+]?[\d.][\d.,eE+-]*){4}", re.MULTILINE)
 
 
@@ -36,14 +36,13 @@ def add_image(
     image: Path,
     file: Path | None,
     builder: TableBuilder,
-    labels: Labels,
     findings: Findings,
     *,
     keypoints: bool = False,
 ) -> None:
     try:
         height, width = image_size(image)
-    except DataError:  # it is reported as missing or damaged, like any other format's
+    except DataError:  # it is reported later as missing or damaged, as in the other formats
         builder.add_image(str(image), (0, 0))
         return
     row = builder.add_image(str(image), (height, width))
@@ -53,12 +52,11 @@ def add_image(
         if not (words := _words(line)):
             continue
         try:
-            label = labels(_class_name(words[0], names_for(file.parent)))
-            points = (_points(words[1:5] if keypoints else words[1:]) * (width, height)).round(
-                _DECIMALS
-            )
+            label = builder.label(_class_name(words[0], names_for(file.parent)))
+            fractions = _points(words[1:5] if keypoints else words[1:])
         except FieldError as error:
             raise DataError(f"{file}:{line_number}: {error}.") from None
+        points = (fractions * (width, height)).round(_PIXEL_DECIMALS)
         if len(points) > 2:
             builder.add_polygons(row, [points], label)
         else:
@@ -66,7 +64,7 @@ def add_image(
 
 
 def _words(line: str) -> list[str]:
-    """Between blanks, a comma inside a number is a decimal comma. Otherwise commas separate."""
+    """Commas separate values, unless spaces or semicolons do: then they are decimal commas."""
     line = line.partition("#")[0]
     words = [word.strip(",") for word in line.replace(";", " ").split()]
     if len(words) < 5:
@@ -77,11 +75,11 @@ def _words(line: str) -> list[str]:
 def _class_name(word: str, names: Sequence[str]) -> str:
     if not word.lstrip("-")[:1].isdigit() and clean_name(word) in names:
         return clean_name(word)
-    index, count = number(word, "the class"), len(names) or MAX_CLASSES
+    index, count = number(word, "the class"), len(names) or _MAX_CLASSES
     if index % 1 or not 0 <= index < count:
         raise FieldError(
             f"the class is {word}, but classes count from 0 to {count - 1}. "
-            "Mend the line, or the list of class names"
+            "Fix the line, or the list of class names"
         )
     return names[int(index)] if names else str(int(index))
 
@@ -94,9 +92,9 @@ def _points(words: Sequence[str]) -> NDArray[np.float64]:
             "and height, or a polygon's x and y in turn, and no score"
         )
     points = np.array([number(word, "a coordinate") for word in words]).reshape(-1, 2)
-    if abs(points).max() >= _NO_SHARE:
+    if (largest := abs(points).max()) >= _MAX_FRACTION:
         raise FieldError(
-            f"{abs(points).max():g} is no share of the image. Divide pixels by its width and height"
+            f"{largest:g} is not a fraction of the image. Divide pixels by its width and height"
         )
     if len(points) > 2:
         return points

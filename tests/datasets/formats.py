@@ -126,7 +126,7 @@ def write_splits(kind, root, **splits):
 
 
 def read(path, split="all", **arguments):
-    """As scenes again, in the order of their names."""
+    """Read a folder back as scenes, sorted by name."""
     dataset = DataFolder(str(path), split, **arguments)
     return sorted(
         Scene(

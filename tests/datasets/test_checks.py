@@ -39,7 +39,7 @@ def test_clean_data(tmp_path, capsys, kind):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-def test_each_fault_is_found_and_named(tmp_path, capsys, kind):
+def test_each_problem_is_found_and_named(tmp_path, capsys, kind):
     odd = [("cat", 5, 5, 5, 9), ("cat", 50, 5, 70, 9), *[("no", 1, 1, 9, 9)] * 2]
     train = [*scenes(5), Scene("odd", odd)]
     data = write_splits(kind, tmp_path / "data", train=train, val=scenes(2, "v"))
@@ -58,7 +58,7 @@ def test_each_fault_is_found_and_named(tmp_path, capsys, kind):
     assert all(stem in report["findings"][fault][0] for fault, stem in named.items())
 
 
-def test_where_nothing_can_be_held_out_that_is_said(tmp_path, capsys):
+def test_data_with_no_image_to_hold_out_is_reported(tmp_path, capsys):
     members = [Scene(name, [(name, 1, 1, 9, 9)]) for name in "abc"]
     data = write_splits("voc", tmp_path / "data", all=members)
     report = json.loads(check(data, tmp_path, capsys, "--json")[1])
@@ -91,7 +91,7 @@ def test_the_check_before_training(tmp_path, caplog):
         check_before_training(train, [val], 0.05)
 
 
-def test_resized_images_are_told_from_those_that_do_not_fit(tmp_path, capsys):
+def test_resized_images_and_wrong_sizes_are_separate_findings(tmp_path, capsys):
     data = write_splits("voc", tmp_path / "data", train=scenes(5), val=scenes(2, "v"))
     picture(data / "train/p0.jpg", (128, 96))
     status, text = check(data, tmp_path, capsys, "--json")
@@ -108,7 +108,7 @@ def test_a_class_that_val_lacks_is_named(tmp_path, capsys):
     assert "No faults found" not in text and "best_model reflects them (1): 'bird'" in text
 
 
-def test_a_file_with_the_sheets_name_stays_and_our_own_sheet_is_replaced(tmp_path, capsys):
+def test_the_sheet_replaces_an_earlier_sheet_but_not_a_users_file(tmp_path, capsys):
     data = write_splits("voc", tmp_path / "data", all=scenes(5))
     sheet = picture(tmp_path / "out/data_samples.jpg")
     photograph = sheet.read_bytes()
@@ -141,7 +141,7 @@ def test_a_closed_pipe_gives_no_traceback_and_keeps_the_sheet(tmp_path):
 @pytest.mark.timeout(30, method="signal")
 @pytest.mark.parametrize("name", ["p0.jpg", "x.jpg", "p4.txt", "dump.json", "x.xml", "x.yaml"])
 @pytest.mark.parametrize("has_yaml", [False, True])
-def test_a_pipe_among_the_files_is_named_and_passed_over(tmp_path, capsys, name, has_yaml):
+def test_a_pipe_among_the_files_is_named_and_skipped(tmp_path, capsys, name, has_yaml):
     data = write_splits("yolo", tmp_path / "data", train=scenes(5), val=scenes(2, "v"))
     if has_yaml:
         put(data / "data.yaml", "train: train\nval: val\nnames: [a, b, c]")
@@ -153,7 +153,7 @@ def test_a_pipe_among_the_files_is_named_and_passed_over(tmp_path, capsys, name,
 
 
 @pytest.mark.timeout(30, method="signal")
-def test_a_file_over_the_limit_is_named_unread(tmp_path, capsys):
+def test_a_file_over_the_size_limit_is_refused(tmp_path, capsys):
     data = write_splits("voc", tmp_path / "data", all=scenes(5))
     os.truncate(put(data / "dump.json", ""), 5 << 30)
     assert main(["check-data", "--data", str(data), "--output_dir", str(tmp_path)]) == 2

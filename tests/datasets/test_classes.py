@@ -24,7 +24,7 @@ def test_names_win_over_ids_and_positions(match):
     assert match({1: "a", 2: "b"}, {1: "b", 2: "a"}) == ([1, 0], [(2, "b"), (1, "a")])
 
 
-def test_an_id_does_not_stand_in_for_a_name(match):
+def test_classes_with_other_names_do_not_match_by_id(match):
     with pytest.raises(DataError, match=r"objects of 'bee' \(id 2\)"):
         match({1: "a", 2: "bee"}, {2: "b", 1: "a"})
     with pytest.raises(DataError, match="objects of '10'"):
@@ -47,7 +47,7 @@ def test_case_counts_only_where_it_tells_two_classes_apart(match):
         ({2: "2"}, {1: "a", 2: "b", 3: "c"}, [1]),
     ],
 )
-def test_numbers_stand_in_where_one_side_has_no_names(match, own, wanted, labels):
+def test_classes_match_by_number_if_one_list_has_no_names(match, own, wanted, labels):
     assert match(own, wanted)[0] == labels
 
 
@@ -55,11 +55,11 @@ def test_a_class_that_the_data_lacks_gets_an_id_of_its_own(match):
     assert match({1: "b"}, {1: "a", 2: "b", 5: "c"}) == ([1], [(6, "a"), (1, "b"), (5, "c")])
 
 
-def test_namesakes_are_told_apart_by_id(match):
+def test_classes_with_one_name_match_by_id(match):
     assert match({0: "a", 3: "a"}, {3: "a", 0: "a"})[0] == [1, 0]
 
 
-def test_an_unused_parent_category_gives_way(match):
+def test_an_unused_parent_category_is_dropped(match):
     assert match({0: "a", 1: "a", 2: "x"}, {9: "a"}, used=[1]) == ([0], [(1, "a")])
 
 

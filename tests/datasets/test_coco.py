@@ -23,7 +23,7 @@ def load(tmp_path):
     )
 
 
-def test_a_clean_file_is_read_without_a_word(load, caplog):
+def test_a_clean_file_gives_no_warning(load, caplog):
     dataset = load(coco())
     assert contents(dataset) == CLEAN
     assert dataset.classes == ((3, "cat"), (7, "狗"))
@@ -54,7 +54,7 @@ def test_the_order_of_records_does_not_matter(load):
     assert contents(load({key: rows[::-1] for key, rows in coco().items()})) == CLEAN
 
 
-def test_ids_from_zero_and_namesakes(load):
+def test_ids_from_zero_and_classes_with_one_name(load):
     content = coco(1, [annotation(0, 0, id=0), annotation(0, 1, id=1)])
     content["images"][0]["id"] = 0
     content["categories"] = [{"id": 1, "name": "wall"}, {"id": 0, "name": "wall"}]
@@ -98,7 +98,7 @@ def test_an_image_is_not_taken_from_another_split(load, tmp_path):
     assert load(content, absent=["train/1.jpg"]).missing == (tmp_path / "pictures/train/1.jpg",)
 
 
-def test_evaluation_sees_the_truth_as_stated_and_training_no_crowds(load):
+def test_evaluation_gets_all_ground_truth_and_training_no_crowds(load):
     rows = [
         annotation(1, bbox=(-5, 0, 200, 20), area=33),
         annotation(1, 7, iscrowd=1),
@@ -113,7 +113,7 @@ def test_evaluation_sees_the_truth_as_stated_and_training_no_crowds(load):
     assert load(coco(1, rows), load_crowd=True).training_sample(0).objects.labels.tolist() == [0, 1]
 
 
-def test_each_oddity_is_one_warning_that_names_files(load, caplog, tmp_path):
+def test_each_kind_of_problem_is_one_warning_that_names_files(load, caplog, tmp_path):
     rows = [annotation(n) for n in (1, 2, 3, 99)]
     rows += [annotation(1, bbox=(5, 5, 0, 3))] * 2 + [annotation(2, bbox=(90, 0, 30, 9))]
     dataset = load(coco(9, rows), absent=["3.jpg"])
@@ -145,10 +145,10 @@ def test_background_images_and_sample_num(load):
     assert half == ids(allow_empty=True, empty_ratio=0.5)
 
 
-def test_outlines_are_read_on_request(load):
+def test_masks_are_read_on_request(load):
     mask = {"size": [50, 100], "counts": [10, 20, 4970]}
     polygons = [[0, 0, 4, 0, 4, 4], [1, 1, 2, 2], [5, 5, 9, 5, 9, 9, 5, 9]]
-    rows = [annotation(1, segmentation=outline) for outline in (polygons, mask, [])]
+    rows = [annotation(1, segmentation=one) for one in (polygons, mask, [])]
     plain = load(coco(1, rows)).with_classes((Category(0, "狗"), Category(1, "cat")))
     objects = plain.with_columns({"masks": Masks})[0].objects
     first, second, third = objects.extra["masks"].values
@@ -168,7 +168,7 @@ def test_changing_a_sample_leaves_the_data_set_alone(load):
     assert dataset[0].objects.boxes.all() and dataset[0].objects.extra["masks"].values[0][0].all()
 
 
-def test_the_store_holds_no_python_object_for_each_image(load):
+def test_the_table_has_no_python_object_for_each_image(load):
     def objects_in(dataset):
         seen, stack = set(), [dataset]
         while stack:

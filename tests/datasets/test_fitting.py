@@ -23,7 +23,7 @@ def fitted(data, *overrides, config="picodet_s_320", machine=CPU, **options):
     return for_training(load_config(config, overrides), data, machine=machine, **options)
 
 
-def peak_rate(config, steps=5):
+def peak_lr(config, steps=5):
     import ppdet_lite.optim  # noqa: F401
 
     schedule = Workspace(config).create("LearningRate")(steps, config.TrainReader.batch_size)
@@ -34,16 +34,16 @@ def test_from_scratch_and_fine_tuning_get_their_own_recipes(data, caplog):
     caplog.set_level("INFO", "ppdet_lite")
     scratch, tuned = fitted(data, "pretrain_weights="), fitted(data)
     assert scratch.OptimizerBuilder.optimizer.type == "AdamW"
-    assert peak_rate(scratch) == pytest.approx(0.003)
+    assert peak_lr(scratch) == pytest.approx(0.003)
     assert tuned.OptimizerBuilder.optimizer.type == "Momentum"
-    assert peak_rate(tuned) == pytest.approx(0.01 * 4 / 16)
+    assert peak_lr(tuned) == pytest.approx(0.01 * 4 / 16)
     assert tuned.TrainDataset.classes == tuple(sorted(NAMES))
     assert tuned.weights is None
     assert "train 18, val 2" in caplog.text and "TrainReader.batch_size=4" in caplog.text
 
 
 @pytest.mark.parametrize("start", ["pretrain_weights=", "pretrain_weights=some"])
-def test_overrides_win_and_the_rest_is_fitted_round_them(data, start):
+def test_overrides_are_kept_and_other_keys_adapt(data, start):
     config = fitted(
         data,
         *(start, "epoch=5", "TrainReader.batch_size=2", "LearningRate.base_lr=0.5"),
@@ -51,14 +51,14 @@ def test_overrides_win_and_the_rest_is_fitted_round_them(data, start):
     )
     assert (config.epoch, config.TrainReader.batch_size, config.TrainDataset.repeat) == (5, 2, 3)
     assert config.OptimizerBuilder.optimizer.momentum == 0.9
-    assert peak_rate(config) == 0.5
+    assert peak_lr(config) == 0.5
     assert config.LearningRate.schedulers[1].steps == 9
 
 
-def test_the_users_own_file_wins_too(data, tmp_path):
+def test_keys_in_the_users_file_are_kept(data, tmp_path):
     text = "_BASE_: [picodet_s_320]\nepoch: 7\nnum_classes: 80\nLearningRate: {base_lr: 0.02}"
     config = fitted(data, config=put(tmp_path / "mine.yml", text))
-    assert (config.epoch, config.TrainReader.batch_size, peak_rate(config)) == (7, 4, 0.02)
+    assert (config.epoch, config.TrainReader.batch_size, peak_lr(config)) == (7, 4, 0.02)
     assert "num_classes" not in config
 
 
@@ -69,17 +69,17 @@ def test_every_config_of_ours_can_be_fitted(data):
     for name in families.values():
         for start in ([], ["pretrain_weights="]):
             config = check_config(Workspace(fitted(data, *start, config=name)))
-            assert 0 < peak_rate(config) < 0.05, name
+            assert 0 < peak_lr(config) < 0.05, name
 
 
 def test_paddledetections_recipes_are_refitted(data, shared):
     [path] = (shared / "upstream-configs").rglob("picodet_s_320_coco_lcnet.yml")
     config = fitted(data, "epoch=10", config=path)
     assert config.TrainReader.batch_size == 4 and config.PicoHeadV2.static_assigner_epoch == "30%"
-    assert peak_rate(config) == pytest.approx(0.32 * 4 / (64 * 8))
+    assert peak_lr(config) == pytest.approx(0.32 * 4 / (64 * 8))
 
 
-def test_a_users_file_over_one_of_paddledetections_holds(data, shared, tmp_path):
+def test_keys_in_a_file_that_extends_a_paddledetection_config_are_kept(data, shared, tmp_path):
     [path] = (shared / "upstream-configs").rglob("picodet_s_320_coco_lcnet.yml")
     put(tmp_path / "mine.yml", f"_BASE_: [{json.dumps(str(path))}]\nepoch: 7\n")
     config = fitted(data, config=tmp_path / "mine.yml")
@@ -97,7 +97,7 @@ def test_a_users_file_over_one_of_paddledetections_holds(data, shared, tmp_path)
         (100_000, Machine(1, True, 7 << 30), 8),
     ],
 )
-def test_the_batch_follows_data_and_machine(images, machine, batch):
+def test_the_batch_size_depends_on_data_and_machine(images, machine, batch):
     choices = Recipe(load_config("picodet_s_320"), lambda key: False, images, machine).choices()
     assert choices["TrainReader.batch_size"] == batch
 
@@ -115,7 +115,7 @@ def test_nms_keeps_more_boxes_than_the_fullest_image_has(tmp_path):
     assert fitted(tmp_path).MultiClassNMS.keep_top_k == 300
 
 
-def test_labels_that_are_not_found_do_not_pass_for_background(tmp_path):
+def test_images_whose_labels_are_not_found_are_not_background(tmp_path):
     write("yolo", scenes(5), tmp_path / "images", tmp_path / "marks")
     put(tmp_path / "data.yaml", "train: images\nnames: [a, b, c]")
     with pytest.raises(DataError, match=r"hold no objects.* belong in 'labels'"):

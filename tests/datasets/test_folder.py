@@ -41,7 +41,7 @@ def test_classes_come_from_coco_or_a_list(tmp_path):
     assert ImageFolder(anno_path=str(tmp_path / "names.txt")).classes == ((0, "RBC"), (1, "WBC"))
 
 
-def test_a_pipe_is_named_and_passed_over(tmp_path, caplog):
+def test_a_pipe_is_named_and_skipped(tmp_path, caplog):
     touch(tmp_path, "a.jpg")
     os.mkfifo(tmp_path / "x.jpg")
     assert find_images(tmp_path) == [tmp_path / "a.jpg"] and "x.jpg" in caplog.text

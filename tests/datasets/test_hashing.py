@@ -57,7 +57,7 @@ def test_the_hashes_that_weights_store_never_change(tmp_path):
 @pytest.mark.parametrize(
     ("suffix", "options"), [(".jpg", {}), (".jpg", {"progressive": True}), (".png", {})]
 )
-def test_names_and_metadata_do_not_count_but_every_pixel_does(tmp_path, suffix, options):
+def test_a_hash_depends_on_pixels_but_not_on_names_or_metadata(tmp_path, suffix, options):
     files = [tmp_path / f"{number}{suffix}" for number in range(4)]
     exif, text, changed = Image.Exif(), PngImagePlugin.PngInfo(), noise(0)
     exif[0x010F] = "a camera"

@@ -1,4 +1,4 @@
-"""Label files as people save them give the clean file's result, or a message that names them."""
+"""Variants of a label file give the same result, or an error that names the file."""
 
 import base64
 import json
@@ -59,7 +59,7 @@ def label_files(folder):
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
     newline=st.sampled_from(["\n", "\r\n", "\r", " \n\n"]),
 )
-def test_any_labels_come_back_however_they_were_saved(kind, content, encoding, newline):
+def test_labels_survive_any_encoding_and_line_ending(kind, content, encoding, newline):
     members = sorted(Scene(*item) for item in content.items())
     with tempfile.TemporaryDirectory() as name:
         for file in label_files(write_splits(kind, Path(name), all=members)):
@@ -86,7 +86,7 @@ def test_a_damaged_file_is_read_or_named_but_never_crashes(tmp_path, kind):
 
 
 def test_the_four_formats_give_the_same_ap(tmp_path):
-    figures = []
+    metrics = []
     for kind in FORMATS:
         folder = write_splits(kind, tmp_path / kind, all=scenes(10))
         dataset = DataFolder(str(folder), "all").with_classes(numbered(NAMES))
@@ -100,9 +100,9 @@ def test_the_four_formats_give_the_same_ap(tmp_path):
             )
             for sample in dataset
         ]
-        figures.append(COCOMetric().score(dataset, detections).values)
-    assert 0.1 < figures[0]["bbox_ap"] < 0.9
-    assert figures[1:] == figures[:1] * 3
+        metrics.append(COCOMetric().score(dataset, detections).values)
+    assert 0.1 < metrics[0]["bbox_ap"] < 0.9
+    assert metrics[1:] == metrics[:1] * 3
 
 
 def yolo_folder(folder, line):
@@ -128,22 +128,22 @@ def test_yolo_lines(tmp_path, line):
 
 
 @pytest.mark.parametrize(
-    "line, complaint",
+    "line, message",
     [
         ("2 .5 .5 .5 .5", "from 0 to 1"),
         ("-1 .5 .5 .5 .5", "from 0 to 1"),
-        ("1 32 24 10 10", "32 is no share"),
+        ("1 32 24 10 10", "32 is not a fraction"),
         ("1 .5 .5 .5 .5 .9", "5 values"),
         ("1 .5 .5 .5", "3 values"),
         ("1 .5 nan .5 .5", "must be a number"),
     ],
 )
-def test_wrong_yolo_lines(tmp_path, line, complaint):
-    with pytest.raises(DataError, match=rf"x\.txt:2: .*{complaint}"):
+def test_wrong_yolo_lines(tmp_path, line, message):
+    with pytest.raises(DataError, match=rf"x\.txt:2: .*{message}"):
         read(yolo_folder(tmp_path, line))
 
 
-def test_yolo_shares_are_of_the_upright_picture(tmp_path):
+def test_yolo_coordinates_are_fractions_of_the_upright_image(tmp_path):
     exif = Image.Exif()
     exif[0x112] = 6
     picture(yolo_folder(tmp_path, "0 .5 .5 1 1") / "x.jpg", exif=exif)
@@ -156,7 +156,7 @@ def test_yolo_keypoints_are_not_a_polygon(tmp_path):
     assert read(tmp_path)[0].objects == [("cat", 16, 12, 48, 36)]
 
 
-def test_classes_match_a_models_by_name_and_by_position_only_if_they_have_none(tmp_path):
+def test_classes_match_by_name_and_only_nameless_ones_by_position(tmp_path):
     model = numbered(["ant", "bee"])
     with pytest.raises(DataError, match=r"'cat'.* no class of the model matches"):
         DataFolder(str(yolo_folder(tmp_path, "1 .5 .5 1 1")), "all").with_classes(model)
@@ -183,7 +183,7 @@ def test_labelme_shapes(tmp_path):
     assert list(dataset.findings.places) == ["not_a_region"]
 
 
-def test_labelme_files_that_hold_their_images(tmp_path):
+def test_labelme_files_with_embedded_images(tmp_path):
     [scene], image = scenes(1), picture(tmp_path / "original.jpg")
     embedded = base64.b64encode(image.read_bytes()).decode()
     put(tmp_path / "data/p0.json", labelme_text(scene, imageData=embedded))

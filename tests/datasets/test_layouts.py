@@ -1,4 +1,4 @@
-"""Folders as their tools and their owners arrange them."""
+"""The folder layouts that labelling tools and users produce."""
 
 import json
 import shutil
@@ -62,7 +62,7 @@ def test_splits_that_reuse_file_names(tmp_path, kind, images, labels):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-def test_another_splits_image_never_stands_in_for_a_missing_one(tmp_path, kind):
+def test_a_missing_image_is_not_taken_from_another_split(tmp_path, kind):
     write_splits(kind, tmp_path, train=scenes(4), val=scenes(4, seed=1))
     (tmp_path / "train/p1.jpg").unlink()
     assert [scene.stem for scene in read(tmp_path, "train")] == ["p0", "p2", "p3"]
@@ -103,7 +103,7 @@ def test_the_name_inside_a_label_file_comes_second(tmp_path):
 
 
 @pytest.mark.parametrize("kind", PER_IMAGE)
-def test_upper_case_extensions_and_litter(tmp_path, kind):
+def test_upper_case_suffixes_and_unrelated_files(tmp_path, kind):
     write_splits(kind, tmp_path, all=TRAIN)
     for file in list(tmp_path.glob("a*")):
         file.rename(file.with_suffix(file.suffix.upper()))
@@ -114,7 +114,7 @@ def test_upper_case_extensions_and_litter(tmp_path, kind):
     assert not findings(tmp_path)
 
 
-def test_what_is_ambiguous_is_refused(tmp_path):
+def test_ambiguous_pairs_are_refused(tmp_path):
     write_splits("yolo", tmp_path / "twins", all=TRAIN)
     picture(tmp_path / "twins/a0.png")
     with pytest.raises(DataError, match=r"a0\.txt could label any of .*a0\.jpg, .*a0\.png"):
@@ -161,7 +161,7 @@ def test_data_yaml_far_from_its_data(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text, complaint",
+    "text, message",
     [
         (f"train: nowhere/train\n{NAMES_YAML}", "'nowhere/train', which does not exist"),
         (f"train: .\nnc: 2\n{NAMES_YAML}", "'nc' is 2, but 'names' has 3"),
@@ -175,10 +175,10 @@ def test_data_yaml_far_from_its_data(tmp_path):
     ],
     ids=range(6),
 )
-def test_a_wrong_data_yaml(tmp_path, text, complaint):
+def test_a_wrong_data_yaml(tmp_path, text, message):
     write("yolo", TRAIN, tmp_path)
     put(tmp_path / "data.yaml", text)
-    with pytest.raises(UserError, match=rf"data\.yaml.*{complaint}"):
+    with pytest.raises(UserError, match=rf"data\.yaml.*{message}"):
         read(tmp_path)
 
 
@@ -246,7 +246,7 @@ def test_a_drawn_split_keeps_copies_together_and_each_class_in_train(tmp_path):
     assert len(val) == 2 * len({stem.partition(".")[0] for stem in val}) > 0
 
 
-def test_a_split_that_an_export_left_empty_is_not_passed_over_in_silence(tmp_path):
+def test_an_empty_split_file_is_reported(tmp_path):
     write_splits("coco", tmp_path / "coco", train=TRAIN, val=VAL)
     put(tmp_path / "coco/train/_annotations.coco.json", "")
     with pytest.raises(DataError, match=r"train/_annotations\.coco\.json is not valid JSON"):
@@ -263,7 +263,7 @@ def test_a_category_needs_a_name(tmp_path):
         read(tmp_path)
 
 
-def test_what_is_no_data_set(tmp_path):
+def test_paths_without_a_data_set_are_refused(tmp_path):
     with pytest.raises(DataError, match=f"{tmp_path}/absent does not exist"):
         read(tmp_path / "absent")
     with pytest.raises(DataError, match="unpack an archive"):
@@ -290,13 +290,13 @@ def test_labelled_images_in_a_folder_called_masks(tmp_path, kind, prefix, images
     assert read(tmp_path) == sorted(TRAIN + others)
 
 
-def test_masks_of_other_images_are_passed_over(tmp_path):
+def test_mask_images_are_skipped(tmp_path):
     write("voc", TRAIN, tmp_path / "images", tmp_path / "labels")
     picture(tmp_path / "masks/cat/a0.png")
     assert read(tmp_path) == TRAIN and not findings(tmp_path)
 
 
-def test_of_equally_near_class_lists_darknet_chooses_or_nobody(tmp_path):
+def test_conflicting_class_lists_are_refused_unless_a_darknet_file_names_one(tmp_path):
     write("yolo", TRAIN, tmp_path / "obj")
     put(tmp_path / "obj.names", "\n".join(NAMES)), put(tmp_path / "classes.txt", NAMES[0])
     assert read(tmp_path) == TRAIN
@@ -332,7 +332,7 @@ def test_data_yaml_with_a_link_to_its_images(tmp_path, labels):
     )
 
 
-def test_a_stated_base_wins_over_the_data_beside_the_file(tmp_path):
+def test_the_path_key_wins_over_data_beside_the_file(tmp_path):
     write_splits("yolo", tmp_path / "old", train=TEST, val=VAL)
     write_splits("yolo", tmp_path / "new", train=TRAIN)
     file = put(tmp_path / "old/new.yaml", f"path: ../new\ntrain: train\nval: val\n{NAMES_YAML}")
@@ -340,7 +340,7 @@ def test_a_stated_base_wins_over_the_data_beside_the_file(tmp_path):
 
 
 @pytest.mark.parametrize("entry, is_usual", [("../train/images", True), ("/a/train/images", False)])
-def test_roboflows_paths_are_no_fault(tmp_path, entry, is_usual):
+def test_roboflows_paths_give_a_note_and_no_finding(tmp_path, entry, is_usual):
     write("yolo", TRAIN, tmp_path / "train/images", tmp_path / "train/labels")
     layout = find_layout(put(tmp_path / "data.yaml", f"train: {entry}\n{NAMES_YAML}"))
     assert (bool(layout.notes), "yaml_path" in layout.findings.places) == (is_usual, not is_usual)

@@ -1,4 +1,4 @@
-"""The validation split that is drawn for data that states none."""
+"""The validation split that is drawn for data that has none."""
 
 import shutil
 
@@ -16,12 +16,12 @@ def val_names(folder, **arguments):
 
 
 def photograph(path, seed):
-    """Smooth, as noise is not, so that it survives compression."""
+    """A smooth image, which survives compression better than noise."""
     blotches = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), np.uint8)
     Image.fromarray(blotches).resize((64, 48), Image.Resampling.BICUBIC).save(path, quality=95)
 
 
-def test_no_image_changes_sides_as_the_folder_grows(tmp_path):
+def test_no_image_changes_split_as_the_folder_grows(tmp_path):
     members = scenes(150)
     before = val_names(write_splits("voc", tmp_path, all=members[:30]))
     for count in (45, 60, 100, 150):
@@ -30,7 +30,7 @@ def test_no_image_changes_sides_as_the_folder_grows(tmp_path):
     assert 15 < len(after) < 45
 
 
-def test_no_image_changes_sides_when_it_is_renamed_and_moved(tmp_path):
+def test_no_image_changes_split_when_it_is_renamed_and_moved(tmp_path):
     before = val_names(write_splits("voc", tmp_path / "old", all=scenes(40)))
     (tmp_path / "new/deeper").mkdir(parents=True)
     for file in (tmp_path / "old").iterdir():
@@ -38,7 +38,7 @@ def test_no_image_changes_sides_when_it_is_renamed_and_moved(tmp_path):
     assert val_names(tmp_path / "new") == {f"IMG_{name}" for name in before}
 
 
-def test_a_copy_takes_the_side_of_its_original(tmp_path):
+def test_a_copy_is_in_the_split_of_its_original(tmp_path):
     before = val_names(write_splits("voc", tmp_path, all=scenes(40)))
     for scene in scenes(40):
         shutil.copy(tmp_path / f"{scene.stem}.jpg", tmp_path / f"copy of {scene.stem}.jpg")
@@ -47,7 +47,7 @@ def test_a_copy_takes_the_side_of_its_original(tmp_path):
 
 
 @pytest.mark.parametrize("suffix, options", [(".png", {}), (".jpg", {"quality": 50})])
-def test_a_picture_saved_again_stays_with_its_original(tmp_path, suffix, options):
+def test_a_reencoded_image_is_in_the_split_of_its_original(tmp_path, suffix, options):
     members = [scene for scene in scenes(60) if scene.objects]
     write("voc", members, tmp_path)
     for seed, scene in enumerate(members):
@@ -78,7 +78,7 @@ def test_two_images_are_enough(tmp_path, seed):
     assert len(train) == len(val) == 1 and train != val
 
 
-def test_the_training_images_never_stand_in_for_val(tmp_path):
+def test_training_images_are_never_used_as_val(tmp_path):
     write("voc", [Scene(name, [(name, 1, 1, 9, 9)]) for name in "abc"], tmp_path)
     assert len(DataFolder(str(tmp_path), "train")) == 3
     with pytest.raises(DataError, match=r"no image can be held out.*without --eval"):

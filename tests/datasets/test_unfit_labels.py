@@ -1,4 +1,4 @@
-"""Labels that do not fit are fitted or refused, before the first step and before any score."""
+"""Labels that do not fit the images or the model are adapted or refused, before any step."""
 
 import json
 import shutil
@@ -56,7 +56,7 @@ def test_training_refuses_data_with_many_images_missing(project, capsys, kind, s
     assert not project.checkpoints()
 
 
-def test_training_goes_on_without_a_few_images_and_beside_a_backup_of_the_labels(project):
+def test_training_allows_a_few_missing_images_and_a_backup_of_the_labels(project):
     data = project.root / "pets"
     write("voc", scenes(30), data / "JPEGImages", data / "Annotations")
     shutil.copytree(data / "Annotations", data / "backup")
@@ -110,7 +110,7 @@ def test_damaged_images_have_one_limit_before_and_during_training(project):
     assert project.train("epoch=1", "max_bad_image_share=0.25").step == 10
 
 
-def test_training_refuses_data_with_many_boxes_inside_out(project, capsys):
+def test_training_refuses_data_with_many_reversed_boxes(project, capsys):
     upside_down = [Scene(f"odd{n}", [("cat", 1, 20, 9, 2)]) for n in range(10)]
     assert (
         train(project, write_splits("voc", project.root / "x", all=scenes(10) + upside_down)) == 2

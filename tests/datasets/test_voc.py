@@ -23,7 +23,7 @@ def load(tmp_path):
     return dataset
 
 
-def test_corners_stand_as_written(load):
+def test_corners_are_used_unchanged(load):
     dataset = load()
     assert contents(dataset) == CLEAN
     assert dataset[0].objects.difficult.tolist() == [False, True]
@@ -48,12 +48,12 @@ def test_files_saved_on_windows(load, encoding):
     ],
 )
 @pytest.mark.parametrize("name", ["猫", "猫狗"])  # the first, in GBK, is also valid UTF-8
-def test_a_declared_encoding_true_or_not(load, declared, actual, name):
+def test_a_right_or_wrong_encoding_declaration(load, declared, actual, name):
     xml = f'<?xml version="1.0" encoding="{declared}"?>{XML}'.replace("猫", name)
     assert contents(load(xml.encode(actual), names=f"big dog\n{name}")) == CLEAN
 
 
-def test_what_cannot_be_seen_in_a_name_does_not_count(load):
+def test_invisible_characters_in_names_are_ignored(load):
     assert contents(load(names="big\u00a0dog\0\n\u200b猫")) == CLEAN
 
 

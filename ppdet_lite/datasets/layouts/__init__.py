@@ -1,6 +1,6 @@
-"""Recognising a folder of labelled images: its format, its splits, and what labels what."""
+"""Detect a data folder's layout: its label format, its splits, and each label file's image."""
 
-from ppdet_lite.datasets.layouts.layout import FORMATS, Format, Layout
+from ppdet_lite.datasets.layouts.layout import Format, Layout
 from ppdet_lite.datasets.layouts.recognition import find_layout
 
-__all__ = ["FORMATS", "Format", "Layout", "find_layout"]
+__all__ = ["Format", "Layout", "find_layout"]

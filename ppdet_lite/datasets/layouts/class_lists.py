@@ -1,4 +1,4 @@
-"""Files such as classes.txt and obj.names: which of them names a folder's classes."""
+"""Choose the class list, such as classes.txt or obj.names, for each folder of labels."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
-from ppdet_lite.datasets.classes import clean_name, text_lines
+from ppdet_lite.datasets.classes import clean_name
 from ppdet_lite.datasets.findings import some_of
-from ppdet_lite.datasets.layouts.namesakes import Namesakes
-from ppdet_lite.datasets.layouts.tree import Tree, mentions
-from ppdet_lite.datasets.paths import folded
+from ppdet_lite.datasets.label_files import text_lines
+from ppdet_lite.datasets.layouts.tree import NameIndex, Tree, contains_words
+from ppdet_lite.datasets.paths import fold_case
 from ppdet_lite.errors import DataError
 
 _CLASS_LIST = re.compile(
     r"(predefined_)?(classes|class_names|labels?(_list)?|names)\.txt|.*\.names|_darknet\.labels"
 )
-_NO_CLASSES = ("__ignore__", "_background_")  # LabelMe's labels.txt begins with these
+_NOT_CLASSES = ("__ignore__", "_background_")  # LabelMe's labels.txt begins with these
+_NAMES_KEY = [b"names="], [b"names "]
 
 
 def is_class_list(file: Path) -> bool:
@@ -24,15 +25,15 @@ def is_class_list(file: Path) -> bool:
 
 
 class ClassLists:
-    """The nearest list for each folder, since labelImg leaves one in each, and they differ.
+    """Each folder uses its nearest list, because labelImg writes a different one into each.
 
-    Where labels are `numbered`, a wrong list misnames every object, so a doubt is an error.
+    If the labels are `numbered`, a wrong list misnames every object, so ambiguity is an error.
     """
 
     def __init__(self, tree: Tree, folders: Iterable[Path], *, numbered: bool) -> None:
         self._tree, self._numbered = tree, numbered
         files = list(filter(is_class_list, tree.files))
-        self._files = Namesakes({"": files})
+        self._files = NameIndex({"": files})
         self._lists: dict[Path, tuple[str, ...]] = {}
         self._chosen = {one: self._choose(one) for one in sorted(set(folders)) if files}
 
@@ -42,7 +43,7 @@ class ClassLists:
     @property
     def names(self) -> tuple[str, ...]:
         every = (name for file in self._chosen.values() for name in self._names_in(file))
-        return tuple(name for name in dict.fromkeys(every) if name not in _NO_CLASSES)
+        return tuple(name for name in dict.fromkeys(every) if name not in _NOT_CLASSES)
 
     @property
     def notes(self) -> list[str]:
@@ -54,8 +55,8 @@ class ClassLists:
         depth = min(len(file.parts) for file in nearest)
         files = [file for file in nearest if len(file.parts) == depth]
         if not self._agree(files):
-            stated = _stated_by_darknet(self._tree)
-            files = [file for file in files if folded(file.name) in stated] or files
+            preferred = _darknet_lists(self._tree)
+            files = [file for file in files if fold_case(file.name) in preferred] or files
         if self._agree(files):
             return max(files, key=lambda file: len(self._names_in(file)))
         if self._numbered:
@@ -66,7 +67,7 @@ class ClassLists:
         return files[0]
 
     def _agree(self, files: Sequence[Path]) -> bool:
-        """A list that has only grown since it was copied gives each number the same name."""
+        """Whether all are prefixes of the longest list, and so give each number one name."""
         lists = list(map(self._names_in, files))
         longest = max(lists, key=len)
         return all(names == longest[: len(names)] for names in lists)
@@ -77,9 +78,9 @@ class ClassLists:
         return self._lists[file]
 
 
-def _stated_by_darknet(tree: Tree) -> set[str]:
-    """The file names after `names =` in the *.data files, whose folders are seldom right."""
-    files = [file for file in tree.ending(".data") if mentions(file, [b"names="], [b"names "])]
+def _darknet_lists(tree: Tree) -> set[str]:
+    """The file names after `names =` in *.data files. Their folders are often wrong."""
+    files = (one for one in tree.with_suffix(".data") if contains_words(one, *_NAMES_KEY))
     lines = (line.partition("=") for file in files for _, line in text_lines(file))
     paths = (PureWindowsPath(value.strip()) for key, _, value in lines if key.strip() == "names")
-    return {folded(path.name) for path in paths}
+    return {fold_case(path.name) for path in paths}

@@ -1,4 +1,4 @@
-"""The layout of COCO files: which is which split, and where their images are."""
+"""The layout of COCO data: each file's split, and the folder of its images."""
 
 from __future__ import annotations
 
@@ -11,45 +11,49 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from ppdet_lite.datasets.coco import CocoFile, read_coco
+from ppdet_lite.datasets.coco import CocoFile
 from ppdet_lite.datasets.findings import Findings, some_of
 from ppdet_lite.datasets.layouts.layout import Layout
-from ppdet_lite.datasets.layouts.tree import Tree, by_stem, mentions, nearness, split_named
-from ppdet_lite.datasets.paths import FileFinder, folded
-from ppdet_lite.datasets.table import LabelTable, joined_tables
+from ppdet_lite.datasets.layouts.tree import (
+    Tree,
+    by_stem,
+    common_depth,
+    contains_words,
+    group_files,
+    split_in_name,
+    stem_key,
+)
+from ppdet_lite.datasets.paths import FileFinder, fold_case
+from ppdet_lite.datasets.table import LabelTable, concat_tables
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import ColumnTypes
 
 _OTHER_TASKS = re.compile("captions|person_keypoints|panoptic|stuff_|image_info", re.IGNORECASE)
 _USUAL_NAMES = re.compile("coco|annotations|instances", re.IGNORECASE)
-_SAMPLE = 500
+_SAMPLED_IMAGES = 500
 
 
-def coco_files(tree: Tree) -> list[Path]:
+def find_coco_files(tree: Tree) -> list[Path]:
     stems = by_stem(tree.images)
-    candidates = [file for file in tree.ending(".json") if folded(file.stem) not in stems]
+    candidates = [file for file in tree.with_suffix(".json") if stem_key(file) not in stems]
     for_boxes = [file for file in candidates if not _OTHER_TASKS.match(file.name)]
     return list(filter(_is_coco, for_boxes or candidates))
 
 
 def _is_coco(file: Path) -> bool:
-    """What a failed export leaves counts too, so that it is reported and not passed over."""
-    if mentions(file, [b'"images"', b'"file_name"'], [b'"annotations"', b'"category_id"']):
+    """An empty or truncated file with a typical name counts too, so that it is reported."""
+    if contains_words(file, [b'"images"', b'"file_name"'], [b'"annotations"', b'"category_id"']):
         return True
-    return bool(split_named(file.stem) or _USUAL_NAMES.search(file.stem)) and not mentions(
-        file, [b"}"], [b"]"]
-    )
+    has_usual_name = split_in_name(file.stem) or _USUAL_NAMES.search(file.stem)
+    return bool(has_usual_name) and not contains_words(file, [b"}"], [b"]"])
 
 
 def coco_layout(tree: Tree, files: Sequence[Path]) -> Layout:
-    findings = Findings()
-    splits: dict[str, list[Path]] = {}
-    for file in files:
-        splits.setdefault(_split_of(file, tree) or "all", []).append(file)
+    findings, splits = Findings(), group_files(files, lambda file: _split_of(file, tree) or "all")
     for split, members in splits.items():
         plain = [file for file in members if not re.search("train.?val", file.stem.lower())]
         splits[split] = plain or members
-    if len(splits) > 1:  # beside splits, a file without a name of one is the whole they came from
+    if len(splits) > 1:  # then a file without a split is the one that they were made from
         whole = splits.pop("all", [])
         if whole and "train" not in splits:
             raise DataError(
@@ -57,36 +61,34 @@ def coco_layout(tree: Tree, files: Sequence[Path]) -> Layout:
                 "Put 'train' in its name, or name the one file to use with --data."
             )
     read = {file for members in splits.values() for file in members}
-    for file in files:
-        if file not in read:
-            findings.add("other_files", str(file))
+    findings.add("other_files", *(file for file in files if file not in read))
     readers = {split: partial(_read, tree, members) for split, members in splits.items()}
     return Layout("coco", tree.root, readers, findings)
 
 
 def _split_of(file: Path, tree: Tree) -> str | None:
-    return split_named(file.stem) or tree.split_of(file.parent)
+    return split_in_name(file.stem) or tree.split_of(file.parent)
 
 
 def _read(
     tree: Tree, files: Sequence[Path], findings: Findings, columns: ColumnTypes
 ) -> LabelTable:
-    tables, owners = [], dict[str, Path]()
+    tables, labelled_by = [], dict[str, Path]()
     for path in files:
         file = CocoFile(path, columns)
-        table = read_coco(file, _TreeFinder(tree, file), findings)
-        for row in range(len(table.images) if len(files) > 1 else 0):
-            if (other := owners.setdefault(table.paths[row], path)) != path:
+        table = file.table(_TreeFinder(tree, file), findings)
+        for image in table.paths if len(files) > 1 else ():
+            if (other := labelled_by.setdefault(image, path)) != path:
                 raise DataError(
-                    f"{other} and {path} both label {table.paths[row]}. "
+                    f"{other} and {path} both label {image}. "
                     "Move one away, or name the one to use with --data."
                 )
-        tables.append(_with_true_classes(table, file, findings))
-    return joined_tables(tables)
+        tables.append(_clean_classes(table, file, findings))
+    return concat_tables(tables)
 
 
-def _with_true_classes(table: LabelTable, file: CocoFile, findings: Findings) -> LabelTable:
-    """Without Roboflow's first category, which is the project's name, and without namesakes."""
+def _clean_classes(table: LabelTable, file: CocoFile, findings: Findings) -> LabelTable:
+    """Drop Roboflow's first category, the project's name, and merge categories with one name."""
     parents = file.each("categories", lambda record: record.get("supercategory"))
     names = file.each("categories", lambda record: record["name"])
     used = np.bincount(table.labels, minlength=len(table.classes)) > 0
@@ -103,18 +105,20 @@ def _with_true_classes(table: LabelTable, file: CocoFile, findings: Findings) ->
 
 
 class _TreeFinder(FileFinder):
-    """Looks in the folder that holds most of a file's images, then anywhere in the same split."""
+    """Searches the folder with most of a COCO file's images, then the rest of the same split."""
 
     def __init__(self, tree: Tree, file: CocoFile) -> None:
         self._tree, self._images = tree, tree.images_by_name
         names = file.each("images", lambda record: str(record.get("file_name")))
         self._counts = Counter(map(_file_name, names))
-        super().__init__(self._home(names[:: max(len(names) // _SAMPLE, 1)], file.path))
+        super().__init__(
+            self._image_folder(names[:: max(len(names) // _SAMPLED_IMAGES, 1)], file.path)
+        )
 
     def find(self, name: str) -> str | None:
         if (found := super().find(name)) or self._counts[_file_name(name)] > 1:
             return found
-        split = self._tree.split_of(Path(self.stated(name)).parent)
+        split = self._tree.split_of(Path(self.as_written(name)).parent)
         others = (
             image
             for image in self._images.files.get(_file_name(name), ())
@@ -123,28 +127,20 @@ class _TreeFinder(FileFinder):
         first_two = list(itertools.islice(others, 2))
         return str(first_two[0]) if len(first_two) == 1 else None
 
-    def _home(self, names: Sequence[str], file: Path) -> Path:
-        images, split = self._images, _split_of(file, self._tree)
-        names = [name for name in names if _file_name(name) in images.files]
-        if not names:
+    def _image_folder(self, names: Sequence[str], file: Path) -> Path:
+        """The folder that `names` are relative to."""
+        images, split, split_of = self._images, _split_of(file, self._tree), self._tree.split_of
+        keys = [(name, key) for name in names if (key := _file_name(name)) in images.files]
+        if not keys:
             return file.parent
-        votes = Counter(
-            _base(image, name) for name in names for image in images.nearest(_file_name(name), file)
-        )
-        # No folder further away can beat one of the right split that has every image.
-        if not any(n >= len(names) and self._tree.split_of(f) == split for f, n in votes.items()):
-            votes = Counter(
-                _base(image, name) for name in names for image in images.files[_file_name(name)]
-            )
+        votes = Counter(_base(one, name) for name, key in keys for one in images.nearest(key, file))
+        # Search further only if no near folder of the right split has every image.
+        if not any(n >= len(keys) and split_of(folder) == split for folder, n in votes.items()):
+            votes = Counter(_base(one, name) for name, key in keys for one in images.files[key])
         most = max(votes.values())
         scores = {
-            folder: (
-                self._tree.split_of(folder) == split,
-                count,
-                nearness(folder, file),
-                -len(folder.parts),
-            )
-            for folder, count in votes.items()
+            one: (split_of(one) == split, count, common_depth(one, file), -len(one.parts))
+            for one, count in votes.items()
             if 2 * count >= most
         }
         top = max(scores.values())
@@ -154,13 +150,13 @@ class _TreeFinder(FileFinder):
 
 
 def _file_name(name: str) -> str:
-    return PureWindowsPath(folded(name.strip())).name
+    return PureWindowsPath(fold_case(name.strip())).name
 
 
 def _base(image: Path, name: str) -> Path:
-    """The folder in which `name`, or as much of its end as fits, leads to `image`."""
+    """The folder from which `name`, or the longest matching end of it, leads to `image`."""
     for part in reversed(PureWindowsPath(name.strip()).parts):
-        if folded(part) != folded(image.name):
+        if fold_case(part) != fold_case(image.name):
             break
         image = image.parent
     return image

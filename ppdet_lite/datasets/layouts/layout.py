@@ -1,8 +1,7 @@
-"""What recognising a folder comes to, whatever its format."""
+"""The result of detecting a folder's layout, the same for every label format."""
 
 from __future__ import annotations
 
-import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +12,12 @@ from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.structures import ColumnTypes
 
 Format = Literal["coco", "voc", "yolo", "labelme"]
-FORMATS: tuple[Format, ...] = typing.get_args(Format)
-_TITLES = {"coco": "COCO", "voc": "Pascal VOC", "yolo": "YOLO", "labelme": "LabelMe"}
+FORMATS: Mapping[Format, str] = {
+    "coco": "COCO",
+    "voc": "Pascal VOC",
+    "yolo": "YOLO",
+    "labelme": "LabelMe",
+}
 
 Reader = Callable[[Findings, ColumnTypes], LabelTable]
 """Reads one split's labels, with these columns."""
@@ -24,16 +27,17 @@ Reader = Callable[[Findings, ColumnTypes], LabelTable]
 class Layout:
     format: Format
     root: Path
-    readers: Mapping[str, Reader]  # by train, val and test; "all" where nothing is split
+    readers: Mapping[str, Reader]  # by split; the only one is "all" if the data has none
     findings: Findings
     listed_names: tuple[str, ...] = ()  # from a class list, if there is one
-    notes: Sequence[str] = ()  # how it was read, where that is no fault
-    without_image: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # label files
+    notes: Sequence[str] = ()  # how the folder was read, for the log
+    orphan_labels: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # have no image
 
     @property
     def title(self) -> str:
-        return _TITLES[self.format]
+        return FORMATS[self.format]
 
     @property
     def is_nameless(self) -> bool:
+        """Whether the classes have only numbers."""
         return self.format == "yolo" and not self.listed_names

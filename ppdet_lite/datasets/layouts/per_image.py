@@ -1,102 +1,105 @@
-"""The layouts of VOC, LabelMe and YOLO without a data.yaml."""
+"""The layouts with a label file for each image: VOC, LabelMe, and YOLO without a data.yaml."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from ppdet_lite.datasets import labelme, voc, yolo
-from ppdet_lite.datasets.classes import Labels
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.layouts.class_lists import ClassLists, is_class_list
-from ppdet_lite.datasets.layouts.layout import Format, Layout
-from ppdet_lite.datasets.layouts.pairing import (
-    Pair,
-    is_split_list,
-    note_bare_folders,
-    note_unlabelled,
-    pair_up,
-    split_up,
-    strays_by_split,
-    with_background,
-)
-from ppdet_lite.datasets.layouts.tree import Tree, by_stem, mentions
-from ppdet_lite.datasets.paths import folded
+from ppdet_lite.datasets.layouts.layout import Format, Layout, Reader
+from ppdet_lite.datasets.layouts.pairing import Pair, background_pairs, pair_labels, without_backups
+from ppdet_lite.datasets.layouts.split_lists import assign_splits, is_split_list
+from ppdet_lite.datasets.layouts.tree import Tree, by_stem, contains_words, stem_key
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
 from ppdet_lite.structures import ColumnTypes
 
-AddImage = Callable[[Path, Path | None, TableBuilder, Labels, Findings], None]
+AddImage = Callable[[Path, Path | None, TableBuilder, Findings], None]
 """Adds an image, and the objects in its label file."""
 
-_SAMPLE = 50
-
-
-def label_files(tree: Tree, kind: Format) -> list[Path]:
-    """A file with an image's name counts unread, so that a damaged one is reported, not missed."""
-    suffix, looks_right = _SIGNS[kind]
-    stems = by_stem(tree.images)
-    files = [file for file in tree.ending(suffix) if folded(file.stem) in stems or _is_free(file)]
-    named = [file for file in files if folded(file.stem) in stems]
-    if not any(map(looks_right, named[:: max(len(named) // _SAMPLE, 1)])):
-        return list(filter(looks_right, files))
-    return [file for file in files if folded(file.stem) in stems or looks_right(file)]
-
-
-def _is_free(file: Path) -> bool:
-    return file.suffix.lower() != ".txt" or not (is_split_list(file) or is_class_list(file))
-
-
-def _is_voc(file: Path) -> bool:
-    return mentions(file, [b"<annotation>"], [b"<annotation "], [b"bndbox"])
-
-
-def _is_labelme(file: Path) -> bool:
-    return mentions(file, [b'"shapes"'])
-
-
-_SIGNS: dict[Format, tuple[str, Callable[[Path], bool]]] = {
-    "voc": (".xml", _is_voc),
-    "labelme": (".json", _is_labelme),
+_SAMPLED_FILES = 50
+_VOC_WORDS = [b"<annotation>"], [b"<annotation "], [b"bndbox"]
+_SUFFIX_AND_TEST: dict[Format, tuple[str, Callable[[Path], bool]]] = {
+    "voc": (".xml", lambda file: contains_words(file, *_VOC_WORDS)),
+    "labelme": (".json", lambda file: contains_words(file, [b'"shapes"'])),
     "yolo": (".txt", yolo.looks_like_labels),
 }
 
 
-def per_image_layout(tree: Tree, kind: Format, labels: Sequence[Path]) -> Layout:
+def find_label_files(tree: Tree, format: Format) -> list[Path]:
+    """Files named like an image are only sampled, so that a damaged one is reported later."""
+    suffix, looks_like_labels = _SUFFIX_AND_TEST[format]
+    stems = by_stem(tree.images)
+    files = [one for one in tree.with_suffix(suffix) if stem_key(one) in stems or not _is_list(one)]
+    named = [file for file in files if stem_key(file) in stems]
+    if not any(map(looks_like_labels, named[:: max(len(named) // _SAMPLED_FILES, 1)])):
+        return list(filter(looks_like_labels, files))
+    return [file for file in files if stem_key(file) in stems or looks_like_labels(file)]
+
+
+def _is_list(file: Path) -> bool:
+    return file.suffix.lower() == ".txt" and (is_split_list(file) or is_class_list(file))
+
+
+def per_image_layout(tree: Tree, format: Format, labels: Sequence[Path]) -> Layout:
     findings = Findings()
-    add: AddImage
-    if kind == "yolo":
-        pairs = with_background(tree, pair_up(tree, labels, findings), findings)
+    pairs, orphans = find_pairs(tree, format, labels, findings)
+    splits = assign_splits(tree, pairs, findings)
+    report_unlabelled_folders(splits, tree.root, findings)
+    add: AddImage = voc.add_image if format == "voc" else labelme.add_image
+    if format == "yolo":
         lists = ClassLists(tree, (label.parent for _, label in pairs if label), numbered=True)
         add = partial(yolo.add_image, lists.names_for)
     else:
-        module = voc if kind == "voc" else labelme
-        pairs, add = pair_up(tree, labels, findings, module.stated_image), module.add_image
         lists = ClassLists(tree, [tree.root], numbered=False)
-        note_unlabelled(tree, pairs, findings)
-    if kind == "labelme":
-        pairs += _with_embedded_images(findings)
-    splits = split_up(tree, pairs, findings)
-    note_bare_folders(splits, tree.root, findings)
-    readers = {split: partial(read_pairs, add, members) for split, members in splits.items()}
-    strays = strays_by_split(tree, pairs, findings)
-    return Layout(kind, tree.root, readers, findings, lists.names, lists.notes, strays)
+    readers = readers_of(splits, add)
+    return Layout(format, tree.root, readers, findings, lists.names, lists.notes, orphans)
 
 
-def _with_embedded_images(findings: Findings) -> list[Pair]:
-    pairs = []
-    for label in map(Path, findings.places.pop("no_image", [])):
-        if labelme.embeds_image(label):
-            pairs.append(Pair(label, label))
-        else:
-            findings.add("no_image", str(label))
-    return pairs
+def find_pairs(
+    tree: Tree, format: Format, labels: Sequence[Path], findings: Findings
+) -> tuple[list[Pair], dict[str, list[Path]]]:
+    """All pairs, and each split's label files without an image."""
+    image_name = {"voc": voc.image_name, "labelme": labelme.image_name}.get(format, lambda _: "")
+    pairs, orphans = pair_labels(tree, labels, image_name, findings)
+    if format == "yolo":
+        pairs += list(background_pairs(tree, pairs))
+    elif format == "labelme":
+        pairs += [Pair(label, label) for label in orphans if labelme.embeds_image(label)]
+    paired = {pair.image for pair in pairs}
+    orphans = [label for label in orphans if label not in paired]
+    findings.add("no_image", *orphans)
+    findings.add("unlabelled", *(image for image in tree.images if image not in paired))
+    # To find the split of a missing image, its label file takes its place.
+    lost = {Pair(label, label): label for label in without_backups(orphans, pairs)}
+    with_lost = assign_splits(tree, [*pairs, *lost], Findings()) if lost else {}
+    return pairs, {
+        split: [lost[pair] for pair in members if pair in lost]
+        for split, members in with_lost.items()
+    }
 
 
-def read_pairs(
+def report_unlabelled_folders(
+    splits: Mapping[str, Sequence[Pair]], root: Path, findings: Findings
+) -> None:
+    """A folder of only background images may be one whose label files were not found."""
+    pairs = [pair for members in splits.values() for pair in members]
+    labelled = {image.parent for image, label in pairs if label}
+    folders = filter(Path.is_dir, sorted({pair.image.parent for pair in pairs} - labelled))
+    findings.add("no_labels", *(os.path.relpath(folder, root) for folder in folders))
+
+
+def readers_of(splits: Mapping[str, Sequence[Pair]], add: AddImage) -> dict[str, Reader]:
+    return {split: partial(_read, add, pairs) for split, pairs in splits.items()}
+
+
+def _read(
     add: AddImage, pairs: Sequence[Pair], findings: Findings, columns: ColumnTypes
 ) -> LabelTable:
-    builder, labels = TableBuilder(columns), Labels()
+    builder = TableBuilder(columns)
     for image, label in sorted(pairs, key=lambda pair: str(pair.image)):
-        add(image, label, builder, labels, findings)
-    return builder.finish(labels.classes)
+        add(image, label, builder, findings)
+    return builder.finish()

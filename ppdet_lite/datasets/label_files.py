@@ -1,0 +1,89 @@
+"""Parse text, JSON and XML label files, with errors that name the file and the record."""
+
+from __future__ import annotations
+
+import io
+import json
+import reprlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+from xml.etree.ElementTree import Element
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from ppdet_lite.datasets.fields import FieldError
+from ppdet_lite.errors import DataError
+from ppdet_lite.files import read_text
+
+T = TypeVar("T")
+Record = dict[str, Any]
+
+_MAX_XML_DEPTH = 100
+_MAX_XML_BYTES = 64 << 20
+
+
+def text_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
+    text = read_text(path, DataError).replace("\ufeff", "").rstrip("\x1a")
+    lines = enumerate((line.strip() for line in text.splitlines()), start=1)
+    return [(number, line) for number, line in lines if line]
+
+
+def read_xml(path: Path) -> Element:
+    """The root element, with namespaces removed from all tags."""
+    text, depth = read_text(path, DataError, max_bytes=_MAX_XML_BYTES).lstrip(), 0
+    try:
+        for event, element in ElementTree.iterparse(io.StringIO(text), ("start", "end")):
+            depth += 1 if event == "start" else -1
+            if depth > _MAX_XML_DEPTH:
+                raise DataError(f"{path} is nested over {_MAX_XML_DEPTH} deep. Is it a label file?")
+            element.tag = element.tag.rpartition("}")[2]
+    except ElementTree.ParseError as error:
+        raise DataError(f"{path} is not valid XML: {error}. Fix it.") from None
+    except DefusedXmlException:
+        raise DataError(f"{path} declares XML entities. Write their text in place.") from None
+    return element
+
+
+class JsonFile:
+    """A JSON object whose values are lists of records."""
+
+    format_name: ClassVar[str]
+    advice: ClassVar[str]  # for a file that is not in this format
+
+    def __init__(self, path: Path, object_hook: Callable[[Record], Record] | None = None) -> None:
+        self.path = path
+        try:
+            content = json.loads(read_text(path, DataError), object_hook=object_hook)
+        except (ValueError, RecursionError) as error:
+            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            raise DataError(f"{path} is not valid JSON: {cause}. Fix it. {self.advice}") from None
+        self.content: Record = content if isinstance(content, dict) else {}
+
+    def each(self, key: str, read: Callable[[Record], T], *, required: bool = True) -> list[T]:
+        """Call `read` on each record of the list `key`. It may raise `FieldError`."""
+        records = self.content.get(key)
+        if records is None and not required:
+            return []
+        if not isinstance(records, list):
+            raise DataError(
+                f"{self.path} has no list of '{key}', so it does not hold {self.format_name} "
+                f"labels. {self.advice}"
+            )
+        results = []
+        for position, record in enumerate(records):
+            self._current = key, position, record
+            try:
+                if not isinstance(record, dict):
+                    raise FieldError(f"expected an object, not {reprlib.repr(record)}")
+                results.append(read(record))
+            except FieldError as error:
+                raise DataError(f"{self.locate()}: {error}. Fix or remove it.") from None
+        return results
+
+    def locate(self) -> str:
+        """Name the file and the record that `each` is reading."""
+        key, position, record = self._current
+        has_id = isinstance(record, dict) and "id" in record
+        return f"{self.path}: {key}[{position}]" + (f" (id {record['id']!r})" if has_id else "")
