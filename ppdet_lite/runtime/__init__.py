@@ -7,7 +7,7 @@ from ppdet_lite.runtime.slicing import Slicing
 from ppdet_lite.runtime.sources import Source
 from ppdet_lite.runtime.video import predict_video
 from ppdet_lite.runtime.writers import Outputs
-from ppdet_lite.tasks.drawing import draw, write_image
+from ppdet_lite.transforms.image_writing import write_image
 
 __all__ = [
     "BackendOptions",
@@ -16,7 +16,6 @@ __all__ = [
     "Slicing",
     "Source",
     "Threshold",
-    "draw",
     "predict_files",
     "predict_video",
     "write_image",

@@ -43,10 +43,8 @@ class Difference:
         )
 
     def __str__(self) -> str:
-        suffix = f"; {self.unmatched} have no match" if self.unmatched else ""
-        return (
-            f"{self.box:.2g} px and {self.score:.2g} in score, over {self.compared} boxes{suffix}"
-        )
+        text = f"{self.box:.2g} px and {self.score:.2g} in score, over {self.compared} boxes"
+        return f"{text}; {self.unmatched} have no match" if self.unmatched else text
 
 
 def between_detections(expected: Detections, actual: Detections) -> Difference:
@@ -79,9 +77,8 @@ def _match(these: Detections, others: Detections) -> Difference:
     # `keep_top_k` may keep any of the detections that tie for the lowest score.
     ties = np.abs(these.scores - others.scores.min()) <= _TIE
     unmatched = int(np.delete(~ties, rows).sum())
-    box, score = (
-        float(gaps[rows, nearest[rows]].max(initial=0)) for gaps in (box_gaps, score_gaps)
-    )
+    box = float(box_gaps[rows, nearest[rows]].max(initial=0))
+    score = float(score_gaps[rows, nearest[rows]].max(initial=0))
     return Difference(len(rows) + unmatched, box, score, unmatched)
 
 

@@ -111,7 +111,7 @@ class Manifest:
         path, images = manifest_path(folder), folder / TRAINING_IMAGES
         if self.sha256 is None and images.exists():
             raise ExportError(
-                f"{path} is of another export than {images}. Put this export's own {path.name} "
+                f"{path} belongs to another export than {images}. Put this export's own {path.name} "
                 f"back, or delete {images.name} if it is left over from an earlier export."
             )
         if not self.sha256:
@@ -164,14 +164,10 @@ class Manifest:
         wanted, in_graph = self.nms(), _parse_nms(self.NMS_in_graph)
         if wanted == in_graph:
             return None
-        max_kept = wanted.keep_top_k if in_graph.keep_top_k < 0 else in_graph.keep_top_k
-        possible = replace(
-            in_graph,
-            score_threshold=max(wanted.score_threshold, in_graph.score_threshold),
-            keep_top_k=wanted.keep_top_k
-            if 0 <= wanted.keep_top_k <= max_kept
-            else in_graph.keep_top_k,
-        )
+        threshold = max(wanted.score_threshold, in_graph.score_threshold)
+        possible = replace(in_graph, score_threshold=threshold)
+        if in_graph.keep_top_k < 0 or 0 <= wanted.keep_top_k <= in_graph.keep_top_k:
+            possible = replace(possible, keep_top_k=wanted.keep_top_k)
         if refused := vars(wanted).items() - vars(possible).items():
             key, value = min(refused)
             raise ExportError(

@@ -33,10 +33,8 @@ class NMS:
     def _suppress_image(self, boxes: NDArray[Any], scores: NDArray[Any]) -> NDArray[np.float32]:
         """Classes are suppressed lazily, best box first, so the work ends at `keep_top_k`."""
         present = np.flatnonzero(scores.max(axis=1) > self.score_threshold).tolist()
-        ranked = heapq.merge(
-            *(self._suppress_class(label, boxes, scores[label]) for label in present)
-        )
-        best = list(itertools.islice(ranked, _limit(self.keep_top_k)))
+        by_class = [self._suppress_class(label, boxes, scores[label]) for label in present]
+        best = list(itertools.islice(heapq.merge(*by_class), _limit(self.keep_top_k)))
         labels, rows = np.array([entry[1:] for entry in best], int).reshape(-1, 2).T
         return np.column_stack([labels, scores[labels, rows], boxes[rows]]).astype(np.float32)
 
@@ -53,9 +51,7 @@ class NMS:
             yield -float(scores[rows[rank]]), label, int(rows[rank])
 
 
-def _greedy_nms(
-    ranked: NDArray[Any], threshold: float, *, offset: int, eta: float
-) -> Iterator[int]:
+def _greedy_nms(ranked: NDArray[Any], threshold: float, offset: int, eta: float) -> Iterator[int]:
     """Greedy NMS on boxes that are sorted by score. Yields the index of each box that is kept.
 
     `offset` is added to every side. While the threshold is over 0.5, each kept box multiplies it

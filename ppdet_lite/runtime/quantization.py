@@ -46,7 +46,7 @@ def quantize_export(
     if any(node.op_type == "DequantizeLinear" for node in model.graph.node):
         raise ExportError(f"{graph} is quantised already. Give the folder that export wrote.")
     feeds = _calibration_inputs(manifest, [entry.name for entry in model.graph.input], images)
-    if not (nodes := _nodes_to_quantize(model.graph)):  # ONNX Runtime would take that for all
+    if not (nodes := _nodes_to_quantize(model.graph)):  # to ONNX Runtime, no nodes means all
         raise ExportError(f"{graph} has no convolution to quantize. Use it as it is.")
     tools.quant_utils.add_pre_process_metadata(model)  # the export has already simplified it
     run_id = manifest.history.run_id or hash_files([graph])[graph.name][:32]
@@ -92,7 +92,7 @@ def _nodes_to_quantize(graph: GraphProto) -> list[NodeProto]:
     """The nodes to quantize: those between the image and the last convolutions.
 
     The last convolutions, and the decoding of their outputs, need more precision than 8 bits.
-    In a model whose convolutions are all last, only those are quantized.
+    If no convolution feeds another, the convolutions alone are quantized.
     """
     feature_maps, candidates = {"image"}, []
     for node in graph.node:

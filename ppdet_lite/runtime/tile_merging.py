@@ -27,9 +27,7 @@ def merge_tiles(
     Truncated boxes are first replaced by the complete boxes that cover them. Then NMS runs.
     """
     areas = _areas(found.boxes)
-    first, second, intersection = _overlapping_pairs(
-        found, areas, tiles, tile_of, threshold, metric
-    )
+    first, second, intersection = _overlapping_pairs(found, tiles, tile_of, threshold, metric)
     one, other = np.concatenate([first, second]), np.concatenate([second, first])
     at_edge = _at_inner_edge(found.boxes, tiles, tile_of)
     is_covered = (
@@ -40,9 +38,8 @@ def merge_tiles(
         & (found.scores[other] >= _MIN_SCORE_RATIO * found.scores[one])
     )
     scores, is_kept = found.scores.copy(), np.ones(len(found), bool)
-    for truncated, complete in _best_covers(
-        one[is_covered], other[is_covered], found.scores, areas
-    ):
+    replacements = _best_covers(one[is_covered], other[is_covered], found.scores, areas)
+    for truncated, complete in replacements:
         scores[complete], is_kept[truncated] = max(scores[complete], scores[truncated]), False
 
     ranked = np.argsort(-scores, kind="stable")
@@ -56,14 +53,10 @@ def merge_tiles(
 
 
 def _overlapping_pairs(
-    found: Detections,
-    areas: NDArray[Any],
-    tiles: NDArray[Any],
-    tile_of: NDArray[Any],
-    threshold: float,
-    metric: str,
+    found: Detections, tiles: NDArray[Any], tile_of: NDArray[Any], threshold: float, metric: str
 ) -> list[NDArray[Any]]:
     """The pairs of rows of one class that overlap by over `threshold`, and their intersections."""
+    areas = _areas(found.boxes)
     parts = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
     for own, near in _neighbours(found.boxes, tiles, tile_of):
         intersection = _intersections(found.boxes[own], found.boxes[near])

@@ -9,7 +9,7 @@ from onnx import GraphProto, TensorProto, helper, numpy_helper
 
 from ppdet_lite.runtime.nms import NMS
 
-NO_LIMIT = 1 << 30
+_NO_LIMIT = 1 << 30
 NO_SCORE = -1.0
 
 
@@ -55,7 +55,14 @@ def append_nms(graph: GraphProto, nms: NMS) -> None:
 
 def dense_nms(op: Builder, boxes: str, scores: str, nms: NMS) -> list[str]:
     """NMS on boxes [B, M, 4] and scores [B, classes, M]. Returns rows, box indices and counts."""
-    kept, counts = keep_top_k(op, _suppress(op, boxes, scores, nms), scores, nms.keep_top_k)
+    top_scores = scores
+    if nms.nms_top_k >= 0:
+        limit = op("Min", op("Shape", scores, start=2), [nms.nms_top_k])
+        best, indices = op("TopK", scores, limit, outputs=2, axis=2, sorted=0)
+        blank = op("Expand", [NO_SCORE], op("Shape", scores))
+        top_scores = op("ScatterElements", blank, indices, best, axis=2)
+    selected = non_max_suppression(op, boxes, top_scores, nms)
+    kept, counts = keep_top_k(op, selected, scores, nms.keep_top_k)
     image, box = (op("Gather", kept, [column], axis=1) for column in (0, 2))
     kept_boxes = op("GatherND", boxes, op("Concat", image, box, axis=1))
     index = op("Add", op("Mul", image, op("Shape", scores, start=2)), box)  # into all B * M boxes
@@ -63,16 +70,11 @@ def dense_nms(op: Builder, boxes: str, scores: str, nms: NMS) -> list[str]:
     return [rows, op("Cast", index, to=TensorProto.INT32), counts]
 
 
-def _suppress(op: Builder, boxes: str, scores: str, nms: NMS) -> str:
-    """[N, 3]: the image, class and box index of each box that NMS keeps."""
-    if nms.nms_top_k >= 0:
-        limit = op("Min", op("Shape", scores, start=2), [nms.nms_top_k])
-        best, indices = op("TopK", scores, limit, outputs=2, axis=2, sorted=0)
-        blank = op("Expand", [NO_SCORE], op("Shape", scores))
-        scores = op("ScatterElements", blank, indices, best, axis=2)
+def non_max_suppression(op: Builder, boxes: str, scores: str, nms: NMS) -> str:
+    """ONNX's own operator. [N, 3]: the batch item, class and box index of each kept box."""
     if not nms.normalized:
         boxes = op("Add", boxes, [0.0, 0.0, 1.0, 1.0])
-    max_kept = NO_LIMIT if nms.keep_top_k < 0 else nms.keep_top_k
+    max_kept = _NO_LIMIT if nms.keep_top_k < 0 else nms.keep_top_k
     thresholds = [float(nms.nms_threshold)], [float(nms.score_threshold)]
     return op("NonMaxSuppression", boxes, scores, [max_kept], *thresholds)
 
@@ -84,7 +86,7 @@ def keep_top_k(op: Builder, selected: str, scores: str, limit: int) -> tuple[str
     in_image = op("Equal", images, op("Gather", selected, 0, axis=1))
     table = op("Where", in_image, op("GatherND", scores, selected), NO_SCORE)
     table = op("Pad", table, [0, 0, 0, 1], NO_SCORE)  # at least one column, even with no detections
-    width = op("Min", op("Shape", table, start=1), [NO_LIMIT if limit < 0 else limit])
+    width = op("Min", op("Shape", table, start=1), [_NO_LIMIT if limit < 0 else limit])
     best, indices = op("TopK", table, width, outputs=2, axis=1)
     is_valid = op("Greater", best, NO_SCORE)
     kept = op("Gather", selected, op("Compress", indices, op("Reshape", is_valid, [-1])), axis=0)

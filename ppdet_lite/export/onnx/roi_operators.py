@@ -15,12 +15,12 @@ from onnx import TensorProto
 
 from ppdet_lite.errors import ExportError
 from ppdet_lite.export.onnx.nms import (
-    NO_LIMIT,
     NO_SCORE,
     Builder,
     dense_nms,
     detection_rows,
     keep_top_k,
+    non_max_suppression,
 )
 from ppdet_lite.runtime.nms import NMS
 
@@ -35,6 +35,7 @@ def _arange(op: Builder, tensor: str) -> str:
 
 
 def _image_indices(op: Builder, rows: str, counts: str) -> str:
+    """The index of each row's image in the batch."""
     ends = op("CumSum", op("Cast", counts, to=_INT64), 0)
     is_past = op("GreaterOrEqual", op("Unsqueeze", _arange(op, rows), [1]), ends)
     return op("ReduceSum", op("Cast", is_past, to=_INT64), [1], keepdims=0)
@@ -59,17 +60,15 @@ def _generate_proposals(
     deltas = op("Reshape", op("Transpose", deltas, perm=[0, 2, 3, 1]), [0, -1, 4])
     top_k = op("Min", op("Shape", logits, start=1), [settings["pre_nms_top_n"]])
     logits, indices = op("TopK", logits, top_k, outputs=2, axis=1)
-    shift, log_scale = _halves(
-        op, op("GatherND", deltas, op("Unsqueeze", indices, [2]), batch_dims=1)
-    )
+    deltas = op("GatherND", deltas, op("Unsqueeze", indices, [2]), batch_dims=1)
+    shift, log_scale = _halves(op, deltas)
     top_left, bottom_right = _halves(op, op("Gather", anchors, indices))
     size = op("Sub", bottom_right, top_left)
     centre = op("Add", top_left, op("Mul", op("Add", shift, 0.5), size))
     half = op("Mul", op("Exp", op("Min", log_scale, _MAX_LOG_SCALE)), op("Mul", size, 0.5))
     limits = op("Unsqueeze", op("Gather", im_shape, [1, 0], axis=1), [1])
-    top_left, bottom_right = (
-        op("Relu", op("Min", op(sign, centre, half), limits)) for sign in ("Sub", "Add")
-    )
+    top_left = op("Relu", op("Min", op("Sub", centre, half), limits))
+    bottom_right = op("Relu", op("Min", op("Add", centre, half), limits))
     boxes = op("Concat", top_left, bottom_right, axis=2)
     shortest = op("ReduceMin", op("Sub", bottom_right, top_left), axes=[2], keepdims=0)
     is_large = op("GreaterOrEqual", shortest, max(float(settings["min_size"]), 1.0))
@@ -122,36 +121,29 @@ def _multiclass_nms3(
     op: Builder, boxes: str, scores: str, counts: str | None = None, **settings: Any
 ) -> list[Any]:
     """With `counts`, boxes are [R, classes, 4], and each image's class is one batch item."""
-    if settings["nms_eta"] < 1:
+    nms = NMS(**{field.name: settings[field.name] for field in fields(NMS)})
+    if nms.nms_eta < 1:
         raise ExportError("ONNX's NMS has no nms_eta. Set it to 1, or use --format paddle.")
     if counts is None:
-        nms = NMS(**{field.name: settings[field.name] for field in fields(NMS)})
         return dense_nms(op, boxes, scores, nms)
     counts = op("Unsqueeze", op("Cast", counts, to=_INT64), [1])
     indices = op("Range", 0, op("ReduceMax", counts, keepdims=0), 1)
     is_valid = op("Less", indices, counts)
     rows = op("Where", is_valid, op("Add", op("CumSum", counts, 0, exclusive=1), indices), 0)
     scores = op("Where", op("Unsqueeze", is_valid, [2]), op("Gather", scores, rows), NO_SCORE)
-    scores = op("Transpose", scores, perm=[0, 2, 1])  # [B, classes, indices]
+    scores = op("Transpose", scores, perm=[0, 2, 1])  # [B, classes, RoIs]
     boxes = op("Transpose", op("Gather", boxes, rows), perm=[0, 2, 1, 3])
-    if settings["nms_top_k"] >= 0:
-        top_k = op("Min", op("Shape", scores, start=2), [settings["nms_top_k"]])
+    if nms.nms_top_k >= 0:
+        top_k = op("Min", op("Shape", scores, start=2), [nms.nms_top_k])
         scores, best = op("TopK", scores, top_k, outputs=2, axis=2)
         boxes = op("GatherND", boxes, op("Unsqueeze", best, [3]), batch_dims=2)
-    nms_boxes = boxes if settings["normalized"] else op("Add", boxes, [0.0, 0.0, 1.0, 1.0])
-    limit = settings["keep_top_k"]
-    selected = op(
-        "NonMaxSuppression",
-        op("Reshape", op("Flatten", nms_boxes, axis=2), [0, -1, 4]),
-        op("Unsqueeze", op("Flatten", scores, axis=2), [1]),
-        [NO_LIMIT if limit < 0 else limit],
-        [float(settings["nms_threshold"])],
-        [float(settings["score_threshold"])],
-    )
+    item_boxes = op("Reshape", op("Flatten", boxes, axis=2), [0, -1, 4])
+    item_scores = op("Unsqueeze", op("Flatten", scores, axis=2), [1])
+    selected = non_max_suppression(op, item_boxes, item_scores, nms)
     item, index = (op("Gather", selected, [column], axis=1) for column in (0, 2))
     classes = op("Shape", scores, start=1, end=2)
     selected = op("Concat", op("Div", item, classes), op("Mod", item, classes), index, axis=1)
-    kept, kept_counts = keep_top_k(op, selected, scores, limit)
+    kept, kept_counts = keep_top_k(op, selected, scores, nms.keep_top_k)
     return [detection_rows(op, kept, scores, op("GatherND", boxes, kept)), None, kept_counts]
 
 
