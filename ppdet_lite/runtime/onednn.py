@@ -56,8 +56,8 @@ def _passes_trial(folder: Path) -> bool:
         parts = samples[:1], samples[1:]
         batches = {temporary / f"{len(part)}.npz": pipeline(part) for part in parts}
         for file, batch in batches.items():
-            np.savez(file, **graph_inputs(batch))
-        command = [sys.executable, "-c", _TRIAL, graph_path(folder), *batches]
+            np.savez(file, **graph_inputs(batch))  # type: ignore[arg-type]
+        command = [sys.executable, "-c", _TRIAL, str(graph_path(folder)), *map(str, batches)]
         if subprocess.run(command, capture_output=True).returncode:
             return False
         expected, actual = [], []

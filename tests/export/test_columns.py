@@ -12,8 +12,9 @@ from ppdet_lite.config import load_config, register
 from ppdet_lite.engine import Trainer
 from ppdet_lite.errors import ExportError
 from ppdet_lite.runtime import BackendOptions, Predictor, Slicing
+from ppdet_lite.runtime.manifest import Manifest
 from ppdet_lite.structures import Column
-from ppdet_lite.tasks import Task
+from ppdet_lite.tasks import InstanceSegmentation, Task
 from tests.export import toy
 from tests.runtime.commands import records
 from tests.runtime.videos import write_video
@@ -55,6 +56,30 @@ def assert_sizes_match(boxes, widths, sizes):
 def assert_saved_sizes_match(path):
     saved = records(path)
     assert_sizes_match(*([one[key] for one in saved] for key in ("bbox", "width", "size")))
+
+
+@pytest.mark.parametrize(
+    ("task", "keys"),
+    [
+        (Task, {"format_version": 1}),
+        (InstanceSegmentation, {"format_version": 1, "mask": True}),
+        (BoxSizes, {"format_version": 2, "task": "BoxSizes"}),
+    ],
+)
+def test_only_a_task_that_paddledetection_lacks_needs_format_2(tmp_path, task, keys):
+    Manifest("RCNN", [], ["cat"], task=task()).write(tmp_path)
+    written = yaml.safe_load((tmp_path / "infer_cfg.yml").read_bytes())
+    assert {
+        key: written[key] for key in written.keys() & {"format_version", "mask", "task"}
+    } == keys
+    assert type(Manifest.read(tmp_path).task) is task
+
+
+def test_paddledetections_mask_key_selects_instance_segmentation(tmp_path):
+    (tmp_path / "infer_cfg.yml").write_text(
+        "{arch: RCNN, Preprocess: [], label_list: [a], mask: true}"
+    )
+    assert type(Manifest.read(tmp_path).task) is InstanceSegmentation
 
 
 @pytest.mark.slow

@@ -216,8 +216,8 @@ def test_edited_nms_settings_take_effect_or_are_refused(build, dataset):
 
 @pytest.mark.slow
 def test_a_transform_that_replaces_a_built_in_one_is_refused(build):
-    own = "import ppdet_lite.transforms as built_in\nfrom ppdet_lite.config import register\n"
-    Path("own.py").write_text(own + "@register\nclass Permute(built_in.Permute): ...\n")
+    own = "from ppdet_lite.transforms import layout\nfrom ppdet_lite.config import register\n"
+    Path("own.py").write_text(own + "@register\nclass Permute(layout.Permute): ...\n")
     weights = {name: value.numpy() for name, value in build().model.state_dict().items()}
     Path("cells.pdparams").write_bytes(pickle.dumps(weights))
     words = (

@@ -5,7 +5,8 @@ import paddle
 import pytest
 from onnx import TensorProto, helper
 
-from ppdet_lite.export.onnx.nms import Builder, append_nms, dense_nms
+from ppdet_lite.export.onnx.nms import Builder, append_nms
+from ppdet_lite.export.onnx.roi_operators import OPERATORS
 from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
 from ppdet_lite.runtime.nms import NMS
@@ -30,7 +31,7 @@ def in_onnx(nms, boxes, scores):
     nodes = [helper.make_node("Identity", [name], [f"out_{name}"]) for name in inputs]
     graph = helper.make_graph(nodes, "nms", tensors(""), tensors("out_"))
     append_nms(graph, nms)
-    _, index, _ = dense_nms(Builder(graph), "boxes", "scores", nms)
+    _, index, _ = OPERATORS["multiclass_nms3"](Builder(graph), "boxes", "scores", **vars(nms))
     graph.output.append(helper.make_tensor_value_info(index, TensorProto.INT32, None))
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
     return load_onnxruntime().InferenceSession(model.SerializeToString()).run(None, inputs)

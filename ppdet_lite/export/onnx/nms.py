@@ -54,7 +54,7 @@ def append_nms(graph: GraphProto, nms: NMS) -> None:
 
 
 def dense_nms(op: Builder, boxes: str, scores: str, nms: NMS) -> list[str]:
-    """NMS on boxes [B, M, 4] and scores [B, classes, M]. Returns rows, box indices and counts."""
+    """NMS on boxes [B, M, 4] and scores [B, classes, M]. Returns rows, kept indices and counts."""
     top_scores = scores
     if nms.nms_top_k >= 0:
         limit = op("Min", op("Shape", scores, start=2), [nms.nms_top_k])
@@ -63,11 +63,8 @@ def dense_nms(op: Builder, boxes: str, scores: str, nms: NMS) -> list[str]:
         top_scores = op("ScatterElements", blank, indices, best, axis=2)
     selected = non_max_suppression(op, boxes, top_scores, nms)
     kept, counts = keep_top_k(op, selected, scores, nms.keep_top_k)
-    image, box = (op("Gather", kept, [column], axis=1) for column in (0, 2))
-    kept_boxes = op("GatherND", boxes, op("Concat", image, box, axis=1))
-    index = op("Add", op("Mul", image, op("Shape", scores, start=2)), box)  # into all B * M boxes
-    rows = detection_rows(op, kept, scores, kept_boxes)
-    return [rows, op("Cast", index, to=TensorProto.INT32), counts]
+    kept_boxes = op("GatherND", boxes, op("Gather", kept, [0, 2], axis=1))
+    return [detection_rows(op, kept, scores, kept_boxes), kept, counts]
 
 
 def non_max_suppression(op: Builder, boxes: str, scores: str, nms: NMS) -> str:

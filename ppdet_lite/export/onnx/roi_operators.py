@@ -125,7 +125,10 @@ def _multiclass_nms3(
     if nms.nms_eta < 1:
         raise ExportError("ONNX's NMS has no nms_eta. Set it to 1, or use --format paddle.")
     if counts is None:
-        return dense_nms(op, boxes, scores, nms)
+        rows, kept, kept_counts = dense_nms(op, boxes, scores, nms)
+        image, box = (op("Gather", kept, [column], axis=1) for column in (0, 2))
+        index = op("Add", op("Mul", image, op("Shape", scores, start=2)), box)  # among B * M boxes
+        return [rows, op("Cast", index, to=_INT32), kept_counts]
     counts = op("Unsqueeze", op("Cast", counts, to=_INT64), [1])
     indices = op("Range", 0, op("ReduceMax", counts, keepdims=0), 1)
     is_valid = op("Less", indices, counts)
