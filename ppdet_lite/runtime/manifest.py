@@ -111,7 +111,7 @@ class Manifest:
         path, images = manifest_path(folder), folder / TRAINING_IMAGES
         if self.sha256 is None and images.exists():
             raise ExportError(
-                f"{path} belongs to another export than {images}. Put this export's own {path.name} "
+                f"{path} is from another export than {images}. Put this export's own {path.name} "
                 f"back, or delete {images.name} if it is left over from an earlier export."
             )
         if not self.sha256:

@@ -10,7 +10,6 @@ from PIL import Image, ImageColor, ImageDraw
 
 from ppdet_lite.structures import Classes, Detections
 from ppdet_lite.tasks.fonts import font_for
-from ppdet_lite.transforms.image_writing import encode_image, write_image  # noqa: F401
 
 Colour = tuple[int, ...]
 _GOLDEN_ANGLE = 137.508
