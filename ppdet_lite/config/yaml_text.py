@@ -6,7 +6,7 @@ import logging
 import re
 import unicodedata
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from itertools import islice
 from pathlib import PurePath
 from typing import Any
@@ -197,7 +197,8 @@ def parse_yaml(text: str, source: str, *, is_config: bool = False) -> Any:
 
 def dump_yaml(value: Any, *, one_line: bool = False) -> str:
     """Write YAML that `parse_yaml` reads back to the same values."""
-    dump = partial(yaml.dump, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    options: dict[str, Any] = {"Dumper": _Dumper, "sort_keys": False, "allow_unicode": True}
     if one_line:
-        return dump([thaw(value)], default_flow_style=True, width=1 << 30).strip()[1:-1]
-    return dump(thaw(value))
+        text = yaml.dump([thaw(value)], default_flow_style=True, width=1 << 30, **options)
+        return text.strip()[1:-1]
+    return yaml.dump(thaw(value), **options)

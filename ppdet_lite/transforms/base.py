@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -94,7 +94,7 @@ def _adopt_result(transform: object, sample: LazySample, result: object) -> Lazy
     if not isinstance(result, Sample):
         raise ConfigError(f"{name} must return a Sample, not {type(result).__name__}.")
     objects, count = result.objects, len(result.objects)
-    columns = (objects.labels, objects.crowd, objects.weights, *objects.extra.values())
+    columns: list[Sized] = [objects.labels, objects.crowd, objects.weights, *objects.extra.values()]
     if np.shape(objects.boxes) != (count, 4) or any(len(column) != count for column in columns):
         raise ConfigError(
             f"{name} must return boxes as [N, 4], and N rows in each column of the objects. "

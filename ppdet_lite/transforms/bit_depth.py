@@ -42,8 +42,8 @@ def to_eight_bits(values: NDArray[Any], pixel_scale: float | None, path: Path) -
         raise DataError(f"{summary}, and 0 is black. Save it with no negative values.")
     if high > scale and np.count_nonzero(floats > _with_overshoot(scale)) > floats.size / 2:
         raise DataError(
-            f"{summary}, but pixel_scale makes {scale:g} white, so most of it would be. Set "
-            "pixel_scale to the white of these images: with -o, or in an export's infer_cfg.yml."
+            f"{summary}, but pixel_scale makes {scale:g} white, which would saturate most pixels. "
+            "Set pixel_scale to the value of white, with -o or in an export's infer_cfg.yml."
         )
     if values.dtype.kind == "f":
         return np.rint(floats * np.float32(255 / scale)).clip(0, 255).astype(np.uint8)
