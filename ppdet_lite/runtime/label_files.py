@@ -64,7 +64,7 @@ class LabelFolder:
             "Saved labels for %d image(s), which --data reads: %s", self._written, self._folder
         )
         if names := ", ".join(self._dropped_columns):
-            logger.warning("Label files hold only boxes. To save %s, add --save_results.", names)
+            logger.warning("Label files hold only boxes. Only --save_results saves %s.", names)
         if self._kept:
             logger.warning(
                 "%d image(s) already had labels there, which are kept as they were. To label them "

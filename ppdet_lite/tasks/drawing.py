@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,9 +36,8 @@ def draw(
         name = " ".join(classes[label].name.split()) if label < len(classes) else str(label)
         if font_for(name, size) is None:
             name = str(label)
-        _draw_caption(
-            canvas, name, f" {score:.2f}" if scores else "", box, colour_of(label), size, width
-        )
+        text = f"{name} {score:.2f}" if scores else name
+        _draw_caption(canvas, text, font_for(name, size), size, box, colour_of(label))
     return np.array(picture)
 
 
@@ -58,17 +58,10 @@ def colour_of(label: int) -> Colour:
 
 
 def _draw_caption(
-    canvas: ImageDraw.ImageDraw,
-    name: str,
-    suffix: str,
-    box: Sequence[int],
-    colour: Colour,
-    size: int,
-    image_width: int,
+    canvas: ImageDraw.ImageDraw, text: str, font: Any, size: int, box: Sequence[int], colour: Colour
 ) -> None:
     """Draw a caption above the box's corner, or inside the image if it would not fit there."""
-    text, font = name + suffix, font_for(name, size)
-    margin = size // 4
+    margin, image_width = size // 4, canvas.im.size[0]
     width, height = round(canvas.textlength(text, font)) + 2 * margin, size + margin
     left = max(0, min(box[0], image_width - 1 - width))
     top = box[1] - height if box[1] >= height else box[1]
