@@ -58,9 +58,9 @@ class Column:
     @classmethod
     def concat(cls, parts: Sequence[Self], size: Size) -> Self:
         """The objects of several images that now share one of `size`."""
-        return cls(
-            np.concatenate([part.values for part in parts if len(part)] or [parts[0].values])
-        )
+        arrays = [part.values for part in parts]
+        filled = [array for array in arrays if len(array)]  # an empty one may lack the row shape
+        return cls(np.concatenate(filled) if filled else max(arrays, key=np.ndim))
 
     @classmethod
     def collate(cls, parts: Sequence[Self], valid: NDArray[np.bool_]) -> Any:
@@ -102,8 +102,8 @@ ColumnTypes = Mapping[str, type[Column]]
 
 
 def padded(rows: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
-    """[B, N, ...]: `rows` where `valid` is true and zeros elsewhere. Floats become float32."""
-    dtype = np.float32 if rows.dtype.kind == "f" else rows.dtype
+    """[B, N, ...]: `rows` where `valid` is true, and else zeros. As float32, int64 or bool."""
+    dtype = {"f": np.float32, "b": np.bool_}.get(rows.dtype.kind, np.int64)
     table = np.zeros(valid.shape + rows.shape[1:], dtype)
     table[valid] = rows
     return table

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ppdet_lite.config import Workspace
 from ppdet_lite.config.settings import EvalSettings, metric_class_name
+from ppdet_lite.errors import ConfigError
 from ppdet_lite.logs import NOT_ON_TERMINAL
 from ppdet_lite.metrics import LabelledImages, Metric, Scores
 from ppdet_lite.metrics.analysis import BoxAnalysis
@@ -52,7 +53,15 @@ def combined(evaluations: Mapping[str, Evaluation]) -> Evaluation:
 def configured_metrics(workspace: Workspace) -> list[Metric]:
     """For `metric: X` other than COCO and VOC, which tasks supply: the registered `XMetric`."""
     name = metric_class_name(workspace.config.get("metric"))
-    return [workspace.create(name)] if name else []
+    if name is None:
+        return []
+    metric = workspace.create(name)
+    if not callable(getattr(metric, "score", None)):
+        raise ConfigError(
+            f"{name} is not a metric. Give it the method score(dataset, detections).",
+            where=workspace.config.origin("metric"),
+        )
+    return [metric]
 
 
 @dataclass(frozen=True)
