@@ -162,8 +162,8 @@ def _with_data(
     for section, split in ("TrainDataset", "train"), ("EvalDataset", eval_split):
         keys = [*_MODEL_KEYS, *(k for k in _SELECTION_KEYS if is_fixed(f"{section}.{k}"))]
         kept = {key: value_at(config, f"{section}.{key}") for key in keys}
-        stated = {key: value for key, value in kept.items() if value is not None}
-        sections[section] = {**folder, "split": split, **stated}
+        given = {key: value for key, value in kept.items() if value is not None}
+        sections[section] = {**folder, "split": split, **given}
     fitted = config.without(*_DATASETS, "num_classes")
     for key, value in {**sections, **choices}.items():
         fitted = with_value(fitted, key, value, _ORIGIN)
@@ -205,7 +205,7 @@ def _log_data(catalog: Catalog, folder: Mapping[str, Any]) -> dict[str, int]:
     path, seed = folder["dataset_dir"], folder.get("split_seed")
     sizes = catalog.split_sizes(seed if isinstance(seed, int) else 0, folder.get("split_of"))
     counts = ", ".join(f"{split} {size}" for split, size in sizes.items())
-    drawn = " (it states no train and val, so they were drawn)" if catalog.pool else ""
+    drawn = " (it defines no train and val, so they were drawn)" if catalog.pool else ""
     classes = f"{len(catalog.names)} classes: {some_of(catalog.names, 10)}"
     title = catalog.layout.title
     logger.info("%s holds %s labels. Images: %s%s. %s.", path, title, counts, drawn, classes)

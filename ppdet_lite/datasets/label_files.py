@@ -14,7 +14,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from ppdet_lite.datasets.fields import FieldError
 from ppdet_lite.errors import DataError
-from ppdet_lite.files import read_text
+from ppdet_lite.files import collector_paused, read_text
 
 T = TypeVar("T")
 Record = dict[str, Any]
@@ -55,7 +55,8 @@ class JsonFile:
     def __init__(self, path: Path, object_hook: Callable[[Record], Record] | None = None) -> None:
         self.path = path
         try:
-            content = json.loads(read_text(path, DataError), object_hook=object_hook)
+            with collector_paused():
+                content = json.loads(read_text(path, DataError), object_hook=object_hook)
         except (ValueError, RecursionError) as error:
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
             raise DataError(f"{path} is not valid JSON: {cause}. Fix it. {self.advice}") from None

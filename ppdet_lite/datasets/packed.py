@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from ppdet_lite.datasets.fields import FieldError, is_empty
 from ppdet_lite.structures import Column
 
+_FLOAT = np.dtype(np.float64)
+
 
 class _Buffer:
     def __init__(self) -> None:
@@ -65,10 +67,10 @@ class PackedColumn(_Buffer):
     def missing_rows(self) -> NDArray[np.intp]:
         return np.flatnonzero(np.diff(self._offsets) == 0)
 
-    def append(self, stated: Any, locate: Callable[[], str]) -> None:
+    def append(self, field: Any, locate: Callable[[], str]) -> None:
         """Add a value in its JSON form. `locate` names the current file and record."""
         try:
-            value = None if is_empty(stated) else self.type.parse(stated)
+            value = None if is_empty(field) else self.type.parse(field)
         except ValueError as error:
             raise FieldError(f"'{self.key}' {error}") from None
         if is_empty(value):
@@ -109,20 +111,17 @@ class PackedColumn(_Buffer):
 
 def _pack(value: Any) -> bytes:
     """Pickled arrays are large and slow, so an array or a list of them is stored as raw bytes."""
-    is_list = type(value) is list
-    arrays = value if is_list else [value]
-    if all(type(one) is np.ndarray and one.dtype == np.float64 for one in arrays):
-        raw = [(one.shape, one.tobytes()) for one in arrays]
-        return pickle.dumps((True, raw if is_list else raw[0]), protocol=3)  # the least overhead
-    return pickle.dumps((False, value))
+    is_list, raw = type(value) is list, []
+    for one in value if is_list else [value]:
+        if type(one) is not np.ndarray or one.dtype != _FLOAT:
+            return pickle.dumps((is_list, None, value))
+        raw.append((one.shape, one.tobytes()))
+    return pickle.dumps((is_list, raw, None), protocol=3)  # the one with the least overhead
 
 
 def _unpack(item: bytearray) -> Any:
-    is_raw, value = pickle.loads(item)  # only what `_pack` wrote, never a file's bytes
-    if not is_raw:
+    is_list, raw, value = pickle.loads(item)  # only what `_pack` wrote, never a file's bytes
+    if raw is None:
         return value
-    return [_array(*one) for one in value] if isinstance(value, list) else _array(*value)
-
-
-def _array(shape: tuple[int, ...], data: bytes) -> NDArray[np.float64]:
-    return np.ndarray(shape, np.float64, data).copy()
+    arrays = [np.ndarray(shape, _FLOAT, data).copy() for shape, data in raw]
+    return arrays if is_list else arrays[0]

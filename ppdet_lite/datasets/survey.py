@@ -51,7 +51,7 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
     notes = list(layout.notes)
     if catalog.pool and catalog.is_val().any():
         names = ["train", "val", *names]
-        notes.append("The files state no train and val splits, so about a fifth is drawn as val.")
+        notes.append("The files define no train and val splits, so about a fifth is drawn as val.")
     elif catalog.pool:
         names = ["train", *names]
         findings.add("no_val", layout.root)
