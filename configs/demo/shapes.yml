@@ -1,4 +1,4 @@
-# What `ppdet-lite demo` trains: the smallest PicoDet, from scratch, on shapes that it draws.
+# The config of `ppdet-lite demo`: the smallest PicoDet, trained from scratch on generated shapes.
 _BASE_: [../picodet/_base_/xs.yml]
 
 class_names: null

@@ -37,7 +37,7 @@ TrainReader:
     - NormalizeImage: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
     - Permute: {}
 
-eval_size: [800, 1333]  # the most for the short side and for the long one
+eval_size: [800, 1333]  # the maximum short side and long side
 
 EvalReader:
   batch_size: 1

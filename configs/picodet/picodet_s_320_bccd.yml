@@ -13,7 +13,7 @@ EvalDataset: {dataset_dir: dataset/bccd, anno_path: coco/val.json, image_dir: JP
 epoch: 40
 snapshot_epoch: 4
 
-# With so few steps, small batches and AdamW learn far more than COCO's recipe does.
+# With so few steps, small batches and AdamW reach a far higher AP than the COCO recipe.
 LearningRate:
   base_lr: 0.003
   reference_batch_size: 4
@@ -31,7 +31,7 @@ TrainReader:
   batch_size: 4
   sample_transforms:
     - Decode: {}
-    - RandomFlip: {vertical_prob: 0.5}  # a slide has no up or down; a street does
+    - RandomFlip: {vertical_prob: 0.5}  # microscope slides have no natural orientation
   batch_transforms:
     - BatchRandomResize: {target_size: [288, 320, 352], keep_ratio: false, random_interp: false, interp: 2}
     - NormalizeImage: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}

@@ -1,4 +1,4 @@
-# PP-YOLOE+ t, starting from PaddlePaddle's COCO detector. An auxiliary head guides its training.
+# PP-YOLOE+ t, starting from PaddlePaddle's COCO detector. It trains with an auxiliary head.
 _BASE_: [_base_/plus.yml]
 
 pretrain_weights: &coco https://paddledet.bj.bcebos.com/models/ppyoloe_plus_crn_t_auxhead_300e_coco.pdparams

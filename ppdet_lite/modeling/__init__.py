@@ -1,4 +1,4 @@
-"""Detectors and their parts. Importing this package registers those in all of its modules."""
+"""Detectors and their components. Importing this package registers all of them."""
 
 import importlib
 import pkgutil

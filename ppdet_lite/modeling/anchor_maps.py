@@ -1,4 +1,4 @@
-"""Boxes predicted as changes to a few anchors in each cell, as YOLOv3 does."""
+"""YOLOv3's box encoding: offsets from a few anchor boxes in each grid cell."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ BOX_FIELDS = 4
 
 
 class AnchorMap(NamedTuple):
-    """One level of a head's outputs, with A anchors a cell."""
+    """One level of a head's outputs, with A anchors per grid cell."""
 
     logits: Tensor  # [B, A, 5 + classes, H, W] float32
     anchors: tuple[tuple[float, float], ...]  # A widths and heights, in pixels
@@ -27,16 +27,16 @@ class AnchorMap(NamedTuple):
         return self.logits[:, :, BOX_FIELDS].flatten(1)
 
     def edges(self, scale_x_y: float) -> Edges:
-        """Every box in the pixels of the input, as four of [B, A * H * W]."""
+        """The decoded boxes in input pixels, as four of [B, A * H * W]."""
         x, y, log_width, log_height = paddle.unbind(self.logits[:, :, :BOX_FIELDS], axis=2)
         rows, columns = (paddle.arange(side).astype("float32") for side in height_and_width(x))
-        x = (place_in_cell(x, scale_x_y) + columns) * self.stride
-        y = (place_in_cell(y, scale_x_y) + rows.unsqueeze(1)) * self.stride
+        x = (decode_offset(x, scale_x_y) + columns) * self.stride
+        y = (decode_offset(y, scale_x_y) + rows.unsqueeze(1)) * self.stride
         halves = paddle.to_tensor(self.anchors, "float32").reshape([-1, 2, 1, 1]) / 2
-        across, down = log_width.exp() * halves[:, 0], log_height.exp() * halves[:, 1]
-        return [edge.flatten(1) for edge in (x - across, y - down, x + across, y + down)]
+        half_w, half_h = log_width.exp() * halves[:, 0], log_height.exp() * halves[:, 1]
+        return [edge.flatten(1) for edge in (x - half_w, y - half_h, x + half_w, y + half_h)]
 
 
-def place_in_cell(logits: Tensor, scale_x_y: float) -> Tensor:
-    """From 0 to 1, stretched about the middle so that the cell's borders can be reached."""
+def decode_offset(logits: Tensor, scale_x_y: float) -> Tensor:
+    """A center's offset within its grid cell. A `scale_x_y` above 1 lets it reach the borders."""
     return F.sigmoid(logits) * scale_x_y - (scale_x_y - 1) / 2

@@ -1,4 +1,4 @@
-"""Boxes of a few sizes and shapes around every cell of a feature map."""
+"""Anchor boxes of several sizes and aspect ratios at every position of a feature map."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ from ppdet_lite.config import Between, Fraction
 from ppdet_lite.errors import ConfigError
 
 _Positive = Annotated[float, Between(1e-6)]
-_ForAllOrEachLevel = Sequence[_Positive] | Sequence[Sequence[_Positive]]
+_SharedOrPerLevel = Sequence[_Positive] | Sequence[Sequence[_Positive]]
 
 
 @dataclass(frozen=True)
 class AnchorGenerator:
     """A size is the side of a square of equal area, and a ratio is height over width."""
 
-    anchor_sizes: _ForAllOrEachLevel = (32, 64, 128, 256, 512)
-    aspect_ratios: _ForAllOrEachLevel = (0.5, 1.0, 2.0)
+    anchor_sizes: _SharedOrPerLevel = (32, 64, 128, 256, 512)
+    aspect_ratios: _SharedOrPerLevel = (0.5, 1.0, 2.0)
     strides: Sequence[_Positive] = (16,)
-    offset: Fraction = 0.0  # of the anchors' centre within a cell
+    offset: Fraction = 0.0  # of the anchor points, in strides
 
     def __post_init__(self) -> None:
-        counts = {len(self._around_origin(level)) for level in range(len(self.strides))}
+        counts = {len(self._base_anchors(level)) for level in range(len(self.strides))}
         if len(counts) != 1 or 0 in counts:
             raise ConfigError(
                 "every stride needs the same number of anchors, and at least one. Change "
@@ -36,29 +36,29 @@ class AnchorGenerator:
             )
 
     @property
-    def per_cell(self) -> int:
-        return len(self._around_origin(0))
+    def per_point(self) -> int:
+        return len(self._base_anchors(0))
 
     def __call__(self, level: int, feature: Tensor) -> Tensor:
         """[rows * columns * per_cell, 4], in that order."""
         shape, stride = paddle.shape(feature), self.strides[level]
         x = (paddle.arange(shape[3]).astype("float32") + self.offset) * stride
         y = (paddle.arange(shape[2]).astype("float32") + self.offset) * stride
-        corners = paddle.to_tensor(self._around_origin(level), "float32").reshape([-1])
-        is_x = paddle.to_tensor([1.0, 0.0] * 2 * self.per_cell, "float32")
+        corners = paddle.to_tensor(self._base_anchors(level), "float32").reshape([-1])
+        is_x = paddle.to_tensor([1.0, 0.0] * 2 * self.per_point, "float32")
         row = x.unsqueeze(1) * is_x + corners
         return (row.unsqueeze(0) + y.unsqueeze([1, 2]) * (1 - is_x)).reshape([-1, 4])
 
     @paddle.jit.not_to_static
-    def _around_origin(self, level: int) -> list[list[float]]:
+    def _base_anchors(self, level: int) -> list[list[float]]:
         anchors = []
-        for size in self._of_level("anchor_sizes", level):
-            for ratio in self._of_level("aspect_ratios", level):
+        for size in self._level_values("anchor_sizes", level):
+            for ratio in self._level_values("aspect_ratios", level):
                 x = size / math.sqrt(ratio) / 2
                 anchors.append([-x, -x * ratio, x, x * ratio])
         return anchors
 
-    def _of_level(self, key: str, level: int) -> Sequence[float]:
+    def _level_values(self, key: str, level: int) -> Sequence[float]:
         values: Any = getattr(self, key)
         if not values or not isinstance(values[0], Sequence):
             return values

@@ -1,9 +1,10 @@
-"""What the engine and the exporter ask of every architecture."""
+"""The base class of all architectures, and the types that connect their components."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from paddle import Tensor, nn
 
@@ -12,15 +13,37 @@ from ppdet_lite.tasks import Task
 
 
 class ShapeSpec(NamedTuple):
-    """One feature map that a backbone or a neck gives; their `out_shape` lists these."""
+    """The shape of one feature map. A backbone or a neck lists its outputs in `out_shape`."""
 
     channels: int
     stride: int | None = None
 
 
+def from_input_shape(*, channels: str = "", strides: str = "", shapes: str = "") -> Any:
+    """A `from_config` that fills the named constructor arguments from the input feature maps."""
+
+    def from_config(section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]) -> dict[str, Any]:
+        arguments = {
+            channels: [level.channels for level in input_shape],
+            strides: [level.stride for level in input_shape],
+            shapes: input_shape,
+        }
+        return {name: value for name, value in arguments.items() if name}
+
+    return staticmethod(from_config)
+
+
+class Outputs(NamedTuple):
+    """A detector's features and raw head outputs, for its loss or for distillation."""
+
+    backbone: list[Tensor]
+    neck: list[Tensor]  # the backbone's, if there is no neck
+    head: Any  # for an R-CNN, the RPN's
+
+
 @dataclass(frozen=True)
 class ExportTraits:
-    """How `infer_cfg.yml` describes a family, and which inputs its exported graph takes."""
+    """The fields of `infer_cfg.yml` for a family, and the inputs of its exported graph."""
 
     arch: str
     inputs: tuple[str, ...] = ("im_shape", "image", "scale_factor")
@@ -28,7 +51,11 @@ class ExportTraits:
 
 
 class Detector(nn.Layer):
-    """A detector keeps no inputs between calls, and its attribute paths are PaddleDetection's."""
+    """A subclass implements `predict`, and either `loss` or its two steps.
+
+    It stores no inputs between calls. Its attribute paths equal PaddleDetection's, so that weights
+    load by name.
+    """
 
     num_classes: int
     export_traits: ExportTraits
@@ -37,17 +64,22 @@ class Detector(nn.Layer):
     """AdamW's learning rate at a batch size of 4, when `--data` trains from scratch."""
 
     def loss(self, batch: Batch) -> Losses:
+        return self.compute_loss(self.compute_outputs(batch), batch)
+
+    def compute_outputs(self, batch: Batch) -> Outputs:
+        raise NotImplementedError
+
+    def compute_loss(self, outputs: Outputs, batch: Batch) -> Losses:
         raise NotImplementedError
 
     def predict(self, images: Images) -> Predictions:
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Losses:
-        """DataParallel synchronises gradients only for calls that pass through here."""
         return self.loss(batch)
 
 
 def output_tensors(model: Detector, images: Images) -> list[Tensor]:
     """A model's predictions, in the order of an exported graph's outputs and of `Task.decode`."""
-    found = model.predict(images)
-    return [found.rows, found.counts, *[found.extra[name] for name in model.task.columns]]
+    rows, counts, extra = model.predict(images)
+    return [rows, counts, *[extra[name] for name in model.task.columns]]

@@ -1,4 +1,7 @@
-"""The cells of a feature pyramid, and boxes predicted as distances from their centres."""
+"""The anchor points of a feature pyramid, and boxes predicted as distances from them.
+
+A `points` argument holds flat indices into [B, M]: image * M + anchor point.
+"""
 
 from __future__ import annotations
 
@@ -12,88 +15,87 @@ from paddle import Tensor
 
 
 class Grid(NamedTuple):
-    """M cells, level after level and row after row, in the pixels of the input.
+    """M anchor points in input pixels, ordered by level, then row, then column.
 
-    A box that reaches `distances` cells to each side is `centers + distances * steps`.
+    Distances in strides decode to the box `centers + distances * signed_strides`.
     """
 
     centers: Tensor  # [M, 4]: x, y, x, y
-    steps: Tensor  # [M, 4]: the stride, negative for left and top
-    anchors: Tensor  # [M, 4]: a square around each centre
+    signed_strides: Tensor  # [M, 4]: negative for left and top
+    anchors: Tensor  # [M, 4]: a square box around each point
     level_sizes: tuple[int, ...]
 
-    def at(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """The centres and steps of `cells`, which count on through a batch."""
-        within_image = cells % self.centers.shape[0]
-        return paddle.gather(self.centers, within_image), paddle.gather(self.steps, within_image)
+    def at(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The centers and signed strides of `points`."""
+        index = points % self.centers.shape[0]
+        return paddle.gather(self.centers, index), paddle.gather(self.signed_strides, index)
 
 
 @paddle.jit.not_to_static
-def grid_of(
+def make_grid(
     features: Sequence[Tensor], strides: Sequence[int], offset: float, anchor_scale: float
 ) -> Grid:
-    """The cells of these very feature maps; `anchor_scale` is an anchor's side in cells."""
+    """The anchor points of `features`. `anchor_scale` is an anchor box's side, in strides."""
     shapes = tuple(height_and_width(feature) for feature in features)
-    if paddle.in_dynamic_mode():
-        return _cached_grid(shapes, tuple(strides), offset, anchor_scale, paddle.get_device())
-    return _build_grid(shapes, strides, offset, anchor_scale)
+    build = _build_grid if paddle.in_dynamic_mode() else _build_grid.__wrapped__
+    return build(shapes, tuple(strides), offset, anchor_scale, paddle.get_device())
 
 
 def height_and_width(feature: Tensor) -> tuple[Any, Any]:
-    """Numbers, or tensors in a graph that takes images of any size."""
+    """Integers, or tensors in a static graph with a dynamic image size."""
     shape = feature.shape if min(feature.shape[2:]) > 0 else paddle.shape(feature)
     return shape[2], shape[3]
 
 
 @lru_cache(maxsize=32)
-def _cached_grid(
-    shapes: tuple[tuple[int, int], ...],
-    strides: tuple[int, ...],
+def _build_grid(
+    shapes: Sequence[tuple[int, int]],
+    strides: Sequence[int],
     offset: float,
     anchor_scale: float,
-    device: str,
+    device: str,  # only a key of the cache
 ) -> Grid:
-    return _build_grid(shapes, strides, offset, anchor_scale)
-
-
-def _build_grid(
-    shapes: Sequence[tuple[int, int]], strides: Sequence[int], offset: float, anchor_scale: float
-) -> Grid:
-    level_centers, level_steps = [], []
+    level_centers, level_strides = [], []
     for (height, width), stride in zip(shapes, strides, strict=True):
         rows = (paddle.arange(height).astype("float32") + offset) * stride
         columns = (paddle.arange(width).astype("float32") + offset) * stride
         y, x = paddle.meshgrid(rows, columns)
         step = paddle.full_like(x, stride)
         level_centers.append(paddle.stack([x, y, x, y], axis=2).reshape([-1, 4]))
-        level_steps.append(paddle.stack([-step, -step, step, step], axis=2).reshape([-1, 4]))
-    centers, steps = paddle.concat(level_centers), paddle.concat(level_steps)
+        level_strides.append(paddle.stack([-step, -step, step, step], axis=2).reshape([-1, 4]))
+    centers, signed_strides = paddle.concat(level_centers), paddle.concat(level_strides)
     sizes = tuple(height * width for height, width in shapes)
-    return Grid(centers, steps, centers + steps * (anchor_scale / 2), sizes)
+    return Grid(centers, signed_strides, centers + signed_strides * (anchor_scale / 2), sizes)
 
 
 class GridOutputs(NamedTuple):
-    """A head's float32 predictions. Each side of a box is a distribution over its distance."""
+    """A dense head's float32 outputs. Each box side is a distribution over distance bins (DFL)."""
 
     scores: Tensor  # [B, classes, M]: probabilities
-    side_logits: Tensor  # [B, M, 4, bins]
-    bin_distances: Tensor  # [bins, 1], in cells
+    distance_logits: Tensor  # [B, M, 4, bins]
+    bin_distances: Tensor  # [bins, 1], in strides
     grid: Grid
 
     def boxes(self) -> Tensor:
-        """Every cell's box, [B, M, 4]."""
-        return self.grid.centers + self.distances(self.side_logits) * self.grid.steps
+        """The decoded boxes, [B, M, 4]."""
+        return self.grid.centers + self.distances(self.distance_logits) * self.grid.signed_strides
 
-    def distances(self, side_logits: Tensor) -> Tensor:
-        """The mean of each distribution along the last axis."""
-        return paddle.matmul(F.softmax(side_logits), self.bin_distances).squeeze(-1)
+    def boxes_at(self, points: Tensor) -> Tensor:
+        """The decoded boxes of `points`, [P, 4]."""
+        centers, signed_strides = self.grid.at(points)
+        return centers + self.distances(self.distance_logits_at(points)) * signed_strides
 
-    def side_logits_at(self, cells: Tensor) -> Tensor:
-        """[P, 4, bins] for `cells` [P], which count on through the batch."""
-        return paddle.gather(self.side_logits.flatten(0, 1), cells)
+    def distances(self, distance_logits: Tensor) -> Tensor:
+        """The expected value of each distribution along the last axis."""
+        return paddle.matmul(F.softmax(distance_logits), self.bin_distances).squeeze(-1)
 
-    def scores_at(self, cells: Tensor, labels: Tensor) -> Tensor:
-        """The score [P] that each of `cells` gives to one class."""
-        _, classes, size = self.scores.shape
-        index = cells + (cells // size * (classes - 1) + labels) * size
-        return paddle.gather(self.scores.flatten(), index)
+    def distance_logits_at(self, points: Tensor) -> Tensor:
+        """[P, 4, bins]."""
+        return paddle.gather(self.distance_logits.flatten(0, 1), points)
+
+
+def gather_scores(scores: Tensor, points: Tensor, labels: Tensor) -> Tensor:
+    """From `scores` [B, classes, M], the score [P] of each of `points` for its label."""
+    _, classes, size = scores.shape
+    index = points + (points // size * (classes - 1) + labels) * size
+    return paddle.gather(scores.flatten(), index)

@@ -1,4 +1,4 @@
-"""Non-maximum suppression."""
+"""Non-maximum suppression, and the config section that pairs it with a box decoder."""
 
 from __future__ import annotations
 
@@ -7,19 +7,21 @@ from typing import Annotated, Any
 
 import paddle
 from paddle import Tensor
-from paddle.base.layer_helper import LayerHelper
-from paddle.framework import in_dynamic_or_pir_mode
 
+from ppdet_lite import paddle_api
 from ppdet_lite.batches import Candidates, Predictions
-from ppdet_lite.config import Between, Fraction, register
+from ppdet_lite.config import Between, Count, Fraction, component, register
 
 _Limit = Annotated[int, Between(-1)]
+_OPERATOR_ATTRIBUTES = (  # in the operator's order
+    "score_threshold", "nms_top_k", "keep_top_k", "nms_threshold", "normalized", "nms_eta",
+)  # fmt: skip
 
 
 @register
 @dataclass(frozen=True)
 class MultiClassNMS:
-    """Greedy suppression within each class. A limit of -1 is no limit."""
+    """Greedy NMS within each class. A limit of -1 means no limit."""
 
     score_threshold: Fraction = 0.05
     nms_top_k: _Limit = -1
@@ -32,54 +34,46 @@ class MultiClassNMS:
     def __call__(self, candidates: Candidates) -> Predictions:
         scores = candidates.scores
         if 0 < self.keep_top_k < scores.shape[1]:
-            scores = _only_contenders(scores, self.keep_top_k)
+            scores = _zero_unreachable_scores(scores, self.keep_top_k)
         return self.suppress(candidates.boxes, scores)
 
     @paddle.jit.not_to_static
-    def suppress(
-        self, boxes: Tensor, scores: Tensor, counts: Tensor | None = None, background: int = -1
-    ) -> Predictions:
-        """Takes the layout of `Candidates`, or a box for each class of each region.
+    def suppress(self, boxes: Tensor, scores: Tensor, counts: Tensor | None = None) -> Predictions:
+        """Run NMS on inputs in the layout of `Candidates`, or on per-class boxes of RoIs.
 
-        The second is `boxes` [R, classes, 4], `scores` [R, classes] and int32 regions an image
-        in `counts`. The class `background` is left out.
+        The latter are `boxes` [R, classes, 4], `scores` [R, classes], and each image's number of
+        RoIs in `counts` (int32).
         """
-        settings: dict[str, Any] = {
-            "score_threshold": self.score_threshold,
-            "nms_top_k": self.nms_top_k,
-            "keep_top_k": self.keep_top_k,
-            "nms_threshold": self.nms_threshold,
-            "normalized": self.normalized,
-            "nms_eta": self.nms_eta,
-            "background_label": background,
-        }
-        if in_dynamic_or_pir_mode():
-            tensors: list[Any] = [boxes, scores, counts]
-            if self.cpu and paddle.in_dynamic_mode():
-                tensors = [None if tensor is None else tensor.cpu() for tensor in tensors]
-            rows, _, kept = paddle._C_ops.multiclass_nms3(*tensors, *settings.values())
-            return Predictions(rows, kept)
-        helper = LayerHelper("multiclass_nms3")
-        dtypes = {"Out": "float32", "Index": "int32", "NmsRoisNum": "int32"}
-        outputs = {
-            name: helper.create_variable_for_type_inference(dtype, stop_gradient=True)
-            for name, dtype in dtypes.items()
-        }
-        inputs = {"BBoxes": boxes, "Scores": scores}
-        if counts is not None:
-            inputs["RoisNum"] = counts
-        helper.append_op(type="multiclass_nms3", inputs=inputs, outputs=outputs, attrs=settings)
-        return Predictions(outputs["Out"], outputs["NmsRoisNum"])
+        if self.cpu and paddle.in_dynamic_mode():
+            boxes, scores = boxes.cpu(), scores.cpu()
+            counts = None if counts is None else counts.cpu()
+        settings = {name: getattr(self, name) for name in _OPERATOR_ATTRIBUTES}
+        settings["background_label"] = -1
+        return Predictions(*paddle_api.multiclass_nms(boxes, scores, counts, settings))
 
 
-def _only_contenders(scores: Tensor, count: int) -> Tensor:
-    """`scores` [B, classes, M], with zero for those that cannot be among the `count` best kept.
+@register
+@dataclass(frozen=True)
+class BBoxPostProcess:
+    """A family's box decoder and its NMS. The detector calls the two in turn."""
 
-    Paddle suppresses every class in full before it chooses. But each class's best box survives, so
-    the `count` best of those set a floor. Of equal scores, Paddle keeps the earlier class.
+    __shared__ = ("num_classes",)
+    __inject__ = ("decode", "nms")
+
+    decode: Any
+    nms: MultiClassNMS = component("MultiClassNMS")
+    num_classes: Count = 80
+
+
+def _zero_unreachable_scores(scores: Tensor, count: int) -> Tensor:
+    """Zero the `scores` [B, classes, M] that cannot be among the `count` best after NMS.
+
+    This saves time, as Paddle runs NMS on every class before it selects. Each class's best box
+    survives NMS, so the `count` best of those give a threshold. On ties the lower class wins.
     """
     best = scores.max(axis=2)
-    floor = paddle.topk(best, count, axis=1)[0][:, -1:]
-    is_in_reach = (best == floor).astype("int32").cumsum(axis=1) <= count
-    is_contender = paddle.logical_or(best > floor, is_in_reach).astype(scores.dtype)
-    return scores * is_contender.unsqueeze(2) * (scores >= floor.unsqueeze(2)).astype(scores.dtype)
+    threshold = paddle.topk(best, count, axis=1)[0][:, -1:]
+    is_early_tie = (best == threshold).astype("int32").cumsum(axis=1) <= count
+    keep_class = paddle.logical_or(best > threshold, is_early_tie).astype(scores.dtype)
+    keep_box = (scores >= threshold.unsqueeze(2)).astype(scores.dtype)
+    return scores * keep_class.unsqueeze(2) * keep_box

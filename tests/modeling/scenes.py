@@ -1,35 +1,13 @@
-"""Small batches and models for the tests of detectors."""
+"""Small batches, and random weights, for the tests of detectors."""
 
 import numpy as np
 import paddle
 
 import ppdet_lite.modeling  # noqa: F401
 from ppdet_lite.batches import Batch, Images, Targets
-from ppdet_lite.config import Workspace, load_config
+from ppdet_lite.structures import Masks
 
 CLASSES = 3
-_NARROW = ["width_mult=0.125", "depth_mult=0.1"]
-TINY_MODELS = {
-    "picodet": ("picodet_xs_320", []),
-    "picodet_csp": (
-        "picodet_xs_320",
-        ["PicoDet.neck={name: CSPPAN, out_channels: 96, num_features: 4, act: relu6}"],
-    ),
-    "yolov3": ("yolov3_mobilenet_v1", ["MobileNet.scale=0.25", "YOLOv3FPN.width_mult=0.125"]),
-    "yolov3_v3": ("yolov3_mobilenet_v3", ["MobileNetV3.scale=0.35", "YOLOv3FPN.width_mult=0.125"]),
-    "ppyoloe": ("ppyoloe_plus_s", _NARROW),
-    "ppyoloe_aux": (
-        "ppyoloe_plus_t",
-        [*_NARROW, "SimpleConvHead.feat_in=96", "SimpleConvHead.feat_out=32"],
-    ),
-}
-
-
-def tiny_model(name, *overrides):
-    config_name, shrink = TINY_MODELS[name]
-    config = load_config(config_name, [f"num_classes={CLASSES}", *shrink, *overrides])
-    paddle.seed(0)
-    return Workspace(config).create(config["architecture"])
 
 
 def random_targets(counts, side, seed=0):
@@ -53,12 +31,22 @@ def random_batch(counts, epoch=0):
     return Batch(random_images(len(counts)), random_targets(counts, 64), epoch)
 
 
+def masked_batch(counts, epoch=0):
+    """Each object's mask is the upper left half of its box."""
+    batch = random_batch(counts, epoch)
+    masks = tuple(
+        Masks.of([np.float64(box)[[[0, 1], [2, 1], [0, 3]]]] for box in boxes[:count])
+        for boxes, count in zip(batch.targets.boxes.numpy(), counts, strict=True)
+    )
+    return batch._replace(targets=batch.targets._replace(extra={"masks": masks}))
+
+
 def total(losses):
     return sum(term * losses.weights.get(name, 1) for name, term in losses.terms.items())
 
 
 def as_if_trained(model):
-    """Move every tensor off its starting value, so that no branch is 0 or the identity."""
+    """Randomise every tensor, so that no branch is 0 or the identity."""
     rng = np.random.default_rng(0)
     for name, tensor in model.state_dict().items():
         if tensor.ndim == 4 and "proj_conv" not in name:

@@ -1,4 +1,4 @@
-"""The matcher, the losses, denoising and point sampling, against plain versions of them."""
+"""The matcher, the losses, denoising and point sampling, against reference implementations."""
 
 import itertools
 
@@ -9,10 +9,11 @@ import pytest
 
 from ppdet_lite.modeling.assigners.hungarian import HungarianMatcher
 from ppdet_lite.modeling.backbones.hgnet_v2 import PPHGNetV2
+from ppdet_lite.modeling.boxes import cxcywh_to_xyxy
 from ppdet_lite.modeling.losses.set_prediction import DETRLoss
 from ppdet_lite.modeling.ops import native
-from ppdet_lite.modeling.ops.sampling import sum_of_cells, sum_of_samples
-from ppdet_lite.modeling.queries import Answers, Decoded, Objects, corners
+from ppdet_lite.modeling.ops.sampling import sum_bilinear_samples, sum_nearest_samples
+from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, TransformerOutputs
 from ppdet_lite.modeling.transformers.denoising import Denoising
 from tests.needs import require
 
@@ -26,11 +27,11 @@ def random_boxes(rng, *shape):
 
 def scene(counts, outputs=CLASSES):
     rng = np.random.default_rng(0)
-    shape, answers_shape = (len(counts), max(*counts, 1)), (LAYERS, len(counts), QUERIES)
+    shape, outputs_shape = (len(counts), max(*counts, 1)), (LAYERS, len(counts), QUERIES)
     labels = paddle.to_tensor(rng.integers(0, CLASSES, shape))
-    logits = paddle.to_tensor(rng.normal(size=(*answers_shape, outputs)), "float32")
-    answers = Answers(random_boxes(rng, *answers_shape), logits)
-    return answers, Objects(random_boxes(rng, *shape), labels, counts)
+    logits = paddle.to_tensor(rng.normal(size=(*outputs_shape, outputs)), "float32")
+    outputs = DecoderOutputs(random_boxes(rng, *outputs_shape), logits)
+    return outputs, GroundTruth(random_boxes(rng, *shape), labels, counts)
 
 
 def giou(a, b):
@@ -41,26 +42,26 @@ def giou(a, b):
 
 
 def test_each_layer_and_image_gets_its_cheapest_matching():
-    answers, objects = scene((3, 0, 2), CLASSES + 1)
-    matches = HungarianMatcher()(answers, objects)
-    boxes, chances = answers.boxes.numpy(), F.softmax(answers.logits).numpy()
-    wanted, labels = objects.boxes.numpy(), objects.labels.numpy()
+    outputs, gt = scene((3, 0, 2), CLASSES + 1)
+    matches = HungarianMatcher()(outputs, gt)
+    boxes, probabilities = outputs.boxes.numpy(), F.softmax(outputs.logits).numpy()
+    gt_boxes, labels = gt.boxes.numpy(), gt.labels.numpy()
 
     def cheapest(layer, image):
         def cost(n, query):
-            a, b = boxes[layer, image, query], wanted[image, n]
+            a, b = boxes[layer, image, query], gt_boxes[image, n]
             return (
                 5 * abs(a - b).sum()
                 - 2 * giou(a, b)
-                - chances[layer, image, query, labels[image, n]]
+                - probabilities[layer, image, query, labels[image, n]]
             )
 
-        choices = itertools.permutations(range(QUERIES), objects.counts[image])
+        choices = itertools.permutations(range(QUERIES), gt.counts[image])
         best = min(choices, key=lambda queries: sum(itertools.starmap(cost, enumerate(queries))))
         return [image * QUERIES + query for query in best]
 
     assert matches.queries.tolist() == [cheapest(n, 0) + cheapest(n, 2) for n in range(LAYERS)]
-    assert matches.objects.tolist() == [[0, 1, 2, 6, 7]] * LAYERS
+    assert matches.gt_index.tolist() == [[0, 1, 2, 6, 7]] * LAYERS
 
 
 def test_with_more_objects_than_queries_every_query_is_matched():
@@ -70,16 +71,16 @@ def test_with_more_objects_than_queries_every_query_is_matched():
 
 @pytest.mark.parametrize("focal", [False, True])
 def test_class_losses_equal_paddles_dense_ones(focal):
-    answers, objects = scene((3, 0, 2), CLASSES + (not focal))
+    outputs, gt = scene((3, 0, 2), CLASSES + (not focal))
     matcher = HungarianMatcher(use_focal_loss=focal)
     terms = DETRLoss(matcher, use_focal_loss=focal)(
-        Decoded(answers), objects, lambda n: n * 2
+        TransformerOutputs(outputs), gt, lambda n: n * 2
     ).terms
-    matches = matcher(answers, objects)
+    matches = matcher(outputs, gt)
     for layer, name in enumerate(["loss_class_aux", "loss_class"]):
         labels = np.full(3 * QUERIES, CLASSES)
-        labels[matches.queries[layer]] = objects.labels.numpy().ravel()[matches.objects[layer]]
-        logits, labels = answers.logits[layer].flatten(0, 1), paddle.to_tensor(labels)
+        labels[matches.queries[layer]] = gt.labels.numpy().ravel()[matches.gt_index[layer]]
+        logits, labels = outputs.logits[layer].flatten(0, 1), paddle.to_tensor(labels)
         if focal:
             expected = F.sigmoid_focal_loss(logits, F.one_hot(labels, CLASSES + 1)[:, :-1]) / 10
         else:
@@ -87,22 +88,22 @@ def test_class_losses_equal_paddles_dense_ones(focal):
         assert terms[name].item() == pytest.approx(expected.item(), rel=1e-4)
 
 
-def test_near_copies_are_matched_to_their_objects_and_far_ones_lie_farther():
-    _, objects = scene((3, 0, 2))
+def test_positive_copies_are_matched_to_their_objects_and_negatives_have_more_noise():
+    _, gt = scene((3, 0, 2))
     np.random.seed(0)
-    noisy = Denoising(CLASSES, 300, label_noise=0.5, box_noise=0.5)(objects)
-    assert noisy.groups == 100 and noisy.real.sum(1).tolist() == [600, 0, 400]
-    [near], [rows] = noisy.matches
+    noisy = Denoising(CLASSES, 300, label_noise=0.5, box_noise=0.5)(gt)
+    assert noisy.groups == 100 and noisy.valid.sum(1).tolist() == [600, 0, 400]
+    [positives], [rows] = noisy.matches
     assert np.bincount(rows).tolist() == [100, 100, 100, 0, 0, 0, 100, 100]
 
-    def moves(copies):
-        given = corners(noisy.boxes).numpy().reshape(-1, 4)[copies]
-        sizes = np.tile(objects.boxes.numpy().reshape(-1, 4)[rows, 2:], 2)
-        return (given - corners(objects.boxes).numpy().reshape(-1, 4)[rows]) / sizes
+    def shifts(copies):
+        noisy_boxes = cxcywh_to_xyxy(noisy.boxes).numpy().reshape(-1, 4)[copies]
+        sizes = np.tile(gt.boxes.numpy().reshape(-1, 4)[rows, 2:], 2)
+        return (noisy_boxes - cxcywh_to_xyxy(gt.boxes).numpy().reshape(-1, 4)[rows]) / sizes
 
-    assert 0.24 < abs(moves(near)).max() < 0.2501 and abs(moves(near).mean()) < 0.02
-    assert abs(moves(near + 3)).min() > 0.2499 and abs(moves(near + 3)).max() < 0.5001
-    changed = noisy.labels.numpy().ravel()[near] != objects.labels.numpy().ravel()[rows]
+    assert 0.24 < abs(shifts(positives)).max() < 0.2501 and abs(shifts(positives).mean()) < 0.02
+    assert abs(shifts(positives + 3)).min() > 0.2499 and abs(shifts(positives + 3)).max() < 0.5001
+    changed = noisy.labels.numpy().ravel()[positives] != gt.labels.numpy().ravel()[rows]
     assert changed.mean() == pytest.approx(0.25 * 2 / 3, abs=0.05)
 
 
@@ -125,7 +126,7 @@ def test_the_sampling_kernel_equals_grid_sample(channels, monkeypatch):
 
     def values_and_gradients():
         inputs = sampling_inputs(channels)
-        y = sum_of_samples(*inputs)
+        y = sum_bilinear_samples(*inputs)
         y.sin().sum().backward()
         return [y.numpy(), *(tensor.grad.numpy() for tensor in inputs)]
 
@@ -135,27 +136,29 @@ def test_the_sampling_kernel_equals_grid_sample(channels, monkeypatch):
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3)
 
 
-def test_discrete_sampling_reads_the_cell_at_each_rounded_point():
+def test_discrete_sampling_reads_the_nearest_pixel():
     values, points, weights = (tensor.numpy() for tensor in sampling_inputs(5))
     expected = np.zeros((2, 7, 3, 5))
     for image, query, head, n in np.ndindex(weights.shape):
         x, y = np.floor(points[image, query, head, n] * [6, 4] + 0.5).clip(0, [5, 3]).astype(int)
         expected[image, query, head] += values[image, y, x, head] * weights[image, query, head, n]
-    np.testing.assert_allclose(sum_of_cells(*sampling_inputs(5)).numpy(), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        sum_nearest_samples(*sampling_inputs(5)).numpy(), expected, atol=1e-5
+    )
 
 
-def test_hgnet_gives_the_shapes_it_declares_and_freezes_what_it_is_told():
+def test_hgnet_matches_its_out_shape_and_freezes_the_configured_stages():
     backbone = PPHGNetV2("S", (1, 0.1, 0.2, 0.3, 0.4), freeze_stem_only=False)
     levels = backbone(paddle.ones([1, 3, 64, 96]))
     assert [level.shape[1:] for level in levels] == [
         [channels, 64 // stride, 96 // stride] for channels, stride in backbone.out_shape
     ]
-    learning = {
+    trainable = {
         (name[:8], ".bn." in name, parameter.optimize_attr["learning_rate"])
         for name, parameter in backbone.named_parameters()
         if not parameter.stop_gradient
     }
-    assert learning == {
+    assert trainable == {
         ("stages.1", False, 0.2),
         ("stages.2", False, 0.3),
         ("stages.3", False, 0.4),

@@ -6,7 +6,8 @@ import paddle
 import paddle.nn.functional as F
 import pytest
 
-from ppdet_lite.modeling.losses import DistributionFocalLoss, GIoULoss, focal_loss, varifocal_loss
+from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
+from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, GIoULoss
 
 
 def varifocal_weights(p, target, gamma=2.0, iou_weighted=True):
@@ -60,7 +61,7 @@ def test_giou_loss_of_equal_overlapping_and_distant_boxes():
     np.testing.assert_allclose(GIoULoss(2)(boxes, targets), [0, 4 / 3, 3], atol=1e-6)
 
 
-def test_distribution_loss_shares_a_distance_between_two_bins():
+def test_distribution_loss_splits_a_distance_between_two_bins():
     logits = paddle.to_tensor([[[0.1, 0.6, 0.3]] * 4]).log()
     loss = DistributionFocalLoss(0.5)(logits, paddle.to_tensor([[1.25, 1.25, 0, 0]]))
     between, on_a_bin = -0.75 * math.log(0.6) - 0.25 * math.log(0.3), -math.log(0.1)

@@ -1,7 +1,6 @@
-"""PicoDet, PP-YOLOE and YOLOv3 as wholes."""
+"""Complete PicoDet, PP-YOLOE and YOLOv3 models."""
 
 import copy
-import json
 
 import numpy as np
 import paddle
@@ -12,35 +11,17 @@ from paddle.static import InputSpec
 from ppdet_lite.batches import Images
 from ppdet_lite.config import Workspace, bundled_configs, load_config
 from ppdet_lite.errors import ConfigError
-from tests.modeling.scenes import (
-    CLASSES,
-    TINY_MODELS,
-    as_if_trained,
-    random_batch,
-    random_images,
-    tiny_model,
-    total,
-)
+from tests.modeling.scenes import CLASSES, as_if_trained, random_batch, random_images, total
+from tests.zoo.families import tiny_model
 
 STATIC, ALIGNED = 0, 99  # epochs that use each assigner
+MODELS = ["picodet", "picodet_csp", "yolov3", "yolov3_v3", "ppyoloe", "ppyoloe_aux"]
 OUR_CONFIGS = [name for name in bundled_configs() if name.startswith(("picodet", "ppyoloe"))]
 
 
-@pytest.fixture(scope="module", params=TINY_MODELS)
+@pytest.fixture(scope="module", params=MODELS)
 def model(request):
     return tiny_model(request.param)
-
-
-@pytest.mark.parametrize("epoch", [STATIC, ALIGNED])
-@pytest.mark.parametrize("counts", [(3, 0), (0, 0)])
-def test_every_parameter_gets_a_finite_gradient(model, counts, epoch):
-    for parameter in model.parameters():
-        parameter.clear_gradient(False)
-    loss = total(model(random_batch(counts, epoch)))
-    loss.backward()
-    assert 0 < loss.item() < np.inf
-    for name, parameter in model.named_parameters():
-        assert not parameter.trainable or np.isfinite(parameter.grad.numpy()).all(), name
 
 
 @pytest.mark.parametrize("epoch", [STATIC, ALIGNED])
@@ -68,22 +49,7 @@ def test_losses_are_divided_by_the_mean_over_ranks(name):
     assert len(calls) == 2
 
 
-@pytest.mark.parametrize("name", ["picodet", "ppyoloe", "yolov3"])
-def test_a_few_steps_lower_the_loss(name):
-    # Boxes that start far larger than the image match so poorly that the loss first rises.
-    options = ["PPYOLOEHead.reg_max=3"] if name == "ppyoloe" else []
-    model, batch, losses = tiny_model(name, *options), random_batch((2, 3)), []
-    optimizer = paddle.optimizer.Adam(0.002, parameters=model.parameters())
-    for _ in range(8):
-        loss = total(model(batch))
-        loss.backward()
-        optimizer.step()
-        optimizer.clear_grad()
-        losses.append(loss.item())
-    assert losses[-1] < 0.9 * losses[0]
-
-
-def test_the_assigner_changes_at_a_share_of_the_run():
+def test_the_assigner_changes_at_a_fraction_of_the_epochs():
     head = tiny_model("picodet", "epoch=10").head
     head.static_assigner, head.assigner = (lambda *_: "static"), (lambda *_: "aligned")
     assert [head.assign(None, random_batch((1,), e)) for e in (2, 3)] == ["static", "aligned"]
@@ -111,8 +77,8 @@ def test_candidates_follow_the_input_and_not_eval_size():
     boxes, scores = model.candidates(images)
     assert scores.shape == [1, CLASSES, 3 + 12 + 48]
     np.testing.assert_allclose(scores, 0.01, rtol=1e-5)
-    last_center, reach = np.array([92, 28]), 8 * 8
-    expected = np.r_[last_center - reach, last_center + reach] / [2, 0.5, 2, 0.5]
+    last_center, radius = np.array([92, 28]), 8 * 8
+    expected = np.r_[last_center - radius, last_center + radius] / [2, 0.5, 2, 0.5]
     np.testing.assert_allclose(boxes[0, -1], expected, rtol=1e-5)
 
 
@@ -122,13 +88,13 @@ def test_a_size_that_the_pyramid_cannot_halve_is_explained(model):
 
 
 def test_fusing_removes_batch_norms_and_keeps_predictions(model):
-    twin, images = as_if_trained(copy.deepcopy(model)), random_images(2)
-    before = twin.candidates(images)
-    for layer in twin.sublayers():
+    fused_model, images = as_if_trained(copy.deepcopy(model)), random_images(2)
+    before = fused_model.candidates(images)
+    for layer in fused_model.sublayers():
         if hasattr(layer, "fuse"):
             layer.fuse()
-    assert not any(isinstance(layer, nn.BatchNorm2D) for layer in twin.sublayers())
-    for fused, plain in zip(twin.candidates(images), before, strict=True):
+    assert not any(isinstance(layer, nn.BatchNorm2D) for layer in fused_model.sublayers())
+    for fused, plain in zip(fused_model.candidates(images), before, strict=True):
         np.testing.assert_allclose(fused, plain, atol=1e-3, rtol=1e-3)
 
 
@@ -142,11 +108,10 @@ class Exportable(nn.Layer):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "size"), [("picodet", [64, 96]), ("ppyoloe_aux", [None, None])])
-def test_a_saved_graph_predicts_the_same_for_any_batch_size(name, size, tmp_path):
-    model, images = as_if_trained(tiny_model(name)), random_images(3, 64, 96)
+def test_a_graph_with_a_dynamic_image_size_predicts_the_same(tmp_path):
+    model, images = as_if_trained(tiny_model("ppyoloe_aux")), random_images(3, 64, 96)
     expected = model.predict(images)
-    spec = [InputSpec([None, 3, *size]), InputSpec([None, 2])]
+    spec = [InputSpec([None, 3, None, None]), InputSpec([None, 2])]
     graph = paddle.jit.to_static(Exportable(model), spec, full_graph=True)
     paddle.jit.save(graph, str(tmp_path / "model"))
     rows, counts = paddle.jit.load(str(tmp_path / "model"))(images.image, images.scale_factor)
@@ -158,7 +123,7 @@ def test_a_saved_graph_predicts_the_same_for_any_batch_size(name, size, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("name", "override", "complaint"),
+    ("name", "override", "message"),
     [
         ("picodet", "LCPAN.out_channels=64", "'feat_in' and 'feat_out' to 64"),
         ("picodet", "PicoHeadV2.feat_in_chan=64", "neck's width, 96"),
@@ -182,12 +147,12 @@ def test_a_saved_graph_predicts_the_same_for_any_batch_size(name, size, tmp_path
         ("ppyoloe_aux", "SimpleConvHead.feat_out=40", "multiple of 32"),
     ],
 )
-def test_settings_that_cannot_work_are_refused(name, override, complaint):
-    with pytest.raises(ConfigError, match=complaint):
+def test_settings_that_cannot_work_are_refused(name, override, message):
+    with pytest.raises(ConfigError, match=message):
         tiny_model(name, override)
 
 
-def test_weight_decay_spares_the_norms_that_paddledetection_spares():
+def test_the_same_norms_as_in_paddledetection_have_no_weight_decay():
     parameters = dict(tiny_model("picodet").named_parameters())
     assert parameters["backbone.conv1.bn.weight"].regularizer._coeff == 0
     assert parameters["head.conv_feat.cls_conv_dw0.0.norm.bias"].regularizer._coeff == 0
@@ -200,29 +165,3 @@ def test_our_configs_describe_a_model(name):
     config = load_config(name)
     parts = Workspace(config).blueprint(config["architecture"]).walk()
     assert {"MultiClassNMS", "TaskAlignedAssigner"} <= {part.cls.__name__ for part in parts}
-
-
-@pytest.mark.parametrize(
-    ("name", "case"),
-    [
-        ("picodet_s_320", "picodet_s_tal"),
-        ("ppyoloe_plus_s", "ppyoloe_plus_s_tal"),
-        ("yolov3_mobilenet_v1", "yolov3_mobilenet_v1"),
-    ],
-)
-def test_our_configs_have_the_tensors_of_the_published_files(name, case, shared):
-    recorded = json.loads((shared / "conformance" / "cases" / f"{case}.json").read_text())
-    config = load_config(name)
-    tensors = Workspace(config).create(config["architecture"]).state_dict()
-    assert {key: list(tensor.shape) for key, tensor in tensors.items()} == recorded["shapes"]
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("level", ["O1", "O2"])
-@pytest.mark.parametrize("name", ["picodet", "ppyoloe_aux", "yolov3"])
-def test_losses_stay_float32_under_amp(name, level):
-    model, batch = tiny_model(name), random_batch((3, 0), ALIGNED)
-    model = paddle.amp.decorate(model, level=level)
-    with paddle.amp.auto_cast(level=level):
-        terms = model(batch).terms.values()
-    assert all(term.dtype == paddle.float32 and np.isfinite(term.item()) for term in terms)

@@ -9,12 +9,13 @@ import pytest
 from paddle import nn
 
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.ops import activation, native
+from ppdet_lite.modeling.ops import channelwise, native
+from ppdet_lite.modeling.ops.convolution import conv2d
 from tests.needs import require
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training, we now always track")
 
-ACTIVATIONS = ["identity", *activation._FUNCTIONS]
+ACTIVATIONS = ["identity", *channelwise._FUNCTIONS]
 
 
 @pytest.fixture(autouse=True, params=["avx2", "portable", "paddle"])
@@ -25,7 +26,7 @@ def kernels(request, monkeypatch):
         require("avx2" if request.param == "avx2" else "kernels")
         library = native._open(request.param)
     monkeypatch.setattr(native, "_kernels", lambda: native._Kernels(library, request.param))
-    monkeypatch.setattr(activation, "_WORTH_A_KERNEL", 1)
+    monkeypatch.setattr(channelwise, "_MIN_KERNEL_SIZE", 1)
     # An output that a kernel fails to fill must not pass by luck.
     monkeypatch.setattr(native, "empty", lambda shape: paddle.full(shape, np.nan, "float32"))
     called, call = [], native.call
@@ -68,7 +69,7 @@ def compare_conv(shape, filters, size, *, bias=True, frozen=(), **options):
     options = {"padding": size // 2, "groups": 1} | options
     arrays = [noise(*shape), noise(filters, shape[1] // options["groups"], size, size, seed=2)]
     compare(
-        lambda *a: ops.conv2d(*a, **options),
+        lambda *a: conv2d(*a, **options),
         lambda *a: F.conv2d(*a, **options),
         *arrays,
         *([noise(filters)] if bias else []),
@@ -134,26 +135,24 @@ def test_other_convolutions_are_left_to_paddle(kernels, options):
 def test_shapes_that_do_not_match_are_refused():
     x = paddle.ones([1, 4, 5, 5])
     with pytest.raises(ValueError, match="channel"):
-        ops.conv2d(x, paddle.ones([4, 3, 1, 1]))
+        conv2d(x, paddle.ones([4, 3, 1, 1]))
     with pytest.raises(ValueError, match="roadcast"):
-        ops.conv2d(x, paddle.ones([4, 4, 1, 1]), paddle.ones([3]))
+        conv2d(x, paddle.ones([4, 4, 1, 1]), paddle.ones([3]))
     with pytest.raises(ValueError, match="shape"):
         ops.norm_act(x, nn.BatchNorm2D(3), "relu")
-    with pytest.raises(ValueError, match="roadcast"):
-        ops.scale_channels(x, paddle.ones([1, 3, 1, 1]))
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS[1:])
 def test_activation(name):
     kinks = np.array([-80, -3, 0, 3, 6, 88, 200], "float32")
     for x in (noise(3, 5, 7) * 4, *kinks.reshape(-1, 1)):
-        compare(lambda x: ops.activate(x, name), activation._FUNCTIONS[name], x)
+        compare(lambda x: ops.activate(x, name), channelwise._FUNCTIONS[name], x)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS[1:])
 def test_activation_of_values_that_are_not_finite(name):
     x = paddle.to_tensor([np.nan, np.inf, -np.inf])
-    np.testing.assert_array_equal(ops.activate(x, name), activation._FUNCTIONS[name](x))
+    np.testing.assert_array_equal(ops.activate(x, name), channelwise._FUNCTIONS[name](x))
 
 
 def compare_norm(x, name, *, training=True, frozen=(), **options):
@@ -208,35 +207,6 @@ def test_other_norms_and_hooked_ones_are_called():
     assert not ops.norm_act(x, hooked, "relu").numpy().any()
 
 
-@pytest.mark.parametrize("frozen", [(), (0,), (1,)])
-def test_scale_channels(frozen):
-    for shape in SHAPES:
-        gate = noise(*shape[:2], 1, 1, seed=3)
-        compare(ops.scale_channels, paddle.multiply, noise(*shape), gate, frozen=frozen)
-
-
-def test_global_avg_pool():
-    for shape in SHAPES:
-        compare(ops.global_avg_pool, lambda x: x.mean([2, 3], keepdim=True), noise(*shape))
-
-
-@pytest.mark.parametrize("factor", [2, 3])
-def test_upsample_nearest(factor):
-    for shape in SHAPES:
-        compare(
-            lambda x: ops.upsample_nearest(x, factor),
-            lambda x: x.repeat_interleave(factor, 2).repeat_interleave(factor, 3),
-            noise(*shape),
-        )
-
-
-@pytest.mark.parametrize("window", [(3, 2, 1), (5, 1, 2), (13, 1, 6), (2, 2, 0), (1, 2, 0)])
-def test_max_pool(window):
-    for shape in [(2, 3, 2, 9), (3, 2, 10, 10), (1, 2, 23, 17)]:
-        for x in (noise(*shape), noise(*shape).round()):  # The first of equal values wins.
-            compare(lambda x: ops.max_pool(x, *window), lambda x: F.max_pool2d(x, *window), x)
-
-
 class Network(nn.Layer):
     """Every operator once."""
 
@@ -252,9 +222,6 @@ class Network(nn.Layer):
             lambda x: ops.activate(x, "hard_swish"),
             self.depthwise,
             lambda x: ops.norm_act(x, self.norm, "silu"),
-            lambda x: ops.scale_channels(x, ops.global_avg_pool(x)),
-            ops.upsample_nearest,
-            lambda x: ops.max_pool(x, 3, 1, 1),
         ]
 
     def forward(self, x):
@@ -304,7 +271,7 @@ def test_nan_reaches_outputs_and_gradients_but_no_other_image():
     x[1, 2, 5, 5] = np.nan
     network = Network()
     network.eval()
-    for step in network.steps()[:-1]:
+    for step in network.steps():
         y = step(paddle.to_tensor(x, stop_gradient=False))
         assert np.isnan(y.numpy()).any(axis=(1, 2, 3)).tolist() == [False, True, False]
         y.sum().backward()

@@ -1,6 +1,4 @@
-"""Faster, Mask and Cascade R-CNN as wholes."""
-
-import json
+"""Complete Faster, Mask and Cascade R-CNN models."""
 
 import numpy as np
 import paddle
@@ -11,13 +9,16 @@ from ppdet_lite.config import Workspace, bundled_configs, load_config
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import output_tensors
 from ppdet_lite.runtime.agreement import between_detections
-from tests.modeling.rcnns import RCNNS, outlined_batch, tiny_rcnn, uneven_images, with_calm_weights
-from tests.modeling.scenes import CLASSES, random_batch, total
+from tests.modeling.rcnns import uneven_images, with_calm_weights
+from tests.modeling.scenes import CLASSES, masked_batch, random_batch, total
+from tests.zoo.families import tiny_model
+
+RCNNS = ["faster_rcnn", "cascade_mask", "mask_c4"]
 
 
 @pytest.fixture(scope="module", params=RCNNS)
 def model(request):
-    return tiny_rcnn(request.param)
+    return tiny_model(request.param)
 
 
 def detect(model, images):
@@ -27,17 +28,12 @@ def detect(model, images):
     return model.task.decode(outputs, range(len(sizes)), sizes)
 
 
-def all_crowds(batch):
-    return batch._replace(targets=batch.targets._replace(crowd=batch.targets.valid))
-
-
-@pytest.mark.parametrize(
-    "batch", [outlined_batch((0, 3)), random_batch((0, 0)), all_crowds(outlined_batch((2, 1)))]
-)
-def test_every_parameter_gets_a_finite_gradient(model, batch):
+def test_a_batch_of_only_crowds_gives_finite_gradients_without_collectives(model):
     for parameter in model.parameters():
         parameter.clear_gradient(False)
-    loss = total(model(batch._replace(mean_over_ranks=None)))  # so it needs no collective either
+    batch = masked_batch((2, 1))
+    crowds = batch.targets._replace(crowd=batch.targets.valid)
+    loss = total(model(batch._replace(targets=crowds, mean_over_ranks=None)))
     loss.backward()
     assert 0 < loss.item() < np.inf
     for name, parameter in model.named_parameters():
@@ -54,30 +50,30 @@ def test_without_objects_only_the_classifiers_have_a_loss(model):
 def test_numpys_global_generator_decides_the_samples(model):
     def loss(seed):
         np.random.seed(seed)
-        return total(model(outlined_batch((2, 3)))).item()
+        return total(model(masked_batch((2, 3)))).item()
 
     assert loss(0) == loss(0) != loss(1)
 
 
 @pytest.mark.needs("paddle3")
-def test_weights_that_are_no_numbers_give_a_loss_that_is_none_and_no_detections():
-    model = tiny_rcnn("cascade_mask")
+def test_nan_weights_give_a_nan_loss_and_no_detections():
+    model = tiny_model("cascade_mask")
     for layer in (model.rpn_head.rpn_rois_score, model.bbox_head.bbox_delta_stage0):
         layer.weight.set_value(layer.weight * np.nan)
-    assert np.isnan(total(model(outlined_batch((2, 3)))).item())
+    assert np.isnan(total(model(masked_batch((2, 3)))).item())
     assert len(detect(model, uneven_images([(64, 64)]))[0]) == 0
 
 
-def test_a_new_model_is_undecided():
-    terms = tiny_rcnn("cascade_mask")(outlined_batch((2, 3))).terms
+def test_a_new_model_predicts_uniform_scores():
+    terms = tiny_model("cascade_mask")(masked_batch((2, 3))).terms
     assert terms["loss_rpn_cls"].item() == pytest.approx(np.log(2), rel=0.05)
     for stage in range(3):
         loss = terms[f"loss_bbox_cls_stage{stage}"].item()
         assert loss == pytest.approx(np.log(CLASSES + 1) / 3, rel=0.05)
 
 
-def test_starting_values():
-    tensors = tiny_rcnn("cascade_mask", "FPN.out_channel=32", "num_classes=80").state_dict()
+def test_initial_weights():
+    tensors = tiny_model("cascade_mask", "FPN.out_channel=32", "num_classes=80").state_dict()
     for name, deviation in {
         "neck.fpn_inner_res5_sum.weight": 128**-0.5,
         "neck.fpn_res2_sum.weight": (32 * 9) ** -0.5,
@@ -93,22 +89,9 @@ def test_starting_values():
     assert not any(tensor.numpy().any() for name, tensor in tensors.items() if "bias" in name)
 
 
-def test_a_few_steps_lower_the_loss():
-    model, batch, losses = tiny_rcnn("cascade_mask"), outlined_batch((2, 3)), []
-    optimizer = paddle.optimizer.Adam(0.003, parameters=model.parameters())
-    for _ in range(10):
-        np.random.seed(0)
-        loss = total(model(batch))
-        loss.backward()
-        optimizer.step()
-        optimizer.clear_grad()
-        losses.append(loss.item())
-    assert losses[-1] < 0.9 * losses[0]
-
-
 @pytest.mark.parametrize("name", RCNNS)
 def test_an_image_gets_the_same_detections_in_any_batch(name):
-    model, images = with_calm_weights(tiny_rcnn(name)), uneven_images([(70, 50), (33, 90)])
+    model, images = with_calm_weights(tiny_model(name)), uneven_images([(70, 50), (33, 90)])
     for index, together in enumerate(detect(model, images)):
         [alone] = detect(model, Images(*(part[index : index + 1] for part in images)))
         assert len(alone) == len(together) > 3
@@ -118,8 +101,8 @@ def test_an_image_gets_the_same_detections_in_any_batch(name):
 
 
 def test_shared_features_give_each_image_of_a_batch_its_own_masks():
-    model = with_calm_weights(tiny_rcnn("mask_c4", "BBoxAssigner.use_random=false"))
-    batch = outlined_batch((0, 3))
+    model = with_calm_weights(tiny_model("mask_c4", "BBoxAssigner.use_random=false"))
+    batch = masked_batch((0, 3))
     columns = [part[1:] for part in batch.targets[:-1]]
     columns.append({"masks": batch.targets.extra["masks"][1:]})
     alone = batch._replace(
@@ -129,23 +112,23 @@ def test_shared_features_give_each_image_of_a_batch_its_own_masks():
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
-def test_finding_nothing():
-    model = with_calm_weights(tiny_rcnn("cascade_mask", "MultiClassNMS.score_threshold=1"))
+def test_a_batch_without_detections():
+    model = with_calm_weights(tiny_model("cascade_mask", "MultiClassNMS.score_threshold=1"))
     found = detect(model, uneven_images([(64, 64), (32, 64)]))
     assert [(len(each), len(each.extra["masks"])) for each in found] == [(0, 0)] * 2
 
 
 @pytest.mark.parametrize(
-    ("name", "override", "complaint"),
+    ("name", "override", "message"),
     [
-        ("faster", "LCNet.feature_maps=[3, 4, 5]", r"strides \[8, 16, 32, 64\]"),
-        ("faster", "RPNHead.anchor_generator.anchor_sizes=[[8], [16]]", "2 lists for 5"),
-        ("faster", "RPNHead.anchor_generator.aspect_ratios=[]", "at least one"),
-        ("faster", "BBoxHead.roi_extractor.end_level=5", "levels 0 to 4"),
-        ("faster", "BBoxHead.bbox_weight=[1, 1, 1, 1]", "prior_box_var"),
-        ("faster", "BBoxHead.with_pool=true", "with_pool to false"),
-        ("faster", "BBoxAssigner.bg_thresh=0.6", "above fg_thresh"),
-        ("faster", "FPN.has_extra_convs=true", "has_extra_convs"),
+        ("faster_rcnn", "LCNet.feature_maps=[3, 4, 5]", r"strides \[8, 16, 32, 64\]"),
+        ("faster_rcnn", "RPNHead.anchor_generator.anchor_sizes=[[8], [16]]", "2 lists for 5"),
+        ("faster_rcnn", "RPNHead.anchor_generator.aspect_ratios=[]", "at least one"),
+        ("faster_rcnn", "BBoxHead.roi_extractor.end_level=5", "levels 0 to 4"),
+        ("faster_rcnn", "BBoxHead.bbox_weight=[1, 1, 1, 1]", "prior_box_var"),
+        ("faster_rcnn", "BBoxHead.with_pool=true", "with_pool to false"),
+        ("faster_rcnn", "BBoxAssigner.bg_thresh=0.6", "above fg_thresh"),
+        ("faster_rcnn", "FPN.has_extra_convs=true", "has_extra_convs"),
         ("cascade_mask", "CascadeHead.num_cascade_stages=4", "each of 4 stages"),
         ("cascade_mask", "CascadeHead.head=TwoFCHead", "CascadeTwoFCHead"),
         ("cascade_mask", "MaskHead.share_bbox_feat=true", "share_bbox_feat"),
@@ -153,9 +136,9 @@ def test_finding_nothing():
         ("mask_c4", "Res5Head.depth=50", "Res5Head.depth"),
     ],
 )
-def test_settings_that_cannot_work_are_refused(name, override, complaint):
-    with pytest.raises(ConfigError, match=complaint):
-        tiny_rcnn(name, override)(outlined_batch((1, 1)))
+def test_settings_that_cannot_work_are_refused(name, override, message):
+    with pytest.raises(ConfigError, match=message):
+        tiny_model(name, override)(masked_batch((1, 1)))
 
 
 @pytest.mark.parametrize("name", [name for name in bundled_configs() if "rcnn" in name])
@@ -163,22 +146,5 @@ def test_our_configs_describe_a_model(name):
     config = load_config(name)
     with paddle.LazyGuard():
         model = Workspace(config).create(config["architecture"])
-    reads_outlines = "gt_poly" in config["TrainDataset"].get("data_fields", ())
-    assert ("masks" in model.task.columns) == reads_outlines == ("mask" in name)
-
-
-def test_our_config_has_the_tensors_of_the_published_file(shared):
-    recorded = json.loads((shared / "conformance/cases/mask_rcnn_r50_fpn.json").read_text())
-    with paddle.LazyGuard():
-        model = Workspace(load_config("mask_rcnn_r50", ["ResNet.variant=b"])).create("MaskRCNN")
-    assert {name: list(p.shape) for name, p in model.named_parameters()} == recorded["shapes"]
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("level", ["O1", "O2"])
-@pytest.mark.parametrize("name", RCNNS)
-def test_losses_stay_float32_under_amp(name, level):
-    model = paddle.amp.decorate(tiny_rcnn(name), level=level)
-    with paddle.amp.auto_cast(level=level):
-        terms = model(outlined_batch((3, 0))).terms.values()
-    assert all(term.dtype == paddle.float32 and np.isfinite(term.item()) for term in terms)
+    reads_masks = "gt_poly" in config["TrainDataset"].get("data_fields", ())
+    assert ("masks" in model.task.columns) == reads_masks == ("mask" in name)

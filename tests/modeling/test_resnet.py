@@ -10,7 +10,7 @@ from ppdet_lite.modeling.backbones.resnet import ResNet
 IMAGE = paddle.to_tensor(np.random.default_rng(0).normal(size=(2, 3, 35, 45)).astype("float32"))
 
 
-def learning(model):
+def trainable(model):
     return [name for name, parameter in model.named_parameters() if not parameter.stop_gradient]
 
 
@@ -57,8 +57,8 @@ def test_odd_sizes_round_up(variant):
         ({"freeze_stem_only": True}, {"res2", "res3"}),
     ],
 )
-def test_what_learns(options, parts):
-    names = learning(ResNet(18, num_stages=2, return_idx=1, **options))
+def test_which_stages_are_trainable(options, parts):
+    names = trainable(ResNet(18, num_stages=2, return_idx=1, **options))
     assert {name.partition(".")[0] for name in names} == parts
     assert not any(".norm." in name for name in names)
 
@@ -70,21 +70,21 @@ def test_a_frozen_norm_keeps_its_statistics_in_training(frozen):
     assert model.res2.res2b.branch2a.norm._mean.numpy().any() != frozen
 
 
-def test_each_stage_has_its_own_rate():
+def test_each_stage_has_its_own_learning_rate():
     model = ResNet(18, lr_mult_list=(0.1, 0.2, 0.3, 0.4), freeze_norm=False, freeze_at=-1)
-    rates = {
+    multipliers = {
         (name.partition(".")[0], parameter.optimize_attr["learning_rate"])
         for name, parameter in model.named_parameters()
         if not parameter.stop_gradient
     }
-    assert rates == {("conv1", 1), ("res2", 0.1), ("res3", 0.2), ("res4", 0.3), ("res5", 0.4)}
+    assert multipliers == {("conv1", 1), ("res2", 0.1), ("res3", 0.2), ("res4", 0.3), ("res5", 0.4)}
 
 
 def test_a_deformable_convolution_starts_as_half_a_plain_one():
-    unit = ResNet(18, num_stages=1, return_idx=0, dcn_v2_stages=0).res2.res2a.branch2b
+    layer = ResNet(18, num_stages=1, return_idx=0, dcn_v2_stages=0).res2.res2a.branch2b
     x = paddle.randn([1, 64, 5, 6])
-    plain = paddle.nn.functional.conv2d(x, unit.conv.weight, padding=1)
-    np.testing.assert_allclose(unit(x).numpy(), plain.numpy() / 2, atol=1e-4)
+    plain = paddle.nn.functional.conv2d(x, layer.conv.weight, padding=1)
+    np.testing.assert_allclose(layer(x).numpy(), plain.numpy() / 2, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What is YOLOv3's own: its targets, its loss, its decoding and its backbones."""
+"""YOLOv3's targets, loss, box decoding and backbones."""
 
 import math
 
@@ -9,12 +9,13 @@ import pytest
 from ppdet_lite.batches import Batch, Targets
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.anchor_maps import AnchorMap
-from ppdet_lite.modeling.assigners.best_anchor import assign_level, shapes_of
+from ppdet_lite.modeling.assigners.best_anchor import assign_level, match_shapes
 from ppdet_lite.modeling.backbones.darknet import DarkNet
 from ppdet_lite.modeling.backbones.mobilenet import MobileNetV3
 from ppdet_lite.modeling.heads.yolov3 import YOLOBox, YOLOv3Head
 from ppdet_lite.modeling.losses.yolov3 import YOLOv3Loss
-from tests.modeling.scenes import CLASSES, random_batch, random_images, random_targets, tiny_model
+from tests.modeling.scenes import CLASSES, random_batch, random_images, random_targets
+from tests.zoo.families import tiny_model
 
 ANCHORS = ((8, 8), (12, 20), (24, 16))
 LOG_2 = math.log(2)
@@ -36,29 +37,29 @@ def losses_of_blank_outputs(targets, **options):
     return {name: term.item() for name, term in terms.items()}
 
 
-def assigned_in_turn(boxes, labels, iou_thresh):
-    """(anchor, cell) to its object and its classes, one object after another."""
-    owners, classes = {}, {}
+def reference_assignment(boxes, labels, iou_thresh):
+    """Maps (anchor, cell) to its object and its classes, by a loop over the objects."""
+    matched, classes = {}, {}
     for index, ((x1, y1, x2, y2), label) in enumerate(zip(boxes, labels, strict=True)):
         overlaps = np.minimum(ANCHORS, [x2 - x1, y2 - y1]).prod(axis=1)
-        fits = overlaps / (np.prod(ANCHORS, axis=1) + (x2 - x1) * (y2 - y1) - overlaps)
+        ious = overlaps / (np.prod(ANCHORS, axis=1) + (x2 - x1) * (y2 - y1) - overlaps)
         cell = int((y1 + y2) // 64 * 2 + (x1 + x2) // 64)
-        for anchor, fit in enumerate(fits):
-            if anchor == fits.argmax() or (fit > iou_thresh and (anchor, cell) not in owners):
-                owners[anchor, cell] = index
+        for anchor, iou in enumerate(ious):
+            if anchor == ious.argmax() or (iou > iou_thresh and (anchor, cell) not in matched):
+                matched[anchor, cell] = index
                 classes.setdefault((anchor, cell), set()).add(label)
-    return {place: (owner, classes[place]) for place, owner in owners.items()}
+    return {slot: (index, classes[slot]) for slot, index in matched.items()}
 
 
 @pytest.mark.parametrize("iou_thresh", [1.0, 0.3])
 @pytest.mark.parametrize("seed", range(4))
-def test_crowded_cells_are_settled_as_a_loop_over_the_objects_would(seed, iou_thresh):
+def test_conflicts_in_a_cell_are_resolved_as_in_the_reference(seed, iou_thresh):
     targets = random_targets((9, 0, 3), 64, seed)
-    found = assign_level(shapes_of(targets, ANCHORS), blank_level(3), [0, 1, 2], iou_thresh)
+    found = assign_level(match_shapes(targets, ANCHORS), blank_level(3), [0, 1, 2], iou_thresh)
     cells, weights, _, classes = (part.numpy() for part in found)
     for image, count in enumerate(targets.counts):
         boxes, labels = targets.boxes.numpy()[image], targets.labels.numpy()[image]
-        expected = assigned_in_turn(boxes[:count], labels[:count], iou_thresh)
+        expected = reference_assignment(boxes[:count], labels[:count], iou_thresh)
         assert weights[image].sum() == len(expected)
         assert expected == {
             (anchor, cells[image, anchor, n]): (n, set(np.flatnonzero(classes[image, anchor, n])))
@@ -80,7 +81,7 @@ def test_the_loss_of_one_object_by_hand(weight):
     )
 
 
-def test_a_box_that_nearly_finds_an_object_is_not_background():
+def test_a_box_above_ignore_thresh_is_not_background():
     on_the_first_cell = one_object((4, 8, 28, 24))
     lenient = losses_of_blank_outputs(on_the_first_cell, ignore_thresh=0.3)
     assert lenient["loss_obj"] == pytest.approx(11 * LOG_2)  # without the anchor of 12 x 20
@@ -106,14 +107,14 @@ def test_decoding_equals_paddles_operator(scale_x_y):
     np.testing.assert_allclose(found.boxes.numpy()[kept], inside[kept], atol=1e-3)
 
 
-def with_stated_targets(**changes):
+def with_reader_targets(**changes):
     head = tiny_model("yolov3").yolo_head
-    stated = {
+    settings = {
         "anchors": np.array(head.anchors).tolist(),
         "anchor_masks": np.array(head.anchor_masks).tolist(),
         "downsample_ratios": [32, 16, 8],
     }
-    step = {"Gt2YoloTarget": stated | changes}
+    step = {"Gt2YoloTarget": settings | changes}
     return tiny_model("yolov3", f"TrainReader.batch_transforms=[{step}]")
 
 
@@ -121,11 +122,11 @@ def test_the_readers_iou_thresh_reaches_the_loss():
     def positives(model):
         return model(random_batch((4,))).terms["loss_cls"].item()
 
-    assert positives(with_stated_targets(iou_thresh=0.2)) > 1.5 * positives(with_stated_targets())
+    assert positives(with_reader_targets(iou_thresh=0.2)) > 1.5 * positives(with_reader_targets())
 
 
 def test_a_reader_with_other_anchors_is_refused_for_training_only():
-    model = with_stated_targets(anchors=[[5, 5]] * 9)
+    model = with_reader_targets(anchors=[[5, 5]] * 9)
     assert model.candidates(random_images(1)).boxes.shape == [1, 3 * (4 + 16 + 64), 4]
     with pytest.raises(ConfigError, match=r"Gt2YoloTarget has the anchors \[\[5, 5\]"):
         model(random_batch((1,)))
@@ -140,18 +141,26 @@ def test_levels_of_other_strides_than_stated_are_refused():
 
 def test_darknet_has_the_published_names_and_freezes_up_to_a_stage():
     backbone = DarkNet(num_stages=3, return_idx=[1, 2], freeze_at=1)
-    learns = {name: not p.stop_gradient for name, p in backbone.named_parameters()}
-    assert not learns["downsample0.conv_bn_layer.conv.weight"]
-    assert not learns["stage.1.stage.1.1.conv2.batch_norm.bias"]
-    assert learns["stage.1.downsample.conv_bn_layer.conv.weight"]
-    assert learns["stage.2.basicblock0.conv1.conv.weight"]
+    trainable = {name: not p.stop_gradient for name, p in backbone.named_parameters()}
+    assert not trainable["downsample0.conv_bn_layer.conv.weight"]
+    assert not trainable["stage.1.stage.1.1.conv2.batch_norm.bias"]
+    assert trainable["stage.1.downsample.conv_bn_layer.conv.weight"]
+    assert trainable["stage.2.basicblock0.conv1.conv.weight"]
     levels = backbone(random_images(1).image)
     assert [(x.shape[1], 64 // x.shape[2]) for x in levels] == backbone.out_shape
 
 
-def test_mobilenet_v3_gives_three_blocks_each_rate():
+def test_mobilenet_v3_has_one_learning_rate_for_every_three_blocks():
     backbone = MobileNetV3(model_name="small", feature_maps=[4, 9, 12], lr_mult_list=[0.1, 0.5])
-    rates = {name: p.optimize_attr["learning_rate"] for name, p in backbone.named_parameters()}
-    assert rates["conv2.mid_se.conv1.bias"] == rates["conv4.linear_conv.bn.weight"] == 0.1
-    assert rates["conv5.expand_conv.conv.weight"] == rates["conv12.linear_conv.conv.weight"] == 0.5
+    multipliers = {
+        name: p.optimize_attr["learning_rate"] for name, p in backbone.named_parameters()
+    }
+    assert (
+        multipliers["conv2.mid_se.conv1.bias"] == multipliers["conv4.linear_conv.bn.weight"] == 0.1
+    )
+    assert (
+        multipliers["conv5.expand_conv.conv.weight"]
+        == multipliers["conv12.linear_conv.conv.weight"]
+        == 0.5
+    )
     assert backbone.out_shape == [(24, 8), (48, 16), (96, 32)]

@@ -34,7 +34,7 @@ def test_a_word_narrows_the_list_and_numbers_sort_by_size(capsys):
 
 
 @pytest.mark.slow
-def test_our_configs_and_recipes_hold_nothing_unread(caplog):
+def test_our_configs_and_recipes_have_no_unused_keys(caplog):
     for name in bundled_configs():
         check_config(Workspace(load_config(name)))
     assert caplog.messages == []

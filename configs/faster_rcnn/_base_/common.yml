@@ -1,4 +1,4 @@
-# What all R-CNNs share: the samplers, and a recipe for fine-tuning.
+# Shared by all R-CNNs: the samplers and a fine-tuning recipe.
 _BASE_: [../../_base_/coco.yml, ../../_base_/coco_classes.yml]
 
 RPNHead:

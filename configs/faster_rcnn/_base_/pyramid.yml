@@ -1,4 +1,4 @@
-# Regions come from a feature pyramid.
+# RoIs are pooled from a feature pyramid.
 _BASE_: [common.yml]
 
 FPN: {out_channel: 256}

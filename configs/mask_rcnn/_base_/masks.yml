@@ -1,4 +1,4 @@
-# A mask head on a feature pyramid, and the outlines that it learns from.
+# A mask head on a feature pyramid, and the mask labels that it trains on.
 MaskHead: {head: MaskFeat, roi_extractor: {resolution: 14, aligned: true}}
 MaskAssigner: {mask_resolution: 28}
 

@@ -1,4 +1,4 @@
-# What all sizes of PicoDet share: the model, and a recipe for fine-tuning it.
+# Shared by all sizes of PicoDet: the model and a fine-tuning recipe.
 _BASE_: [../../_base_/coco.yml, ../../_base_/coco_classes.yml]
 
 architecture: PicoDet

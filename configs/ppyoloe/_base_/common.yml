@@ -1,4 +1,4 @@
-# What PP-YOLOE and PP-YOLOE+ share: the model, and a recipe for fine-tuning it.
+# Shared by PP-YOLOE and PP-YOLOE+: the model and a fine-tuning recipe.
 _BASE_: [../../_base_/coco.yml, ../../_base_/coco_classes.yml]
 
 architecture: PPYOLOE

@@ -1,4 +1,4 @@
-# What YOLOv3 is on every backbone, and a recipe for fine-tuning it.
+# Shared by YOLOv3 on all backbones: the model and a fine-tuning recipe.
 _BASE_: [../../_base_/coco.yml, ../../_base_/coco_classes.yml]
 
 architecture: YOLOv3

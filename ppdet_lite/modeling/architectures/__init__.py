@@ -1,1 +1,1 @@
-"""Whole detectors: what a config's `architecture` names."""
+"""Complete detectors. A config's `architecture` names one."""

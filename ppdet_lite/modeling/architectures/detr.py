@@ -1,4 +1,4 @@
-"""Detectors that predict a set of objects directly: DETR and RT-DETR."""
+"""Set-prediction detectors: DETR and RT-DETR."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from paddle import nn
 from ppdet_lite.batches import Batch, Images, Losses, Predictions
 from ppdet_lite.config import Blueprint, component, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.detector import Detector, ExportTraits
+from ppdet_lite.modeling.detector import Detector, ExportTraits, Outputs
 from ppdet_lite.modeling.heads.detr import DETRPostProcess
-from ppdet_lite.modeling.layers import full_precision
-from ppdet_lite.modeling.queries import Decoded, Objects
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.queries import GroundTruth
 
 
 @register
@@ -41,20 +41,24 @@ class DETR(Detector):
                 f"'use_focal_loss: {str(head.use_focal_loss).lower()}' at the top, and only there."
             )
 
-    def loss(self, batch: Batch) -> Losses:
+    def compute_outputs(self, batch: Batch) -> Outputs:
+        return self._run(batch.images, self._ground_truth(batch))
+
+    def compute_loss(self, outputs: Outputs, batch: Batch) -> Losses:
+        gt = self._ground_truth(batch)
         with full_precision():
-            objects = self.post_process.encode(batch.targets, batch.images)
-        decoded = self._decoded(batch.images, objects)
-        with full_precision():
-            return self.detr_head.loss(decoded, objects, batch.mean_over_ranks)
+            return self.detr_head.loss(outputs.head, gt, batch.mean_over_ranks)
 
     def predict(self, images: Images) -> Predictions:
-        decoded = self._decoded(images, None)
+        outputs = self._run(images, None).head
         with full_precision():
-            return self.post_process(decoded.answers, images)
+            return self.post_process(outputs.main, images)
 
-    def _decoded(self, images: Images, objects: Objects | None) -> Decoded:
-        levels = self.backbone(images.image)
-        if self.neck is not None:
-            levels = self.neck(levels)
-        return self.detr_head(self.transformer(levels, images, objects))
+    def _ground_truth(self, batch: Batch) -> GroundTruth:
+        with full_precision():
+            return self.post_process.encode(batch.targets, batch.images)
+
+    def _run(self, images: Images, gt: GroundTruth | None) -> Outputs:
+        stages = self.backbone(images.image)
+        levels = stages if self.neck is None else self.neck(stages)
+        return Outputs(stages, levels, self.detr_head(self.transformer(levels, images, gt)))

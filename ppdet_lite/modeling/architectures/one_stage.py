@@ -1,27 +1,20 @@
-"""Detectors that predict densely and then suppress duplicates."""
+"""One-stage detectors, with dense predictions followed by NMS: PicoDet, YOLOv3 and PP-YOLOE."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
+import paddle
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Candidates, Images, Losses, Predictions
-from ppdet_lite.config import Blueprint
-from ppdet_lite.modeling.detector import Detector
-from ppdet_lite.modeling.layers import full_precision
-from ppdet_lite.modeling.nms import MultiClassNMS
-
-
-class PostProcess(Protocol):
-    """Turns a head's outputs into boxes, for a head that does not do so itself."""
-
-    @property
-    def decode(self) -> Callable[[Any, Images], Candidates]: ...
-
-    @property
-    def nms(self) -> MultiClassNMS: ...
+from ppdet_lite.config import Blueprint, Epochs, component, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling.detector import Detector, ExportTraits, Outputs
+from ppdet_lite.modeling.heads.ppyoloe import SimpleConvHead
+from ppdet_lite.modeling.heads.yolov3 import YOLOBox, YOLOv3Head
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.nms import BBoxPostProcess, MultiClassNMS
 
 
 class OneStageDetector(Detector):
@@ -38,7 +31,7 @@ class OneStageDetector(Detector):
         backbone: nn.Layer,
         neck: Blueprint[nn.Layer],
         head: Blueprint[nn.Layer],
-        post_process: PostProcess | None = None,
+        post_process: BBoxPostProcess | None = None,
     ) -> None:
         super().__init__()
         self.backbone = backbone
@@ -51,13 +44,15 @@ class OneStageDetector(Detector):
     def nms(self) -> MultiClassNMS:
         return self._head().nms if self.post_process is None else self.post_process.nms
 
-    def loss(self, batch: Batch) -> Losses:
-        outputs = self._outputs(batch.images.image)
+    def compute_outputs(self, batch: Batch) -> Outputs:
+        return self._run(batch.images.image)
+
+    def compute_loss(self, outputs: Outputs, batch: Batch) -> Losses:
         with full_precision():
-            return self._head().loss(outputs, batch)
+            return self._head().loss(outputs.head, batch)
 
     def candidates(self, images: Images) -> Candidates:
-        outputs = self._outputs(images.image)
+        outputs = self._run(images.image).head
         with full_precision():
             if self.post_process is None:
                 return self._head().candidates(outputs, images)
@@ -68,8 +63,114 @@ class OneStageDetector(Detector):
         with full_precision():
             return self.nms(candidates)
 
-    def _outputs(self, image: Tensor) -> Any:
-        return self._head()(self.neck(self.backbone(image)))
+    def _run(self, image: Tensor) -> Outputs:
+        stages = self.backbone(image)
+        levels = self.neck(stages)
+        return Outputs(stages, levels, self._head()(levels))
 
     def _head(self) -> Any:
         return getattr(self, self.head_name)
+
+
+@register
+class PicoDet(OneStageDetector):
+    __inject__ = ("backbone", "neck", "head")
+    head_name = "head"
+    scratch_learning_rate = 3e-3
+    export_traits = ExportTraits("GFL", inputs=("image", "scale_factor"))
+
+    def __init__(
+        self,
+        backbone: nn.Layer = component("LCNet"),
+        neck: Blueprint[nn.Layer] = component("LCPAN"),
+        head: Blueprint[nn.Layer] = component("PicoHeadV2"),
+    ) -> None:
+        super().__init__(backbone, neck, head)
+
+
+@register
+class YOLOv3(OneStageDetector):
+    """Most of PaddleDetection's PP-YOLOE configs also name this class, with no `post_process`."""
+
+    __inject__: tuple[str, ...] = ("backbone", "neck", "yolo_head", "post_process")
+    head_name = "yolo_head"
+    scratch_learning_rate = 1e-3
+
+    def __init__(
+        self,
+        backbone: nn.Layer = component("DarkNet"),
+        neck: Blueprint[nn.Layer] = component("YOLOv3FPN"),
+        yolo_head: Blueprint[nn.Layer] = component("YOLOv3Head"),
+        post_process: BBoxPostProcess | None = component("BBoxPostProcess"),
+    ) -> None:
+        super().__init__(backbone, neck, yolo_head, post_process)
+        if isinstance(self.yolo_head, YOLOv3Head):
+            if not (post_process and post_process.nms and isinstance(post_process.decode, YOLOBox)):
+                raise ConfigError(
+                    "YOLOv3Head needs a BBoxPostProcess with 'decode: YOLOBox' and an 'nms'.",
+                    key="post_process",
+                )
+            post_process.decode.check_strides(self.yolo_head.strides)
+        inputs = ("image", "scale_factor") if post_process is None else ExportTraits.inputs
+        self.export_traits = ExportTraits("YOLO", inputs)
+
+
+@register
+class PPYOLOE(YOLOv3):
+    __inject__: tuple[str, ...] = ("backbone", "neck", "yolo_head")
+
+    def __init__(
+        self,
+        backbone: nn.Layer = component("CSPResNet"),
+        neck: Blueprint[nn.Layer] = component("CustomCSPPAN"),
+        yolo_head: Blueprint[nn.Layer] = component("PPYOLOEHead"),
+        post_process: None = None,
+    ) -> None:
+        super().__init__(backbone, neck, yolo_head, post_process)
+
+
+@register
+class PPYOLOEWithAuxHead(PPYOLOE):
+    """PP-YOLOE with an auxiliary neck and head that are used only in training.
+
+    From `detach_epoch` on, their gradients do not reach the rest of the model.
+    """
+
+    __inject__ = ("backbone", "neck", "yolo_head", "aux_head")
+    scratch_learning_rate = 2e-4
+
+    def __init__(
+        self,
+        backbone: nn.Layer = component("CSPResNet"),
+        neck: Blueprint[nn.Layer] = component("CustomCSPPAN"),
+        yolo_head: Blueprint[nn.Layer] = component("PPYOLOEHead"),
+        aux_head: SimpleConvHead = component("SimpleConvHead"),
+        post_process: None = None,
+        detach_epoch: Epochs = 5,
+    ) -> None:
+        super().__init__(backbone, neck, yolo_head, post_process)
+        self.detach_epoch = detach_epoch
+        self.aux_neck = neck(input_shape=backbone.out_shape)
+        self.aux_neck.set_state_dict(self.neck.state_dict())
+        self.aux_head = aux_head
+        widths = [level.channels for level in self.neck.out_shape]
+        if (
+            any(2 * width != aux_head.feat_in for width in widths)
+            or len(aux_head.scales) < len(widths)
+            or aux_head.reg_max != self.yolo_head.reg_max
+        ):
+            raise ConfigError(
+                f"the neck's levels are {widths} channels wide. They must be equally wide, and the "
+                "auxiliary head needs twice that as 'feat_in', and the main head's 'fpn_strides' "
+                "and 'reg_max'.",
+                key="aux_head",
+            )
+
+    def compute_loss(self, outputs: Outputs, batch: Batch) -> Losses:
+        stages, levels, main = outputs
+        if batch.epoch >= self.detach_epoch:
+            stages, levels = [x.detach() for x in stages], [x.detach() for x in levels]
+        pairs = zip(levels, self.aux_neck(stages), strict=True)
+        auxiliary = self.aux_head([paddle.concat(pair, axis=1) for pair in pairs], main)
+        with full_precision():
+            return self.yolo_head.loss(main, batch, auxiliary)

@@ -1,4 +1,4 @@
-"""Detectors that propose regions and then look at each."""
+"""Two-stage detectors: Faster, Mask and Cascade R-CNN."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from ppdet_lite.batches import Batch, Images, Losses, Predictions
 from ppdet_lite.config import Blueprint, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.boxes import to_original_pixels
-from ppdet_lite.modeling.detector import Detector, ExportTraits
-from ppdet_lite.modeling.heads.bbox import Opinions, RCNNBox
+from ppdet_lite.modeling.detector import Detector, ExportTraits, Outputs
+from ppdet_lite.modeling.heads.bbox import BoxHeadOutputs, RCNNBox
 from ppdet_lite.modeling.heads.mask import MaskHead, MaskPostProcess
 from ppdet_lite.modeling.heads.rpn import RPNHead
-from ppdet_lite.modeling.layers import full_precision
-from ppdet_lite.modeling.post_process import BBoxPostProcess
-from ppdet_lite.modeling.regions import Regions, clip_to_sizes, for_each_region
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.nms import BBoxPostProcess
+from ppdet_lite.modeling.rois import RoIs, clip_to_sizes, repeat_for_rois
 from ppdet_lite.structures import MASKS
 from ppdet_lite.tasks import InstanceSegmentation, Task
 
@@ -26,14 +26,9 @@ class _RCNN(Detector):
     """The three architectures differ only in the heads that their configs name."""
 
     __inject__ = (
-        "backbone",
-        "rpn_head",
-        "bbox_head",
-        "bbox_post_process",
-        "neck",
-        "mask_head",
+        "backbone", "rpn_head", "bbox_head", "bbox_post_process", "neck", "mask_head",
         "mask_post_process",
-    )
+    )  # fmt: skip
     export_traits = ExportTraits("RCNN", min_subgraph_size=40)
 
     def __init__(
@@ -60,80 +55,83 @@ class _RCNN(Detector):
         self.mask_post_process = mask_post_process or MaskPostProcess()
         self.num_classes = self.bbox_head.num_classes
         self.task = Task() if mask_head is None else InstanceSegmentation()
-        self._refuse_parts_that_disagree()
+        self._check_components()
 
-    def _refuse_parts_that_disagree(self) -> None:
+    def _check_components(self) -> None:
         weights = list(self.bbox_head.delta_weights)
         decode = self.bbox_post_process.decode
         if not isinstance(decode, RCNNBox) or list(decode.prior_box_var) != weights:
             raise ConfigError(
-                "boxes must be decoded as the head learns them. Set BBoxPostProcess.decode to "
+                "boxes must be decoded with the head's bbox_weight. Set BBoxPostProcess.decode to "
                 f"{{name: RCNNBox, prior_box_var: {weights}}}.",
                 key="bbox_post_process",
             )
-        shares = self.mask_head is not None and self.mask_head.share_bbox_feat
-        if shares and not getattr(self.bbox_head, "with_pool", False):
+        shares_features = self.mask_head is not None and self.mask_head.share_bbox_feat
+        if shares_features and not getattr(self.bbox_head, "with_pool", False):
             raise ConfigError(
                 "only a Res5Head has features that masks can share. Set MaskHead.share_bbox_feat "
                 "to false.",
                 key="mask_head",
             )
 
-    def loss(self, batch: Batch) -> Losses:
-        features = self._features(batch.images.image)
-        levels = self.rpn_head(features)
+    def compute_outputs(self, batch: Batch) -> Outputs:
+        return self._run(batch.images.image)
+
+    def compute_loss(self, outputs: Outputs, batch: Batch) -> Losses:
+        """The RoI heads run here, because their RoIs are sampled using the ground truth."""
+        _, features, rpn_outputs = outputs
         with full_precision():
-            terms = self.rpn_head.loss(levels, batch.targets)
+            terms = self.rpn_head.loss(rpn_outputs, batch.targets)
         with full_precision(), paddle.no_grad():
-            proposals = self.rpn_head.train_proposal(levels, batch.images.im_shape)
-        lesson = self.bbox_head.loss(features, proposals, batch)
-        terms |= lesson.terms
+            proposals = self.rpn_head.train_proposal(rpn_outputs, batch.images.im_shape)
+        box_loss = self.bbox_head.loss(features, proposals, batch)
+        terms |= box_loss.terms
         if self.mask_head is not None:
-            terms |= self.mask_head.loss(features, lesson, batch.targets)
+            terms |= self.mask_head.loss(features, box_loss, batch.targets)
         return Losses(terms)
 
     def predict(self, images: Images) -> Predictions:
-        features = self._features(images.image)
-        levels = self.rpn_head(features)
+        _, features, rpn_outputs = self._run(images.image)
         with full_precision():
-            proposals = self.rpn_head.test_proposal(levels, images.im_shape)
-        opinions = self.bbox_head(features, proposals, images.im_shape)
+            proposals = self.rpn_head.test_proposal(rpn_outputs, images.im_shape)
+        outputs = self.bbox_head(features, proposals, images.im_shape)
         with full_precision():
-            found = self._suppressed(opinions, images.im_shape)
+            detections = self._decode_and_suppress(outputs, images.im_shape)
             sizes = paddle.floor(images.im_shape / images.scale_factor + 0.5)
-            rows = _in_original_pixels(found, images.scale_factor, sizes)
+            rows = _rescale_detections(detections, images.scale_factor, sizes)
         if self.mask_head is None:
-            return Predictions(rows, found.counts)
-        regions = Regions(found.rows[:, 2:], found.counts)
-        labels = found.rows[:, 0].astype("int64")
-        masks = self.mask_head(features, regions, labels, self.bbox_head.head)
+            return Predictions(rows, detections.counts)
+        rois = RoIs(detections.rows[:, 2:], detections.counts)
+        labels = detections.rows[:, 0].astype("int64")
+        masks = self.mask_head(features, rois, labels, self.bbox_head.head)
         with full_precision():
             pasted = self.mask_post_process(masks, rows[:, 2:], sizes)
-        return Predictions(rows, found.counts, {MASKS: pasted})
+        return Predictions(rows, detections.counts, {MASKS: pasted})
 
-    def _features(self, image: Tensor) -> list[Tensor]:
-        features = self.backbone(image)
-        return features if self.neck is None else self.neck(features)
+    def _run(self, image: Tensor) -> Outputs:
+        stages = self.backbone(image)
+        features = stages if self.neck is None else self.neck(stages)
+        return Outputs(stages, features, self.rpn_head(features))
 
-    def _suppressed(self, opinions: Opinions, im_shape: Tensor) -> Predictions:
-        """The last image gets a further, empty box: not every operator can do without rows."""
-        boxes = self.bbox_post_process.decode(opinions, im_shape)
+    def _decode_and_suppress(self, outputs: BoxHeadOutputs, im_shape: Tensor) -> Predictions:
+        """Appends an empty box to the last image, since some operators fail on zero rows."""
+        boxes = self.bbox_post_process.decode(outputs, im_shape)
         if boxes.shape[1] != self.num_classes:
             boxes = paddle.tile(boxes, [1, self.num_classes, 1])
-        found = self.bbox_post_process.nms.suppress(
-            boxes, opinions.scores[:, :-1], opinions.regions.counts
+        detections = self.bbox_post_process.nms.suppress(
+            boxes, outputs.scores[:, :-1], outputs.rois.counts
         )
-        position = paddle.cumsum(paddle.ones_like(found.counts))
-        counts = found.counts + (position == position.max()).astype("int32")
-        return Predictions(paddle.concat([found.rows, paddle.zeros([1, 6])]), counts)
+        position = paddle.cumsum(paddle.ones_like(detections.counts))
+        counts = detections.counts + (position == position.max()).astype("int32")
+        return Predictions(paddle.concat([detections.rows, paddle.zeros([1, 6])]), counts)
 
 
-def _in_original_pixels(found: Predictions, scale_factor: Tensor, sizes: Tensor) -> Tensor:
-    """The rows of `found`. A box that is left without area is no detection."""
-    labels, scores, boxes = paddle.split(found.rows, [1, 1, 4], axis=1)
-    regions = Regions(boxes, found.counts)
-    boxes = to_original_pixels(boxes.unsqueeze(1), for_each_region(scale_factor, regions))
-    boxes = clip_to_sizes(boxes.squeeze(1), for_each_region(sizes, regions))
+def _rescale_detections(detections: Predictions, scale_factor: Tensor, sizes: Tensor) -> Tensor:
+    """The rows of `detections` in original pixels. An empty box gets the label -1."""
+    labels, scores, boxes = paddle.split(detections.rows, [1, 1, 4], axis=1)
+    rois = RoIs(boxes, detections.counts)
+    boxes = to_original_pixels(boxes.unsqueeze(1), repeat_for_rois(scale_factor, rois))
+    boxes = clip_to_sizes(boxes.squeeze(1), repeat_for_rois(sizes, rois))
     has_area = (boxes[:, 2:] - boxes[:, :2]).min(axis=1, keepdim=True) > 0
     labels = paddle.where(has_area, labels, paddle.full_like(labels, -1))
     return paddle.concat([labels, scores, boxes], axis=1)

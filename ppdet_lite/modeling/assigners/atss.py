@@ -12,42 +12,40 @@ from ppdet_lite.batches import Targets
 from ppdet_lite.config import Count, register
 from ppdet_lite.modeling.assigners.matching import (
     Assignment,
-    Objects,
-    edges_at,
-    objects_of,
-    settle_claims,
+    DenseOutputs,
+    FlatGroundTruth,
+    flatten_ground_truth,
+    match_candidates,
     squared_distances,
 )
-from ppdet_lite.modeling.boxes import contains, edges_of, iou
-from ppdet_lite.modeling.grid import Grid, GridOutputs
+from ppdet_lite.modeling.boxes import Edges, contains, iou, split_edges
+from ppdet_lite.modeling.grid import Grid
 
 
 @register
 @dataclass(frozen=True)
 class ATSSAssigner:
-    """Of the `topk` nearest anchors on each level, an object takes those that fit unusually well.
+    """An object's positives are those of its `topk` nearest anchors per level with a high IoU.
 
-    The choice ignores the predictions, which suits the start of training.
+    The selection does not depend on the predictions, which suits the start of training.
     """
 
     topk: Count = 9
     force_gt_matching: Literal[False] = False
 
     @paddle.no_grad()
-    def __call__(self, outputs: GridOutputs, targets: Targets) -> Assignment:
-        grid, objects = outputs.grid, objects_of(targets)
-        nearest = self._nearest_cells(objects, grid)
-        overlaps = iou(edges_at(grid.anchors, nearest), objects.edges)
-        x, y, _, _ = edges_at(grid.centers, nearest)
-        claimed = _stands_out(overlaps) & contains(objects.edges, x, y)
-        matches = settle_claims(targets, objects, nearest, claimed, grid.anchors.unsqueeze(0))
+    def __call__(self, outputs: DenseOutputs, targets: Targets) -> Assignment:
+        grid, gt = outputs.grid, flatten_ground_truth(targets)
+        candidates = self._nearest_points(gt, grid)
+        ious = iou(_gather_edges(grid.anchors, candidates), gt.edges)
+        x, y, _, _ = _gather_edges(grid.centers, candidates)
+        keep = _exceeds_mean_plus_std(ious) & contains(gt.edges, x, y)
+        matched = match_candidates(targets, gt, candidates, keep, grid.anchors.unsqueeze(0))
+        quality = iou(split_edges(outputs.boxes_at(matched.points)), split_edges(matched.boxes))
+        return matched._replace(quality=quality * matched.valid)
 
-        centers, steps = grid.at(matches.cells)
-        predicted = centers + outputs.distances(outputs.side_logits_at(matches.cells)) * steps
-        return matches.with_quality(iou(edges_of(predicted), edges_of(matches.boxes)))
-
-    def _nearest_cells(self, objects: Objects, grid: Grid) -> Tensor:
-        levels = paddle.split(squared_distances(objects, grid.centers), grid.level_sizes, axis=1)
+    def _nearest_points(self, gt: FlatGroundTruth, grid: Grid) -> Tensor:
+        levels = paddle.split(squared_distances(gt, grid.centers), grid.level_sizes, axis=1)
         nearest, start = [], 0
         for distances, size in zip(levels, grid.level_sizes, strict=True):
             nearest.append(distances.topk(min(self.topk, size), largest=False)[1] + start)
@@ -55,8 +53,12 @@ class ATSSAssigner:
         return paddle.concat(nearest, axis=1)
 
 
-def _stands_out(values: Tensor) -> Tensor:
-    """Whether a value is over one standard deviation above the mean of its row."""
+def _gather_edges(boxes: Tensor, index: Tensor) -> Edges:
+    """The edges of `boxes[index]`, each in the shape of `index`."""
+    return split_edges(paddle.gather(boxes, index.flatten()).reshape([*index.shape, 4]))
+
+
+def _exceeds_mean_plus_std(values: Tensor) -> Tensor:
     excess = values - values.mean(axis=1, keepdim=True)
     variance = (excess * excess).sum(axis=1, keepdim=True) / max(values.shape[1] - 1, 1)
     return excess > variance.sqrt()

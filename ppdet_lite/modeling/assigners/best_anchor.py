@@ -1,6 +1,6 @@
-"""YOLOv3's assignment: an object goes to the anchor nearest in shape, in the cell of its centre.
+"""YOLOv3's assignment: an object matches the anchor closest in shape, in its center's grid cell.
 
-All is computed for each of A anchors and N padded objects, so no shape depends on the data.
+Everything is computed for A anchors and N padded objects, so no shape depends on the data.
 """
 
 from __future__ import annotations
@@ -13,81 +13,83 @@ from paddle import Tensor
 
 from ppdet_lite.batches import Targets
 from ppdet_lite.modeling.anchor_maps import AnchorMap
-from ppdet_lite.modeling.boxes import edges_of
+from ppdet_lite.modeling.boxes import split_edges
 
-_SMALLEST_SIDE = 1e-6
+_MIN_SIDE = 1e-6
 
 
 class AnchorTargets(NamedTuple):
-    """What one level should predict for each object at each of its anchors."""
+    """One level's targets, for each object at each of the level's anchors."""
 
     cells: Tensor  # [B, A, N] int64, within the level's H * W
-    weights: Tensor  # [B, A, N]: the object's, or 0 if this anchor is not its own
-    boxes: Tensor  # [B, A, N, 4]: the centre's place in its cell, and log size over the anchor's
+    weights: Tensor  # [B, A, N]: the object's weight, or 0 if not assigned to this anchor
+    boxes: Tensor  # [B, A, N, 4]: the center's offset in its cell, and log(size / anchor size)
     classes: Tensor  # [B, A, N, classes], 0 or 1
 
 
-class Shapes(NamedTuple):
-    """A batch's objects, and how well each fits each of all the anchors."""
+class ShapeMatches(NamedTuple):
+    """A batch's objects, and their IoU with the anchor shapes of all levels."""
 
     targets: Targets
     centers: Tensor  # [B, N, 2]
     sizes: Tensor  # [B, N, 2]
-    fits: Tensor  # [B, anchors, N]: IoU when centred on each other; 0 for padding
+    ious: Tensor  # [B, anchors, N]: with the centers aligned; 0 for padding
     is_best: Tensor  # [B, anchors, N] bool
 
 
-def shapes_of(targets: Targets, anchors: Sequence[tuple[float, float]]) -> Shapes:
-    x1, y1, x2, y2 = edges_of(targets.boxes)
-    real = (targets.valid & (x2 > x1) & (y2 > y1) & (targets.weights > 0)).unsqueeze(1)
-    sizes = paddle.stack([x2 - x1, y2 - y1], axis=2).clip(min=_SMALLEST_SIDE)
+def match_shapes(targets: Targets, anchors: Sequence[tuple[float, float]]) -> ShapeMatches:
+    x1, y1, x2, y2 = split_edges(targets.boxes)
+    valid = (targets.valid & (x2 > x1) & (y2 > y1) & (targets.weights > 0)).unsqueeze(1)
+    sizes = paddle.stack([x2 - x1, y2 - y1], axis=2).clip(min=_MIN_SIDE)
     priors = paddle.to_tensor(anchors, "float32").unsqueeze(1)
-    overlap = paddle.minimum(sizes.unsqueeze(1), priors).prod(axis=3)
-    union = sizes.prod(axis=2).unsqueeze(1) + priors.prod(axis=2) - overlap
-    fits = overlap / union * real.astype("float32")
-    is_best = fits.argmax(axis=1, keepdim=True) == paddle.arange(len(anchors)).unsqueeze(1)
+    intersection = paddle.minimum(sizes.unsqueeze(1), priors).prod(axis=3)
+    union = sizes.prod(axis=2).unsqueeze(1) + priors.prod(axis=2) - intersection
+    ious = intersection / union * valid.astype("float32")
+    is_best = ious.argmax(axis=1, keepdim=True) == paddle.arange(len(anchors)).unsqueeze(1)
     centers = paddle.stack([x1 + x2, y1 + y2], axis=2) / 2
-    return Shapes(targets, centers, sizes, fits, is_best & real)
+    return ShapeMatches(targets, centers, sizes, ious, is_best & valid)
 
 
 def assign_level(
-    shapes: Shapes, level: AnchorMap, mask: Sequence[int], iou_thresh: float
+    shapes: ShapeMatches, level: AnchorMap, mask: Sequence[int], iou_thresh: float
 ) -> AnchorTargets:
-    """`mask` numbers this level's anchors. An object also gets those that fit above `iou_thresh`.
+    """Assign objects to their best anchor, and to anchors with an IoU above `iou_thresh`.
 
-    Of the objects that want one anchor of one cell, the last for which it is the best gets it,
-    or else the first. It learns the classes of that first one and of all for which it is the best.
+    `mask` lists this level's anchors. If several objects match one anchor of one cell, the last
+    whose best anchor it is wins, or else the first match. The class target is the union of the
+    classes of the first match and of all objects whose best anchor it is.
     """
     _, _, fields, height, width = level.logits.shape
-    numbers = paddle.to_tensor(mask, "int64")
-    is_best = paddle.gather(shapes.is_best.astype("float32"), numbers, axis=1)
-    fits_well = (paddle.gather(shapes.fits, numbers, axis=1) > iou_thresh).astype("float32")
-    wants = paddle.maximum(is_best, fits_well)
+    indices = paddle.to_tensor(mask, "int64")
+    is_best = paddle.gather(shapes.is_best.astype("float32"), indices, axis=1)
+    above_threshold = (paddle.gather(shapes.ious, indices, axis=1) > iou_thresh).astype("float32")
+    is_candidate = paddle.maximum(is_best, above_threshold)
 
     points = shapes.centers / level.stride
     last_cell = paddle.to_tensor([width - 1, height - 1], "float32")
     corners = paddle.minimum(points.floor().clip(min=0), last_cell)
     cells = (corners[:, :, 1] * width + corners[:, :, 0]).astype("int64")
 
-    together = (cells.unsqueeze(2) == cells.unsqueeze(1)).astype("float32")  # [B, N, N]
-    is_first = wants * _none(paddle.matmul(wants, paddle.triu(together, 1)))
-    is_last_best = is_best * _none(paddle.matmul(is_best, paddle.tril(together, -1)))
-    owns = is_last_best + is_first * _none(paddle.matmul(is_best, together))
+    same_cell = (cells.unsqueeze(2) == cells.unsqueeze(1)).astype("float32")  # [B, N, N]
+    is_first = is_candidate * _is_zero(paddle.matmul(is_candidate, paddle.triu(same_cell, 1)))
+    is_last_best = is_best * _is_zero(paddle.matmul(is_best, paddle.tril(same_cell, -1)))
+    is_assigned = is_last_best + is_first * _is_zero(paddle.matmul(is_best, same_cell))
 
     labels = shapes.targets.labels.unsqueeze(2) == paddle.arange(fields - 5)
-    taught = paddle.maximum(is_best, is_first).unsqueeze(3) * labels.astype("float32").unsqueeze(1)
-    classes = paddle.matmul(together.unsqueeze(1), taught).clip(max=1.0)
+    has_class_target = paddle.maximum(is_best, is_first).unsqueeze(3)
+    class_targets = has_class_target * labels.astype("float32").unsqueeze(1)
+    classes = paddle.matmul(same_cell.unsqueeze(1), class_targets).clip(max=1.0)
 
     anchors = paddle.to_tensor(level.anchors, "float32").unsqueeze(1)
     log_sizes = paddle.log(shapes.sizes.unsqueeze(1) / anchors)
-    places = (points - corners).clip(0, 1).unsqueeze(1).expand_as(log_sizes)
+    offsets = (points - corners).clip(0, 1).unsqueeze(1).expand_as(log_sizes)
     return AnchorTargets(
-        cells.unsqueeze(1).expand(owns.shape),
-        owns * shapes.targets.weights.unsqueeze(1),
-        paddle.concat([places, log_sizes], axis=3),
+        cells.unsqueeze(1).expand(is_assigned.shape),
+        is_assigned * shapes.targets.weights.unsqueeze(1),
+        paddle.concat([offsets, log_sizes], axis=3),
         classes,
     )
 
 
-def _none(counts: Tensor) -> Tensor:
+def _is_zero(counts: Tensor) -> Tensor:
     return (counts == 0).astype("float32")

@@ -1,4 +1,4 @@
-"""One query for each object, at the least total cost (Carion et al., 2020)."""
+"""One-to-one matching of queries to ground truth at minimum cost (Carion et al., 2020)."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ppdet_lite.config import Fraction, NonNegative, register
 from ppdet_lite.modeling.boxes import Edges, generalized_iou
-from ppdet_lite.modeling.queries import Answers, Matches, Objects
+from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, Matches
 
 _Term = Literal["class", "bbox", "giou"]
 _COEFFICIENTS: Mapping[_Term, float] = {"class": 1.0, "bbox": 5.0, "giou": 2.0}
@@ -21,7 +21,7 @@ _COEFFICIENTS: Mapping[_Term, float] = {"class": 1.0, "bbox": 5.0, "giou": 2.0}
 
 @register
 class HungarianMatcher:
-    """Matches every layer on its own, from one table of costs that is copied to the host once."""
+    """Matches each decoder layer separately. The costs of all are copied to the host at once."""
 
     __shared__ = ("use_focal_loss",)
 
@@ -35,35 +35,35 @@ class HungarianMatcher:
         self.coefficients = {**_COEFFICIENTS, **(matcher_coeff or {})}
         self.use_focal_loss, self.alpha, self.gamma = use_focal_loss, alpha, gamma
 
-    def __call__(self, answers: Answers, objects: Objects) -> Matches:
-        layers, _, queries, _ = answers.boxes.shape
-        if not any(objects.counts):
+    def __call__(self, outputs: DecoderOutputs, gt: GroundTruth) -> Matches:
+        layers, _, queries, _ = outputs.boxes.shape
+        if not any(gt.counts):
             return Matches(*np.zeros((2, layers, 0), np.int64))
         with paddle.no_grad():
-            costs = self._costs(answers, objects).numpy().reshape(-1, layers, queries)
-        # The loss will not be finite either, and then the engine says so.
+            costs = self._costs(outputs, gt).numpy().reshape(-1, layers, queries)
+        # If a cost is not finite, neither is the loss, and the engine reports that.
         costs = np.nan_to_num(costs, nan=0, posinf=0, neginf=0)
-        of_images = []
-        for image, own in enumerate(np.split(costs, np.cumsum(objects.counts)[:-1])):
-            pairs = np.array([linear_sum_assignment(own[:, layer]) for layer in range(layers)])
-            of_images.append(pairs + np.array([[objects.labels.shape[1]], [queries]]) * image)
-        pairs = np.concatenate(of_images, axis=2).astype(np.int64)
-        return Matches(queries=pairs[:, 1], objects=pairs[:, 0])
+        per_image = []
+        for image, cost in enumerate(np.split(costs, np.cumsum(gt.counts)[:-1])):
+            pairs = np.array([linear_sum_assignment(cost[:, layer]) for layer in range(layers)])
+            per_image.append(pairs + np.array([[gt.labels.shape[1]], [queries]]) * image)
+        pairs = np.concatenate(per_image, axis=2).astype(np.int64)
+        return Matches(queries=pairs[:, 1], gt_index=pairs[:, 0])
 
-    def _costs(self, answers: Answers, objects: Objects) -> Tensor:
-        """[objects, L * Q]: each real object against the queries of its own image."""
-        real = objects.is_real()
-        images = paddle.to_tensor(np.nonzero(real)[0].astype(np.int64))
-        rows = paddle.to_tensor(np.flatnonzero(real).astype(np.int64))
-        labels = paddle.gather(objects.labels.flatten(), rows)
-        wanted = paddle.split(paddle.gather(objects.boxes.flatten(0, 1), rows), 4, axis=1)
-        by_image = answers.boxes.transpose([3, 1, 0, 2]).flatten(2)
-        given = [paddle.gather(coordinate, images) for coordinate in paddle.unbind(by_image)]
-        distance = paddle.add_n([(a - b).abs() for a, b in zip(given, wanted, strict=True)])
+    def _costs(self, outputs: DecoderOutputs, gt: GroundTruth) -> Tensor:
+        """[G, L * Q]: the cost of each object for each query of its image."""
+        valid = gt.is_valid()
+        images = paddle.to_tensor(np.nonzero(valid)[0].astype(np.int64))
+        rows = paddle.to_tensor(np.flatnonzero(valid).astype(np.int64))
+        labels = paddle.gather(gt.labels.flatten(), rows)
+        gt_boxes = paddle.split(paddle.gather(gt.boxes.flatten(0, 1), rows), 4, axis=1)
+        by_image = outputs.boxes.transpose([3, 1, 0, 2]).flatten(2)
+        predicted = [paddle.gather(coordinate, images) for coordinate in paddle.unbind(by_image)]
+        distance = paddle.add_n([(a - b).abs() for a, b in zip(predicted, gt_boxes, strict=True)])
         return (
-            self._class_costs(answers.logits, images, labels) * self.coefficients["class"]
+            self._class_costs(outputs.logits, images, labels) * self.coefficients["class"]
             + distance * self.coefficients["bbox"]
-            - generalized_iou(_edges(given), _edges(wanted)) * self.coefficients["giou"]
+            - generalized_iou(_edges(predicted), _edges(gt_boxes)) * self.coefficients["giou"]
         )
 
     def _class_costs(self, logits: Tensor, images: Tensor, labels: Tensor) -> Tensor:
@@ -73,8 +73,8 @@ class HungarianMatcher:
         if not self.use_focal_loss:
             return -scores
         p = F.sigmoid(scores)
-        as_object = (1 - p) ** self.gamma * paddle.log(p + 1e-8) * -self.alpha
-        return as_object + p**self.gamma * paddle.log(1 - p + 1e-8) * (1 - self.alpha)
+        positive_cost = (1 - p) ** self.gamma * paddle.log(p + 1e-8) * -self.alpha
+        return positive_cost + p**self.gamma * paddle.log(1 - p + 1e-8) * (1 - self.alpha)
 
 
 def _edges(box: list[Tensor]) -> Edges:

@@ -1,7 +1,7 @@
-"""What the grid assigners share: each object claims a few cells, and disputes are settled.
+"""Top-k assignment. An anchor point that matches several boxes takes the one with the highest IoU.
 
-Every shape follows from `Targets.counts`, so nothing here waits for the device. There are G real
-objects in the batch and room for P positive cells; spare rows are marked and carry no weight.
+Every shape follows from `Targets.counts`, so nothing here synchronises with the device. A batch
+has G objects and at most P positive anchor points. Unused rows are padding and have no weight.
 """
 
 from __future__ import annotations
@@ -12,111 +12,117 @@ import paddle
 from paddle import Tensor
 
 from ppdet_lite.batches import Targets
-from ppdet_lite.modeling.boxes import Edges, edges_of, iou
-from ppdet_lite.modeling.grid import GridOutputs
+from ppdet_lite.modeling.boxes import Edges, iou, split_edges
+from ppdet_lite.modeling.grid import Grid
+
+
+class DenseOutputs(Protocol):
+    """The part of a head's outputs that an assigner reads."""
+
+    @property
+    def scores(self) -> Tensor:
+        """[B, classes, M]: probabilities."""
+
+    @property
+    def grid(self) -> Grid: ...
+
+    def boxes(self) -> Tensor:
+        """[B, M, 4]."""
+
+    def boxes_at(self, points: Tensor) -> Tensor:
+        """[P, 4], for flat indices into [B, M]."""
 
 
 class Assignment(NamedTuple):
-    """The positive cells of a batch. All other cells are background."""
+    """The positive anchor points of a batch. All others are background."""
 
-    cells: Tensor  # [P] int64, counting on through the batch
+    points: Tensor  # [P] int64: flat indices into [B, M]
+    gt_index: Tensor  # [P] int64: the matched ground truth, as flat indices into [B, N]
     boxes: Tensor  # [P, 4]
     labels: Tensor  # [P] int64
-    quality: Tensor  # [P]: the score to learn; 0 in spare rows
-    used: Tensor  # [P] float32: 1, or 0 in spare rows
+    quality: Tensor  # [P]: the target score; 0 for padding
+    valid: Tensor  # [P] float32: 1, or 0 for padding
+
+    def gather_gt(self, column: Tensor) -> Tensor:
+        """[P, ...]: each positive's entry in a column [B, N, ...] of the targets."""
+        return paddle.gather(column.flatten(0, 1), self.gt_index)
 
 
 class Assigner(Protocol):
-    def __call__(self, outputs: GridOutputs, targets: Targets) -> Assignment: ...
+    def __call__(self, outputs: DenseOutputs, targets: Targets) -> Assignment: ...
 
 
-class Objects(NamedTuple):
-    """A batch's objects without their padding; a single spare row if it has none."""
+class FlatGroundTruth(NamedTuple):
+    """A batch's objects without their padding. A batch with none has one invalid row."""
 
-    position: Tensor  # [G], in the flattened targets
+    gt_index: Tensor  # [G]: flat indices into [B, N]
     image: Tensor  # [G]
     edges: Edges  # four of [G, 1]
-    real: Tensor  # [G, 1] bool
+    valid: Tensor  # [G, 1] bool
 
 
-class Matches(NamedTuple):
-    cells: Tensor  # [P], counting on through the batch
-    owners: Tensor  # [P], into the flattened targets
-    boxes: Tensor  # [P, 4], the owners'
-    labels: Tensor  # [P]
-    used: Tensor  # [P] float32
-
-    def with_quality(self, quality: Tensor) -> Assignment:
-        return Assignment(self.cells, self.boxes, self.labels, quality * self.used, self.used)
-
-
-def true_positions(mask: Tensor, room: int) -> tuple[Tensor, Tensor]:
-    """`nonzero` at a size known in advance: `room` positions, and which of them are in use."""
+def padded_nonzero(mask: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """`nonzero` with a fixed output size: `size` indices, and which of them are valid."""
     flags = mask.astype("int64")
-    slots = paddle.cumsum(flags) * flags  # every false entry lands in slot 0, which is dropped
+    slots = paddle.cumsum(flags) * flags  # false entries go to slot 0, which is dropped
     numbers = paddle.arange(1, mask.shape[0] + 1)
-    found = paddle.scatter(paddle.zeros([room + 1], "int64"), slots, numbers)[1:]
-    used = found > 0
-    return found - used.astype("int64"), used
+    found = paddle.scatter(paddle.zeros([size + 1], "int64"), slots, numbers)[1:]
+    valid = found > 0
+    return found - valid.astype("int64"), valid
 
 
-def objects_of(targets: Targets) -> Objects:
-    index, real = true_positions(targets.valid.flatten(), max(sum(targets.counts), 1))
+def flatten_ground_truth(targets: Targets) -> FlatGroundTruth:
+    index, valid = padded_nonzero(targets.valid.flatten(), max(sum(targets.counts), 1))
     boxes = paddle.gather(targets.boxes.flatten(0, 1), index)
     image = index // targets.valid.shape[1]
-    return Objects(index, image, paddle.split(boxes, 4, axis=1), real.unsqueeze(1))
+    return FlatGroundTruth(index, image, paddle.split(boxes, 4, axis=1), valid.unsqueeze(1))
 
 
-def rows_of(boxes: Tensor, images: Tensor) -> Edges:
+def gather_image_edges(boxes: Tensor, images: Tensor) -> Edges:
     """For each entry of `images`, the edges of all that image's `boxes` [B, N, 4]."""
-    return [paddle.gather(edge, images) for edge in edges_of(boxes)]
+    return [paddle.gather(edge, images) for edge in split_edges(boxes)]
 
 
-def settle_claims(
-    targets: Targets, objects: Objects, wanted: Tensor, claimed: Tensor, cell_boxes: Tensor
-) -> Matches:
-    """Give every claimed cell one owner.
+def match_candidates(
+    targets: Targets, gt: FlatGroundTruth, candidates: Tensor, keep: Tensor, point_boxes: Tensor
+) -> Assignment:
+    """Match each candidate anchor point to one object, with a quality of 1.
 
-    `wanted` [G, K] are cells within each object's image, and `claimed` says which of them count.
-    A disputed cell goes to the object that its box in `cell_boxes` ([B, M, 4], or [1, M, 4] for
-    all images) overlaps most, even if that object did not claim it.
+    `candidates` [G, K] are indices within each object's image, and `keep` masks them. A candidate
+    of several objects is matched by the IoU of its box in `point_boxes` ([B, M, 4], or [1, M, 4]
+    for all images) with every object of the image, even those that did not select it.
     """
-    batch_size, padded = targets.valid.shape
-    size = cell_boxes.shape[1]
-    places = (wanted + (objects.image * size).unsqueeze(1)).flatten()
-    votes = (claimed & objects.real).astype("int64")
+    batch_size, max_objects = targets.valid.shape
+    size = point_boxes.shape[1]
+    flat_candidates = (candidates + (gt.image * size).unsqueeze(1)).flatten()
+    selected = (keep & gt.valid).astype("int64")
 
-    def total_by_cell(values: Tensor) -> Tensor:
-        nothing = paddle.zeros([batch_size * size], "int64")
-        return paddle.scatter(nothing, places, values.flatten(), overwrite=False)
+    def sum_by_point(values: Tensor) -> Tensor:
+        zeros = paddle.zeros([batch_size * size], "int64")
+        return paddle.scatter(zeros, flat_candidates, values.flatten(), overwrite=False)
 
-    claims = total_by_cell(votes)
-    room = sum(min(count * wanted.shape[1], size) for count in targets.counts)
-    cells, used = true_positions(claims > 0, max(room, 1))
-    sole_claimant = paddle.gather(total_by_cell(votes * objects.position.unsqueeze(1)), cells)
+    match_counts = sum_by_point(selected)
+    max_positives = sum(min(count * candidates.shape[1], size) for count in targets.counts)
+    points, valid = padded_nonzero(match_counts > 0, max(max_positives, 1))
+    only_match = paddle.gather(sum_by_point(selected * gt.gt_index.unsqueeze(1)), points)
 
-    images = cells // size
-    flat_boxes = cell_boxes.flatten(0, 1)
-    own_boxes = paddle.gather(flat_boxes, cells % flat_boxes.shape[0])
-    overlaps = iou(rows_of(targets.boxes, images), paddle.split(own_boxes, 4, axis=1))
-    closest = images * padded + overlaps.argmax(axis=1)
+    images = points // size
+    flat_boxes = point_boxes.flatten(0, 1)
+    positive_boxes = paddle.gather(flat_boxes, points % flat_boxes.shape[0])
+    ious = iou(gather_image_edges(targets.boxes, images), paddle.split(positive_boxes, 4, axis=1))
+    best_match = images * max_objects + ious.argmax(axis=1)
 
-    owners = paddle.where(paddle.gather(claims, cells) > 1, closest, sole_claimant)
-    boxes = paddle.gather(targets.boxes.flatten(0, 1), owners)
-    labels = paddle.gather(targets.labels.flatten(), owners)
-    return Matches(cells, owners, boxes, labels, used.astype("float32"))
-
-
-def squared_distances(objects: Objects, points: Tensor) -> Tensor:
-    """[G, M], from the middle of each object to each of `points` [M, 4]."""
-    x1, y1, x2, y2 = objects.edges
-    shape = [x1.shape[0], points.shape[0]]
-    x, y, _, _ = edges_of(points)
-    across, down = x.expand(shape) - (x1 + x2) * 0.5, y.expand(shape) - (y1 + y2) * 0.5
-    return across * across + down * down
+    gt_index = paddle.where(paddle.gather(match_counts, points) > 1, best_match, only_match)
+    boxes = paddle.gather(targets.boxes.flatten(0, 1), gt_index)
+    labels = paddle.gather(targets.labels.flatten(), gt_index)
+    valid = valid.astype("float32")
+    return Assignment(points, gt_index, boxes, labels, quality=valid, valid=valid)
 
 
-def edges_at(boxes: Tensor, index: Tensor) -> Edges:
-    """The edges of `boxes[index]`, each in the shape of `index`."""
-    picked = paddle.gather(boxes, index.flatten())
-    return edges_of(picked.reshape([*index.shape, 4]))
+def squared_distances(gt: FlatGroundTruth, centers: Tensor) -> Tensor:
+    """[G, M], from the center of each object to each of `centers` [M, 4]."""
+    x1, y1, x2, y2 = gt.edges
+    shape = [x1.shape[0], centers.shape[0]]
+    x, y, _, _ = split_edges(centers)
+    dx, dy = x.expand(shape) - (x1 + x2) * 0.5, y.expand(shape) - (y1 + y2) * 0.5
+    return dx * dx + dy * dy

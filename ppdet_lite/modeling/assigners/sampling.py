@@ -1,6 +1,6 @@
-"""Choosing the anchors and regions that an R-CNN learns from: a few of each, by their overlap.
+"""Labelling and sampling the anchors and proposals that an R-CNN trains on.
 
-Overlaps are found on the device, and the choice is made on the host with NumPy's global generator.
+IoUs are computed on the device. Sampling runs on the host, with NumPy's global generator.
 """
 
 from __future__ import annotations
@@ -17,113 +17,112 @@ from paddle import Tensor
 from ppdet_lite.batches import Targets
 from ppdet_lite.config import Count, Fraction, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.boxes import edges_of, iou
-from ppdet_lite.modeling.regions import Regions
+from ppdet_lite.modeling.boxes import iou, split_edges
+from ppdet_lite.modeling.rois import RoIs
 
-_MOST_PAIRS = 1 << 22  # of boxes and objects at once, so that crowded images fit in memory
+_MAX_PAIRS = 1 << 22  # IoUs computed at once, so that crowded images fit in memory
 
 
 class Samples(NamedTuple):
-    """Chosen boxes, image after image. There is at least one, if only one that does not count."""
+    """Sampled boxes, concatenated over images. Each image has at least one, possibly invalid."""
 
-    rows: NDArray[np.int64]  # among the boxes that the image offered
+    indices: NDArray[np.int64]  # into the image's candidate boxes
     images: NDArray[np.int64]
-    objects: NDArray[np.int64]  # the image's object that a positive answers for
+    gt_index: NDArray[np.int64]  # a positive's matched object, within its image
     positive: NDArray[np.bool_]
-    counted: NDArray[np.bool_]
+    valid: NDArray[np.bool_]  # false for a sample that the loss ignores
 
     def select(self, keep: NDArray[Any]) -> Samples:
         return Samples(*(column[keep] for column in self))
 
-    def of_objects(self, table: Tensor) -> Tensor:
-        """Each sample's entry in a table [B, N, ...] of the targets."""
-        return paddle.gather_nd(table, paddle.to_tensor(np.stack([self.images, self.objects], 1)))
+    def gather_gt(self, column: Tensor) -> Tensor:
+        """Each sample's entry in a column [B, N, ...] of the targets."""
+        return paddle.gather_nd(column, paddle.to_tensor(np.stack([self.images, self.gt_index], 1)))
 
-    def regions(self, boxes: Tensor, batch_size: int) -> Regions:
+    def to_rois(self, boxes: Tensor, batch_size: int) -> RoIs:
         counts = np.bincount(self.images, minlength=batch_size).astype(np.int32)
-        return Regions(boxes, paddle.to_tensor(counts))
+        return RoIs(boxes, paddle.to_tensor(counts))
 
 
-class _Overlaps(NamedTuple):
-    best: NDArray[np.float32]  # of each box with any object
-    objects: NDArray[np.int64]  # which object that is
-    closest: NDArray[np.bool_]  # whether some object has no better box
+def _match(boxes: Tensor, gt_boxes: Tensor, rows: NDArray[np.int64]) -> tuple[NDArray[Any], ...]:
+    """Match `boxes` [M, 4] to the given `rows` of `gt_boxes`.
 
-
-def _overlaps(boxes: Tensor, objects: Tensor, rows: NDArray[np.int64]) -> _Overlaps:
-    """Of boxes [M, 4] with these rows of `objects`."""
+    Returns each box's highest IoU, the object with that IoU, and whether it is an object's best.
+    """
     count = boxes.shape[0]
-    found = _Overlaps(np.zeros(count, np.float32), np.zeros(count, np.int64), np.zeros(count, bool))
-    edges, step = edges_of(boxes), max(_MOST_PAIRS // count, 1)
+    max_iou, gt_index = np.zeros(count, np.float32), np.zeros(count, np.int64)
+    is_best_for_gt = np.zeros(count, bool)
+    edges, step = split_edges(boxes), max(_MAX_PAIRS // count, 1)
     for start in range(0, len(rows), step):
-        some = rows[start : start + step]
-        chosen = paddle.gather(objects, paddle.to_tensor(some)).unsqueeze(1)
-        table = iou(edges_of(chosen), edges)
-        best = table.max(axis=0).numpy()
-        np.copyto(found.objects, some[table.argmax(axis=0).numpy()], where=best > found.best)
-        np.fmax(found.best, best, out=found.best)
-        peaks = table.max(axis=1, keepdim=True).clip(min=1e-12)
-        found.closest[(table >= peaks).any(axis=0).numpy()] = True
-    return found
+        chunk = rows[start : start + step]
+        chunk_boxes = paddle.gather(gt_boxes, paddle.to_tensor(chunk)).unsqueeze(1)
+        ious = iou(split_edges(chunk_boxes), edges)
+        chunk_max = ious.max(axis=0).numpy()
+        np.copyto(gt_index, chunk[ious.argmax(axis=0).numpy()], where=chunk_max > max_iou)
+        np.fmax(max_iou, chunk_max, out=max_iou)
+        gt_max = ious.max(axis=1, keepdim=True).clip(min=1e-12)
+        is_best_for_gt[(ious >= gt_max).any(axis=0).numpy()] = True
+    return max_iou, gt_index, is_best_for_gt
 
 
-def _ordinary_and_crowds(targets: Targets) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
-    """The rows of each kind of object, for each image."""
+def _split_crowds(targets: Targets) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """For each image, the indices of its regular objects and of its crowds."""
     flags = [row[:count] for row, count in zip(targets.crowd.numpy(), targets.counts, strict=True)]
     return [(np.flatnonzero(~crowd), np.flatnonzero(crowd)) for crowd in flags]
 
 
 @dataclass(frozen=True)
-class _Rule:
-    positive_from: float
-    negative_below: float
-    crowd_above: float  # a box that overlaps a crowd by more is ignored; up to 0: never
-    closest_is_positive: bool
+class _Sampler:
+    positive_iou: float
+    negative_iou: float
+    crowd_iou: float  # a box with a higher IoU with a crowd is ignored; 0 or less turns this off
+    allow_low_quality_matches: bool
     size: int | None  # None keeps every box
-    positive_share: float
-    at_random: bool
+    positive_fraction: float
+    use_random: bool
 
-    def __call__(self, offered: Sequence[Tensor], targets: Targets) -> Samples:
-        """`offered` holds the boxes of each image, and at least one for each."""
+    def __call__(self, candidates: Sequence[Tensor], targets: Targets) -> Samples:
+        """`candidates` holds each image's boxes, at least one per image."""
         parts = []
-        for image, (ordinary, crowds) in enumerate(_ordinary_and_crowds(targets)):
-            boxes, objects = offered[image], targets.boxes[image]
-            found = _overlaps(boxes, objects, ordinary)
-            positive = (found.best >= self.positive_from) & (found.best > 0)
-            positive |= found.closest & self.closest_is_positive
-            counted = positive | (found.best < self.negative_below)
-            if self.crowd_above > 0:
-                counted &= _overlaps(boxes, objects, crowds).best <= self.crowd_above
-            positive &= counted
-            rows = self._choose(positive, counted)
-            images = np.full(len(rows), image)
-            parts.append((rows, images, found.objects[rows], positive[rows], counted[rows]))
+        for image, (regular, crowds) in enumerate(_split_crowds(targets)):
+            boxes, gt_boxes = candidates[image], targets.boxes[image]
+            max_iou, gt_index, is_best_for_gt = _match(boxes, gt_boxes, regular)
+            positive = (max_iou >= self.positive_iou) & (max_iou > 0)
+            positive |= is_best_for_gt & self.allow_low_quality_matches
+            valid = positive | (max_iou < self.negative_iou)
+            if self.crowd_iou > 0:
+                valid &= _match(boxes, gt_boxes, crowds)[0] <= self.crowd_iou
+            positive &= valid
+            indices = self._sample(positive, valid)
+            images = np.full(len(indices), image)
+            parts.append((indices, images, gt_index[indices], positive[indices], valid[indices]))
         return Samples(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _choose(self, positive: NDArray[np.bool_], counted: NDArray[np.bool_]) -> NDArray[np.int64]:
+    def _sample(self, positive: NDArray[np.bool_], valid: NDArray[np.bool_]) -> NDArray[np.int64]:
         if self.size is None:
             return np.arange(len(positive))
-        positives = self._some(positive, int(self.size * self.positive_share))
-        negatives = self._some(counted & ~positive, self.size - len(positives))
-        rows = np.concatenate([positives, negatives])
-        return rows if len(rows) else np.zeros(1, np.int64)
+        positives = self._subsample(positive, int(self.size * self.positive_fraction))
+        negatives = self._subsample(valid & ~positive, self.size - len(positives))
+        indices = np.concatenate([positives, negatives])
+        return indices if len(indices) else np.zeros(1, np.int64)
 
-    def _some(self, among: NDArray[np.bool_], most: int) -> NDArray[np.int64]:
-        rows = np.flatnonzero(among)
-        if not self.at_random or len(rows) <= most:
-            return rows[:most]
-        # The global generator's own choice() would shuffle all of some 200,000 anchors.
-        return np.random.default_rng(np.random.randint(1 << 31)).choice(rows, most, replace=False)
+    def _subsample(self, mask: NDArray[np.bool_], limit: int) -> NDArray[np.int64]:
+        indices = np.flatnonzero(mask)
+        if not self.use_random or len(indices) <= limit:
+            return indices[:limit]
+        # np.random.choice would shuffle all the anchors, about 200,000.
+        rng = np.random.default_rng(np.random.randint(1 << 31))
+        return rng.choice(indices, limit, replace=False)
 
 
-def _refuse_crossed(settings: object, lower: str, upper: str) -> None:
+def _check_order(settings: object, lower: str, upper: str) -> None:
     if getattr(settings, lower) > getattr(settings, upper):
         raise ConfigError(f"{lower} must not be above {upper}. Change one of the two.", key=lower)
 
 
 @dataclass(frozen=True)
 class RPNTargetAssign:
-    """Chooses anchors. Each object's closest anchors are positive, however far they are."""
+    """Samples anchors. Each object's best anchors are positive, however low their IoU."""
 
     batch_size_per_im: Count = 256
     fg_fraction: Fraction = 0.5
@@ -133,25 +132,25 @@ class RPNTargetAssign:
     use_random: bool = True
 
     def __post_init__(self) -> None:
-        _refuse_crossed(self, "negative_overlap", "positive_overlap")
+        _check_order(self, "negative_overlap", "positive_overlap")
 
     def __call__(self, anchors: Tensor, targets: Targets) -> Samples:
-        rule = _Rule(
+        sampler = _Sampler(
             self.positive_overlap,
             self.negative_overlap,
             self.ignore_thresh,
-            closest_is_positive=True,
+            allow_low_quality_matches=True,
             size=self.batch_size_per_im,
-            positive_share=self.fg_fraction,
-            at_random=self.use_random,
+            positive_fraction=self.fg_fraction,
+            use_random=self.use_random,
         )
-        return rule([anchors] * len(targets.counts), targets)
+        return sampler([anchors] * len(targets.counts), targets)
 
 
 @register
 @dataclass(frozen=True)
 class BBoxAssigner:
-    """Chooses among proposals. A cascade's later stages keep all, and judge by `cascade_iou`."""
+    """Samples proposals. Later cascade stages keep all, and label them by `cascade_iou`."""
 
     batch_size_per_im: Count = 512
     fg_fraction: Fraction = 0.25
@@ -162,38 +161,38 @@ class BBoxAssigner:
     cascade_iou: Sequence[Fraction] = (0.5, 0.6, 0.7)
 
     def __post_init__(self) -> None:
-        _refuse_crossed(self, "bg_thresh", "fg_thresh")
+        _check_order(self, "bg_thresh", "fg_thresh")
 
     def __call__(
-        self, proposals: Regions, targets: Targets, stage: int = 0, *, add_objects: bool = True
-    ) -> tuple[Regions, Samples]:
-        """With `add_objects`, the labelled boxes are on offer too."""
-        rule = _Rule(
+        self, proposals: RoIs, targets: Targets, stage: int = 0, *, add_gt: bool = True
+    ) -> tuple[RoIs, Samples]:
+        """With `add_gt`, the ground-truth boxes are candidates too."""
+        sampler = _Sampler(
             self.fg_thresh,
             self.bg_thresh,
             self.ignore_thresh,
-            closest_is_positive=False,
+            allow_low_quality_matches=False,
             size=self.batch_size_per_im,
-            positive_share=self.fg_fraction,
-            at_random=self.use_random,
+            positive_fraction=self.fg_fraction,
+            use_random=self.use_random,
         )
         if stage:
-            overlap = self.cascade_iou[stage]
-            rule = replace(rule, positive_from=overlap, negative_below=overlap, size=None)
-        offered = _on_offer(proposals, targets, add_objects)
-        samples = rule([paddle.to_tensor(boxes) for boxes in offered], targets)
-        starts = np.cumsum([0, *map(len, offered)])
-        boxes = np.concatenate(offered)[starts[samples.images] + samples.rows]
-        return samples.regions(paddle.to_tensor(boxes), len(offered)), samples
+            threshold = self.cascade_iou[stage]
+            sampler = replace(sampler, positive_iou=threshold, negative_iou=threshold, size=None)
+        candidates = _candidate_boxes(proposals, targets, add_gt)
+        samples = sampler([paddle.to_tensor(boxes) for boxes in candidates], targets)
+        starts = np.cumsum([0, *map(len, candidates)])
+        boxes = np.concatenate(candidates)[starts[samples.images] + samples.indices]
+        return samples.to_rois(paddle.to_tensor(boxes), len(candidates)), samples
 
 
-def _on_offer(proposals: Regions, targets: Targets, add_objects: bool) -> list[NDArray[Any]]:
-    """Each image's boxes that have an area, or else a speck that matches nothing."""
-    images = np.split(proposals.boxes.numpy(), np.cumsum(proposals.counts.numpy())[:-1])
-    kinds = _ordinary_and_crowds(targets)
-    offered = []
-    for own, objects, (ordinary, _) in zip(images, targets.boxes.numpy(), kinds, strict=True):
-        boxes = np.concatenate([own, objects[ordinary]]) if add_objects else own
+def _candidate_boxes(proposals: RoIs, targets: Targets, add_gt: bool) -> list[NDArray[Any]]:
+    """Each image's non-empty boxes. An image with none gets a dummy box that matches nothing."""
+    per_image = np.split(proposals.boxes.numpy(), np.cumsum(proposals.counts.numpy())[:-1])
+    gt_boxes, candidates = targets.boxes.numpy(), []
+    for image, (regular, _) in enumerate(_split_crowds(targets)):
+        boxes = per_image[image]
+        boxes = np.concatenate([boxes, gt_boxes[image, regular]]) if add_gt else boxes
         boxes = boxes[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
-        offered.append(boxes if len(boxes) else np.zeros((1, 4), np.float32))
-    return offered
+        candidates.append(boxes if len(boxes) else np.zeros((1, 4), np.float32))
+    return candidates

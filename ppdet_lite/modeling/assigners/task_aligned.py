@@ -11,25 +11,25 @@ from ppdet_lite.batches import Targets
 from ppdet_lite.config import Count, NonNegative, register
 from ppdet_lite.modeling.assigners.matching import (
     Assignment,
-    Matches,
-    Objects,
-    objects_of,
-    rows_of,
-    settle_claims,
+    DenseOutputs,
+    FlatGroundTruth,
+    flatten_ground_truth,
+    gather_image_edges,
+    match_candidates,
     squared_distances,
 )
-from ppdet_lite.modeling.boxes import contains, edges_of, iou
-from ppdet_lite.modeling.grid import Grid, GridOutputs
+from ppdet_lite.modeling.boxes import contains, iou, split_edges
+from ppdet_lite.modeling.grid import Grid, gather_scores
 
-_CLOSE_IN_CELLS = 2
+_CENTER_RADIUS = 2  # in strides
 
 
 @register
 @dataclass(frozen=True)
 class TaskAlignedAssigner:
-    """An object takes the `topk` cells inside it with the best `score**alpha * IoU**beta`.
+    """An object's positives are the `topk` points in it with the best `score**alpha * IoU**beta`.
 
-    With `is_close_gt` it chooses among the cells near its middle, inside it or not.
+    With `is_close_gt`, the candidates are the anchor points near its center, inside it or not.
     """
 
     topk: Count = 13
@@ -39,43 +39,44 @@ class TaskAlignedAssigner:
     is_close_gt: bool = False
 
     @paddle.no_grad()
-    def __call__(self, outputs: GridOutputs, targets: Targets) -> Assignment:
-        objects, predicted = objects_of(targets), outputs.boxes()
+    def __call__(self, outputs: DenseOutputs, targets: Targets) -> Assignment:
+        gt, predicted = flatten_ground_truth(targets), outputs.boxes()
         _, classes, size = outputs.scores.shape
-        labels = paddle.gather(targets.labels.flatten(), objects.position)
-        scores = paddle.gather(outputs.scores.flatten(0, 1), objects.image * classes + labels)
-        overlaps = iou(rows_of(predicted, objects.image), objects.edges)
-        eligible = self._eligible(objects, outputs.grid).astype("float32")
-        _, best = (self._alignment(scores, overlaps) * eligible).topk(min(self.topk, size))
-        claimed = paddle.index_sample(eligible, best) > 0
-        matches = settle_claims(targets, objects, best, claimed, predicted)
-        return matches.with_quality(self._quality(matches, outputs, predicted, targets))
+        labels = paddle.gather(targets.labels.flatten(), gt.gt_index)
+        scores = paddle.gather(outputs.scores.flatten(0, 1), gt.image * classes + labels)
+        ious = iou(gather_image_edges(predicted, gt.image), gt.edges)
+        eligible = self._eligible(gt, outputs.grid).astype("float32")
+        _, candidates = (self._alignment(scores, ious) * eligible).topk(min(self.topk, size))
+        keep = paddle.index_sample(eligible, candidates) > 0
+        matched = match_candidates(targets, gt, candidates, keep, predicted)
+        quality = self._quality(matched, outputs, predicted, targets)
+        return matched._replace(quality=quality * matched.valid)
 
-    def _alignment(self, scores: Tensor, overlaps: Tensor) -> Tensor:
-        return (scores if self.alpha == 1 else scores**self.alpha) * overlaps**self.beta
+    def _alignment(self, scores: Tensor, ious: Tensor) -> Tensor:
+        return (scores if self.alpha == 1 else scores**self.alpha) * ious**self.beta
 
-    def _eligible(self, objects: Objects, grid: Grid) -> Tensor:
+    def _eligible(self, gt: FlatGroundTruth, grid: Grid) -> Tensor:
         if self.is_close_gt:
-            reach = grid.steps[:, 2] * _CLOSE_IN_CELLS
-            return squared_distances(objects, grid.centers) < reach * reach
-        shape = [objects.position.shape[0], grid.centers.shape[0]]
-        x, y, _, _ = edges_of(grid.centers)
-        return contains(objects.edges, x.expand(shape), y.expand(shape))
+            radius = grid.signed_strides[:, 2] * _CENTER_RADIUS
+            return squared_distances(gt, grid.centers) < radius * radius
+        shape = [gt.gt_index.shape[0], grid.centers.shape[0]]
+        x, y, _, _ = split_edges(grid.centers)
+        return contains(gt.edges, x.expand(shape), y.expand(shape))
 
     def _quality(
-        self, matches: Matches, outputs: GridOutputs, predicted: Tensor, targets: Targets
+        self, matched: Assignment, outputs: DenseOutputs, predicted: Tensor, targets: Targets
     ) -> Tensor:
-        """Alignment, rescaled so that each object's best equals its best IoU."""
-        boxes = paddle.gather(predicted.flatten(0, 1), matches.cells)
-        overlaps = iou(edges_of(boxes), edges_of(matches.boxes)) * matches.used
-        scores = outputs.scores_at(matches.cells, matches.labels)
-        alignment = self._alignment(scores, overlaps) * matches.used
-        best_by_object = paddle.geometric.send_u_recv(
-            paddle.stack([alignment, overlaps], axis=1),
-            paddle.arange(matches.owners.shape[0]),
-            matches.owners,
+        """The alignment, rescaled so that each object's maximum equals its maximum IoU."""
+        boxes = paddle.gather(predicted.flatten(0, 1), matched.points)
+        ious = iou(split_edges(boxes), split_edges(matched.boxes)) * matched.valid
+        scores = gather_scores(outputs.scores, matched.points, matched.labels)
+        alignment = self._alignment(scores, ious) * matched.valid
+        max_per_object = paddle.geometric.send_u_recv(
+            paddle.stack([alignment, ious], axis=1),
+            paddle.arange(matched.gt_index.shape[0]),
+            matched.gt_index,
             reduce_op="max",
             out_size=targets.valid.shape[0] * targets.valid.shape[1],
         )
-        best_alignment, best_overlap = paddle.gather(best_by_object, matches.owners).unbind(axis=1)
-        return alignment / (best_alignment + self.eps) * best_overlap
+        max_alignment, max_iou = paddle.gather(max_per_object, matched.gt_index).unbind(axis=1)
+        return alignment / (max_alignment + self.eps) * max_iou

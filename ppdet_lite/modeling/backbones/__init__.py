@@ -1,1 +1,1 @@
-"""Backbones take an image tensor and give the feature maps that their `out_shape` describes."""
+"""Backbones, which turn an image into feature maps. `out_shape` describes their outputs."""

@@ -11,11 +11,14 @@ from paddle import Tensor, nn
 from ppdet_lite.config import Count, NonNegative, NonNegativeInt, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.backbones.stages import parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import ConvNorm, EffectiveSE, RepVggBlock
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm
+from ppdet_lite.modeling.layers.gates import EffectiveSE
+from ppdet_lite.modeling.layers.rep_vgg import RepVggBlock
 
 
-def scaled(size: int, multiplier: float) -> int:
+def scale_size(size: int, multiplier: float) -> int:
     return max(round(size * multiplier), 1)
 
 
@@ -57,7 +60,7 @@ class _Stage(nn.Layer):
 
 @register
 class CSPResNet(nn.Layer):
-    """`channels` are those of the stem and then of each stage; stage 0 has a stride of 4."""
+    """`channels` lists the stem's width and then each stage's. Stage 0 has a stride of 4."""
 
     __shared__ = ("width_mult", "depth_mult")
 
@@ -75,25 +78,18 @@ class CSPResNet(nn.Layer):
         super().__init__()
         if len(channels) != len(layers) + 1:
             raise ConfigError("'channels' needs one entry more than 'layers'.", key="channels")
-        if not return_idx or max(return_idx) >= len(layers):
-            raise ConfigError(f"name stages from 0 to {len(layers) - 1}.", key="return_idx")
-        self.return_idx = sorted(set(return_idx))
-        widths = [scaled(width, width_mult) for width in channels]
+        self.return_idx = parse_stages("return_idx", return_idx, range(len(layers)))
+        widths = [scale_size(width, width_mult) for width in channels]
         stem_widths = [3, *[widths[0] // 2] * (2 if use_large_stem else 1), widths[0]]
         self.stem = nn.Sequential()
-        for number, (before, after) in enumerate(pairwise(stem_widths), start=1):
-            unit = ConvNorm(before, after, 3, stride=2 if number == 1 else 1, act=act)
-            self.stem.add_sublayer(f"conv{number}", unit)
+        for number, (in_width, out_width) in enumerate(pairwise(stem_widths), start=1):
+            conv = ConvNorm(in_width, out_width, 3, stride=2 if number == 1 else 1, act=act)
+            self.stem.add_sublayer(f"conv{number}", conv)
         self.stages = nn.LayerList(
-            _Stage(before, after, scaled(depth, depth_mult), act, use_alpha)
-            for (before, after), depth in zip(pairwise(widths), layers, strict=True)
+            _Stage(in_width, out_width, scale_size(depth, depth_mult), act, use_alpha)
+            for (in_width, out_width), depth in zip(pairwise(widths), layers, strict=True)
         )
         self.out_shape = [ShapeSpec(widths[stage + 1], 4 << stage) for stage in self.return_idx]
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        levels = []
-        x = self.stem(image)
-        for stage in self.stages:
-            x = stage(x)
-            levels.append(x)
-        return [levels[stage] for stage in self.return_idx]
+        return run_stages(self.stem(image), self.stages, self.return_idx)

@@ -1,4 +1,4 @@
-"""Darknet-53 (Redmon and Farhadi, 2018), the first backbone of YOLOv3."""
+"""Darknet-53 (Redmon and Farhadi, 2018), the original backbone of YOLOv3."""
 
 from __future__ import annotations
 
@@ -9,39 +9,35 @@ from typing import Annotated, Literal
 from paddle import Tensor, nn
 
 from ppdet_lite.config import Between, NonNegative, register
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling.backbones.stages import parse_stages
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import ConvNorm, batch_norm
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm, batch_norm
 from ppdet_lite.modeling.layers.init import freeze
 
-Unit = Callable[..., ConvNorm]
+ConvFactory = Callable[..., ConvNorm]
 
 _BLOCKS = (1, 2, 8, 8, 4)
 
 
-def leaky_unit(norm_decay: float = 0.0, freeze_norm: bool = False) -> Unit:
-    """What builds each convolution of Darknet and of YOLOv3's neck."""
+def leaky_conv_factory(norm_decay: float = 0.0, freeze_norm: bool = False) -> ConvFactory:
+    """The constructor of the convolution blocks of Darknet and of YOLOv3's neck."""
     norm = partial(batch_norm, decay=norm_decay, frozen=freeze_norm)
     return partial(ConvNorm, act="leaky", norm=norm, names=("conv", "batch_norm"))
 
 
 class _Residual(nn.Layer):
-    def __init__(self, channels: int, unit: Unit) -> None:
+    def __init__(self, channels: int, conv: ConvFactory) -> None:
         super().__init__()
-        self.conv1 = unit(channels, channels // 2)
-        self.conv2 = unit(channels // 2, channels, 3)
+        self.conv1 = conv(channels, channels // 2)
+        self.conv2 = conv(channels // 2, channels, 3)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.conv2(self.conv1(x))
 
 
-def _downsampling(channels: int, unit: Unit) -> nn.Layer:
-    return nn.Sequential(("conv_bn_layer", unit(channels, 2 * channels, 3, 2)))
-
-
 @register
 class DarkNet(nn.Layer):
-    """Stage n, counted from 0, has a stride of 2**(n + 1). Up to `freeze_at`, none learns."""
+    """Stage n, counted from 0, has a stride of 2**(n + 1). Stages up to `freeze_at` are frozen."""
 
     __shared__ = ("norm_type",)
 
@@ -56,21 +52,18 @@ class DarkNet(nn.Layer):
         freeze_norm: bool = False,
     ) -> None:
         super().__init__()
-        self.return_idx = sorted(set(return_idx))
-        if not self.return_idx or self.return_idx[-1] >= num_stages:
-            raise ConfigError(
-                f"return_idx must list stages from 0 to {num_stages - 1}.", key="return_idx"
-            )
-        unit = leaky_unit(norm_decay, freeze_norm)
-        self.conv0 = unit(3, 32, 3)
+        self.return_idx = parse_stages("return_idx", return_idx, range(num_stages))
+        conv = leaky_conv_factory(norm_decay, freeze_norm)
+        self.conv0 = conv(3, 32, 3)
         self.stages = []
         for index, count in enumerate(_BLOCKS[:num_stages]):
             width, name = 64 << index, f"stage.{index}"
-            entry = _downsampling(width // 2, unit)
-            self.add_sublayer(f"stage.{index - 1}.downsample" if index else "downsample0", entry)
+            downsample = nn.Sequential(("conv_bn_layer", conv(width // 2, width, 3, 2)))
+            downsample_name = f"stage.{index - 1}.downsample" if index else "downsample0"
+            self.add_sublayer(downsample_name, downsample)
             names = ["basicblock0", *(f"{name}.{number}" for number in range(1, count))]
-            blocks = nn.Sequential(*((block, _Residual(width, unit)) for block in names))
-            self.stages.append((entry, self.add_sublayer(name, blocks)))
+            blocks = nn.Sequential(*((block, _Residual(width, conv)) for block in names))
+            self.stages.append((downsample, self.add_sublayer(name, blocks)))
         self.out_shape = [ShapeSpec(64 << index, 2 << index) for index in self.return_idx]
 
         frozen = [layer for stage in self.stages[: freeze_at + 1] for layer in stage]
@@ -79,7 +72,7 @@ class DarkNet(nn.Layer):
 
     def forward(self, image: Tensor) -> list[Tensor]:
         x, levels = self.conv0(image), []
-        for entry, blocks in self.stages:
-            x = blocks(entry(x))
+        for downsample, blocks in self.stages:
+            x = blocks(downsample(x))
             levels.append(x)
         return [levels[index] for index in self.return_idx]

@@ -11,12 +11,15 @@ from paddle.nn.initializer import KaimingNormal
 
 from ppdet_lite.config import NonNegative, register
 from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.backbones.stages import run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import ConvNorm, SqueezeExcite, make_divisible
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm
+from ppdet_lite.modeling.layers.gates import SqueezeExcite
+from ppdet_lite.modeling.layers.init import make_divisible
 
 # Stage n is 2**(n + 3) channels wide at scale 1, and has a block for each of these kernels.
 _KERNELS = {2: (3,), 3: (3, 3), 4: (3, 3), 5: (3, 5, 5, 5, 5, 5), 6: (5, 5)}
-_GATED_STAGE = 6
+_SE_STAGE = 6
 
 
 class DepthwiseSeparable(nn.Layer):
@@ -28,13 +31,13 @@ class DepthwiseSeparable(nn.Layer):
         stride: int = 1,
         *,
         act: ops.Activation = "hard_swish",
-        gated: bool = False,
+        use_se: bool = False,
     ) -> None:
         super().__init__()
-        unit = partial(ConvNorm, act=act, weight_attr=KaimingNormal())
-        self.dw_conv = unit(in_channels, in_channels, kernel, stride, groups=in_channels)
-        self.se = SqueezeExcite(in_channels) if gated else nn.Identity()
-        self.pw_conv = unit(in_channels, out_channels)
+        conv = partial(ConvNorm, act=act, weight_attr=KaimingNormal())
+        self.dw_conv = conv(in_channels, in_channels, kernel, stride, groups=in_channels)
+        self.se = SqueezeExcite(in_channels) if use_se else nn.Identity()
+        self.pw_conv = conv(in_channels, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.pw_conv(self.se(self.dw_conv(x)))
@@ -55,17 +58,13 @@ class LCNet(nn.Layer):
         widths = {stage: make_divisible(2 ** (stage + 3) * scale) for stage in (1, *_KERNELS)}
         self.conv1 = ConvNorm(3, widths[1], 3, 2, act=act, weight_attr=KaimingNormal())
         for stage, (first, *others) in _KERNELS.items():
-            block = partial(DepthwiseSeparable, act=act, gated=stage == _GATED_STAGE)
+            block = partial(DepthwiseSeparable, act=act, use_se=stage == _SE_STAGE)
             width = widths[stage]
-            entry = block(widths[stage - 1], width, first, stride=1 if stage == 2 else 2)
+            first_block = block(widths[stage - 1], width, first, stride=1 if stage == 2 else 2)
             rest = [block(width, width, kernel) for kernel in others]
-            self.add_sublayer(f"blocks{stage}", nn.Sequential(entry, *rest))
+            self.add_sublayer(f"blocks{stage}", nn.Sequential(first_block, *rest))
         self.out_shape = [ShapeSpec(widths[level + 1], 2**level) for level in self.feature_maps]
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        levels = [image]
-        x = self.conv1(image)
-        for stage in (self.blocks2, self.blocks3, self.blocks4, self.blocks5, self.blocks6):
-            x = stage(x)
-            levels.append(x)
-        return [levels[level] for level in self.feature_maps]
+        stages = [self.blocks2, self.blocks3, self.blocks4, self.blocks5, self.blocks6]
+        return run_stages(self.conv1(image), stages, [level - 1 for level in self.feature_maps])

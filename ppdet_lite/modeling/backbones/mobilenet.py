@@ -1,6 +1,6 @@
 """MobileNet (Howard et al., 2017) and MobileNetV3 (Howard et al., 2019).
 
-Their extra blocks serve SSD, which we lack; `extra_block_filters` has no effect without them.
+SSD's extra blocks are not supported, so `extra_block_filters` is ignored.
 """
 
 from __future__ import annotations
@@ -16,43 +16,36 @@ from paddle.regularizer import L2Decay
 from ppdet_lite.config import Between, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.backbones.stages import parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import ConvNorm, SqueezeExcite, batch_norm, make_divisible
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm, batch_norm
+from ppdet_lite.modeling.layers.gates import SqueezeExcite
+from ppdet_lite.modeling.layers.init import make_divisible
 
 _Scale = Annotated[float, Between(1 / 32)]
 
 
-class _Chain(nn.Layer):
+class _SequentialBackbone(nn.Layer):
     """A stem `conv1` and numbered blocks, some of whose outputs are the feature maps."""
 
-    def __init__(self, stem: nn.Layer, first_number: int) -> None:
+    def __init__(self, stem: nn.Layer) -> None:
         super().__init__()
         self.conv1 = stem
-        self.first_number = first_number
         self.blocks: list[nn.Layer] = []
         self.shapes: list[ShapeSpec] = []
 
     def append(self, name: str, block: nn.Layer, channels: int, stride: int) -> None:
-        earlier = self.shapes[-1].stride if self.shapes else None
-        self.shapes.append(ShapeSpec(channels, (earlier or 2) * stride))
+        previous = self.shapes[-1].stride if self.shapes else None
+        self.shapes.append(ShapeSpec(channels, (previous or 2) * stride))
         self.blocks.append(self.add_sublayer(name, block))
 
-    def choose(self, feature_maps: int | Sequence[int]) -> None:
-        numbers = {feature_maps} if isinstance(feature_maps, int) else set(feature_maps)
-        valid = range(self.first_number, self.first_number + len(self.blocks))
-        if not numbers or not numbers <= set(valid):
-            raise ConfigError(
-                f"feature_maps must list blocks from {valid[0]} to {valid[-1]}.", key="feature_maps"
-            )
-        self.chosen = sorted(map(valid.index, numbers))
-        self.out_shape = [self.shapes[index] for index in self.chosen]
+    def select_outputs(self, feature_maps: int | Sequence[int], first_number: int) -> None:
+        numbers = range(first_number, first_number + len(self.blocks))
+        self.return_idx = parse_stages("feature_maps", feature_maps, numbers)
+        self.out_shape = [self.shapes[index] for index in self.return_idx]
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        x, outputs = self.conv1(image), []
-        for block in self.blocks:
-            x = block(x)
-            outputs.append(x)
-        return [outputs[index] for index in self.chosen]
+        return run_stages(self.conv1(image), self.blocks, self.return_idx)
 
 
 _V1_BLOCKS = {  # channels at scale 1, and stride
@@ -69,7 +62,7 @@ _V1_BLOCKS = {  # channels at scale 1, and stride
 
 
 @register
-class MobileNet(_Chain):
+class MobileNet(_SequentialBackbone):
     """`feature_maps` counts the blocks from 1."""
 
     __shared__ = ("norm_type",)
@@ -85,7 +78,7 @@ class MobileNet(_Chain):
         with_extra_blocks: Literal[False] = False,
         extra_block_filters: Sequence[Sequence[int]] = (),
     ) -> None:
-        unit = partial(
+        conv = partial(
             ConvNorm,
             act="relu",
             weight_attr=ParamAttr(None, KaimingNormal(), conv_learning_rate, L2Decay(conv_decay)),
@@ -93,19 +86,19 @@ class MobileNet(_Chain):
             names=("_conv", "_batch_norm"),
         )
         width = int(32 * scale)
-        super().__init__(unit(3, width, 3, 2), first_number=1)
+        super().__init__(conv(3, width, 3, 2))
         for name, (channels, stride) in _V1_BLOCKS.items():
-            narrow, width = width, int(channels * scale)
+            in_width, width = width, int(channels * scale)
             block = nn.Sequential(
-                ("_depthwise_conv", unit(narrow, narrow, 3, stride, groups=narrow)),
-                ("_pointwise_conv", unit(narrow, width)),
+                ("_depthwise_conv", conv(in_width, in_width, 3, stride, groups=in_width)),
+                ("_pointwise_conv", conv(in_width, width)),
             )
             self.append(name, block, width, stride)
-        self.choose(feature_maps)
+        self.select_outputs(feature_maps, first_number=1)
 
 
-class _Row(NamedTuple):
-    """A block of the paper's tables 1 and 2."""
+class _Spec(NamedTuple):
+    """One block in tables 1 and 2 of the MobileNetV3 paper."""
 
     kernel: int
     expanded: float
@@ -113,51 +106,51 @@ class _Row(NamedTuple):
     stride: int = 1
 
 
-_V3_BLOCKS: Mapping[str, Sequence[_Row]] = {
+_V3_BLOCKS: Mapping[str, Sequence[_Spec]] = {
     "large": (
-        _Row(3, 16, 16),
-        *(_Row(3, 64, 24, 2), _Row(3, 72, 24)),
-        *(_Row(5, 72, 40, 2), _Row(5, 120, 40), _Row(5, 120, 40)),
-        *(_Row(3, 240, 80, 2), _Row(3, 200, 80), _Row(3, 184, 80), _Row(3, 184, 80)),
-        *(_Row(3, 480, 112), _Row(3, 672, 112)),
-        *(_Row(5, 672, 160, 2), _Row(5, 960, 160), _Row(5, 960, 160)),
+        _Spec(3, 16, 16),
+        _Spec(3, 64, 24, 2), _Spec(3, 72, 24),
+        _Spec(5, 72, 40, 2), _Spec(5, 120, 40), _Spec(5, 120, 40),
+        _Spec(3, 240, 80, 2), _Spec(3, 200, 80), _Spec(3, 184, 80), _Spec(3, 184, 80),
+        _Spec(3, 480, 112), _Spec(3, 672, 112),
+        _Spec(5, 672, 160, 2), _Spec(5, 960, 160), _Spec(5, 960, 160),
     ),
     "small": (
-        _Row(3, 16, 16, 2),
-        *(_Row(3, 72, 24, 2), _Row(3, 88, 24)),
-        *(_Row(5, 96, 40, 2), _Row(5, 240, 40), _Row(5, 240, 40)),
-        *(_Row(5, 120, 48), _Row(5, 144, 48)),
-        *(_Row(5, 288, 96, 2), _Row(5, 576, 96), _Row(5, 576, 96)),
+        _Spec(3, 16, 16, 2),
+        _Spec(3, 72, 24, 2), _Spec(3, 88, 24),
+        _Spec(5, 96, 40, 2), _Spec(5, 240, 40), _Spec(5, 240, 40),
+        _Spec(5, 120, 48), _Spec(5, 144, 48),
+        _Spec(5, 288, 96, 2), _Spec(5, 576, 96), _Spec(5, 576, 96),
     ),
-}
-_V3_UNGATED = {"large": (0, 1, 2, 6, 7, 8, 9), "small": (1, 2)}
+}  # fmt: skip
+_V3_WITHOUT_SE = {"large": (0, 1, 2, 6, 7, 8, 9), "small": (1, 2)}
 _V3_FIRST_HARD_SWISH = {"large": 6, "small": 3}
 
 
 class _InvertedResidual(nn.Layer):
     def __init__(
-        self, expand: nn.Layer, depthwise: nn.Layer, gate: nn.Layer, project: nn.Layer, adds: bool
+        self, expand: nn.Layer, depthwise: nn.Layer, se: nn.Layer, project: nn.Layer, residual: bool
     ) -> None:
         super().__init__()
         self.expand_conv, self.bottleneck_conv = expand, depthwise
-        self.mid_se, self.linear_conv = gate, project
-        self.adds = adds
+        self.mid_se, self.linear_conv = se, project
+        self.residual = residual
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.linear_conv(self.mid_se(self.bottleneck_conv(self.expand_conv(x))))
-        return x + y if self.adds else y
+        return x + y if self.residual else y
 
 
-def _with_scaled_tail(rows: Sequence[_Row], multiplier: float) -> list[_Row]:
-    """The last three blocks have `multiplier` times the channels, from the first one's output."""
-    entry, *others = (row._replace(channels=int(row.channels * multiplier)) for row in rows[-3:])
+def _scale_last_blocks(rows: Sequence[_Spec], multiplier: float) -> list[_Spec]:
+    """Scale the channels of the last three blocks, starting at the first one's output."""
+    first, *others = (row._replace(channels=int(row.channels * multiplier)) for row in rows[-3:])
     others = [row._replace(expanded=int(row.expanded * multiplier)) for row in others]
-    return [*rows[:-3], entry, *others]
+    return [*rows[:-3], first, *others]
 
 
 @register
-class MobileNetV3(_Chain):
-    """`feature_maps` counts the blocks from 2. Each rate in `lr_mult_list` is for three blocks."""
+class MobileNetV3(_SequentialBackbone):
+    """`feature_maps` counts the blocks from 2. Each entry of `lr_mult_list` covers three."""
 
     __shared__ = ("norm_type",)
 
@@ -176,30 +169,30 @@ class MobileNetV3(_Chain):
         freeze_norm: bool = False,
     ) -> None:
         if not lr_mult_list:
-            raise ConfigError("lr_mult_list must list at least one rate.", key="lr_mult_list")
+            raise ConfigError("lr_mult_list must list a multiplier.", key="lr_mult_list")
 
-        def attr(rate: float) -> ParamAttr:
-            return ParamAttr(learning_rate=rate, regularizer=L2Decay(conv_decay))
+        def attr(lr_mult: float) -> ParamAttr:
+            return ParamAttr(learning_rate=lr_mult, regularizer=L2Decay(conv_decay))
 
-        def unit_at(rate: float) -> partial[ConvNorm]:
-            norm = partial(batch_norm, decay=norm_decay, rate=rate, frozen=freeze_norm)
-            return partial(ConvNorm, weight_attr=attr(rate), norm=norm)
+        def conv_factory(lr_mult: float) -> partial[ConvNorm]:
+            norm = partial(batch_norm, decay=norm_decay, lr_mult=lr_mult, frozen=freeze_norm)
+            return partial(ConvNorm, weight_attr=attr(lr_mult), norm=norm)
 
         width = make_divisible(16 * scale)
-        super().__init__(unit_at(lr_mult_list[0])(3, width, 3, 2, act="hard_swish"), first_number=2)
-        for index, row in enumerate(_with_scaled_tail(_V3_BLOCKS[model_name], multiplier)):
-            rate = lr_mult_list[min(index // 3, len(lr_mult_list) - 1)]
-            unit, is_gated = unit_at(rate), index not in _V3_UNGATED[model_name]
+        super().__init__(conv_factory(lr_mult_list[0])(3, width, 3, 2, act="hard_swish"))
+        for index, spec in enumerate(_scale_last_blocks(_V3_BLOCKS[model_name], multiplier)):
+            lr_mult = lr_mult_list[min(index // 3, len(lr_mult_list) - 1)]
+            conv, has_se = conv_factory(lr_mult), index not in _V3_WITHOUT_SE[model_name]
             is_early = index < _V3_FIRST_HARD_SWISH[model_name]
             act: ops.Activation = "relu" if is_early else "hard_swish"
-            narrow, width = width, make_divisible(row.channels * scale)
-            inner = make_divisible(row.expanded * scale)
+            in_width, width = width, make_divisible(spec.channels * scale)
+            inner = make_divisible(spec.expanded * scale)
             block = _InvertedResidual(
-                unit(narrow, inner, act=act),
-                unit(inner, inner, row.kernel, row.stride, groups=inner, act=act),
-                SqueezeExcite(inner, attr(rate), slope=0.2) if is_gated else nn.Identity(),
-                unit(inner, width),
-                adds=row.stride == 1 and narrow == width,
+                conv(in_width, inner, act=act),
+                conv(inner, inner, spec.kernel, spec.stride, groups=inner, act=act),
+                SqueezeExcite(inner, attr(lr_mult), slope=0.2) if has_se else nn.Identity(),
+                conv(inner, width),
+                residual=spec.stride == 1 and in_width == width,
             )
-            self.append(f"conv{index + 2}", block, width, row.stride)
-        self.choose(feature_maps)
+            self.append(f"conv{index + 2}", block, width, spec.stride)
+        self.select_outputs(feature_maps, first_number=2)

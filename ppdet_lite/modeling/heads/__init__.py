@@ -1,1 +1,1 @@
-"""Heads turn feature maps into predictions, and know their losses."""
+"""Heads, which turn feature maps into predictions and compute their losses."""

@@ -1,4 +1,4 @@
-"""Classifying regions and fitting their boxes: Fast R-CNN (Girshick, 2015)."""
+"""The box head of Fast R-CNN (Girshick, 2015): RoI classification and box regression."""
 
 from __future__ import annotations
 
@@ -14,48 +14,48 @@ from paddle.nn.initializer import Normal, XavierUniform
 from ppdet_lite.batches import Batch, Targets
 from ppdet_lite.config import Blueprint, Count, component, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.sampling import BBoxAssigner, Samples
-from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import full_precision, per_class
-from ppdet_lite.modeling.regions import (
+from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
+from ppdet_lite.modeling.layers.init import per_class
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.rois import (
     DeltaWeights,
-    Regions,
     RoIAlign,
+    RoIs,
     apply_deltas,
     clip_to_sizes,
-    deltas_between,
-    for_each_region,
+    get_deltas,
+    repeat_for_rois,
 )
 
 
-class Opinions(NamedTuple):
-    """What a box head says about regions."""
+class BoxHeadOutputs(NamedTuple):
+    """Class scores and box deltas for each RoI."""
 
-    regions: Regions
+    rois: RoIs
     scores: Tensor  # [R, classes + 1], with the background last
     deltas: Tensor  # [R, classes, 4], or [R, 1, 4] for all classes
 
 
-class Lesson(NamedTuple):
-    """A box head's losses, and what a mask head may learn from too."""
+class BoxHeadLoss(NamedTuple):
+    """Box losses, and the sampled RoIs and features that the mask head reuses."""
 
     terms: dict[str, Tensor]
-    regions: Regions
+    rois: RoIs
     samples: Samples
-    features: Tensor  # of the regions, as `head` gives them
+    features: Tensor  # the output of `head` for these RoIs
 
 
 @register
 class TwoFCHead(nn.Layer):
-    """Two fully connected layers on a region's features."""
+    """Two fully connected layers on the pooled features of each RoI."""
 
     def __init__(
         self, in_channel: Count = 256, out_channel: Count = 1024, resolution: Count = 7
     ) -> None:
         super().__init__()
-        self.inputs = in_channel * resolution**2
-        self.fc6 = nn.Linear(self.inputs, out_channel, XavierUniform(fan_out=self.inputs))
+        self.in_features = in_channel * resolution**2
+        self.fc6 = nn.Linear(self.in_features, out_channel, XavierUniform(fan_out=self.in_features))
         self.fc7 = nn.Linear(out_channel, out_channel, XavierUniform())
         self.out_shape = [ShapeSpec(out_channel)]
 
@@ -65,11 +65,11 @@ class TwoFCHead(nn.Layer):
     ) -> dict[str, Any]:
         return {"in_channel": input_shape[0].channels, "resolution": resolution}
 
-    def forward(self, regions: Tensor) -> Tensor:
-        return F.relu(self.fc7(F.relu(self.fc6(regions.reshape([-1, self.inputs])))))
+    def forward(self, roi_features: Tensor) -> Tensor:
+        return F.relu(self.fc7(F.relu(self.fc6(roi_features.reshape([-1, self.in_features])))))
 
 
-def score_and_delta_layers(channels: int, classes: int, boxes: int) -> tuple[nn.Layer, nn.Layer]:
+def make_box_predictors(channels: int, classes: int, boxes: int) -> tuple[nn.Layer, nn.Layer]:
     return (
         per_class(nn.Linear(channels, classes + 1, Normal(std=0.01)), after=1),
         nn.Linear(channels, boxes * 4, Normal(std=0.001)),
@@ -79,36 +79,38 @@ def score_and_delta_layers(channels: int, classes: int, boxes: int) -> tuple[nn.
 def box_losses(
     logits: Tensor,
     deltas: Tensor,
-    regions: Regions,
+    rois: RoIs,
     samples: Samples,
     targets: Targets,
     weights: DeltaWeights,
 ) -> dict[str, Tensor]:
-    """`logits` and `deltas` are laid out as in `Opinions`."""
+    """`logits` and `deltas` have the layout of `BoxHeadOutputs`."""
     with full_precision():
         logits, deltas = logits.astype("float32"), deltas.astype("float32")
         positive = paddle.to_tensor(samples.positive)
-        labels = samples.of_objects(targets.labels)
+        labels = samples.gather_gt(targets.labels)
         classes = paddle.where(positive, labels, paddle.full_like(labels, logits.shape[1] - 1))
-        surprise = F.cross_entropy(logits, classes.unsqueeze(1), reduction="none").flatten()
-        own = labels.clip(max=deltas.shape[1] - 1)
-        deltas = paddle.gather_nd(deltas, paddle.stack([paddle.arange(len(own)), own], axis=1))
-        goals = deltas_between(regions.boxes, samples.of_objects(targets.boxes), weights)
-        errors = (deltas - goals).abs().sum(axis=1)
-        count = max(int(samples.counted.sum()), 1)
+        class_losses = F.cross_entropy(logits, classes.unsqueeze(1), reduction="none").flatten()
+        delta_index = labels.clip(max=deltas.shape[1] - 1)
+        rows = paddle.arange(len(labels))
+        deltas = paddle.gather_nd(deltas, paddle.stack([rows, delta_index], axis=1))
+        target_deltas = get_deltas(rois.boxes, samples.gather_gt(targets.boxes), weights)
+        l1_losses = (deltas - target_deltas).abs().sum(axis=1)
+        valid = paddle.to_tensor(samples.valid, "float32")
+        count = max(int(samples.valid.sum()), 1)
         return {
-            "loss_bbox_cls": (surprise * paddle.to_tensor(samples.counted, "float32")).sum()
-            / count,
-            "loss_bbox_reg": (errors * positive.astype("float32")).sum() / count,
+            "loss_bbox_cls": (class_losses * valid).sum() / count,
+            "loss_bbox_reg": (l1_losses * positive.astype("float32")).sum() / count,
         }
 
 
 @register
 class BBoxHead(nn.Layer):
-    """Gives each region a score and a box for each class."""
+    """Predicts a score and a box for each class of each RoI."""
 
     __shared__ = ("num_classes",)
     __inject__ = ("head", "bbox_assigner")
+    from_config = from_input_shape(shapes="levels")
 
     def __init__(
         self,
@@ -121,38 +123,35 @@ class BBoxHead(nn.Layer):
         bbox_weight: DeltaWeights = (10, 10, 5, 5),
     ) -> None:
         super().__init__()
-        self.roi_extractor, self.assigner = roi_extractor.on(levels), bbox_assigner
+        self.roi_extractor, self.assigner = roi_extractor.for_levels(levels), bbox_assigner
         self.head = head(input_shape=levels, resolution=roi_extractor.resolution)
         self.with_pool, self.num_classes, self.delta_weights = with_pool, num_classes, bbox_weight
-        self.bbox_score, self.bbox_delta = score_and_delta_layers(
+        self.bbox_score, self.bbox_delta = make_box_predictors(
             self.head.out_shape[0].channels, num_classes, boxes=num_classes
         )
         per_class(self.bbox_delta, each=4)
 
-    @classmethod
-    def from_config(cls, _: Mapping[str, Any], input_shape: Sequence[ShapeSpec]) -> dict[str, Any]:
-        return {"levels": input_shape}
+    def forward(self, features: list[Tensor], proposals: RoIs, im_shape: Tensor) -> BoxHeadOutputs:
+        logits, deltas = self._predict(self.head(self.roi_extractor(features, proposals)))
+        scores = F.softmax(logits.astype("float32"))
+        return BoxHeadOutputs(proposals, scores, deltas.astype("float32"))
 
-    def forward(self, features: list[Tensor], proposals: Regions, im_shape: Tensor) -> Opinions:
-        logits, deltas = self._judge(self.head(self.roi_extractor(features, proposals)))
-        return Opinions(proposals, F.softmax(logits.astype("float32")), deltas.astype("float32"))
+    def loss(self, features: list[Tensor], proposals: RoIs, batch: Batch) -> BoxHeadLoss:
+        rois, samples = self.assigner(proposals, batch.targets)
+        roi_features = self.head(self.roi_extractor(features, rois))
+        logits, deltas = self._predict(roi_features)
+        terms = box_losses(logits, deltas, rois, samples, batch.targets, self.delta_weights)
+        return BoxHeadLoss(terms, rois, samples, roi_features)
 
-    def loss(self, features: list[Tensor], proposals: Regions, batch: Batch) -> Lesson:
-        regions, samples = self.assigner(proposals, batch.targets)
-        hidden = self.head(self.roi_extractor(features, regions))
-        logits, deltas = self._judge(hidden)
-        terms = box_losses(logits, deltas, regions, samples, batch.targets, self.delta_weights)
-        return Lesson(terms, regions, samples, hidden)
-
-    def _judge(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        self._refuse_wrong_pooling(hidden)
+    def _predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        self._check_pooling(x)
         if self.with_pool:
-            hidden = ops.global_avg_pool(hidden).squeeze([2, 3])
-        return self.bbox_score(hidden), self.bbox_delta(hidden).reshape([-1, self.num_classes, 4])
+            x = F.adaptive_avg_pool2d(x, 1).squeeze([2, 3])
+        return self.bbox_score(x), self.bbox_delta(x).reshape([-1, self.num_classes, 4])
 
     @paddle.jit.not_to_static
-    def _refuse_wrong_pooling(self, hidden: Tensor) -> None:
-        if self.with_pool != (len(hidden.shape) == 4):
+    def _check_pooling(self, roi_features: Tensor) -> None:
+        if self.with_pool != (len(roi_features.shape) == 4):
             raise ConfigError(
                 f"With a {type(self.head).__name__}, set BBoxHead.with_pool to "
                 f"{str(not self.with_pool).lower()}."
@@ -162,12 +161,12 @@ class BBoxHead(nn.Layer):
 @register
 @dataclass(frozen=True)
 class RCNNBox:
-    """Applies a head's deltas. `prior_box_var` undoes the head's (last) `bbox_weight`."""
+    """Decodes a box head's deltas. `prior_box_var` must equal the head's (last) `bbox_weight`."""
 
     prior_box_var: DeltaWeights = (10, 10, 5, 5)
 
-    def __call__(self, opinions: Opinions, im_shape: Tensor) -> Tensor:
-        """Boxes in the layout of the deltas, inside their images."""
-        regions = opinions.regions
-        boxes = apply_deltas(regions.boxes.unsqueeze(1), opinions.deltas, self.prior_box_var)
-        return clip_to_sizes(boxes, for_each_region(im_shape, regions).unsqueeze(1))
+    def __call__(self, outputs: BoxHeadOutputs, im_shape: Tensor) -> Tensor:
+        """Boxes in the layout of the deltas, clipped to their images."""
+        rois = outputs.rois
+        boxes = apply_deltas(rois.boxes.unsqueeze(1), outputs.deltas, self.prior_box_var)
+        return clip_to_sizes(boxes, repeat_for_rois(im_shape, rois).unsqueeze(1))

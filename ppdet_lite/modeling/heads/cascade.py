@@ -1,4 +1,4 @@
-"""Box heads in a row, each stricter than the last (Cai and Vasconcelos, 2018)."""
+"""A sequence of box heads with rising IoU thresholds (Cai and Vasconcelos, 2018)."""
 
 from __future__ import annotations
 
@@ -13,22 +13,22 @@ from ppdet_lite.batches import Batch
 from ppdet_lite.config import Blueprint, Count, NonNegative, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.assigners.sampling import BBoxAssigner
-from ppdet_lite.modeling.detector import ShapeSpec
+from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.heads.bbox import (
-    Lesson,
-    Opinions,
+    BoxHeadLoss,
+    BoxHeadOutputs,
     TwoFCHead,
     box_losses,
-    score_and_delta_layers,
+    make_box_predictors,
 )
-from ppdet_lite.modeling.layers import full_precision
-from ppdet_lite.modeling.regions import (
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.rois import (
     DeltaWeights,
-    Regions,
     RoIAlign,
+    RoIs,
     apply_deltas,
     clip_to_sizes,
-    for_each_region,
+    repeat_for_rois,
 )
 
 
@@ -61,10 +61,11 @@ class CascadeTwoFCHead(nn.LayerList):
 
 @register
 class CascadeHead(nn.Layer):
-    """Each stage looks at the boxes of the one before. Their scores are averaged."""
+    """Each stage refines the boxes of the previous one. The stages' scores are averaged."""
 
     __shared__ = ("num_classes", "num_cascade_stages")
     __inject__ = ("head", "bbox_assigner")
+    from_config = from_input_shape(shapes="levels")
 
     def __init__(
         self,
@@ -81,68 +82,62 @@ class CascadeHead(nn.Layer):
     ) -> None:
         super().__init__()
         stages = num_cascade_stages
-        self.shares = stage_loss_weights or [1 / stages] * stages
+        self.loss_weights = stage_loss_weights or [1 / stages] * stages
         for key, values in {
             "bbox_weight": bbox_weight,
-            "stage_loss_weights": self.shares,
+            "stage_loss_weights": self.loss_weights,
             "add_gt_as_proposals": add_gt_as_proposals,
             "the assigner's cascade_iou": bbox_assigner.cascade_iou,
         }.items():
             if len(values) < stages:
                 raise ConfigError(f"{key} needs an entry for each of {stages} stages.", key=key)
-        self.roi_extractor, self.assigner = roi_extractor.on(levels), bbox_assigner
-        self.num_classes, self.adds_objects = num_classes, add_gt_as_proposals
-        self.stage_weights, self.delta_weights = bbox_weight[:stages], bbox_weight[stages - 1]
+        self.roi_extractor, self.assigner = roi_extractor.for_levels(levels), bbox_assigner
+        self.num_classes, self.adds_gt = num_classes, add_gt_as_proposals
+        self.stage_delta_weights, self.delta_weights = bbox_weight[:stages], bbox_weight[stages - 1]
         self.head: Any = head(
             input_shape=levels, resolution=roi_extractor.resolution, stages=stages
         )
         if not isinstance(self.head, nn.LayerList):
             raise ConfigError("head needs a part for each stage. Use CascadeTwoFCHead.", key="head")
-        self.scorers, self.fitters = [], []
+        self.score_layers, self.delta_layers = [], []
         for stage in range(stages):
-            score, delta = score_and_delta_layers(self.head.out_shape[0].channels, num_classes, 1)
-            self.scorers.append(self.add_sublayer(f"bbox_score_stage{stage}", score))
-            self.fitters.append(self.add_sublayer(f"bbox_delta_stage{stage}", delta))
+            score, delta = make_box_predictors(self.head.out_shape[0].channels, num_classes, 1)
+            self.score_layers.append(self.add_sublayer(f"bbox_score_stage{stage}", score))
+            self.delta_layers.append(self.add_sublayer(f"bbox_delta_stage{stage}", delta))
 
-    @classmethod
-    def from_config(cls, _: Mapping[str, Any], input_shape: Sequence[ShapeSpec]) -> dict[str, Any]:
-        return {"levels": input_shape}
-
-    def forward(self, features: list[Tensor], proposals: Regions, im_shape: Tensor) -> Opinions:
-        regions = proposals
-        _, logits, deltas = self._stage(0, features, regions)
+    def forward(self, features: list[Tensor], proposals: RoIs, im_shape: Tensor) -> BoxHeadOutputs:
+        rois = proposals
+        _, logits, deltas = self._run_stage(0, features, rois)
         scores = F.softmax(logits)
-        for stage in range(1, len(self.scorers)):
-            regions = self._refined(stage - 1, regions, deltas, im_shape)
-            _, logits, deltas = self._stage(stage, features, regions)
+        for stage in range(1, len(self.score_layers)):
+            rois = self._refine(stage - 1, rois, deltas, im_shape)
+            _, logits, deltas = self._run_stage(stage, features, rois)
             scores = scores + F.softmax(logits)
-        return Opinions(regions, scores / len(self.scorers), deltas)
+        return BoxHeadOutputs(rois, scores / len(self.score_layers), deltas)
 
-    def loss(self, features: list[Tensor], proposals: Regions, batch: Batch) -> Lesson:
-        """The lesson is that of the first stage, with the losses of all."""
+    def loss(self, features: list[Tensor], proposals: RoIs, batch: Batch) -> BoxHeadLoss:
+        """The losses of all stages, with the RoIs and features of the first."""
         terms: dict[str, Tensor] = {}
-        lessons = []
-        for stage, weights in enumerate(self.stage_weights):
-            regions, samples = self.assigner(
-                proposals, batch.targets, stage, add_objects=self.adds_objects[stage]
-            )
-            hidden, logits, deltas = self._stage(stage, features, regions)
-            losses = box_losses(logits, deltas, regions, samples, batch.targets, weights)
+        stage_losses = []
+        for stage, weights in enumerate(self.stage_delta_weights):
+            add_gt = self.adds_gt[stage]
+            rois, samples = self.assigner(proposals, batch.targets, stage, add_gt=add_gt)
+            roi_features, logits, deltas = self._run_stage(stage, features, rois)
+            losses = box_losses(logits, deltas, rois, samples, batch.targets, weights)
             for name, value in losses.items():
-                terms[f"{name}_stage{stage}"] = value * self.shares[stage]
-            lessons.append(Lesson(terms, regions, samples, hidden))
+                terms[f"{name}_stage{stage}"] = value * self.loss_weights[stage]
+            stage_losses.append(BoxHeadLoss(terms, rois, samples, roi_features))
             with paddle.no_grad():
-                proposals = self._refined(stage, regions, deltas, batch.images.im_shape)
-        return lessons[0]
+                proposals = self._refine(stage, rois, deltas, batch.images.im_shape)
+        return stage_losses[0]
 
-    def _stage(
-        self, stage: int, features: list[Tensor], regions: Regions
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        hidden = self.head[stage](self.roi_extractor(features, regions))
-        logits, deltas = self.scorers[stage](hidden), self.fitters[stage](hidden)
-        return hidden, logits.astype("float32"), deltas.astype("float32").unsqueeze(1)
+    def _run_stage(self, stage: int, features: list[Tensor], rois: RoIs) -> tuple[Tensor, ...]:
+        """The stage's RoI features, logits and deltas."""
+        x = self.head[stage](self.roi_extractor(features, rois))
+        logits, deltas = self.score_layers[stage](x), self.delta_layers[stage](x)
+        return x, logits.astype("float32"), deltas.astype("float32").unsqueeze(1)
 
-    def _refined(self, stage: int, regions: Regions, deltas: Tensor, im_shape: Tensor) -> Regions:
+    def _refine(self, stage: int, rois: RoIs, deltas: Tensor, im_shape: Tensor) -> RoIs:
         with full_precision():
-            boxes = apply_deltas(regions.boxes, deltas.squeeze(1), self.stage_weights[stage])
-            return Regions(clip_to_sizes(boxes, for_each_region(im_shape, regions)), regions.counts)
+            boxes = apply_deltas(rois.boxes, deltas.squeeze(1), self.stage_delta_weights[stage])
+            return RoIs(clip_to_sizes(boxes, repeat_for_rois(im_shape, rois)), rois.counts)

@@ -1,4 +1,4 @@
-"""The heads of DETR and RT-DETR, and the choice of detections from their answers."""
+"""The heads of DETR and RT-DETR, and their post-processing."""
 
 from __future__ import annotations
 
@@ -13,27 +13,27 @@ from paddle import Tensor, nn
 from ppdet_lite.batches import Images, Predictions, Targets
 from ppdet_lite.config import Count, component, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.layers import full_precision, per_class
+from ppdet_lite.modeling.boxes import cxcywh_to_xyxy, hw_to_xyxy, xyxy_to_cxcywh
+from ppdet_lite.modeling.layers.init import per_class
+from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.losses.set_prediction import DETRLoss
 from ppdet_lite.modeling.queries import (
-    Answers,
-    Decoded,
-    Objects,
-    best,
-    centre_and_size,
-    corners,
-    pick,
+    DecoderOutputs,
+    GroundTruth,
+    TransformerOutputs,
+    batch_gather,
+    top_k,
 )
 from ppdet_lite.modeling.transformers.layers import MLP, linear
 
 
-def _scores_classes(transformer: nn.Layer) -> bool:
+def _has_own_heads(transformer: nn.Layer) -> bool:
     return hasattr(transformer, "num_classes")
 
 
 @register
 class DETRHead(nn.Layer):
-    """Reads a class and a box from the features of each query."""
+    """Predicts a class and a box from the features of each query."""
 
     __shared__ = ("num_classes", "hidden_dim", "use_focal_loss")
     __inject__ = ("loss",)
@@ -54,19 +54,20 @@ class DETRHead(nn.Layer):
 
     @classmethod
     def from_config(cls, section: Mapping[str, Any], transformer: nn.Layer) -> dict[str, Any]:
-        if _scores_classes(transformer):
+        if _has_own_heads(transformer):
             raise ConfigError(f"{type(transformer).__name__} needs 'detr_head: DINOHead'.")
         return {"hidden_dim": transformer.hidden_dim}
 
-    def forward(self, features: Tensor) -> Decoded:
+    def forward(self, features: Tensor) -> TransformerOutputs:
         boxes, logits = self.bbox_head(features), self.score_head(features)
         with full_precision():
-            return Decoded(Answers(F.sigmoid(boxes.astype("float32")), logits.astype("float32")))
+            boxes = F.sigmoid(boxes.astype("float32"))
+            return TransformerOutputs(DecoderOutputs(boxes, logits.astype("float32")))
 
 
 @register
 class DINOHead(nn.Layer):
-    """Holds only the loss, for a transformer that finds classes and boxes itself."""
+    """Holds only the loss, for a transformer that has its own class and box heads."""
 
     __inject__ = ("loss",)
     use_focal_loss = True
@@ -77,20 +78,20 @@ class DINOHead(nn.Layer):
 
     @classmethod
     def from_config(cls, section: Mapping[str, Any], transformer: nn.Layer) -> dict[str, Any]:
-        if not _scores_classes(transformer):
+        if not _has_own_heads(transformer):
             raise ConfigError(f"{type(transformer).__name__} needs 'detr_head: DETRHead'.")
         return {"num_classes": transformer.num_classes}
 
-    def forward(self, decoded: Decoded) -> Decoded:
-        return decoded
+    def forward(self, outputs: TransformerOutputs) -> TransformerOutputs:
+        return outputs
 
 
 @register
 @dataclass(frozen=True)
 class DETRPostProcess:
-    """Keeps the best answers, with no NMS. With sigmoids, one query may give several classes.
+    """Keeps the top predictions, without NMS. With sigmoids, a query may give several classes.
 
-    A model's boxes are shares of the image (`origin`), or of the image with its padding (`pad`).
+    Boxes are normalised by the image's size (`origin`), or by its padded size (`pad`).
     """
 
     __shared__ = ("use_focal_loss",)
@@ -99,34 +100,29 @@ class DETRPostProcess:
     use_focal_loss: bool = False
     bbox_decode_type: Literal["origin", "pad"] = "origin"
 
-    def __call__(self, answers: Answers, images: Images) -> Predictions:
-        logits = answers.logits[-1]
+    def __call__(self, outputs: DecoderOutputs, images: Images) -> Predictions:
+        logits = outputs.logits[-1]
         if self.use_focal_loss:
-            top, places = best(logits.flatten(1), self.num_top_queries)
-            scores, queries = F.sigmoid(top), places // logits.shape[2]
-            labels = (places - queries * logits.shape[2]).astype("float32").unsqueeze(2)
+            top_logits, indices = top_k(logits.flatten(1), self.num_top_queries)
+            scores, queries = F.sigmoid(top_logits), indices // logits.shape[2]
+            labels = (indices - queries * logits.shape[2]).astype("float32").unsqueeze(2)
         else:
-            chances = F.softmax(logits)[:, :, :-1]
-            scores, queries = best(chances.max(axis=2), self.num_top_queries)
-            labels = pick(chances.argmax(axis=2, keepdim=True).astype("float32"), queries)
-        original = paddle.floor(images.im_shape / images.scale_factor + 0.5)
-        frame = self._frame(images) / images.im_shape * original
-        boxes = corners(pick(answers.boxes[-1], queries)) * _for_corners(frame)
+            probs = F.softmax(logits)[:, :, :-1]
+            scores, queries = top_k(probs.max(axis=2), self.num_top_queries)
+            labels = batch_gather(probs.argmax(axis=2, keepdim=True).astype("float32"), queries)
+        original_size = paddle.floor(images.im_shape / images.scale_factor + 0.5)
+        size = self._reference_size(images) / images.im_shape * original_size
+        boxes = cxcywh_to_xyxy(batch_gather(outputs.boxes[-1], queries))
+        boxes = boxes * hw_to_xyxy(size).unsqueeze(1)
         rows = paddle.concat([labels, scores.unsqueeze(2), boxes], axis=2)
         return Predictions(rows.flatten(0, 1), paddle.ones_like(scores).sum(1).astype("int32"))
 
-    def encode(self, targets: Targets, images: Images) -> Objects:
-        """The labels as the model should give them."""
-        boxes = centre_and_size(targets.boxes / _for_corners(self._frame(images)))
-        return Objects(boxes, targets.labels, targets.counts)
+    def encode(self, targets: Targets, images: Images) -> GroundTruth:
+        """The ground truth in the model's box format."""
+        sizes = hw_to_xyxy(self._reference_size(images)).unsqueeze(1)
+        return GroundTruth(xyxy_to_cxcywh(targets.boxes / sizes), targets.labels, targets.counts)
 
-    def _frame(self, images: Images) -> Tensor:
+    def _reference_size(self, images: Images) -> Tensor:
         if self.bbox_decode_type == "origin":
             return images.im_shape
         return paddle.ones_like(images.im_shape) * paddle.shape(images.image)[2:].astype("float32")
-
-
-def _for_corners(sizes: Tensor) -> Tensor:
-    """Heights and widths [B, 2] as factors [B, 1, 4] for boxes."""
-    height, width = paddle.split(sizes, 2, axis=1)
-    return paddle.concat([width, height, width, height], axis=1).unsqueeze(1)

@@ -1,4 +1,4 @@
-"""A mask for each region (He et al., 2017)."""
+"""The mask head of Mask R-CNN (He et al., 2017)."""
 
 from __future__ import annotations
 
@@ -20,17 +20,18 @@ from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.masks import MaskAssigner
 from ppdet_lite.modeling.assigners.sampling import Samples
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.heads.bbox import Lesson
-from ppdet_lite.modeling.layers import full_precision, per_class
-from ppdet_lite.modeling.regions import Regions, RoIAlign
+from ppdet_lite.modeling.heads.bbox import BoxHeadLoss
+from ppdet_lite.modeling.layers.init import per_class
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.rois import RoIAlign, RoIs
 from ppdet_lite.structures import MASKS
 
-_MOST_PIXELS = 1 << 24  # pasted at once, as floats
+_MAX_PIXELS = 1 << 24  # float pixels pasted at once, to limit memory
 
 
 @register
 class MaskFeat(nn.Layer):
-    """Some 3x3 convolutions, then a transposed one that doubles the resolution."""
+    """`num_convs` 3x3 convolutions, then a transposed one that doubles the resolution."""
 
     def __init__(
         self, in_channel: Count = 256, out_channel: Count = 256, num_convs: NonNegativeInt = 4
@@ -39,8 +40,8 @@ class MaskFeat(nn.Layer):
         self.out_channel = out_channel
         self.upsample = nn.LayerDict()
         for number in range(1, num_convs + 1):
-            start = KaimingNormal(fan_in=out_channel * 3 * 3)
-            conv = ops.Conv2D(in_channel, out_channel, 3, padding=1, weight_attr=start)
+            init = KaimingNormal(fan_in=out_channel * 3 * 3)
+            conv = ops.Conv2D(in_channel, out_channel, 3, padding=1, weight_attr=init)
             self.upsample[f"mask_inter_feat_{number}"] = conv
             in_channel = out_channel
         self.upsample["conv5_mask"] = nn.Conv2DTranspose(
@@ -59,7 +60,7 @@ class MaskFeat(nn.Layer):
 
 @register
 class MaskHead(nn.Layer):
-    """With `share_bbox_feat`, a region goes through the box head's `head` first, as in C4."""
+    """With `share_bbox_feat`, RoI features first pass through the box head's `head`, as in C4."""
 
     __shared__ = ("num_classes",)
     __inject__ = ("head", "mask_assigner")
@@ -75,7 +76,7 @@ class MaskHead(nn.Layer):
         share_bbox_feat: bool = False,
     ) -> None:
         super().__init__()
-        self.roi_extractor, self.assigner = roi_extractor.on(levels), mask_assigner
+        self.roi_extractor, self.assigner = roi_extractor.for_levels(levels), mask_assigner
         self.share_bbox_feat = share_bbox_feat
         self.head = head(channels=shared_channels if share_bbox_feat else levels[0].channels)
         self.mask_fcn_logits = nn.Conv2D(
@@ -90,37 +91,39 @@ class MaskHead(nn.Layer):
         return {"levels": input_shape, "shared_channels": shared_channels}
 
     def forward(
-        self, features: list[Tensor], regions: Regions, labels: Tensor, box_head: nn.Layer
+        self, features: list[Tensor], rois: RoIs, labels: Tensor, box_head: nn.Layer
     ) -> Tensor:
-        """[R, side, side]: how likely each point of a region belongs to its object."""
-        x = self.roi_extractor(features, regions)
+        """[R, side, side]: the mask probabilities of each RoI, for its label."""
+        x = self.roi_extractor(features, rois)
         if self.share_bbox_feat:
             x = box_head(x)
         return F.sigmoid(self._logits(x, labels))
 
-    def loss(self, features: list[Tensor], lesson: Lesson, targets: Targets) -> dict[str, Tensor]:
-        # Without a positive, one region passes through unweighted, so that all gets a gradient.
-        has_positives = bool(lesson.samples.positive.any())
-        rows = np.flatnonzero(lesson.samples.positive) if has_positives else np.zeros(1, np.int64)
-        samples, indices = lesson.samples.select(rows), paddle.to_tensor(rows)
-        boxes = paddle.gather(lesson.regions.boxes, indices)
+    def loss(
+        self, features: list[Tensor], box_loss: BoxHeadLoss, targets: Targets
+    ) -> dict[str, Tensor]:
+        # With no positives, one RoI is used with weight 0, so every parameter gets a gradient.
+        has_positives = bool(box_loss.samples.positive.any())
+        rows = np.flatnonzero(box_loss.samples.positive) if has_positives else np.zeros(1, np.int64)
+        samples, indices = box_loss.samples.select(rows), paddle.to_tensor(rows)
+        boxes = paddle.gather(box_loss.rois.boxes, indices)
         if self.share_bbox_feat:
-            x = paddle.gather(lesson.features, indices)
+            x = paddle.gather(box_loss.features, indices)
         else:
-            x = self.roi_extractor(features, samples.regions(boxes, len(targets.counts)))
-        logits = self._logits(x, samples.of_objects(targets.labels))
+            x = self.roi_extractor(features, samples.to_rois(boxes, len(targets.counts)))
+        logits = self._logits(x, samples.gather_gt(targets.labels))
         if logits.shape[1] != self.assigner.mask_resolution:
             raise ConfigError(
                 f"MaskHead gives masks of {logits.shape[1]} pixels a side. Set "
                 f"MaskAssigner.mask_resolution to that, not {self.assigner.mask_resolution}."
             )
-        goals = paddle.to_tensor(self._goals(samples, boxes.numpy(), targets))
+        mask_targets = paddle.to_tensor(self._mask_targets(samples, boxes.numpy(), targets))
         with full_precision():
-            error = F.binary_cross_entropy_with_logits(logits, goals)
-            return {"loss_mask": error * float(has_positives)}
+            loss = F.binary_cross_entropy_with_logits(logits, mask_targets)
+            return {"loss_mask": loss * float(has_positives)}
 
     def _logits(self, x: Tensor, labels: Tensor) -> Tensor:
-        """The last convolution, for each region's own class alone."""
+        """The last convolution, computed only for each RoI's own class."""
         x = self.head(x)
         filters = paddle.gather(self.mask_fcn_logits.weight.flatten(1), labels).unsqueeze(1)
         bias: Any = self.mask_fcn_logits.bias
@@ -128,47 +131,48 @@ class MaskHead(nn.Layer):
         logits = logits + paddle.gather(bias, labels).astype("float32").unsqueeze([1, 2])
         return logits.reshape([-1, x.shape[2], x.shape[3]])
 
-    def _goals(
+    def _mask_targets(
         self, samples: Samples, boxes: NDArray[np.float32], targets: Targets
     ) -> NDArray[np.float32]:
         side = self.assigner.mask_resolution
-        goals = np.zeros((len(boxes), side, side), np.float32)
-        pairs = np.stack([samples.images, samples.objects], axis=1)
+        mask_targets = np.zeros((len(boxes), side, side), np.float32)
+        pairs = np.stack([samples.images, samples.gt_index], axis=1)
         for image, index in np.unique(pairs[samples.positive], axis=0):
-            own = (pairs == (image, index)).all(axis=1)
-            goals[own] = self.assigner(targets.extra[MASKS][image].values[index], boxes[own])
-        return goals
+            matched = (pairs == (image, index)).all(axis=1)
+            segmentation = targets.extra[MASKS][image].values[index]
+            mask_targets[matched] = self.assigner(segmentation, boxes[matched])
+        return mask_targets
 
 
 @register
 @dataclass(frozen=True)
 class MaskPostProcess:
-    """Stretches each mask over its box, bilinearly, and keeps what reaches `binary_thresh`."""
+    """Resizes each mask bilinearly into its box, and thresholds it at `binary_thresh`."""
 
     binary_thresh: Fraction = 0.5
 
     def __call__(self, masks: Tensor, boxes: Tensor, sizes: Tensor) -> Tensor:
-        """[R, H, W] bool, as high and as wide as the largest of `sizes` [B, 2]."""
+        """[R, H, W] bool, where H and W are the maxima of `sizes` [B, 2]."""
         largest = sizes.max(axis=0)
         side = masks.shape[1]
-        down = _stretching(boxes[:, 1], boxes[:, 3], largest[0], side)
-        across = _stretching(boxes[:, 0], boxes[:, 2], largest[1], side).transpose([0, 2, 1])
-        return self._paste(paddle.matmul(down, masks), across)
+        weights_y = _interpolation_weights(boxes[:, 1], boxes[:, 3], largest[0], side)
+        weights_x = _interpolation_weights(boxes[:, 0], boxes[:, 2], largest[1], side)
+        return self._paste(paddle.matmul(weights_y, masks), weights_x.transpose([0, 2, 1]))
 
     @paddle.jit.not_to_static
-    def _paste(self, tall: Tensor, across: Tensor) -> Tensor:
+    def _paste(self, masks: Tensor, weights_x: Tensor) -> Tensor:
         if not paddle.in_dynamic_mode():
-            return paddle.matmul(tall, across) >= self.binary_thresh
-        step = max(_MOST_PIXELS // (tall.shape[1] * across.shape[2]), 1)
-        parts = [slice(start, start + step) for start in range(0, tall.shape[0], step)]
+            return paddle.matmul(masks, weights_x) >= self.binary_thresh
+        step = max(_MAX_PIXELS // (masks.shape[1] * weights_x.shape[2]), 1)
+        parts = [slice(start, start + step) for start in range(0, masks.shape[0], step)]
         return paddle.concat(
-            [paddle.matmul(tall[part], across[part]) >= self.binary_thresh for part in parts]
+            [paddle.matmul(masks[part], weights_x[part]) >= self.binary_thresh for part in parts]
         )
 
 
-def _stretching(start: Tensor, end: Tensor, pixels: Tensor, side: int) -> Tensor:
-    """[R, pixels, side]: each pixel's share in the `side` cells that span `start` to `end`."""
-    centres = paddle.arange(pixels.astype("int64")).astype("float32") + 0.5
-    cell = (end - start).clip(min=1e-6) / side
-    places = (centres.unsqueeze(0) - start.unsqueeze(1)) / cell.unsqueeze(1) - 0.5
-    return F.relu(1 - (places.unsqueeze(2) - paddle.arange(side).astype("float32")).abs())
+def _interpolation_weights(start: Tensor, end: Tensor, pixels: Tensor, side: int) -> Tensor:
+    """[R, pixels, side]: each pixel's weights for the `side` bins from `start` to `end`."""
+    centers = paddle.arange(pixels.astype("int64")).astype("float32") + 0.5
+    bin_size = (end - start).clip(min=1e-6) / side
+    positions = (centers.unsqueeze(0) - start.unsqueeze(1)) / bin_size.unsqueeze(1) - 0.5
+    return F.relu(1 - (positions.unsqueeze(2) - paddle.arange(side).astype("float32")).abs())

@@ -1,44 +1,43 @@
-"""The head of PicoDet (Yu et al., 2021), in its second version."""
+"""The second version of PicoDet's head (Yu et al., 2021)."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import paddle
 import paddle.nn.functional as F
-from paddle import Tensor, nn
+from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import Normal
+from paddle.regularizer import L2Decay
 
 from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Count, Epochs, Fraction, NonNegative, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.assigners import Assigner
-from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.grid import GridOutputs, grid_of
+from ppdet_lite.modeling.assigners.matching import Assigner
+from ppdet_lite.modeling.detector import from_input_shape
+from ppdet_lite.modeling.grid import GridOutputs, make_grid
 from ppdet_lite.modeling.heads.grid_head import (
     GridHead,
+    check_level_count,
+    gather_positives,
+    join_distance_logits,
     join_levels,
-    join_side_logits,
-    normalizer,
-    positives_of,
-    require_stride_per_level,
+    loss_normalizer,
 )
-from ppdet_lite.modeling.layers import (
+from ppdet_lite.modeling.layers.conv_norm import (
     ConvNorm,
-    GatedStem,
     NormType,
     SeparableConv,
-    constant_parameter,
-    full_precision,
-    per_class,
-    predictor,
-    prior_bias,
-    undecayed_norm,
+    batch_norm,
+    group_norm,
 )
-from ppdet_lite.modeling.losses import DistributionFocalLoss, GIoULoss, VarifocalLoss
+from ppdet_lite.modeling.layers.gates import GatedStem
+from ppdet_lite.modeling.layers.init import constant_parameter, per_class, predictor, prior_bias
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.losses.classification import VarifocalLoss
+from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, GIoULoss
 from ppdet_lite.modeling.nms import MultiClassNMS
 
 
@@ -65,40 +64,36 @@ class PicoFeat(nn.Layer):
         if feat_in != feat_out:
             raise ConfigError(f"'feat_out' must equal 'feat_in', {feat_in}.", key="feat_out")
         self.widths = [feat_out] * num_fpn_stride
-        unit = partial(
-            ConvNorm,
-            feat_out,
-            feat_out,
-            act=act,
-            weight_attr=Normal(std=0.01),
-            names=("conv", "norm"),
-        )
-        norm = partial(undecayed_norm, norm_type)
-        self.se = nn.LayerList(GatedStem(feat_out, unit()) for _ in self.widths) if use_se else None
+        init, names = Normal(std=0.01), ("conv", "norm")
+        conv = partial(ConvNorm, feat_out, feat_out, act=act, weight_attr=init, names=names)
+        no_decay = ParamAttr(regularizer=L2Decay(0.0))
+        norm = partial(group_norm, attr=no_decay) if norm_type == "gn" else batch_norm
+        self.se = nn.LayerList(GatedStem(feat_out, conv()) for _ in self.widths) if use_se else None
         for level in range(num_fpn_stride):
-            spatial = [unit(5, groups=feat_out, norm=norm) for _ in range(num_convs)]
-            pointwise = [unit(norm=norm) for _ in range(num_convs)]
-            self.add_sublayer(f"cls_conv_dw{level}", nn.LayerList(spatial))
+            depthwise = [conv(5, groups=feat_out, norm=norm) for _ in range(num_convs)]
+            pointwise = [conv(norm=norm) for _ in range(num_convs)]
+            self.add_sublayer(f"cls_conv_dw{level}", nn.LayerList(depthwise))
             self.add_sublayer(f"cls_conv_pw{level}", nn.LayerList(pointwise))
 
     def forward(self, x: Tensor, level: int) -> tuple[Tensor, Tensor]:
-        """The tower's output, before and after its gate."""
+        """The tower's output, before and after its channel gate."""
         pointwise = getattr(self, f"cls_conv_pw{level}")
-        for depth, spatial in enumerate(getattr(self, f"cls_conv_dw{level}")):
-            x = pointwise[depth](spatial(x))
+        for depth, depthwise in enumerate(getattr(self, f"cls_conv_dw{level}")):
+            x = pointwise[depth](depthwise(x))
         if self.se is None:
             return x, x
-        return x, self.se[level](x, ops.global_avg_pool(x))
+        return x, self.se[level](x, F.adaptive_avg_pool2d(x, 1))
 
 
 @register
 class PicoHeadV2(GridHead):
-    """`eval_size` changes nothing: the grid follows the images that arrive."""
+    """`eval_size` is ignored: the anchor points follow the size of the input."""
 
     __shared__ = ("num_classes", "eval_size")
     __inject__ = (
         "conv_feat", "loss_class", "loss_dfl", "loss_bbox", "static_assigner", "assigner", "nms",
     )  # fmt: skip
+    from_config = from_input_shape(channels="in_channels")
 
     def __init__(
         self,
@@ -123,10 +118,10 @@ class PicoHeadV2(GridHead):
         eval_size: Sequence[Count] | None = None,
     ) -> None:
         super().__init__(num_classes, static_assigner, assigner, static_assigner_epoch, nms)
-        require_stride_per_level(fpn_stride, in_channels, "fpn_stride")
-        _require_neck_width(in_channels, conv_feat, feat_in_chan)
-        self.strides, self.cell_offset, self.anchor_scale = fpn_stride, cell_offset, grid_cell_scale
-        self.reg_max = reg_max
+        check_level_count(fpn_stride, in_channels, "fpn_stride")
+        _check_neck_width(in_channels, conv_feat, feat_in_chan)
+        self.strides, self.point_offset = fpn_stride, cell_offset
+        self.anchor_scale, self.reg_max = grid_cell_scale, reg_max
         self.loss_class, self.loss_dfl, self.loss_bbox = loss_class, loss_dfl, loss_bbox
         self.conv_feat = conv_feat
         self.distribution_project = nn.Layer()
@@ -144,28 +139,22 @@ class PicoHeadV2(GridHead):
             SeparableConv(width, 1, 5, act=act, activate_output=False)
             for width in (in_channels if use_align_head else ())
         )
-        self._add_names_of_weights_files()
+        self._add_checkpoint_names()
 
-    def _add_names_of_weights_files(self) -> None:
-        """PaddleDetection's files hold each predictor twice, and a scale that nothing reads."""
+    def _add_checkpoint_names(self) -> None:
+        """PaddleDetection's weights hold each predictor under two names, and an unused scale."""
         for level, stride in enumerate(self.strides):
             self.add_sublayer(f"head_cls{level}", self.head_cls_list[level])
             self.add_sublayer(f"head_reg{level}", self.head_reg_list[level])
-            unread = self.add_sublayer(f"p{stride.bit_length() - 1}_feat", nn.Layer())
-            unread.scale_reg = constant_parameter(unread, 1.0, trainable=False)
-
-    @classmethod
-    def from_config(
-        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
-    ) -> dict[str, Any]:
-        return {"in_channels": [level.channels for level in input_shape]}
+            unused = self.add_sublayer(f"p{stride.bit_length() - 1}_feat", nn.Layer())
+            unused.scale_reg = constant_parameter(unused, 1.0, trainable=False)
 
     def forward(self, features: Sequence[Tensor]) -> GridOutputs:
-        class_maps, side_maps, alignment_maps = [], [], []
+        class_maps, distance_maps, alignment_maps = [], [], []
         for level, feature in enumerate(features):
             tower, gated = self.conv_feat(feature, level)
             class_maps.append(self.head_cls_list[level](gated))
-            side_maps.append(self.head_reg_list[level](gated))
+            distance_maps.append(self.head_reg_list[level](gated))
             if len(self.cls_align) > 0:
                 alignment_maps.append(self.cls_align[level](tower))
         with full_precision():
@@ -174,25 +163,27 @@ class PicoHeadV2(GridHead):
                 scores = paddle.sqrt(scores * F.sigmoid(join_levels(alignment_maps)) + 1e-9)
             return GridOutputs(
                 scores,
-                join_side_logits(side_maps, self.reg_max + 1),
+                join_distance_logits(distance_maps, self.reg_max + 1),
                 self.distribution_project.project.reshape([-1, 1]).astype("float32"),
-                grid_of(features, self.strides, self.cell_offset, self.anchor_scale),
+                make_grid(features, self.strides, self.point_offset, self.anchor_scale),
             )
 
     def loss(self, outputs: GridOutputs, batch: Batch) -> Losses:
         assignment = self.assign(outputs, batch)
-        positives, quality = positives_of(outputs, assignment), assignment.quality
-        reachable = positives.target_distances.clip(0, self.reg_max - 0.1)
+        positives, quality = gather_positives(outputs, assignment), assignment.quality
+        target_distances = positives.target_distances.clip(0, self.reg_max - 0.1)
+        box_losses = self.loss_bbox(positives.boxes, assignment.boxes)
+        dfl_losses = self.loss_dfl(positives.distance_logits, target_distances)
         totals = {
             "loss_vfl": self.loss_class(outputs.scores, positives.scores, quality),
-            "loss_bbox": (self.loss_bbox(positives.boxes, assignment.boxes) * quality).sum(),
-            "loss_dfl": (self.loss_dfl(positives.side_logits, reachable) * quality).sum(),
+            "loss_bbox": (box_losses * quality).sum(),
+            "loss_dfl": (dfl_losses * quality).sum(),
         }
-        divisor = normalizer(assignment, batch)
-        return Losses({name: total / divisor for name, total in totals.items()})
+        normalizer = loss_normalizer(assignment, batch)
+        return Losses({name: total / normalizer for name, total in totals.items()})
 
 
-def _require_neck_width(in_channels: Sequence[int], towers: PicoFeat, feat_in_chan: int) -> None:
+def _check_neck_width(in_channels: Sequence[int], towers: PicoFeat, feat_in_chan: int) -> None:
     levels, width = len(in_channels), in_channels[0]
     if towers.widths[:levels] != list(in_channels):
         raise ConfigError(

@@ -1,44 +1,44 @@
-"""The efficient task-aligned head of PP-YOLOE (Xu et al., 2022)."""
+"""The efficient task-aligned head of PP-YOLOE (Xu et al., 2022), and its auxiliary head."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Literal
 
 import paddle
 import paddle.nn.functional as F
 from paddle import ParamAttr, Tensor, nn
+from paddle.nn.initializer import KaimingNormal
 
 from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Count, Epochs, Fraction, NonNegative, component, register
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.assigners import Assigner, Assignment
-from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.grid import GridOutputs, grid_of
+from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
+from ppdet_lite.modeling.detector import from_input_shape
+from ppdet_lite.modeling.grid import GridOutputs, make_grid
 from ppdet_lite.modeling.heads.grid_head import (
     GridHead,
+    check_level_count,
+    gather_positives,
+    join_distance_logits,
     join_levels,
-    join_side_logits,
-    normalizer,
-    positives_of,
-    require_stride_per_level,
+    loss_normalizer,
 )
-from ppdet_lite.modeling.layers import (
-    ConvNorm,
-    GatedStem,
-    RepVggBlock,
-    full_precision,
-    per_class,
-    predictor,
-    prior_bias,
-)
-from ppdet_lite.modeling.losses import DistributionFocalLoss, GIoULoss, focal_loss, varifocal_loss
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm, NormType, group_norm
+from ppdet_lite.modeling.layers.gates import GatedStem
+from ppdet_lite.modeling.layers.init import constant_parameter, per_class, predictor, prior_bias
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.layers.rep_vgg import RepVggBlock
+from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
+from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, GIoULoss
 from ppdet_lite.modeling.nms import MultiClassNMS
 
 _Term = Literal["class", "iou", "dfl"]
 _StemConv = Literal["convbn", "repvgg"]
 _LOSS_WEIGHTS: Mapping[_Term, float] = MappingProxyType({"class": 1.0, "iou": 2.5, "dfl": 0.5})
+_LOSS_NAMES: Mapping[_Term, str] = {"class": "loss_cls", "iou": "loss_iou", "dfl": "loss_dfl"}
 
 
 def _stem(channels: int, act: ops.Activation, conv: _StemConv | None) -> GatedStem:
@@ -51,10 +51,11 @@ def _stem(channels: int, act: ops.Activation, conv: _StemConv | None) -> GatedSt
 
 @register
 class PPYOLOEHead(GridHead):
-    """`eval_size` changes nothing: the grid follows the images that arrive."""
+    """`eval_size` is ignored: the anchor points follow the size of the input."""
 
     __shared__ = ("num_classes", "eval_size")
     __inject__ = ("static_assigner", "assigner", "nms")
+    from_config = from_input_shape(channels="in_channels")
 
     def __init__(
         self,
@@ -75,17 +76,12 @@ class PPYOLOEHead(GridHead):
         attn_conv: _StemConv | None = "convbn",
     ) -> None:
         super().__init__(num_classes, static_assigner, assigner, static_assigner_epoch, nms)
-        require_stride_per_level(fpn_strides, in_channels, "fpn_strides")
-        self.strides, self.cell_offset = fpn_strides, grid_cell_offset
+        check_level_count(fpn_strides, in_channels, "fpn_strides")
+        self.strides, self.point_offset = fpn_strides, grid_cell_offset
         self.anchor_scale, self.reg_max = grid_cell_scale, reg_max
         self.use_varifocal_loss = use_varifocal_loss
         weights = {**_LOSS_WEIGHTS, **loss_weight}
-        self.loss_weights = {
-            "loss_cls": weights["class"],
-            "loss_iou": weights["iou"],
-            "loss_dfl": weights["dfl"],
-            "loss_l1": 0.0,
-        }
+        self.loss_weights = {name: weights[key] for key, name in _LOSS_NAMES.items()}
         bins = reg_max + 1
         self.stem_cls = nn.LayerList(_stem(width, act, attn_conv) for width in in_channels)
         self.stem_reg = nn.LayerList(_stem(width, act, attn_conv) for width in in_channels)
@@ -100,56 +96,106 @@ class PPYOLOEHead(GridHead):
         self.proj_conv.weight = self.create_parameter([1, bins, 1, 1], ParamAttr(trainable=False))
         self.proj_conv.weight.set_value(paddle.arange(bins, dtype="float32").reshape([1, -1, 1, 1]))
 
-    @classmethod
-    def from_config(
-        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
-    ) -> dict[str, Any]:
-        return {"in_channels": [level.channels for level in input_shape]}
-
     def forward(self, features: Sequence[Tensor]) -> GridOutputs:
-        class_maps, side_maps = [], []
+        class_maps, distance_maps = [], []
         for level, x in enumerate(features):
-            means = ops.global_avg_pool(x)
+            means = F.adaptive_avg_pool2d(x, 1)
             class_maps.append(self.pred_cls[level](self.stem_cls[level](x, means) + x))
-            side_maps.append(self.pred_reg[level](self.stem_reg[level](x, means)))
+            distance_maps.append(self.pred_reg[level](self.stem_reg[level](x, means)))
         with full_precision():
             return GridOutputs(
                 F.sigmoid(join_levels(class_maps)),
-                join_side_logits(side_maps, self.reg_max + 1),
+                join_distance_logits(distance_maps, self.reg_max + 1),
                 self.proj_conv.weight.reshape([-1, 1]).astype("float32"),
-                grid_of(features, self.strides, self.cell_offset, self.anchor_scale),
+                make_grid(features, self.strides, self.point_offset, self.anchor_scale),
             )
 
     def loss(
         self, outputs: GridOutputs, batch: Batch, auxiliary: GridOutputs | None = None
     ) -> Losses:
-        """An `auxiliary` head learns the same targets, and chooses them once ATSS has finished."""
-        static = self.assigns_statically(batch)
+        """An `auxiliary` head gets the same targets. After ATSS, its outputs decide them."""
+        static = self.uses_static_assigner(batch)
         assignment = self.assign(outputs if static or auxiliary is None else auxiliary, batch)
-        divisor = normalizer(assignment, batch)
-        terms = self._terms(outputs, assignment, divisor, static)
+        normalizer = loss_normalizer(assignment, batch)
+        terms = self._terms(outputs, assignment, normalizer, static)
         if auxiliary is not None:
-            extra = self._terms(auxiliary, assignment, divisor, static)
-            terms = {name: term + extra[name] for name, term in terms.items()}
-        return Losses(terms, self.loss_weights)
+            aux_terms = self._terms(auxiliary, assignment, normalizer, static)
+            terms = {name: term + aux_terms[name] for name, term in terms.items()}
+        return Losses(terms, self.loss_weights | {"loss_l1": 0.0})
 
     def _terms(
-        self, outputs: GridOutputs, assignment: Assignment, divisor: Tensor, static: bool
+        self, outputs: GridOutputs, assignment: Assignment, normalizer: Tensor, static: bool
     ) -> dict[str, Tensor]:
-        positives = positives_of(outputs, assignment)
-        quality, used = assignment.quality, assignment.used
+        positives = gather_positives(outputs, assignment)
+        quality, valid = assignment.quality, assignment.valid
         if self.use_varifocal_loss:
-            classes = varifocal_loss(outputs.scores, positives.scores, quality, used)
+            class_loss = varifocal_loss(outputs.scores, positives.scores, quality, valid)
         else:
             alpha = 0.25 if static else None
-            classes = focal_loss(outputs.scores, positives.scores, quality, used, alpha=alpha)
-        reachable = positives.target_distances.clip(0, self.reg_max - 0.01)
-        sides = DistributionFocalLoss()(positives.side_logits, reachable)
-        overlaps = GIoULoss()(positives.boxes, assignment.boxes)
-        errors = (positives.distances.detach() - positives.target_distances).abs().mean(axis=1)
+            class_loss = focal_loss(outputs.scores, positives.scores, quality, valid, alpha=alpha)
+        target_distances = positives.target_distances.clip(0, self.reg_max - 0.01)
+        dfl = DistributionFocalLoss()(positives.distance_logits, target_distances)
+        giou = GIoULoss()(positives.boxes, assignment.boxes)
+        l1 = (positives.distances.detach() - positives.target_distances).abs().mean(axis=1)
         return {
-            "loss_cls": classes / divisor,
-            "loss_iou": (overlaps * quality).sum() / divisor,
-            "loss_dfl": (sides * quality).sum() / divisor,
-            "loss_l1": (errors * used).sum() / used.sum().clip(min=1.0),
+            "loss_cls": class_loss / normalizer,
+            "loss_iou": (giou * quality).sum() / normalizer,
+            "loss_dfl": (dfl * quality).sum() / normalizer,
+            "loss_l1": (l1 * valid).sum() / valid.sum().clip(min=1.0),
         }
+
+
+class _Scale(nn.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.scale = constant_parameter(self, 1.0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.scale.astype(x.dtype)
+
+
+@register
+class SimpleConvHead(nn.Layer):
+    """A classification tower and a regression tower, shared by all levels."""
+
+    __shared__ = ("num_classes",)
+
+    def __init__(
+        self,
+        num_classes: Count = 80,
+        feat_in: Count = 288,
+        feat_out: Count = 288,
+        num_convs: Count = 1,
+        fpn_strides: Sequence[Count] = (32, 16, 8, 4),
+        norm_type: NormType = "gn",
+        act: Literal["LeakyReLU", "relu", "silu"] = "LeakyReLU",
+        prior_prob: Fraction = 0.01,
+        reg_max: Count = 16,
+    ) -> None:
+        super().__init__()
+        self.feat_in, self.reg_max = feat_in, reg_max
+        activation: ops.Activation = "leaky" if act == "LeakyReLU" else act
+
+        norm = group_norm if norm_type == "gn" else nn.BatchNorm2D
+        conv = partial(
+            ConvNorm, act=activation, weight_attr=KaimingNormal(), norm=norm, names=("conv", "norm")
+        )
+
+        widths = [feat_in] + [feat_out] * (num_convs - 1)
+        self.cls_convs = nn.Sequential(*[conv(width, feat_out, 3) for width in widths])
+        self.reg_convs = nn.Sequential(*[conv(width, feat_out, 3) for width in widths])
+        self.gfl_cls = per_class(predictor(feat_out, num_classes, 3, bias=prior_bias(prior_prob)))
+        self.gfl_reg = predictor(feat_out, 4 * (reg_max + 1), 3)
+        self.scales = nn.LayerList(_Scale() for _ in fpn_strides)
+
+    def forward(self, features: Sequence[Tensor], main: GridOutputs) -> GridOutputs:
+        """Predictions at the anchor points of the `main` head."""
+        class_maps = [self.gfl_cls(self.cls_convs(x)) for x in features]
+        distance_maps = [
+            self.scales[level](self.gfl_reg(self.reg_convs(x))) for level, x in enumerate(features)
+        ]
+        with full_precision():
+            return main._replace(
+                scores=F.sigmoid(join_levels(class_maps)),
+                distance_logits=join_distance_logits(distance_maps, self.reg_max + 1),
+            )

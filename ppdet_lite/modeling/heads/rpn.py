@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -17,14 +17,16 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.anchors import AnchorGenerator
 from ppdet_lite.modeling.assigners.sampling import RPNTargetAssign
-from ppdet_lite.modeling.layers import full_precision, predictor
-from ppdet_lite.modeling.regions import Regions, deltas_between
+from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
+from ppdet_lite.modeling.layers.init import predictor
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.rois import RoIs, get_deltas
 
-_NO_LOGIT = -1e30
+_PADDING_LOGIT = -1e30
 
 
-class Level(NamedTuple):
-    """What the head says about the A anchors of each cell of one feature map."""
+class RPNOutputs(NamedTuple):
+    """The outputs for one feature map, with A anchors per position."""
 
     logits: Tensor  # [B, A, H, W]
     deltas: Tensor  # [B, A * 4, H, W]
@@ -33,30 +35,32 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class ProposalGenerator:
-    """Suppresses among the best of each level, and keeps an image's best over all levels."""
+    """Runs NMS on each level's top boxes, then keeps each image's top ones over all levels."""
 
     pre_nms_top_n: Count = 12000
     post_nms_top_n: Count = 2000
     nms_thresh: Fraction = 0.5
     min_size: NonNegative = 0.1
     eta: Literal[1] = 1
-    topk_after_collect: bool = False  # the best of all levels are the same either way
+    topk_after_collect: bool = False  # ignored: both ways give the same proposals
 
-    def __call__(self, levels: list[Level], im_shape: Tensor) -> Regions:
-        width = min(self.pre_nms_top_n, self.post_nms_top_n)
-        tables = [self._of_level(level, im_shape, width) for level in levels]
-        boxes = paddle.concat([table[0] for table in tables], axis=1)
-        logits = paddle.concat([table[1] for table in tables], axis=1)
-        most = min(self.post_nms_top_n, width * len(levels))
-        best, places = paddle.topk(_ranks(logits, most), most, axis=1)
-        is_real = best > _NO_LOGIT
-        kept = paddle.nonzero(is_real)
-        places = paddle.concat([kept[:, :1], paddle.gather_nd(places, kept).unsqueeze(1)], axis=1)
-        counts = is_real.astype("int64").sum(axis=1).astype("int32")
-        return Regions(paddle.gather_nd(boxes, places), counts)
+    def __call__(self, levels: list[RPNOutputs], im_shape: Tensor) -> RoIs:
+        per_level = min(self.pre_nms_top_n, self.post_nms_top_n)
+        proposals = [self._level_proposals(level, im_shape, per_level) for level in levels]
+        boxes = paddle.concat([proposal[0] for proposal in proposals], axis=1)
+        logits = paddle.concat([proposal[1] for proposal in proposals], axis=1)
+        limit = min(self.post_nms_top_n, per_level * len(levels))
+        keys, indices = paddle.topk(_sort_keys(logits, limit), limit, axis=1)
+        is_valid = keys > _PADDING_LOGIT
+        kept = paddle.nonzero(is_valid)
+        indices = paddle.concat([kept[:, :1], paddle.gather_nd(indices, kept).unsqueeze(1)], axis=1)
+        counts = is_valid.astype("int64").sum(axis=1).astype("int32")
+        return RoIs(paddle.gather_nd(boxes, indices), counts)
 
-    def _of_level(self, level: Level, im_shape: Tensor, width: int) -> tuple[Tensor, Tensor]:
-        """Boxes [B, width, 4] and logits [B, width], of which an image has at least one."""
+    def _level_proposals(
+        self, level: RPNOutputs, im_shape: Tensor, per_level: int
+    ) -> tuple[Tensor, Tensor]:
+        """Padded boxes [B, per_level, 4] and their logits. Each image has at least one."""
         boxes, logits, counts = generate_proposals(
             level.logits,
             level.deltas,
@@ -64,30 +68,30 @@ class ProposalGenerator:
             level.anchors,
             paddle.ones_like(level.anchors),
             self.pre_nms_top_n,
-            width,
+            per_level,
             self.nms_thresh,
             self.min_size,
             return_rois_num=True,
         )
-        counts = _known_as_int32(counts).astype("int64").reshape([-1, 1])
-        places = paddle.arange(width, dtype="int64")
-        is_real = places < counts
-        rows = (paddle.cumsum(counts, axis=0) - counts + places) * is_real.astype("int64")
+        counts = _declare_int32(counts).astype("int64").reshape([-1, 1])
+        indices = paddle.arange(per_level, dtype="int64")
+        is_valid = indices < counts
+        rows = (paddle.cumsum(counts, axis=0) - counts + indices) * is_valid.astype("int64")
         logits = paddle.gather_nd(logits.reshape([-1]), rows.unsqueeze(2))
-        logits = paddle.where(is_real, logits, paddle.full_like(logits, _NO_LOGIT))
+        logits = paddle.where(is_valid, logits, paddle.full_like(logits, _PADDING_LOGIT))
         return paddle.gather_nd(boxes, rows.unsqueeze(2)), logits
 
 
-def _ranks(logits: Tensor, most: int) -> Tensor:
-    """Where all proposals stay they keep their order, which `use_random: false` samples in."""
-    is_real = logits > _NO_LOGIT
-    all_stay = is_real.astype("int64").sum(axis=1, keepdim=True) <= most
-    return paddle.where(is_real & all_stay, -paddle.ones_like(logits).cumsum(axis=1), logits)
+def _sort_keys(logits: Tensor, limit: int) -> Tensor:
+    """The logits, unless all proposals are kept: then `use_random: false` needs their order."""
+    is_valid = logits > _PADDING_LOGIT
+    keeps_all = is_valid.astype("int64").sum(axis=1, keepdim=True) <= limit
+    return paddle.where(is_valid & keeps_all, -paddle.ones_like(logits).cumsum(axis=1), logits)
 
 
 @paddle.jit.not_to_static
-def _known_as_int32(counts: Any) -> Tensor:
-    """Paddle 3's graphs take the counts of proposals for floats, and fail on reading them."""
+def _declare_int32(counts: Any) -> Tensor:
+    """Paddle 3's static graphs type the proposal counts as floats, and fail to read them."""
     if hasattr(counts, "set_type"):
         counts.set_type(counts.astype("int32").type())
     return counts
@@ -95,11 +99,13 @@ def _known_as_int32(counts: Any) -> Tensor:
 
 @register
 class RPNHead(nn.Layer):
-    """Says of each anchor whether it holds an object, and how to fit it."""
+    """Predicts an objectness logit and box deltas for each anchor."""
+
+    from_config = from_input_shape(shapes="levels")
 
     def __init__(
         self,
-        levels: Sequence[Any],
+        levels: Sequence[ShapeSpec],
         anchor_generator: AnchorGenerator = AnchorGenerator(),  # noqa: B008
         rpn_target_assign: RPNTargetAssign = RPNTargetAssign(),  # noqa: B008
         train_proposal: ProposalGenerator = ProposalGenerator(),
@@ -117,42 +123,38 @@ class RPNHead(nn.Layer):
         self.train_proposal, self.test_proposal = train_proposal, test_proposal
         channels = levels[0].channels
         self.rpn_feat = nn.Sequential(("rpn_conv", predictor(channels, channels, 3)))
-        self.rpn_rois_score = predictor(channels, anchor_generator.per_cell, 1)
-        self.rpn_rois_delta = predictor(channels, anchor_generator.per_cell * 4, 1)
+        self.rpn_rois_score = predictor(channels, anchor_generator.per_point, 1)
+        self.rpn_rois_delta = predictor(channels, anchor_generator.per_point * 4, 1)
 
-    @classmethod
-    def from_config(cls, _: Mapping[str, Any], input_shape: Sequence[Any]) -> dict[str, Any]:
-        return {"levels": input_shape}
+    def forward(self, features: list[Tensor]) -> list[RPNOutputs]:
+        return [self._run_level(index, features[index]) for index in range(len(features))]
 
-    def forward(self, features: list[Tensor]) -> list[Level]:
-        return [self._level(index, features[index]) for index in range(len(features))]
-
-    def _level(self, index: int, feature: Tensor) -> Level:
+    def _run_level(self, index: int, feature: Tensor) -> RPNOutputs:
         hidden = ops.activate(self.rpn_feat(feature), "relu")
         logits, deltas = self.rpn_rois_score(hidden), self.rpn_rois_delta(hidden)
         with full_precision():
             anchors = self.anchor_generator(index, feature)
-        return Level(logits.astype("float32"), deltas.astype("float32"), anchors)
+        return RPNOutputs(logits.astype("float32"), deltas.astype("float32"), anchors)
 
-    def loss(self, levels: list[Level], targets: Targets) -> dict[str, Tensor]:
+    def loss(self, levels: list[RPNOutputs], targets: Targets) -> dict[str, Tensor]:
         anchors = paddle.concat([level.anchors for level in levels])
         samples = self.assigner(anchors, targets)
-        rows = paddle.to_tensor(samples.rows)
-        places = paddle.stack([paddle.to_tensor(samples.images), rows], axis=1)
-        logits = paddle.gather_nd(_by_anchor([level.logits for level in levels], 1), places)
-        deltas = paddle.gather_nd(_by_anchor([level.deltas for level in levels], 4), places)
+        rows = paddle.to_tensor(samples.indices)
+        indices = paddle.stack([paddle.to_tensor(samples.images), rows], axis=1)
+        logits = paddle.gather_nd(_flatten_levels([level.logits for level in levels], 1), indices)
+        deltas = paddle.gather_nd(_flatten_levels([level.deltas for level in levels], 4), indices)
         positive = paddle.to_tensor(samples.positive[:, None], "float32")
-        counted = paddle.to_tensor(samples.counted[:, None], "float32")
-        boxes = samples.of_objects(targets.boxes)
-        goals = deltas_between(paddle.gather(anchors, rows), boxes, (1, 1, 1, 1))
-        errors = F.binary_cross_entropy_with_logits(logits, positive, reduction="none")
+        valid = paddle.to_tensor(samples.valid[:, None], "float32")
+        boxes = samples.gather_gt(targets.boxes)
+        target_deltas = get_deltas(paddle.gather(anchors, rows), boxes, (1, 1, 1, 1))
+        objectness_losses = F.binary_cross_entropy_with_logits(logits, positive, reduction="none")
         count = self.assigner.batch_size_per_im * len(targets.counts)
         return {
-            "loss_rpn_cls": (errors * counted).sum() / count,
-            "loss_rpn_reg": ((deltas - goals).abs() * positive).sum() / count,
+            "loss_rpn_cls": (objectness_losses * valid).sum() / count,
+            "loss_rpn_reg": ((deltas - target_deltas).abs() * positive).sum() / count,
         }
 
 
-def _by_anchor(maps: list[Tensor], values: int) -> Tensor:
+def _flatten_levels(maps: list[Tensor], values: int) -> Tensor:
     """[B, anchors of all levels, values]."""
     return paddle.concat([m.transpose([0, 2, 3, 1]).reshape([0, -1, values]) for m in maps], axis=1)

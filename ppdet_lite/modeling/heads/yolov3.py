@@ -1,4 +1,4 @@
-"""The head of YOLOv3 (Redmon and Farhadi, 2018), and how its outputs become boxes."""
+"""The head of YOLOv3 (Redmon and Farhadi, 2018), and its box decoder."""
 
 from __future__ import annotations
 
@@ -27,38 +27,34 @@ from ppdet_lite.config import (
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.anchor_maps import BOX_FIELDS, AnchorMap
-from ppdet_lite.modeling.assigners.best_anchor import assign_level, shapes_of
-from ppdet_lite.modeling.boxes import to_original_pixels
-from ppdet_lite.modeling.detector import ShapeSpec
+from ppdet_lite.modeling.assigners.best_anchor import assign_level, match_shapes
+from ppdet_lite.modeling.boxes import hw_to_xyxy, to_original_pixels
+from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.grid import height_and_width
-from ppdet_lite.modeling.heads.grid_head import require_stride_per_level
-from ppdet_lite.modeling.layers import per_class, prior_bias
+from ppdet_lite.modeling.heads.grid_head import check_level_count
+from ppdet_lite.modeling.layers.init import per_class, prior_bias
 from ppdet_lite.modeling.losses.yolov3 import YOLOv3Loss
 
 _Side = Annotated[float, Between(0.001)]
 
 _COCO_ANCHORS = (
-    *((10, 13), (16, 30), (33, 23)),
-    *((30, 61), (62, 45), (59, 119)),
-    *((116, 90), (156, 198), (373, 326)),
-)
+    (10, 13), (16, 30), (33, 23), (30, 61), (62, 45), (59, 119), (116, 90), (156, 198), (373, 326),
+)  # fmt: skip
 
 
-def _output(in_channels: int, anchors: int, classes: int) -> nn.Layer:
-    """Starts at the anchors themselves, and nearly sure that they hold nothing."""
+def _output_conv(in_channels: int, anchors: int, classes: int) -> nn.Layer:
+    """Initialised to predict the anchor boxes themselves, with an objectness of 0.01."""
     biases = [*[0.0] * BOX_FIELDS, prior_bias(0.01), *[prior_bias(1 / (classes + 1))] * classes]
-    start = Assign(np.array(biases * anchors, np.float32))
-    return ops.Conv2D(
-        in_channels,
-        anchors * len(biases),
-        1,
-        weight_attr=Normal(std=0.01),
-        bias_attr=ParamAttr(initializer=start, regularizer=L2Decay(0.0)),
+    init = Assign(np.array(biases * anchors, np.float32))
+    bias = ParamAttr(initializer=init, regularizer=L2Decay(0.0))
+    conv = ops.Conv2D(
+        in_channels, anchors * len(biases), 1, weight_attr=Normal(std=0.01), bias_attr=bias
     )
+    return per_class(conv, groups=anchors, before=BOX_FIELDS + 1)
 
 
 def _target_settings(reader: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    """The keys of a reader's Gt2YoloTarget, where PaddleDetection's configs describe targets."""
+    """The arguments of a reader's Gt2YoloTarget, where PaddleDetection configures the targets."""
     for step in thaw((reader or {}).get("batch_transforms")) or ():
         if isinstance(step, dict) and "Gt2YoloTarget" in (*step, step.get("name")):
             return step.get("Gt2YoloTarget", step) or {}
@@ -67,13 +63,14 @@ def _target_settings(reader: Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 @register
 class YOLOv3Head(nn.Layer):
-    """Each list in `anchor_masks` numbers the `anchors` of one level, from coarse to fine.
+    """Each list in `anchor_masks` indexes the `anchors` of one level, from coarse to fine.
 
-    An object is learnt by its best anchor, and by those whose IoU with it is above `iou_thresh`.
+    An object is assigned to its best anchor, and to those with an IoU above `iou_thresh`.
     """
 
     __shared__ = ("num_classes", "TrainReader")
     __inject__ = ("loss",)
+    from_config = from_input_shape(channels="in_channels")
 
     def __init__(
         self,
@@ -87,8 +84,8 @@ class YOLOv3Head(nn.Layer):
         TrainReader: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        require_stride_per_level(anchor_masks, in_channels, "anchor_masks")
-        require_stride_per_level(loss.downsample, in_channels, "YOLOv3Loss.downsample")
+        check_level_count(anchor_masks, in_channels, "anchor_masks")
+        check_level_count(loss.downsample, in_channels, "YOLOv3Loss.downsample")
         if not all(mask and max(mask) < len(anchors) for mask in anchor_masks):
             raise ConfigError(
                 f"each of anchor_masks must list anchors from 0 to {len(anchors) - 1}.",
@@ -96,56 +93,49 @@ class YOLOv3Head(nn.Layer):
             )
         self.num_classes, self.criterion = num_classes, loss
         self.anchors, self.anchor_masks, self.strides = anchors, anchor_masks, loss.downsample
-        self._stated = _target_settings(TrainReader)
-        self.iou_thresh = self._stated.get("iou_thresh", 1.0) if iou_thresh is None else iou_thresh
+        self._reader_args = _target_settings(TrainReader)
+        default_thresh = self._reader_args.get("iou_thresh", 1.0)
+        self.iou_thresh = default_thresh if iou_thresh is None else iou_thresh
         self.yolo_output = nn.LayerList(
-            per_class(
-                _output(channels, len(mask), num_classes), groups=len(mask), before=BOX_FIELDS + 1
-            )
+            _output_conv(channels, len(mask), num_classes)
             for channels, mask in zip(in_channels, anchor_masks, strict=True)
         )
-
-    @classmethod
-    def from_config(
-        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
-    ) -> dict[str, Any]:
-        return {"in_channels": [level.channels for level in input_shape]}
 
     def forward(self, features: Sequence[Tensor]) -> list[AnchorMap]:
         levels = []
         for index, mask in enumerate(self.anchor_masks):
             maps = self.yolo_output[index](features[index]).astype("float32")
             logits = maps.reshape([-1, len(mask), self.num_classes + 5, *height_and_width(maps)])
-            anchors = tuple(self.anchors[number] for number in mask)
+            anchors = tuple(self.anchors[anchor] for anchor in mask)
             levels.append(AnchorMap(logits, anchors, self.strides[index]))
         return levels
 
     def loss(self, levels: Sequence[AnchorMap], batch: Batch) -> Losses:
-        self._refuse_other_targets()
-        shapes, terms = shapes_of(batch.targets, self.anchors), []
+        self._check_reader_args()
+        shapes, terms = match_shapes(batch.targets, self.anchors), []
         for level, mask in zip(levels, self.anchor_masks, strict=True):
-            _require_stride(level, batch.images)
-            wanted = assign_level(shapes, level, mask, self.iou_thresh)
-            terms.append(self.criterion(level, wanted, batch))
-        return Losses({name: paddle.add_n([own[name] for own in terms]) for name in terms[0]})
+            _check_stride(level, batch.images)
+            targets = assign_level(shapes, level, mask, self.iou_thresh)
+            terms.append(self.criterion(level, targets, batch))
+        return Losses({name: paddle.add_n([level[name] for level in terms]) for name in terms[0]})
 
-    def _refuse_other_targets(self) -> None:
-        """Checked in training only: a config that is merely evaluated may keep any reader."""
-        own = {
+    def _check_reader_args(self) -> None:
+        """Called only in training, so that evaluation accepts any TrainReader."""
+        expected = {
             "anchors": self.anchors,
             "anchor_masks": self.anchor_masks,
             "downsample_ratios": self.strides,
         }
-        for key, value in thaw(own).items():
-            if self._stated.get(key, value) != value:
+        for key, value in thaw(expected).items():
+            if self._reader_args.get(key, value) != value:
                 raise ConfigError(
-                    f"TrainReader's Gt2YoloTarget has the {key} {self._stated[key]}, but the model "
-                    f"has {value}. Make them equal, or remove Gt2YoloTarget, which is not needed."
+                    f"TrainReader's Gt2YoloTarget has the {key} {self._reader_args[key]}, but the "
+                    f"model has {value}. Make them equal, or remove the unneeded Gt2YoloTarget."
                 )
 
 
 @paddle.jit.not_to_static
-def _require_stride(level: AnchorMap, images: Images) -> None:
+def _check_stride(level: AnchorMap, images: Images) -> None:
     side, cells = images.image.shape[3], level.logits.shape[4]
     if min(side, cells) > 0 and cells != -(-side // level.stride):
         raise ConfigError(
@@ -157,15 +147,15 @@ def _require_stride(level: AnchorMap, images: Images) -> None:
 @register
 @dataclass(frozen=True)
 class YOLOBox:
-    """A box whose objectness is under `conf_thresh` scores 0 for every class."""
+    """Decodes boxes. A box whose objectness is below `conf_thresh` scores 0 for every class."""
 
     conf_thresh: Fraction = 0.005
     downsample_ratio: Count = 32
     clip_bbox: bool = True
     scale_x_y: NonNegative = 1.0
-    num_classes: Count | None = None  # the head's counts
+    num_classes: Count | None = None  # ignored: the head's is used
 
-    def require_strides(self, strides: Sequence[int]) -> None:
+    def check_strides(self, strides: Sequence[int]) -> None:
         if list(strides) != [self.downsample_ratio >> level for level in range(len(strides))]:
             raise ConfigError(
                 f"YOLOv3Loss.downsample is {list(strides)}, but must start at YOLOBox's "
@@ -175,15 +165,14 @@ class YOLOBox:
     def __call__(self, levels: Sequence[AnchorMap], images: Images) -> Candidates:
         boxes, scores = [], []
         for level in levels:
-            _require_stride(level, images)
+            _check_stride(level, images)
             boxes.append(paddle.stack(level.edges(self.scale_x_y), axis=2))
             objectness = F.sigmoid(level.objectness()).unsqueeze(1)
             objectness = objectness * (objectness >= self.conf_thresh).astype("float32")
             classes = level.logits[:, :, BOX_FIELDS + 1 :].flatten(3).transpose([0, 2, 1, 3])
             scores.append(F.sigmoid(classes.flatten(2)) * objectness)
-        found = to_original_pixels(paddle.concat(boxes, axis=1), images.scale_factor)
+        scaled = to_original_pixels(paddle.concat(boxes, axis=1), images.scale_factor)
         if self.clip_bbox:
-            height, width = paddle.split(images.im_shape / images.scale_factor - 1, 2, axis=1)
-            last_pixel = paddle.concat([width, height, width, height], axis=1).unsqueeze(1)
-            found = paddle.minimum(F.relu(found), last_pixel)
-        return Candidates(found, paddle.concat(scores, axis=2))
+            last_pixel = hw_to_xyxy(images.im_shape / images.scale_factor - 1).unsqueeze(1)
+            scaled = paddle.minimum(F.relu(scaled), last_pixel)
+        return Candidates(scaled, paddle.concat(scores, axis=2))

@@ -1,15 +1,17 @@
-"""A convolution, a normalisation and an activation."""
+"""Normalisation layers, and convolution blocks that can absorb them for export."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import paddle
 from paddle import ParamAttr, Tensor, nn
-from paddle.nn.initializer import Initializer
+from paddle.nn.initializer import Initializer, KaimingUniform
 from paddle.regularizer import L2Decay
 
+from ppdet_lite import paddle_api
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 
@@ -19,20 +21,14 @@ NormType = Literal["bn", "sync_bn", "gn"]
 _NORM_GROUPS = 32
 
 
-def _undecayed() -> ParamAttr:
-    return ParamAttr(regularizer=L2Decay(0.0))
-
-
-def undecayed_batch_norm(channels: int) -> nn.Layer:
-    """A batch norm that weight decay leaves alone."""
-    return nn.BatchNorm2D(channels, weight_attr=_undecayed(), bias_attr=_undecayed())
-
-
 def batch_norm(
-    channels: int, *, decay: float = 0.0, rate: float = 1.0, frozen: bool = False
+    channels: int, *, decay: float = 0.0, lr_mult: float = 1.0, frozen: bool = False
 ) -> nn.Layer:
-    """One with a weight decay and a rate of its own. A `frozen` one keeps its statistics too."""
-    attr = ParamAttr(learning_rate=rate, regularizer=L2Decay(decay), trainable=not frozen)
+    """A batch norm with its own weight decay and learning-rate multiplier.
+
+    A `frozen` one updates neither its parameters nor its running statistics.
+    """
+    attr = ParamAttr(learning_rate=lr_mult, regularizer=L2Decay(decay), trainable=not frozen)
     return nn.BatchNorm2D(
         channels, weight_attr=attr, bias_attr=attr, use_global_stats=frozen or None
     )
@@ -47,29 +43,24 @@ def group_norm(channels: int, attr: ParamAttr | None = None) -> nn.Layer:
     return nn.GroupNorm(_NORM_GROUPS, channels, weight_attr=attr, bias_attr=attr)
 
 
-def undecayed_norm(norm_type: NormType, channels: int) -> nn.Layer:
-    if norm_type == "gn":
-        return group_norm(channels, _undecayed())
-    return undecayed_batch_norm(channels)
-
-
 def fold_norm(conv: nn.Conv2D, norm: nn.Layer) -> nn.Layer:
-    """Move a batch norm into the bias-free `conv` before it, and return what is left of `norm`."""
+    """Fold a batch norm into the bias-free `conv` before it. Returns what replaces `norm`."""
     if not isinstance(norm, nn.BatchNorm2D | nn.SyncBatchNorm):
         return norm
+    _, epsilon = paddle_api.momentum_and_epsilon(norm)
     with paddle.no_grad():
         assert norm.weight is not None and norm.bias is not None
-        gain = norm.weight / paddle.sqrt(norm._variance + norm._epsilon)
-        conv.weight.set_value(conv.weight * gain.reshape([-1, 1, 1, 1]))
-        conv.bias = conv.create_parameter(gain.shape, is_bias=True)
-        conv.bias.set_value(norm.bias - norm._mean * gain)
+        scale = norm.weight / paddle.sqrt(norm._variance + epsilon)
+        conv.weight.set_value(conv.weight * scale.reshape([-1, 1, 1, 1]))
+        conv.bias = conv.create_parameter(scale.shape, is_bias=True)
+        conv.bias.set_value(norm.bias - norm._mean * scale)
     return nn.Identity()
 
 
 class ConvNorm(nn.Layer):
-    """Convolution padded to keep the size, then normalisation, then activation.
+    """A convolution with "same" padding, a normalisation and an activation.
 
-    `names` are the attributes that hold the first two, and so their paths in a weights file.
+    `names` are the attribute names of the first two, which appear in weights files.
     `norm` builds the normalisation from a number of channels.
     """
 
@@ -83,7 +74,7 @@ class ConvNorm(nn.Layer):
         *,
         act: ops.Activation | None = None,
         weight_attr: ParamAttr | Initializer | None = None,
-        norm: Callable[[int], nn.Layer] = undecayed_batch_norm,
+        norm: Callable[[int], nn.Layer] = batch_norm,
         names: tuple[str, str] = ("conv", "bn"),
     ) -> None:
         super().__init__()
@@ -109,3 +100,35 @@ class ConvNorm(nn.Layer):
     def fuse(self) -> None:
         conv, norm = self._sub_layers[self.conv_name], self._sub_layers[self.norm_name]
         self.add_sublayer(self.norm_name, fold_norm(conv, norm))
+
+
+class SeparableConv(nn.Layer):
+    """A depthwise and then a pointwise convolution, each with a batch norm."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel: int,
+        stride: int = 1,
+        *,
+        act: ops.Activation,
+        activate_output: bool = True,
+    ) -> None:
+        super().__init__()
+        self.act = act
+        self.output_act = act if activate_output else None
+        conv = partial(ops.Conv2D, weight_attr=KaimingUniform(), bias_attr=False)
+        padding = (kernel - 1) // 2
+        self.dwconv = conv(in_channels, out_channels, kernel, stride, padding, groups=out_channels)
+        self.bn1: nn.Layer = nn.BatchNorm2D(out_channels)
+        self.pwconv = conv(out_channels, out_channels, 1)
+        self.bn2: nn.Layer = nn.BatchNorm2D(out_channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = ops.norm_act(self.dwconv(x), self.bn1, self.act)
+        return ops.norm_act(self.pwconv(x), self.bn2, self.output_act)
+
+    def fuse(self) -> None:
+        self.bn1 = fold_norm(self.dwconv, self.bn1)
+        self.bn2 = fold_norm(self.pwconv, self.bn2)

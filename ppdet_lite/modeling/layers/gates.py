@@ -1,4 +1,4 @@
-"""Squeeze-and-excitation: rescaling channels by a function of their means."""
+"""Squeeze-and-excitation blocks, which rescale channels by a function of their means."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ppdet_lite.modeling.layers.init import predictor
 
 
 class SqueezeExcite(nn.Layer):
-    """A gate with a bottleneck of a quarter of the channels. `slope` is its hard sigmoid's."""
+    """An SE block with a reduction ratio of 4. `slope` is that of its hard sigmoid."""
 
     def __init__(self, channels: int, attr: ParamAttr | None = None, slope: float = 1 / 6) -> None:
         super().__init__()
@@ -19,23 +19,23 @@ class SqueezeExcite(nn.Layer):
         self.conv2 = ops.Conv2D(channels // 4, channels, 1, weight_attr=attr, bias_attr=attr)
 
     def forward(self, x: Tensor) -> Tensor:
-        squeezed = ops.activate(self.conv1(ops.global_avg_pool(x)), "relu")
-        return ops.scale_channels(x, F.hardsigmoid(self.conv2(squeezed), self.slope))
+        squeezed = ops.activate(self.conv1(F.adaptive_avg_pool2d(x, 1)), "relu")
+        return x * F.hardsigmoid(self.conv2(squeezed), self.slope)
 
 
 class EffectiveSE(nn.Layer):
-    """A gate with no bottleneck."""
+    """An SE block without channel reduction."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.fc = ops.Conv2D(channels, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.scale_channels(x, ops.activate(self.fc(ops.global_avg_pool(x)), "hardsigmoid"))
+        return x * F.hardsigmoid(self.fc(F.adaptive_avg_pool2d(x, 1)))
 
 
 class GatedStem(nn.Layer):
-    """A gate that starts half open, then `conv`. It is given the means, as stems share them."""
+    """A channel gate that starts at 0.5, then `conv`. Several stems share the channel `means`."""
 
     def __init__(self, channels: int, conv: nn.Layer) -> None:
         super().__init__()
@@ -43,4 +43,4 @@ class GatedStem(nn.Layer):
         self.conv = conv
 
     def forward(self, x: Tensor, means: Tensor) -> Tensor:
-        return self.conv(ops.scale_channels(x, ops.activate(self.fc(means), "sigmoid")))
+        return self.conv(x * F.sigmoid(self.fc(means)))

@@ -1,18 +1,20 @@
-"""Widths and starting values."""
+"""Helpers for building layers: widths, initial values, freezing and per-class weights."""
 
 from __future__ import annotations
 
 import math
+from typing import TypeVar
 
 from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import Constant, Normal
 
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
+from ppdet_lite.structures import ClassAxis
 
 
 def make_divisible(channels: float, divisor: int = 8) -> int:
-    """The nearest multiple of `divisor`, or the next one up if that would lose over a tenth."""
+    """Round to a multiple of `divisor`, upwards if rounding down would lose more than 10%."""
     nearest = max(int(channels / divisor + 0.5), 1) * divisor
     return nearest + divisor if nearest < 0.9 * channels else nearest
 
@@ -27,7 +29,7 @@ def prior_bias(probability: float) -> float:
 def predictor(
     in_channels: int, out_channels: int, kernel: int, *, std: float = 0.01, bias: float = 0.0
 ) -> ops.Conv2D:
-    """A convolution that starts out giving nearly `bias` everywhere."""
+    """An output convolution with small initial weights, so that it starts near `bias`."""
     return ops.Conv2D(
         in_channels,
         out_channels,
@@ -47,3 +49,20 @@ def freeze(layers: list[nn.Layer]) -> None:
 def constant_parameter(owner: nn.Layer, value: float, *, trainable: bool = True) -> Tensor:
     """A parameter of shape [1] that starts at `value`."""
     return owner.create_parameter([1], ParamAttr(initializer=Constant(value), trainable=trainable))
+
+
+L = TypeVar("L", bound=nn.Layer)
+
+
+def per_class(layer: L, *, groups: int = 1, before: int = 0, each: int = 1, after: int = 0) -> L:
+    """Mark a convolution, linear layer or embedding as having rows for each class.
+
+    Fine-tuning then copies each class's rows by class name. `ClassAxis` explains the arguments.
+    """
+    axes = {"weight": 1 if isinstance(layer, nn.Linear) else 0, "bias": 0}
+    layer.class_axes = {
+        name: ClassAxis(axis, groups, before, each, after)
+        for name, axis in axes.items()
+        if getattr(layer, name, None) is not None
+    }
+    return layer

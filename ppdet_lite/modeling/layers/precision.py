@@ -9,5 +9,5 @@ import paddle
 
 
 def full_precision() -> AbstractContextManager[Any]:
-    """Switch automatic casting off. The caller still casts its inputs to float32."""
+    """Turn autocast off. The caller must still cast its inputs to float32."""
     return paddle.amp.auto_cast(enable=False) if paddle.in_dynamic_mode() else nullcontext()

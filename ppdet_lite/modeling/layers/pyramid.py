@@ -1,22 +1,22 @@
-"""Joining the levels of a feature pyramid."""
+"""Merging the levels of a feature pyramid."""
 
 from __future__ import annotations
 
 import paddle
+import paddle.nn.functional as F
 from paddle import Tensor
 
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling import ops
 
 
 def join_upsampled(coarse: Tensor, fine: Tensor) -> Tensor:
-    """The channels of `coarse` at twice its size, followed by those of `fine`."""
-    _refuse_odd_size(fine)
-    return paddle.concat([ops.upsample_nearest(coarse), fine], axis=1)
+    """Upsample `coarse` by 2, and concatenate it with `fine` along the channels."""
+    _check_even_size(fine)
+    return paddle.concat([F.interpolate(coarse, scale_factor=2.0), fine], axis=1)
 
 
 @paddle.jit.not_to_static
-def _refuse_odd_size(feature: Tensor) -> None:
+def _check_even_size(feature: Tensor) -> None:
     if any(side > 0 and side % 2 for side in feature.shape[2:]):
         raise ConfigError(
             "This model needs images whose height and width are multiples of 32. Change "

@@ -15,12 +15,7 @@ class RepVggBlock(nn.Layer):
     """The sum of a 3x3 and a 1x1 branch; with `use_alpha` the second has a learnt weight."""
 
     def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        act: ops.Activation | None,
-        *,
-        use_alpha: bool = False,
+        self, in_channels: int, out_channels: int, act: ops.Activation, *, use_alpha: bool = False
     ) -> None:
         super().__init__()
         self.act = act
@@ -31,7 +26,7 @@ class RepVggBlock(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         y = self.conv1(x)
         if self.conv2 is not None:
-            y = y + self._weighted(self.conv2(x))
+            y = y + self._times_alpha(self.conv2(x))
         return ops.activate(y, self.act)
 
     def fuse(self) -> None:
@@ -39,11 +34,12 @@ class RepVggBlock(nn.Layer):
             return
         self.conv1.fuse()
         self.conv2.fuse()
-        wide, narrow = self.conv1.conv, self.conv2.conv
+        conv3x3, conv1x1 = self.conv1.conv, self.conv2.conv
         with paddle.no_grad():
-            wide.weight.set_value(wide.weight + F.pad(self._weighted(narrow.weight), [1, 1, 1, 1]))
-            wide.bias.set_value(wide.bias + self._weighted(narrow.bias))
+            padded = F.pad(self._times_alpha(conv1x1.weight), [1, 1, 1, 1])
+            conv3x3.weight.set_value(conv3x3.weight + padded)
+            conv3x3.bias.set_value(conv3x3.bias + self._times_alpha(conv1x1.bias))
         self.conv2 = self.alpha = None
 
-    def _weighted(self, x: Tensor) -> Tensor:
+    def _times_alpha(self, x: Tensor) -> Tensor:
         return x if self.alpha is None else x * self.alpha.astype(x.dtype)

@@ -1,7 +1,7 @@
 """Focal losses on probabilities, summed over a batch.
 
-Nearly every target is 0. So each loss treats all `scores` as background and then corrects the
-few `picked` ones that should reach a `quality`, which needs no dense tensor of targets.
+Nearly every target is 0. So each loss treats all `scores` as background, and then corrects the
+few `assigned` scores, whose target is `quality`. This needs no dense target tensor.
 """
 
 from __future__ import annotations
@@ -17,40 +17,38 @@ from paddle.autograd import PyLayer
 from ppdet_lite.config import NonNegative, register
 from ppdet_lite.errors import ConfigError
 
-_TINY = 1e-12
+_EPS = 1e-12
 
 
 def _cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
-    return (targets - 1) * paddle.log(1 - scores + _TINY) - targets * paddle.log(scores + _TINY)
+    return (targets - 1) * paddle.log(1 - scores + _EPS) - targets * paddle.log(scores + _EPS)
 
 
-class _LossAsBackground(PyLayer):
-    """The sum of `-p**gamma * log(1 - p)`. Autograd would take several times as long over it."""
+class _BackgroundLoss(PyLayer):
+    """The sum of `-p**gamma * log(1 - p)`. Its own backward pass is several times faster."""
 
     @staticmethod
     def forward(context: Any, scores: Tensor, gamma: float) -> Tensor:
         p = scores.reshape([-1, 1])
-        focus = p * p if gamma == 2 else p**gamma
-        losses = focus * F.log_loss(p, paddle.zeros_like(p), _TINY)  # vectorised, unlike `log`
-        slopes = losses * gamma / (p + _TINY) + focus / (1 - p + _TINY)
-        context.save_for_backward(slopes.reshape(scores.shape))
+        modulation = p * p if gamma == 2 else p**gamma
+        losses = modulation * F.log_loss(p, paddle.zeros_like(p), _EPS)  # vectorised, unlike `log`
+        derivatives = losses * gamma / (p + _EPS) + modulation / (1 - p + _EPS)
+        context.save_for_backward(derivatives.reshape(scores.shape))
         return losses.sum()
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
-        (slopes,) = context.saved_tensor()
-        return slopes * gradient
+        (derivatives,) = context.saved_tensor()
+        return derivatives * gradient
 
 
-def _background_loss(scores: Tensor, picked: Tensor, positive: Tensor, gamma: float) -> Tensor:
-    return _LossAsBackground.apply(scores, gamma) - _LossAsBackground.apply(
-        picked * positive, gamma
-    )
+def _background_loss(scores: Tensor, assigned: Tensor, positive: Tensor, gamma: float) -> Tensor:
+    return _BackgroundLoss.apply(scores, gamma) - _BackgroundLoss.apply(assigned * positive, gamma)
 
 
 def varifocal_loss(
     scores: Tensor,
-    picked: Tensor,
+    assigned: Tensor,
     quality: Tensor,
     positive: Tensor,
     *,
@@ -58,19 +56,19 @@ def varifocal_loss(
     gamma: float = 2.0,
     iou_weighted: bool = True,
 ) -> Tensor:
-    """Zhang et al., 2021. `positive` is 1 for the entries of `picked` that count, else 0."""
+    """Zhang et al., 2021. `positive` is 1 for the valid entries of `assigned`, else 0."""
     weights = quality * positive if iou_weighted else positive
-    foreground = (_cross_entropy(picked, quality) * weights).sum()
-    return foreground + _background_loss(scores, picked, positive, gamma) * alpha
+    foreground = (_cross_entropy(assigned, quality) * weights).sum()
+    return foreground + _background_loss(scores, assigned, positive, gamma) * alpha
 
 
 def focal_loss(
-    scores: Tensor, picked: Tensor, quality: Tensor, positive: Tensor, *, alpha: float | None
+    scores: Tensor, assigned: Tensor, quality: Tensor, positive: Tensor, *, alpha: float | None
 ) -> Tensor:
-    """Cross entropy times the squared error; `alpha` weighs objects against background."""
-    error = picked - quality
-    foreground = _cross_entropy(picked, quality) * error * error * positive
-    background = _background_loss(scores, picked, positive, gamma=2)
+    """Cross entropy times the squared error. `alpha` balances foreground and background."""
+    error = assigned - quality
+    foreground = _cross_entropy(assigned, quality) * error * error * positive
+    background = _background_loss(scores, assigned, positive, gamma=2)
     if alpha is None:
         return foreground.sum() + background
     balance = quality * alpha + (1 - quality) * (1 - alpha)
@@ -92,10 +90,10 @@ class VarifocalLoss:
                 "the head already applies a sigmoid. Set 'use_sigmoid: false'.", key="use_sigmoid"
             )
 
-    def __call__(self, scores: Tensor, picked: Tensor, quality: Tensor) -> Tensor:
+    def __call__(self, scores: Tensor, assigned: Tensor, quality: Tensor) -> Tensor:
         total = varifocal_loss(
             scores,
-            picked,
+            assigned,
             quality,
             (quality > 0).astype("float32"),
             alpha=self.alpha,

@@ -1,4 +1,4 @@
-"""Losses on boxes. Each gives one value a box, for the caller to weigh and sum."""
+"""Box regression losses. Each returns one value per box, which the caller weights and sums."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import paddle.nn.functional as F
 from paddle import Tensor
 
 from ppdet_lite.config import NonNegative, register
-from ppdet_lite.modeling.boxes import edges_of, generalized_iou
+from ppdet_lite.modeling.boxes import generalized_iou, split_edges
 
 
 @register
@@ -20,7 +20,7 @@ class GIoULoss:
     loss_weight: NonNegative = 1.0
 
     def __call__(self, boxes: Tensor, targets: Tensor) -> Tensor:
-        return (1 - generalized_iou(edges_of(boxes), edges_of(targets))) * self.loss_weight
+        return (1 - generalized_iou(split_edges(boxes), split_edges(targets))) * self.loss_weight
 
 
 @register
@@ -30,13 +30,13 @@ class DistributionFocalLoss:
 
     loss_weight: NonNegative = 1.0
 
-    def __call__(self, side_logits: Tensor, distances: Tensor) -> Tensor:
-        """`side_logits` is [P, 4, bins], and `distances` [P, 4] lie in [0, bins - 1)."""
+    def __call__(self, distance_logits: Tensor, distances: Tensor) -> Tensor:
+        """`distance_logits` is [P, 4, bins], and `distances` [P, 4] lie in [0, bins - 1)."""
         distances = distances.reshape([-1, 1])
-        below = distances.floor()
-        fraction, bins = distances - below, below.astype("int64")
+        lower = distances.floor()
+        fraction, bins = distances - lower, lower.astype("int64")
         log_probabilities = paddle.index_sample(
-            F.log_softmax(side_logits.flatten(0, 1)), paddle.concat([bins, bins + 1], axis=1)
+            F.log_softmax(distance_logits.flatten(0, 1)), paddle.concat([bins, bins + 1], axis=1)
         )
-        shares = paddle.concat([1 - fraction, fraction], axis=1)
-        return (log_probabilities * shares).reshape([-1, 8]).sum(axis=1) * (-self.loss_weight / 4)
+        weights = paddle.concat([1 - fraction, fraction], axis=1)
+        return (log_probabilities * weights).reshape([-1, 8]).sum(axis=1) * (-self.loss_weight / 4)

@@ -1,1 +1,1 @@
-"""Necks mix a backbone's feature maps, and give those that their `out_shape` describes."""
+"""Necks, which merge a backbone's feature maps. `out_shape` describes their outputs."""

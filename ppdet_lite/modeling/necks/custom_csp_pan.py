@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import paddle
+import paddle.nn.functional as F
 from paddle import Tensor, nn
 
 from ppdet_lite.config import Count, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.backbones.csp_resnet import RepBlock, scaled
-from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import ConvNorm, join_upsampled
+from ppdet_lite.modeling.backbones.csp_resnet import RepBlock, scale_size
+from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm
+from ppdet_lite.modeling.layers.pyramid import join_upsampled
 
 
 class _PyramidPooling(nn.Layer):
-    """Mixes a map with its maxima over windows of 5, 9 and 13: a window of 5, three times over."""
+    """SPP with windows of 5, 9 and 13, computed as three successive windows of 5."""
 
     def __init__(self, channels: int, act: ops.Activation) -> None:
         super().__init__()
@@ -27,7 +29,7 @@ class _PyramidPooling(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         pooled = [x]
         for _ in range(3):
-            pooled.append(ops.max_pool(pooled[-1], 5, 1, 2))
+            pooled.append(F.max_pool2d(pooled[-1], 5, 1, 2))
         return self.conv(paddle.concat(pooled, axis=1))
 
 
@@ -60,9 +62,10 @@ class _CSPStage(nn.Layer):
 
 @register
 class CustomCSPPAN(nn.Layer):
-    """Takes its levels finest first, and gives them (and `out_channels`) coarsest first."""
+    """Its inputs are ordered from fine to coarse, and its outputs from coarse to fine."""
 
     __shared__ = ("width_mult", "depth_mult")
+    from_config = from_input_shape(channels="in_channels")
 
     def __init__(
         self,
@@ -82,31 +85,22 @@ class CustomCSPPAN(nn.Layer):
                 f"the backbone gives {len(in_channels)} levels, so 'out_channels' needs as many.",
                 key="out_channels",
             )
-        widths = [scaled(width, width_mult) for width in out_channels]
-        depth = scaled(block_num, depth_mult)
+        widths = [scale_size(width, width_mult) for width in out_channels]
+        depth = scale_size(block_num, depth_mult)
 
-        def stages(joined: int, width: int, pooling: bool = False) -> nn.Layer:
-            return nn.Sequential(
-                *[
-                    _CSPStage(before, width, depth, act, pooling=pooling, use_alpha=use_alpha)
-                    for before in [joined] + [width] * (stage_num - 1)
-                ]
-            )
+        def stages(in_width: int, width: int, pooling: bool = False) -> nn.Layer:
+            stage = partial(_CSPStage, depth=depth, act=act, pooling=pooling, use_alpha=use_alpha)
+            in_widths = [in_width] + [width] * (stage_num - 1)
+            return nn.Sequential(*[stage(channels, width) for channels in in_widths])
 
         coarsest, *finer = reversed(in_channels)
         self.fpn_stages = nn.LayerList([stages(coarsest, widths[0], spp)])
-        for lateral, (above, width) in zip(finer, pairwise(widths), strict=True):
-            self.fpn_stages.append(stages(above // 2 + lateral, width))
-        self.fpn_routes = nn.LayerList(ConvNorm(each, each // 2, act=act) for each in widths[:-1])
-        self.pan_stages = nn.LayerList(stages(own + below, own) for own, below in pairwise(widths))
-        self.pan_routes = nn.LayerList(ConvNorm(each, each, 3, 2, act=act) for each in widths[1:])
+        for lateral, (coarser_width, width) in zip(finer, pairwise(widths), strict=True):
+            self.fpn_stages.append(stages(coarser_width // 2 + lateral, width))
+        self.fpn_routes = nn.LayerList(ConvNorm(w, w // 2, act=act) for w in widths[:-1])
+        self.pan_stages = nn.LayerList(stages(w + next_w, w) for w, next_w in pairwise(widths))
+        self.pan_routes = nn.LayerList(ConvNorm(w, w, 3, 2, act=act) for w in widths[1:])
         self.out_shape = [ShapeSpec(width) for width in widths]
-
-    @classmethod
-    def from_config(
-        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
-    ) -> dict[str, Any]:
-        return {"in_channels": [level.channels for level in input_shape]}
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         levels = [self.fpn_stages[0](features[-1])]
@@ -114,6 +108,6 @@ class CustomCSPPAN(nn.Layer):
             joined = join_upsampled(route(levels[i]), features[-i - 2])
             levels.append(self.fpn_stages[i + 1](joined))
         for i in range(len(self.pan_routes) - 1, -1, -1):
-            shrunk = self.pan_routes[i](levels[i + 1])
-            levels[i] = self.pan_stages[i](paddle.concat([shrunk, levels[i]], axis=1))
+            downsampled = self.pan_routes[i](levels[i + 1])
+            levels[i] = self.pan_stages[i](paddle.concat([downsampled, levels[i]], axis=1))
         return levels

@@ -18,20 +18,20 @@ _LAST_STAGE = 5
 
 
 def _conv(in_channels: int, out_channels: int, kernel: int) -> nn.Layer:
-    start = XavierUniform(fan_out=in_channels * kernel**2)
-    return ops.Conv2D(in_channels, out_channels, kernel, padding=kernel // 2, weight_attr=start)
+    init = XavierUniform(fan_out=in_channels * kernel**2)
+    return ops.Conv2D(in_channels, out_channels, kernel, padding=kernel // 2, weight_attr=init)
 
 
-def _enlarged(coarse: Tensor, fine: Tensor) -> Tensor:
-    """`coarse` with each pixel doubled, less the last row or column where `fine` lacks it."""
+def _upsample_like(coarse: Tensor, fine: Tensor) -> Tensor:
+    """Upsample `coarse` by 2, without the last row or column if `fine` has an odd size."""
     if paddle.in_dynamic_mode() and fine.shape[2:] == [2 * side for side in coarse.shape[2:]]:
-        return ops.upsample_nearest(coarse)
+        return F.interpolate(coarse, scale_factor=2.0)
     return F.interpolate(coarse, size=paddle.shape(fine)[2:], mode="nearest")
 
 
 @register
 class FPN(nn.Layer):
-    """Each level gains what the coarser ones know. The extra stage subsamples the coarsest."""
+    """A top-down pathway with lateral connections. `extra_stage` subsamples the coarsest level."""
 
     def __init__(
         self,
@@ -42,12 +42,12 @@ class FPN(nn.Layer):
     ) -> None:
         super().__init__()
         self.extra_stage = extra_stage
-        self.laterals, self.smoothers = [], []
+        self.lateral_convs, self.output_convs = [], []
         for stage, channels in enumerate(in_channels, start=_LAST_STAGE + 1 - len(in_channels)):
             name = f"fpn_inner_res{stage}_sum" + ("" if stage == _LAST_STAGE else "_lateral")
-            lateral, smoother = _conv(channels, out_channel, 1), _conv(out_channel, out_channel, 3)
-            self.laterals.append(self.add_sublayer(name, lateral))
-            self.smoothers.append(self.add_sublayer(f"fpn_res{stage}_sum", smoother))
+            self.lateral_convs.append(self.add_sublayer(name, _conv(channels, out_channel, 1)))
+            output_conv = _conv(out_channel, out_channel, 3)
+            self.output_convs.append(self.add_sublayer(f"fpn_res{stage}_sum", output_conv))
         strides = [round(1 / scale) for scale in spatial_scales]
         strides += [2 * strides[-1]] * extra_stage
         self.out_shape = [ShapeSpec(out_channel, stride) for stride in strides]
@@ -60,12 +60,12 @@ class FPN(nn.Layer):
         }
 
     def forward(self, features: list[Tensor]) -> list[Tensor]:
-        merged = self.laterals[-1](features[-1])
-        levels = [self.smoothers[-1](merged)]
+        merged = self.lateral_convs[-1](features[-1])
+        levels = [self.output_convs[-1](merged)]
         for index in reversed(range(len(features) - 1)):
-            lateral = self.laterals[index](features[index])
-            merged = lateral + _enlarged(merged, lateral)
-            levels = [self.smoothers[index](merged), *levels]
+            lateral = self.lateral_convs[index](features[index])
+            merged = lateral + _upsample_like(merged, lateral)
+            levels = [self.output_convs[index](merged), *levels]
         if self.extra_stage:
-            levels = [*levels, ops.max_pool(levels[-1], 1, 2, 0)]
+            levels = [*levels, F.max_pool2d(levels[-1], 1, 2, 0)]
         return levels

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated
 
 import paddle
 from paddle import Tensor, nn
@@ -19,30 +19,33 @@ from ppdet_lite.config import (
 )
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import ConvNorm, RepVggBlock, full_precision, join_upsampled
+from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.layers.pyramid import join_upsampled
+from ppdet_lite.modeling.layers.rep_vgg import RepVggBlock
 from ppdet_lite.modeling.transformers.layers import (
     Stack,
     as_tokens,
-    cell_numbers,
     fan_in_uniform,
     frequencies,
+    row_column_indices,
 )
 
 
-def _unit(in_channels: int, out_channels: int, kernel: int = 1, stride: int = 1) -> ConvNorm:
-    start = fan_in_uniform(in_channels * kernel**2)
-    return ConvNorm(in_channels, out_channels, kernel, stride, act="silu", weight_attr=start)
+def _conv(in_channels: int, out_channels: int, kernel: int = 1, stride: int = 1) -> ConvNorm:
+    init = fan_in_uniform(in_channels * kernel**2)
+    return ConvNorm(in_channels, out_channels, kernel, stride, act="silu", weight_attr=init)
 
 
 class _Fusion(nn.Layer):
-    """Merges two levels that were concatenated."""
+    """The CSP block that merges two concatenated levels."""
 
     def __init__(self, width: int, inner: int, blocks: int, act: ops.Activation) -> None:
         super().__init__()
-        self.conv1, self.conv2 = _unit(2 * width, inner), _unit(2 * width, inner)
+        self.conv1, self.conv2 = _conv(2 * width, inner), _conv(2 * width, inner)
         self.bottlenecks = nn.Sequential(*(RepVggBlock(inner, inner, act) for _ in range(blocks)))
-        self.conv3 = nn.Identity() if inner == width else _unit(inner, width)
+        self.conv3 = nn.Identity() if inner == width else _conv(inner, width)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv3(self.bottlenecks(self.conv1(x)) + self.conv2(x))
@@ -50,10 +53,11 @@ class _Fusion(nn.Layer):
 
 @register
 class HybridEncoder(nn.Layer):
-    """`legacy_grid` numbers cells as PaddleDetection does, which is right for square maps only."""
+    """`legacy_grid` uses PaddleDetection's position embedding, which is right only for squares."""
 
     __shared__ = ("depth_mult", "act", "legacy_grid")
     __inject__ = ("encoder_layer",)
+    from_config = from_input_shape(channels="in_channels", strides="feat_strides")
 
     def __init__(
         self,
@@ -82,32 +86,21 @@ class HybridEncoder(nn.Layer):
         self.out_shape = [ShapeSpec(width, stride) for stride in feat_strides]
         self.input_proj = nn.LayerList([ConvNorm(n, width, names=("0", "1")) for n in in_channels])
         self.encoder = nn.LayerList(
-            [
-                Stack(encoder_layer(hidden_dim=width) for _ in range(num_encoder_layers))
-                for _ in use_encoder_idx
-            ]
+            Stack(encoder_layer(hidden_dim=width) for _ in range(num_encoder_layers))
+            for _ in use_encoder_idx
         )
         fusion = (width, max(int(width * expansion), 1), round(3 * depth_mult), act)
         steps = range(len(in_channels) - 1)
-        self.lateral_convs = nn.LayerList([_unit(width, width) for _ in steps])
+        self.lateral_convs = nn.LayerList([_conv(width, width) for _ in steps])
         self.fpn_blocks = nn.LayerList([_Fusion(*fusion) for _ in steps])
-        self.downsample_convs = nn.LayerList([_unit(width, width, 3, 2) for _ in steps])
+        self.downsample_convs = nn.LayerList([_conv(width, width, 3, 2) for _ in steps])
         self.pan_blocks = nn.LayerList([_Fusion(*fusion) for _ in steps])
-
-    @classmethod
-    def from_config(
-        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
-    ) -> dict[str, Any]:
-        return {
-            "in_channels": [level.channels for level in input_shape],
-            "feat_strides": [level.stride for level in input_shape],
-        }
 
     def forward(self, stages: list[Tensor]) -> list[Tensor]:
         levels = [project(stages[n]) for n, project in enumerate(self.input_proj)]
         for n, encoder in enumerate(self.encoder):
             level = levels[self.use_encoder_idx[n]]
-            tokens = encoder(as_tokens(level), self._places(level)).transpose([0, 2, 1])
+            tokens = encoder(as_tokens(level), self._position_embedding(level)).transpose([0, 2, 1])
             levels[self.use_encoder_idx[n]] = tokens.reshape([0, 0, *level.shape[2:]])
         for n, fuse in enumerate(self.fpn_blocks):
             coarse = len(levels) - 1 - n
@@ -118,15 +111,15 @@ class HybridEncoder(nn.Layer):
             levels[n + 1] = fuse(paddle.concat([finer, levels[n + 1]], axis=1))
         return levels
 
-    def _places(self, level: Tensor) -> Tensor:
+    def _position_embedding(self, level: Tensor) -> Tensor:
         """[H * W, C]: the sines and the cosines of the row, then those of the column."""
         with full_precision():
-            rows, columns = cell_numbers(level[:1, 0])
+            rows, columns = row_column_indices(level[:1, 0])
             y, x = rows - 1, columns - 1
             if self.legacy_grid:
-                height, cell = rows[:, -1:], y * columns[:, :, -1:] + x
-                y = ((cell + 0.5) / height).floor()
-                x = cell - y * height
-            speeds = frequencies(self.hidden_dim // 4, self.pe_temperature)
-            y, x = y.reshape([-1, 1]) * speeds, x.reshape([-1, 1]) * speeds
+                height, index = rows[:, -1:], y * columns[:, :, -1:] + x
+                y = ((index + 0.5) / height).floor()
+                x = index - y * height
+            omega = frequencies(self.hidden_dim // 4, self.pe_temperature)
+            y, x = y.reshape([-1, 1]) * omega, x.reshape([-1, 1]) * omega
             return paddle.concat([y.sin(), y.cos(), x.sin(), x.cos()], axis=1)

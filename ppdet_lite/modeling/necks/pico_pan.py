@@ -1,10 +1,10 @@
-"""The path aggregation networks of PicoDet, which differ only in how they mix two levels."""
+"""The path aggregation networks of PicoDet. They differ only in the block that merges levels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import paddle
 from paddle import Tensor, nn
@@ -13,8 +13,9 @@ from paddle.nn.initializer import KaimingUniform
 from ppdet_lite.config import Count, register
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.backbones.lcnet import DepthwiseSeparable
-from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import ConvNorm, SeparableConv, join_upsampled
+from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm, SeparableConv
+from ppdet_lite.modeling.layers.pyramid import join_upsampled
 
 _conv_norm = partial(ConvNorm, weight_attr=KaimingUniform(), norm=nn.BatchNorm2D)
 _Kernel = Literal[1, 3, 5, 7, 9]
@@ -29,7 +30,9 @@ def _spatial_conv(
 
 
 class _PicoPAN(nn.Layer):
-    """Levels of one width, finest first. A `num_features` of 4 adds a coarser one."""
+    """Outputs levels of equal width, finest first. A `num_features` of 4 adds a coarser one."""
+
+    from_config = from_input_shape(channels="in_channels")
 
     def __init__(
         self,
@@ -38,35 +41,29 @@ class _PicoPAN(nn.Layer):
         num_features: int,
         act: ops.Activation,
         downsampler: Callable[[], nn.Layer],
-        mixer: Callable[[], nn.Layer],
+        block: Callable[[], nn.Layer],
     ) -> None:
         super().__init__()
         self.has_extra_level = num_features == 4
-        projections = nn.LayerList(_conv_norm(each, width, act=act) for each in in_channels)
+        projections = nn.LayerList(_conv_norm(channels, width, act=act) for channels in in_channels)
         self.conv_t = nn.LayerDict({"convs": projections})
         if self.has_extra_level:
             self.first_top_conv = downsampler()
             self.second_top_conv = downsampler()
-        joints = range(len(in_channels) - 1)
-        self.top_down_blocks = nn.LayerList(mixer() for _ in joints)
-        self.downsamples = nn.LayerList(downsampler() for _ in joints)
-        self.bottom_up_blocks = nn.LayerList(mixer() for _ in joints)
+        steps = range(len(in_channels) - 1)
+        self.top_down_blocks = nn.LayerList(block() for _ in steps)
+        self.downsamples = nn.LayerList(downsampler() for _ in steps)
+        self.bottom_up_blocks = nn.LayerList(block() for _ in steps)
         self.out_shape = [ShapeSpec(width)] * (len(in_channels) + self.has_extra_level)
-
-    @classmethod
-    def from_config(
-        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
-    ) -> dict[str, Any]:
-        return {"in_channels": [level.channels for level in input_shape]}
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         levels = [project(features[i]) for i, project in enumerate(self.conv_t["convs"])]
         coarsest_input = levels[-1]
-        for i, mix in enumerate(self.top_down_blocks):
-            levels[-i - 2] = mix(join_upsampled(levels[-i - 1], levels[-i - 2]))
-        for i, mix in enumerate(self.bottom_up_blocks):
-            shrunk = self.downsamples[i](levels[i])
-            levels[i + 1] = mix(paddle.concat([shrunk, levels[i + 1]], axis=1))
+        for i, merge in enumerate(self.top_down_blocks):
+            levels[-i - 2] = merge(join_upsampled(levels[-i - 1], levels[-i - 2]))
+        for i, merge in enumerate(self.bottom_up_blocks):
+            downsampled = self.downsamples[i](levels[i])
+            levels[i + 1] = merge(paddle.concat([downsampled, levels[i + 1]], axis=1))
         if self.has_extra_level:
             levels.append(self.first_top_conv(coarsest_input) + self.second_top_conv(levels[-1]))
         return levels
@@ -74,7 +71,7 @@ class _PicoPAN(nn.Layer):
 
 @register
 class LCPAN(_PicoPAN):
-    """Mixes with two blocks of LCNet, which use hard swish whatever `act` is."""
+    """Merges with two LCNet blocks, which always use hard swish, whatever `act` is."""
 
     def __init__(
         self,
@@ -85,7 +82,7 @@ class LCPAN(_PicoPAN):
         use_depthwise: bool = True,
         act: ops.Activation = "hard_swish",
     ) -> None:
-        def mixer() -> nn.Layer:
+        def block() -> nn.Layer:
             joined = 2 * out_channels
             return nn.Sequential(
                 DepthwiseSeparable(joined, joined, kernel_size),
@@ -93,10 +90,10 @@ class LCPAN(_PicoPAN):
             )
 
         downsampler = partial(_spatial_conv, out_channels, kernel_size, act, use_depthwise, 2)
-        super().__init__(in_channels, out_channels, num_features, act, downsampler, mixer)
+        super().__init__(in_channels, out_channels, num_features, act, downsampler, block)
 
 
-class _CSPMixer(nn.Layer):
+class _CSPBlock(nn.Layer):
     def __init__(
         self, width: int, kernel: int, depth: int, act: ops.Activation, depthwise: bool
     ) -> None:
@@ -120,7 +117,7 @@ class _CSPMixer(nn.Layer):
 
 @register
 class CSPPAN(_PicoPAN):
-    """Mixes with a cross-stage partial block."""
+    """Merges with a cross-stage partial (CSP) block."""
 
     def __init__(
         self,
@@ -132,6 +129,6 @@ class CSPPAN(_PicoPAN):
         use_depthwise: bool = True,
         act: ops.Activation = "hard_swish",
     ) -> None:
-        mixer = partial(_CSPMixer, out_channels, kernel_size, num_csp_blocks, act, use_depthwise)
+        block = partial(_CSPBlock, out_channels, kernel_size, num_csp_blocks, act, use_depthwise)
         downsampler = partial(_spatial_conv, out_channels, kernel_size, act, use_depthwise, 2)
-        super().__init__(in_channels, out_channels, num_features, act, downsampler, mixer)
+        super().__init__(in_channels, out_channels, num_features, act, downsampler, block)

@@ -2,43 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from paddle import Tensor, nn
 
 from ppdet_lite.config import Between, Count, register
-from ppdet_lite.modeling.backbones.darknet import Unit, leaky_unit
-from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import join_upsampled
+from ppdet_lite.modeling.backbones.darknet import ConvFactory, leaky_conv_factory
+from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
+from ppdet_lite.modeling.layers.pyramid import join_upsampled
 
 _COARSEST_WIDTH = 512
 
 
-class _Level(nn.Layer):
-    """`conv_module` gives what is passed down, and `tip` turns that into the level's output."""
+class _DetectionBlock(nn.Layer):
+    """`conv_module` computes the route to the next level, and `tip` this level's output."""
 
-    def __init__(self, in_channels: int, width: int, unit: Unit) -> None:
+    def __init__(self, in_channels: int, width: int, conv: ConvFactory) -> None:
         super().__init__()
         self.conv_module = nn.Sequential(
-            ("conv0", unit(in_channels, width)),
-            ("conv1", unit(width, 2 * width, 3)),
-            ("conv2", unit(2 * width, width)),
-            ("conv3", unit(width, 2 * width, 3)),
-            ("route", unit(2 * width, width)),
+            ("conv0", conv(in_channels, width)),
+            ("conv1", conv(width, 2 * width, 3)),
+            ("conv2", conv(2 * width, width)),
+            ("conv3", conv(width, 2 * width, 3)),
+            ("route", conv(2 * width, width)),
         )
-        self.tip = unit(width, 2 * width, 3)
+        self.tip = conv(width, 2 * width, 3)
 
 
 @register
 class YOLOv3FPN(nn.Layer):
-    """Takes levels from fine to coarse, and gives them from coarse to fine.
+    """Its inputs are ordered from fine to coarse, and its outputs from coarse to fine.
 
-    `width_mult` is ours. The published models have 1, at which this neck outweighs a MobileNet.
+    PaddleDetection has no `width_mult` here. At 1, this neck is larger than a MobileNet.
     """
 
     __shared__ = ("norm_type",)
+    from_config = from_input_shape(channels="in_channels")
 
     def __init__(
         self,
@@ -48,21 +49,17 @@ class YOLOv3FPN(nn.Layer):
         width_mult: Annotated[float, Between(1 / 32)] = 1.0,
     ) -> None:
         super().__init__()
-        unit = leaky_unit(freeze_norm=freeze_norm)
+        conv = leaky_conv_factory(freeze_norm=freeze_norm)
         widths = [int(_COARSEST_WIDTH * width_mult) >> level for level in range(len(in_channels))]
-        passed_down = [0, *widths[1:]]
+        route_widths = [0, *widths[1:]]
         self.yolo_block = nn.LayerList(
-            _Level(own + passed, width, unit)
-            for own, passed, width in zip(reversed(in_channels), passed_down, widths, strict=True)
+            _DetectionBlock(channels + route, width, conv)
+            for channels, route, width in zip(
+                reversed(in_channels), route_widths, widths, strict=True
+            )
         )
-        self.yolo_transition = nn.LayerList(unit(*pair) for pair in pairwise(widths))
+        self.yolo_transition = nn.LayerList(conv(*pair) for pair in pairwise(widths))
         self.out_shape = [ShapeSpec(2 * width) for width in widths]
-
-    @classmethod
-    def from_config(
-        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
-    ) -> dict[str, Any]:
-        return {"in_channels": [level.channels for level in input_shape]}
 
     def forward(self, stages: Sequence[Tensor]) -> list[Tensor]:
         routes: list[Tensor] = []

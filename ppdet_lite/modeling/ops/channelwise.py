@@ -1,20 +1,85 @@
-"""The kernel behind batch normalisation, activations and channel gates."""
+"""Activations by name, and their fusion with a batch norm in one CPU kernel."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
-from paddle import Tensor
+import paddle.nn.functional as F
+from paddle import Tensor, nn
 from paddle.autograd import PyLayer
 
+from ppdet_lite import paddle_api
 from ppdet_lite.modeling.ops import native
 
-ACTIVATION_CODES = {
+Activation = Literal[
+    "relu", "relu6", "leaky_relu", "leaky", "hard_swish", "hardswish", "hard_sigmoid",
+    "hardsigmoid", "swish", "silu", "mish", "gelu", "sigmoid", "identity",
+]  # fmt: skip
+
+_MIN_KERNEL_SIZE = 1 << 14  # elements; below this, the call costs more than it saves
+_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu,
+    "relu6": F.relu6,
+    "leaky_relu": F.leaky_relu,
+    "leaky": partial(F.leaky_relu, negative_slope=0.1),
+    "hard_swish": F.hardswish,
+    "hardswish": F.hardswish,
+    "hard_sigmoid": F.hardsigmoid,
+    "hardsigmoid": F.hardsigmoid,
+    "swish": F.silu,
+    "silu": F.silu,
+    "mish": F.mish,
+    "gelu": F.gelu,
+    "sigmoid": F.sigmoid,
+}
+_ACTIVATION_CODES = {
     None: 0, "identity": 0, "relu": 1, "relu6": 2, "leaky_relu": 3, "leaky": 4,
     "hard_swish": 5, "hardswish": 5, "swish": 6, "silu": 6,
 }  # fmt: skip
 
 
-class Statistics(NamedTuple):
-    """A batch normalisation's running statistics, and whether to use and add the batch's own."""
+def activate(x: Tensor, name: Activation | None) -> Tensor:
+    """Apply the activation called `name`; None is the identity."""
+    if name is None or name == "identity":
+        return x
+    if name in _ACTIVATION_CODES and native.accepts(x) and x.size >= _MIN_KERNEL_SIZE:
+        chunks = math.gcd(int(x.size), 64)  # to divide among the threads
+        shape = (1, chunks, int(x.size) // chunks)
+        return native.apply(_Channelwise, x, None, None, shape, name, _Statistics())
+    return _FUNCTIONS[name](x)
+
+
+def norm_act(x: Tensor, norm: nn.Layer, name: Activation | None) -> Tensor:
+    """`activate(norm(x), name)`. For a BatchNorm2D, one kernel that saves only `x` for backward."""
+    if not _kernel_applies(x, norm):
+        return activate(norm(x), name)
+    if name not in _ACTIVATION_CODES:
+        return activate(norm_act(x, norm, None), name)
+    use_global_stats = paddle_api.use_global_stats(norm)
+    frozen = not norm.training if use_global_stats is None else use_global_stats
+    momentum, epsilon = paddle_api.momentum_and_epsilon(norm)
+    statistics = _Statistics(not frozen, norm._mean, norm._variance, momentum, epsilon)
+    batch, channels, height, width = x.shape
+    shape = (batch, channels, height * width)
+    return native.apply(_Channelwise, x, norm.weight, norm.bias, shape, name, statistics)
+
+
+def _kernel_applies(x: Tensor, norm: nn.Layer) -> bool:
+    return (
+        type(norm) is nn.BatchNorm2D
+        and native.accepts(x, norm._mean)
+        and paddle_api.is_nchw_without_hooks(norm)
+        # In this case Paddle uses batch statistics forward, and running statistics backward.
+        and (norm.training or paddle_api.use_global_stats(norm) is not False)
+        and x.ndim == 4
+        and x.shape[1] == norm._mean.shape[0]
+        and x.size > x.shape[1]  # Paddle does not normalise a single value per channel.
+    )
+
+
+class _Statistics(NamedTuple):
+    """A batch norm's running statistics. `from_batch` uses the batch's, and updates these."""
 
     from_batch: bool = False
     mean: Tensor | None = None
@@ -23,8 +88,8 @@ class Statistics(NamedTuple):
     epsilon: float = 0.0
 
 
-class Channelwise(PyLayer):
-    """`activation(normalized(x) * gain + bias)`, with `x` as `shape`: (batch, channels, rest)."""
+class _Channelwise(PyLayer):
+    """`activation(normalized(x) * gain + bias)`, with `x` viewed as (batch, channels, rest)."""
 
     @staticmethod
     def forward(
@@ -34,27 +99,24 @@ class Channelwise(PyLayer):
         bias: Tensor | None,
         shape: tuple[int, int, int],
         activation: str | None,
-        statistics: Statistics,
+        statistics: _Statistics,
     ) -> Tensor:
         y = native.empty(x.shape)
-        used = None if statistics.mean is None else native.empty([shape[1], 2])
-        code = ACTIVATION_CODES[activation]
-        native.call("channelwise_forward", x, gain, bias, used, y, *shape, code, *statistics)
-        ctx.save_for_backward(x, gain, bias, used)
+        moments = None if statistics.mean is None else native.empty([shape[1], 2])
+        code = _ACTIVATION_CODES[activation]
+        native.call("channelwise_forward", x, gain, bias, moments, y, *shape, code, *statistics)
+        ctx.save_for_backward(x, gain, bias, moments)
         ctx.settings = (*shape, code, statistics.from_batch)
         return y
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         (dy,) = gradients
-        x, gain, bias, used = ctx.saved_tensor()
-        dx, dgain, dbias = (
-            native.empty(x.shape),
-            native.gradient_for(gain),
-            native.gradient_for(bias),
-        )
+        x, gain, bias, moments = ctx.saved_tensor()
+        dx = native.empty(x.shape)
+        dgain, dbias = native.gradient_for(gain), native.gradient_for(bias)
         native.call(
-            "channelwise_backward", x, gain, bias, used, dy, dx, dgain, dbias, *ctx.settings
+            "channelwise_backward", x, gain, bias, moments, dy, dx, dgain, dbias, *ctx.settings
         )
         pairs = ((x, None if x.stop_gradient else dx), (gain, dgain), (bias, dbias))
         return tuple(gradient for tensor, gradient in pairs if tensor is not None)

@@ -19,8 +19,8 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """`paddle.nn.functional.conv2d` for NCHW input."""
-    if native.accepts(x, weight, bias):
-        kernel = _choose_kernel(x, weight, bias, stride, padding, dilation, groups)
+    if native.accepts(x, weight, bias) and _square(dilation) == 1 and _square(stride) in (1, 2):
+        kernel = _choose_kernel(x, weight, bias, padding, groups)
         if kernel is not None:
             return native.apply(_Convolution, x, weight, bias, kernel, _square(stride))
     y = F.conv2d(x, weight, None, stride, padding, dilation, groups)
@@ -40,22 +40,16 @@ class Conv2D(nn.Conv2D):
 
 
 def _square(value: Any) -> int | None:
-    """The one number that a stride, padding or dilation has in all directions, if it has one."""
+    """The common value of a stride, padding or dilation in both directions, or None."""
     if isinstance(value, list | tuple) and len(value) == 2 and value[0] == value[1]:
         value = value[0]
     return value if isinstance(value, int) else None
 
 
 def _choose_kernel(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
+    x: Tensor, weight: Tensor, bias: Tensor | None, padding: Any, groups: int
 ) -> str | None:
-    """None leaves the convolution to Paddle, which also reports shapes that do not match."""
+    """The kernel's name, or None to use Paddle, which also reports mismatched shapes."""
     if x.ndim != 4 or weight.ndim != 4:
         return None
     filters, depth, size, width = weight.shape
@@ -63,8 +57,6 @@ def _choose_kernel(
         size == width
         and size in (1, 3, 5, 7)
         and _square(padding) == size // 2
-        and _square(stride) in (1, 2)
-        and _square(dilation) == 1
         and x.shape[1] == depth * groups
         and (bias is None or bias.shape == [filters])
     ):

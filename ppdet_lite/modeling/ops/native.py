@@ -1,4 +1,4 @@
-"""Finds the compiled kernels (kernels/*.c), says when they apply, and calls them."""
+"""Loading and calling the compiled CPU kernels (kernels/*.c)."""
 
 import ctypes
 import os
@@ -13,11 +13,12 @@ import paddle
 from paddle import Tensor
 from paddle.autograd import PyLayer
 
+from ppdet_lite import paddle_api
+
 _FOLDER = Path(__file__).parent / "kernels"
 _INTERFACE_VERSION = 1
 _SWITCH = "PPDET_LITE_NO_KERNELS"
 _REMEDY = "reinstall with gcc or clang present (in a checkout: python setup.py build_ext --inplace)"
-_CPU = paddle.CPUPlace()
 
 
 class _Kernels(NamedTuple):
@@ -56,14 +57,14 @@ def kernel_status() -> str:
 
 
 def set_threads(threads: int) -> None:
-    """Set how many threads the kernels use (at first, one). It changes gradients' last bits."""
+    """Set the kernels' number of threads (initially 1). It changes the gradients' last bits."""
     library = _kernels().library
     if library is not None:
         library.set_threads(threads)
 
 
 def accepts(*tensors: Tensor | None) -> bool:
-    """Whether the kernels can run now on these tensors: eager, float32, on the CPU, not empty."""
+    """Whether the kernels can run on these tensors: eager, float32, on the CPU, not empty."""
     if not paddle.in_dynamic_mode():
         return False
     for tensor in tensors:
@@ -75,10 +76,10 @@ def accepts(*tensors: Tensor | None) -> bool:
 
 
 def apply(layer: type[PyLayer], *arguments: Any) -> Tensor:
-    """`layer.apply`, made to raise on a second backward pass, where Paddle would crash."""
+    """`layer.apply`, but a second backward pass raises, where Paddle would crash."""
     y = layer.apply(*arguments)
     if not y.stop_gradient:
-        y._register_grad_hook(partial(_refuse_second_pass, count()))
+        paddle_api.register_grad_hook(y, partial(_refuse_second_pass, count()))
     return y
 
 
@@ -89,17 +90,17 @@ def _refuse_second_pass(passes: Iterator[int], gradient: Tensor) -> Tensor:
 
 
 def empty(shape: Sequence[int]) -> Tensor:
-    """An output for a kernel: on the CPU, whatever the current device is."""
-    return paddle._C_ops.empty(list(shape), paddle.float32, _CPU)
+    """An uninitialised output on the CPU, whatever the current device is."""
+    return paddle_api.empty_on_cpu(shape)
 
 
 def gradient_for(tensor: Tensor | None) -> Tensor | None:
-    """An output for the gradient of `tensor`, if it wants one."""
+    """An uninitialised gradient for `tensor`, or None if it needs none."""
     return None if tensor is None or tensor.stop_gradient else empty(tensor.shape)
 
 
 def call(name: str, *arguments: Tensor | int | float | None) -> None:
-    """Run a kernel. Tensors go as pointers, and None as NULL."""
+    """Run a kernel. Tensors are passed as pointers, and None as NULL."""
     contiguous = [a.contiguous() if isinstance(a, Tensor) else a for a in arguments]
     if getattr(_kernels().library, name)(*map(_to_c, contiguous)):
         raise MemoryError(f"no memory left for {name}")

@@ -1,7 +1,7 @@
-"""Weighted sums of points read from a feature map: the core of deformable attention.
+"""Weighted sums of points sampled from a feature map: the core of deformable attention.
 
-`values` is [B, H, W, heads, C], `points` [B, Q, heads, P, 2] holds x and y as shares of the map,
-and `weights` is [B, Q, heads, P]. The result is [B, Q, heads, C].
+`values` is [B, H, W, heads, C], `points` [B, Q, heads, P, 2] holds normalised x and y, and
+`weights` is [B, Q, heads, P]. The result is [B, Q, heads, C].
 """
 
 from typing import Any
@@ -14,37 +14,38 @@ from paddle.autograd import PyLayer
 from ppdet_lite.modeling.ops import native
 
 
-def sum_of_samples(values: Tensor, points: Tensor, weights: Tensor) -> Tensor:
-    """Each point is interpolated from four cells. Outside the map, all is 0."""
+def sum_bilinear_samples(values: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+    """Bilinear sampling, with zeros outside the map."""
     if native.accepts(values, points, weights) and _kernel_applies(values, points, weights):
         return native.apply(_SumOfSamples, values, points, weights)
     heads, channels = values.shape[3:]
     planes = values.transpose([0, 3, 4, 1, 2]).flatten(0, 1)
     grid = (points * 2 - 1).transpose([0, 2, 1, 3, 4]).flatten(0, 1)
-    if paddle.in_dynamic_mode():  # at NaN, which a diverging run reaches, grid_sample crashes
+    if paddle.in_dynamic_mode():  # grid_sample crashes on the NaNs of a diverging run
         grid = paddle.where(grid.abs() < 3, grid, paddle.full_like(grid, 3))
     samples = F.grid_sample(planes, grid, align_corners=False)
     sums = (samples * weights.transpose([0, 2, 1, 3]).flatten(0, 1).unsqueeze(1)).sum(3)
     return sums.reshape([-1, heads, channels, sums.shape[2]]).transpose([0, 3, 1, 2])
 
 
-def sum_of_cells(values: Tensor, points: Tensor, weights: Tensor) -> Tensor:
-    """Each point reads one cell, which needs no `grid_sample` where the model is deployed."""
+def sum_nearest_samples(values: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+    """Nearest-pixel sampling, for deployment backends that lack `grid_sample`."""
     _, height, width, heads, channels = values.shape
     x, y = paddle.unbind(points.detach(), axis=4)
     ones = paddle.ones_like(x[:, :1, :, :1], dtype="int64")
     image, head = ones.cumsum(0) - 1, ones.cumsum(2) - 1
-    cells = ((image * height + _cell(y, height)) * width + _cell(x, width)) * heads + head
-    samples = paddle.gather(values.flatten(0, 3), cells.flatten())
-    samples = samples.reshape([-1, *cells.shape[1:], channels])
+    row, column = _nearest_index(y, height), _nearest_index(x, width)
+    indices = ((image * height + row) * width + column) * heads + head
+    samples = paddle.gather(values.flatten(0, 3), indices.flatten())
+    samples = samples.reshape([-1, *indices.shape[1:], channels])
     return paddle.matmul(weights.unsqueeze(3), samples).squeeze(3)
 
 
-def _cell(shares: Tensor, side: int) -> Tensor:
-    """The limits are applied to integers, so that even a NaN stays within the map."""
-    zeros = paddle.zeros_like(shares, dtype="int64")
-    cells = (shares * (zeros + side).astype("float32") + 0.5).astype("int64")
-    return paddle.minimum(paddle.maximum(cells, zeros), zeros + (side - 1))
+def _nearest_index(coordinates: Tensor, side: int) -> Tensor:
+    """Clips after the cast to integers, so that even a NaN gives a valid index."""
+    zeros = paddle.zeros_like(coordinates, dtype="int64")
+    indices = (coordinates * (zeros + side).astype("float32") + 0.5).astype("int64")
+    return paddle.minimum(paddle.maximum(indices, zeros), zeros + (side - 1))
 
 
 def _kernel_applies(values: Tensor, points: Tensor, weights: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Attention to a few points around each query's box (Zhu et al., 2021; Lv et al., 2024)."""
+"""Multi-scale deformable attention (Zhu et al., 2021; Lv et al., 2024)."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ import paddle
 import paddle.nn.functional as F
 from paddle import Tensor, nn
 
-from ppdet_lite.modeling.layers import full_precision
-from ppdet_lite.modeling.ops.sampling import sum_of_cells, sum_of_samples
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.ops.sampling import sum_bilinear_samples, sum_nearest_samples
 from ppdet_lite.modeling.transformers.layers import linear, zero_linear
 
 
 class DeformableAttention(nn.Layer):
-    """Each head reads `points[n]` points of level n.
+    """Each head samples `points[n]` points of level n, around the query's box.
 
-    `discrete` reads whole cells, so where it reads is not learnt. Only the weights files of
-    RT-DETRv2 hold `num_points_scale`, which is what `saves_scale` says.
+    `discrete` samples the nearest pixel, so the offsets get no gradient. `saves_scale` puts
+    `num_points_scale` into the weights file, as only RT-DETRv2 does.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class DeformableAttention(nn.Layer):
         scale = np.repeat(1 / np.array(points, np.float32), points)
         self.register_buffer("num_points_scale", paddle.to_tensor(scale), saves_scale)
         self.sampling_offsets = zero_linear(width, heads * sum(points) * 2)
-        self.sampling_offsets.bias.set_value(_rays(heads, points))
+        self.sampling_offsets.bias.set_value(_initial_offsets(heads, points))
         for parameter in self.sampling_offsets.parameters():
             parameter.stop_gradient = discrete
         self.attention_weights = zero_linear(width, heads * sum(points))
@@ -44,22 +44,22 @@ class DeformableAttention(nn.Layer):
         scores = self.attention_weights(query).astype("float32").reshape(shape)
         values = [self.value_proj(level).astype("float32") for level in memory]
         with full_precision():
-            centre, size = paddle.split(boxes.unsqueeze([2, 3]), 2, axis=4)
-            reach = size * (self.num_points_scale.astype("float32").unsqueeze(1) * 0.5)
-            points = paddle.split(offsets * reach + centre, self.points, axis=3)
+            center, size = paddle.split(boxes.unsqueeze([2, 3]), 2, axis=4)
+            offset_scale = size * (self.num_points_scale.astype("float32").unsqueeze(1) * 0.5)
+            points = paddle.split(offsets * offset_scale + center, self.points, axis=3)
             weights = paddle.split(F.softmax(scores), self.points, axis=3)
-            sums = [self._read(level, points[n], weights[n]) for n, level in enumerate(values)]
+            sums = [self._sample(level, points[n], weights[n]) for n, level in enumerate(values)]
         return self.output_proj(paddle.add_n(sums).flatten(2))
 
-    def _read(self, level: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+    def _sample(self, level: Tensor, points: Tensor, weights: Tensor) -> Tensor:
         values = level.reshape([0, 0, 0, self.heads, self.head_width])
         if self.discrete:
-            return sum_of_cells(values, points, weights)
-        return sum_of_samples(values, points, weights)
+            return sum_nearest_samples(values, points, weights)
+        return sum_bilinear_samples(values, points, weights)
 
 
-def _rays(heads: int, points: Sequence[int]) -> np.ndarray:
-    """At first each head looks in its own direction, at even steps out to the box's edge."""
+def _initial_offsets(heads: int, points: Sequence[int]) -> np.ndarray:
+    """Each head starts in its own direction, with points evenly spaced up to the box's edge."""
     angles = np.arange(heads) * (2 * np.pi / heads)
     directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
     directions /= np.abs(directions).max(axis=1, keepdims=True)

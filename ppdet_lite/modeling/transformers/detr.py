@@ -14,18 +14,18 @@ from ppdet_lite.batches import Images
 from ppdet_lite.config import Between, Count, Fraction, NonNegativeInt, register
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import full_precision
-from ppdet_lite.modeling.queries import Objects
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.queries import GroundTruth
 from ppdet_lite.modeling.transformers.layers import (
-    HIDDEN,
+    MASKED_BIAS,
     FeedForwardActivation,
     MultiHeadAttention,
     Stack,
     XavierLayer,
     as_tokens,
-    cell_numbers,
     fan_in_uniform,
     frequencies,
+    row_column_indices,
 )
 
 
@@ -39,14 +39,14 @@ class _DecoderLayer(XavierLayer):
         self, x: Tensor, position: Tensor, keys: Tensor, memory: Tensor, padding: Tensor
     ) -> Tensor:
         x = self.attend_to_self(x, position, None)
-        query = self.entering(x, self.norm2) + position.astype(x.dtype)
-        x = self.leaving(x, self.cross_attn(query, keys, memory, padding), self.norm2)
+        query = self.pre_norm(x, self.norm2) + position.astype(x.dtype)
+        x = self.add_residual(x, self.cross_attn(query, keys, memory, padding), self.norm2)
         return self.feed_forward(x, self.norm3)
 
 
 @register
 class DETRTransformer(nn.Layer):
-    """Reads the coarsest feature map, without its padding, and gives features [L, B, Q, C]."""
+    """Attends to the coarsest feature map, masking its padding. Returns features [L, B, Q, C]."""
 
     __shared__ = ("hidden_dim",)
 
@@ -82,9 +82,9 @@ class DETRTransformer(nn.Layer):
         self.decoder = Stack(
             (_DecoderLayer(*options) for _ in range(num_decoder_layers)), nn.LayerNorm(hidden_dim)
         )
-        start = fan_in_uniform(backbone_num_channels)
+        init = fan_in_uniform(backbone_num_channels)
         self.input_proj = ops.Conv2D(
-            backbone_num_channels, hidden_dim, 1, weight_attr=start, bias_attr=start
+            backbone_num_channels, hidden_dim, 1, weight_attr=init, bias_attr=init
         )
         self.query_pos_embed = nn.Embedding(num_queries, hidden_dim, weight_attr=Normal())
 
@@ -94,39 +94,39 @@ class DETRTransformer(nn.Layer):
     ) -> dict[str, Any]:
         return {"backbone_num_channels": input_shape[-1].channels}
 
-    def forward(self, levels: list[Tensor], images: Images, objects: Objects | None) -> Tensor:
+    def forward(self, levels: list[Tensor], images: Images, gt: GroundTruth | None) -> Tensor:
         feature = self.input_proj(levels[-1])
         with full_precision():
-            inside = _inside_image(feature, images)
-            places = self._places(inside)
-            padding = ((1 - inside) * HIDDEN).flatten(1).unsqueeze([1, 2])
-        memory = self.encoder(as_tokens(feature), places, padding)
-        keys = memory + places.astype(memory.dtype)
+            valid = _valid_mask(feature, images)
+            embedding = self._position_embedding(valid)
+            padding = ((1 - valid) * MASKED_BIAS).flatten(1).unsqueeze([1, 2])
+        memory = self.encoder(as_tokens(feature), embedding, padding)
+        keys = memory + embedding.astype(memory.dtype)
 
         position = self.query_pos_embed.weight.astype(memory.dtype)
         x = paddle.zeros_like(memory[:, :1]).tile([1, position.shape[0], 1])
-        after_each = []
+        layer_outputs = []
         for layer in self.decoder.layers:
             x = layer.decode(x, position, keys, memory, padding)
-            after_each.append(x)
-        wants_all = objects is not None and self.return_intermediate_dec
-        return self.decoder.norm(paddle.stack(after_each if wants_all else [x]))
+            layer_outputs.append(x)
+        returns_all = gt is not None and self.return_intermediate_dec
+        return self.decoder.norm(paddle.stack(layer_outputs if returns_all else [x]))
 
-    def _places(self, inside: Tensor) -> Tensor:
-        """[B, H * W, C]: sines and cosines in turn, of y and then of x as shares of the image."""
-        rows, columns = inside.cumsum(1), inside.cumsum(2)
+    def _position_embedding(self, valid: Tensor) -> Tensor:
+        """[B, H * W, C]: interleaved sines and cosines of the normalised y, then of x."""
+        rows, columns = valid.cumsum(1), valid.cumsum(2)
         y = (rows + self.pe_offset) / rows[:, -1:].clip(1)
         x = (columns + self.pe_offset) / columns[:, :, -1:].clip(1)
-        turns = paddle.stack([y.flatten(1), x.flatten(1)], axis=2).unsqueeze(3) * (2 * math.pi)
-        angles = turns * frequencies(self.hidden_dim // 4, self.pe_temperature)
+        phases = paddle.stack([y.flatten(1), x.flatten(1)], axis=2).unsqueeze(3) * (2 * math.pi)
+        angles = phases * frequencies(self.hidden_dim // 4, self.pe_temperature)
         return paddle.stack([angles.sin(), angles.cos()], axis=4).flatten(2)
 
 
-def _inside_image(feature: Tensor, images: Images) -> Tensor:
-    """[B, H, W]: 1 for each cell whose first pixel is not padding."""
-    rows, columns = cell_numbers(feature[:, 0])
+def _valid_mask(feature: Tensor, images: Images) -> Tensor:
+    """[B, H, W]: 1 at each position whose top left input pixel is not padding."""
+    rows, columns = row_column_indices(feature[:, 0])
     padded = paddle.shape(images.image)[2:].astype("float32")
     sizes = images.im_shape.unsqueeze([2, 3])
-    above = (rows - 1) * padded[0] < sizes[:, 0] * rows[:, -1:]
-    left = (columns - 1) * padded[1] < sizes[:, 1] * columns[:, :, -1:]
-    return above.astype("float32") * left.astype("float32")
+    valid_rows = (rows - 1) * padded[0] < sizes[:, 0] * rows[:, -1:]
+    valid_columns = (columns - 1) * padded[1] < sizes[:, 1] * columns[:, :, -1:]
+    return valid_rows.astype("float32") * valid_columns.astype("float32")

@@ -17,8 +17,8 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 
 FeedForwardActivation = Literal["relu", "gelu", "silu", "swish"]
-HIDDEN = -1e9
-"""The bias that hides a key from a query."""
+MASKED_BIAS = -1e9
+"""The bias that masks a key from a query."""
 
 
 def fan_in_uniform(fan_in: int) -> Initializer:
@@ -28,19 +28,16 @@ def fan_in_uniform(fan_in: int) -> Initializer:
 def linear(
     inputs: int, outputs: int, *, xavier: bool = False, bias: float | None = None
 ) -> nn.Linear:
-    return nn.Linear(
-        inputs,
-        outputs,
-        XavierUniform() if xavier else fan_in_uniform(inputs),
-        fan_in_uniform(inputs) if bias is None else Constant(bias),
-    )
+    weight_init = XavierUniform() if xavier else fan_in_uniform(inputs)
+    bias_init = fan_in_uniform(inputs) if bias is None else Constant(bias)
+    return nn.Linear(inputs, outputs, weight_init, bias_init)
 
 
 def zero_linear(inputs: int, outputs: int) -> nn.Linear:
     return nn.Linear(inputs, outputs, Constant(0.0), Constant(0.0))
 
 
-def require_whole_heads(width: int, heads: int) -> None:
+def check_head_count(width: int, heads: int) -> None:
     if width % heads or width % 4:
         raise ConfigError(
             f"hidden_dim is {width}, and must be a multiple of 4 and of nhead, which is {heads}.",
@@ -53,8 +50,8 @@ def as_tokens(feature: Tensor) -> Tensor:
     return feature.flatten(2).transpose([0, 2, 1])
 
 
-def cell_numbers(plane: Tensor) -> tuple[Tensor, Tensor]:
-    """The row and column, from 1, of each cell of `plane` [n, H, W], in a graph of any size."""
+def row_column_indices(plane: Tensor) -> tuple[Tensor, Tensor]:
+    """The 1-based row and column of each position of `plane` [n, H, W], for any dynamic size."""
     ones = paddle.ones_like(plane, dtype="float32")
     return ones.cumsum(1), ones.cumsum(2)
 
@@ -64,10 +61,10 @@ def frequencies(count: int, temperature: float) -> Tensor:
 
 
 class MLP(nn.Layer):
-    def __init__(self, *widths: int, xavier: bool = False, starts_at_zero: bool = False) -> None:
+    def __init__(self, *widths: int, xavier: bool = False, zero_init_last: bool = False) -> None:
         super().__init__()
         self.layers = nn.LayerList([linear(*pair, xavier=xavier) for pair in pairwise(widths)])
-        if starts_at_zero:
+        if zero_init_last:
             self.layers[len(self.layers) - 1] = zero_linear(*widths[-2:])
 
     def forward(self, x: Tensor) -> Tensor:
@@ -79,7 +76,7 @@ class MLP(nn.Layer):
 class MultiHeadAttention(nn.Layer):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
-        require_whole_heads(width, heads)
+        check_head_count(width, heads)
         self.heads, self.head_width = heads, width // heads
         self.in_proj_weight = self.create_parameter([width, 3 * width], XavierUniform())
         self.in_proj_bias = self.create_parameter([3 * width], is_bias=True)
@@ -89,17 +86,17 @@ class MultiHeadAttention(nn.Layer):
     def forward(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
         """`bias` is added to the scores [B, heads, queries, keys]."""
         weights = paddle.split(self.in_proj_weight, 3, axis=1)
-        shifts = paddle.split(self.in_proj_bias, 3)
-        query = self._by_head(F.linear(query, weights[0], shifts[0]) * self.head_width**-0.5)
-        key = self._by_head(F.linear(key, weights[1], shifts[1]))
-        value = self._by_head(F.linear(value, weights[2], shifts[2]))
+        biases = paddle.split(self.in_proj_bias, 3)
+        query = self._split_heads(F.linear(query, weights[0], biases[0]) * self.head_width**-0.5)
+        key = self._split_heads(F.linear(key, weights[1], biases[1]))
+        value = self._split_heads(F.linear(value, weights[2], biases[2]))
         scores = paddle.matmul(query, key, transpose_y=True)
         if bias is not None:
             scores = scores + bias.astype(scores.dtype)
-        mixed = paddle.matmul(self.dropout(F.softmax(scores)), value)
-        return self.out_proj(mixed.transpose([0, 2, 1, 3]).flatten(2))
+        attended = paddle.matmul(self.dropout(F.softmax(scores)), value)
+        return self.out_proj(attended.transpose([0, 2, 1, 3]).flatten(2))
 
-    def _by_head(self, x: Tensor) -> Tensor:
+    def _split_heads(self, x: Tensor) -> Tensor:
         return x.reshape([0, 0, self.heads, self.head_width]).transpose([0, 2, 1, 3])
 
 
@@ -109,9 +106,9 @@ def dropout_layer(probability: float) -> nn.Layer:
 
 @register
 class TransformerLayer(nn.Layer):
-    """Self-attention and a feed-forward network. Decoders add a step between the two."""
+    """Self-attention and a feed-forward network. Decoders add cross-attention between them."""
 
-    starts_with_xavier = False
+    xavier_init = False
 
     def __init__(
         self,
@@ -129,8 +126,8 @@ class TransformerLayer(nn.Layer):
         self.normalize_before = normalize_before
         self.attn_dropout = dropout if attn_dropout is None else attn_dropout
         self.self_attn = MultiHeadAttention(d_model, nhead, self.attn_dropout)
-        self.linear1 = linear(d_model, dim_feedforward, xavier=self.starts_with_xavier)
-        self.linear2 = linear(dim_feedforward, d_model, xavier=self.starts_with_xavier)
+        self.linear1 = linear(d_model, dim_feedforward, xavier=self.xavier_init)
+        self.linear2 = linear(dim_feedforward, d_model, xavier=self.xavier_init)
         self.norm1, self.norm2 = nn.LayerNorm(d_model), nn.LayerNorm(d_model)
         self.dropout = dropout_layer(dropout)
         self.act_dropout = dropout_layer(dropout if act_dropout is None else act_dropout)
@@ -143,24 +140,24 @@ class TransformerLayer(nn.Layer):
         return self.feed_forward(self.attend_to_self(x, position, bias), self.norm2)
 
     def attend_to_self(self, x: Tensor, position: Tensor, bias: Tensor | None) -> Tensor:
-        y = self.entering(x, self.norm1)
-        placed = y + position.astype(y.dtype)
-        return self.leaving(x, self.self_attn(placed, placed, y, bias), self.norm1)
+        y = self.pre_norm(x, self.norm1)
+        query = y + position.astype(y.dtype)
+        return self.add_residual(x, self.self_attn(query, query, y, bias), self.norm1)
 
     def feed_forward(self, x: Tensor, norm: nn.Layer) -> Tensor:
-        hidden = ops.activate(self.linear1(self.entering(x, norm)), self.activation)
-        return self.leaving(x, self.linear2(self.act_dropout(hidden)), norm)
+        hidden = ops.activate(self.linear1(self.pre_norm(x, norm)), self.activation)
+        return self.add_residual(x, self.linear2(self.act_dropout(hidden)), norm)
 
-    def entering(self, x: Tensor, norm: nn.Layer) -> Tensor:
+    def pre_norm(self, x: Tensor, norm: nn.Layer) -> Tensor:
         return norm(x) if self.normalize_before else x
 
-    def leaving(self, x: Tensor, change: Tensor, norm: nn.Layer) -> Tensor:
-        x = x + self.dropout(change).astype(x.dtype)
+    def add_residual(self, x: Tensor, update: Tensor, norm: nn.Layer) -> Tensor:
+        x = x + self.dropout(update).astype(x.dtype)
         return x if self.normalize_before else norm(x)
 
 
 class Stack(nn.Layer):
-    """Layers of one kind, and the normalisation after them."""
+    """A sequence of transformer layers, and an optional final normalisation."""
 
     def __init__(self, layers: Iterable[nn.Layer], norm: nn.Layer | None = None) -> None:
         super().__init__()
@@ -174,6 +171,6 @@ class Stack(nn.Layer):
 
 
 class XavierLayer(TransformerLayer):
-    """As DETR's layers and RT-DETR's decoder start."""
+    """A layer with Xavier initialisation, as in DETR and in RT-DETR's decoder."""
 
-    starts_with_xavier = True
+    xavier_init = True

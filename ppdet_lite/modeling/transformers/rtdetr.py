@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import paddle
@@ -14,9 +14,17 @@ from paddle.regularizer import L2Decay
 from ppdet_lite.batches import Images
 from ppdet_lite.config import Between, Count, Fraction, NonNegative, NonNegativeInt, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers import ConvNorm, full_precision, per_class, prior_bias
-from ppdet_lite.modeling.queries import Answers, Decoded, Objects, best, pick
+from ppdet_lite.modeling.detector import from_input_shape
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm
+from ppdet_lite.modeling.layers.init import per_class, prior_bias
+from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.queries import (
+    DecoderOutputs,
+    GroundTruth,
+    TransformerOutputs,
+    batch_gather,
+    top_k,
+)
 from ppdet_lite.modeling.transformers.deformable import DeformableAttention
 from ppdet_lite.modeling.transformers.denoising import Denoising
 from ppdet_lite.modeling.transformers.layers import (
@@ -24,8 +32,8 @@ from ppdet_lite.modeling.transformers.layers import (
     FeedForwardActivation,
     Stack,
     XavierLayer,
-    cell_numbers,
     linear,
+    row_column_indices,
 )
 
 _FINEST_ANCHOR = 0.05
@@ -42,19 +50,20 @@ class _DecoderLayer(XavierLayer):
         self, x: Tensor, position: Tensor, bias: Tensor | None, boxes: Tensor, memory: list[Tensor]
     ) -> Tensor:
         x = self.attend_to_self(x, position, bias)
-        seen = self.cross_attn(x + position.astype(x.dtype), boxes, memory)
-        return self.feed_forward(self.leaving(x, seen, self.norm2), self.norm3)
+        attended = self.cross_attn(x + position.astype(x.dtype), boxes, memory)
+        return self.feed_forward(self.add_residual(x, attended, self.norm2), self.norm3)
 
 
 @register
 class RTDETRTransformer(nn.Layer):
-    """The most confident cells become queries, whose boxes each layer refines.
+    """The top-scoring encoder tokens become queries, and each decoder layer refines their boxes.
 
     Prediction stops after the layer `eval_idx`. `legacy_grid` divides x by a map's height and y by
-    its width, as PaddleDetection does; on square images that changes nothing.
+    its width, as PaddleDetection does. On square images that makes no difference.
     """
 
     __shared__ = ("num_classes", "hidden_dim", "legacy_grid")
+    from_config = from_input_shape(channels="backbone_feat_channels")
     _is_v2 = False
 
     def __init__(
@@ -100,7 +109,7 @@ class RTDETRTransformer(nn.Layer):
             attention = DeformableAttention(
                 width,
                 nhead,
-                _points_of_each_level(num_decoder_points, num_levels),
+                _points_per_level(num_decoder_points, num_levels),
                 discrete=cross_attn_sampling_method == "discrete",
                 saves_scale=self._is_v2,
             )
@@ -110,7 +119,7 @@ class RTDETRTransformer(nn.Layer):
             return per_class(linear(width, num_classes, bias=prior_bias(0.01)))
 
         def box_head() -> nn.Layer:
-            return MLP(width, width, width, 4, starts_at_zero=True)
+            return MLP(width, width, width, 4, zero_init_last=True)
 
         self.decoder = Stack(layer() for _ in range(num_decoder_layers))
         self.denoising = Denoising(num_classes, num_denoising, label_noise_ratio, box_noise_scale)
@@ -126,26 +135,22 @@ class RTDETRTransformer(nn.Layer):
         self.dec_bbox_head = nn.LayerList([box_head() for _ in range(num_decoder_layers)])
         _exempt_layer_norms_from_decay(self)
 
-    @classmethod
-    def from_config(
-        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
-    ) -> dict[str, Any]:
-        return {"backbone_feat_channels": [level.channels for level in input_shape]}
-
-    def forward(self, levels: list[Tensor], images: Images, objects: Objects | None) -> Decoded:
-        """With `objects`, the selected cells answer too, as if they were the first layer."""
-        memory = self._memory(levels)
-        selected, boxes = self._select(memory)
+    def forward(
+        self, levels: list[Tensor], images: Images, gt: GroundTruth | None
+    ) -> TransformerOutputs:
+        """With `gt`, the encoder's proposals are returned as an extra first layer."""
+        memory = self._project_levels(levels)
+        selected, boxes = self._select_queries(memory)
         queries = selected.detach()
         if self.tgt_embed is not None:
             learnt = self.tgt_embed.weight[: queries.shape[1]]
             queries = paddle.zeros_like(queries) + learnt.astype(queries.dtype)
-        if objects is None:
-            return Decoded(self._predict(queries, boxes, memory))
-        first = Answers(boxes[None], self.enc_score_head(selected).astype("float32")[None])
-        return self._train(queries, first, memory, objects)
+        if gt is None:
+            return TransformerOutputs(self._predict(queries, boxes, memory))
+        logits = self.enc_score_head(selected).astype("float32")
+        return self._train(queries, DecoderOutputs(boxes[None], logits[None]), memory, gt)
 
-    def _memory(self, levels: list[Tensor]) -> list[Tensor]:
+    def _project_levels(self, levels: list[Tensor]) -> list[Tensor]:
         """Each level as [B, H, W, C]."""
         projected: list[Tensor] = []
         for index, projection in enumerate(self.input_proj):
@@ -153,23 +158,23 @@ class RTDETRTransformer(nn.Layer):
             projected.append(projection(source))
         return [level.transpose([0, 2, 3, 1]) for level in projected]
 
-    def _select(self, memory: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The features and boxes of the best cells. Only these few need boxes and gradients."""
-        cells = paddle.concat([level.flatten(1, 2) for level in memory], axis=1)
+    def _select_queries(self, memory: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The features and boxes of the top tokens. Only these need boxes and gradients."""
+        tokens = paddle.concat([level.flatten(1, 2) for level in memory], axis=1)
         with full_precision():
-            anchors, usable = self._anchors(memory)
-        usable = usable.astype(cells.dtype)
+            anchors, valid = self._anchors(memory)
+        valid = valid.astype(tokens.dtype)
         with paddle.no_grad():
-            scores = self.enc_score_head(self.enc_output(cells * usable)).max(axis=2)
-            _, places = best(scores, self.num_queries)
-        selected = self.enc_output(pick(cells, places) * _rows(usable, places))
-        return selected, _shifted(_rows(anchors, places), self.enc_bbox_head(selected))
+            scores = self.enc_score_head(self.enc_output(tokens * valid)).max(axis=2)
+            _, indices = top_k(scores, self.num_queries)
+        selected = self.enc_output(batch_gather(tokens, indices) * _gather(valid, indices))
+        return selected, _apply_deltas(_gather(anchors, indices), self.enc_bbox_head(selected))
 
     def _anchors(self, memory: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The logits of each cell's box [cells, 4], and 0 [cells, 1] for those at the very edge."""
+        """The logits of each token's anchor box [M, 4], and a mask [M, 1], 0 at the border."""
         levels = []
         for index, level in enumerate(memory):
-            rows, columns = cell_numbers(level[:1, :, :, 0])
+            rows, columns = row_column_indices(level[:1, :, :, 0])
             height, width = rows[:, -1:], columns[:, :, -1:]
             x = (columns - 0.5) / (height if self.legacy_grid else width)
             y = (rows - 0.5) / (width if self.legacy_grid else height)
@@ -177,65 +182,71 @@ class RTDETRTransformer(nn.Layer):
             levels.append(paddle.stack([x, y, size, size], axis=3).reshape([-1, 4]))
         boxes = paddle.concat(levels)
         inside = (boxes > self.eps).astype("float32") * (boxes < 1 - self.eps).astype("float32")
-        usable = inside.min(axis=1, keepdim=True)
-        return _logit(boxes) * usable + (1 - usable) * _SATURATED, usable
+        valid = inside.min(axis=1, keepdim=True)
+        return _logit(boxes) * valid + (1 - valid) * _SATURATED, valid
 
     def _refine(
         self, index: int, x: Tensor, boxes: Tensor, memory: list[Tensor], bias: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """One layer's features, and what it would add to the boxes' logits."""
+        """One decoder layer's features, and its deltas for the boxes' logits."""
         position = self.query_pos_head(_logit(boxes) if self.query_pos_head_inv_sig else boxes)
         x = self.decoder.layers[index].decode(x, position, bias, boxes, memory)
         return x, self.dec_bbox_head[index](x)
 
-    def _predict(self, x: Tensor, boxes: Tensor, memory: list[Tensor]) -> Answers:
+    def _predict(self, x: Tensor, boxes: Tensor, memory: list[Tensor]) -> DecoderOutputs:
         for index in range(self.eval_idx + 1):
-            x, shift = self._refine(index, x, boxes, memory, None)
-            boxes = _shifted(_logit(boxes), shift)
+            x, deltas = self._refine(index, x, boxes, memory, None)
+            boxes = _apply_deltas(_logit(boxes), deltas)
         logits = self.dec_score_head[self.eval_idx](x).astype("float32")
-        return Answers(boxes.unsqueeze(0), logits.unsqueeze(0))
+        return DecoderOutputs(boxes.unsqueeze(0), logits.unsqueeze(0))
 
-    def _train(self, x: Tensor, first: Answers, memory: list[Tensor], objects: Objects) -> Decoded:
-        boxes, queries = first.boxes[0].detach(), x.shape[1]
+    def _train(
+        self, x: Tensor, proposals: DecoderOutputs, memory: list[Tensor], gt: GroundTruth
+    ) -> TransformerOutputs:
+        boxes, queries = proposals.boxes[0].detach(), x.shape[1]
         if not self.denoising.copies:
-            return Decoded(_joined(first, self._all_layers(x, boxes, memory, None)))
+            outputs = self._decode_all_layers(x, boxes, memory, None)
+            return TransformerOutputs(_concat_layers(proposals, outputs))
         with full_precision():
-            noisy = self.denoising(objects)
+            noisy = self.denoising(gt)
             copies = self.denoising_class_embed(noisy.labels).astype("float32")
-            x = paddle.concat([(copies * noisy.real.unsqueeze(2)).astype(x.dtype), x], axis=1)
+            x = paddle.concat([(copies * noisy.valid.unsqueeze(2)).astype(x.dtype), x], axis=1)
             boxes = paddle.concat([noisy.boxes, boxes], axis=1)
-        both = self._all_layers(x, boxes, memory, noisy.attention_bias(queries))
+        outputs = self._decode_all_layers(x, boxes, memory, noisy.attention_bias(queries))
         with full_precision():
-            denoised, found = zip(*(part.split([-1, queries], 2) for part in both), strict=True)
-        return Decoded(_joined(first, Answers(*found)), noisy.answered(Answers(*denoised)))
+            denoising, main = zip(*(part.split([-1, queries], 2) for part in outputs), strict=True)
+        return TransformerOutputs(
+            _concat_layers(proposals, DecoderOutputs(*main)),
+            noisy.with_outputs(DecoderOutputs(*denoising)),
+        )
 
-    def _all_layers(
+    def _decode_all_layers(
         self, x: Tensor, boxes: Tensor, memory: list[Tensor], bias: Tensor | None
-    ) -> Answers:
-        """A layer's box loss also reaches the layer before it, but no further."""
-        all_boxes, all_logits, taught = [], [], boxes
+    ) -> DecoderOutputs:
+        """A layer's box loss also trains the previous layer, but none before that."""
+        all_boxes, all_logits, attached = [], [], boxes
         for index, score_head in enumerate(self.dec_score_head):
-            x, shift = self._refine(index, x, boxes, memory, bias)
+            x, deltas = self._refine(index, x, boxes, memory, bias)
             all_logits.append(score_head(x).astype("float32"))
-            all_boxes.append(_shifted(_logit(taught), shift))
-            taught = _shifted(_logit(boxes), shift)
-            boxes = taught.detach()
+            all_boxes.append(_apply_deltas(_logit(attached), deltas))
+            attached = _apply_deltas(_logit(boxes), deltas)
+            boxes = attached.detach()
         with full_precision():
-            return Answers(paddle.stack(all_boxes), paddle.stack(all_logits))
+            return DecoderOutputs(paddle.stack(all_boxes), paddle.stack(all_logits))
 
 
 @register
 class RTDETRTransformerv2(RTDETRTransformer):
-    """The same, with one more tensor in its weights."""
+    """Differs only in that its weights hold `num_points_scale`."""
 
     _is_v2 = True
 
 
 def _projections(channels: Sequence[int], num_levels: int, width: int) -> nn.LayerList:
-    """One for each given level, then strided ones that make the missing levels."""
+    """One projection for each input level, then strided ones that add the missing levels."""
     if num_levels < len(channels):
         raise ConfigError(
-            f"num_levels is {num_levels}, but {len(channels)} levels come in. Raise it.",
+            f"num_levels is {num_levels}, but {len(channels)} levels come in. Increase it.",
             key="num_levels",
         )
     extra = [channels[-1], *[width] * num_levels][: num_levels - len(channels)]
@@ -245,7 +256,7 @@ def _projections(channels: Sequence[int], num_levels: int, width: int) -> nn.Lay
     )
 
 
-def _points_of_each_level(points: int | Sequence[int], num_levels: int) -> Sequence[int]:
+def _points_per_level(points: int | Sequence[int], num_levels: int) -> Sequence[int]:
     if isinstance(points, int):
         return [points] * num_levels
     if len(points) != num_levels:
@@ -256,28 +267,29 @@ def _points_of_each_level(points: int | Sequence[int], num_levels: int) -> Seque
     return points
 
 
-def _exempt_layer_norms_from_decay(owner: nn.Layer) -> None:
-    for layer in owner.sublayers():
+def _exempt_layer_norms_from_decay(model: nn.Layer) -> None:
+    for layer in model.sublayers():
         if isinstance(layer, nn.LayerNorm):
             for parameter in layer.parameters():
                 parameter.regularizer = L2Decay(0.0)
 
 
-def _rows(table: Tensor, places: Tensor) -> Tensor:
+def _gather(table: Tensor, indices: Tensor) -> Tensor:
     with full_precision():
-        return paddle.gather(table, places.flatten()).reshape([-1, places.shape[1], table.shape[1]])
+        rows = paddle.gather(table, indices.flatten())
+        return rows.reshape([-1, indices.shape[1], table.shape[1]])
 
 
-def _logit(shares: Tensor) -> Tensor:
+def _logit(x: Tensor) -> Tensor:
     with full_precision():
-        return paddle.log(shares.clip(1e-5) / (1 - shares).clip(1e-5))
+        return paddle.log(x.clip(1e-5) / (1 - x).clip(1e-5))
 
 
-def _shifted(logits: Tensor, shift: Tensor) -> Tensor:
+def _apply_deltas(logits: Tensor, deltas: Tensor) -> Tensor:
     with full_precision():
-        return F.sigmoid(logits + shift.astype("float32"))
+        return F.sigmoid(logits + deltas.astype("float32"))
 
 
-def _joined(first: Answers, later: Answers) -> Answers:
+def _concat_layers(first: DecoderOutputs, rest: DecoderOutputs) -> DecoderOutputs:
     with full_precision():
-        return Answers(*(paddle.concat(pair) for pair in zip(first, later, strict=True)))
+        return DecoderOutputs(*(paddle.concat(pair) for pair in zip(first, rest, strict=True)))

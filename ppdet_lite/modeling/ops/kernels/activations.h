@@ -1,9 +1,9 @@
-/* Activations and their slopes. At kinks and at NaN they give what Paddle's give. */
+/* Activations and their derivatives. At kinks and at NaN they equal Paddle's. */
 #pragma once
 
 #include "common.h"
 
-/* The numbers are ACTIVATION_CODES in channelwise.py. */
+/* The numbers are _ACTIVATION_CODES in channelwise.py. */
 typedef enum { IDENTITY, RELU, RELU6, LEAKY_RELU, LEAKY, HARD_SWISH, SILU } Activation;
 
 INLINE vec clamp(vec x, float low, float high) {

@@ -13,7 +13,7 @@
 
 enum { MAX_TAPS = 7 * 7, MAX_PHASES = 4, OVERRUN = 8 * LANES };
 
-/* One of the convolution's two sides, as it lies in its tensor. */
+/* The convolution's input or output, in its tensor's layout. */
 typedef struct {
     idx channels, height, width;
     int stride;
@@ -34,7 +34,7 @@ typedef struct {
     idx reads_back[MAX_TAPS]; /* by sorted tap: the offset into the output's gradient */
 } Grid;
 
-/* Bands have about `floats` floats a plane, and their number is a multiple of `multiple`. */
+/* Bands have about `floats` floats per plane, and their number is a multiple of `multiple`. */
 Grid make_grid(int batch, int channels, int height, int width, int out_channels, int kernel,
                int stride, idx floats, int multiple);
 

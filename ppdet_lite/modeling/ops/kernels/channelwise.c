@@ -1,7 +1,7 @@
-/* y = activation((x - mean) / deviation * gain + bias), with one of each a channel.
+/* y = activation((x - mean) / deviation * gain + bias), with per-channel parameters.
  *
- * With all its terms this is batch normalisation; with NULL for some, a bare activation or a
- * channel gate. A task is a channel, which stays in the cache between its passes. The backward
+ * With all its terms this is batch normalisation; with NULL for them, a plain activation.
+ * Each task handles one channel, which stays in the cache between its passes. The backward
  * pass recomputes the activation's input, so only x is kept for it. */
 #include <math.h>
 
@@ -137,7 +137,7 @@ EXPORT int channelwise_forward(const float *x, const float *gain, const float *b
     return run(&job, forward);
 }
 
-/* `dx` is needed even where it is not wanted. */
+/* `dx` must not be NULL, even if x needs no gradient: it is also scratch memory. */
 EXPORT int channelwise_backward(const float *x, const float *gain, const float *bias,
                                 float *statistics, const float *dy, float *dx, float *dgain,
                                 float *dbias, int batch, int channels, int pixels, int activation,

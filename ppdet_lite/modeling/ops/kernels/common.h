@@ -1,6 +1,6 @@
-/* What all kernels share: vectors as wide as the instruction set, and the thread pool.
+/* Shared by all kernels: vectors as wide as the instruction set, and the thread pool.
  *
- * Tensors are contiguous float32 NCHW and never empty. A NULL gradient is not wanted.
+ * Tensors are contiguous float32 NCHW and never empty. A NULL gradient is not computed.
  * Exported functions return 0, or 1 when they run out of memory. */
 #pragma once
 

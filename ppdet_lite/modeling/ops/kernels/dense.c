@@ -9,7 +9,7 @@ typedef struct {
     int threads;
     idx in_rows, out_rows; /* the channels, rounded up to whole blocks */
     idx depth;             /* input channels x taps */
-    idx shares;            /* the backward pass sums each share of the bands on its own */
+    idx shards;            /* the backward pass sums each shard of the bands on its own */
     const float *x, *weight, *dy;
     float *y, *dx, *dweight;
     float *planes, *packed, *bias, *sums;
@@ -28,7 +28,7 @@ static float *in_planes(const Job *job, int thread) {
     return out_planes(job, thread) + job->out_rows * job->grid.plane;
 }
 
-/* One share's gradients: the weight's, packed, then the bias's. */
+/* One shard's gradients: the weight's, packed, then the bias's. */
 static idx sums_size(const Job *job) { return job->out_rows * (job->depth + 1); }
 
 static void read_input(const Job *job, idx band, float *in) {
@@ -87,15 +87,15 @@ static void input_gradient(const Job *job, idx band, const float *dy, float *dx)
         write_band(g, &g->in, job->dx, c, band, dx + c * g->phases * g->plane);
 }
 
-static void backward(const void *arguments, idx share, int thread) {
+static void backward(const void *arguments, idx shard, int thread) {
     const Job *job = arguments;
     const Grid *g = &job->grid;
     float *in = in_planes(job, thread), *dy = out_planes(job, thread);
-    float *dweight = job->sums + share * sums_size(job), *dbias = dweight + job->out_rows * job->depth;
+    float *dweight = job->sums + shard * sums_size(job), *dbias = dweight + job->out_rows * job->depth;
     clear(dweight, sums_size(job));
     clear(dy - g->margin + g->out.channels * g->plane, (job->out_rows - g->out.channels) * g->plane);
 
-    for (idx band = g->bands * share / job->shares; band < g->bands * (share + 1) / job->shares; band++) {
+    for (idx band = g->bands * shard / job->shards; band < g->bands * (shard + 1) / job->shards; band++) {
         idx length = band_length(g, band);
         for (idx o = 0; o < g->out.channels; o++)
             read_band(g, &g->out, job->dy, o, band, dy + o * g->plane);
@@ -113,8 +113,8 @@ static void backward(const void *arguments, idx share, int thread) {
 static void collect_weight_gradient(const void *arguments, idx block, int thread) {
     const Job *job = arguments;
     float *packed = job->sums + block * BLOCK * job->depth;
-    for (idx share = 1; share < job->shares; share++)
-        for (idx i = 0; i < BLOCK * job->depth; i++) packed[i] += packed[share * sums_size(job) + i];
+    for (idx shard = 1; shard < job->shards; shard++)
+        for (idx i = 0; i < BLOCK * job->depth; i++) packed[i] += packed[shard * sums_size(job) + i];
     for (idx o = block * BLOCK; o < MIN((block + 1) * BLOCK, job->grid.out.channels); o++)
         for (idx k = 0; k < job->depth; k++)
             job->dweight[o * job->depth + k] = packed[k * BLOCK + o % BLOCK];
@@ -132,13 +132,13 @@ static int prepare(Job *job, int batch, int channels, int height, int width, int
     int busy = MIN(threads, 1 + pixels / (6 * LANES)); /* Shorter bands would be mostly overrun. */
     Grid *g = &job->grid;
     *g = make_grid(batch, channels, height, width, out_channels, kernel, stride, BAND_FLOATS, busy);
-    job->threads = job->shares = MIN(threads, g->bands);
+    job->threads = job->shards = MIN(threads, g->bands);
     job->depth = depth;
     job->in_rows = round_up(channels, BLOCK);
     job->out_rows = round_up(out_channels, BLOCK);
     job->planes = allocate(job->threads * planes_size(job));
     job->packed = allocate(job->out_rows * job->in_rows * g->taps);
-    job->sums = allocate(job->dy ? job->shares * sums_size(job) : job->out_rows);
+    job->sums = allocate(job->dy ? job->shards * sums_size(job) : job->out_rows);
     job->reads = malloc((depth + out_channels * g->taps) * sizeof(idx));
     if (!job->planes || !job->packed || !job->sums || !job->reads) return release(job, 1);
 
@@ -173,12 +173,12 @@ EXPORT int dense_backward(const float *x, const float *weight, const float *dy, 
     Job job = {.x = x, .weight = weight, .dy = dy, .dx = dx, .dweight = dweight, .bias = dbias};
     if (prepare(&job, batch, channels, height, width, out_channels, kernel, stride)) return 1;
     if (dx) parallel_for(job.threads, job.in_rows / BLOCK, pack_transposed_weight, &job);
-    parallel_for(job.threads, job.shares, backward, &job);
+    parallel_for(job.threads, job.shards, backward, &job);
     if (dweight) parallel_for(job.threads, job.out_rows / BLOCK, collect_weight_gradient, &job);
     for (idx o = 0; dbias && o < out_channels; o++) {
         dbias[o] = 0;
-        for (idx share = 0; share < job.shares; share++)
-            dbias[o] += job.sums[share * sums_size(&job) + job.out_rows * job.depth + o];
+        for (idx shard = 0; shard < job.shards; shard++)
+            dbias[o] += job.sums[shard * sums_size(&job) + job.out_rows * job.depth + o];
     }
     return release(&job, 0);
 }

@@ -1,4 +1,4 @@
-/* Convolution with one filter a channel. A task is a channel. */
+/* Convolution with one filter per channel. Each task handles one channel. */
 #include "bands.h"
 
 enum { BAND_FLOATS = 2048, WIDTH = OVERRUN / LANES };

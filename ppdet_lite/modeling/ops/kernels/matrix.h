@@ -1,4 +1,4 @@
-/* Matrix products whose right-hand rows lie anywhere: row k starts at `in + reads[k]`.
+/* Matrix products with indirect right-hand rows: row k starts at `in + reads[k]`.
  *
  * The small matrix (weights, or their gradient) is packed as [rows / BLOCK][depth][BLOCK], and
  * `rows` is a multiple of BLOCK. Planes are `plane` floats apart. */

@@ -1,4 +1,4 @@
-/* The thread pool, and what the loader asks of a library.
+/* The thread pool, and the functions that native.py calls when it loads a library.
  *
  * Unlike an OpenMP team, the caller waits only for tasks that were started, never for a thread
  * that has yet to be scheduled, so sharing the cores with loader workers costs little. */
@@ -10,8 +10,8 @@
 #include "common.h"
 
 enum {
-    OPERATIONS_PER_THREAD = 1 << 15, /* less is done sooner than a thread is told of it */
-    YIELDS_BEFORE_SLEEP = 400,       /* spans the Python between two kernels */
+    OPERATIONS_PER_THREAD = 1 << 15, /* less work is faster than waking a thread */
+    YIELDS_BEFORE_SLEEP = 400,       /* covers the Python code between two kernels */
 };
 
 static atomic_int wanted_threads = 1;
@@ -105,7 +105,7 @@ EXPORT void set_threads(int count) { wanted_threads = MAX(count, 1); }
 
 EXPORT int get_threads(void) { return wanted_threads; }
 
-/* Raised, with native.py's, whenever an exported function changes. */
+/* Increase this, and native.py's, whenever an exported function changes. */
 EXPORT int interface_version(void) { return 1; }
 
 EXPORT int processor_has_avx2(void) {

@@ -10,13 +10,13 @@ typedef struct {
     float *y, *dvalues, *dpoints, *dweights;
 } Job;
 
-/* One of the cells around a point: where it starts, its share, and that share's two slopes. */
+/* One of the four pixels around a point: its offset, its weight, and the weight's derivatives. */
 typedef struct {
     idx start;
-    float share, by_x, by_y;
+    float factor, by_x, by_y;
 } Corner;
 
-/* Those of the four that lie in the map. A NaN has none. */
+/* The neighbouring pixels that lie inside the map. A NaN point has none. */
 INLINE int find_corners(const Job *job, idx task, const float *point, Corner *corners) {
     float x = point[0] * job->width - 0.5f, y = point[1] * job->height - 0.5f;
     if (!(x >= -1 && y >= -1 && x < job->width && y < job->height)) return 0;
@@ -25,10 +25,10 @@ INLINE int find_corners(const Job *job, idx task, const float *point, Corner *co
     int found = 0;
     for (idx row = MAX(top, 0); row < MIN(top + 2, job->height); row++)
         for (idx column = MAX(left, 0); column < MIN(left + 2, job->width); column++) {
-            idx cell = (image * job->height + row) * job->width + column;
+            idx pixel = (image * job->height + row) * job->width + column;
             corners[found++] = (Corner){
-                .start = (cell * job->heads + head) * job->channels,
-                .share = across[column - left] * down[row - top],
+                .start = (pixel * job->heads + head) * job->channels,
+                .factor = across[column - left] * down[row - top],
                 .by_x = (column > left ? job->width : -job->width) * down[row - top],
                 .by_y = (row > top ? job->height : -job->height) * across[column - left],
             };
@@ -61,7 +61,7 @@ static void forward(const void *arguments, idx task, int thread) {
         for (idx p = slot * job->count; p < (slot + 1) * job->count; p++) {
             int found = find_corners(job, task, job->points + 2 * p, corners);
             for (const Corner *c = corners; c < corners + found; c++)
-                add_scaled(y, job->values + c->start, job->weights[p] * c->share, job->channels);
+                add_scaled(y, job->values + c->start, job->weights[p] * c->factor, job->channels);
         }
     }
 }
@@ -77,11 +77,11 @@ static void backward(const void *arguments, idx task, int thread) {
             float weight = job->weights[p], dweight = 0, dx = 0, dy_of_point = 0;
             for (const Corner *c = corners; c < corners + found; c++) {
                 float effect = dot(dy, job->values + c->start, job->channels);
-                dweight += effect * c->share;
+                dweight += effect * c->factor;
                 dx += effect * c->by_x;
                 dy_of_point += effect * c->by_y;
                 if (job->dvalues)
-                    add_scaled(job->dvalues + c->start, dy, weight * c->share, job->channels);
+                    add_scaled(job->dvalues + c->start, dy, weight * c->factor, job->channels);
             }
             if (job->dweights) job->dweights[p] = dweight;
             if (job->dpoints) {

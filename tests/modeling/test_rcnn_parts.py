@@ -13,9 +13,9 @@ from ppdet_lite.modeling.assigners import sampling
 from ppdet_lite.modeling.assigners.masks import MaskAssigner
 from ppdet_lite.modeling.assigners.sampling import BBoxAssigner, RPNTargetAssign
 from ppdet_lite.modeling.heads import mask as mask_head
-from ppdet_lite.modeling.heads.rpn import Level, ProposalGenerator
+from ppdet_lite.modeling.heads.rpn import ProposalGenerator, RPNOutputs
 from ppdet_lite.modeling.necks.fpn import FPN
-from ppdet_lite.modeling.regions import Regions, RoIAlign, apply_deltas, deltas_between
+from ppdet_lite.modeling.rois import RoIAlign, RoIs, apply_deltas, get_deltas
 
 OBJECT, FAR = [0, 0, 10, 10], [50, 50, 60, 60]
 
@@ -30,13 +30,13 @@ def one_image(boxes, crowd=None):
     return Targets(tensor([boxes]), valid.astype("int64"), valid, crowd, None, (len(boxes),))
 
 
-def regions(*images):
+def rois(*images):
     counts = paddle.to_tensor([len(boxes) for boxes in images], "int32")
-    return Regions(tensor([box for boxes in images for box in boxes]), counts)
+    return RoIs(tensor([box for boxes in images for box in boxes]), counts)
 
 
-def overlapping(share):
-    return [0, 0, 10, 10 * share]
+def overlapping(iou):
+    return [0, 0, 10, 10 * iou]
 
 
 def test_anchors_go_by_row_then_column_then_size_then_ratio():
@@ -46,22 +46,22 @@ def test_anchors_go_by_row_then_column_then_size_then_ratio():
     assert (anchors[[4, 12]] - anchors[0]).tolist() == [[16, 0, 16, 0], [0, 16, 0, 16]]
 
 
-def test_deltas_lead_to_their_goals_and_growth_has_a_limit():
-    box, goal, weights = tensor([[0, 0, 10, 20]]), tensor([[5, 0, 25, 10]]), (10, 10, 5, 5)
-    deltas = deltas_between(box, goal, weights)
+def test_deltas_decode_to_their_targets_and_the_scale_is_limited():
+    box, target, weights = tensor([[0, 0, 10, 20]]), tensor([[5, 0, 25, 10]]), (10, 10, 5, 5)
+    deltas = get_deltas(box, target, weights)
     np.testing.assert_allclose(deltas, [[10, -2.5, 5 * np.log(2), -5 * np.log(2)]], rtol=1e-6)
-    np.testing.assert_allclose(apply_deltas(box, deltas, weights), goal, atol=1e-5)
+    np.testing.assert_allclose(apply_deltas(box, deltas, weights), target, atol=1e-5)
     assert np.isfinite(apply_deltas(box, deltas * 1e4, weights).numpy()).all()
 
 
-def test_a_region_is_read_from_its_own_image_at_the_level_for_its_size():
+def test_an_roi_is_pooled_from_its_own_image_at_the_level_for_its_size():
     strides = [4, 8, 16, 32]
     images = tensor([0, 10]).reshape([2, 1, 1, 1])
     features = [images + paddle.full([1, 1, 512 // s, 512 // s], n) for n, s in enumerate(strides)]
-    extract = RoIAlign(2, aligned=True).on([ShapeSpec(1, stride) for stride in strides])
+    extract = RoIAlign(2, aligned=True).for_levels([ShapeSpec(1, stride) for stride in strides])
     squares = [[[0, 0, side, side] for side in sides] for sides in ([500, 20], [224, 223, 111])]
     np.testing.assert_allclose(
-        extract(features, regions(*squares))[:, 0, 0, 0], [3, 0, 12, 11, 10], atol=1e-3
+        extract(features, rois(*squares))[:, 0, 0, 0], [3, 0, 12, 11, 10], atol=1e-3
     )
 
 
@@ -73,60 +73,60 @@ def test_the_pyramid_takes_odd_sizes():
     np.testing.assert_allclose(odd, even[:, :, :5, :7], atol=1e-6)
 
 
-@pytest.mark.parametrize(("most", "lefts"), [(2, [30, 0]), (3, [0, 30, 60])])
-def test_proposals_are_the_best_of_all_levels(most, lefts):
+@pytest.mark.parametrize(("limit", "lefts"), [(2, [30, 0]), (3, [0, 30, 60])])
+def test_proposals_are_the_best_of_all_levels(limit, lefts):
     def level(logit, left):
         anchor = tensor([[left, 0, left + 10, 10]])
-        return Level(paddle.full([1, 1, 1, 1], logit), paddle.zeros([1, 4, 1, 1]), anchor)
+        return RPNOutputs(paddle.full([1, 1, 1, 1], logit), paddle.zeros([1, 4, 1, 1]), anchor)
 
     levels = [level(-1, 0), level(5, 30), level(-2, 60)]
-    found = ProposalGenerator(post_nms_top_n=most)(levels, tensor([[99, 99]]))
-    assert (found.boxes[:, 0].tolist(), found.counts.tolist()) == (lefts, [most])
+    found = ProposalGenerator(post_nms_top_n=limit)(levels, tensor([[99, 99]]))
+    assert (found.boxes[:, 0].tolist(), found.counts.tolist()) == (lefts, [limit])
 
 
 @pytest.mark.parametrize("pairs_at_once", [1, 1000])
-def test_which_anchors_count(pairs_at_once, monkeypatch):
-    monkeypatch.setattr(sampling, "_MOST_PAIRS", pairs_at_once)
+def test_which_anchors_are_positive_negative_or_ignored(pairs_at_once, monkeypatch):
+    monkeypatch.setattr(sampling, "_MAX_PAIRS", pairs_at_once)
     anchors = [*map(overlapping, (0.2, 0.5, 0.75, 0.9)), [50, 50, 51, 51], [80, 80, 90, 90]]
     unreached = [200, 200, 210, 210]
     samples = RPNTargetAssign()(tensor(anchors), one_image([OBJECT, FAR, unreached]))
-    assert samples.rows.tolist() == [2, 3, 4, 0, 5]
+    assert samples.indices.tolist() == [2, 3, 4, 0, 5]
     assert samples.positive.tolist() == [True] * 3 + [False] * 2
-    assert samples.objects[:3].tolist() == [0, 0, 1]
+    assert samples.gt_index[:3].tolist() == [0, 0, 1]
 
 
-def test_sampling_keeps_the_share_of_positives_and_reaches_every_box():
+def test_sampling_keeps_the_positive_fraction_and_reaches_every_box():
     assign, seen = RPNTargetAssign(8, 0.25), []
     np.random.seed(0)
     for _ in range(40):
         samples = assign(tensor([OBJECT] * 5 + [FAR] * 15), one_image([OBJECT]))
-        assert (samples.positive.sum(), len(set(samples.rows))) == (2, 8)
-        seen += samples.rows.tolist()
+        assert (samples.positive.sum(), len(set(samples.indices))) == (2, 8)
+        seen += samples.indices.tolist()
     assert set(seen) == set(range(20))
 
 
-def test_labelled_boxes_are_on_offer_but_crowds_and_specks_are_not():
+def test_ground_truth_boxes_are_candidates_but_crowds_and_empty_boxes_are_not():
     targets = one_image([FAR, OBJECT], crowd=[True, False])
-    chosen, samples = BBoxAssigner()(regions([overlapping(0.4), overlapping(0)]), targets)
+    chosen, samples = BBoxAssigner()(rois([overlapping(0.4), overlapping(0)]), targets)
     assert chosen.boxes.tolist() == [OBJECT, overlapping(0.4)]
-    assert (samples.positive.tolist(), samples.objects[0]) == ([True, False], 1)
+    assert (samples.positive.tolist(), samples.gt_index[0]) == ([True, False], 1)
 
 
-@pytest.mark.parametrize(("ignore_thresh", "counted"), [(-1, True), (0.5, False)])
-def test_a_box_on_a_crowd_is_background_unless_it_is_ignored(ignore_thresh, counted):
+@pytest.mark.parametrize(("ignore_thresh", "valid"), [(-1, True), (0.5, False)])
+def test_a_box_on_a_crowd_is_background_unless_it_is_ignored(ignore_thresh, valid):
     assign = BBoxAssigner(ignore_thresh=ignore_thresh)
-    _, samples = assign(regions([FAR]), one_image([FAR], crowd=[True]))
-    assert (samples.positive.tolist(), samples.counted.tolist()) == ([False], [counted])
+    _, samples = assign(rois([FAR]), one_image([FAR], crowd=[True]))
+    assert (samples.positive.tolist(), samples.valid.tolist()) == ([False], [valid])
 
 
 @pytest.mark.parametrize(("stage", "positives"), [(1, 2), (2, 1)])
 def test_later_stages_keep_every_box_and_are_stricter(stage, positives):
-    proposals = regions([overlapping(share) for share in (0.55, 0.65, 0.75)])
-    _, samples = BBoxAssigner(1)(proposals, one_image([OBJECT]), stage, add_objects=False)
-    assert (len(samples.rows), samples.positive.sum()) == (3, positives)
+    proposals = rois([overlapping(iou) for iou in (0.55, 0.65, 0.75)])
+    _, samples = BBoxAssigner(1)(proposals, one_image([OBJECT]), stage, add_gt=False)
+    assert (len(samples.indices), samples.positive.sum()) == (3, positives)
 
 
-def outlines_of_two_bars():
+def segmentations_of_two_bars():
     pixels = np.zeros((30, 40), np.uint8, order="F")
     pixels[4:8, 10:26] = pixels[12:20, 10:14] = 1
     changes = np.flatnonzero(np.diff(pixels.ravel("F"))) + 1
@@ -140,23 +140,23 @@ def outlines_of_two_bars():
     ]
 
 
-@pytest.mark.parametrize("segment", outlines_of_two_bars())
-def test_polygons_and_run_lengths_give_the_same_targets(segment):
+@pytest.mark.parametrize("segmentation", segmentations_of_two_bars())
+def test_polygons_and_run_lengths_give_the_same_targets(segmentation):
     boxes = np.float32([[10, 4, 26, 20], [12, 6, 16, 10], [-20, 12, 12, 44]])
     expected = np.zeros((3, 8, 8), bool)
     expected[0, :2] = expected[0, 4:, :2] = expected[1, :4] = True
-    found = MaskAssigner(8)(segment, boxes)
+    found = MaskAssigner(8)(segmentation, boxes)
     np.testing.assert_array_equal(found[:2], expected[:2])
     assert not found[2, 2:].any()
 
 
 @pytest.mark.parametrize("pixels_at_once", [1, 1 << 20])
 def test_pasting_is_bilinear(pixels_at_once, monkeypatch):
-    monkeypatch.setattr(mask_head, "_MOST_PIXELS", pixels_at_once)
+    monkeypatch.setattr(mask_head, "_MAX_PIXELS", pixels_at_once)
     masks = tensor(np.random.default_rng(0).random((2, 7, 7)))
     boxes = np.float32([[3.3, 5.1, 40.7, 20.2], [0, 0, 9, 30]])
     pasted = mask_head.MaskPostProcess(0.4)(masks, tensor(boxes), tensor([[25, 50], [30, 10]]))
-    centres = np.stack(np.meshgrid(np.arange(50), np.arange(30)), axis=2) + 0.5
-    grid = [(centres - box[:2]) / (box[2:] - box[:2]) * 2 - 1 for box in boxes]
+    centers = np.stack(np.meshgrid(np.arange(50), np.arange(30)), axis=2) + 0.5
+    grid = [(centers - box[:2]) / (box[2:] - box[:2]) * 2 - 1 for box in boxes]
     expected = F.grid_sample(masks.unsqueeze(1), tensor(grid), align_corners=False)[:, 0] >= 0.4
     np.testing.assert_array_equal(pasted, expected)

@@ -1,0 +1,23 @@
+"""Selecting the stages whose outputs a backbone returns."""
+
+from collections.abc import Iterable, Sequence
+
+from paddle import Tensor, nn
+
+from ppdet_lite.errors import ConfigError
+
+
+def parse_stages(key: str, value: int | Sequence[int], valid: range, hint: str = "") -> list[int]:
+    """The sorted positions in `valid` of the stages that the config key `key` lists."""
+    stages = {value} if isinstance(value, int) else set(value)
+    if not stages or not stages <= set(valid):
+        raise ConfigError(f"{key} must list stages from {valid[0]} to {valid[-1]}{hint}.", key=key)
+    return sorted(map(valid.index, stages))
+
+
+def run_stages(x: Tensor, stages: Iterable[nn.Layer], return_idx: Sequence[int]) -> list[Tensor]:
+    outputs = []
+    for stage in stages:
+        x = stage(x)
+        outputs.append(x)
+    return [outputs[index] for index in return_idx]
