@@ -1,60 +1,23 @@
-"""The smallest model of each family, shrunk further, with weights that react to a picture."""
+"""A tiny data set, and tiny models whose random weights give varied detections on it."""
 
 import json
 import math
 
 import numpy as np
 
-from ppdet_lite.config import apply_overrides, load_config
+from ppdet_lite.config import load_config
 from ppdet_lite.paddle_api import load_paddle
-from ppdet_lite.runtime import write_image
 from ppdet_lite.runtime.agreement import drawn_samples
+from ppdet_lite.transforms.image_writing import write_image
+from tests.zoo.families import FAMILIES
 
 paddle = load_paddle()
 
 CATEGORIES = [{"id": 3, "name": "yes"}, {"id": 5, "name": "交通: 1e3"}, {"id": 9, "name": "010"}]
 
-_SQUARE = "eval_size=[128,128]"
-_RCNN = [
-    "ResNet.depth=18",
-    "FPN.out_channel=16",
-    "RPNHead.test_proposal={pre_nms_top_n: 60, post_nms_top_n: 40}",
-    "MultiClassNMS.keep_top_k=20",
-    *(
-        f"{reader}.sample_transforms=[Decode: {{}}, "
-        "Resize: {target_size: [128, 200], keep_ratio: true}, NormalizeImage: {}, Permute: {}]"
-        for reader in ("EvalReader", "TestReader")
-    ),
-]
-FAMILIES = {
-    "picodet": ["picodet_xs_320", _SQUARE, "PicoFeat.num_convs=1"],
-    "ppyoloe": ["ppyoloe_plus_t", _SQUARE],
-    "yolov3": ["yolov3_mobilenet_v1", _SQUARE, "MobileNet.scale=0.25"],
-    "detr": [
-        "detr_r50",
-        "eval_size=[128,200]",
-        "ResNet.depth=18",
-        "DETRTransformer={num_queries: 20, num_encoder_layers: 1, num_decoder_layers: 1}",
-    ],
-    "rtdetr": [
-        "rtdetr_r18",
-        _SQUARE,
-        "RTDETRTransformer={num_queries: 30, num_decoder_layers: 2}",
-        "DETRPostProcess.num_top_queries=30",
-    ],
-    "faster_rcnn": ["faster_rcnn_r34", *_RCNN, "TwoFCHead.out_channel=32"],
-    "mask_rcnn": [
-        "mask_rcnn_r50",
-        *_RCNN,
-        "TwoFCHead.out_channel=32",
-        "MaskFeat={out_channel: 16, num_convs: 1}",
-    ],
-    "cascade_rcnn": ["cascade_rcnn_r50", *_RCNN, "CascadeTwoFCHead.out_channel=32"],
-}
-
 
 def write_dataset(folder):
-    """Three pictures of different sizes, as COCO JSON."""
+    """Three images of different sizes, with labels in COCO JSON."""
     images, annotations = [], []
     for number, sample in enumerate(drawn_samples(), 1):
         write_image(folder / "images" / f"{number}.png", sample.image[::-1].copy())
@@ -79,14 +42,14 @@ def write_dataset(folder):
 def overrides(family, dataset):
     place = {"dataset_dir": str(dataset), "image_dir": "images", "anno_path": "labels.json"}
     common = ["class_names=null", "worker_num=0", "compute_threads=1", "use_gpu=false"]
-    return [*FAMILIES[family][1:], *common, f"EvalDataset={json.dumps(place)}"]
+    return [*FAMILIES[family].overrides, *common, f"EvalDataset={json.dumps(place)}"]
 
 
 def lively_trainer(family, dataset, *more):
-    """A fresh model gives every box the same score, which would leave nothing to compare."""
+    """A trainer with random weights. A new model would give every box the same score."""
     from ppdet_lite.engine import Trainer
 
-    config = apply_overrides(load_config(FAMILIES[family][0]), [*overrides(family, dataset), *more])
+    config = load_config(FAMILIES[family].config, [*overrides(family, dataset), *more])
     trainer = Trainer(config, mode="eval")
     rng = np.random.default_rng(0)
     for name, parameter in trainer.model.named_parameters():

@@ -1,4 +1,4 @@
-"""PaddleDetection's configs of our families. benchmarks/upstream_configs.py steps them all."""
+"""PaddleDetection's configs of our families. benchmarks/upstream_configs.py trains on them all."""
 
 import pytest
 
@@ -9,9 +9,17 @@ from ppdet_lite.config.settings import Settings
 from ppdet_lite.config.workspace import UnknownComponentError
 from tests.engine.project import ROOT
 
+UNSUPPORTED = {
+    "rtdetr_swin_L_384_3x_coco": "SwinTransformer",
+    "rtdetr_focalnet_L_384_3x_coco": "FocalNet",
+    "faster_rcnn_swin_tiny_fpn_1x_coco": "SwinTransformer",
+    "faster_rcnn_swin_tiny_fpn_2x_coco": "SwinTransformer",
+    "faster_rcnn_r34_fpn_multiscaletest_1x_coco": "MultiscaleTestResize",
+}
+
 
 @pytest.mark.slow
-def test_each_is_understood_or_else_refused_by_a_name_and_documented(shared):
+def test_all_load_except_the_documented_ones_which_name_the_missing_component(shared):
     files, refused = config_files(shared / "upstream-configs"), {}
     for file in files:
         try:
@@ -19,7 +27,7 @@ def test_each_is_understood_or_else_refused_by_a_name_and_documented(shared):
         except UnknownComponentError as error:
             refused[file.stem] = lacking(error)
     assert len(files) == 96
-    assert len(files) - len(refused) >= 88
+    assert refused == UNSUPPORTED
     rows = (ROOT / "docs" / "models.md").read_text().splitlines()
     for name, component in refused.items():
         assert any(name in row and component in row for row in rows), name
@@ -29,7 +37,7 @@ def test_each_is_understood_or_else_refused_by_a_name_and_documented(shared):
 @pytest.mark.parametrize(
     "name", ["picodet/picodet_s_416_coco_npu", "yolov3/yolov3_mobilenet_v1_roadsign"]
 )
-def test_some_take_a_step_and_evaluate(name, shared, tmp_path):
+def test_a_config_trains_for_a_step_and_evaluates(name, shared, tmp_path):
     outcome, details = try_config(shared / "upstream-configs" / f"{name}.yml", tmp_path, True)
     assert outcome == "steps"
     assert "lacks" not in details
