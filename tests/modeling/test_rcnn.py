@@ -6,7 +6,7 @@ import pytest
 
 from ppdet_lite.batches import Images
 from ppdet_lite.config import Workspace, bundled_configs, load_config
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.modeling.detector import output_tensors
 from ppdet_lite.runtime.agreement import between_detections
 from tests.modeling.rcnns import uneven_images, with_calm_weights
@@ -45,6 +45,11 @@ def test_without_objects_only_the_classifiers_have_a_loss(model):
     assert {name: term.item() > 0 for name, term in terms.items()} == {
         name: "_cls" in name for name in terms
     }
+
+
+def test_a_mask_model_refuses_objects_without_masks():
+    with pytest.raises(DataError, match=r"predicts masks.*gt_poly"):
+        tiny_model("cascade_mask")(random_batch((2, 0)))
 
 
 def test_numpys_global_generator_decides_the_samples(model):

@@ -15,7 +15,7 @@ from paddle.nn.initializer import KaimingNormal
 
 from ppdet_lite.batches import Targets
 from ppdet_lite.config import Blueprint, Count, Fraction, NonNegativeInt, component, register
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.masks import MaskAssigner
 from ppdet_lite.modeling.assigners.sampling import Samples
@@ -102,6 +102,11 @@ class MaskHead(nn.Layer):
     def loss(
         self, features: list[Tensor], box_loss: BoxHeadLoss, targets: Targets
     ) -> dict[str, Tensor]:
+        if any(targets.counts) and MASKS not in targets.extra:
+            raise DataError(
+                "This model predicts masks, but the batch's objects have none. Use labels with "
+                "segmentations, and add gt_poly to the data set's data_fields."
+            )
         # With no positives, one RoI is used with weight 0, so every parameter gets a gradient.
         has_positives = bool(box_loss.samples.positive.any())
         rows = np.flatnonzero(box_loss.samples.positive) if has_positives else np.zeros(1, np.int64)
