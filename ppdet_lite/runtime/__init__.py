@@ -7,7 +7,6 @@ from ppdet_lite.runtime.slicing import Slicing
 from ppdet_lite.runtime.sources import Source
 from ppdet_lite.runtime.video import predict_video
 from ppdet_lite.runtime.writers import Outputs
-from ppdet_lite.transforms.image_writing import write_image
 
 __all__ = [
     "BackendOptions",
@@ -18,5 +17,4 @@ __all__ = [
     "Threshold",
     "predict_files",
     "predict_video",
-    "write_image",
 ]
