@@ -65,7 +65,7 @@ def lively_trainer(family, dataset, *more):
 
 def detect(predictor, dataset, batch_size):
     predictor.batch_size = batch_size
-    return [result.detections for result in predictor.predict(sorted(dataset.glob("images/*")))]
+    return [result.unclipped for result in predictor.predict(sorted(dataset.glob("images/*")))]
 
 
 def _random(name, shape, rng):
