@@ -1,4 +1,4 @@
-"""The cores, threads and launcher of this process."""
+"""The CPU cores and threads that this process may use, and the launcher that started it."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from pathlib import Path
 import cv2
 import psutil
 
-from ppdet_lite.process import is_alive, variables_kept
+from ppdet_lite.process import is_alive, preserve_environ
 
-_MOST_USEFUL_THREADS = 16
+_MAX_THREADS = 16
 
 
 def _threads_from_environment() -> int | None:
@@ -23,11 +23,11 @@ def _threads_from_environment() -> int | None:
     return int(value) if value.isdigit() and int(value) > 0 and not set_by_paddle else None
 
 
-USERS_THREADS = _threads_from_environment()
+USER_THREADS = _threads_from_environment()
 
-# OpenCV's AVX-512 resampling rounds differently. With this, a run that moves to another machine
-# sees the same pixels. OpenCV reads the variable once, at its first use of IPP.
-with variables_kept("OPENCV_IPP"):
+# OpenCV's AVX-512 resampling rounds differently, so AVX2 keeps the pixels equal across machines.
+# OpenCV reads the variable once, at its first use of IPP.
+with preserve_environ("OPENCV_IPP"):
     os.environ.setdefault("OPENCV_IPP", "avx2")
     cv2.ipp.getIppVersion()
 
@@ -76,9 +76,9 @@ def cores_of_this_rank() -> int:
 
 
 def default_compute_threads() -> int:
-    """A thread a core, leaving out hyper-threads on machines large enough for them to hurt."""
+    """One thread per core. Above four cores, hyper-threads slow training and are left out."""
     physical = max(psutil.cpu_count(logical=False) or 0, 4)
-    return USERS_THREADS or min(cores_of_this_rank(), physical, _MOST_USEFUL_THREADS)
+    return USER_THREADS or min(cores_of_this_rank(), physical, _MAX_THREADS)
 
 
 def prefer_fast_blas() -> None:

@@ -23,12 +23,12 @@ from unittest import mock
 from threadpoolctl import threadpool_limits
 
 from ppdet_lite.errors import import_extra
-from ppdet_lite.machine import USERS_THREADS, prefer_fast_blas
+from ppdet_lite.machine import USER_THREADS, prefer_fast_blas
 from ppdet_lite.process import (
-    generators_kept,
+    preserve_environ,
+    preserve_python_rng,
+    preserve_signal_handlers,
     shared_context,
-    signal_handlers_kept,
-    variables_kept,
 )
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def _load_paddle() -> ModuleType:
         is_first = "paddle" not in sys.modules
         paddle = import_extra("paddle", "cpu")
         if is_first:  # OpenMP must start while Paddle's OMP_NUM_THREADS is still set
-            set_num_threads(USERS_THREADS or 1)
+            set_num_threads(USER_THREADS or 1)
     if ".".join(paddle.__version__.split(".")[:2]) not in TESTED_VERSIONS:
         logger.warning(
             "ppdet_lite is not tested with Paddle %s. If something fails, install Paddle %s.",
@@ -74,8 +74,8 @@ def _undo_import_effects() -> Iterator[None]:
     """Importing Paddle takes over SIGTERM and the root logger, and sets OMP_NUM_THREADS."""
     root = logging.getLogger()
     handlers, level = list(root.handlers), root.level
-    variables = variables_kept("OMP_NUM_THREADS", "CUSTOM_DEVICE_ROOT")
-    with signal_handlers_kept(), generators_kept(), variables, warnings.catch_warnings():
+    variables = preserve_environ("OMP_NUM_THREADS", "CUSTOM_DEVICE_ROOT")
+    with preserve_signal_handlers(), preserve_python_rng(), variables, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No ccache found")
         yield
     root.handlers = handlers
@@ -128,7 +128,7 @@ def set_num_threads(count: int) -> None:
 
 
 @contextmanager
-def preserve_rng_state() -> Iterator[None]:
+def preserve_paddle_rng() -> Iterator[None]:
     """Restore Paddle's random generators on exit."""
     paddle = load_paddle()
     if generator := _private("base.core.default_cpu_generator"):

@@ -1,4 +1,4 @@
-"""Process-wide state, and context managers that put it back as they found it."""
+"""Signals, and context managers that restore process-wide state."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
-import numpy as np
 import psutil
 
 ENDING_SIGNALS = tuple(
@@ -21,7 +20,7 @@ ENDING_SIGNALS = tuple(
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
     if hasattr(signal, name)
 )
-"""What terminals and schedulers send to end a job."""
+"""The signals that terminals and job schedulers send to end a job."""
 
 # Unlike the `signal` module, these see handlers that native code has set, and work in any thread.
 native_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
@@ -33,7 +32,7 @@ _set_native_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_
 class ExitOnSignal:
     """The commands' signal handler, which raises SystemExit at most once a second.
 
-    A closing terminal, `timeout` and Paddle's launcher each signal repeatedly.
+    A closing terminal, `timeout` and Paddle's launcher each send their signal several times.
     """
 
     _raised_at = -math.inf
@@ -54,7 +53,7 @@ def is_alive(process: psutil.Process) -> bool:
 def shared_context(
     function: Callable[[], Iterator[None]],
 ) -> Callable[[], AbstractContextManager[None]]:
-    """Like `contextmanager`, for blocks that overlap: the first sets up, the last tears down."""
+    """A reference-counted `contextmanager`: the first to enter sets up, the last tears down."""
     lock, stack, users = threading.RLock(), ExitStack(), 0
 
     @contextmanager
@@ -76,17 +75,19 @@ def shared_context(
 
 
 @shared_context
-def generators_kept() -> Iterator[None]:
-    """Restore the global generators of Python and NumPy."""
-    pythons, numpys = random.getstate(), np.random.get_state(legacy=False)
+def preserve_python_rng() -> Iterator[None]:
+    """Restore the global random generators of Python and NumPy on exit."""
+    import numpy as np
+
+    python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
     yield
-    random.setstate(pythons)
-    np.random.set_state(numpys)
+    random.setstate(python_state)
+    np.random.set_state(numpy_state)
 
 
 @contextmanager
-def signal_handlers_kept() -> Iterator[None]:
-    """Undo what native code does to the signal handlers."""
+def preserve_signal_handlers() -> Iterator[None]:
+    """Restore the signal handlers on exit, even if native code has replaced them."""
     before = {number: native_handler(number) for number in signal.valid_signals()}
     try:
         yield
@@ -97,8 +98,7 @@ def signal_handlers_kept() -> Iterator[None]:
 
 
 @contextmanager
-def variables_kept(*names: str) -> Iterator[None]:
-    """Restore these environment variables."""
+def preserve_environ(*names: str) -> Iterator[None]:
     before = {name: os.environ[name] for name in names if name in os.environ}
     try:
         yield
@@ -109,7 +109,7 @@ def variables_kept(*names: str) -> Iterator[None]:
 
 
 @contextmanager
-def warning_ignored(message: str) -> Iterator[None]:
+def ignore_warning(message: str) -> Iterator[None]:
     """Unlike `catch_warnings`, this keeps the filters that the program adds meanwhile."""
     before = list(warnings.filters)
     warnings.filterwarnings("ignore", message)

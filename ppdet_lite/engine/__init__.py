@@ -1,4 +1,4 @@
-"""Training, evaluation and prediction with a live model."""
+"""Training, evaluation and prediction with a Paddle model."""
 
 from ppdet_lite.paddle_api import load_paddle
 

@@ -1,4 +1,4 @@
-"""Choosing the device and the threads, and setting up Paddle's global state for a call."""
+"""The device, the threads and the random seeds: Paddle's global state during a call."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ from ppdet_lite.loader import Loader
 from ppdet_lite.logs import package_log
 from ppdet_lite.machine import cores_of_this_rank, default_compute_threads
 from ppdet_lite.modeling import ops
-from ppdet_lite.paddle_api import preserve_rng_state, set_num_threads, use_dynamic_mode
-from ppdet_lite.process import generators_kept, shared_context, warning_ignored
+from ppdet_lite.paddle_api import preserve_paddle_rng, set_num_threads, use_dynamic_mode
+from ppdet_lite.process import ignore_warning, preserve_python_rng, shared_context
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ _seeding = threading.RLock()
 
 @dataclass(frozen=True)
 class Hardware:
-    """What a Trainer computes with."""
+    """The device that a Trainer runs on, and how it uses it."""
 
     device: str
     threads: int
@@ -50,7 +50,7 @@ class Hardware:
         device = choose_device(settings.device, config)
         threads = settings.device.compute_threads or default_compute_threads()
         on_gpu = device != "cpu"
-        with _computing_on(device, threads):
+        with _use_device(device, threads):
             strategy = choose_strategy(settings.device, on_gpu)
             precision = Precision(settings.amp, on_gpu)
         return cls(device, threads, strategy, precision, worker_count(settings.device, on_gpu))
@@ -61,20 +61,20 @@ class Hardware:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Compute here, in any thread, and leave the process as it was. Also a decorator."""
-        with _computing_on(self.device, self.threads):
+        """Run on this device, from any thread, then restore the global state. Also a decorator."""
+        with _use_device(self.device, self.threads):
             yield
 
     def loader(self, reader: Any, dataset: Dataset, seed: int = 0) -> Loader:
-        """This rank's shard of a data set."""
+        """A loader of this rank's shard of a data set."""
         rank, world_size = self.strategy.rank, self.strategy.world_size
         return reader(dataset, self.workers, seed=seed, rank=rank, world_size=world_size)
 
 
 @contextmanager
-def _computing_on(device: str, threads: int) -> Iterator[None]:
+def _use_device(device: str, threads: int) -> Iterator[None]:
     use_dynamic_mode()
-    with package_log(), _paddle_state_kept():
+    with package_log(), _preserve_paddle_state():
         if paddle.get_device() != device:
             paddle.set_device(device)
         use_threads(threads)
@@ -82,10 +82,10 @@ def _computing_on(device: str, threads: int) -> Iterator[None]:
 
 
 @shared_context
-def _paddle_state_kept() -> Iterator[None]:
+def _preserve_paddle_state() -> Iterator[None]:
     device = paddle.get_device()
     threads = max((library["num_threads"] for library in _openmp().info()), default=1)
-    with warning_ignored("When training, we now always track global mean"):
+    with ignore_warning("When training, we now always track global mean"):
         yield
     set_num_threads(threads)
     if paddle.get_device() != device:
@@ -94,7 +94,7 @@ def _paddle_state_kept() -> Iterator[None]:
 
 @cache
 def _openmp() -> ThreadpoolController:
-    """Paddle can set its number of threads, but not tell it."""
+    """Paddle can set its number of threads, but cannot report it."""
     return ThreadpoolController().select(prefix="libiomp")
 
 
@@ -103,7 +103,7 @@ def gpu_count() -> int:
 
 
 def choose_device(settings: DeviceSettings, config: Config) -> str:
-    """Without a GPU, a config file's `use_gpu: true` means the CPU, and the user's is refused."""
+    """Without a GPU, `use_gpu: true` in a file falls back on the CPU. An override is refused."""
     if settings.use_gpu is not False and gpu_count() > 0:
         return "gpu:" + os.environ.get("FLAGS_selected_gpus", "0").split(",")[0]  # noqa: SIM112
     if settings.use_gpu:
@@ -117,7 +117,7 @@ def choose_device(settings: DeviceSettings, config: Config) -> str:
                 f"use_gpu is true, but {cause}, or pass -o use_gpu=false.",
                 where=config.origin("use_gpu"),
             )
-        logger.warning("use_gpu is true, but Paddle finds no GPU. Going on on the CPU.")
+        logger.warning("use_gpu is true, but Paddle finds no GPU. Using the CPU.")
     return "cpu"
 
 
@@ -127,7 +127,7 @@ def use_threads(count: int) -> None:
 
 
 def worker_count(settings: DeviceSettings, on_gpu: bool) -> int:
-    """A GPU leaves the cores to the loader. On a CPU the model needs most of them."""
+    """With a GPU the loader may have most of the cores. Without one, the model needs them."""
     if settings.worker_num is not None:
         return settings.worker_num
     cores = cores_of_this_rank()
@@ -135,20 +135,20 @@ def worker_count(settings: DeviceSettings, on_gpu: bool) -> int:
 
 
 @shared_context
-def all_generators_kept() -> Iterator[None]:
-    """Restore the global generators of Python, NumPy and Paddle."""
-    with generators_kept(), preserve_rng_state():
+def preserve_rng() -> Iterator[None]:
+    """Restore the global random generators of Python, NumPy and Paddle on exit."""
+    with preserve_python_rng(), preserve_paddle_rng():
         yield
 
 
 @contextmanager
 def seeded(*key: int) -> Iterator[None]:
-    """Make every global generator a function of `key`, so that none has state to save.
+    """Seed every global random generator from `key`, so that checkpoints need no random state.
 
     Runs in other threads wait, since they would draw from the same generators.
     """
     seed = int(np.random.SeedSequence(key).generate_state(1)[0] >> 1)
-    with _seeding, all_generators_kept():
+    with _seeding, preserve_rng():
         paddle.seed(seed)
         np.random.seed(seed)
         random.seed(seed)

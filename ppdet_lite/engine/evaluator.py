@@ -104,7 +104,7 @@ class Evaluator:
         return replace(evaluation, values=evaluation.values | losses)
 
 
-def require_figure(figure: str, evaluators: Mapping[str, Evaluator]) -> None:
+def check_best_metric(figure: str, evaluators: Mapping[str, Evaluator]) -> None:
     """Refuse a misspelt `best_metric` now, and not after hours at the first evaluation."""
     dataset, _, name = figure.rpartition("/")
     if dataset not in evaluators:

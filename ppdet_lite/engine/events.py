@@ -1,4 +1,4 @@
-"""The one stream that every writer is fed by."""
+"""The events that callbacks receive in `on_event`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Row:
-    """The figures of a logged step or of an evaluation: one line of `metrics.jsonl`."""
+    """The values of a logged step or of an evaluation: one line of `metrics.jsonl`."""
 
     kind: Literal["train", "eval"]
     step: int
@@ -30,7 +30,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Saved:
-    """A checkpoint is whole on disk."""
+    """A checkpoint has been written completely."""
 
     name: str
     files: tuple[Path, ...]

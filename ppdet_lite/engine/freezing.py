@@ -1,4 +1,4 @@
-"""Which layers stay as they are in training. Only those that got weights may."""
+"""Freeze layers for training. A layer may stay frozen only if weights were loaded into it."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from ppdet_lite.paddle_api import set_use_global_stats
 logger = logging.getLogger(__name__)
 
 
-def freeze(model: nn.Layer, config: Config, patterns: Sequence[str]) -> set[str]:
-    """Stop training each parameter whose path a pattern finds, with its running statistics.
+def _freeze(model: nn.Layer, config: Config, patterns: Sequence[str]) -> set[str]:
+    """Freeze each parameter whose path matches a pattern, and its layer's running statistics.
 
-    Returns the layers that this has frozen.
+    Returns the paths of the layers that were not frozen before.
     """
     parameters = dict(model.named_parameters())
     names: set[str] = set()
@@ -30,7 +30,7 @@ def freeze(model: nn.Layer, config: Config, patterns: Sequence[str]) -> set[str]
             matches = [name for name in parameters if re.search(pattern, name)]
         except re.error as error:
             raise ConfigError(
-                f"freeze: '{pattern}' is no regular expression: {error}.",
+                f"freeze: '{pattern}' is not a regular expression: {error}.",
                 where=config.origin("freeze"),
             ) from None
         if not matches:
@@ -54,11 +54,11 @@ def freeze(model: nn.Layer, config: Config, patterns: Sequence[str]) -> set[str]
 
 
 class FrozenLayers:
-    """The frozen layers of a new model, and whether they still have their initial values."""
+    """Applies the config's `freeze`, and tracks which frozen layers still have random weights."""
 
     def __init__(self, model: nn.Layer, config: Config, patterns: Sequence[str]) -> None:
         self._config = config
-        self._by_pattern = freeze(model, config, patterns)
+        self._by_pattern = _freeze(model, config, patterns)
         self._layers = {
             name: layer
             for name, layer in model.named_sublayers()
@@ -71,8 +71,8 @@ class FrozenLayers:
         for name in tensors:
             self._initial.pop(_layer_of(name), None)
 
-    def still_random(self) -> tuple[str, ...]:
-        """The layers to thaw. Those that the key `freeze` names are refused instead."""
+    def find_unloaded(self) -> tuple[str, ...]:
+        """The frozen layers that got no weights. It is an error if `freeze` names one of them."""
         initial = self._initial.items()
         names = tuple(name for name, value in initial if _checksum(self._layers[name]) == value)
         if refused := [name for name in names if name in self._by_pattern]:
@@ -83,32 +83,32 @@ class FrozenLayers:
             )
         return names
 
-    def thaw(self, names: Collection[str]) -> None:
-        thawed = [self._layers[n] for n in names if n in self._layers.keys() - self._by_pattern]
-        for layer in thawed:
-            for parameter in _learnt(layer):
+    def unfreeze(self, names: Collection[str]) -> None:
+        layers = [self._layers[n] for n in names if n in self._layers.keys() - self._by_pattern]
+        for layer in layers:
+            for parameter in _own_parameters(layer):
                 parameter.stop_gradient = False
-                parameter.optimize_attr["learning_rate"] = _multiplier(parameter) or 1.0
+                parameter.optimize_attr["learning_rate"] = _lr_multiplier(parameter) or 1.0
             if isinstance(layer, BATCH_NORMS):
                 set_use_global_stats(layer, None)
-        if thawed:
-            logger.info("%d frozen layers got no weights, so they are trained.", len(thawed))
+        if layers:
+            logger.info("%d frozen layers got no weights, so they are trained.", len(layers))
 
 
 def _is_frozen_by_config(name: str, layer: nn.Layer) -> bool:
-    """As by `freeze_at`, `freeze_norm` or `lr_mult_list`. A head's constants do not count."""
+    """Frozen by `freeze_at`, `freeze_norm` or `lr_mult_list`. A head's constants do not count."""
     return (name.startswith("backbone.") or isinstance(layer, BATCH_NORMS)) and any(
-        parameter.stop_gradient or not _multiplier(parameter) for parameter in _learnt(layer)
+        one.stop_gradient or not _lr_multiplier(one) for one in _own_parameters(layer)
     )
 
 
-def _learnt(layer: nn.Layer) -> list[Any]:
-    """Its own parameters, less the running statistics that Paddle counts among them."""
+def _own_parameters(layer: nn.Layer) -> list[Any]:
+    """Without the running statistics, which Paddle counts as parameters."""
     own = layer.named_parameters(include_sublayers=False)
     return [parameter for name, parameter in own if name not in ("_mean", "_variance")]
 
 
-def _multiplier(parameter: Any) -> float:
+def _lr_multiplier(parameter: Any) -> float:
     return parameter.optimize_attr.get("learning_rate", 1.0)
 
 

@@ -1,4 +1,4 @@
-"""Mishaps that a long run rides out, and the limits past which it stops."""
+"""Stop training after too many non-finite steps or unreadable images."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 class Guards:
-    """Decides from what the ranks agreed, so that all of them gather, and stop, together."""
+    """Branches only on the step's result, which all ranks share, so they all stop together."""
 
     def __init__(self, settings: TrainSettings, dataset_size: int, strategy: Strategy) -> None:
         self._settings = settings
@@ -26,38 +26,38 @@ class Guards:
 
     def check(self, step: int, result: StepResult, batches: Sequence[Batch]) -> None:
         if result.status.bad_images:
-            self._note_bad_images(batches)
+            self._check_bad_images(batches)
         if result.applied:
             self._skipped_in_a_row = 0
         elif result.is_faulty:
-            self._note_skipped_step(step, result, batches)
+            self._check_skipped_step(step, result, batches)
 
-    def _note_bad_images(self, batches: Sequence[Batch]) -> None:
+    def _check_bad_images(self, batches: Sequence[Batch]) -> None:
         by_rank = self._strategy.gather([reason for batch in batches for reason in batch.skipped])
         new = sorted(set().union(*by_rank) - self._bad_images)
         for reason in new:
             logger.warning("Skipping an image: %s", reason)
         self._bad_images.update(new)
-        share = self._settings.max_bad_image_share
-        allowed = max(1, int(share * self._dataset_size)) if share else 0
+        fraction = self._settings.max_bad_image_share
+        allowed = max(1, int(fraction * self._dataset_size)) if fraction else 0
         if len(self._bad_images) > allowed:
             raise DataError(
                 f"{len(self._bad_images)} of {self._dataset_size} training images cannot be read, "
-                f"more than max_bad_image_share ({share:g}) allows. The last: {new[-1]} "
-                "Mend or remove them, then go on with -r auto."
+                f"more than max_bad_image_share ({fraction:g}) allows. The last: {new[-1]} "
+                "Fix or remove them, then resume with -r auto."
             )
 
-    def _note_skipped_step(self, step: int, result: StepResult, batches: Sequence[Batch]) -> None:
+    def _check_skipped_step(self, step: int, result: StepResult, batches: Sequence[Batch]) -> None:
         by_rank = self._strategy.gather([str(path) for batch in batches for path in batch.paths])
         suspects = result.nonfinite_ranks or range(len(by_rank))
         images = ", ".join(path for rank in suspects for path in by_rank[rank])
-        what = ", ".join(result.nonfinite)
-        logger.warning("Skipped step %d: not finite: %s. Its images: %s", step, what, images)
+        terms = ", ".join(result.nonfinite)
+        logger.warning("Skipped step %d: not finite: %s. Its images: %s", step, terms, images)
         self._skipped_in_a_row += 1
         if self._skipped_in_a_row >= self._settings.max_nonfinite_steps:
             raise TrainingError(
-                f"{self._skipped_in_a_row} steps in a row were not finite ({what}), and none of "
+                f"{self._skipped_in_a_row} steps in a row were not finite ({terms}), and none of "
                 "them was applied. Lower LearningRate.base_lr, lengthen the warm-up or set "
                 "OptimizerBuilder.clip_grad_by_norm; check the labels of the images named above; "
-                "with AMP, try amp_dtype=bfloat16. -r auto goes on from before these steps."
+                "with AMP, try amp_dtype=bfloat16. -r auto resumes from before these steps."
             )

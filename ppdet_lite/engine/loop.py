@@ -12,7 +12,7 @@ from typing import Any
 
 from ppdet_lite.batches import Batch
 from ppdet_lite.engine.callbacks import ComposeCallback, Every
-from ppdet_lite.engine.device import all_generators_kept, seeded, use_threads
+from ppdet_lite.engine.device import preserve_rng, seeded, use_threads
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.network import averaged
@@ -53,7 +53,7 @@ class TrainLoop:
     _failure: Outcome = field(default="failed", init=False)
 
     def run(self) -> None:
-        with all_generators_kept(), self._lifetime():
+        with preserve_rng(), self._lifetime():
             while self._begin_epoch():
                 for batches in self._batches_of_epoch():
                     self._train_on(batches)

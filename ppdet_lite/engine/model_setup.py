@@ -1,4 +1,4 @@
-"""Completing a model's config from its data or its weights: classes, cap and input settings."""
+"""Complete a model's config from its data or its weights: classes, NMS limits, pixel scale."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ from ppdet_lite.weights import Weights, is_url
 
 logger = logging.getLogger(__name__)
 
-_NOT_THE_MODELS = (SETTING_KEYS - {"norm_type", "pixel_scale"}) | {
+_NON_MODEL_KEYS = (SETTING_KEYS - {"norm_type", "pixel_scale"}) | {
     *("TrainDataset", "EvalDataset", "TestDataset"),
     *("TrainReader", "LearningRate", "OptimizerBuilder"),
 }
-_FITTED = Origin("the training data")
+_FROM_DATA = Origin("the training data")
 NMS_LIMIT_KEYS = (".keep_top_k", ".nms_top_k")
 
 
@@ -41,13 +41,13 @@ def raised_nms_limits(config: Config, most_objects: int) -> dict[str, int]:
     }
 
 
-def fitted_to_data(config: Config, dataset: Dataset) -> Config:
+def fit_to_data(config: Config, dataset: Dataset) -> Config:
     """The config with what the training data decides, where the user has not."""
     most = max(len(sample.objects) for sample in dataset)
     for key, value in raised_nms_limits(config, most).items():
         if not is_users(origin_at(config, key)):
             logger.info("An image has %d objects, so %s is raised to %d.", most, key, value)
-            config = with_value(config, key, value, _FITTED)
+            config = with_value(config, key, value, _FROM_DATA)
     _require_enough_queries(config, most, dataset)
     return with_pixel_scale(config, find_pixel_scale(dataset))
 
@@ -56,7 +56,7 @@ def with_pixel_scale(config: Config, scale: float | None) -> Config:
     """The config with a `pixel_scale` of at least `scale`, unless the user has stated one."""
     if not scale or is_users(origin_at(config, "pixel_scale")):
         return config
-    return with_value(config, "pixel_scale", max(scale, config.get("pixel_scale") or 0), _FITTED)
+    return with_value(config, "pixel_scale", max(scale, config.get("pixel_scale") or 0), _FROM_DATA)
 
 
 def _require_enough_queries(config: Config, most_objects: int, dataset: Dataset) -> None:
@@ -73,28 +73,28 @@ def _require_enough_queries(config: Config, most_objects: int, dataset: Dataset)
                 )
 
 
-def as_trained(config: Config, weights: Weights) -> Config:
-    """The config with the model's settings from its training, where the user has not set others.
+def with_trained_settings(config: Config, weights: Weights) -> Config:
+    """Take over the model's settings from the weights' config, except where the user set others.
 
-    Those are the cap on detections, the pixel scale, and whatever `-o` or the data then changed.
+    These are the NMS limits, the pixel scale, and whatever `-o` or the data changed in training.
     """
     if not weights.config or weights.config.get("architecture") != config.get("architecture"):
         return config
-    is_fitted = value_at(weights.config, "TrainDataset.name") == "DataFolder"
+    used_data_flag = value_at(weights.config, "TrainDataset.name") == "DataFolder"
     is_other_count = config.get("num_classes") not in (None, len(weights.classes or ()))
-    if is_fitted and is_other_count and not is_overridden(config, "num_classes"):
-        config = config.without("num_classes")  # `--data` passed over it in training too
+    if used_data_flag and is_other_count and not is_overridden(config, "num_classes"):
+        config = config.without("num_classes")  # training with `--data` ignored it too
     taken = []
     for key, value, origin in leaves(weights.config):
-        if not _is_the_models(key) or value == value_at(config, key) or is_overridden(config, key):
+        if not _is_model_key(key) or value == value_at(config, key) or is_overridden(config, key):
             continue
-        is_adjusted = origin.line is None and not key.endswith(("batch_size", "_epoch"))
-        follows_data = key.endswith((*NMS_LIMIT_KEYS, "pixel_scale"))
+        was_changed = origin.line is None and not key.endswith(("batch_size", "_epoch"))
+        depends_on_data = key.endswith((*NMS_LIMIT_KEYS, "pixel_scale"))
         if is_users(origin_at(config, key)):
-            holds = is_adjusted and follows_data
+            applies = was_changed and depends_on_data
         else:
-            holds = is_adjusted or follows_data
-        if holds:
+            applies = was_changed or depends_on_data
+        if applies:
             config = with_value(config, key, value, origin)
             taken.append(f"{key}={dump_yaml(value, one_line=True)}")
     if taken:
@@ -102,20 +102,20 @@ def as_trained(config: Config, weights: Weights) -> Config:
     return config
 
 
-def as_resumed(config: Config, weights: Weights) -> Config:
-    """The config with the checkpoint's pixel scale, and its record of which keys were overrides."""
+def with_resumed_settings(config: Config, weights: Weights) -> Config:
+    """Take over the checkpoint's pixel scale, and its record of which keys were overrides."""
     for key, value, origin in leaves(weights.config or Config()):
-        if origin.line is None and _is_the_models(key) and value == value_at(config, key):
+        if origin.line is None and _is_model_key(key) and value == value_at(config, key):
             config = with_value(config, key, value, origin)
     return with_pixel_scale(config, value_at(weights.config or Config(), "pixel_scale"))
 
 
-def _is_the_models(key: str) -> bool:
-    return key.partition(".")[0] not in _NOT_THE_MODELS
+def _is_model_key(key: str) -> bool:
+    return key.partition(".")[0] not in _NON_MODEL_KEYS
 
 
-def checked_classes(config: Config, classes: Classes, source: object) -> Classes:
-    """These classes, unless the config's `num_classes` says otherwise."""
+def check_num_classes(config: Config, classes: Classes, source: object) -> Classes:
+    """Return `classes`. It is an error if the config's `num_classes` differs."""
     stated = config.get("num_classes")
     if stated not in (None, len(classes)):
         names = ", ".join(name for _, name in classes[:6]) + (", ..." if len(classes) > 6 else "")
@@ -128,7 +128,7 @@ def checked_classes(config: Config, classes: Classes, source: object) -> Classes
 
 
 def classes_of(weights: Weights, config: Config) -> Classes | None:
-    """The classes that the weights carry. `-o class_names=` renames them."""
+    """The classes stored with the weights. `-o class_names=` renames them."""
     if weights.classes and config.get("class_names") and is_overridden(config, "class_names"):
         return rename_classes(weights.classes, config["class_names"], config.origin("class_names"))
     return weights.classes
@@ -137,21 +137,21 @@ def classes_of(weights: Weights, config: Config) -> Classes | None:
 def classes_to_predict(config: Config, weights: Weights | None, dataset: Dataset | None) -> Classes:
     """The names in the weights; else `class_names`; else those of the data; else indices."""
     if weights and (own := classes_of(weights, config)):
-        return checked_classes(config, own, weights.source)
+        return check_num_classes(config, own, weights.source)
     count, of_data = config.get("num_classes"), dataset.classes if dataset is not None else ()
-    listed = _with_ids_of(numbered(map(str, config.get("class_names") or ())), of_data)
+    listed = _with_category_ids(numbered(map(str, config.get("class_names") or ())), of_data)
     if listed and is_users(config.origin("class_names")):
-        return checked_classes(config, listed, "class_names")
-    # Our configs list COCO's names, which other weights than the published ones need not have.
+        return check_num_classes(config, listed, "class_names")
+    # The bundled configs list COCO's names, which are certain only for the published weights.
     is_published = weights is not None and is_url(weights.source)
     is_reordered = {name for _, name in listed} == {name.casefold() for _, name in of_data}
     for classes in (listed, of_data) if is_published or is_reordered else (of_data, listed):
         if classes and count in (None, len(classes)):
             return classes
     if dataset is not None and of_data:
-        return checked_classes(config, of_data, dataset.source)
+        return check_num_classes(config, of_data, dataset.source)
     if count is None:
-        raise ConfigError("Neither the weights nor the config know the classes. Set num_classes.")
+        raise ConfigError("Neither the weights nor the config name the classes. Set num_classes.")
     logger.warning(
         "Neither the weights nor the config name the classes, so they are shown as numbers. "
         "Set class_names to name them."
@@ -159,8 +159,8 @@ def classes_to_predict(config: Config, weights: Weights | None, dataset: Dataset
     return numbered(map(str, range(count)))
 
 
-def _with_ids_of(classes: Classes, others: Classes) -> Classes:
-    """Results are written under the data's ids, if it has all of these classes."""
+def _with_category_ids(classes: Classes, others: Classes) -> Classes:
+    """`classes` with the category ids of `others`, if all of them are among those."""
     ids = {name.casefold(): id_ for id_, name in others}
     if all(name.casefold() in ids for _, name in classes):
         return tuple(Category(ids[name.casefold()], name) for _, name in classes)

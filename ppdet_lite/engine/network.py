@@ -1,4 +1,4 @@
-"""Running a live model for its predictions."""
+"""Run a Paddle model for inference."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ def evaluating(model: Detector) -> Iterator[None]:
 
 
 def averaged(model: Detector, ema: ModelEMA | None) -> AbstractContextManager[Any]:
-    """The model with the weights that are evaluated and shipped."""
+    """Inside, the model holds its EMA weights, if there is an EMA."""
     return ema.applied(model) if ema else nullcontext()
 
 
 @dataclass(frozen=True)
 class LiveNetwork:
-    """A model as the runtime's `Network`."""
+    """Adapts a model to the runtime's `Network` interface."""
 
     model: Detector
     precision: Precision

@@ -21,7 +21,7 @@ class Precision:
 
     def __init__(self, settings: AmpSettings, on_gpu: bool) -> None:
         if settings.amp and not on_gpu:
-            logger.warning("AMP needs a GPU. Going on in float32.")
+            logger.warning("AMP needs a GPU. Using float32.")
         self._settings = settings
         self._enabled = settings.amp and on_gpu
         self._scaler: Any = None
@@ -35,7 +35,7 @@ class Precision:
         return self._enabled and self._settings.amp_level == "O2" and self._settings.master_grad
 
     def decorate(self, model: nn.Layer, optimizer: Optimizer) -> None:
-        """At O2, cast the weights to half precision; the optimizer keeps float32 masters."""
+        """At O2, cast the weights to half precision; the optimizer keeps float32 copies."""
         if self._enabled and self._settings.amp_level == "O2":
             _, optimizer.paddle = paddle.amp.decorate(
                 models=model,
@@ -58,7 +58,7 @@ class Precision:
 
     @property
     def loss_scale(self) -> Tensor | None:
-        """Of shape [1], and left on the device."""
+        """A tensor of shape [1] on the device, or None without a scaler."""
         return paddle_api.loss_scale(self._scaler) if self._scaler else None
 
     def scale(self, loss: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ class Precision:
             self._scaler.unscale_(optimizer.paddle)
 
     def update(self, overflowed: bool) -> None:
-        """Tell the scaler what the ranks agreed, which spares it a copy from the device."""
+        """`overflowed` is known on the host already, which saves a copy from the device."""
         if self._scaler:
             paddle_api.update_scaler(self._scaler, overflowed)
 

@@ -29,7 +29,7 @@ def try_one_batch(evaluator: Evaluator) -> None:
             evaluator.network.detect(batch)
 
 
-def warn_of_other_size(training: Pipeline, evaluation: Pipeline) -> None:
+def warn_of_size_mismatch(training: Pipeline, evaluation: Pipeline) -> None:
     trained, evaluated = _short_sides(training), _short_sides(evaluation)
     if not trained or not evaluated:
         return

@@ -1,4 +1,4 @@
-"""What a run learns from. Checkpoints record it, so that a resume can refuse other data."""
+"""Fingerprints of a run's data. Checkpoints store them, so that a resume can refuse other data."""
 
 from __future__ import annotations
 
@@ -25,13 +25,15 @@ Fingerprint = NDArray[np.uint64]
 
 @dataclass(frozen=True)
 class Provenance:
+    """The facts about a run that are fixed when it starts, and stored in each checkpoint."""
+
     history: History
     fingerprints: Mapping[str, Fingerprint]  # "train" and "val"
-    thawed: tuple[str, ...]  # layers that train, against the config, as they began at random
+    unfrozen: tuple[str, ...]  # layers that the config freezes, but that got no weights
     validates: bool
 
     def state_dict(self) -> dict[str, Any]:
-        return {"data": dict(self.fingerprints), "thawed": list(self.thawed)}
+        return {"data": dict(self.fingerprints), "thawed": list(self.unfrozen)}
 
     def has_other_images(self, saved: Mapping[str, Any]) -> bool:
         """Whether the training data differs at all from that of a checkpoint's state."""
@@ -42,39 +44,41 @@ class Provenance:
 def require_same_classes(resume: ResumePoint, classes: Classes, dataset: Dataset) -> None:
     before = resume.checkpoint.weights.classes
     if before and [name for _, name in before] != [name for _, name in classes]:
-        raise _other_data(resume, dataset, "it has other classes")
+        raise _other_data_error(resume, dataset, "it has other classes")
 
 
-def fingerprints(
+def check_fingerprints(
     datasets: Mapping[str, Dataset], resume: ResumePoint | None, config: Config, tolerance: float
 ) -> dict[str, Fingerprint]:
-    """Those of the "train" and "val" data. A resume on other data is refused."""
+    """The fingerprints of the "train" and "val" data. A resume on other data is refused."""
     now = {split: _fingerprint(dataset) for split, dataset in datasets.items()}
     if resume is None:
         return now
     saved = resume.checkpoint.state
     before = saved.get("data", {})
     for split in now.keys() & before.keys():
-        if words := _difference(before[split], now[split], tolerance):
-            raise _other_data(resume, datasets[split], f"in {split}, {words}")
+        if difference := _difference(before[split], now[split], tolerance):
+            raise _other_data_error(resume, datasets[split], f"in {split}, {difference}")
     if not before and "conditions" in saved:  # format 1
         size, train = saved["conditions"]["dataset_size"], datasets["train"]
         if not (1 - tolerance) * size <= len(train) <= size:
-            raise _other_data(resume, train, f"it has {len(train)} images, and the run had {size}")
-        _require_same_draw(parse_yaml(saved["config"], "the checkpoint"), config)
+            raise _other_data_error(
+                resume, train, f"it has {len(train)} images, and the run had {size}"
+            )
+        _require_same_split(parse_yaml(saved["config"], "the checkpoint"), config)
     return before | now
 
 
-def _require_same_draw(before: Config, now: Config) -> None:
-    drawn = value_at(before, "TrainDataset.split_of")
-    if drawn and not value_at(now, "TrainDataset.split_of"):
+def _require_same_split(before: Config, now: Config) -> None:
+    split_of = value_at(before, "TrainDataset.split_of")
+    if split_of and not value_at(now, "TrainDataset.split_of"):
         raise CheckpointError(
-            "This run drew its validation images by their names. To keep them, add "
-            f"-o TrainDataset.split_of='\"{drawn}\"' EvalDataset.split_of='\"{drawn}\"'."
+            "This run chose its validation images by their names. To keep them, add "
+            f"-o TrainDataset.split_of='\"{split_of}\"' EvalDataset.split_of='\"{split_of}\"'."
         )
 
 
-def _other_data(resume: ResumePoint, dataset: Dataset, reason: str) -> CheckpointError:
+def _other_data_error(resume: ResumePoint, dataset: Dataset, reason: str) -> CheckpointError:
     return CheckpointError(
         f"{dataset.source} is not the data of the run in {resume.stem.parent}: {reason}. To "
         f"fine-tune on it, pass -o pretrain_weights={resume.stem} -o save_dir=ANOTHER "
@@ -94,10 +98,10 @@ def _fingerprint(dataset: Dataset) -> Fingerprint:
 
 
 def _difference(before: Fingerprint, now: Fingerprint, tolerance: float) -> str | None:
-    """How `now` is other data than `before`, in words, or None if it is the same.
+    """Describe how `now` differs from `before`. None if it counts as the same data.
 
-    Damaged images get removed or replaced in mid-run, so a share of `tolerance` may be gone, and
-    an image may have other bytes under the same labels.
+    Users remove or replace damaged images during a run. So the fraction `tolerance` may be missing,
+    and an image may have other content if its labels are the same.
     """
     new_images = int(np.isin(now[:, 0], before[:, 0], invert=True).sum())
     new_labels = (Counter(now[:, 1].tolist()) - Counter(before[:, 1].tolist())).total()

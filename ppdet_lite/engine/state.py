@@ -1,4 +1,4 @@
-"""Where a run stands, as callbacks see it."""
+"""The progress of a training run, as callbacks see it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Outcome = Literal["running", "finished", "interrupted", "failed", "failed in mid
 
 @dataclass(frozen=True)
 class State:
-    """A read-only value, equal on every rank but for `batches` and the two step times."""
+    """Read-only, and equal on every rank except for `batches` and the two step times."""
 
     epochs: int
     steps_per_epoch: int
@@ -32,15 +32,15 @@ class State:
     learning_rate: float = 0.0
     result: StepResult | None = None
     batches: tuple[Batch, ...] = ()
-    data_seconds: float = 0.0  # that the last step waited for its batches
+    data_seconds: float = 0.0  # the last step's wait for its batches
     step_seconds: float = 0.0  # including that wait
 
     evaluations: Mapping[str, Evaluation] = field(default_factory=dict)
-    """Of the present weights, by data set; `""` is EvalDataset. Empty between evaluations."""
+    """By data set; `""` is EvalDataset. Empty unless the current weights have been evaluated."""
 
     @property
     def scores(self) -> dict[str, float]:
-        """Every figure of `evaluations`, such as `bbox_ap` and `night/bbox_ap`."""
+        """Every metric of `evaluations`, such as `bbox_ap` and `night/bbox_ap`."""
         return {
             f"{name}/{key}" if name else key: value
             for name, evaluation in self.evaluations.items()
@@ -49,7 +49,7 @@ class State:
 
     @property
     def lower_is_better(self) -> set[str]:
-        """The names in `scores` whose metric says so."""
+        """The names in `scores` that their metric declares as lower-is-better."""
         return {
             f"{name}/{key}" if name else key
             for name, evaluation in self.evaluations.items()
@@ -58,7 +58,7 @@ class State:
 
     @property
     def schedule_step(self) -> int:
-        """Updates so far, counted at the present batch size."""
+        """The learning rate schedule's position: applied steps, at the current batch size."""
         return max(0, self.epoch * self.steps_per_epoch + self.steps_in_epoch - self.skipped_steps)
 
     @property

@@ -1,4 +1,4 @@
-"""`to_static`: training the parts of a model that have no control flow through static graphs."""
+"""`to_static`: train the backbone and the neck, which have no control flow, as static graphs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _PARTS = ("backbone", "neck")
 
 @contextmanager
 def static_graphs(model: nn.Layer) -> Iterator[None]:
-    """A graph is built for each image size that comes. Afterwards the model is as it was."""
+    """One graph is built for each image size. On exit the model is dynamic again."""
     parts = [part for name, part in model.named_children() if name in _PARTS]
     if not parts:
         raise ConfigError("to_static needs a model with a backbone or a neck. Leave it out.")

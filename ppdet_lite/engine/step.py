@@ -1,4 +1,4 @@
-"""One optimizer step. Forward and backward are written here and nowhere else."""
+"""One training step: forward, backward and the optimizer's update."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from ppdet_lite.optim import Optimizer
 
 
 class RankStatus(NamedTuple):
-    """What a rank tells the others. It travels with the losses, so a step has one exchange."""
+    """Per-rank status, sent with the losses in one all-gather."""
 
-    seconds: float = 0.0
-    stop: float = 0.0
+    seconds: float = 0.0  # of training
+    stop: float = 0.0  # `StopFlag.requested`
     bad_images: float = 0.0
 
 
@@ -37,9 +37,9 @@ class StepResult:
     gradient_norm: float  # before clipping
     loss_scale: float | None
     images: int
-    nonfinite: tuple[str, ...]  # what was not finite; if anything, the weights are unchanged
+    nonfinite: tuple[str, ...]  # the names of what was not finite; if any, the step is skipped
     nonfinite_ranks: tuple[int, ...]
-    status: RankStatus  # the greatest of each field over the ranks
+    status: RankStatus  # the maximum of each field over the ranks
 
     @property
     def applied(self) -> bool:
@@ -47,13 +47,13 @@ class StepResult:
 
     @property
     def is_faulty(self) -> bool:
-        """Skipped, and not because the scaler finds its scale by overflowing now and then."""
-        is_probe = self.nonfinite == ("gradients",) and (self.loss_scale or 0) > 1
-        return not (self.applied or is_probe)
+        """True if skipped, except for the routine overflows of dynamic loss scaling."""
+        is_overflow = self.nonfinite == ("gradients",) and (self.loss_scale or 0) > 1
+        return not (self.applied or is_overflow)
 
 
 def with_total(losses: Losses, factors: Mapping[str, float]) -> dict[str, Tensor]:
-    """The terms as float32 scalars, then `loss`. `factors` multiply the model's own weights."""
+    """The terms as float32 scalars, and their sum `loss`. `factors` multiply the terms' weights."""
     for name in factors.keys() - losses.terms.keys():
         hint = did_you_mean(name, losses.terms)
         raise ConfigError(f"loss_weights names '{name}', which this model lacks.{hint}")
@@ -67,7 +67,7 @@ def with_total(losses: Losses, factors: Mapping[str, float]) -> dict[str, Tensor
 
 
 class TrainStep:
-    """Accumulates gradients over some batches and applies them, if all is finite on all ranks."""
+    """Accumulates gradients over batches, and applies them if they are finite on all ranks."""
 
     def __init__(
         self,
@@ -85,61 +85,61 @@ class TrainStep:
         self._wrapped = strategy.wrap(objective, optimizer)
 
     def compute(self, batches: Sequence[Batch], status: Callable[[], RankStatus]) -> StepResult:
-        """Find the gradients. If this fails or skips, the model is as it was."""
-        before = normalization.join(self._statistics)
+        """Compute the gradients. If that fails or is not finite, roll back the batch statistics."""
+        before = normalization.concat(self._statistics)
         self._optimizer.paddle.clear_grad(set_to_zero=False)
         applied = False
         try:
-            with _advice_on_memory(batches):
+            with _explain_out_of_memory(batches):
                 names, losses = self._backward(batches)
                 self._precision.unscale(self._optimizer)
-                result = self._agree(names, losses, sum(map(_size, batches)), status())
+                result = self._gather_result(names, losses, sum(map(_size, batches)), status())
             applied = result.applied
             return result
         finally:
             if not applied:
-                normalization.assign(self._statistics, before)
+                normalization.split_into(self._statistics, before)
 
-    def apply(self, result: StepResult, rate: float) -> None:
+    def apply(self, result: StepResult, learning_rate: float) -> None:
         if result.applied:
-            self._optimizer.set_rate(rate)
+            self._optimizer.set_rate(learning_rate)
             self._optimizer.paddle.step()
         self._precision.update(overflowed=result.nonfinite == ("gradients",))
 
     def _backward(self, batches: Sequence[Batch]) -> tuple[list[str], Tensor]:
-        shares = []
+        parts = []
         for index, batch in enumerate(batches, start=1):
             is_last = index == len(batches)
-            share = _size(batch) / sum(map(_size, batches))
+            fraction = _size(batch) / sum(map(_size, batches))
             with nullcontext() if is_last else self._strategy.without_gradient_sync(self._wrapped):
                 with self._precision.autocast():
                     losses = self._wrapped(batch._replace(mean_over_ranks=self._strategy.mean))
                     terms = with_total(losses, self._loss_weights)
-                    scaled = self._precision.scale(terms["loss"] * share)
+                    scaled = self._precision.scale(terms["loss"] * fraction)
                 if is_last:
                     self._strategy.wait_for_ranks()
                 scaled.backward()
-            shares.append(paddle.stack([term.detach() for term in terms.values()]) * share)
-        return list(terms), paddle.add_n(shares)
+            parts.append(paddle.stack([term.detach() for term in terms.values()]) * fraction)
+        return list(terms), paddle.add_n(parts)
 
-    def _agree(
+    def _gather_result(
         self, names: list[str], losses: Tensor, images: int, status: RankStatus
     ) -> StepResult:
         scale = self._precision.loss_scale
-        measures = [
+        values = [
             losses,
-            normalization.join(self._statistics).astype("float32").mean().reshape([1]),
+            normalization.concat(self._statistics).astype("float32").mean().reshape([1]),
             self._optimizer.clip_and_measure().astype("float32").reshape([1]),
             paddle.ones([1]) if scale is None else scale,
         ]
-        rows = self._strategy.gather_numbers(paddle.concat(measures), [images, *status])
+        rows = self._strategy.gather_numbers(paddle.concat(values), [images, *status])
         terms, rest = rows[:, : len(names)], rows[:, len(names) :]
-        statistics, norms, scales, counts, *pulses = rest.T
+        statistics, norms, scales, counts, *statuses = rest.T
         with np.errstate(invalid="ignore"):
             means = dict(zip(names, terms.mean(axis=0).tolist(), strict=True))
         nonfinite = [name for name, value in means.items() if not math.isfinite(value)]
-        for name, values in ("normalisation statistics", statistics), ("gradients", norms):
-            if not nonfinite and not np.isfinite(values).all():
+        for name, column in ("normalisation statistics", statistics), ("gradients", norms):
+            if not nonfinite and not np.isfinite(column).all():
                 nonfinite = [name]
         return StepResult(
             losses=means,
@@ -148,7 +148,7 @@ class TrainStep:
             images=int(counts.sum()),
             nonfinite=tuple(nonfinite),
             nonfinite_ranks=tuple(np.flatnonzero(~np.isfinite(terms).all(axis=1)).tolist()),
-            status=RankStatus(*(float(values.max()) for values in pulses)),
+            status=RankStatus(*(float(column.max()) for column in statuses)),
         )
 
 
@@ -162,7 +162,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 @contextmanager
-def _advice_on_memory(batches: Sequence[Batch]) -> Iterator[None]:
+def _explain_out_of_memory(batches: Sequence[Batch]) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Asking a run to stop. Signals and callbacks only set a flag, which the ranks then agree on."""
+"""Stop a run cleanly. Signals and callbacks only set a flag, which the ranks then exchange."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from ppdet_lite.machine import launcher_has_ended
 from ppdet_lite.process import ENDING_SIGNALS, ExitOnSignal, native_handler
 
 FINISH = 1
-"""A request to end the run early, with an evaluation and a final model. A signal's request is its
-exit status, which is greater; when ranks differ, the greatest counts."""
+"""The request to finish early, with an evaluation and a final model. A signal's request is its
+exit status, which is greater. Among ranks, the greatest request counts."""
 
 _BURST_SECONDS = 1.0  # Paddle's launcher sends three SIGTERMs, 0.2 s apart
 _GRACE_SECONDS = 3.0
@@ -25,7 +25,7 @@ _CHECK_SECONDS = 0.25
 
 
 class Interrupted(SystemExit):
-    """A signal stopped the run, and its work is saved. Uncaught, the process ends quietly."""
+    """A signal stopped the run, and its work is saved. If uncaught, it prints no traceback."""
 
     def __init__(self, status: int) -> None:
         self.status = status
@@ -38,7 +38,7 @@ class StopFlag:
         self._grace = _GRACE_SECONDS if is_main else _OTHER_RANKS_GRACE_SECONDS
         self._arrivals: dict[int, float] = {}  # when each signal first came
         self._waiting_since: float | None = None
-        self._is_giving_up = False
+        self._is_own_signal = False  # sent by `_watch`, and not by the user
 
     def request(self, stop: int) -> None:
         self.requested = max(self.requested, stop)
@@ -48,7 +48,7 @@ class StopFlag:
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """A wait that changes no state. A few seconds after a signal it raises `Interrupted`."""
+        """For a wait that is safe to abort. Raises `Interrupted` a few seconds after a signal."""
         self._waiting_since = time.monotonic()
         try:
             yield
@@ -56,14 +56,14 @@ class StopFlag:
             self._waiting_since = None
 
     @contextmanager
-    def set_by_signals(self) -> Iterator[None]:
-        """The program's own handlers are put back afterwards, and called if their signal came."""
+    def handle_signals(self) -> Iterator[None]:
+        """On exit, restore the program's own handlers, and call those whose signal arrived."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        earlier = {n: signal.signal(n, self._handle) for n in ENDING_SIGNALS if _stops_a_run(n)}
+        earlier = {n: signal.signal(n, self._handle) for n in ENDING_SIGNALS if _should_handle(n)}
         try:
-            with self._watched():
+            with self._watch_in_background():
                 yield
         finally:
             if signal.SIGTERM in self._arrivals:
@@ -72,7 +72,7 @@ class StopFlag:
             for number, handler in earlier.items():
                 signal.signal(number, handler or signal.SIG_DFL)
             for number in map(signal.Signals, self._arrivals):
-                _pass_on(number, earlier[number])
+                _call_handler(number, earlier[number])
         if self._arrivals:  # after the last step
             raise Interrupted(self.requested)
 
@@ -83,9 +83,9 @@ class StopFlag:
         if self._has_waited_too_long():
             self._waiting_since = None
             raise Interrupted(self.requested)
-        is_ours, self._is_giving_up = self._is_giving_up, False
+        is_ours, self._is_own_signal = self._is_own_signal, False
         if number == signal.SIGINT and now > first + _BURST_SECONDS and not is_ours:
-            raise KeyboardInterrupt
+            raise KeyboardInterrupt  # a second Ctrl-C
 
     def _has_waited_too_long(self) -> bool:
         since = self._waiting_since
@@ -94,7 +94,7 @@ class StopFlag:
         return time.monotonic() > max(since, min(self._arrivals.copy().values())) + self._grace
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _watch_in_background(self) -> Iterator[None]:
         if sys.platform == "win32":
             yield
             return
@@ -108,29 +108,29 @@ class StopFlag:
             thread.join()
 
     def _watch(self, done: threading.Event) -> None:
-        """Signals the main thread, since only that breaks into a blocked system call."""
+        """Signal the main thread, since only a signal interrupts a blocked system call."""
         main = threading.main_thread().ident
         assert main is not None
         while not done.wait(_CHECK_SECONDS):
             if self._has_waited_too_long():
-                self._is_giving_up = True
+                self._is_own_signal = True
                 signal.pthread_kill(main, next(iter(self._arrivals.copy())))
             elif not self._arrivals and launcher_has_ended():
                 signal.pthread_kill(main, signal.SIGTERM)
 
 
-def _pass_on(number: int, handler: object) -> None:
+def _call_handler(number: int, handler: object) -> None:
     if not callable(handler) or handler is signal.default_int_handler:
         return
     try:
         handler(number, inspect.currentframe())
     except SystemExit as exit_:
-        if exit_.code != 128 + number:  # else `Interrupted` says the same, and that work is saved
+        if exit_.code != 128 + number:  # otherwise `Interrupted` follows, with the same status
             raise
 
 
-def _stops_a_run(number: signal.Signals) -> bool:
-    """Not SIGHUP under `nohup`, nor a signal such as SIGUSR1 that the program has a use for."""
+def _should_handle(number: signal.Signals) -> bool:
+    """False for SIGHUP under `nohup`, and for a signal such as SIGUSR1 that the program uses."""
     if number in (signal.SIGINT, signal.SIGTERM):
         return True
     if number.name == "SIGHUP":

@@ -1,4 +1,4 @@
-"""One process or many: ranks, wrapping and collectives."""
+"""Single-process and distributed training: ranks, model wrapping and collectives."""
 
 from __future__ import annotations
 
@@ -17,19 +17,19 @@ from numpy.typing import NDArray
 from paddle import Tensor, nn
 
 from ppdet_lite.config.settings import DeviceSettings
-from ppdet_lite.engine.normalization import assign, convert_to_sync_norm, join
-from ppdet_lite.engine.rendezvous import FAILURES_KEY, Rendezvous
+from ppdet_lite.engine.barrier import FAILURES_KEY, StoreBarrier
+from ppdet_lite.engine.normalization import concat, convert_to_sync_norm, split_into
 from ppdet_lite.errors import TrainingError, UserError
 from ppdet_lite.optim import Optimizer
 from ppdet_lite.paddle_api import tcp_store
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-_rendezvous = cache(Rendezvous)
+_shared_barrier = cache(StoreBarrier)
 
 
 class Strategy:
-    """One process. With one rank, each collective gives back what it was given."""
+    """A single process, whose collectives return their input."""
 
     rank = 0
     world_size = 1
@@ -39,37 +39,37 @@ class Strategy:
         return self.rank == 0
 
     def prepare(self, model: nn.Layer) -> None:
-        """Change the model's layers, before an optimizer or an average refers to them."""
+        """Replace layers as needed, before an optimizer or an EMA refers to them."""
 
     def wrap(self, objective: nn.Layer, optimizer: Optimizer) -> nn.Layer:
-        """The layer whose backward pass averages gradients over the ranks."""
+        """Wrap the objective so that its backward pass averages gradients over the ranks."""
         return objective
 
     def without_gradient_sync(self, wrapped: Any) -> AbstractContextManager[None]:
         return nullcontext()
 
     def wait_for_ranks(self) -> None:
-        """Call this before a collective, so that it does not time out on a rank that is slow."""
+        """Call this before a collective, so that a slow rank does not make it time out."""
 
     def mean(self, value: Tensor) -> Tensor:
         return value
 
     def gather_numbers(self, on_device: Tensor, on_host: Sequence[float]) -> NDArray[np.float64]:
-        """A row for each rank, of both its vectors end to end, in one copy from the device."""
+        """One row per rank, of its two vectors concatenated. Copies from the device once."""
         return np.concatenate([on_device.numpy(), on_host], dtype=np.float64)[None]
 
     def gather(self, value: T) -> list[T]:
         return [value]
 
     def on_main(self, work: Callable[[], T]) -> T:
-        """Do the work on the main rank alone, and give every rank its result."""
+        """Run `work` on the main rank only, and return its result on every rank."""
         return work()
 
     def copy_from_main(self, tensors: Sequence[Tensor]) -> None:
-        """Give these vectors the main rank's values."""
+        """Overwrite these vectors with the main rank's values."""
 
-    def first_failure_wins(self) -> AbstractContextManager[None]:
-        """One rank's error breaks the others' collectives. Report the cause, not the effect."""
+    def report_first_failure(self) -> AbstractContextManager[None]:
+        """One rank's error breaks the others' collectives. Raise that first error on all ranks."""
         return nullcontext()
 
 
@@ -79,11 +79,11 @@ class DataParallelStrategy(Strategy):
         self._on_gpu = on_gpu
         if not on_gpu:  # a GPU build would pick NCCL even under use_gpu: false
             os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
-        self._join()
+        self._init_process_group()
         self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
-        self._rendezvous = None if on_gpu else _rendezvous()
+        self._barrier = None if on_gpu else _shared_barrier()
 
-    def _join(self) -> None:
+    def _init_process_group(self) -> None:
         if not dist.is_initialized():
             dist.init_parallel_env()
 
@@ -104,8 +104,8 @@ class DataParallelStrategy(Strategy):
         return wrapped.no_sync()
 
     def wait_for_ranks(self) -> None:
-        if self._rendezvous:
-            self._rendezvous.wait()
+        if self._barrier:
+            self._barrier.wait()
 
     def mean(self, value: Tensor) -> Tensor:
         total = value.detach().astype("float32").clone()  # gloo sums float16 wrongly
@@ -133,13 +133,13 @@ class DataParallelStrategy(Strategy):
         return result[0]
 
     def copy_from_main(self, tensors: Sequence[Tensor]) -> None:
-        joined = join(tensors)
+        joined = concat(tensors)
         self.wait_for_ranks()
         dist.broadcast(joined, src=0)
-        assign(tensors, joined)
+        split_into(tensors, joined)
 
     @contextmanager
-    def first_failure_wins(self) -> Iterator[None]:
+    def report_first_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -149,24 +149,22 @@ class DataParallelStrategy(Strategy):
             raise TrainingError(cause) from None
 
     def _earlier_failure(self, error: Exception) -> str | None:
-        """Post this error on the store that the ranks met at, unless another is there."""
+        """The first failure of any rank, shared through the TCP store. None if it is `error`."""
         text = str(error) if isinstance(error, UserError) else traceback.format_exc()
-        if self._rendezvous and (ended := self._rendezvous.ended_ranks()):
-            gone = f"Rank {ended[0]} has ended, so this one does too. See its log."
-        else:
-            gone = None
+        ended = self._barrier.ended_ranks() if self._barrier else []
+        death = f"Rank {ended[0]} has ended, so this one does too. See its log." if ended else None
         try:
             store = tcp_store()
             if store.add(FAILURES_KEY, 1) == 1:
-                store.set("ppdet_lite/failure", gone or f"Rank {self.rank} failed: {text}")
-                return gone
+                store.set("ppdet_lite/failure", death or f"Rank {self.rank} failed: {text}")
+                return death
             return store.get("ppdet_lite/failure").decode()
         except Exception:  # the store ends with the main rank, whose own log then has the cause
-            return gone
+            return death
 
 
 class FleetStrategy(DataParallelStrategy):
-    def _join(self) -> None:
+    def _init_process_group(self) -> None:
         from paddle.distributed import fleet
 
         options = fleet.DistributedStrategy()

@@ -110,7 +110,9 @@ class Trainer:
     @_entry_point
     def classes(self) -> Classes:
         if self.mode == "train":
-            return model_setup.checked_classes(self.cfg, self.dataset.classes, self.dataset.source)
+            return model_setup.check_num_classes(
+                self.cfg, self.dataset.classes, self.dataset.source
+            )
         is_named = self._weights is not None and bool(self._weights.classes)
         has_dataset = self.mode == "eval" or bool(self.cfg.get("TestDataset"))
         dataset = self.dataset if has_dataset and not is_named else None
@@ -121,7 +123,7 @@ class Trainer:
         """The config, now with what the data or the weights decide, and the registry."""
         config = self.cfg
         if self.mode == "train":
-            config = model_setup.fitted_to_data(config, self.dataset)
+            config = model_setup.fit_to_data(config, self.dataset)
         if not config.get("num_classes"):
             config = config.override({"num_classes": len(self.classes)}, "the derived")
         return Workspace(config)
@@ -162,7 +164,7 @@ class Trainer:
             source = choose_weights(self.cfg if weights else self.cfg.without("weights"))
         loaded = read_weights(source, self.cfg)
         logger.info("Weights: %s", loaded.source)
-        if (config := model_setup.as_trained(self.cfg, loaded)) is not self.cfg:
+        if (config := model_setup.with_trained_settings(self.cfg, loaded)) is not self.cfg:
             if "model" in vars(self):  # the program may be holding it
                 load_strictly(self.model, loaded)
             self.cfg = check_config(Workspace(config), _SECTIONS[self.mode])
@@ -177,14 +179,14 @@ class Trainer:
     def resume_weights(self, checkpoint: str | Path) -> bool:
         """Have `train` go on from a checkpoint. False if it is "auto" and there is none yet."""
         strategy, mirror = self._hardware.strategy, self.settings.run.mirror_url
-        with strategy.first_failure_wins():
+        with strategy.report_first_failure():
             self._resume = strategy.on_main(
                 lambda: find_resume_point(checkpoint, self._store, mirror)
             )
         if self._resume is None:
             return False
         weights = self._resume.checkpoint.raw_weights or self._resume.checkpoint.weights
-        self._reconfigure(model_setup.as_resumed(self.cfg, weights))
+        self._reconfigure(model_setup.with_resumed_settings(self.cfg, weights))
         provenance.require_same_classes(self._resume, self.classes, self.dataset)
         load_strictly(self.model, weights)
         self._remember(weights)
@@ -196,7 +198,7 @@ class Trainer:
         if self.mode != "train":
             raise UserError(f"This Trainer's mode is '{self.mode}'. Training needs mode='train'.")
         self._given.refuse_changes()
-        with self._hardware.strategy.first_failure_wins(), ExitStack() as resources:
+        with self._hardware.strategy.report_first_failure(), ExitStack() as resources:
             task = self.model.task
             if "best_metric" not in self.cfg:
                 snapshots = replace(self.settings.snapshots, best_metric=task.best_metric)
@@ -228,7 +230,7 @@ class Trainer:
             self._resume = None
             del training  # with it goes the checkpoint, which is several times the model's size
             self._weights = Weights({}, source=str(self._store.folder), history=history)
-            with loop.stop.set_by_signals():
+            with loop.stop.handle_signals():
                 loop.run()
         self.is_mirror_behind = any(
             isinstance(one, Mirroring) and one.is_failing for one in loop.callbacks.callbacks
@@ -241,7 +243,7 @@ class Trainer:
     def evaluate(self) -> Evaluation:
         """Score the model on EvalDataset, with the figures of `eval_datasets` under their names."""
         self._given.refuse_changes()
-        with self._hardware.strategy.first_failure_wins(), ExitStack() as resources:
+        with self._hardware.strategy.report_first_failure(), ExitStack() as resources:
             datasets = self._evaluation_sets(self._history())
             evaluators = self._evaluators(resources, datasets, during_training=False)
             return combined({name: one() or Evaluation() for name, one in evaluators.items()})
@@ -322,13 +324,13 @@ class Trainer:
         """Also thaws the frozen layers that got no weights, as the resumed run did."""
         settings = self.settings
         saved = self._resume.checkpoint.state if self._resume else None
-        thawed = self._frozen.still_random() if saved is None else tuple(saved.get("thawed", ()))
+        thawed = self._frozen.find_unloaded() if saved is None else tuple(saved.get("thawed", ()))
         if thawed:
-            self._frozen.thaw(thawed)
+            self._frozen.unfreeze(thawed)
         datasets = {"train": self.dataset}
         if evaluators:
             datasets["val"] = evaluators[""].dataset
-        fingerprints = provenance.fingerprints(
+        fingerprints = provenance.check_fingerprints(
             datasets, self._resume, self.cfg, settings.train.max_bad_image_share
         )
         validates = bool(evaluators) and not settings.evaluation.save_prediction_only

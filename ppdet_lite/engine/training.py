@@ -31,18 +31,18 @@ from ppdet_lite.engine.callbacks.steering import Steering
 from ppdet_lite.engine.callbacks.summary import Summary
 from ppdet_lite.engine.checkpointer import Checkpointer
 from ppdet_lite.engine.device import Hardware, seeded, use_threads
-from ppdet_lite.engine.evaluator import Evaluator, require_figure
+from ppdet_lite.engine.evaluator import Evaluator, check_best_metric
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop, steps_per_epoch
 from ppdet_lite.engine.network import LiveNetwork
 from ppdet_lite.engine.objective import TrainedLayers, build_objective
-from ppdet_lite.engine.preflight import try_one_batch, warn_of_other_size
+from ppdet_lite.engine.preflight import try_one_batch, warn_of_size_mismatch
 from ppdet_lite.engine.provenance import Provenance
-from ppdet_lite.engine.snapshots import Conditions, Snapshots
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.static_graph import static_graphs
 from ppdet_lite.engine.step import TrainStep
 from ppdet_lite.engine.stopping import StopFlag
+from ppdet_lite.engine.training_state import Conditions, TrainingState
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.machine import default_compute_threads
 from ppdet_lite.metrics.report import REPORT_FILES
@@ -125,7 +125,7 @@ class Training:
         run_id = self.provenance.history.run_id
         assert run_id, "the Trainer gives every run its id"
         classes = self.dataset.classes
-        snapshots = Snapshots(
+        snapshots = TrainingState(
             *(run_id, self.config, classes, conditions, objective, optimizer, ema, precision),
             *(callbacks, self.provenance),
         )
@@ -144,7 +144,7 @@ class Training:
             objective=objective,
             loader=loader,
             step=step,
-            schedule=steering.rate,
+            schedule=steering.learning_rate,
             ema=ema,
             evaluators=self.evaluators,
             evaluation_due=Every(
@@ -186,7 +186,7 @@ class Training:
         if not self.evaluators:
             with suppress(DataError):  # training passes over an unreadable image
                 predictor(self.dataset[0])
-        warn_of_other_size(training, predictor.pipeline)
+        warn_of_size_mismatch(training, predictor.pipeline)
 
     def _records(self) -> list[str]:
         """Those that this run writes anew."""
@@ -234,7 +234,7 @@ class Training:
     def _callbacks(
         self,
         readings: Callable[[State], Mapping[str, float]],
-        snapshots: Snapshots,
+        snapshots: TrainingState,
         folder: RunFolder,
         state: State,
     ) -> Iterator[Callback]:
@@ -248,7 +248,7 @@ class Training:
             yield self._pictures()
         has_scores = bool(self.evaluators) and not settings.evaluation.save_prediction_only
         if has_scores:
-            require_figure(settings.snapshots.best_metric, self.evaluators)
+            check_best_metric(settings.snapshots.best_metric, self.evaluators)
         yield from defaults.limits(settings, has_scores)
         yield from self._configured_callbacks()
         yield from self.own_callbacks

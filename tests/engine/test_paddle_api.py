@@ -42,7 +42,7 @@ def test_the_number_of_threads_is_set(either_api):
 
 @pytest.mark.needs("paddle3")
 def test_the_random_state_is_restored(either_api):
-    with paddle_api.preserve_rng_state():
+    with paddle_api.preserve_paddle_rng():
         inside = paddle.rand([4]).numpy()
     assert np.array_equal(paddle.rand([4]).numpy(), inside)
 

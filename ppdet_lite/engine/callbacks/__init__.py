@@ -1,12 +1,6 @@
-"""Callbacks observe a run, and some steer it."""
+"""Hooks into the training loop: logging, monitors, limits and the like."""
 
 from ppdet_lite.engine.callbacks.base import Callback, ComposeCallback, Run, StopTraining
 from ppdet_lite.engine.callbacks.every import Every
 
-__all__ = [
-    "Callback",
-    "ComposeCallback",
-    "Every",
-    "Run",
-    "StopTraining",
-]
+__all__ = ["Callback", "ComposeCallback", "Every", "Run", "StopTraining"]

@@ -1,4 +1,4 @@
-"""What a callback is, what it is given, and how several run as one."""
+"""The base class of callbacks, and `ComposeCallback`, which runs a list of them."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ class StopTraining(Exception):
 
 @dataclass(frozen=True)
 class Run:
-    """A callback's collaborators."""
+    """The parts of a training run that a callback may use, as `self.run`."""
 
-    id: str  # the same over all of a run's resumes
+    id: str  # unchanged by a resume
     folder: Path
     config: Config
     settings: Settings
@@ -56,10 +56,10 @@ class Callback:
     """Set before any hook is called."""
 
     def __init__(self, model: object = None) -> None:
-        """`model` is what PaddleDetection's callbacks pass up. Ours reach it as `run.model`."""
+        """`model` is ignored; PaddleDetection's callbacks pass it. Use `self.run.model`."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take back what `state_dict` gave, when a run resumes."""
+        """Restore what `state_dict` returned, when a run resumes."""
 
     def on_train_begin(self, state: State) -> None: ...
 
@@ -85,7 +85,7 @@ class Callback:
         """Receive what any callback passes to `run.emit`."""
 
     def readings(self, state: State) -> Mapping[str, float]:
-        """Figures to add to the row of a logged step."""
+        """Values to add to the row of a logged step."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class Callback:
 
 
 class ComposeCallback(Callback):
-    """Runs callbacks in order, leaving out on other ranks those that are for the main one."""
+    """Runs callbacks in order, skipping those with `main_rank_only` on the other ranks."""
 
     main_rank_only = False
 
@@ -104,7 +104,7 @@ class ComposeCallback(Callback):
         self._is_main = is_main
         self._stop = stop
         self._by_key: dict[str, Callback] = {}
-        self._classes_seen: Counter[str] = Counter()
+        self._key_counts: Counter[str] = Counter()
         self.extend(callbacks)
 
     @property
@@ -117,9 +117,9 @@ class ComposeCallback(Callback):
                 self.extend(callback.callbacks)
                 continue
             name = callback.state_key or type(callback).__name__
-            self._classes_seen[name] += 1
+            self._key_counts[name] += 1
             if self._is_main or not callback.main_rank_only:
-                self._by_key[f"{name}#{self._classes_seen[name]}"] = callback
+                self._by_key[f"{name}#{self._key_counts[name]}"] = callback
 
     def attach(self, run: Run) -> None:
         for callback in self.callbacks:
@@ -150,10 +150,10 @@ class ComposeCallback(Callback):
         self._each("on_event", event, state)
 
     def on_train_end(self, state: State) -> None:
-        self._each_despite_errors("on_train_end", state)
+        self._each_even_after_errors("on_train_end", state)
 
     def close(self) -> None:
-        self._each_despite_errors("close")
+        self._each_even_after_errors("close")
 
     def readings(self, state: State) -> dict[str, float]:
         return {k: v for callback in self.callbacks for k, v in callback.readings(state).items()}
@@ -170,14 +170,15 @@ class ComposeCallback(Callback):
             logger.warning(
                 "The checkpoint has state for the callback %s, which this run lacks. If you have "
                 "renamed its class, give it state_key = '%s'.",
-                *(name, name),
+                name,
+                name,
             )
 
     def _each(self, hook: str, *arguments: object) -> None:
         for callback in self._by_key.values():
             self._call(callback, hook, *arguments)
 
-    def _each_despite_errors(self, hook: str, *arguments: object) -> None:
+    def _each_even_after_errors(self, hook: str, *arguments: object) -> None:
         with ExitStack() as stack:
             for callback in reversed(self.callbacks):
                 stack.callback(self._call, callback, hook, *arguments)

@@ -54,7 +54,7 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Snapshots:
+class TrainingState:
     run_id: str
     config: Config
     classes: Classes

@@ -1,4 +1,4 @@
-"""Waiting for slow ranks before a collective, since gloo gives up after 30 seconds."""
+"""A barrier to put before each collective on the CPU, since gloo times out after 30 seconds."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from ppdet_lite.process import is_alive
 
 FAILURES_KEY = "ppdet_lite/failures"
 _ARRIVALS_KEY = "ppdet_lite/arrivals"
-_OTHER_NODES_SECONDS = 1800  # NCCL's limit; whether a rank elsewhere is alive cannot be seen
+_MULTI_NODE_TIMEOUT = 1800  # seconds, as NCCL's; we cannot see if a remote rank is alive
 
 
-class Rendezvous:
-    """The ranks count themselves in on the TCP store that they first met at."""
+class StoreBarrier:
+    """Each rank increments a counter in Paddle's TCP store, and waits until all ranks have."""
 
     def __init__(self) -> None:
         self._store = tcp_store()
@@ -29,19 +29,19 @@ class Rendezvous:
         dist.all_gather_object(ranks, (host, os.getpid(), psutil.Process().create_time()))
         self._local: dict[int, psutil.Process] = {}
         for rank, (its_host, pid, created) in enumerate(ranks):
-            with suppress(psutil.Error):  # containers may share a host name and not their ids
+            with suppress(psutil.Error):  # containers may share a host name but not process ids
                 if its_host == host and abs(psutil.Process(pid).create_time() - created) < 1:
                     self._local[rank] = psutil.Process(pid)
 
     def wait(self) -> None:
-        """Until all ranks are here. If one will never be, the collective that follows says so."""
+        """Returns early if a rank has failed. The collective that follows then raises."""
         started = time.monotonic()
         with suppress(RuntimeError, ValueError, OSError):  # the store ends with the main rank
             arrived = self._store.add(_ARRIVALS_KEY, 1)
-            everyone = arrived + -arrived % self._world_size
-            while arrived < everyone:
+            target = arrived + -arrived % self._world_size
+            while arrived < target:
                 waited = time.monotonic() - started
-                if waited > 0.1 and self._is_hopeless(waited):
+                if waited > 0.1 and self._cannot_complete(waited):
                     return
                 time.sleep(min(waited / 20, 0.05))
                 arrived = self._store.add(_ARRIVALS_KEY, 0)
@@ -49,7 +49,7 @@ class Rendezvous:
     def ended_ranks(self) -> list[int]:
         return [rank for rank, process in self._local.items() if not is_alive(process)]
 
-    def _is_hopeless(self, waited: float) -> bool:
+    def _cannot_complete(self, waited: float) -> bool:
         if self.ended_ranks() or self._store.add(FAILURES_KEY, 0):
             return True
-        return len(self._local) < self._world_size and waited > _OTHER_NODES_SECONDS
+        return len(self._local) < self._world_size and waited > _MULTI_NODE_TIMEOUT
