@@ -120,7 +120,7 @@ def try_config(file: Path, folder: Path, evaluate: bool) -> tuple[str, str]:
     except UnknownComponentError as error:
         return "refused", f"lacks {lacking(error)}"
     trainer.register_callbacks([_OneStep()])
-    with mock.patch.object(Checkpointer, "on_train_end"):  # saving takes longer than the step
+    with mock.patch.object(Checkpointer, "at_exit"):  # saving takes longer than the step
         result = trainer.train().result
     if result is None or not result.applied or not result.gradient_norm > 0:
         raise ArithmeticError(f"the step made no update: {result}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sys
 from contextlib import suppress
@@ -50,25 +49,10 @@ def launcher_has_ended() -> bool:
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, after its affinity and its container's quota."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return max(1, min(cores, _quota_in_cores() or cores))
+    """The cores that this process may use, given its affinity and its container's quota."""
+    import loky
 
-
-def _quota_in_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        words = [word for name in files for word in _read_if_there(cgroup / name).split()]
-        if len(words) == 2 and words[0].isdigit():
-            return math.ceil(int(words[0]) / int(words[1]))
-    return None
-
-
-def _read_if_there(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
+    return loky.cpu_count()
 
 
 def cores_of_this_rank() -> int:
@@ -83,6 +67,7 @@ def default_compute_threads() -> int:
 
 def prefer_fast_blas() -> None:
     """Paddle's MKL takes a generic path on AMD unless told, before its first call, to use AVX2."""
-    processor = _read_if_there(Path("/proc/cpuinfo"))[:8192]
-    if "AuthenticAMD" in processor and " avx2 " in processor:
-        os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")
+    with suppress(OSError):
+        processor = Path("/proc/cpuinfo").read_text()[:8192]
+        if "AuthenticAMD" in processor and " avx2 " in processor:
+            os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")

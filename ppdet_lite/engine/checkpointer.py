@@ -1,4 +1,4 @@
-"""Which checkpoints are written, and which are kept."""
+"""Decide when to save a checkpoint, which model is the best, and which checkpoints to delete."""
 
 from __future__ import annotations
 
@@ -6,29 +6,31 @@ import logging
 import math
 import re
 from collections.abc import Callable, Mapping, Set
+from functools import wraps
 from typing import NamedTuple
 
 from ppdet_lite.checkpoint.format import Checkpoint
 from ppdet_lite.checkpoint.run_folder import RunFolder
 from ppdet_lite.checkpoint.store import BEST, FINAL, is_periodic
-from ppdet_lite.config.settings import SnapshotSettings
-from ppdet_lite.engine.callbacks.base import Callback
-from ppdet_lite.engine.callbacks.every import Every
+from ppdet_lite.engine.callbacks import Every, Run
 from ppdet_lite.engine.events import Saved
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.logs import NOT_ON_TERMINAL, is_terminal
+from ppdet_lite.tasks.scorer import Evaluation
 from ppdet_lite.weights import read_pickle
 
 logger = logging.getLogger(__package__)
 
 _MID_EPOCH_KEPT = 2
 
+_Hook = Callable[["Checkpointer", State], None]
+
 
 def signed_metric(scores: Mapping[str, float], metric: str, lower_is_better: Set[str]) -> float:
-    """A metric as a number for which more is better: a loss or an error counts as its negative."""
+    """A metric's value, negated for a loss or an error, so that higher is always better."""
     if metric not in scores:
-        raise ConfigError(f"The evaluation has no figure '{metric}'.{did_you_mean(metric, scores)}")
+        raise ConfigError(f"The evaluation has no metric '{metric}'.{did_you_mean(metric, scores)}")
     words = re.findall("[a-z]+", metric.rpartition("/")[2].lower())
     is_lower = metric in lower_is_better or bool({"loss", "error"} & {*words})
     value = -scores[metric] if is_lower else scores[metric]
@@ -38,122 +40,125 @@ def signed_metric(scores: Mapping[str, float], metric: str, lower_is_better: Set
 class Best(NamedTuple):
     scores: Mapping[str, float]
     epoch: int | None  # from 0
+    evaluation: Evaluation | None = None  # of EvalDataset; None if it was made before a resume
 
 
-class Checkpointer(Callback):
-    """Runs last, so that a checkpoint holds what every other callback has made of its step."""
+def _main_rank_only(hook: _Hook) -> _Hook:
+    @wraps(hook)
+    def wrapper(self: Checkpointer, state: State) -> None:
+        if self._run.strategy.is_main:
+            hook(self, state)
 
-    def __init__(
-        self,
-        settings: SnapshotSettings,
-        folder: RunFolder,
-        capture: Callable[[State], Checkpoint],
-    ) -> None:
-        self._settings = settings
+    return wrapper
+
+
+class Checkpointer:
+    """The loop calls its methods on every rank, and only the main rank writes."""
+
+    def __init__(self, run: Run, folder: RunFolder, capture: Callable[[State], Checkpoint]) -> None:
+        self._run = run
         self._folder = folder
         self._store = folder.store
         self._capture = capture
+        self._settings = settings = run.settings.snapshots
         self._due = Every(
             settings.snapshot_steps, settings.snapshot_epoch, settings.snapshot_minutes
         )
         self.best: Best | None = None
         self._is_best_unsaved = False
+        self._is_folder_confirmed = False
         self._saved_at: tuple[int, bool] | None = None
-        self._faults_in_a_row = 0
+        self._nonfinite_in_a_row = 0
 
-    def on_train_begin(self, state: State) -> None:
-        # The score to beat is read from best_model itself, which may be newer than the resume.
+    @_main_rank_only
+    def at_start(self, state: State) -> None:
+        # The score to beat is read from best_model, which may be newer than the resumed checkpoint.
         best = self._store.read_if_whole(BEST)
         self._store.set_damaged_aside()
-        if best and self._settings.best_metric in best.header.scores:
+        if best and self._run.best_metric in best.header.scores:
             self.best = Best(best.header.scores, best.state["position"]["epoch"])
         elif not best and self._store.files(BEST):
-            self.best = self._paddledetections_best()
+            self.best = self._read_paddledetection_best()
         self._saved_at = _position(state)
 
-    def on_step_end(self, state: State) -> None:
-        self._faults_in_a_row = (
-            self._faults_in_a_row + 1 if state.result and state.result.is_faulty else 0
-        )
+    @_main_rank_only
+    def check_folder(self, state: State) -> None:
+        """Create the run's folder again if it was moved, before the callbacks write to it."""
+        self._folder.restore()
+        if state.result and not self._is_folder_confirmed:
+            self._is_folder_confirmed = True
+            self._folder.confirm()
+
+    @_main_rank_only
+    def after_step(self, state: State) -> None:
+        is_faulty = state.result and state.result.is_faulty
+        self._nonfinite_in_a_row = self._nonfinite_in_a_row + 1 if is_faulty else 0
         is_due = self._due.after_step(state) or self._folder.lacks_checkpoint
         if is_due and not self._is_diverging:
             self._save(f"step_{state.step}", state)
 
-    def on_eval_end(self, state: State) -> None:
-        metric, lower = self._settings.best_metric, state.lower_is_better
-        if self.run.settings.evaluation.save_prediction_only:
+    @_main_rank_only
+    def after_eval(self, state: State) -> None:
+        """A new best model is saved once its epoch has ended, so that it resumes from there."""
+        if self._run.settings.evaluation.save_prediction_only:
             return
+        metric, lower = self._run.best_metric, state.lower_is_better
         score = signed_metric(state.scores, metric, lower)
         self._folder.restore()
         best = self.best if self._store.files(BEST) else None
         if best is None or score > signed_metric(best.scores, metric, lower):
-            best = self.best = Best(state.scores, state.epoch)
+            best = self.best = Best(state.scores, state.epoch, state.evaluations[""])
             self._is_best_unsaved = True
         name, value = metric.replace("_", " "), best.scores[metric]
         logger.info("Best test %s is %.3f.", name, value, extra=NOT_ON_TERMINAL)
         if is_terminal():
-            shown = dict.fromkeys(key for key in (metric, f"{metric}50") if key in state.scores)
+            shown = [key for key in (metric, f"{metric}50") if key in state.scores]
             scores = ", ".join(f"{key} {state.scores[key]:.3f}" for key in shown)
             verdict = "best so far" if self._is_best_unsaved else f"best {value:.3f}"
             logger.info("Epoch %d/%d: val %s (%s)", state.epoch + 1, state.epochs, scores, verdict)
 
-    def on_epoch_end(self, state: State) -> None:
+    @_main_rank_only
+    def after_epoch(self, state: State) -> None:
         self._save_best(state)
         is_last = state.epoch + 1 == state.epochs
         if self._due.after_epoch(state) and not (is_last or self._is_diverging):
             self._save(str(state.epoch), state)
 
-    def on_train_end(self, state: State) -> None:
-        if state.outcome == "failed in mid-update" or self._saved_at is None:
+    @_main_rank_only
+    def at_exit(self, state: State) -> None:
+        if state.outcome == "failed in mid-update":
             return
         try:
             self._folder.restore()
-        finally:
+        finally:  # if that fails, the store has moved to another folder
+            self._save_best(state)
             self._save_last(state)
 
     def _save_last(self, state: State) -> None:
-        self._save_best(state)
         is_unsaved = self._saved_at != _position(state) or self._folder.lacks_checkpoint
-        is_suspect = state.outcome == "failed" and self._faults_in_a_row > 0
+        has_diverged = state.outcome == "failed" and self._nonfinite_in_a_row > 0
         if state.outcome == "finished":
             final = self._store.headers().get(FINAL)
             if final and final.step == state.step and state.result is None:
                 logger.info("This run had already finished. Raise epoch, or pass --overwrite.")
             else:
                 self._save(FINAL, state)
-        elif is_unsaved and not is_suspect:
+        elif is_unsaved and not has_diverged:
             self._save(f"step_{state.step}", state)
-
-    @property
-    def _is_diverging(self) -> bool:
-        """True after two non-finite steps in a row. Periodic checkpoints are then skipped."""
-        return self._faults_in_a_row > 1
-
-    def _paddledetections_best(self) -> Best | None:
-        """The score of a best model that is not ours. One with no score is set aside."""
-        stated = self._store.folder / f"{BEST}.pdstates"
-        if stated.is_file() and self._settings.best_metric == "bbox_ap":
-            return Best({"bbox_ap": float(read_pickle(stated)["metric"])}, None)
-        logger.warning(
-            "Moved %s, whose score is not known, to %s.",
-            BEST,
-            self._store.set_aside([BEST], "superseded"),
-        )
-        return None
 
     def _save_best(self, state: State) -> None:
         if self._is_best_unsaved:
-            self._folder.restore()
+            self._folder.restore()  # if this fails, `at_exit` saves the best model elsewhere
             self._is_best_unsaved = False
             self._save(BEST, state)
 
     def _save(self, name: str, state: State) -> None:
         self._folder.restore()
-        # First, so that a failed save is not tried again.
+        # Set before saving, so that `at_exit` does not repeat a save that failed.
         self._saved_at, self._folder.lacks_checkpoint = _position(state), False
         self._store.save(name, self._capture(state))
         logger.info("Save checkpoint: %s", self._store.folder / name, extra=NOT_ON_TERMINAL)
-        self.run.emit(Saved(name, tuple(self._store.files(name))))
+        self._run.emit(Saved(name, tuple(self._store.files(name))))
         if state.outcome != "failed":
             self._remove_old()
 
@@ -161,13 +166,26 @@ class Checkpointer(Callback):
         keep_last, hours = self._settings.keep_last, self._settings.keep_every_hours
         headers = {n: h for n, h in self._store.headers().items() if is_periodic(n)}
         periods = {0.0}
-        for age, (name, header) in zip(range(len(headers), 0, -1), headers.items(), strict=True):
+        for index, (name, header) in enumerate(headers.items()):
             period = header.seconds // (3600 * hours) if hours else 0.0
-            is_first_of_period = period not in periods
-            periods.add(period)
             kept = keep_last or (math.inf if name.isdigit() else _MID_EPOCH_KEPT)
-            if age > kept and not is_first_of_period:
+            if len(headers) - index > kept and period in periods:
                 self._store.remove(name)
+            periods.add(period)
+
+    @property
+    def _is_diverging(self) -> bool:
+        """True after two non-finite steps in a row. Periodic checkpoints are then skipped."""
+        return self._nonfinite_in_a_row > 1
+
+    def _read_paddledetection_best(self) -> Best | None:
+        """The score of a best model that PaddleDetection saved. Without one it is moved aside."""
+        file = self._store.folder / f"{BEST}.pdstates"
+        if file.is_file() and self._run.best_metric == "bbox_ap":
+            return Best({"bbox_ap": float(read_pickle(file)["metric"])}, None)
+        aside = self._store.set_aside([BEST], "superseded")
+        logger.warning("Moved %s, whose score is not known, to %s.", BEST, aside)
+        return None
 
 
 def _position(state: State) -> tuple[int, bool]:

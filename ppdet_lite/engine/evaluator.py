@@ -1,4 +1,4 @@
-"""Scoring a live model on a data set. Each rank predicts its share; the main rank scores."""
+"""Evaluate a model on a data set. Each rank predicts its shard, and the main rank scores."""
 
 from __future__ import annotations
 
@@ -13,109 +13,98 @@ from paddle import nn
 
 from ppdet_lite.batches import Batch
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.engine.device import seeded
+from ppdet_lite.datasets.completeness import require_columns
+from ppdet_lite.engine.device import Hardware, seeded
 from ppdet_lite.engine.network import LiveNetwork, evaluating
 from ppdet_lite.engine.normalization import BATCH_NORMS
 from ppdet_lite.engine.step import with_total
-from ppdet_lite.engine.strategy import Strategy
-from ppdet_lite.errors import ConfigError, did_you_mean
-from ppdet_lite.loader import Loader
 from ppdet_lite.logs import NOT_ON_TERMINAL, log_eval_speed, with_eval_progress
+from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.structures import Detections
 from ppdet_lite.tasks.scorer import Evaluation, Scorer
 
 logger = logging.getLogger(__name__)
 
-_AFTER_ALL_STAGES = 1 << 30  # one assigner throughout, so that a run's validation losses compare
+# The loss always uses the last stage's assigner, so that it is comparable between epochs.
+_AFTER_ALL_STAGES = 1 << 30
 
 
 @dataclass
-class _Share:
-    """What one rank has found."""
-
+class _ShardResult:
     detections: list[Detections] = field(default_factory=list)
     loss_sums: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    is_whole: bool = True
 
 
-@dataclass(frozen=True)
 class Evaluator:
-    network: LiveNetwork
-    dataset: Dataset
-    loader: Loader
-    scorer: Scorer
-    strategy: Strategy
-    loss_weights: Mapping[str, float]
+    """The owner closes `loader` when it is done."""
 
-    def __call__(self, give_up: Callable[[], bool] = lambda: False) -> Evaluation | None:
-        """The same result on every rank: None if any gave up."""
-        started = time.monotonic()
+    def __init__(
+        self,
+        model: Detector,
+        hardware: Hardware,
+        dataset: Dataset,
+        reader: Any,
+        scorer: Scorer,
+        loss_weights: Mapping[str, float],
+    ) -> None:
+        self.network = LiveNetwork(model, hardware.precision)
+        self.scorer = scorer
+        self._strategy = hardware.strategy
+        self._loss_weights = loss_weights
+        # Only the loss needs the task's columns in the batches, and only the metrics in `dataset`.
+        if scorer.settings.eval_loss:
+            dataset = require_columns(dataset, model.task.columns)
+        self.loader = hardware.loader(reader, dataset)
+        if not scorer.settings.save_prediction_only:
+            dataset = dataset.with_columns(model.task.columns)
+        self.dataset = dataset
+        self._strategy.on_main(scorer.check_outputs)
+
+    def __call__(self, should_abort: Callable[[], bool] = lambda: False) -> Evaluation | None:
+        """Returns the same on every rank: None if any rank aborted."""
+        start = time.monotonic()
         with evaluating(self.network.model):
-            shares = self.strategy.gather(self._own_share(give_up))
-        if not all(share.is_whole for share in shares):
+            shards = self._strategy.gather(self._predict_shard(should_abort))
+        complete = [shard for shard in shards if shard]
+        if len(complete) < len(shards):
             return None
-        seconds = time.monotonic() - started
-        return self.strategy.on_main(lambda: self._score(shares, seconds))
+        seconds = time.monotonic() - start
+        return self._strategy.on_main(lambda: self._score(complete, seconds))
 
-    def figure_names(self) -> set[str] | None:
-        """What a call will give, less any loss terms. None if a user's metric adds to them."""
-        metrics: list[Any] = self.scorer.metrics
-        if not all(hasattr(metric, "figure_names") for metric in metrics):
-            return None
-        return {name for metric in metrics for name in metric.figure_names()}
-
-    def _own_share(self, give_up: Callable[[], bool]) -> _Share:
-        share = _Share()
+    def _predict_shard(self, should_abort: Callable[[], bool]) -> _ShardResult | None:
+        shard = _ShardResult()
         for batch in with_eval_progress(self.loader):
-            if give_up():
-                return _Share(is_whole=False)
-            share.detections += self.network.detect(batch)
+            if should_abort():
+                return None
+            shard.detections += self.network.detect(batch)
             if self.scorer.settings.eval_loss:
                 for name, value in self._losses(batch).items():
-                    share.loss_sums[name] += value * len(batch.image_ids)
-        return share
+                    shard.loss_sums[name] += value * len(batch.image_ids)
+        return shard
 
     def _losses(self, batch: Batch) -> dict[str, float]:
-        """Heads give their training outputs. Normalisation and dropout stay as in evaluation."""
+        """The heads run in training mode. Normalisation and dropout stay in evaluation mode."""
         model = self.network.model
-        seed = map(abs, batch.image_ids)  # for sampled regions and denoising queries
+        seed = map(abs, batch.image_ids)  # for sampled RoIs and denoising queries
         with seeded(*seed), evaluating(model), self.network.precision.autocast():
             for layer in model.sublayers(include_self=True):
                 layer.training = not isinstance(layer, (*BATCH_NORMS, nn.Dropout, nn.Dropout2D))
             losses = model.loss(batch._replace(epoch=_AFTER_ALL_STAGES))
-            # The other weights are for terms that the objective adds.
-            weights = {k: v for k, v in self.loss_weights.items() if k in losses.terms}
+            # `loss_weights` may also name terms that the objective adds.
+            weights = {k: v for k, v in self._loss_weights.items() if k in losses.terms}
             terms = with_total(losses, weights)
         return {name: float(term) for name, term in terms.items()}
 
-    def _score(self, shares: list[_Share], seconds: float) -> Evaluation:
-        detections = [one for share in shares for one in share.detections]
+    def _score(self, shards: list[_ShardResult], seconds: float) -> Evaluation:
+        detections = [one for shard in shards for one in shard.detections]
         detections.sort(key=lambda one: one.image_id)
         evaluation = self.scorer(self.dataset, detections)
-        count = len(detections)
-        log_eval_speed(count, seconds)
+        log_eval_speed(len(detections), seconds)
         losses = {
-            name: sum(share.loss_sums.get(name, 0.0) for share in shares) / count
-            for name in shares[0].loss_sums
+            name: sum(shard.loss_sums[name] for shard in shards) / len(detections)
+            for name in shards[0].loss_sums
         }
         if losses:
             terms = " ".join(f"{name}: {value:.6f}" for name, value in losses.items())
             logger.info("Validation %s", terms, extra=NOT_ON_TERMINAL)
         return replace(evaluation, values=evaluation.values | losses)
-
-
-def check_best_metric(figure: str, evaluators: Mapping[str, Evaluator]) -> None:
-    """Refuse a misspelt `best_metric` now, and not after hours at the first evaluation."""
-    dataset, _, name = figure.rpartition("/")
-    if dataset not in evaluators:
-        hint = did_you_mean(dataset, filter(None, evaluators))
-        raise ConfigError(f"best_metric: eval_datasets has no '{dataset}'.{hint}")
-    names, is_loss = evaluators[dataset].figure_names(), name.startswith("loss")
-    if (
-        names is None
-        or name in names
-        or (is_loss and evaluators[dataset].scorer.settings.eval_loss)
-    ):
-        return
-    hint = " Set eval_loss: true." if is_loss else did_you_mean(name, names)
-    raise ConfigError(f"best_metric: the evaluation has no figure '{name}'.{hint}")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 import re
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from paddle import nn
 
+from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.config import Config
 from ppdet_lite.engine.normalization import BATCH_NORMS
 from ppdet_lite.errors import ConfigError
@@ -71,19 +72,11 @@ class FrozenLayers:
         for name in tensors:
             self._initial.pop(_layer_of(name), None)
 
-    def find_unloaded(self) -> tuple[str, ...]:
-        """The frozen layers that got no weights. It is an error if `freeze` names one of them."""
-        initial = self._initial.items()
-        names = tuple(name for name, value in initial if _checksum(self._layers[name]) == value)
-        if refused := [name for name in names if name in self._by_pattern]:
-            raise ConfigError(
-                f"freeze: {len(refused)} of these layers, such as {refused[0]}, got no weights, "
-                "and would stay random. Set pretrain_weights, or leave them out of freeze.",
-                where=self._config.origin("freeze"),
-            )
-        return names
-
-    def unfreeze(self, names: Collection[str]) -> None:
+    def unfreeze_unloaded(self, resume: ResumePoint | None) -> tuple[str, ...]:
+        """Unfreeze and return the layers that got no weights when the run began."""
+        names = (
+            tuple(resume.checkpoint.state.get("thawed", ())) if resume else self._find_unloaded()
+        )
         layers = [self._layers[n] for n in names if n in self._layers.keys() - self._by_pattern]
         for layer in layers:
             for parameter in _own_parameters(layer):
@@ -93,6 +86,19 @@ class FrozenLayers:
                 set_use_global_stats(layer, None)
         if layers:
             logger.info("%d frozen layers got no weights, so they are trained.", len(layers))
+        return names
+
+    def _find_unloaded(self) -> tuple[str, ...]:
+        """It is an error if the key `freeze` names one of them."""
+        initial = self._initial.items()
+        names = tuple(name for name, value in initial if _checksum(self._layers[name]) == value)
+        if refused := [name for name in names if name in self._by_pattern]:
+            raise ConfigError(
+                f"freeze: {len(refused)} of these layers, such as {refused[0]}, got no weights, "
+                "and would stay random. Set pretrain_weights, or leave them out of freeze.",
+                where=self._config.origin("freeze"),
+            )
+        return names
 
 
 def _is_frozen_by_config(name: str, layer: nn.Layer) -> bool:

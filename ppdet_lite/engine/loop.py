@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -12,13 +11,13 @@ from typing import Any
 
 from ppdet_lite.batches import Batch
 from ppdet_lite.engine.callbacks import ComposeCallback, Every
-from ppdet_lite.engine.device import preserve_rng, seeded, use_threads
+from ppdet_lite.engine.checkpointer import Checkpointer
+from ppdet_lite.engine.device import seeded, use_threads
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.network import averaged
 from ppdet_lite.engine.normalization import running_statistics
-from ppdet_lite.engine.objective import Objective
-from ppdet_lite.engine.state import Outcome, State
+from ppdet_lite.engine.state import State
 from ppdet_lite.engine.step import RankStatus, StepResult, TrainStep
 from ppdet_lite.engine.stopping import FINISH, Interrupted, StopFlag
 from ppdet_lite.engine.strategy import Strategy
@@ -27,14 +26,11 @@ from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
 
 
-def steps_per_epoch(loader: Loader, accumulate_steps: int) -> int:
-    return math.ceil(len(loader) / accumulate_steps)
-
-
-@dataclass
+@dataclass(kw_only=True)
 class TrainLoop:
+    """The checkpointer runs after the callbacks, so that a checkpoint includes their changes."""
+
     model: Detector
-    objective: Objective
     loader: Loader
     step: TrainStep
     schedule: Callable[[int], float]
@@ -42,6 +38,7 @@ class TrainLoop:
     evaluators: Mapping[str, Evaluator]
     evaluation_due: Every
     callbacks: ComposeCallback
+    checkpointer: Checkpointer
     guards: Guards
     strategy: Strategy
     stop: StopFlag
@@ -49,15 +46,15 @@ class TrainLoop:
     threads: int
     accumulate_steps: int
     state: State
-    _agreed_stop: int = field(default=0, init=False)
-    _failure: Outcome = field(default="failed", init=False)
+    _stop_of_all_ranks: int = field(default=0, init=False)
+    _is_updating: bool = field(default=False, init=False)
 
     def run(self) -> None:
-        with preserve_rng(), self._lifetime():
+        with self._begin_and_end_training():
             while self._begin_epoch():
-                for batches in self._batches_of_epoch():
-                    self._train_on(batches)
-                    if self._must_stop():
+                for batches in self._remaining_steps():
+                    self._train_step(batches)
+                    if self._should_finish():
                         break
                 if self._is_evaluation_due():
                     self._evaluate()
@@ -65,23 +62,30 @@ class TrainLoop:
             if self.evaluators and self.state.result and not self.state.evaluations:
                 self._evaluate()  # the run has finished early
 
-    def _train_on(self, batches: tuple[Batch, ...]) -> None:
+    def _train_step(self, batches: tuple[Batch, ...]) -> None:
         self.callbacks.on_step_begin(self.state)
         with self.stop.interruptible():
             self.strategy.wait_for_ranks()
-        rate = self.schedule(self.state.schedule_step)
+        learning_rate = self.schedule(self.state.schedule_step)
         with seeded(self.seed, self.state.step, self.strategy.rank):
             use_threads(self.threads)  # another model of the program may have changed them
-            result = self.step.compute(batches, lambda: self._pulse(batches))
-        with self._updating():
-            self.step.apply(result, rate)
-            if self.ema and result.applied:
-                self.ema.update(self.model)
-            self._count(result, rate)
-            if result.applied:
-                self.objective.after_update(self.state)
+            result = self.step.compute(batches, lambda: self._rank_status(batches))
+        self._update_weights(result, learning_rate)
+        self.checkpointer.check_folder(self.state)
         self.callbacks.on_step_end(self.state)
+        self.checkpointer.after_step(self.state)
         self.guards.check(self.state.step, result, batches)
+
+    def _update_weights(self, result: StepResult, learning_rate: float) -> None:
+        """If this fails, the weights, EMA and step count may disagree. No checkpoint is saved."""
+        self._is_updating = True
+        self.step.apply(result, learning_rate)
+        if self.ema and result.applied:
+            self.ema.update(self.model)
+        self._count_step(result, learning_rate)
+        if result.applied:
+            self.step.objective.after_update(self.state)
+        self._is_updating = False
 
     def _evaluate(self) -> None:
         self.callbacks.on_eval_begin(self.state)
@@ -89,106 +93,104 @@ class TrainLoop:
         with averaged(self.model, self.ema), self.stop.interruptible():
             self.strategy.copy_from_main(running_statistics(self.model))
             for name, evaluator in self.evaluators.items():
-                evaluation = evaluator(give_up=self.stop.is_interrupted)
+                evaluation = evaluator(should_abort=self.stop.is_interrupted)
                 if evaluation is None:
                     raise Interrupted(max(self.strategy.gather(self.stop.requested)))
                 evaluations[name] = evaluation
-        self._advance(evaluations=evaluations)
+        self._update_state(evaluations=evaluations)
+        self.checkpointer.check_folder(self.state)
         self.callbacks.on_eval_end(self.state)
-
-    @contextmanager
-    def _lifetime(self) -> Iterator[None]:
-        """However the run ends, the callbacks hear of it, and the last of them saves."""
-        self._clock_start = time.monotonic() - self.state.seconds
-        with closing(self.callbacks):
-            try:
-                self.callbacks.on_train_begin(self.state)
-                yield
-                self.strategy.copy_from_main(running_statistics(self.model))
-                self._advance(outcome="finished")
-            except (Interrupted, KeyboardInterrupt):
-                self._advance(outcome="interrupted" if self._failure == "failed" else self._failure)
-                raise
-            except BaseException:
-                self._advance(outcome=self._failure)
-                raise
-            finally:
-                self.callbacks.on_train_end(self.state)
-
-    @contextmanager
-    def _updating(self) -> Iterator[None]:
-        """If the update fails, the weights, EMA and step count may disagree. Nothing is saved."""
-        self._failure = "failed in mid-update"
-        yield
-        self._failure = "failed"
+        self.checkpointer.after_eval(self.state)
 
     def _begin_epoch(self) -> bool:
-        """Go on with an unfinished epoch or start the next. False when the run is over."""
+        """Continue an unfinished epoch or start the next. False when the run is over."""
         epoch = self.state.epoch + self.state.epoch_is_over
         if epoch >= self.state.epochs:
             return False
         with self.stop.interruptible():
-            self._agreed_stop = max(self.strategy.gather(self.stop.requested))
-        if self._must_stop():
+            self._stop_of_all_ranks = max(self.strategy.gather(self.stop.requested))
+        if self._should_finish():
             return False
         if self.state.epoch_is_over:
             if self.ema:
                 self.ema.end_epoch(self.state.epoch)
-            self._advance(epoch=epoch, steps_in_epoch=0, epoch_is_over=False, evaluations={})
-        self.objective.train()
+            self._update_state(epoch=epoch, steps_in_epoch=0, epoch_is_over=False, evaluations={})
+        self.step.objective.train()
         self.callbacks.on_epoch_begin(self.state)
         return True
 
     def _end_epoch(self) -> None:
         if self.state.steps_in_epoch >= self.state.steps_per_epoch:
-            self._advance(epoch_is_over=True)
+            self._update_state(epoch_is_over=True)
             self.callbacks.on_epoch_end(self.state)
+            self.checkpointer.after_epoch(self.state)
 
-    def _batches_of_epoch(self) -> Iterator[tuple[Batch, ...]]:
-        """The batches of each step that is left."""
+    @contextmanager
+    def _begin_and_end_training(self) -> Iterator[None]:
+        """However the run ends: `on_train_end`, then the last checkpoint, then `close`."""
+        self._clock_start = time.monotonic() - self.state.seconds
+        with closing(self.callbacks):
+            self.checkpointer.at_start(self.state)
+            try:
+                self.callbacks.on_train_begin(self.state)
+                yield
+                self.strategy.copy_from_main(running_statistics(self.model))
+                self._update_state(outcome="finished")
+            except BaseException as error:
+                is_signal = isinstance(error, Interrupted | KeyboardInterrupt)
+                outcome = "interrupted" if is_signal else "failed"
+                self._update_state(outcome="failed in mid-update" if self._is_updating else outcome)
+                raise
+            finally:
+                try:
+                    self.callbacks.on_train_end(self.state)
+                finally:
+                    self.checkpointer.at_exit(self.state)
+
+    def _remaining_steps(self) -> Iterator[tuple[Batch, ...]]:
+        """The batches of each step that is left in this epoch."""
         done = min(self.state.steps_in_epoch * self.accumulate_steps, len(self.loader))
-        batches = self.loader.epoch(self.state.epoch, start=done)
+        epoch = self.loader.epoch(self.state.epoch, start=done)
         self._step_start = time.monotonic()
         while True:
-            asked = time.monotonic()
+            start = time.monotonic()
             with self.stop.interruptible():
-                group = tuple(itertools.islice(batches, self.accumulate_steps))
-            if not group:
+                batches = tuple(itertools.islice(epoch, self.accumulate_steps))
+            if not batches:
                 return
-            self._advance(batches=group, result=None, data_seconds=time.monotonic() - asked)
-            yield group
+            self._update_state(batches=batches, result=None, data_seconds=time.monotonic() - start)
+            yield batches
 
-    def _pulse(self, batches: tuple[Batch, ...]) -> RankStatus:
+    def _rank_status(self, batches: tuple[Batch, ...]) -> RankStatus:
         bad_images = sum(len(batch.skipped) for batch in batches)
         return RankStatus(time.monotonic() - self._clock_start, self.stop.requested, bad_images)
 
-    def _count(self, result: StepResult, rate: float) -> None:
+    def _count_step(self, result: StepResult, learning_rate: float) -> None:
         state, now = self.state, time.monotonic()
-        self._advance(
+        self._update_state(
             step=state.step + 1,
             steps_in_epoch=state.steps_in_epoch + 1,
             skipped_steps=state.skipped_steps + (not result.applied),
             previous_seconds=state.seconds,
             seconds=result.status.seconds,
             step_seconds=now - self._step_start,
-            learning_rate=rate,
+            learning_rate=learning_rate,
             result=result,
         )
         self._step_start = now
-        self._agreed_stop = int(result.status.stop)
+        self._stop_of_all_ranks = int(result.status.stop)
 
-    def _must_stop(self) -> bool:
-        """True when the run is to finish early. A signal raises `Interrupted` instead."""
-        if self.strategy.world_size == 1:
-            self._agreed_stop = self.stop.requested
-        if self._agreed_stop > FINISH:
-            raise Interrupted(self._agreed_stop)
-        return self._agreed_stop == FINISH
+    def _should_finish(self) -> bool:
+        """True if a callback has asked to finish early. Raises `Interrupted` after a signal."""
+        request = self.stop.requested if self.strategy.world_size == 1 else self._stop_of_all_ranks
+        if request > FINISH:
+            raise Interrupted(request)
+        return request == FINISH
 
     def _is_evaluation_due(self) -> bool:
         state = self.state
         is_due = state.epoch + 1 == state.epochs or self.evaluation_due.after_epoch(state)
         return bool(self.evaluators) and is_due and state.steps_in_epoch >= state.steps_per_epoch
 
-    def _advance(self, **changes: Any) -> None:
+    def _update_state(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)

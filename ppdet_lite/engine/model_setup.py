@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.arguments import signature_of
@@ -41,15 +43,27 @@ def raised_nms_limits(config: Config, most_objects: int) -> dict[str, int]:
     }
 
 
-def fit_to_data(config: Config, dataset: Dataset) -> Config:
-    """The config with what the training data decides, where the user has not."""
-    most = max(len(sample.objects) for sample in dataset)
-    for key, value in raised_nms_limits(config, most).items():
-        if not is_users(origin_at(config, key)):
+@dataclass(frozen=True)
+class DataFit:
+    """The config values that depend on the training data. Finding them reads all of its labels."""
+
+    nms_limits: Mapping[str, int]
+    pixel_scale: float | None
+
+    @classmethod
+    def find(cls, config: Config, dataset: Dataset) -> DataFit:
+        most = max(len(sample.objects) for sample in dataset)
+        _require_enough_queries(config, most, dataset)
+        raised = raised_nms_limits(config, most).items()
+        limits = {key: value for key, value in raised if not is_users(origin_at(config, key))}
+        for key, value in limits.items():
             logger.info("An image has %d objects, so %s is raised to %d.", most, key, value)
+        return cls(limits, find_pixel_scale(dataset))
+
+    def apply(self, config: Config) -> Config:
+        for key, value in self.nms_limits.items():
             config = with_value(config, key, value, _FROM_DATA)
-    _require_enough_queries(config, most, dataset)
-    return with_pixel_scale(config, find_pixel_scale(dataset))
+        return with_pixel_scale(config, self.pixel_scale)
 
 
 def with_pixel_scale(config: Config, scale: float | None) -> Config:

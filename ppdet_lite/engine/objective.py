@@ -54,7 +54,7 @@ class Objective(nn.Layer):
             parameter.stop_gradient = True
         vars(self)[name] = teacher
 
-    def train(self) -> Any:
+    def train(self) -> Any:  # type: ignore[override]
         super().train()
         self.model.train()  # Paddle does not call a sublayer's own `train`
         return self

@@ -1,13 +1,20 @@
-"""Checks before the first step, of what would otherwise go wrong only at the first evaluation."""
+"""Checks before the first step, for mistakes that would otherwise show late or not at all."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ppdet_lite.config import Config
+from ppdet_lite.config.origins import is_overridden
+from ppdet_lite.config.settings import Settings
+from ppdet_lite.engine.device import Hardware
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.network import evaluating
+from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.outputs import refuse_address
 from ppdet_lite.transforms import Pipeline
 from ppdet_lite.transforms.pipeline import RandomSelect
 from ppdet_lite.transforms.resizing import (
@@ -23,6 +30,39 @@ logger = logging.getLogger(__name__)
 _SIZE_TOLERANCE = 1.5
 
 
+def check_settings(settings: Settings, config: Config, hardware: Hardware, model: Detector) -> None:
+    refuse_address(settings.run.save_dir, "save_dir")
+    refuse_address(settings.log.vdl_log_dir or "", "vdl_log_dir")
+    accumulates_on_ranks = settings.train.accumulate_steps > 1 and hardware.strategy.world_size > 1
+    if accumulates_on_ranks and hardware.precision.has_master_gradients:
+        raise ConfigError(
+            "On several ranks, Paddle cannot exchange accumulated master gradients. Set "
+            "master_grad: false, or accumulate_steps: 1."
+        )
+    for text in settings.ema.ema_black_list or ():
+        if settings.ema.use_ema and not any(text in name for name in model.state_dict()):
+            problem, origin = f"no tensor's path contains '{text}'", config.origin("ema_black_list")
+            if is_overridden(config, "ema_black_list"):
+                raise ConfigError(f"{problem}. Correct it, or leave it out.", where=origin)
+            logger.warning("%s: ema_black_list: %s.", origin, problem)
+
+
+def check_best_metric(best_metric: str, evaluators: Mapping[str, Evaluator]) -> None:
+    dataset, _, name = best_metric.rpartition("/")
+    if dataset not in evaluators:
+        hint = did_you_mean(dataset, filter(None, evaluators))
+        raise ConfigError(f"best_metric: eval_datasets has no '{dataset}'.{hint}")
+    scorer = evaluators[dataset].scorer
+    metrics: list[Any] = scorer.metrics
+    if not all(hasattr(metric, "figure_names") for metric in metrics):
+        return  # a user's metric need not say in advance what it computes
+    names = {one for metric in metrics for one in metric.figure_names()}
+    is_loss = name.startswith("loss")
+    if name not in names and not (is_loss and scorer.settings.eval_loss):
+        hint = " Set eval_loss: true." if is_loss else did_you_mean(name, names)
+        raise ConfigError(f"best_metric: the evaluation has no metric '{name}'.{hint}")
+
+
 def try_one_batch(evaluator: Evaluator) -> None:
     with evaluator.loader as loader, evaluating(evaluator.network.model):
         if (batch := next(iter(loader), None)) is not None:
@@ -33,24 +73,26 @@ def warn_of_size_mismatch(training: Pipeline, evaluation: Pipeline) -> None:
     trained, evaluated = _short_sides(training), _short_sides(evaluation)
     if not trained or not evaluated:
         return
-    least, most, size = min(trained), max(trained), evaluated[-1]
-    if not least / _SIZE_TOLERANCE <= size <= most * _SIZE_TOLERANCE:
+    smallest, largest, size = min(trained), max(trained), evaluated[-1]
+    if not smallest / _SIZE_TOLERANCE <= size <= largest * _SIZE_TOLERANCE:
         logger.warning(
             "The model trains at %s px but is evaluated and exported at %d px (eval_size), so it "
             "will score poorly. Bring eval_size and the target_size in TrainReader together.",
-            *(least if least == most else f"{least} to {most}", size),
+            smallest if smallest == largest else f"{smallest} to {largest}",
+            size,
         )
 
 
 def _short_sides(pipeline: Pipeline) -> list[int]:
-    """Those that images are resized to. A batch transform overrides the sample transforms."""
-    return list(_targets(pipeline.batch_transforms)) or list(_targets(pipeline.sample_transforms))
+    """The short sides that images are resized to. Batch transforms override sample transforms."""
+    of_batches = list(_resize_targets(pipeline.batch_transforms))
+    return of_batches or list(_resize_targets(pipeline.sample_transforms))
 
 
-def _targets(transforms: Iterable[Any]) -> Iterator[int]:
+def _resize_targets(transforms: Iterable[Any]) -> Iterator[int]:
     for one in transforms:
         if isinstance(one, RandomSelect):
-            yield from _targets([*one.transforms1, *one.transforms2])
+            yield from _resize_targets([*one.transforms1, *one.transforms2])
         elif isinstance(one, RandomShortSideResize):
             yield from one.short_side_sizes
         elif isinstance(one, Resize | RandomResize | BatchRandomResize):

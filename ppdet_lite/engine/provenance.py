@@ -30,7 +30,12 @@ class Provenance:
     history: History
     fingerprints: Mapping[str, Fingerprint]  # "train" and "val"
     unfrozen: tuple[str, ...]  # layers that the config freezes, but that got no weights
-    validates: bool
+    validates: bool  # whether evaluations compute metrics, and so choose a best model
+
+    @property
+    def run_id(self) -> str:
+        assert self.history.run_id, "the Trainer gives every run its id"
+        return self.history.run_id
 
     def state_dict(self) -> dict[str, Any]:
         return {"data": dict(self.fingerprints), "thawed": list(self.unfrozen)}

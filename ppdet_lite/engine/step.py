@@ -77,7 +77,8 @@ class TrainStep:
         strategy: Strategy,
         loss_weights: Mapping[str, float],
     ) -> None:
-        self._optimizer = optimizer
+        self.objective = objective
+        self.optimizer = optimizer
         self._precision = precision
         self._strategy = strategy
         self._loss_weights = loss_weights
@@ -87,12 +88,12 @@ class TrainStep:
     def compute(self, batches: Sequence[Batch], status: Callable[[], RankStatus]) -> StepResult:
         """Compute the gradients. If that fails or is not finite, roll back the batch statistics."""
         before = normalization.concat(self._statistics)
-        self._optimizer.paddle.clear_grad(set_to_zero=False)
+        self.optimizer.paddle.clear_grad(set_to_zero=False)
         applied = False
         try:
             with _explain_out_of_memory(batches):
                 names, losses = self._backward(batches)
-                self._precision.unscale(self._optimizer)
+                self._precision.unscale(self.optimizer)
                 result = self._gather_result(names, losses, sum(map(_size, batches)), status())
             applied = result.applied
             return result
@@ -102,8 +103,8 @@ class TrainStep:
 
     def apply(self, result: StepResult, learning_rate: float) -> None:
         if result.applied:
-            self._optimizer.set_rate(learning_rate)
-            self._optimizer.paddle.step()
+            self.optimizer.set_rate(learning_rate)
+            self.optimizer.paddle.step()
         self._precision.update(overflowed=result.nonfinite == ("gradients",))
 
     def _backward(self, batches: Sequence[Batch]) -> tuple[list[str], Tensor]:
@@ -129,7 +130,7 @@ class TrainStep:
         values = [
             losses,
             normalization.concat(self._statistics).astype("float32").mean().reshape([1]),
-            self._optimizer.clip_and_measure().astype("float32").reshape([1]),
+            self.optimizer.clip_and_measure().astype("float32").reshape([1]),
             paddle.ones([1]) if scale is None else scale,
         ]
         rows = self._strategy.gather_numbers(paddle.concat(values), [images, *status])

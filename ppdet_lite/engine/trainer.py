@@ -1,4 +1,4 @@
-"""The Trainer: a config's model, and the things that can be done with it."""
+"""The Trainer: build a config's model, load its weights, and train, evaluate or export it."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ from ppdet_lite.datasets import Dataset, evaluation_dataset
 from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.datasets.evaluation_sets import evaluation_sets, split_of
 from ppdet_lite.datasets.training_images import with_training_images
-from ppdet_lite.engine import model_setup, provenance
+from ppdet_lite.engine import model_setup
 from ppdet_lite.engine.callbacks import Callback
-from ppdet_lite.engine.callbacks.mirroring import Mirroring
 from ppdet_lite.engine.device import Hardware, seeded
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.freezing import FrozenLayers
 from ppdet_lite.engine.network import LiveNetwork
+from ppdet_lite.engine.provenance import Provenance, check_fingerprints, require_same_classes
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.training import Training
 from ppdet_lite.errors import ConfigError, UserError
@@ -63,7 +63,7 @@ _SECTIONS: dict[str, tuple[str, ...]] = {
 
 
 def _entry_point(method: Method) -> Method:
-    """Run a Trainer's method on its device, and leave the process as it was."""
+    """Run a Trainer's method on its device, and restore the process's global state afterwards."""
 
     @wraps(method)
     def wrapper(self: Trainer, *arguments: Any, **options: Any) -> Any:
@@ -76,7 +76,7 @@ def _entry_point(method: Method) -> Method:
 class Trainer:
     """Trains, evaluates, predicts and exports. Two Trainers share nothing.
 
-    The model is built when it is first needed, since weights may have to say what its classes are.
+    The model is built on first use, since its classes may come from the weights.
     """
 
     @advice(FOR_TRAINER)
@@ -91,12 +91,11 @@ class Trainer:
         self.settings = Settings.parse(self.cfg)
         self._require(*_SECTIONS[mode])
         self._hardware = Hardware.set_up(self.settings, self.cfg)
-        self._store = CheckpointStore(self.settings.run.folder)
         self._callbacks: list[Callback] = []
         self._metrics: list[Metric] = []
-        self._weights: Weights | None = None  # the last that were loaded, without their arrays
+        self._weights: Weights | None = None  # the last loaded, without their arrays
         self._resume: ResumePoint | None = None
-        self.is_mirror_behind = False  # whether it lacks the end of the last run
+        self.is_mirror_behind = False  # whether the last run's final copy to the mirror failed
 
     @cached_property
     @_entry_point
@@ -120,18 +119,20 @@ class Trainer:
 
     @cached_property
     def workspace(self) -> Workspace:
-        """The config, now with what the data or the weights decide, and the registry."""
-        config = self.cfg
-        if self.mode == "train":
-            config = model_setup.fit_to_data(config, self.dataset)
+        """Builds components from the config, completed with what depends on the data."""
+        config = self._data_fit.apply(self.cfg) if self.mode == "train" else self.cfg
         if not config.get("num_classes"):
             config = config.override({"num_classes": len(self.classes)}, "the derived")
         return Workspace(config)
 
     @cached_property
+    def _data_fit(self) -> model_setup.DataFit:
+        return model_setup.DataFit.find(self.cfg, self.dataset)
+
+    @cached_property
     @_entry_point
     def model(self) -> Detector:
-        assert self.classes, "asked first, to catch a num_classes that contradicts them"
+        assert self.classes, "checked against num_classes before the model is built"
         with seeded(self.settings.train.seed or 0):
             model = self.workspace.create(self.cfg["architecture"])
         if not isinstance(model, Detector):
@@ -150,13 +151,14 @@ class Trainer:
 
     @_entry_point
     def load_weights(self, weights: str | Path | None) -> None:
-        """To train: whatever fits, and nothing if `weights` is empty. Otherwise: all, exactly.
+        """In mode "train", load the tensors that fit, as pretrained weights. Empty loads nothing.
 
-        There, none or the config's `weights` stands for what the commands would choose.
+        In the other modes all tensors must fit. There, an empty value or the config's `weights`
+        selects the file that the commands would use.
         """
         if self.mode == "train":
             if weights:
-                self._start_from(read_weights(weights_at(weights), self.cfg))
+                self._load_pretrained(read_weights(weights_at(weights), self.cfg))
             return
         if weights and weights != self.cfg.get("weights"):
             source = weights_at(weights)
@@ -165,97 +167,66 @@ class Trainer:
         loaded = read_weights(source, self.cfg)
         logger.info("Weights: %s", loaded.source)
         if (config := model_setup.with_trained_settings(self.cfg, loaded)) is not self.cfg:
-            if "model" in vars(self):  # the program may be holding it
+            if "model" in vars(self):  # the caller may hold a reference to it
                 load_strictly(self.model, loaded)
             self.cfg = check_config(Workspace(config), _SECTIONS[self.mode])
-            vars(self).pop("workspace", None)
-            vars(self).pop("model", None)
-        self._remember(loaded)
+            self._invalidate("workspace", "model")
+        self._record_weights(loaded)
         if loaded.classes:
-            vars(self).pop("classes", None)
+            self._invalidate("classes")
         load_strictly(self.model, loaded)
 
     @_entry_point
     def resume_weights(self, checkpoint: str | Path) -> bool:
-        """Have `train` go on from a checkpoint. False if it is "auto" and there is none yet."""
+        """Make `train` resume from a checkpoint. False if it is "auto" and there is none yet."""
         strategy, mirror = self._hardware.strategy, self.settings.run.mirror_url
+        store = CheckpointStore(self.settings.run.folder)
         with strategy.report_first_failure():
-            self._resume = strategy.on_main(
-                lambda: find_resume_point(checkpoint, self._store, mirror)
-            )
+            self._resume = strategy.on_main(lambda: find_resume_point(checkpoint, store, mirror))
         if self._resume is None:
             return False
         weights = self._resume.checkpoint.raw_weights or self._resume.checkpoint.weights
-        self._reconfigure(model_setup.with_resumed_settings(self.cfg, weights))
-        provenance.require_same_classes(self._resume, self.classes, self.dataset)
+        self._update_config(model_setup.with_resumed_settings(self.cfg, weights))
+        require_same_classes(self._resume, self.classes, self.dataset)
         load_strictly(self.model, weights)
-        self._remember(weights)
+        self._record_weights(weights)
         return True
 
     @_entry_point
     def train(self, validate: bool = False, *, overwrite: bool = False) -> State:
-        """Run to the end. Afterwards `model` holds what `model_final.pdparams` does."""
+        """Train to the end. Afterwards `model` has the weights of `model_final.pdparams`."""
         if self.mode != "train":
             raise UserError(f"This Trainer's mode is '{self.mode}'. Training needs mode='train'.")
         self._given.refuse_changes()
         with self._hardware.strategy.report_first_failure(), ExitStack() as resources:
-            task = self.model.task
-            if "best_metric" not in self.cfg:
-                snapshots = replace(self.settings.snapshots, best_metric=task.best_metric)
-                self.settings = replace(self.settings, snapshots=snapshots)
-            run_id = self._resume.checkpoint.header.run_id if self._resume else uuid.uuid4().hex
-            history = History(run_id, image_hashes=self._history().image_hashes)
-            history = with_training_images(history, self.dataset)
-            datasets = self._evaluation_sets(history) if validate else {}
-            if not self._resume:
-                scale = find_pixel_scale(itertools.chain(*datasets.values()))
-                self._reconfigure(model_setup.with_pixel_scale(self.cfg, scale))
-            evaluators = self._evaluators(resources, datasets, during_training=True)
-            origins = self._provenance(history, evaluators)
-            training = Training(
-                self.workspace,
-                self.workspace.config,
-                self.settings,
-                self._hardware,
-                self.model,
-                require_columns(self.dataset.with_columns(task.columns), task.columns),
-                evaluators,
-                self._callbacks,
-                self._store,
-                self._resume,
-                overwrite,
-                origins,
-            )
-            loop = training.wire(resources, log_since=self._created_at)
-            self._resume = None
-            del training  # with it goes the checkpoint, which is several times the model's size
-            self._weights = Weights({}, source=str(self._store.folder), history=history)
-            with loop.stop.handle_signals():
-                loop.run()
-        self.is_mirror_behind = any(
-            isinstance(one, Mirroring) and one.is_failing for one in loop.callbacks.callbacks
-        )
+            training = self._build_training(resources, validate, overwrite)
+            training.prepare(resources, self._resume, log_since=self._created_at)
+            self._resume = None  # frees the checkpoint, which is several times the model's size
+            history = training.provenance.history
+            self._weights = Weights({}, source=str(self.settings.run.folder), history=history)
+            loop = training.run()
+        self.is_mirror_behind = bool(training.mirroring and training.mirroring.is_behind)
         if loop.ema:
             load_strictly(self.model, Weights(loop.ema.weights(self.model)))
         return loop.state
 
     @_entry_point
     def evaluate(self) -> Evaluation:
-        """Score the model on EvalDataset, with the figures of `eval_datasets` under their names."""
+        """Evaluate on EvalDataset. The metrics of `eval_datasets` are named `NAME/metric`."""
         self._given.refuse_changes()
         with self._hardware.strategy.report_first_failure(), ExitStack() as resources:
             datasets = self._evaluation_sets(self._history())
-            evaluators = self._evaluators(resources, datasets, during_training=False)
+            evaluators = self._evaluators(resources, datasets, in_training=False)
             return combined({name: one() or Evaluation() for name, one in evaluators.items()})
 
     @_entry_point
     def predictor(self, slicing: Slicing | None = None, reader: str = "TestReader") -> Predictor:
-        """The live model behind the same interface as an exported one."""
+        """The model, with the same interface as an exported one."""
         self._given.refuse_changes()
         self._require(reader)
         built = self.workspace.create(reader)
         return Predictor(
-            self._hardware.in_use()(self._network()),
+            self._hardware.in_use()(LiveNetwork(self.model, self._hardware.precision)),
             built.pipeline,
             self.classes,
             task=self.model.task,
@@ -274,7 +245,7 @@ class Trainer:
         visualize: bool = True,
         save_threshold: float | None = None,
     ) -> None:
-        """Draw what the model finds in image files. `predictor` gives the results themselves."""
+        """Write the predictions for image files to `output_dir`. `predictor` returns them."""
         outputs = Outputs(Path(output_dir), visualize, draw_threshold, save_results, save_threshold)
         predict_files(self.predictor(), [Path(image) for image in images], outputs)
 
@@ -298,81 +269,96 @@ class Trainer:
                 self.model, self.workspace, self.classes, folder, chosen, history, overwrite
             )
 
-    def _start_from(self, weights: Weights) -> None:
+    def _load_pretrained(self, weights: Weights) -> None:
         weights = replace(weights, classes=model_setup.classes_of(weights, self.cfg))
         report = load_pretrained(self.model, weights, self.classes, self.settings.model.class_names)
         self._frozen.mark_loaded(report.loaded)
-        self._remember(weights)
+        self._record_weights(weights)
 
-    def _remember(self, weights: Weights) -> None:
+    def _record_weights(self, weights: Weights) -> None:
         self._weights = replace(weights, arrays={})
-        self._reconfigure(with_normalization_of(self.cfg, weights))
+        self._update_config(with_normalization_of(self.cfg, weights))
 
-    def _reconfigure(self, config: Config) -> None:
-        """For changes that leave the model as it is."""
+    def _update_config(self, config: Config) -> None:
+        """For changes that do not affect the model's layers."""
         if config is not self.cfg:
             self.cfg = config
-            vars(self).pop("workspace", None)
+            self._invalidate("workspace")
+
+    def _invalidate(self, *properties: str) -> None:
+        for name in properties:
+            vars(self).pop(name, None)
 
     def _history(self) -> History:
         folder = value_at(self.cfg, "EvalDataset.dataset_dir")
         return recovered_history(self._weights, folder) if self._weights else History()
 
-    def _provenance(
-        self, history: History, evaluators: Mapping[str, Evaluator]
-    ) -> provenance.Provenance:
-        """Also thaws the frozen layers that got no weights, as the resumed run did."""
-        settings = self.settings
-        saved = self._resume.checkpoint.state if self._resume else None
-        thawed = self._frozen.find_unloaded() if saved is None else tuple(saved.get("thawed", ()))
-        if thawed:
-            self._frozen.unfreeze(thawed)
-        datasets = {"train": self.dataset}
-        if evaluators:
-            datasets["val"] = evaluators[""].dataset
-        fingerprints = provenance.check_fingerprints(
-            datasets, self._resume, self.cfg, settings.train.max_bad_image_share
-        )
-        validates = bool(evaluators) and not settings.evaluation.save_prediction_only
-        return provenance.Provenance(history, fingerprints, thawed, validates)
+    def _build_training(self, resources: ExitStack, validate: bool, overwrite: bool) -> Training:
+        model, resume = self.model, self._resume
+        run_id = resume.checkpoint.header.run_id if resume else uuid.uuid4().hex
+        history = History(run_id, image_hashes=self._history().image_hashes)
+        history = with_training_images(history, self.dataset)
+        datasets = self._evaluation_sets(history) if validate else {}
+        if not resume:
+            scale = find_pixel_scale(itertools.chain(*datasets.values()))
+            self._update_config(model_setup.with_pixel_scale(self.cfg, scale))
+        evaluators = self._evaluators(resources, datasets, in_training=True)
 
-    def _network(self) -> LiveNetwork:
-        return LiveNetwork(self.model, self._hardware.precision)
+        splits = {"train": self.dataset} | ({"val": evaluators[""].dataset} if validate else {})
+        tolerance = self.settings.train.max_bad_image_share
+        provenance = Provenance(
+            history=history,
+            unfrozen=self._frozen.unfreeze_unloaded(resume),
+            fingerprints=check_fingerprints(splits, resume, self.cfg, tolerance),
+            validates=validate and not self.settings.evaluation.save_prediction_only,
+        )
+        return Training(
+            workspace=self.workspace,
+            settings=self.settings,
+            hardware=self._hardware,
+            model=model,
+            dataset=require_columns(self.dataset, model.task.columns),
+            evaluators=evaluators,
+            provenance=provenance,
+            user_callbacks=self._callbacks,
+            overwrite=overwrite,
+        )
 
     def _evaluation_sets(self, history: History) -> dict[str, Dataset]:
         self._require("EvalDataset", "EvalReader")
         return evaluation_sets(self.workspace.config, history)
 
     def _evaluators(
-        self, resources: ExitStack, datasets: Mapping[str, Dataset], during_training: bool
+        self, resources: ExitStack, datasets: Mapping[str, Dataset], in_training: bool
     ) -> dict[str, Evaluator]:
-        settings = self.settings.evaluation
-        output = settings.output_eval
-        if output is None and (settings.save_prediction_only or not during_training):
-            output = str(self._store.folder) if self.mode == "train" else "."
-        source = self._weights.source if self._weights else self.settings.run.filename
-        epoch = self._weights.history.epoch if self._weights and not during_training else None
-        model_name = None if during_training else source
-        evaluators, task = {}, self.model.task
         metrics = [*configured_metrics(self.workspace), *self._metrics]
+        evaluators = {}
         for name, dataset in datasets.items():
-            matched = dataset.with_classes(self.classes)
-            labelled = matched.with_columns({} if settings.save_prediction_only else task.columns)
-            loaded = require_columns(labelled, task.columns) if settings.eval_loss else matched
-            loader = self._hardware.loader(self.workspace.create("EvalReader"), loaded)
-            folder = None if output is None else Path(output, name)
-            split = split_of(self.cfg, name)
-            scorer = Scorer(settings, metrics, folder, model_name, task, split=split, epoch=epoch)
-            self._hardware.strategy.on_main(scorer.check_outputs)
             evaluators[name] = Evaluator(
-                self._network(),
-                labelled,
-                resources.enter_context(loader),
-                scorer,
-                self._hardware.strategy,
+                self.model,
+                self._hardware,
+                dataset.with_classes(self.classes),
+                self.workspace.create("EvalReader"),
+                self._scorer(name, metrics, in_training),
                 self.settings.train.loss_weights,
             )
+            resources.enter_context(evaluators[name].loader)
         return evaluators
+
+    def _scorer(self, dataset: str, metrics: list[Metric], in_training: bool) -> Scorer:
+        """In training there is no report, and there are result files only if they are asked for."""
+        settings, run, weights = self.settings.evaluation, self.settings.run, self._weights
+        output = settings.output_eval
+        if output is None and (settings.save_prediction_only or not in_training):
+            output = str(run.folder) if self.mode == "train" else "."
+        folder = None if output is None else Path(output, dataset)
+        split = split_of(self.cfg, dataset)
+        scorer = Scorer(settings, metrics, folder, task=self.model.task, split=split)
+        if in_training:
+            return scorer
+        if weights:
+            return replace(scorer, model_name=weights.source, epoch=weights.history.epoch)
+        return replace(scorer, model_name=run.filename)
 
     def _require(self, *sections: str) -> None:
         for section in sections:

@@ -1,147 +1,129 @@
-"""Wiring one training run from a Trainer's parts."""
+"""Build the parts of one training run, connect them into a `TrainLoop`, and run it."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.records import CURVES_FILE, METRICS_FILE, RECORD_FILES
 from ppdet_lite.checkpoint.run_folder import ResumePoint, RunFolder
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.config import CONFIG_FILE, Config, Workspace
-from ppdet_lite.config.origins import is_overridden, origin_at
+from ppdet_lite.config.origins import origin_at
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.checks import check_before_training
-from ppdet_lite.engine.callbacks import (
-    Callback,
-    ComposeCallback,
-    Every,
-    Run,
-    defaults,
-)
-from ppdet_lite.engine.callbacks.best_report import BestReport
+from ppdet_lite.engine import preflight
+from ppdet_lite.engine.callbacks import Callback, ComposeCallback, Every, Run
+from ppdet_lite.engine.callbacks.curves import Curves
+from ppdet_lite.engine.callbacks.limits import EarlyStopping, TimeBudget
+from ppdet_lite.engine.callbacks.log_printer import LogPrinter
 from ppdet_lite.engine.callbacks.mirroring import Mirroring
+from ppdet_lite.engine.callbacks.model_size import ModelSize
+from ppdet_lite.engine.callbacks.monitors import GpuMonitor, HostMemory, LoaderWatch
 from ppdet_lite.engine.callbacks.pictures import Pictures
+from ppdet_lite.engine.callbacks.profiler import Profiler, ProfilerOptions
 from ppdet_lite.engine.callbacks.pruning import Pruning
+from ppdet_lite.engine.callbacks.reporter import Reporter
 from ppdet_lite.engine.callbacks.steering import Steering
-from ppdet_lite.engine.callbacks.summary import Summary
+from ppdet_lite.engine.callbacks.watchdog import Watchdog
+from ppdet_lite.engine.callbacks.writers import MetricsFile, TensorBoard, VisualDL
 from ppdet_lite.engine.checkpointer import Checkpointer
-from ppdet_lite.engine.device import Hardware, seeded, use_threads
-from ppdet_lite.engine.evaluator import Evaluator, check_best_metric
+from ppdet_lite.engine.device import Hardware, preserve_rng, seeded, use_threads
+from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
-from ppdet_lite.engine.loop import TrainLoop, steps_per_epoch
+from ppdet_lite.engine.loop import TrainLoop
 from ppdet_lite.engine.network import LiveNetwork
 from ppdet_lite.engine.objective import TrainedLayers, build_objective
-from ppdet_lite.engine.preflight import try_one_batch, warn_of_size_mismatch
 from ppdet_lite.engine.provenance import Provenance
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.static_graph import static_graphs
 from ppdet_lite.engine.step import TrainStep
 from ppdet_lite.engine.stopping import StopFlag
+from ppdet_lite.engine.summary import log_summary, write_best_report
 from ppdet_lite.engine.training_state import Conditions, TrainingState
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.machine import default_compute_threads
 from ppdet_lite.metrics.report import REPORT_FILES
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
-from ppdet_lite.outputs import refuse_address
+from ppdet_lite.optim.learning_rate import Schedule
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.transforms import Pipeline
 
 logger = logging.getLogger(__name__)
 
 
-class _FolderKeeper(Callback):
-    """Runs first, so that the other callbacks find the run's folder in place."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
-        self._is_confirmed = False
-
-    def on_step_end(self, state: State) -> None:
-        self._folder.restore()
-        if not self._is_confirmed:
-            self._is_confirmed = True
-            self._folder.confirm()
-
-    def on_eval_end(self, state: State) -> None:
-        self._folder.restore()
-
-
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class Training:
+    """Call `prepare`, then `run`."""
+
     workspace: Workspace
-    config: Config  # as it is recorded: only what is read, and with `num_classes`
     settings: Settings
     hardware: Hardware
     model: Detector
     dataset: Dataset
-    evaluators: Mapping[str, Evaluator]
-    own_callbacks: Sequence[Callback]
-    store: CheckpointStore
-    resume: ResumePoint | None
-    overwrite: bool
+    evaluators: Mapping[str, Evaluator]  # empty without `--eval`
     provenance: Provenance
+    user_callbacks: Sequence[Callback]
+    overwrite: bool
+    mirroring: Mirroring | None = field(default=None, init=False)
 
-    def wire(self, resources: ExitStack, *, log_since: float) -> TrainLoop:
-        """A loop that is ready to run. Its folder is touched only once all else has been built."""
-        settings, model = self.settings, self.model
-        strategy, precision = self.hardware.strategy, self.hardware.precision
+    def prepare(self, resources: ExitStack, resume: ResumePoint | None, log_since: float) -> None:
+        """Build and check everything. Only then is the run's folder locked and changed."""
+        settings, strategy = self.settings, self.hardware.strategy
         if settings.train.epoch is None:
             raise ConfigError("Training needs the key 'epoch'. Add it, or pass -o epoch=N.")
-        refuse_address(settings.run.save_dir, "save_dir")
-        refuse_address(settings.log.vdl_log_dir or "", "vdl_log_dir")
-        accumulate = settings.train.accumulate_steps
-        if precision.has_master_gradients and accumulate > 1 and strategy.world_size > 1:
-            raise ConfigError(
-                "On several ranks, Paddle cannot exchange accumulated master gradients. Set "
-                "master_grad: false, or accumulate_steps: 1."
-            )
+        preflight.check_settings(settings, self._config, self.hardware, self.model)
+        if self.provenance.validates:
+            preflight.check_best_metric(self._best_metric, self.evaluators)
+
         reader = self.workspace.create("TrainReader")
-        conditions = self._conditions(reader.batch_size * strategy.world_size * accumulate)
+        conditions = self._conditions(reader.batch_size, resume)
         use_threads(conditions.compute_threads)
-        loader = resources.enter_context(
-            self.hardware.loader(reader, self.dataset, conditions.seed)
-        )
-        state = State(settings.train.epoch, steps_per_epoch(loader, accumulate))
-        schedule = self.workspace.create("LearningRate")(
-            state.steps_per_epoch, conditions.images_per_step
-        )
-        with seeded(conditions.seed):
-            objective = build_objective(self.workspace, model)
-        strategy.prepare(objective)
-        optimizer = self.workspace.create("OptimizerBuilder")(schedule, TrainedLayers(objective))
-        precision.decorate(objective, optimizer)
-        step = TrainStep(objective, optimizer, precision, strategy, settings.train.loss_weights)
-        ema = self._ema()
+        loader = self.hardware.loader(reader, self.dataset, conditions.seed)
+        resources.enter_context(loader)
+        steps_per_epoch = math.ceil(len(loader) / settings.train.accumulate_steps)
+        state = State(settings.train.epoch, steps_per_epoch)
+
+        build_schedule = self.workspace.create("LearningRate")
+        schedule = build_schedule(steps_per_epoch, conditions.images_per_step)
         steering = Steering(schedule, settings.log.log_iter)
+        step = self._build_step(schedule, conditions.seed)
+        ema = self._build_ema()
 
         stop = StopFlag(strategy.is_main)
-        callbacks = ComposeCallback(is_main=strategy.is_main, stop=stop)
-        run_id = self.provenance.history.run_id
-        assert run_id, "the Trainer gives every run its id"
-        classes = self.dataset.classes
-        snapshots = TrainingState(
-            *(run_id, self.config, classes, conditions, objective, optimizer, ema, precision),
-            *(callbacks, self.provenance),
+        callbacks = ComposeCallback([steering], strategy.is_main, stop)
+        callbacks.extend(self._default_callbacks(callbacks, state))
+        callbacks.extend([*self._configured_callbacks(), *self.user_callbacks])
+        if url := settings.run.mirror_url:
+            first_step = resume.checkpoint.header.step if resume else 0
+            self.mirroring = Mirroring(Mirror(url, overwrite=self.overwrite, first_step=first_step))
+            callbacks.extend([self.mirroring])
+        self._run = Run(
+            id=self.provenance.run_id,
+            folder=settings.run.folder,
+            config=self._config,
+            settings=settings,
+            best_metric=self._best_metric,
+            classes=self.dataset.classes,
+            model=self.model,
+            objective=step.objective,
+            ema=ema,
+            precision=self.hardware.precision,
+            strategy=strategy,
+            emit=lambda event: callbacks.on_event(event, self._loop.state),
         )
-        folder = RunFolder(self.store, self.config, run_id, self.overwrite, self._records())
-        callbacks.extend([_FolderKeeper(folder), steering])
-        callbacks.extend(self._callbacks(callbacks.readings, snapshots, folder, state))
-        callbacks.attach(
-            Run(
-                *(run_id, self.store.folder, self.config, settings, classes),
-                *(model, objective, ema, precision, strategy),
-                emit=lambda event: callbacks.on_event(event, loop.state),
-            )
-        )
-        loop = TrainLoop(
-            model=model,
-            objective=objective,
+        callbacks.attach(self._run)
+
+        folder = self._run_folder()
+        saved = TrainingState(self._run, step.optimizer, callbacks, conditions, self.provenance)
+        self._loop = TrainLoop(
+            model=self.model,
             loader=loader,
             step=step,
             schedule=steering.learning_rate,
@@ -151,77 +133,76 @@ class Training:
                 epochs=settings.evaluation.eval_epoch or settings.snapshots.snapshot_epoch
             ),
             callbacks=callbacks,
+            checkpointer=Checkpointer(self._run, folder, saved.capture),
             guards=Guards(settings.train, len(self.dataset), strategy),
             strategy=strategy,
             stop=stop,
             seed=conditions.seed,
             threads=conditions.compute_threads,
-            accumulate_steps=accumulate,
-            state=snapshots.restore(self.resume, state) if self.resume else state,
+            accumulate_steps=settings.train.accumulate_steps,
+            state=saved.restore(resume, state) if resume else state,
         )
-        snapshots.check_saveable()
-        evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
-        bad_share = settings.train.max_bad_image_share
-        strategy.on_main(lambda: check_before_training(self.dataset, evaluated, bad_share))
+
+        saved.check_saveable()
+        strategy.on_main(self._check_data)
         self._try_evaluation(reader.pipeline)
-        if settings.train.to_static:  # after the trial, so that print_flops meets plain layers
-            resources.enter_context(static_graphs(model))
-        if url := settings.run.mirror_url:
-            strategy.on_main(
-                lambda: Mirror(url, overwrite=self.overwrite).check(run_id, RECORD_FILES)
-            )
-        strategy.on_main(lambda: resources.enter_context(folder.claimed(self.resume, log_since)))
-        self._describe(conditions, state)
+        if settings.train.to_static:  # after the trial, which needs no static graph
+            resources.enter_context(static_graphs(self.model))
+        strategy.on_main(self._check_mirror)
+        strategy.on_main(lambda: resources.enter_context(folder.claimed(resume, log_since)))
+        self._log_start(conditions, state)
+
+    def run(self) -> TrainLoop:
+        """The report follows the last checkpoint, and the mirror's last copy includes both."""
+        loop, is_main = self._loop, self.hardware.strategy.is_main
+        with loop.stop.handle_signals(), preserve_rng():
+            try:
+                loop.run()
+                if is_main and self.provenance.validates and self.settings.evaluation.eval_report:
+                    best, predictor = loop.checkpointer.best, self._predictor("EvalReader")
+                    write_best_report(self._run, best, self.evaluators[""], predictor)
+            finally:
+                if self.mirroring:
+                    self.mirroring.finish()
+            if is_main:
+                log_summary(self._run, loop.checkpointer.best, loop.state)
         return loop
 
-    def _try_evaluation(self, training: Pipeline) -> None:
-        """Without `--eval` too if the user has set `eval_size`, since the weights carry it."""
-        for evaluator in self.evaluators.values():
-            try_one_batch(evaluator)
-        origin = origin_at(self.config, "eval_size")
-        is_size_set = origin and (origin.is_override or origin.is_over_bases)
-        if not (reader := self._prediction_reader()) or not (self.evaluators or is_size_set):
-            return
-        predictor = self._predictor(reader)
-        if not self.evaluators:
-            with suppress(DataError):  # training passes over an unreadable image
-                predictor(self.dataset[0])
-        warn_of_size_mismatch(training, predictor.pipeline)
+    @property
+    def _config(self) -> Config:
+        return self.workspace.config
 
-    def _records(self) -> list[str]:
-        """Those that this run writes anew."""
-        has_report = self.evaluators and self.settings.evaluation.eval_report
-        curves = [CURVES_FILE] if self.settings.log.plot_results else []
-        return [CONFIG_FILE, METRICS_FILE, *curves, *(REPORT_FILES if has_report else ())]
+    @property
+    def _best_metric(self) -> str:
+        return self._config.get("best_metric") or self.model.task.best_metric
 
-    def _prediction_reader(self) -> str | None:
-        return next(filter(self.config.get, ("EvalReader", "TestReader")), None)
-
-    def _conditions(self, images_per_step: int) -> Conditions:
+    def _conditions(self, batch_size: int, resume: ResumePoint | None) -> Conditions:
         """A resume keeps its seed and its threads, unless the config states others."""
-        before = self.resume.checkpoint.state.get("conditions", {}) if self.resume else {}
+        before = resume.checkpoint.state.get("conditions", {}) if resume else {}
         seed, threads = self.settings.train.seed, self.settings.device.compute_threads
+        world_size = self.hardware.strategy.world_size
         return Conditions(
             seed=before.get("seed", 0) if seed is None else seed,
             compute_threads=threads or before.get("compute_threads") or default_compute_threads(),
-            world_size=self.hardware.strategy.world_size,
-            images_per_step=images_per_step,
+            world_size=world_size,
+            images_per_step=batch_size * world_size * self.settings.train.accumulate_steps,
             dataset_size=len(self.dataset),
         )
 
-    def _ema(self) -> ModelEMA | None:
+    def _build_step(self, schedule: Schedule, seed: int) -> TrainStep:
+        strategy, precision = self.hardware.strategy, self.hardware.precision
+        with seeded(seed):
+            objective = build_objective(self.workspace, self.model)
+        strategy.prepare(objective)
+        optimizer = self.workspace.create("OptimizerBuilder")(schedule, TrainedLayers(objective))
+        precision.decorate(objective, optimizer)
+        loss_weights = self.settings.train.loss_weights
+        return TrainStep(objective, optimizer, precision, strategy, loss_weights)
+
+    def _build_ema(self) -> ModelEMA | None:
         ema = self.settings.ema
         if not ema.use_ema:
             return None
-        for text in ema.ema_black_list or ():
-            if not any(text in name for name in self.model.state_dict()):
-                fault, origin = (
-                    f"no tensor's path contains '{text}'",
-                    self.config.origin("ema_black_list"),
-                )
-                if is_overridden(self.config, "ema_black_list"):
-                    raise ConfigError(f"{fault}. Correct it, or leave it out.", where=origin)
-                logger.warning("%s: ema_black_list: %s.", origin, fault)
         return ModelEMA(
             self.model,
             ema.ema_decay,
@@ -231,41 +212,73 @@ class Training:
             ema.ema_filter_no_grad,
         )
 
-    def _callbacks(
-        self,
-        readings: Callable[[State], Mapping[str, float]],
-        snapshots: TrainingState,
-        folder: RunFolder,
-        state: State,
-    ) -> Iterator[Callback]:
-        """In the order in which they run: what changes the model, what looks at it, what saves."""
-        settings, log = self.settings, self.settings.log
-        if settings.train.pruning:
-            yield Pruning(settings.train.pruning, self.model)
-        yield from defaults.monitors(log, self.hardware, state.steps_left)
-        yield from defaults.writers(log, self.config, readings)
-        if log.picture_iter and (defaults.uses_visualdl(log, self.config) or log.use_tensorboard):
-            yield self._pictures()
-        has_scores = bool(self.evaluators) and not settings.evaluation.save_prediction_only
-        if has_scores:
-            check_best_metric(settings.snapshots.best_metric, self.evaluators)
-        yield from defaults.limits(settings, has_scores)
-        yield from self._configured_callbacks()
-        yield from self.own_callbacks
-        yield (checkpointer := Checkpointer(settings.snapshots, folder, snapshots.capture))
-        if has_scores and settings.evaluation.eval_report:
-            yield BestReport(self.evaluators[""], lambda: self._predictor("EvalReader"))
-        if url := settings.run.mirror_url:
-            first_step = self.resume.checkpoint.header.step if self.resume else 0
-            yield Mirroring(Mirror(url, overwrite=self.overwrite, first_step=first_step))
-        yield Summary(checkpointer)
+    def _default_callbacks(self, callbacks: ComposeCallback, state: State) -> Iterator[Callback]:
+        """In the order in which they run: pruning, monitors, writers, limits."""
+        log, limits = self.settings.log, self.settings.limits
+        if self.settings.train.pruning:
+            yield Pruning(self.settings.train.pruning, self.model)
 
-    def _pictures(self) -> Pictures:
-        """Predictions are shown on validation images if there are any, else on training ones."""
-        dataset = self.evaluators[""].dataset if self.evaluators else self.dataset
-        reader = self._prediction_reader()
-        predictor = self._predictor(reader) if reader else None
-        return Pictures(self.settings.log.picture_iter, predictor, dataset)
+        yield HostMemory()
+        yield LoaderWatch(self.hardware.workers)
+        if self.hardware.on_gpu:
+            yield GpuMonitor()
+        if log.watchdog_minutes:
+            yield Watchdog(log.watchdog_minutes)
+        if log.print_params or log.print_flops:
+            yield ModelSize(log.print_params, log.print_flops)
+        if log.profiler_options is not None:
+            options = ProfilerOptions.parse(log.profiler_options)
+            if options.batch_range[0] >= state.steps_left:
+                raise ConfigError(
+                    f"profiler_options: the run has {state.steps_left} steps, and ends before "
+                    "batch_range begins. Lower that."
+                )
+            yield Profiler(options)
+
+        yield Reporter(log.log_iter, callbacks.readings)
+        yield LogPrinter()
+        yield MetricsFile()  # before the dashboards, which read missing rows from its file
+        use_vdl = log.use_vdl or (log.vdl_log_dir and "use_vdl" not in self._config)
+        if use_vdl:
+            yield VisualDL(log.vdl_log_dir)
+        if log.use_tensorboard:
+            yield TensorBoard()
+        if log.plot_results:
+            yield Curves()
+        if log.picture_iter and (use_vdl or log.use_tensorboard):
+            dataset = self.evaluators[""].dataset if self.evaluators else self.dataset
+            reader = self._inference_reader()
+            yield Pictures(log.picture_iter, self._predictor(reader) if reader else None, dataset)
+
+        if limits.patience:
+            if not self.provenance.validates:
+                raise ConfigError(
+                    "patience needs evaluations to count. Pass --eval, or leave it out."
+                )
+            yield EarlyStopping(self._best_metric, limits.patience, limits.min_delta)
+        if limits.max_hours is not None:
+            yield TimeBudget(limits.max_hours)
+
+    def _configured_callbacks(self) -> Iterator[Callback]:
+        for entry in self._config.get("callbacks") or ():
+            blueprint = self.workspace.blueprint(entry, self._config.origin("callbacks"))
+            if not issubclass(blueprint.cls, Callback):
+                raise ConfigError(
+                    f"{blueprint.cls.__name__} is not a Callback.", where=blueprint.origin
+                )
+            yield blueprint()
+
+    def _run_folder(self) -> RunFolder:
+        to_write = [CONFIG_FILE, METRICS_FILE]
+        if self.settings.log.plot_results:
+            to_write.append(CURVES_FILE)
+        if self.evaluators and self.settings.evaluation.eval_report:
+            to_write += REPORT_FILES
+        store = CheckpointStore(self.settings.run.folder)
+        return RunFolder(store, self._config, self.provenance.run_id, self.overwrite, to_write)
+
+    def _inference_reader(self) -> str | None:
+        return next(filter(self._config.get, ("EvalReader", "TestReader")), None)
 
     def _predictor(self, reader: str) -> Predictor:
         built = self.workspace.create(reader)
@@ -273,23 +286,33 @@ class Training:
         classes, task = self.dataset.classes, self.model.task
         return Predictor(network, built.pipeline, classes, task=task, batch_size=built.batch_size)
 
-    def _configured_callbacks(self) -> list[Callback]:
-        callbacks = []
-        for entry in self.config.get("callbacks") or ():
-            blueprint = self.workspace.blueprint(entry, self.config.origin("callbacks"))
-            if not issubclass(blueprint.cls, Callback):
-                raise ConfigError(
-                    f"{blueprint.cls.__name__} is not a Callback.", where=blueprint.origin
-                )
-            callbacks.append(blueprint())
-        return callbacks
+    def _check_data(self) -> None:
+        evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
+        check_before_training(self.dataset, evaluated, self.settings.train.max_bad_image_share)
 
-    def _describe(self, conditions: Conditions, state: State) -> None:
+    def _check_mirror(self) -> None:
+        if url := self.settings.run.mirror_url:
+            Mirror(url, overwrite=self.overwrite).check(self.provenance.run_id, RECORD_FILES)
+
+    def _try_evaluation(self, training: Pipeline) -> None:
+        """Even without `--eval` if the user has set `eval_size`, which the weights will store."""
+        for evaluator in self.evaluators.values():
+            preflight.try_one_batch(evaluator)
+        origin = origin_at(self._config, "eval_size")
+        is_size_set = origin and (origin.is_override or origin.is_over_bases)
+        if not (reader := self._inference_reader()) or not (self.evaluators or is_size_set):
+            return
+        predictor = self._predictor(reader)
+        if not self.evaluators:
+            with suppress(DataError):  # training skips an unreadable image
+                predictor(self.dataset[0])
+        preflight.warn_of_size_mismatch(training, predictor.pipeline)
+
+    def _log_start(self, conditions: Conditions, state: State) -> None:
         device = "GPU" if self.hardware.on_gpu else f"CPU, {conditions.compute_threads} thread(s)"
         logger.info(
-            "Training %s on %d images of %d classes: %d epochs of %d steps, %d images a step, "
-            "%d rank(s) on the %s. Results go to %s.",
-            *(self.settings.model.architecture, conditions.dataset_size, len(self.dataset.classes)),
-            *(state.epochs, state.steps_per_epoch, conditions.images_per_step),
-            *(conditions.world_size, device, self.store.folder),
+            f"Training {self.settings.model.architecture} on {conditions.dataset_size} images of "
+            f"{len(self.dataset.classes)} classes: {state.epochs} epochs of "
+            f"{state.steps_per_epoch} steps, {conditions.images_per_step} images a step, "
+            f"{conditions.world_size} rank(s) on the {device}. Results go to {self._run.folder}."
         )

@@ -1,8 +1,7 @@
-"""Everything that a run's next step depends on, into a checkpoint and back.
+"""Capture everything that the next step depends on as a checkpoint, and restore it.
 
-Random generators are absent because each is seeded from the seed and the position. Only the main
-rank's normalisation statistics are here because training never reads them, and evaluation reads
-the main rank's on every rank.
+Random generators need no saving, since they are seeded at each step. Only the main rank's batch
+statistics are saved: training never reads them, and evaluation copies them to every rank.
 """
 
 from __future__ import annotations
@@ -21,14 +20,12 @@ from ppdet_lite.config import Config, Workspace, dump_yaml, parse_yaml
 from ppdet_lite.config.checks import unread_keys
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.values import leaves
-from ppdet_lite.engine.callbacks import ComposeCallback
+from ppdet_lite.engine.callbacks import ComposeCallback, Run
 from ppdet_lite.engine.objective import Objective, load_own_weights, own_weights
-from ppdet_lite.engine.precision import Precision
 from ppdet_lite.engine.provenance import Provenance
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import CheckpointError, ConfigError
-from ppdet_lite.optim import ModelEMA, Optimizer
-from ppdet_lite.structures import Classes
+from ppdet_lite.optim import Optimizer
 from ppdet_lite.weights import Weights, model_arrays, write_pickle
 from ppdet_lite.weights.description import redacted_config
 from ppdet_lite.weights.pickles import load_pickle
@@ -44,7 +41,7 @@ _DATA_PATHS = (".dataset_dir", ".image_dir", ".anno_path", ".label_list")
 
 @dataclass(frozen=True)
 class Conditions:
-    """What decides a run's bits besides its config. A resume is exact if none has changed."""
+    """What a run's result depends on besides its config. An exact resume needs the same."""
 
     seed: int
     compute_threads: int
@@ -55,40 +52,36 @@ class Conditions:
 
 @dataclass(frozen=True)
 class TrainingState:
-    run_id: str
-    config: Config
-    classes: Classes
-    conditions: Conditions
-    objective: Objective
+    run: Run
     optimizer: Optimizer
-    ema: ModelEMA | None
-    precision: Precision
     callbacks: ComposeCallback
+    conditions: Conditions
     provenance: Provenance
 
     def capture(self, state: State) -> Checkpoint:
-        # Whoever loads the weights needs neither the objective's class nor the callbacks'.
-        recipe = self.config.without("objective", *OPERATIONAL_KEYS)
-        recipe = recipe.without(*unread_keys(Workspace(recipe)))
+        # The weights must load without the classes of the objective and the callbacks.
+        config = self.run.config.without("objective", *OPERATIONAL_KEYS)
+        config = config.without(*unread_keys(Workspace(config)))
         evaluation = state.evaluations.get("")
         threshold = evaluation.threshold if evaluation else None
-        live = Weights(
-            model_arrays(self.objective.model),
-            self.classes,
-            recipe,
+        raw = Weights(
+            model_arrays(self.run.model),
+            self.run.classes,
+            config,
             history=replace(self.provenance.history, epoch=state.epoch, threshold=threshold),
             images_per_step=self.conditions.images_per_step,
         )
-        averaged = (
-            replace(live, arrays=self.ema.weights(self.objective.model)) if self.ema else None
-        )
+        ema = replace(raw, arrays=self.run.ema.weights(self.run.model)) if self.run.ema else None
         return Checkpoint(
             Header(
-                *(self.run_id, state.step, state.seconds, state.scores),
+                self.run.id,
+                state.step,
+                state.seconds,
+                state.scores,
                 validates=self.provenance.validates,
             ),
-            weights=averaged or live,
-            raw_weights=live if averaged else None,
+            weights=ema or raw,
+            raw_weights=raw if ema else None,
             state={
                 "position": {
                     "epoch": state.epoch,
@@ -97,37 +90,37 @@ class TrainingState:
                     "epoch_is_over": state.epoch_is_over,
                 },
                 "conditions": asdict(self.conditions),
-                "config": dump_yaml(redacted_config(self.config)),
+                "config": dump_yaml(redacted_config(self.run.config)),
                 **self.provenance.state_dict(),
                 "optimizer": self.optimizer.state_dict(),
-                "ema": self.ema.state_dict() if self.ema else None,
-                "scaler": self.precision.state_dict(),
+                "ema": self.run.ema.state_dict() if self.run.ema else None,
+                "scaler": self.run.precision.state_dict(),
                 "callbacks": self._callback_states(),
                 "objective": self._objective_state(),
             },
         )
 
     def restore(self, point: ResumePoint, state: State) -> State:
-        """Restore all but the model's weights, and return where the run stood."""
+        """Restore all but the model's weights. Returns `state` at the checkpoint's position."""
         header, saved = point.checkpoint.header, point.checkpoint.state
         self._restore_objective(point)
         if "pdopt" in saved:
             return self._restore_paddledetection(point, state)
         self.optimizer.load_state_dict(saved["optimizer"])
-        self.precision.load_state_dict(saved["scaler"])
+        self.run.precision.load_state_dict(saved["scaler"])
         self.callbacks.load_state_dict(saved["callbacks"])
-        if self.ema and saved["ema"]:
-            self.ema.load_state_dict(saved["ema"])
+        if self.run.ema and saved["ema"]:
+            self.run.ema.load_state_dict(saved["ema"])
         state = replace(state, step=header.step, seconds=header.seconds, **saved["position"])
         images_done = state.steps_in_epoch * saved["conditions"]["images_per_step"]
         steps_done = math.ceil(images_done / self.conditions.images_per_step)
         steps_done = state.steps_per_epoch if state.epoch_is_over else steps_done
         state = replace(state, steps_in_epoch=min(steps_done, state.steps_per_epoch))
         logger.info(
-            "Resuming from %s: step %d, with %d of epoch %d's %d steps done.",
-            *(point.stem, state.step, state.steps_in_epoch, state.epoch, state.steps_per_epoch),
+            f"Resuming from {point.stem}: step {state.step}, with {state.steps_in_epoch} of epoch "
+            f"{state.epoch}'s {state.steps_per_epoch} steps done."
         )
-        self._report_changes(saved)
+        self._log_changes(saved)
         return state
 
     def _restore_paddledetection(self, point: ResumePoint, state: State) -> State:
@@ -138,24 +131,24 @@ class TrainingState:
         names = (checkpoint.raw_weights or checkpoint.weights).generated_names
         if lacking := self.optimizer.load_paddledetection_state(pdopt, names):
             missing.insert(0, f"the optimizer's state ({len(lacking)} tensors)")
-        if self.ema and checkpoint.raw_weights:
-            self.ema.start_from(checkpoint.weights.arrays, steps)
-        elif self.ema:
-            missing.insert(0, "the moving average")
+        if self.run.ema and checkpoint.raw_weights:
+            self.run.ema.start_from(checkpoint.weights.arrays, steps)
+        elif self.run.ema:
+            missing.insert(0, "the EMA")
         logger.warning(
-            "Resuming from %s after %d epochs, but not exactly. It lacks %s.",
-            *(point.stem, epochs_done, ", ".join(missing)),
+            f"Resuming from {point.stem} after {epochs_done} epochs, but not exactly. It lacks "
+            f"{', '.join(missing)}."
         )
         if not epochs_done:
             return state
-        done = {"steps_in_epoch": state.steps_per_epoch, "epoch_is_over": True}
-        return replace(state, epoch=epochs_done - 1, step=steps, **done)  # type: ignore[arg-type]
+        state = replace(state, epoch=epochs_done - 1, step=steps)
+        return replace(state, steps_in_epoch=state.steps_per_epoch, epoch_is_over=True)
 
-    def _report_changes(self, saved: dict[str, Any]) -> None:
+    def _log_changes(self, saved: dict[str, Any]) -> None:
         before = parse_yaml(saved["config"], "the checkpoint")
-        now = parse_yaml(dump_yaml(self.config), "the config")
-        # Where the data is does not matter. What it holds is compared by content.
-        changes = _changes(_flat(before), _flat(now))
+        now = parse_yaml(dump_yaml(self.run.config), "the config")
+        # The data may have moved: fingerprints compare its content.
+        changes = _changes(_flatten(before), _flatten(now))
         settings = {key: text for key, text in changes if not key.endswith(_DATA_PATHS)}
         conditions = dict(_changes(saved["conditions"], asdict(self.conditions)))
         if self.provenance.has_other_images(saved):
@@ -163,31 +156,33 @@ class TrainingState:
         if changed := settings | conditions:
             logger.warning("Changed since the checkpoint: %s.", "; ".join(changed.values()))
         if conditions or any(key.partition(".")[0] not in OPERATIONAL_KEYS for key in settings):
-            logger.warning("The run goes on, but is no longer exact: an unbroken one would differ.")
+            logger.warning("The resume is no longer exact: an uninterrupted run would differ.")
 
     def check_saveable(self) -> None:
         """Refuse, before the first step, a callback or an objective whose state would be lost."""
-        states = {f"objective {self._objective_name}": self.objective.extra_state()}
+        states = {f"objective {self._objective_name}": self.run.objective.extra_state()}
         with suppress(AttributeError):  # a callback may create its state when training begins
-            states |= {_callback(key): one for key, one in self.callbacks.state_dict().items()}
+            states |= {
+                _describe_callback(key): one for key, one in self.callbacks.state_dict().items()
+            }
         for owner, state in states.items():
             if not _can_be_saved(state):
                 raise ConfigError(_UNSAVEABLE % owner)
 
     def _callback_states(self) -> dict[str, Any]:
         states = self.callbacks.state_dict().items()
-        return {key: state for key, state in states if _if_saveable(state, _callback(key))}
+        return {key: state for key, state in states if _if_saveable(state, _describe_callback(key))}
 
     @property
     def _objective_name(self) -> str:
-        return type(self.objective).__name__
+        return type(self.run.objective).__name__
 
     def _objective_state(self) -> dict[str, Any]:
-        if type(self.objective) is Objective:
+        if type(self.run.objective) is Objective:
             return {}
         name = self._objective_name
-        extra = _if_saveable(self.objective.extra_state(), f"objective {name}")
-        return {"name": name, "weights": own_weights(self.objective), "extra": extra}
+        extra = _if_saveable(self.run.objective.extra_state(), f"objective {name}")
+        return {"name": name, "weights": own_weights(self.run.objective), "extra": extra}
 
     def _restore_objective(self, point: ResumePoint) -> None:
         saved = point.checkpoint.state.get("objective", {})
@@ -199,12 +194,12 @@ class TrainingState:
                 f"objective, pass -o pretrain_weights={point.stem} -o save_dir=ANOTHER and leave "
                 "out -r."
             )
-        load_own_weights(self.objective, saved.get("weights", {}))
+        load_own_weights(self.run.objective, saved.get("weights", {}))
         if saved.get("extra"):
-            self.objective.load_extra_state(saved["extra"])
+            self.run.objective.load_extra_state(saved["extra"])
 
 
-def _callback(key: str) -> str:
+def _describe_callback(key: str) -> str:
     return f"callback {key.partition('#')[0]}"
 
 
@@ -226,7 +221,7 @@ def _can_be_saved(state: Any) -> bool:
     return True
 
 
-def _flat(config: Config) -> dict[str, Any]:
+def _flatten(config: Config) -> dict[str, Any]:
     pairs = ((path, value) for path, value, _ in leaves(redacted_config(config)))
     return {path: value for path, value in pairs if path != "weights"}  # training does not read it
 

@@ -12,7 +12,7 @@ from tests.engine.project import same_weights
 @pytest.fixture
 def quarter_hour_steps(monkeypatch):
     monkeypatch.setattr(
-        "ppdet_lite.engine.loop.TrainLoop._pulse",
+        "ppdet_lite.engine.loop.TrainLoop._rank_status",
         lambda loop, batches: RankStatus(900.0 * (loop.state.step + 1), loop.stop.requested),
     )
 

@@ -1,12 +1,52 @@
 """Paddle's private API is used in one module, which falls back on the public one where it can."""
 
+import ast
+import re
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from ppdet_lite import paddle_api
+from tests.engine.project import ROOT
 
 paddle = paddle_api.load_paddle()
+
+
+PRIVATE_MODULE = re.compile(r"paddle\.(base|fluid|framework|pir|jit\.dy2static|(\w+\.)*_[a-zA-Z])")
+# The last two run in PaddleDetection's interpreter, where ppdet_lite is not installed.
+EXEMPT = {"paddle_api.py", "benchmark/peer.py", "benchmark/probe.py"}
+# Two keys of weight files, and members of NamedTuple, sys and os.
+ALLOWED = {"_mean", "_variance", "_replace", "_asdict", "_fields", "_current_frames", "_exit"}
+
+
+def private_names(source):
+    """Paddle's private modules, and the underscored attributes that the file does not define."""
+    used, own = set(), set(ALLOWED)
+    for node in ast.walk(ast.parse(source)):
+        paths = []
+        if isinstance(node, ast.FunctionDef):
+            own.add(node.name)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            paths = [f"{getattr(node, 'module', '')}.{one.name}".lstrip(".") for one in node.names]
+        elif isinstance(node, ast.Attribute):
+            owner = getattr(node.value, "id", getattr(node.value, "attr", ""))
+            paths = [f"paddle.jit.{node.attr}" if owner == "jit" else f"{owner}.{node.attr}"]
+            if re.match("_[a-zA-Z]", node.attr):
+                (own if owner in ("self", "cls") else used).add(node.attr)
+        used.update(filter(PRIVATE_MODULE.match, paths))
+    return used - own
+
+
+def test_no_other_module_uses_paddles_private_names():
+    package = ROOT / "ppdet_lite"
+    found = {
+        file.relative_to(package).as_posix(): private_names(source)
+        for file in package.rglob("*.py")
+        if re.search(r"^ *(import|from) paddle|load_paddle", source := file.read_text(), re.M)
+    }
+    assert {"paddle.base", "paddle._C_ops", "_accumulators"} <= found["paddle_api.py"]
+    assert {file: names for file, names in found.items() if names and file not in EXEMPT} == {}
 
 
 @pytest.fixture

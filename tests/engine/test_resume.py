@@ -1,5 +1,7 @@
+import gc
 import pickle
 import shlex
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +70,19 @@ def test_commands_stopped_by_signals_resume_exactly(project):
 def test_the_printed_command_resumes_and_does_not_overwrite():
     words = ["ppdet-lite", "train", "-r", "old", "--overwrite", "--resume=x", "-c", "a b.yml"]
     assert resume_command(words) == "ppdet-lite train -c 'a b.yml' -r auto"
+
+
+def test_the_resumed_checkpoint_is_not_kept_in_memory(project):
+    def check(run, state):
+        gc.collect()
+        assert checkpoint() is None
+
+    project.interrupt(1, "epoch=1")
+    trainer = project.trainer("epoch=1")
+    trainer.resume_weights("auto")
+    checkpoint = weakref.ref(trainer._resume.checkpoint)
+    trainer.register_callbacks([At(2, check)])
+    assert trainer.train().step == 4
 
 
 def test_auto_starts_afresh_and_says_so(project):

@@ -1,4 +1,5 @@
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ from ppdet_lite.config import load_config
 from ppdet_lite.core.workspace import create
 from ppdet_lite.core.workspace import load_config as load_current_config
 from ppdet_lite.engine import Callback, StopTraining, Trainer
+from ppdet_lite.engine.events import Saved
+from ppdet_lite.engine.model_setup import DataFit
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.weights import model_arrays
 from tests.engine.project import PLAIN, At, same_weights
@@ -98,6 +101,39 @@ def test_hooks_run_in_order(project):
         setattr(Recorder, f"on_{hook}", lambda self, state, hook=hook: calls.append(hook))
     project.train("epoch=1", "TrainReader.batch_size=16", callbacks=[Recorder()], validate=True)
     assert calls == [*hooks, "train_end"]
+
+
+def test_checkpoints_are_saved_after_the_callbacks_and_before_close(project):
+    calls = []
+
+    class Recorder(Callback):
+        def on_event(self, event, state):
+            calls.extend([event.name] if isinstance(event, Saved) else [])
+
+        def close(self):
+            calls.append("close")
+
+    for hook in ("step_end", "eval_end", "epoch_end", "train_end"):
+        setattr(Recorder, f"on_{hook}", lambda self, state, hook=hook: calls.append(hook))
+    options = ("epoch=1", "TrainReader.batch_size=16", "snapshot_steps=1")
+    project.train(*options, callbacks=[Recorder()], validate=True)
+    in_epoch = ["step_end", "step_1", "eval_end", "epoch_end", "best_model"]
+    assert calls == [*in_epoch, "train_end", "model_final", "close"]
+
+
+def test_an_error_in_on_train_end_does_not_prevent_the_last_save(project):
+    with pytest.raises(ZeroDivisionError):
+        project.train("epoch=1", callbacks=[At(4, lambda *_: 1 / 0, "on_train_end")])
+    assert project.checkpoints() == ["model_final"]
+
+
+def test_the_training_data_is_scanned_once_however_often_the_config_changes(project):
+    project.interrupt(1, "pixel_scale=255")
+    trainer = project.trainer()
+    with mock.patch.object(DataFit, "find", wraps=DataFit.find) as find:
+        built_first = trainer.workspace
+        trainer.resume_weights("auto")
+        assert trainer.workspace is not built_first and find.call_count == 1
 
 
 def test_a_callback_can_finish_a_run_early(project):

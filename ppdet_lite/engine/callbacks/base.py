@@ -37,6 +37,7 @@ class Run:
     folder: Path
     config: Config
     settings: Settings
+    best_metric: str  # the config's, or else the task's
     classes: Classes
     model: Detector
     objective: Objective

@@ -1,4 +1,4 @@
-"""Keeping a copy of the run's folder elsewhere, in the background."""
+"""Copy the run's folder to the mirror, in a background thread."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from ppdet_lite.outputs import RECORD_NAME
 
 logger = logging.getLogger(__package__)
 
-_COPIED = (RECORD_NAME, *RECORD_FILES)  # first the file that marks the others as ours
+_COPIED = (RECORD_NAME, *RECORD_FILES)  # the list of files that we wrote is copied first
 
 
 class Mirroring(Callback):
-    """Each save starts a pass that copies what is new, so a pass that fails is made up for."""
+    """Each save starts a copy of all that the mirror lacks, so it also retries a failed copy."""
 
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
-        self._wanted = threading.Event()
-        self._is_closing = False
-        self.is_failing = False
+        self._requested = threading.Event()
+        self._is_finishing = False
+        self.is_behind = False
         self._thread: threading.Thread | None = None
 
     def on_train_begin(self, state: State) -> None:
@@ -35,7 +35,7 @@ class Mirroring(Callback):
             self._request()
 
     def on_step_end(self, state: State) -> None:
-        # With --overwrite, the first pass removes another run. That waits for a successful step.
+        # With --overwrite, the first copy deletes the earlier run, so it waits for one step.
         if self._thread is None:
             self._request()
 
@@ -43,38 +43,39 @@ class Mirroring(Callback):
         if isinstance(event, Saved):
             self._request()
 
-    def close(self) -> None:
+    def finish(self) -> None:
+        """Copy once more and wait for it. Call this when all of the run's files are written."""
         if self._thread is None:
             return
         logger.info("Waiting for the mirror %s.", self._mirror)
-        self._is_closing = True
-        self._wanted.set()
+        self._is_finishing = True
+        self._requested.set()
         self._thread.join()
         self._thread = None
-        if self.is_failing:
+        if self.is_behind:
             logger.warning("The mirror lacks the end of this run, which is in %s.", self.run.folder)
 
     def _request(self) -> None:
         if self._thread is None:
-            run = contextvars.copy_context().run  # by which its lines reach the run's log
+            run = contextvars.copy_context().run  # so that the thread logs to the run's log file
             self._thread = threading.Thread(
                 target=run, args=[self._work], name="mirror", daemon=True
             )
             self._thread.start()
-        self._wanted.set()
+        self._requested.set()
 
     def _work(self) -> None:
         is_last = False
         while not is_last:
-            self._wanted.wait()
-            self._wanted.clear()
-            is_last = self._is_closing
+            self._requested.wait()
+            self._requested.clear()
+            is_last = self._is_finishing
             try:
                 self._mirror.update(CheckpointStore(self.run.folder), _COPIED, self.run.id)
-                if self.is_failing:
+                if self.is_behind:
                     logger.info("The mirror %s has caught up.", self._mirror)
-                self.is_failing = False
+                self.is_behind = False
             except CheckpointError as error:
-                if not self.is_failing:
+                if not self.is_behind:
                     logger.warning("%s Training goes on, and each save tries again.", error)
-                self.is_failing = True
+                self.is_behind = True
