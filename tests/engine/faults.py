@@ -34,7 +34,7 @@ class SendSignal(_OnAnyRank):
         if self.target == os.getpid():
             os.kill(self.target, self.signal)
             return
-        # So short a run could end before the launcher has passed the signal on.
+        # Such a short run could end before the launcher has passed the signal on.
         arrived, handle = [], signal.getsignal(self.signal)
         signal.signal(self.signal, lambda *given: arrived.append(handle(*given)))
         os.kill(self.target, self.signal)
@@ -81,7 +81,7 @@ class HangUpLauncher(_OnAnyRank):
 
 @register
 class SaveEachRank(Callback):
-    """Leaves `rank<N>.pickle` in the run's folder, with that rank's live weights at the end."""
+    """Leaves `rank<N>.pickle` in the run's folder, with that rank's raw weights at the end."""
 
     main_rank_only = False
 

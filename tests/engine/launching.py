@@ -20,7 +20,7 @@ class Finished(NamedTuple):
 
 
 def run(command, cwd, **options):
-    """`orphans` are those of its descendants that still live a few seconds after it."""
+    """`orphans` are the command's descendants that still run a few seconds after it ends."""
     mark = uuid.uuid4().hex
     environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo", "MARK": mark}
     log = cwd / f"{mark}.out"
@@ -41,7 +41,7 @@ def run(command, cwd, **options):
 
 
 def namespace(kind):
-    """The words that run a command in a new network ("-n") or mount ("-m") namespace."""
+    """The prefix that runs a command in a new network ("-n") or mount ("-m") namespace."""
     require("namespaces")
     return [*unshare(), kind]
 
@@ -52,7 +52,7 @@ def launcher(command, *flags):
 
 
 def on_loopback(*commands):
-    """Paddle's store listens on every interface, so these run, together, where there is one."""
+    """Run the commands together in a network namespace: Paddle listens on all interfaces."""
     started = "".join(f'{shlex.join(command)} & ids="$ids $!"; ' for command in commands)
     script = f"ip link set lo up || exit; {started}for id in $ids; do wait $id || exit; done"
     return [*namespace("-n"), "bash", "-c", script]

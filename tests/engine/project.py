@@ -27,7 +27,7 @@ PLAIN = (
 
 
 class Project:
-    """Arguments named `options` are words for `-o`. `run` names a `save_dir` of its own."""
+    """`options` are `KEY=VALUE` overrides, as after `-o`. Each `run` has its own `save_dir`."""
 
     def __init__(self, root):
         self.root = root
@@ -44,7 +44,7 @@ class Project:
     def train(
         self, *options, run="output", callbacks=(), resume=None, validate=False, scores=(), **more
     ):
-        """`scores` are what the evaluations, which they turn on, give for the figure `mine`."""
+        """`scores` turns evaluation on, and lists the values of the metric `mine` in turn."""
         trainer = self.trainer(*options, run=run)
         trainer.register_metrics([Scripted(scores)] if scores else [])
         trainer.register_callbacks(callbacks)
@@ -59,7 +59,7 @@ class Project:
             self.train(*options, callbacks=[terminate, *callbacks], **more)
 
     def arguments(self, *options, run="output"):
-        """What follows the name of a command. More flags may follow."""
+        """The arguments after a command's name. More flags may follow."""
         imports = ["--import", "tests.engine.toy", "--import", "tests.engine.faults"]
         return [
             *imports,

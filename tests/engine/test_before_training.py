@@ -1,4 +1,4 @@
-"""What is refused, or warned of, before the first step."""
+"""The errors and warnings that come before the first step."""
 
 import pytest
 
@@ -37,7 +37,7 @@ def test_a_gpu_asked_for_in_a_call_is_refused_without_one(project):
 
 
 @no_gpu
-def test_a_files_use_gpu_goes_on_on_the_cpu_with_one_line(project):
+def test_a_files_use_gpu_falls_back_on_the_cpu_with_one_line(project):
     project.config_file.write_text(project.config_file.read_text() + "use_gpu: true\n")
     assert main(["train", *project.arguments("epoch=1"), "--amp"]) == 0
     assert project.log().count("finds no GPU") == 1

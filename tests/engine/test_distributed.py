@@ -17,104 +17,116 @@ def train(project, *options, flags=(), name="output"):
     return on_two_ranks([*command, "--eval", *flags], project.root)
 
 
-def live_weights(project, rank, name):
+def raw_weights(project, rank, name):
     return pickle.loads((project.folder(name) / f"rank{rank}.pickle").read_bytes())
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+def uninterrupted(tmp_path_factory):
     """A finished run on two ranks. So many images are empty that a rank often has no boxes."""
     project = Project(tmp_path_factory.mktemp("ranks"))
     toy.write_split(project.data, "train", 16, empty=range(4, 12))
-    finished = train(project, "worker_num=1", "callbacks=[SaveEachRank]", name="unbroken")
+    finished = train(project, "worker_num=1", "callbacks=[SaveEachRank]", name="uninterrupted")
     assert (finished.status, finished.orphans) == (0, []), finished.output
     return project
 
 
 @pytest.mark.slow
-def test_the_ranks_end_with_equal_weights(unbroken):
-    assert same_weights(*(live_weights(unbroken, rank, "unbroken") for rank in (0, 1)))
-    assert "4 images a step, 2 rank(s)" in unbroken.log("unbroken")
+def test_the_ranks_end_with_equal_weights(uninterrupted):
+    assert same_weights(*(raw_weights(uninterrupted, rank, "uninterrupted") for rank in (0, 1)))
+    assert "4 images a step, 2 rank(s)" in uninterrupted.log("uninterrupted")
 
 
 @pytest.mark.slow
-def test_fleet_trains_as_data_parallel_does(unbroken):
-    finished = train(unbroken, "callbacks=[SaveEachRank]", flags=["--fleet"], name="fleet")
+def test_fleet_trains_as_data_parallel_does(uninterrupted):
+    finished = train(uninterrupted, "callbacks=[SaveEachRank]", flags=["--fleet"], name="fleet")
     assert finished.status == 0, finished.output
-    assert same_weights(*(live_weights(unbroken, rank, "fleet") for rank in (0, 1)))
-    assert same_weights(unbroken.weights(run="fleet"), unbroken.weights(run="unbroken"))
+    assert same_weights(*(raw_weights(uninterrupted, rank, "fleet") for rank in (0, 1)))
+    assert same_weights(
+        uninterrupted.weights(run="fleet"), uninterrupted.weights(run="uninterrupted")
+    )
 
 
 @pytest.mark.slow
-def test_two_ranks_give_the_ap_of_one_on_an_odd_number_of_images(unbroken):
-    weights = unbroken.folder("unbroken") / "model_final"
-    trainer = unbroken.trainer(f"output_eval={unbroken.root / 'one'}", mode="eval")
+def test_two_ranks_give_the_ap_of_one_on_an_odd_number_of_images(uninterrupted):
+    weights = uninterrupted.folder("uninterrupted") / "model_final"
+    trainer = uninterrupted.trainer(f"output_eval={uninterrupted.root / 'one'}", mode="eval")
     trainer.load_weights(weights)
     alone = trainer.evaluate()
-    in_training = unbroken.rows("eval", "unbroken")[-1]
+    in_training = uninterrupted.rows("eval", "uninterrupted")[-1]
     assert alone["bbox_ap50"] > 0
     assert {name: in_training[name] for name in ("bbox_ap", "bbox_ap50")} == {
         name: alone[name] for name in ("bbox_ap", "bbox_ap50")
     }
 
-    command = unbroken.command("eval", f"weights={weights}", "output_eval=two")
-    finished = on_two_ranks(command, unbroken.root)
+    command = uninterrupted.command("eval", f"weights={weights}", "output_eval=two")
+    finished = on_two_ranks(command, uninterrupted.root)
     assert finished.status == 0, finished.output
-    one, two = (json.loads((unbroken.root / n / "bbox.json").read_text()) for n in ("one", "two"))
+    one, two = (
+        json.loads((uninterrupted.root / n / "bbox.json").read_text()) for n in ("one", "two")
+    )
     assert [record["image_id"] for record in two] == list(range(1, 8))
     np.testing.assert_allclose([r["bbox"] for r in two], [r["bbox"] for r in one], atol=1e-4)
 
 
 @pytest.mark.slow
-def test_two_ranks_resume_exactly_after_sigterm_and_sigkill(unbroken):
+def test_two_ranks_resume_exactly_after_sigterm_and_sigkill(uninterrupted):
     terminate = "callbacks=[SendSignal: {step: 4, launcher: true}]"
-    stopped = train(unbroken, "worker_num=1", terminate, name="broken")
+    stopped = train(uninterrupted, "worker_num=1", terminate, name="broken")
     assert stopped.status != 0 and not stopped.orphans
-    log = (unbroken.root / "log/workerlog.0").read_text()
+    log = (uninterrupted.root / "log/workerlog.0").read_text()
     command = re.search(r"To (?:go on|resume):\n(.*)", log)
     assert "paddle.distributed.launch" in command[1] and command[1].endswith("-r auto")
 
     kill = "callbacks=[SendSignal: {step: 13, rank: 1, which: SIGKILL}]"
-    killed = train(unbroken, "worker_num=2", kill, flags=["-r", "auto"], name="broken")
+    killed = train(uninterrupted, "worker_num=2", kill, flags=["-r", "auto"], name="broken")
     assert killed.status != 0 and not killed.orphans
-    assert "model_final" not in unbroken.checkpoints("broken")
+    assert "model_final" not in uninterrupted.checkpoints("broken")
 
-    finished = train(unbroken, flags=["-r", "auto"], name="broken")
+    finished = train(uninterrupted, flags=["-r", "auto"], name="broken")
     assert finished.status == 0, finished.output
-    expected, actual = (unbroken.folder(n) / "model_final.pdparams" for n in ("unbroken", "broken"))
+    expected, actual = (
+        uninterrupted.folder(n) / "model_final.pdparams" for n in ("uninterrupted", "broken")
+    )
     assert actual.read_bytes() == expected.read_bytes()
 
 
 @pytest.mark.slow
-def test_one_ranks_nan_skips_the_step_on_both_and_its_error_ends_both(unbroken):
+def test_one_ranks_nan_skips_the_step_on_both_and_its_error_ends_both(uninterrupted):
     faults = "[SpoilImages: {step: 1, rank: 1}, Fail: {step: 3, rank: 1}, SaveEachRank]"
-    finished = train(unbroken, f"callbacks={faults}", name="failing")
+    finished = train(uninterrupted, f"callbacks={faults}", name="failing")
     assert finished.status != 0 and not finished.orphans
     assert "the disk is on fire" in finished.output
-    warning = re.search(r"Skipped step 2: not finite: .*Its images: (.*)", unbroken.log("failing"))
+    warning = re.search(
+        r"Skipped step 2: not finite: .*Its images: (.*)", uninterrupted.log("failing")
+    )
     assert len(warning[1].split(", ")) == 2
-    assert "step_3" in unbroken.checkpoints("failing")
+    assert "step_3" in uninterrupted.checkpoints("failing")
     for rank in (0, 1):
-        assert all(np.isfinite(a).all() for a in live_weights(unbroken, rank, "failing").values())
+        assert all(
+            np.isfinite(a).all() for a in raw_weights(uninterrupted, rank, "failing").values()
+        )
 
 
 @pytest.mark.slow
-def test_callbacks_act_on_all_ranks_together(unbroken):
-    unbroken.folder("steered").mkdir(parents=True)
-    (unbroken.folder("steered") / "steer.yml").write_text("learning_rate: 0.02")
+def test_callbacks_act_on_all_ranks_together(uninterrupted):
+    uninterrupted.folder("steered").mkdir(parents=True)
+    (uninterrupted.folder("steered") / "steer.yml").write_text("learning_rate: 0.02")
     options = ["use_vdl=true", "picture_iter=3", "watchdog_minutes=5", "print_flops=true"]
     options += ["patience=1", "min_delta=1", "pruning={sparsity: 0.5, end_epoch: 1}"]
-    options += [f"mirror=file://{unbroken.root / 'copy'}", "callbacks=[SaveEachRank]"]
-    finished = train(unbroken, *options, name="steered")
+    options += [f"mirror=file://{uninterrupted.root / 'copy'}", "callbacks=[SaveEachRank]"]
+    finished = train(uninterrupted, *options, name="steered")
     assert finished.status == 0, finished.output
-    weights = [live_weights(unbroken, rank, "steered") for rank in (0, 1)]
+    weights = [raw_weights(uninterrupted, rank, "steered") for rank in (0, 1)]
     assert same_weights(*weights) and (weights[1]["box_head.weight"] == 0).mean() == 0.5
-    assert {row["learning_rate"] for row in unbroken.rows("train", "steered")} == {0.02}
-    assert [row["step"] for row in unbroken.rows("eval", "copy")] == [4, 8]
+    assert {row["learning_rate"] for row in uninterrupted.rows("train", "steered")} == {0.02}
+    assert [row["step"] for row in uninterrupted.rows("eval", "copy")] == [4, 8]
 
 
-def test_one_rank_goes_on_from_two_and_says_that_it_is_not_exact(unbroken, caplog):
-    state = unbroken.train(*OPTIONS, run="alone", resume=unbroken.folder("unbroken") / "1")
+def test_one_rank_resumes_from_two_and_says_that_it_is_not_exact(uninterrupted, caplog):
+    state = uninterrupted.train(
+        *OPTIONS, run="alone", resume=uninterrupted.folder("uninterrupted") / "1"
+    )
     assert (state.outcome, state.step) == ("finished", 8 + 2 * 8)
     assert "world_size from 2 to 1" in caplog.text and "no longer exact" in caplog.text
 

@@ -30,7 +30,7 @@ def test_a_full_disk_ends_the_run_plainly_and_it_resumes_exactly(project):
     assert "best_model" in project.checkpoints()
 
     project.train(*options, resume="auto", validate=True)
-    project.train(*options, run="unbroken", validate=True)
+    project.train(*options, run="uninterrupted", validate=True)
     assert "Resuming from" in project.log() and "damaged" not in project.log()
     for name in ("model_final.pdparams", "best_model.pdparams"):
-        assert same_weights(project.weights(name), project.weights(name, "unbroken"))
+        assert same_weights(project.weights(name), project.weights(name, "uninterrupted"))

@@ -1,4 +1,4 @@
-"""What only GPUs run: its control flow on a CPU, and the real thing under the marker `gpu`."""
+"""GPU-only code: its control flow on a CPU, and on real GPUs under the marker `gpu`."""
 
 import pickle
 

@@ -93,7 +93,7 @@ def process_state():
     }
 
 
-def through_the_trainer(project, options):
+def use_trainer(project, options):
     trainer = project.trainer(*(f"{key}={value}" for key, value in options.items()))
     trainer.train(validate=True, overwrite=True)
     trainer.evaluate()
@@ -101,7 +101,7 @@ def through_the_trainer(project, options):
     trainer.export()
 
 
-def through_the_model(project, options):
+def use_model(project, options):
     model = ppdet_lite.load(project.config_file, **options)
     model.train(overwrite=True)
     model.evaluate(eval_loss=True)
@@ -110,7 +110,7 @@ def through_the_model(project, options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("use", [through_the_trainer, through_the_model])
+@pytest.mark.parametrize("use", [use_trainer, use_model])
 def test_calls_leave_the_process_as_they_found_it(project, use):
     def seed():
         random.seed(7), np.random.seed(7), paddle.seed(7)
@@ -129,7 +129,7 @@ def test_calls_leave_the_process_as_they_found_it(project, use):
 
 
 @pytest.mark.parametrize("name", ["", "ppdet_lite"])
-def test_the_programs_log_level_holds_and_the_text_log_is_whole(project, caplog, name):
+def test_the_programs_log_level_holds_and_the_text_log_is_complete(project, caplog, name):
     with caplog.at_level(logging.WARNING, name):
         caplog.handler.setLevel(logging.NOTSET)
         ppdet_lite.load(project.config_file).train(epoch=1, amp=True, use_gpu=False)

@@ -47,11 +47,11 @@ def test_own_layers_are_trained_and_reach_neither_the_weights_nor_evaluation(pro
 
 def test_a_resume_is_exact(project):
     options = ("objective={name: MeanTeacher, momentum: 0.5}", "epoch=2")
-    project.train(*options, run="unbroken")
+    project.train(*options, run="uninterrupted")
     project.interrupt(3, *options)
     project.train(*options, resume="auto")
-    assert same_weights(project.weights(), project.weights(run="unbroken"))
-    ours, theirs = (final_state(project, run)["objective"] for run in ("output", "unbroken"))
+    assert same_weights(project.weights(), project.weights(run="uninterrupted"))
+    ours, theirs = (final_state(project, run)["objective"] for run in ("output", "uninterrupted"))
     assert all(same_weights(ours[part], theirs[part]) for part in ("weights", "extra"))
 
 
@@ -150,7 +150,7 @@ def test_two_ranks_train_the_own_layers_together_and_resume_exactly(project):
         files = [project.folder(name) / f"adapter{rank}.pickle" for rank in (0, 1)]
         return [pickle.loads(file.read_bytes()) for file in files]
 
-    unbroken = train("unbroken")
-    resumed = train("resumed", "-r", str(project.folder("unbroken") / "0"))
-    assert same_weights(*unbroken) and same_weights(unbroken[0], resumed[1])
-    assert same_weights(project.weights(run="resumed"), project.weights(run="unbroken"))
+    uninterrupted = train("uninterrupted")
+    resumed = train("resumed", "-r", str(project.folder("uninterrupted") / "0"))
+    assert same_weights(*uninterrupted) and same_weights(uninterrupted[0], resumed[1])
+    assert same_weights(project.weights(run="resumed"), project.weights(run="uninterrupted"))

@@ -1,4 +1,4 @@
-"""Paddle's real scaler, run on float32 by lifting the two gates that turn it off on a CPU."""
+"""Paddle's real scaler, run in float32 by patching the two checks that disable it on a CPU."""
 
 from unittest import mock
 
@@ -48,7 +48,7 @@ def test_gradients_are_unscaled_before_they_are_clipped_and_applied(project, sca
     assert same_weights(project.weights(), project.weights(run="plain"))
 
 
-def test_an_overflow_skips_the_step_and_halves_the_scale_without_alarm(project, scaler_on):
+def test_an_overflow_skips_the_step_and_halves_the_scale_without_a_warning(project, scaler_on):
     state = project.train("amp=true", "log_iter=1", callbacks=overflow_in_step(3))
     assert state.skipped_steps == 1
     assert scales(project) == [1024] * 3 + [512] * 4 + [1024] * 4 + [2048]
@@ -58,9 +58,9 @@ def test_an_overflow_skips_the_step_and_halves_the_scale_without_alarm(project, 
 
 def test_the_scaler_is_resumed(project, scaler_on):
     project.train("amp=true", "log_iter=1", callbacks=overflow_in_step(3))
-    unbroken = scales(project)
+    uninterrupted = scales(project)
     project.train("amp=true", "log_iter=1", resume=project.folder() / "0")
-    assert scales(project) == unbroken
+    assert scales(project) == uninterrupted
 
 
 def test_accumulated_master_gradients_are_refused_on_several_ranks(project, scaler_on, monkeypatch):

@@ -13,17 +13,17 @@ from tests.images.commands import edit_labels
 PREPARE = [{"Resize": {"target_size": 64}}, {"NormalizeImage": {}}, {"Permute": {}}]
 
 
-def outline_the_first(labels):
+def segment_the_first(labels):
     x, y, width, height = labels["annotations"][0]["bbox"]
     labels["annotations"][0]["segmentation"] = [[x, y, x + width, y, x, y + height]]
 
 
 @pytest.fixture
 def rcnn(project: Project):
-    """The toy's data: most boxes stand in for their outlines, and half the images are empty."""
+    """The toy's data: most objects have no segmentation, and half the images are empty."""
     toy.write_split(project.data, "train", 8, empty=range(2, 6))
     for name in ("train.json", "val.json"):
-        edit_labels(project.data / name, outline_the_first)
+        edit_labels(project.data / name, segment_the_first)
     data = {"dataset_dir": str(project.data), "image_dir": "."}
     config = {
         "_BASE_": ["cascade_mask_rcnn_r50"],
@@ -48,11 +48,13 @@ def rcnn(project: Project):
 
 
 @pytest.mark.slow
-def test_a_resumed_run_ends_as_an_unbroken_one(rcnn):
-    rcnn.train("TrainReader.batch_size=4", run="unbroken")
-    rcnn.train("TrainReader.batch_size=4", run="resumed", resume=rcnn.folder("unbroken") / "0")
-    assert not same_weights(rcnn.weights("0.pdparams", "unbroken"), rcnn.weights(run="unbroken"))
-    assert same_weights(rcnn.weights(run="resumed"), rcnn.weights(run="unbroken"))
+def test_a_resumed_run_ends_as_an_uninterrupted_one(rcnn):
+    rcnn.train("TrainReader.batch_size=4", run="uninterrupted")
+    rcnn.train("TrainReader.batch_size=4", run="resumed", resume=rcnn.folder("uninterrupted") / "0")
+    assert not same_weights(
+        rcnn.weights("0.pdparams", "uninterrupted"), rcnn.weights(run="uninterrupted")
+    )
+    assert same_weights(rcnn.weights(run="resumed"), rcnn.weights(run="uninterrupted"))
 
 
 @pytest.mark.slow

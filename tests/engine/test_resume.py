@@ -39,17 +39,17 @@ def losses(project, run):
 )
 def test_a_resume_is_exact_wherever_the_run_stopped(project, step, hook):
     options = ("cycle_epoch=2", "TrainReader.batch_size=2", "accumulate_steps=2")
-    project.train(*options, run="unbroken", validate=True)
+    project.train(*options, run="uninterrupted", validate=True)
     project.interrupt(step, *options, hook=hook, validate=True)
     project.train(*options, "worker_num=2", resume="auto", validate=True)
-    assert final_bytes(project, "output") == final_bytes(project, "unbroken")
-    assert losses(project, "output") == losses(project, "unbroken")
+    assert final_bytes(project, "output") == final_bytes(project, "uninterrupted")
+    assert losses(project, "output") == losses(project, "uninterrupted")
     assert "no longer exact" not in project.log()
 
 
 @pytest.mark.slow
 def test_commands_stopped_by_signals_resume_exactly(project):
-    project.train(run="unbroken")
+    project.train(run="uninterrupted")
     shared_memory = set(Path("/dev/shm").glob("paddle*"))
     options = ("worker_num=2", "snapshot_steps=3")
     stops = [(2, "SIGTERM", 143), (5, "SIGINT", 130), (10, "SIGKILL", -9)]
@@ -64,7 +64,7 @@ def test_commands_stopped_by_signals_resume_exactly(project):
     assert set(Path("/dev/shm").glob("paddle*")) <= shared_memory
     project.train(resume="auto")
     assert "Resuming from " + str(project.folder() / "step_9") in project.log()
-    assert final_bytes(project, "output") == final_bytes(project, "unbroken")
+    assert final_bytes(project, "output") == final_bytes(project, "uninterrupted")
 
 
 def test_the_printed_command_resumes_and_does_not_overwrite():
@@ -115,7 +115,7 @@ def test_a_finished_run_is_left_as_it_is(project):
 
 
 @pytest.mark.parametrize("home", ["output", "first"])
-def test_going_back_keeps_the_later_work_aside_and_the_records_whole(project, home):
+def test_resuming_an_earlier_checkpoint_keeps_later_ones_and_the_records_complete(project, home):
     project.train(run=home, validate=True)
     if home != "output":
         project.train(resume=project.folder(home) / "0", validate=True)
@@ -126,7 +126,7 @@ def test_going_back_keeps_the_later_work_aside_and_the_records_whole(project, ho
     assert [row["step"] for row in project.rows("train")] == [1, 3, 5, 7, 9, 11]
 
 
-def test_a_checkpoint_saved_while_a_resume_began_is_not_passed_over(project):
+def test_a_checkpoint_saved_while_a_resume_began_is_not_ignored(project):
     project.interrupt(5)
     late = project.trainer()
     late.resume_weights("auto")
@@ -137,7 +137,7 @@ def test_a_checkpoint_saved_while_a_resume_began_is_not_passed_over(project):
 
 
 @pytest.mark.parametrize("has_score", [True, False])
-def test_paddledetections_best_model_outlives_a_resume_in_its_folder(project, has_score):
+def test_paddledetections_best_model_survives_a_resume_in_its_folder(project, has_score):
     project.train("epoch=2", validate=True)
     for state in project.folder().glob("*.pdresume"):
         state.unlink()
@@ -152,14 +152,14 @@ def test_paddledetections_best_model_outlives_a_resume_in_its_folder(project, ha
 
 
 def test_a_resume_keeps_the_seed_and_the_threads(project):
-    project.train("seed=3", "compute_threads=2", run="unbroken")
+    project.train("seed=3", "compute_threads=2", run="uninterrupted")
     project.interrupt(5, "seed=3", "compute_threads=2")
     project.train("compute_threads=null", resume="auto")
     assert project.log().count("2 thread(s)") == 2
-    assert same_weights(project.weights(), project.weights(run="unbroken"))
+    assert same_weights(project.weights(), project.weights(run="uninterrupted"))
 
 
-def test_the_best_model_outlives_a_resume_from_before_it(project):
+def test_the_best_model_survives_a_resume_from_before_it(project):
     project.train("best_metric=mine", scores=[0.1, 0.9, 0.2])
     best = project.weights("best_model.pdparams")
     assert same_weights(best, project.weights("1.pdparams"))
@@ -171,18 +171,18 @@ def test_the_best_model_outlives_a_resume_from_before_it(project):
 
 
 def test_callbacks_get_their_state_back_and_one_that_cannot_be_saved_costs_nothing(project):
-    class Hoarder(Counter):
+    class Unsaveable(Counter):
         def state_dict(self):
             return {"function": print} if self.steps else {}
 
-    (unfit := Hoarder()).steps = 1
-    with pytest.raises(ConfigError, match="Hoarder"):
-        project.train(callbacks=[unfit])
+    (unsaveable := Unsaveable()).steps = 1
+    with pytest.raises(ConfigError, match="Unsaveable"):
+        project.train(callbacks=[unsaveable])
 
-    project.interrupt(5, callbacks=[Counter(), Hoarder()])
+    project.interrupt(5, callbacks=[Counter(), Unsaveable()])
     project.train(callbacks=[counter := Counter()], resume="auto")
     assert counter.steps == 12
-    assert "callback Hoarder cannot be saved" in project.log()
+    assert "callback Unsaveable cannot be saved" in project.log()
 
 
 def test_other_classes_are_refused_with_the_way_to_fine_tune(project, monkeypatch):

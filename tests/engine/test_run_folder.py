@@ -1,4 +1,4 @@
-"""A run's folder: what it may replace there, what it keeps out, and what if it is moved."""
+"""A run's folder: the user's files and secrets are protected, and it may be moved."""
 
 import logging
 import shutil
@@ -47,7 +47,7 @@ def test_overwrite_removes_the_earlier_run_but_not_the_users_files(project):
     assert "architecture" in (project.folder() / "config.yml").read_text()
 
 
-def test_a_run_goes_on_from_its_edited_config_which_stays_as_it_is(project):
+def test_a_run_resumes_from_its_edited_config_which_stays_as_it_is(project):
     project.train("epoch=1")
     file = project.folder() / "config.yml"
     edited = "# longer\n" + file.read_text().replace("\nepoch: 1\n", "\nepoch: 2\n")
@@ -58,7 +58,7 @@ def test_a_run_goes_on_from_its_edited_config_which_stays_as_it_is(project):
 
 
 @pytest.mark.slow
-def test_a_run_copied_without_hidden_files_goes_on_and_can_be_replaced(project):
+def test_a_run_copied_without_hidden_files_resumes_and_can_be_replaced(project):
     project.train("plot_results=true", "epoch=1", run="first")
     shutil.copytree(project.folder("first"), project.folder(), ignore=shutil.ignore_patterns(".*"))
     assert project.train("plot_results=true", "epoch=2", resume="auto").step == 8
@@ -78,10 +78,10 @@ def test_weights_that_another_program_left_are_moved_not_replaced(project):
 def test_a_renamed_folder_is_made_again_with_its_best_model_and_records(project, hook):
     rename = At(8, lambda run, _: run.folder.rename(project.root / "renamed"), hook)
     project.train("best_metric=mine", scores=[0.9, 0.1, 0.2], callbacks=[rename])
-    project.train(run="unbroken")
-    assert same_weights(project.weights(), project.weights(run="unbroken"))
+    project.train(run="uninterrupted")
+    assert same_weights(project.weights(), project.weights(run="uninterrupted"))
     best = project.weights("best_model.pdparams")
-    assert same_weights(best, project.weights("0.pdparams", "unbroken"))
+    assert same_weights(best, project.weights("0.pdparams", "uninterrupted"))
     assert [row["step"] for row in project.rows("train")] == [1, 3, 5, 7, 9, 11]
     assert f"was moved to {project.root / 'renamed'}" in project.log()
     assert (project.folder() / "config.yml").exists()

@@ -67,11 +67,11 @@ def test_each_signal_that_ends_a_job_saves_though_the_workers_get_it_too(project
     finished = run([sys.executable, "-c", script], project.root, start_new_session=True)
     assert (finished.status, finished.orphans) == (0, []), finished.output
     project.train(resume="auto")
-    project.train(run="unbroken")
-    assert same_weights(project.weights(), project.weights(run="unbroken"))
+    project.train(run="uninterrupted")
+    assert same_weights(project.weights(), project.weights(run="uninterrupted"))
 
 
-def test_a_run_goes_on_under_nohup_and_past_a_signal_that_the_program_uses(project, handle):
+def test_a_run_continues_under_nohup_and_past_a_signal_that_the_program_uses(project, handle):
     heard = []
     handle(signal.SIGHUP, signal.SIG_IGN)
     handle(signal.SIGUSR1, lambda number, _: heard.append(number))
@@ -125,9 +125,9 @@ def test_a_signal_saves_though_loading_hangs(project, workers):
     assert stop.value.code == 143 and not (project.root / "outlasted").exists()
     assert not multiprocessing.active_children()
     project.train(*options, resume="auto")
-    project.train(*options, run="unbroken")
+    project.train(*options, run="uninterrupted")
     assert "Resuming from" in project.log()
-    assert same_weights(project.weights(), project.weights(run="unbroken"))
+    assert same_weights(project.weights(), project.weights(run="uninterrupted"))
 
 
 @pytest.mark.slow

@@ -51,7 +51,7 @@ def test_evaluation_leaves_training_as_it_would_have_been(project):
         assert same_weights(project.weights(name, "plain"), project.weights(name, "evaluated"))
 
 
-def test_pdparams_holds_the_average_and_pdema_the_live_weights(project):
+def test_pdparams_holds_the_ema_and_pdema_the_raw_weights(project):
     live = {}
     trainer = project.trainer()
     trainer.register_callbacks([At(12, lambda run, _: live.update(model_arrays(run.model)))])
@@ -61,7 +61,7 @@ def test_pdparams_holds_the_average_and_pdema_the_live_weights(project):
     assert same_weights(project.weights(), model_arrays(trainer.model))
 
 
-def test_without_an_average_there_is_no_pdema(project):
+def test_without_ema_there_is_no_pdema(project):
     project.train("use_ema=false")
     assert not list(project.folder().glob("*.pdema"))
 
@@ -74,7 +74,7 @@ def test_the_best_model_scores_again_what_training_logged(project):
     assert trainer.evaluate()["bbox_ap"] == best > 0
 
 
-def test_an_error_in_evaluation_leaves_the_live_weights_in_the_model(project):
+def test_an_error_in_evaluation_leaves_the_raw_weights_in_the_model(project):
     class Broken:
         def score(self, dataset, detections):
             raise ZeroDivisionError
@@ -248,7 +248,7 @@ def test_a_program_written_for_paddledetection(project):
     assert steps.seen[3:5] == [("train", 0, 3), ("train", 1, 0)]
 
 
-def test_amp_without_a_gpu_says_so_and_goes_on(project, caplog, monkeypatch):
+def test_amp_without_a_gpu_warns_and_uses_float32(project, caplog, monkeypatch):
     monkeypatch.setattr("ppdet_lite.engine.device.gpu_count", lambda: 0)
     assert project.train("amp=true", "epoch=1").step == 4
     assert "AMP needs a GPU" in caplog.text

@@ -86,11 +86,11 @@ class Toy(Detector):
     def loss(self, batch):
         boxes, logits = self._outputs(batch.images)
         valid = batch.targets.valid[:, 0].astype("float32")
-        misses = (boxes - batch.targets.boxes[:, 0]).abs().mean(axis=1) / SIZE
-        confusion = F.cross_entropy(logits, batch.targets.labels[:, 0], reduction="none")
-        share = 1.0 if self.plain else batch.mean_over_ranks(valid.mean()).clip(min=0.1)
-        terms = {"loss_box": misses, "loss_class": confusion.reshape([-1])}
-        return Losses({name: (term * valid).mean() / share for name, term in terms.items()})
+        box_error = (boxes - batch.targets.boxes[:, 0]).abs().mean(axis=1) / SIZE
+        class_error = F.cross_entropy(logits, batch.targets.labels[:, 0], reduction="none")
+        normalizer = 1.0 if self.plain else batch.mean_over_ranks(valid.mean()).clip(min=0.1)
+        terms = {"loss_box": box_error, "loss_class": class_error.reshape([-1])}
+        return Losses({name: (term * valid).mean() / normalizer for name, term in terms.items()})
 
     def predict(self, images):
         boxes, logits = self._outputs(images)
@@ -104,7 +104,7 @@ class Toy(Detector):
 
 
 def write_split(folder: Path, split: str, count: int, empty=()):
-    """Images `<split>_<n>.png` of one coloured rectangle each, but for those in `empty`."""
+    """Images `<split>_<n>.png` of one coloured rectangle each, except those in `empty`."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(list(split.encode()))
     images, annotations = [], []

@@ -35,7 +35,7 @@ def test_nonfinite_gradients_alone_skip_the_step(project):
     assert "Skipped step 3: not finite: gradients" in project.log()
 
 
-def test_a_divergence_stops_the_run_with_advice_and_displaces_no_good_checkpoint(project):
+def test_a_divergence_stops_the_run_with_advice_and_replaces_no_good_checkpoint(project):
     def explode(run, state):
         run.model.box_head.weight.set_value(paddle.full_like(run.model.box_head.weight, 3e38))
 
@@ -79,7 +79,7 @@ def test_a_bad_image_is_named_once_and_skipped(project, workers):
     assert len(re.findall(r"Skipping an image: .*train_3\.png", project.log())) == 1
 
 
-def test_too_many_bad_images_stop_the_run_which_then_goes_on_with_no_gap(project):
+def test_too_many_bad_images_stop_the_run_which_then_resumes_with_no_gap(project):
     def damage(run, state):
         for number in (3, 4, 5):
             cut_short(project.data / f"train_{number}.png")
