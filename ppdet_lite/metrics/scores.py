@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from rich.cells import cell_len
-
 from ppdet_lite.metrics.tables import DetectionTable
 from ppdet_lite.structures import Classes, ColumnTypes, Detections, Sample
+from ppdet_lite.tables import format_table
 
 _CONTROL_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")  # of Unicode
 
@@ -48,22 +47,15 @@ class Scores:
     table: DetectionTable | None = field(default=None, compare=False, repr=False)  # for reuse
 
     def class_table(self) -> str:
-        """Plain text with a row for each class, aligned in a terminal whatever the names hold."""
+        """The AP of each class, as a plain-text table."""
         columns = {"AP": self.per_class}
         if self.mask_per_class:
             columns["mask AP"] = self.mask_per_class
-        rows = [["class", *columns]] + [
+        rows = [
             [_escape_controls(name), *(f"{column[name]:.3f}" for column in columns.values())]
             for name in self.per_class
         ]
-        widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
-        rows.insert(1, ["-" * width for width in widths])
-        return "\n".join(
-            "  ".join(
-                [name + " " * (widths[0] - cell_len(name)), *map(str.rjust, figures, widths[1:])]
-            )
-            for name, *figures in rows
-        )
+        return format_table([["class", *columns], *rows])
 
 
 class Metric(Protocol):
@@ -85,8 +77,5 @@ def by_class_name(by_label: Mapping[int, float], classes: Classes) -> dict[str, 
 
 def _escape_controls(name: str) -> str:
     return "".join(
-        ascii(character)[1:-1]
-        if unicodedata.category(character) in _CONTROL_CATEGORIES
-        else character
-        for character in name
+        ascii(c)[1:-1] if unicodedata.category(c) in _CONTROL_CATEGORIES else c for c in name
     )

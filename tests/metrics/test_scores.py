@@ -7,7 +7,6 @@ def test_the_table_is_aligned_and_keeps_any_name_as_text():
     table = Scores({}, {"红细胞": 1, "[b]a": 0.25, "a\n\x1b[2J": 0}).class_table()
     assert table.splitlines() == [
         "class          AP",
-        "----------  -----",
         "红细胞      1.000",
         "[b]a        0.250",
         r"a\n\x1b[2J  0.000",
