@@ -38,8 +38,6 @@ class Steering(Callback):
         constant, factor = self._override.learning_rate, self._override.learning_rate_factor
         return factor * (self._schedule(step) if constant is None else constant)
 
-    rate = learning_rate
-
     def on_train_begin(self, state: State) -> None:
         self._refresh(state)
 
