@@ -118,7 +118,7 @@ class SnapshotSettings:
     snapshot_minutes: NonNegative | None = 30.0
     keep_last: Count | None = None
     keep_every_hours: NonNegative | None = None
-    best_metric: str = "bbox_ap"
+    best_metric: str | None = None  # None: the task's
     keep_best_weight: bool = True  # in some of PaddleDetection's configs; the best is always kept
 
     def _ignored_keys(self) -> Iterator[tuple[str, str]]:

@@ -35,7 +35,7 @@ class Curves(Callback):
     def close(self) -> None:
         if not self._is_finished:
             return
-        panels = _panels(read_rows(self.run.folder), self.run.settings.snapshots.best_metric)
+        panels = _panels(read_rows(self.run.folder), self.run.best_metric)
         path = self.run.folder / CURVES_FILE
         try:
             if panels:

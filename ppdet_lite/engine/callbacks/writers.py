@@ -179,7 +179,7 @@ class VisualDL(Dashboard):
         return Path(self._log_dir).expanduser() / f"vdlrecords.{self._started}.log"
 
     def header(self) -> bytes:
-        metrics = ["train/loss", f"eval/{self.run.settings.snapshots.best_metric}"]
+        metrics = ["train/loss", f"eval/{self.run.best_metric}"]
         values = _hyperparameters(redacted_config(self.run.config))
         return self.frame(self._records.hparam("run", values, metrics, _milliseconds()))
 
