@@ -94,12 +94,12 @@ def loader(job: Job) -> Measurements:
 
 def inference(job: Job) -> Measurements:
     from ppdet_lite.engine import Trainer
-    from ppdet_lite.engine.network import evaluating
+    from ppdet_lite.engine.network import inference_context
 
     trainer = Trainer(load_config(job["config"]), "eval")
     trainer.load_weights(job["weights"])
     images = next(iter(trainer.workspace.create("EvalReader")(trainer.dataset, 0))).images
-    with evaluating(trainer.model):
+    with inference_context(trainer.model):
         return probe.time_inference(lambda: trainer.model.predict(images).rows.numpy(), job)
 
 

@@ -15,7 +15,7 @@ from ppdet_lite.batches import Batch
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.engine.device import Hardware, seeded
-from ppdet_lite.engine.network import LiveNetwork, evaluating
+from ppdet_lite.engine.network import LiveNetwork, inference_context
 from ppdet_lite.engine.normalization import BATCH_NORMS
 from ppdet_lite.engine.step import with_total
 from ppdet_lite.logs import NOT_ON_TERMINAL, log_eval_speed, with_eval_progress
@@ -63,7 +63,7 @@ class Evaluator:
     def __call__(self, should_abort: Callable[[], bool] = lambda: False) -> Evaluation | None:
         """Returns the same on every rank: None if any rank aborted."""
         start = time.monotonic()
-        with evaluating(self.network.model):
+        with inference_context(self.network.model):
             shards = self._strategy.gather(self._predict_shard(should_abort))
         complete = [shard for shard in shards if shard]
         if len(complete) < len(shards):
@@ -86,7 +86,7 @@ class Evaluator:
         """The heads run in training mode. Normalisation and dropout stay in evaluation mode."""
         model = self.network.model
         seed = map(abs, batch.image_ids)  # for sampled RoIs and denoising queries
-        with seeded(*seed), evaluating(model), self.network.precision.autocast():
+        with seeded(*seed), inference_context(model), self.network.precision.autocast():
             for layer in model.sublayers(include_self=True):
                 layer.training = not isinstance(layer, (*BATCH_NORMS, nn.Dropout, nn.Dropout2D))
             losses = model.loss(batch._replace(epoch=_AFTER_ALL_STAGES))

@@ -15,7 +15,7 @@ from ppdet_lite.engine.checkpointer import Checkpointer
 from ppdet_lite.engine.device import seeded, use_threads
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
-from ppdet_lite.engine.network import averaged
+from ppdet_lite.engine.network import use_ema_weights
 from ppdet_lite.engine.normalization import running_statistics
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.step import RankStatus, StepResult, TrainStep
@@ -90,7 +90,7 @@ class TrainLoop:
     def _evaluate(self) -> None:
         self.callbacks.on_eval_begin(self.state)
         evaluations = {}
-        with averaged(self.model, self.ema), self.stop.interruptible():
+        with use_ema_weights(self.model, self.ema), self.stop.interruptible():
             self.strategy.copy_from_main(running_statistics(self.model))
             for name, evaluator in self.evaluators.items():
                 evaluation = evaluator(should_abort=self.stop.is_interrupted)

@@ -21,7 +21,7 @@ from ppdet_lite.transforms.host_batch import detect_by_size
 
 
 @contextmanager
-def evaluating(model: Detector) -> Iterator[None]:
+def inference_context(model: Detector) -> Iterator[None]:
     """Evaluation mode without gradients. Afterwards each layer is in the mode that it had."""
     modes = [(layer, layer.training) for layer in model.sublayers(include_self=True)]
     try:
@@ -33,7 +33,7 @@ def evaluating(model: Detector) -> Iterator[None]:
             layer.training = training
 
 
-def averaged(model: Detector, ema: ModelEMA | None) -> AbstractContextManager[Any]:
+def use_ema_weights(model: Detector, ema: ModelEMA | None) -> AbstractContextManager[Any]:
     """Inside, the model holds its EMA weights, if there is an EMA."""
     return ema.applied(model) if ema else nullcontext()
 
@@ -46,7 +46,7 @@ class LiveNetwork:
     precision: Precision
 
     def __call__(self, batch: HostBatch) -> list[Detections]:
-        with evaluating(self.model):
+        with inference_context(self.model):
             return self.detect(to_device(batch))
 
     def detect(self, batch: Batch) -> list[Detections]:

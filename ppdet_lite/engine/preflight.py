@@ -11,7 +11,7 @@ from ppdet_lite.config.origins import is_overridden
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.engine.device import Hardware
 from ppdet_lite.engine.evaluator import Evaluator
-from ppdet_lite.engine.network import evaluating
+from ppdet_lite.engine.network import inference_context
 from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.outputs import refuse_address
@@ -64,7 +64,7 @@ def check_best_metric(best_metric: str, evaluators: Mapping[str, Evaluator]) -> 
 
 
 def try_one_batch(evaluator: Evaluator) -> None:
-    with evaluator.loader as loader, evaluating(evaluator.network.model):
+    with evaluator.loader as loader, inference_context(evaluator.network.model):
         if (batch := next(iter(loader), None)) is not None:
             evaluator.network.detect(batch)
 

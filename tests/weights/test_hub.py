@@ -13,7 +13,7 @@ from safetensors import numpy as safetensors
 from ppdet_lite.batches import Images
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.config import Workspace, load_config
-from ppdet_lite.engine.network import evaluating
+from ppdet_lite.engine.network import inference_context
 from ppdet_lite.errors import UserError, WeightsError
 from ppdet_lite.modeling.backbones.resnet import ResNet
 from ppdet_lite.weights import load_pretrained, load_strictly
@@ -174,7 +174,7 @@ def test_detr_finds_what_transformers_finds_in_the_same_pixels(shared):
     model = Workspace(load_config("detr_r50", ["num_classes=80"])).create("DETR")
     weights = read_weights("hf://facebook/detr-resnet-50")
     load_strictly(model, weights)
-    with evaluating(model):
+    with inference_context(model):
         found = model.predict(Images(*(paddle.to_tensor(np.float32([x])) for x in inputs)))
     rows = found.rows.numpy()
     for (label, score, x1, y1, x2, y2), box in zip(rows[rows[:, 1] > 0.9], expected, strict=True):

@@ -13,7 +13,7 @@ from paddle.vision.ops import DeformConv2D
 
 from ppdet_lite.batches import Images
 from ppdet_lite.engine.callbacks.base import Callback
-from ppdet_lite.engine.network import evaluating
+from ppdet_lite.engine.network import inference_context
 from ppdet_lite.engine.state import State
 from ppdet_lite.modeling.detector import Detector
 
@@ -61,6 +61,6 @@ def count_multiply_adds(model: Detector, height: int, width: int) -> int:
         if isinstance(layer, nn.Conv2D | nn.Conv2DTranspose | DeformConv2D | nn.Linear):
             layer.register_forward_post_hook(count)
     shape = paddle.to_tensor([[height, width]], "float32")
-    with evaluating(clone):
+    with inference_context(clone):
         clone.predict(Images(paddle.zeros([1, 3, height, width]), shape, paddle.ones([1, 2])))
     return sum(counts)

@@ -14,7 +14,7 @@ from ppdet_lite.datasets import Dataset
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.callbacks.every import Every
 from ppdet_lite.engine.events import Picture
-from ppdet_lite.engine.network import averaged
+from ppdet_lite.engine.network import use_ema_weights
 from ppdet_lite.engine.state import State
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.structures import Detections
@@ -55,7 +55,7 @@ class Pictures(Callback):
         ]
 
     def _draw_predictions(self, predictor: Predictor) -> list[Image]:
-        with averaged(self.run.model, self.run.ema):
+        with use_ema_weights(self.run.model, self.run.ema):
             # Skip unreadable images: the loader reports them.
             results = list(predictor.predict(self._samples.values(), lambda error: None))
         tiles = []
