@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 
 from ppdet_lite.datasets import find_images
-from ppdet_lite.runtime.agreement import Difference, between_detections
+from ppdet_lite.runtime.comparison import Difference, compare_detections
 from ppdet_lite.structures import Detections
 
 _MKL_FLAG = "MKL_DEBUG_CPU_TYPE"
@@ -80,7 +80,7 @@ def measure(args: argparse.Namespace, folders: dict[str, Path], images: list[Pat
     print(f"{'ms per image':<40}{'wall':>8}{'CPU':>8}{'speed':>14}  boxes against the first row")
     for name, (wall, cpu) in zip(sides, medians, strict=True):
         speed = f"{medians[0][0] / wall:.2f}x {medians[0][1] / cpu:.2f}x"
-        gap = Difference.largest(map(between_detections, found["PaddleDetection"], found[name]))
+        gap = Difference.largest(map(compare_detections, found["PaddleDetection"], found[name]))
         print(f"{name:<40}{wall:8.1f}{cpu:8.1f}{speed:>14}  {gap}", flush=True)
 
 

@@ -74,7 +74,7 @@ def check_nothing_is_lost(project: Project, run: str) -> None:
     steps = [int(name.removeprefix("step_")) for name in reported if name.startswith("step_")]
     newest = store.newest()
     assert not steps or (newest and newest[1].header.step >= max(steps)), "a saved step is lost"
-    assert BEST not in reported or store.read_if_whole(BEST), "best_model is lost"
+    assert BEST not in reported or store.read_if_valid(BEST), "best_model is lost"
     assert not store.damaged, f"damaged: {store.damaged}"
 
 

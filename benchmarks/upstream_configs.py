@@ -46,7 +46,7 @@ def config_files(root: Path) -> list[Path]:
     return [file for family in FAMILIES for file in sorted((root / family).glob("*.yml"))]
 
 
-def lacking(error: UnknownComponentError) -> str:
+def missing_component(error: UnknownComponentError) -> str:
     return re.findall(r"no component '(\w+)'", str(error))[0]
 
 
@@ -118,7 +118,7 @@ def try_config(file: Path, folder: Path, evaluate: bool) -> tuple[str, str]:
     try:
         trainer = Trainer(shrink_config(load_config(file), folder))
     except UnknownComponentError as error:
-        return "refused", f"lacks {lacking(error)}"
+        return "refused", f"lacks {missing_component(error)}"
     trainer.register_callbacks([_OneStep()])
     with mock.patch.object(Checkpointer, "at_exit"):  # saving takes longer than the step
         result = trainer.train().result
@@ -129,7 +129,7 @@ def try_config(file: Path, folder: Path, evaluate: bool) -> tuple[str, str]:
         if evaluate:
             trainer.evaluate()
     except UnknownComponentError as error:
-        details += f"; evaluation lacks {lacking(error)}"
+        details += f"; evaluation lacks {missing_component(error)}"
     return "steps", details
 
 

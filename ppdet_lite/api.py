@@ -13,7 +13,7 @@ from PIL import Image
 
 from ppdet_lite import jobs
 from ppdet_lite.advice import FOR_MODEL, advice
-from ppdet_lite.checkpoint.choice import named_weights
+from ppdet_lite.checkpoint.weights_choice import weights_override
 from ppdet_lite.config import Config, bundled_configs, load_config
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.datasets import find_images
@@ -60,7 +60,7 @@ class Model:
         self._exported = exported
 
     def __repr__(self) -> str:
-        source = self._exported or named_weights(self._config) or self._config.get("filename")
+        source = self._exported or weights_override(self._config) or self._config.get("filename")
         return f"<Model {redacted(str(source))}>"
 
     def __getstate__(self) -> dict[str, Any]:

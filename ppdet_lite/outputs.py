@@ -19,7 +19,7 @@ from typing import BinaryIO
 from ppdet_lite.errors import UserError
 from ppdet_lite.files import stream_checksum, write_atomically
 
-RECORD_NAME = ".ppdet_lite_outputs"
+OUTPUT_INDEX = ".ppdet_lite_outputs"
 
 
 class OutputError(UserError):
@@ -63,7 +63,7 @@ class OutputFiles:
         with self.open(path) as file:
             file.write(data)
 
-    def write_unrecorded(self, path: Path, data: bytes) -> None:
+    def write_unindexed(self, path: Path, data: bytes) -> None:
         """Write atomically, replacing any file. It is not indexed, so no later run replaces it."""
         with self._translate_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,7 +79,7 @@ class OutputFiles:
                 yield file
                 self._refuse_foreign(path)
                 entry = [path.name, file.seek(0, os.SEEK_END), _hash(file)]
-                _append(path.with_name(RECORD_NAME), json.dumps(entry))
+                _append(path.with_name(OUTPUT_INDEX), json.dumps(entry))
 
     @contextmanager
     def create(self, path: Path) -> Iterator[BinaryIO]:
@@ -127,7 +127,7 @@ class OutputFiles:
     def _read_index(self, folder: Path) -> dict[tuple[str, int], set[str]]:
         """The hashes by name and size. Reads only the lines appended since the last call."""
         hashes = self._hashes[folder]
-        with (folder / RECORD_NAME).open("rb") as index:
+        with (folder / OUTPUT_INDEX).open("rb") as index:
             index.seek(self._bytes_read[folder])
             lines = index.read().rpartition(b"\n")[0]
         self._bytes_read[folder] += len(lines)

@@ -67,7 +67,7 @@ def is_redacted(url: str) -> bool:
     return re.search(rf"(?:://|[?#=]){re.escape(_HIDDEN)}", url) is not None
 
 
-def shareable(path: str | os.PathLike[str]) -> str:
+def shareable_path(path: str | os.PathLike[str]) -> str:
     """The path relative to the working folder, or `.../NAME` if outside. A URL is redacted."""
     text = redacted(os.fspath(path).removeprefix("file://"))
     if re.match(r"[\w+:]+://", text):

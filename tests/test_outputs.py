@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ppdet_lite.outputs import RECORD_NAME, OutputError, OutputFiles
+from ppdet_lite.outputs import OUTPUT_INDEX, OutputError, OutputFiles
 
 
 @pytest.mark.parametrize("name", ["a.json", "x" * 255, "图" * 85, "a\nb", os.fsdecode(b"\xb2\xe2")])
@@ -13,8 +13,8 @@ def test_our_own_file_is_replaced_wherever_its_folder_has_moved(tmp_path, name):
     OutputFiles().check([path])
     OutputFiles().write(path, b"two")
     assert path.read_bytes() == b"two"
-    assert {one.name for one in path.parent.iterdir()} == {name, RECORD_NAME}
-    assert tmp_path.name not in path.with_name(RECORD_NAME).read_text()
+    assert {one.name for one in path.parent.iterdir()} == {name, OUTPUT_INDEX}
+    assert tmp_path.name not in path.with_name(OUTPUT_INDEX).read_text()
 
 
 @pytest.mark.parametrize("kind", ["foreign", "edited", "renamed", "link", "dangling", "folder"])
@@ -43,10 +43,10 @@ def test_any_other_file_is_refused_and_kept(tmp_path, kind):
 def test_an_unindexed_write_replaces_any_file_and_belongs_to_the_user(tmp_path):
     path = tmp_path / "new" / "a.png"
     for data in (b"one", b"two"):
-        OutputFiles().write_unrecorded(path, data)
+        OutputFiles().write_unindexed(path, data)
     assert path.read_bytes() == b"two" and not OutputFiles().is_ours(path)
     with pytest.raises(OutputError, match="cannot be written"):
-        OutputFiles().write_unrecorded(path / "b.png", b"")
+        OutputFiles().write_unindexed(path / "b.png", b"")
 
 
 def test_an_input_is_refused_under_any_name_even_if_we_wrote_it(tmp_path):
@@ -58,7 +58,7 @@ def test_an_input_is_refused_under_any_name_even_if_we_wrote_it(tmp_path):
 
 def test_a_truncated_index_loses_only_its_last_line(tmp_path):
     OutputFiles().write(tmp_path / "a", b"one")
-    with (tmp_path / RECORD_NAME).open("ab") as index:
+    with (tmp_path / OUTPUT_INDEX).open("ab") as index:
         index.write(b'\n["b", 3, "ab')
     OutputFiles().write(tmp_path / "c", b"three")
     assert OutputFiles().is_ours(tmp_path / "a") and OutputFiles().is_ours(tmp_path / "c")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ppdet_lite.redaction import is_redacted, redacted, shareable
+from ppdet_lite.redaction import is_redacted, redacted, shareable_path
 
 ODD = ["p@ss", "a/b+c=", "a#b", "a?b", "a:b", "it's", 'a"b', "a b", "a\\b", "密码", "12!x", "@a/b"]
 SECRET = [
@@ -64,8 +64,8 @@ def test_a_secret_is_hidden_and_the_text_around_it_is_kept(url, shown):
 def test_a_url_that_was_taken_for_a_path_is_recognised():
     path = Path("https://me:word@host/a.yml?sig=a")
     assert redacted(f"/data/{path} is missing") == "/data/https://***@host/a.yml?*** is missing"
-    assert shareable(path) == "https://***@host/a.yml?***"
-    assert shareable("/elsewhere" / path) == ".../a.yml?***"
+    assert shareable_path(path) == "https://***@host/a.yml?***"
+    assert shareable_path("/elsewhere" / path) == ".../a.yml?***"
 
 
 @pytest.mark.parametrize("text", PUBLIC)
@@ -87,10 +87,12 @@ def test_a_shareable_path_names_nothing_above_the_working_folder(tmp_path, monke
     (home / "work").mkdir(parents=True)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(home / "work")
-    assert shareable(home / "work/data/a.json") == shareable("data/a.json") == "data/a.json"
-    assert shareable("~/data/a.json") == shareable("../../alice/a.json") == ".../a.json"
-    assert shareable(f"file://{home}/run") == ".../run"
-    assert shareable(home) == "..."
-    assert shareable("https://host/w?sig=a") == "https://host/w?***"
+    assert (
+        shareable_path(home / "work/data/a.json") == shareable_path("data/a.json") == "data/a.json"
+    )
+    assert shareable_path("~/data/a.json") == shareable_path("../../alice/a.json") == ".../a.json"
+    assert shareable_path(f"file://{home}/run") == ".../run"
+    assert shareable_path(home) == "..."
+    assert shareable_path("https://host/w?sig=a") == "https://host/w?***"
     monkeypatch.chdir(tmp_path)
-    assert shareable(home / "work/a.json") == ".../a.json"
+    assert shareable_path(home / "work/a.json") == ".../a.json"

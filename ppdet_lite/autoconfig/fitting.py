@@ -14,7 +14,7 @@ from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.origins import (
     is_bundled,
     is_overridden,
-    is_users,
+    is_set_by_user,
     value_at,
     with_overrides_of,
     with_value,
@@ -23,10 +23,10 @@ from ppdet_lite.config.values import Origin, leaves
 from ppdet_lite.datasets.catalog import Catalog, open_catalog
 from ppdet_lite.datasets.dataset import columns_of
 from ppdet_lite.datasets.findings import some_of
-from ppdet_lite.datasets.holding_out import fingerprint
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.datasets.training_images import training_images_in
+from ppdet_lite.datasets.val_split import fingerprint
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.history import History
 
@@ -129,7 +129,8 @@ def _user_key_test(config: Config) -> Callable[[str], bool]:
     keys = [
         key
         for key, origin in origins.items()
-        if origin.is_override or (is_users(origin) and (not is_stock or origin.source in own_files))
+        if origin.is_override
+        or (is_set_by_user(origin) and (not is_stock or origin.source in own_files))
     ]
     return lambda key: any(f"{path}.".startswith(f"{key}.") for path in keys)
 
@@ -138,7 +139,7 @@ def _files_extending_stock(config: Config) -> set[str]:
     """Each config of PaddleDetection's sets `weights`, so a file that inherits it is the user's."""
     if "weights" not in config or is_overridden(config, "weights"):
         return set()
-    files = {origin.source for origin in map(config.origin, config) if origin.is_over_bases}
+    files = {origin.source for origin in map(config.origin, config) if origin.overrides_bases}
     return files - {config.origin("weights").source}
 
 

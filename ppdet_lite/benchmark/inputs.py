@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppdet_lite.benchmark.probe import WARM_UP, Job
-from ppdet_lite.checkpoint.choice import named_weights
+from ppdet_lite.checkpoint.weights_choice import weights_override
 from ppdet_lite.config import Config, dump_yaml
 from ppdet_lite.errors import UserError
 from ppdet_lite.machine import default_compute_threads, usable_cores
@@ -37,7 +37,7 @@ def write_model(
         data = Path(config[section].get("dataset_dir") or ".")
         changes[f"{section}.dataset_dir"] = str(data.absolute())  # the peer runs in another folder
     if job["task"] == "inference":
-        if weights := named_weights(config):
+        if weights := weights_override(config):
             trainer.load_weights(weights)
         with weights_file.open("wb") as file:
             write_weights(file, Weights(model_arrays(trainer.model)))

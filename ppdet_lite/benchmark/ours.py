@@ -70,7 +70,7 @@ def _time_parts(model: Any, parts: Any) -> None:
 
     time(model, "loss", "loss")
     time(paddle.Tensor, "backward", "backward")
-    time(Optimizer, "clip_and_measure", "optimizer")
+    time(Optimizer, "clip_gradients", "optimizer")
     time(TrainStep, "apply", "optimizer")
     time(ModelEMA, "update", "EMA")
 

@@ -21,9 +21,9 @@ from typing import Any, BinaryIO
 from ppdet_lite.errors import CheckpointError
 from ppdet_lite.files import PARTIAL_SUFFIX, file_checksum, stream_checksum
 from ppdet_lite.weights import Weights, read_pdparams, write_pickle, write_weights
-from ppdet_lite.weights.description import private_paths
 from ppdet_lite.weights.pdparams import WEIGHTS_SUFFIX
 from ppdet_lite.weights.pickles import load_pickle
+from ppdet_lite.weights.stored_config import private_paths
 
 FORMAT_VERSION = 2
 RAW_WEIGHTS_SUFFIX, STATE_SUFFIX = ".pdema", ".pdresume"

@@ -12,7 +12,7 @@ from ppdet_lite.history import History
 from ppdet_lite.weights import Weights
 
 
-def recovered_history(weights: Weights, *folders: object) -> History:
+def recover_history(weights: Weights, *folders: object) -> History:
     """The weights' history, with the images of an automatic training split if they are found.
 
     The split is rebuilt from the images' names, in the original `dataset_dir` or else in `folders`.

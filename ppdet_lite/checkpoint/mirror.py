@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from ppdet_lite.checkpoint.artifacts import RUN_ARTIFACTS
 from ppdet_lite.checkpoint.format import (
     STATE_SUFFIX,
     SUFFIXES,
@@ -20,12 +21,11 @@ from ppdet_lite.checkpoint.format import (
     read_header,
     staged_file,
 )
-from ppdet_lite.checkpoint.records import RECORD_FILES
 from ppdet_lite.checkpoint.remote_folder import RemoteFolder, UnreachableError
 from ppdet_lite.checkpoint.store import BEST, CheckpointStore, is_checkpoint_name, is_periodic
 from ppdet_lite.errors import CheckpointError
 from ppdet_lite.files import PARTIAL_SUFFIX
-from ppdet_lite.outputs import RECORD_NAME
+from ppdet_lite.outputs import OUTPUT_INDEX
 from ppdet_lite.weights.connections import restore_launcher_proxies
 
 logger = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ class Mirror:
             if found := next(valid, None):
                 if found != BEST and BEST in headers:
                     self._download_checkpoint(store, BEST, names)
-                for artifact in names.intersection(RECORD_FILES):
+                for artifact in names.intersection(RUN_ARTIFACTS):
                     self._folder.download(artifact, store.folder)
             return found
 
@@ -147,7 +147,7 @@ class Mirror:
                 f"The mirror {self} holds another run. Resume that run (-r auto where it has "
                 "no local folder), replace it (--overwrite), or keep both (-o mirror=ANOTHER)."
             )
-        if not (others or headers or RECORD_NAME in names) and (foreign := names & {*artifacts}):
+        if not (others or headers or OUTPUT_INDEX in names) and (foreign := names & {*artifacts}):
             raise CheckpointError(
                 f"The run would replace {self}/{min(foreign)}, which belongs to no run. Move it, "
                 "or pass -o mirror=ANOTHER."
@@ -218,7 +218,7 @@ class Mirror:
             for one in present & {file, file + PARTIAL_SUFFIX}:
                 self._folder.download(one, store.folder)
         finish_interrupted_write(store.folder / name)
-        return store.read_if_whole(name) is not None
+        return store.read_if_valid(name) is not None
 
     def _stage(self, file: BinaryIO, name: str) -> None:
         self._folder.upload(file, name + PARTIAL_SUFFIX)

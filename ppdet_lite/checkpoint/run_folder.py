@@ -12,24 +12,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ppdet_lite.checkpoint.format import Checkpoint
-from ppdet_lite.checkpoint.records import (
+from ppdet_lite.checkpoint.artifacts import (
     HASHED_ARTIFACTS,
     LOG_FILE,
     STEERING_FILE,
+    artifact_writer,
     copy_artifact,
     is_ours,
     list_artifacts,
     remove_staged_artifacts,
-    run_files,
 )
+from ppdet_lite.checkpoint.format import Checkpoint
 from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
 from ppdet_lite.config import CONFIG_FILE, Config, dump_yaml
 from ppdet_lite.config.values import leaves
 from ppdet_lite.errors import CheckpointError
 from ppdet_lite.logs import log_to_file
-from ppdet_lite.outputs import RECORD_NAME, OutputError
-from ppdet_lite.weights.description import redacted_config
+from ppdet_lite.outputs import OUTPUT_INDEX, OutputError
+from ppdet_lite.weights.stored_config import redact_config
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class RunFolder:
     _replaced: list[Path] = field(default_factory=list, init=False)
 
     @contextmanager
-    def claimed(self, resume: ResumePoint | None, log_since: float) -> Iterator[None]:
+    def prepared(self, resume: ResumePoint | None, log_since: float) -> Iterator[None]:
         """Lock the folder, prepare it for this run, and write the text log to it."""
         folder = self.store.folder
         with self.store.locked():
@@ -122,12 +122,12 @@ class RunFolder:
         """Never overwrites a config that the user wrote or edited."""
         path = self.store.folder / CONFIG_FILE
         if not path.exists() or is_ours(path):
-            run_files().write(path, dump_yaml(redacted_config(self.config)).encode())
+            artifact_writer().write(path, dump_yaml(redact_config(self.config)).encode())
 
     def _index_old_artifacts(self, resume: ResumePoint | None) -> None:
         """Index the artifacts of a format 1 run, or of one copied without its hidden files."""
         folder = self.store.folder
-        if (folder / RECORD_NAME).exists() or not self.store.headers():
+        if (folder / OUTPUT_INDEX).exists() or not self.store.headers():
             return
         stored = resume.checkpoint.state.get("config", "").encode() if resume else None
         for artifact in list_artifacts(folder):
@@ -210,7 +210,7 @@ class RunFolder:
 
     def _copy_results_from(self, source: CheckpointStore) -> None:
         """Copy the best model and the artifacts from the run's previous folder."""
-        best, own = source.read_if_whole(BEST), self.store.headers().get(BEST)
+        best, own = source.read_if_valid(BEST), self.store.headers().get(BEST)
         if best and best.header.run_id == self.run_id and (not own or own.step < best.header.step):
             self.store.save(BEST, best)
         for artifact in list_artifacts(source.folder):

@@ -126,11 +126,11 @@ class CheckpointStore:
         headers = self.headers()
         unreadable = [name for name in self._names(STATE_SUFFIX) if name not in headers]
         for name in [*unreadable, *reversed(headers)]:
-            if checkpoint := self.read_if_whole(name):
+            if checkpoint := self.read_if_valid(name):
                 return self.folder / name, checkpoint
         return None
 
-    def read_if_whole(self, name: str) -> Checkpoint | None:
+    def read_if_valid(self, name: str) -> Checkpoint | None:
         if name in self.damaged or not add_suffix(self.folder / name, STATE_SUFFIX).exists():
             return None
         try:

@@ -32,14 +32,14 @@ def run(args: Namespace) -> int:
     if error:
         print(f"Warning: the sample pictures are not drawn. {error}", file=sys.stderr)
     if args.json:
-        print(json.dumps(result.figures | {"sheet": sheet and str(sheet)}, indent=1))
+        print(json.dumps(result.statistics | {"sheet": sheet and str(sheet)}, indent=1))
     else:
         print(*_report_lines(result), f"\nSample pictures: {sheet or 'not drawn'}", sep="\n")
-    return int(result.needs_mending)
+    return int(result.has_errors)
 
 
 def _report_lines(result: Survey) -> Iterator[str]:
-    stats = result.figures
+    stats = result.statistics
     yield "{path} ({format}): {images} images, {boxes} boxes, {classes} classes".format(**stats)
     splits = stats["splits"]
     images = [(key, [split[key] for split in splits.values()]) for key in ("images", "background")]

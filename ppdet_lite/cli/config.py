@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     """The output is an equivalent config file, except that secrets in URLs are hidden."""
     config = config_from(args)
-    if any(origin.written_for for _, _, origin in leaves(config)):
+    if any(origin.replaced_class for _, _, origin in leaves(config)):
         import ppdet_lite.engine  # noqa: F401  Registers the classes that decide which keys stay.
 
         config = Workspace(config).config
@@ -39,7 +39,9 @@ def _yaml_lines(config: Config, indent: str) -> Iterator[tuple[str, Origin | Non
             yield head, origin
             yield from ((f"{indent}  - {dump_yaml(item, one_line=True)}", None) for item in value)
         else:
-            anchor = f" &{key}" if origin.holds_anchor and key.isidentifier() and not indent else ""
+            anchor = (
+                f" &{key}" if origin.defines_anchor and key.isidentifier() and not indent else ""
+            )
             yield f"{head}{anchor} {dump_yaml(value, one_line=True)}", origin
 
 

@@ -133,19 +133,19 @@ def _report_unread(key: str, workspace: Workspace, reachable: set[str], paths: l
         if origin.is_override or misspelt or _looks_intended(key, workspace):
             hint = did_you_mean(key, components)
             raise ConfigError(f"{message}{hint} Remove it, or refer to it by name.", where=origin)
-        if not origin.holds_anchor:
+        if not origin.defines_anchor:
             logger.warning("%s: %s", origin, message)
     elif key in _shared_keys(workspace, workspace.registry):
         if origin.is_override:
             hint = suggest_paths(key, paths, exact=True)
             raise ConfigError(f"no component of this config reads '{key}'.{hint}", where=origin)
-    elif key in ("eval_height", "eval_width") and not origin.holds_anchor:
+    elif key in ("eval_height", "eval_width") and not origin.defines_anchor:
         raise ConfigError(
             f"'{key}' only holds a YAML anchor, so changing it here would change nothing. "
             "Set eval_size, and the target_size of the readers' Resize if they state one.",
             where=origin,
         )
-    elif not origin.holds_anchor:
+    elif not origin.defines_anchor:
         hint = suggest_paths(key, [*paths, *components])
         raise ConfigError(f"nothing reads the key '{key}'.{hint}", where=origin)
 
@@ -158,7 +158,7 @@ def _looks_intended(name: str, workspace: Workspace) -> bool:
     """
     config, registry = workspace.config, workspace.registry
     origin = config.origin(name)
-    if not (origin.is_over_bases and config[name]) or origin.holds_anchor:
+    if not (origin.overrides_bases and config[name]) or origin.defines_anchor:
         return False
     swaps_class = any(
         (value is None and "." in path) or not registry.keys().isdisjoint(_names_in(value))

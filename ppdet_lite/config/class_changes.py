@@ -27,7 +27,7 @@ def drop_stale_keys(value: Any, registry: Mapping[str, type]) -> Any:
         return tuple(drop_stale_keys(item, registry) for item in value)
     if not isinstance(value, Config):
         return value
-    if any(value.origin(key).written_for for key in value):
+    if any(value.origin(key).replaced_class for key in value):
         value = value.without(*_keys_of_old_class(value, registry))
         value = value.without(*_paths_of_old_data(value, registry))
     items = {key: drop_stale_keys(item, registry) for key, item in value.items()}
@@ -38,7 +38,7 @@ def _keys_of_old_class(section: Config, registry: Mapping[str, type]) -> Iterato
     """A key that the old class lacks too is a mistake. It is kept, so that it is reported."""
     accepted = _accepted_keys(section.get("name") or section.get("type"), registry)
     for key in section:
-        old_class = section.origin(key).written_for
+        old_class = section.origin(key).replaced_class
         if old_class and accepted is not None and key not in accepted:
             known = _accepted_keys(old_class, registry)
             if known is None or key in known:
@@ -57,11 +57,11 @@ def _paths_of_old_data(section: Config, registry: Mapping[str, type]) -> Iterato
     """The paths to drop, so that a data set of another format doesn't mix old and new ones."""
     if not isinstance(section.get("dataset_dir"), str):
         return
-    folder_class = section.origin("dataset_dir").written_for
+    folder_class = section.origin("dataset_dir").replaced_class
     for key in _DATA_PATHS:
         if not isinstance(section.get(key), str):
             continue
-        path_class = section.origin(key).written_for
+        path_class = section.origin(key).replaced_class
         if path_class and path_class != folder_class:
             if not _same_format(path_class, section.get("name"), registry):
                 yield key

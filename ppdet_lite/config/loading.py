@@ -55,7 +55,7 @@ def _infer_run_folder(file: Path, config: Config) -> dict[str, str]:
     """
     folder = file.resolve().parent
     is_run = (folder / "metrics.jsonl").is_file() or any(folder.glob("*.pdresume"))
-    if "filename" in config and config.origin("filename").is_over_bases:
+    if "filename" in config and config.origin("filename").overrides_bases:
         return {}
     if not (is_run and file.resolve().name == CONFIG_FILE and "filename" in config):
         return {"filename": file.stem}
@@ -115,5 +115,5 @@ def _read_with_bases(file: Path, children: tuple[Path, ...], sizes: list[int]) -
         base_file = _find_config(str(base), file.parent, own.origin("_BASE_"))
         config = config.merged(_read_with_bases(base_file, (*children, file.resolve()), sizes))
     if bases and not children:
-        own = Config(own, {key: replace(own.origin(key), is_over_bases=True) for key in own})
+        own = Config(own, {key: replace(own.origin(key), overrides_bases=True) for key in own})
     return config.merged(own.without("_BASE_"))

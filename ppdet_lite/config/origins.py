@@ -54,7 +54,7 @@ def is_from_weights(origin: Origin) -> bool:
     return not origin.is_override and origin.source.endswith(_WEIGHTS_FILES)
 
 
-def is_users(origin: Origin | None) -> bool:
+def is_set_by_user(origin: Origin | None) -> bool:
     """Whether a key is an override, or comes from a config file that is not bundled."""
     if origin is None or is_from_weights(origin):
         return False

@@ -16,10 +16,10 @@ class Origin:
 
     source: str
     line: int | None = None
-    holds_anchor: bool = False  # the value has a YAML `&anchor`
+    defines_anchor: bool = False  # the value has a YAML `&anchor`
     is_override: bool = False  # set by `-o`, a flag or a program
-    is_over_bases: bool = False  # a top-level key of the main file, if that has a `_BASE_`
-    written_for: str | None = None  # the section's class at the time, if it has changed
+    overrides_bases: bool = False  # a top-level key of the main file, if that has a `_BASE_`
+    replaced_class: str | None = None  # the section's class at the time, if it has changed
 
     def __str__(self) -> str:
         return self.source if self.line is None else f"{self.source}:{self.line}"
@@ -112,8 +112,8 @@ class Config(Mapping[str, Any]):
         # Overrides count as written for the new class, so that their order does not matter.
         chose_old = selector in self and self.origin(selector).is_override
         for key, origin in self._origins.items():
-            if old != new and not origin.written_for and (chose_old or not origin.is_override):
-                origins[key] = replace(origin, written_for=old)
+            if old != new and not origin.replaced_class and (chose_old or not origin.is_override):
+                origins[key] = replace(origin, replaced_class=old)
         return Config(self._values, origins)
 
     def override(self, changes: Mapping[str, Any], source: str = "override") -> Config:

@@ -128,9 +128,9 @@ class _NodeConverter:
             if not isinstance(key_node, yaml.ScalarNode):
                 raise self._error(key_node, "a key must be a name.")
             key = self._text(key_node)
-            holds_anchor = value_node in self.loader.anchored
+            defines_anchor = value_node in self.loader.anchored
             self.loader.anchored.discard(value_node)
-            origin = Origin(self.source, key_node.start_mark.line + 1, holds_anchor)
+            origin = Origin(self.source, key_node.start_mark.line + 1, defines_anchor)
             if key in values and values[key] != value:
                 repeats = f"'{key}' repeats line {origins[key].line}"
                 if self.is_config and (depth or _loses_keys(values[key], value)):

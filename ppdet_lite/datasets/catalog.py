@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from ppdet_lite.datasets.classes import match_names, numbered
 from ppdet_lite.datasets.findings import Findings
-from ppdet_lite.datasets.holding_out import draw_val, draw_val_by_name, fingerprint
 from ppdet_lite.datasets.layouts import Format, Layout, find_layout
 from ppdet_lite.datasets.layouts.tree import SPLITS
 from ppdet_lite.datasets.paths import absolute_path, fold_case
 from ppdet_lite.datasets.table import LabelTable, concat_tables
+from ppdet_lite.datasets.val_split import draw_val, draw_val_by_name, fingerprint
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Category, Classes, ColumnTypes
 

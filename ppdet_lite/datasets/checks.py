@@ -21,7 +21,7 @@ from ppdet_lite.errors import DataError
 from ppdet_lite.machine import usable_cores
 from ppdet_lite.structures import Sample
 from ppdet_lite.structures.geometry import Size
-from ppdet_lite.transforms.labelled import check_label_sizes, size_faults
+from ppdet_lite.transforms.label_sizes import check_label_sizes, find_size_mismatches
 from ppdet_lite.transforms.reading import ImageFile
 
 _MAX_QUICK_IMAGES = 5000
@@ -78,7 +78,7 @@ def check_images(
             samples = (dataset[index] for index in range(0, len(dataset), step))
             on_disk = (sample for sample in samples if sample.image is None)
             checks += pool.map(partial(_check_image, split, quick), on_disk)
-    wrong = () if quick else {path for one in splits.values() for path in size_faults(one)}
+    wrong = () if quick else {path for one in splits.values() for path in find_size_mismatches(one)}
     for check in checks:
         if check.error:
             findings.add("damaged", check.path)

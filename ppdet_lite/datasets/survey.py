@@ -32,12 +32,12 @@ _MIN_BOXES_AT_EDGE = 20  # to suspect 1-based coordinates
 class Survey:
     splits: Mapping[str, DataFolder]
     findings: Findings
-    figures: dict[str, Any]  # what `--json` prints
+    statistics: dict[str, Any]  # what `--json` prints
 
     @property
-    def needs_mending(self) -> bool:
+    def has_errors(self) -> bool:
         errors = {"missing", "no_image", "damaged", "wrong_size"} & self.findings.places.keys()
-        return bool(errors or self.figures["refusal"])
+        return bool(errors or self.statistics["refusal"])
 
 
 @shared_catalogs()
@@ -70,7 +70,7 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
     boxes = _Boxes.of([sample for sample in samples.values() if sample.path in sizes], sizes)
     counts = [len(sample.objects) for sample in samples.values()]
     notes += encoding_warnings(layout.root)
-    figures = {
+    statistics = {
         "path": str(layout.root),
         "format": layout.format,
         "images": len(samples),
@@ -85,7 +85,7 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
         "refusal": _refusal(splits, by_class),
         "notes": [*notes, *_label_notes(samples, by_class), *boxes.notes()],
     }
-    return Survey(splits, findings, figures)
+    return Survey(splits, findings, statistics)
 
 
 def _refusal(

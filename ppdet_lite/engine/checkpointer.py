@@ -73,7 +73,7 @@ class Checkpointer:
     @_main_rank_only
     def at_start(self, state: State) -> None:
         # The score to beat is read from best_model, which may be newer than the resumed checkpoint.
-        best = self._store.read_if_whole(BEST)
+        best = self._store.read_if_valid(BEST)
         self._store.set_damaged_aside()
         if best and self._run.best_metric in best.header.scores:
             self.best = Best(best.header.scores, best.state["position"]["epoch"])

@@ -10,7 +10,7 @@ from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.arguments import signature_of
 from ppdet_lite.config.origins import (
     is_overridden,
-    is_users,
+    is_set_by_user,
     origin_at,
     value_at,
     with_value,
@@ -55,7 +55,7 @@ class DataFit:
         most = max(len(sample.objects) for sample in dataset)
         _require_enough_queries(config, most, dataset)
         raised = raised_nms_limits(config, most).items()
-        limits = {key: value for key, value in raised if not is_users(origin_at(config, key))}
+        limits = {key: value for key, value in raised if not is_set_by_user(origin_at(config, key))}
         for key, value in limits.items():
             logger.info("An image has %d objects, so %s is raised to %d.", most, key, value)
         return cls(limits, find_pixel_scale(dataset))
@@ -68,7 +68,7 @@ class DataFit:
 
 def with_pixel_scale(config: Config, scale: float | None) -> Config:
     """The config with a `pixel_scale` of at least `scale`, unless the user has stated one."""
-    if not scale or is_users(origin_at(config, "pixel_scale")):
+    if not scale or is_set_by_user(origin_at(config, "pixel_scale")):
         return config
     return with_value(config, "pixel_scale", max(scale, config.get("pixel_scale") or 0), _FROM_DATA)
 
@@ -104,7 +104,7 @@ def with_trained_settings(config: Config, weights: Weights) -> Config:
             continue
         was_changed = origin.line is None and not key.endswith(("batch_size", "_epoch"))
         depends_on_data = key.endswith((*NMS_LIMIT_KEYS, "pixel_scale"))
-        if is_users(origin_at(config, key)):
+        if is_set_by_user(origin_at(config, key)):
             applies = was_changed and depends_on_data
         else:
             applies = was_changed or depends_on_data
@@ -154,7 +154,7 @@ def classes_to_predict(config: Config, weights: Weights | None, dataset: Dataset
         return check_num_classes(config, own, weights.source)
     count, of_data = config.get("num_classes"), dataset.classes if dataset is not None else ()
     listed = _with_category_ids(numbered(map(str, config.get("class_names") or ())), of_data)
-    if listed and is_users(config.origin("class_names")):
+    if listed and is_set_by_user(config.origin("class_names")):
         return check_num_classes(config, listed, "class_names")
     # The bundled configs list COCO's names, which are certain only for the published weights.
     is_published = weights is not None and is_url(weights.source)

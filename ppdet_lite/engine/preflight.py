@@ -8,7 +8,7 @@ from typing import Any
 
 from ppdet_lite.config import Config
 from ppdet_lite.config.origins import is_overridden
-from ppdet_lite.config.settings import Settings
+from ppdet_lite.config.settings import Settings, metric_class_name
 from ppdet_lite.engine.device import Hardware
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.network import inference_context
@@ -47,16 +47,21 @@ def check_settings(settings: Settings, config: Config, hardware: Hardware, model
             logger.warning("%s: ema_black_list: %s.", origin, problem)
 
 
-def check_best_metric(best_metric: str, evaluators: Mapping[str, Evaluator]) -> None:
+def check_best_metric(
+    best_metric: str, config: Config, evaluators: Mapping[str, Evaluator]
+) -> None:
+    own_metric = metric_class_name(config.get("metric"))
+    if own_metric and best_metric == "bbox_ap" and "best_metric" not in config:
+        raise ConfigError(f"Set best_metric to the value of {own_metric} that chooses best_model.")
     dataset, _, name = best_metric.rpartition("/")
     if dataset not in evaluators:
         hint = did_you_mean(dataset, filter(None, evaluators))
         raise ConfigError(f"best_metric: eval_datasets has no '{dataset}'.{hint}")
     scorer = evaluators[dataset].scorer
     metrics: list[Any] = scorer.metrics
-    if not all(hasattr(metric, "figure_names") for metric in metrics):
+    if not all(hasattr(metric, "metric_names") for metric in metrics):
         return  # a user's metric need not say in advance what it computes
-    names = {one for metric in metrics for one in metric.figure_names()}
+    names = {one for metric in metrics for one in metric.metric_names()}
     is_loss = name.startswith("loss")
     if name not in names and not (is_loss and scorer.settings.eval_loss):
         hint = " Set eval_loss: true." if is_loss else did_you_mean(name, names)

@@ -103,7 +103,7 @@ class TrainStep:
 
     def apply(self, result: StepResult, learning_rate: float) -> None:
         if result.applied:
-            self.optimizer.set_rate(learning_rate)
+            self.optimizer.set_learning_rate(learning_rate)
             self.optimizer.paddle.step()
         self._precision.update(overflowed=result.nonfinite == ("gradients",))
 
@@ -130,7 +130,7 @@ class TrainStep:
         values = [
             losses,
             normalization.concat(self._statistics).astype("float32").mean().reshape([1]),
-            self.optimizer.clip_and_measure().astype("float32").reshape([1]),
+            self.optimizer.clip_gradients().astype("float32").reshape([1]),
             paddle.ones([1]) if scale is None else scale,
         ]
         rows = self._strategy.gather_numbers(paddle.concat(values), [images, *status])

@@ -9,8 +9,8 @@ from dataclasses import replace
 from datetime import timedelta
 
 from ppdet_lite.checkpoint import read_weights
-from ppdet_lite.checkpoint.choice import weights_of_run
 from ppdet_lite.checkpoint.store import BEST
+from ppdet_lite.checkpoint.weights_choice import weights_of_run
 from ppdet_lite.config import dump_yaml
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.engine.callbacks import Run

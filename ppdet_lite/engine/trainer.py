@@ -16,11 +16,11 @@ from typing import Any, Literal, TypeVar, cast
 import ppdet_lite.modeling  # noqa: F401  Importing a package registers its components.
 from ppdet_lite.advice import FOR_TRAINER, advice
 from ppdet_lite.checkpoint import read_weights
-from ppdet_lite.checkpoint.choice import choose_weights, weights_at
-from ppdet_lite.checkpoint.format_1 import recovered_history
+from ppdet_lite.checkpoint.format_1 import recover_history
 from ppdet_lite.checkpoint.resume import find_resume_point
 from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.checkpoint.store import CheckpointStore
+from ppdet_lite.checkpoint.weights_choice import choose_weights, resolve_weights
 from ppdet_lite.config import Config, ConfigSnapshot, Workspace
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.config.origins import value_at
@@ -158,10 +158,10 @@ class Trainer:
         """
         if self.mode == "train":
             if weights:
-                self._load_pretrained(read_weights(weights_at(weights), self.cfg))
+                self._load_pretrained(read_weights(resolve_weights(weights), self.cfg))
             return
         if weights and weights != self.cfg.get("weights"):
-            source = weights_at(weights)
+            source = resolve_weights(weights)
         else:
             source = choose_weights(self.cfg if weights else self.cfg.without("weights"))
         loaded = read_weights(source, self.cfg)
@@ -291,7 +291,7 @@ class Trainer:
 
     def _history(self) -> History:
         folder = value_at(self.cfg, "EvalDataset.dataset_dir")
-        return recovered_history(self._weights, folder) if self._weights else History()
+        return recover_history(self._weights, folder) if self._weights else History()
 
     def _build_training(self, resources: ExitStack, validate: bool, overwrite: bool) -> Training:
         model, resume = self.model, self._resume

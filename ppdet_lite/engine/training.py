@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
+from ppdet_lite.checkpoint.artifacts import CURVES_FILE, METRICS_FILE, RUN_ARTIFACTS
 from ppdet_lite.checkpoint.mirror import Mirror
-from ppdet_lite.checkpoint.records import CURVES_FILE, METRICS_FILE, RECORD_FILES
 from ppdet_lite.checkpoint.run_folder import ResumePoint, RunFolder
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.config import CONFIG_FILE, Config, Workspace
@@ -19,16 +19,16 @@ from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.checks import check_before_training
 from ppdet_lite.engine import preflight
 from ppdet_lite.engine.callbacks import Callback, ComposeCallback, Every, Run
-from ppdet_lite.engine.callbacks.curves import Curves
 from ppdet_lite.engine.callbacks.limits import EarlyStopping, TimeBudget
 from ppdet_lite.engine.callbacks.log_printer import LogPrinter
 from ppdet_lite.engine.callbacks.mirroring import Mirroring
 from ppdet_lite.engine.callbacks.model_size import ModelSize
-from ppdet_lite.engine.callbacks.monitors import GpuMonitor, HostMemory, LoaderWatch
+from ppdet_lite.engine.callbacks.monitors import DataWaitMonitor, GpuMonitor, HostMemory
 from ppdet_lite.engine.callbacks.pictures import Pictures
 from ppdet_lite.engine.callbacks.profiler import Profiler, ProfilerOptions
 from ppdet_lite.engine.callbacks.pruning import Pruning
 from ppdet_lite.engine.callbacks.reporter import Reporter
+from ppdet_lite.engine.callbacks.results_plot import ResultsPlot
 from ppdet_lite.engine.callbacks.steering import Steering
 from ppdet_lite.engine.callbacks.watchdog import Watchdog
 from ppdet_lite.engine.callbacks.writers import MetricsFile, TensorBoard, VisualDL
@@ -80,7 +80,7 @@ class Training:
             raise ConfigError("Training needs the key 'epoch'. Add it, or pass -o epoch=N.")
         preflight.check_settings(settings, self._config, self.hardware, self.model)
         if self.provenance.validates:
-            preflight.check_best_metric(self._best_metric, self.evaluators)
+            preflight.check_best_metric(self._best_metric, self._config, self.evaluators)
 
         reader = self.workspace.create("TrainReader")
         conditions = self._conditions(reader.batch_size, resume)
@@ -149,7 +149,7 @@ class Training:
         if settings.train.to_static:  # after the trial, which needs no static graph
             resources.enter_context(static_graphs(self.model))
         strategy.on_main(self._check_mirror)
-        strategy.on_main(lambda: resources.enter_context(folder.claimed(resume, log_since)))
+        strategy.on_main(lambda: resources.enter_context(folder.prepared(resume, log_since)))
         self._log_start(conditions, state)
 
     def run(self) -> TrainLoop:
@@ -219,7 +219,7 @@ class Training:
             yield Pruning(self.settings.train.pruning, self.model)
 
         yield HostMemory()
-        yield LoaderWatch(self.hardware.workers)
+        yield DataWaitMonitor(self.hardware.workers)
         if self.hardware.on_gpu:
             yield GpuMonitor()
         if log.watchdog_minutes:
@@ -244,7 +244,7 @@ class Training:
         if log.use_tensorboard:
             yield TensorBoard()
         if log.plot_results:
-            yield Curves()
+            yield ResultsPlot()
         if log.picture_iter and (use_vdl or log.use_tensorboard):
             dataset = self.evaluators[""].dataset if self.evaluators else self.dataset
             reader = self._inference_reader()
@@ -292,14 +292,14 @@ class Training:
 
     def _check_mirror(self) -> None:
         if url := self.settings.run.mirror_url:
-            Mirror(url, overwrite=self.overwrite).check(self.provenance.run_id, RECORD_FILES)
+            Mirror(url, overwrite=self.overwrite).check(self.provenance.run_id, RUN_ARTIFACTS)
 
     def _try_evaluation(self, training: Pipeline) -> None:
         """Even without `--eval` if the user has set `eval_size`, which the weights will store."""
         for evaluator in self.evaluators.values():
             preflight.try_one_batch(evaluator)
         origin = origin_at(self._config, "eval_size")
-        is_size_set = origin and (origin.is_override or origin.is_over_bases)
+        is_size_set = origin and (origin.is_override or origin.overrides_bases)
         if not (reader := self._inference_reader()) or not (self.evaluators or is_size_set):
             return
         predictor = self._predictor(reader)

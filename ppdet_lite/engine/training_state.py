@@ -27,8 +27,8 @@ from ppdet_lite.engine.state import State
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.optim import Optimizer
 from ppdet_lite.weights import Weights, model_arrays, write_pickle
-from ppdet_lite.weights.description import redacted_config
 from ppdet_lite.weights.pickles import load_pickle
+from ppdet_lite.weights.stored_config import redact_config
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class TrainingState:
                     "epoch_is_over": state.epoch_is_over,
                 },
                 "conditions": asdict(self.conditions),
-                "config": dump_yaml(redacted_config(self.run.config)),
+                "config": dump_yaml(redact_config(self.run.config)),
                 **self.provenance.state_dict(),
                 "optimizer": self.optimizer.state_dict(),
                 "ema": self.run.ema.state_dict() if self.run.ema else None,
@@ -222,7 +222,7 @@ def _can_be_saved(state: Any) -> bool:
 
 
 def _flatten(config: Config) -> dict[str, Any]:
-    pairs = ((path, value) for path, value, _ in leaves(redacted_config(config)))
+    pairs = ((path, value) for path, value, _ in leaves(redact_config(config)))
     return {path: value for path, value in pairs if path != "weights"}  # training does not read it
 
 

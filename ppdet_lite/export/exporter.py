@@ -24,7 +24,7 @@ from ppdet_lite.export.self_check import SelfCheck
 from ppdet_lite.history import History
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.nms import MultiClassNMS
-from ppdet_lite.runtime.agreement import Difference, between_detections
+from ppdet_lite.runtime.comparison import Difference, compare_detections
 from ppdet_lite.runtime.export_install import install_export
 from ppdet_lite.runtime.manifest import Manifest, exported_threshold
 from ppdet_lite.runtime.native_io import temporary_folder
@@ -147,7 +147,7 @@ class _Export:
         if self.manifest.outputs != "detections":
             return self._check.compare_candidates(folder)
         found = self._check.exported_detections(folder)
-        difference = Difference.largest(map(between_detections, self._expected, found))
+        difference = Difference.largest(map(compare_detections, self._expected, found))
         if self._nms and (difference.unmatched or not difference.compared):
             return self._check_in_two_steps(found)
         return difference
@@ -167,7 +167,7 @@ class _Export:
         with temporary_folder() as folder:
             self.write(folder, replace(self.manifest, outputs="candidates", NMS_in_graph=None))
             expected = self._check.exported_detections(folder)
-            of_nms = Difference.largest(map(between_detections, expected, found))
+            of_nms = Difference.largest(map(compare_detections, expected, found))
             return self._check.compare_candidates(folder) if of_nms.is_small else of_nms
 
 

@@ -15,10 +15,10 @@ from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.registry import replaces_built_in
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.export.graph import GraphInputs
-from ppdet_lite.runtime.agreement import drawn_samples
+from ppdet_lite.runtime.comparison import synthetic_samples
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import Decode, NormalizeImage, PadBatch, Pipeline, Resize, describe
-from ppdet_lite.transforms.placing import refuse_shifting
+from ppdet_lite.transforms.geometric import refuse_offset_padding
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Preprocess:
             self._build(reader, "batch_transforms"),
             pixel_scale=reader.get("pixel_scale") or workspace.config.get("pixel_scale"),
         )
-        refuse_shifting([*self.pipeline.sample_transforms, *self.pipeline.batch_transforms])
+        refuse_offset_padding([*self.pipeline.sample_transforms, *self.pipeline.batch_transforms])
 
     def steps(self) -> list[dict[str, Any]]:
         """The manifest's `Preprocess`."""
@@ -61,7 +61,7 @@ class Preprocess:
 
     def graph_inputs(self, names: Sequence[str]) -> GraphInputs:
         """The input size is fixed if images of different shapes are all transformed to one size."""
-        batches = [self.pipeline([sample]) for sample in drawn_samples()]
+        batches = [self.pipeline([sample]) for sample in synthetic_samples()]
         sizes = {tuple(batch.pixels.shape[1:3]) for batch in batches}
         if self._image_shape and sizes != {self._image_shape}:
             raise ConfigError(

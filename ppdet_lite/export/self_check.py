@@ -15,7 +15,7 @@ from ppdet_lite.config import Workspace
 from ppdet_lite.errors import UserError
 from ppdet_lite.modeling.detector import Detector, output_tensors
 from ppdet_lite.runtime import BackendOptions
-from ppdet_lite.runtime.agreement import Difference, compare_candidates, drawn_samples
+from ppdet_lite.runtime.comparison import Difference, compare_candidates, synthetic_samples
 from ppdet_lite.runtime.exported import Arrays, ExportedNetwork, graph_inputs
 from ppdet_lite.structures import Detections, Sample
 from ppdet_lite.transforms import HostBatch, Pipeline, read_sample
@@ -29,7 +29,7 @@ class SelfCheck:
     def __init__(self, model: Detector, pipeline: Pipeline, workspace: Workspace) -> None:
         self._model: Any = model
         real_samples = _read_eval_samples(workspace, pipeline.pixel_scale)
-        self._samples = (real_samples + drawn_samples())[:3]
+        self._samples = (real_samples + synthetic_samples())[:3]
         self._batches = [pipeline(self._samples[part]) for part in _BATCHES]
         self.images = "images of EvalDataset" if real_samples else "synthetic images"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ppdet_lite.advice import FOR_COMMANDS, advice
 from ppdet_lite.checkpoint import describe_weights
-from ppdet_lite.checkpoint.choice import weights_at
+from ppdet_lite.checkpoint.weights_choice import resolve_weights
 from ppdet_lite.config import CONFIG_FILE, Config, load_config
 from ppdet_lite.config.origins import is_from_weights, origin_at, value_at, with_value
 from ppdet_lite.config.values import Origin
@@ -28,7 +28,7 @@ def job() -> Iterator[None]:
 
 def config_in_weights(source: str | Path, remedy: str) -> Config:
     """The config stored in our weights. Its `filename` is their run's name, or their file's."""
-    source = weights_at(source)
+    source = resolve_weights(source)
     weights = describe_weights(source)
     if weights.config is None:
         raise ConfigError(f"{weights.source} contains no config. {remedy}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.survey import Survey, survey
 from ppdet_lite.outputs import OutputError, OutputFiles
-from ppdet_lite.runtime.sheet import sample_sheet
+from ppdet_lite.runtime.dataset_preview import draw_dataset_preview
 from ppdet_lite.transforms.image_writing import encode_image
 
 
@@ -27,10 +27,10 @@ def check_data(
 
 
 def _write_sheet(result: Survey, folder: Path) -> Path:
-    root, files = Path(result.figures["path"]), OutputFiles()
+    root, files = Path(result.statistics["path"]), OutputFiles()
     if folder.is_relative_to(root):
         raise OutputError(f"{folder} is inside the data's folder. Choose another --output_dir.")
     path = folder / f"{root.name}_samples.jpg"
     files.check([path])
-    files.write(path, encode_image(path, sample_sheet(result.splits)))
+    files.write(path, encode_image(path, draw_dataset_preview(result.splits)))
     return path

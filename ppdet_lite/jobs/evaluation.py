@@ -11,8 +11,8 @@ from typing import Any
 
 from ppdet_lite import autoconfig
 from ppdet_lite.checkpoint import describe_weights
-from ppdet_lite.checkpoint.choice import choose_weights, named_weights
-from ppdet_lite.checkpoint.format_1 import recovered_history
+from ppdet_lite.checkpoint.format_1 import recover_history
+from ppdet_lite.checkpoint.weights_choice import choose_weights, weights_override
 from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.origins import value_at, with_overrides_of
 from ppdet_lite.config.settings import Settings
@@ -115,7 +115,7 @@ def evaluation_config(
     """Return the config with its evaluation data filled in, and the model's training history."""
     check_data_flags(data, data_format)
     weights = _describe_own_weights(config)
-    history = recovered_history(weights, data) if weights else History()
+    history = recover_history(weights, data) if weights else History()
     if model_dir:
         require_training_images(folder := Path(model_dir).expanduser())
         exported = Manifest.read(folder).history
@@ -140,7 +140,7 @@ def evaluation_config(
 
 def _describe_own_weights(config: Config) -> Weights | None:
     """The metadata of the config's weights. Published weights have none, and are not fetched."""
-    if named_weights(config):
+    if weights_override(config):
         return describe_weights(choose_weights(config), config)
     source = None
     with suppress(WeightsError):  # an export needs no weights, and a Trainer reports missing ones

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from ppdet_lite import autoconfig
 from ppdet_lite.checkpoint import describe_weights
-from ppdet_lite.checkpoint.choice import named_weights, weights_of_run
 from ppdet_lite.checkpoint.store import FINAL, CheckpointStore
+from ppdet_lite.checkpoint.weights_choice import weights_of_run, weights_override
 from ppdet_lite.config import Config
 from ppdet_lite.config.origins import (
     is_overridden,
-    is_users,
+    is_set_by_user,
     origin_at,
     value_at,
     with_overrides_of,
@@ -79,7 +79,7 @@ def train(
 
 def _with_weights_as_pretrained(config: Config) -> Config:
     """Training starts from `-o weights=`. A config file's `weights` is for the other commands."""
-    if not (named := named_weights(config)):
+    if not (named := weights_override(config)):
         return config
     if is_overridden(config, "pretrain_weights") and config["pretrain_weights"] != named:
         raise ConfigError(
@@ -127,7 +127,7 @@ def _resume_folder(config: Config, resume: str | Path) -> Path:
 def _with_defaults_from_run(config: Config, run: Config) -> Config:
     """Take the run's value for each key that the user has not set."""
     for key, value, origin in leaves(run):
-        if not is_users(origin_at(config, key)):
+        if not is_set_by_user(origin_at(config, key)):
             config = with_value(config, key, value, origin)
     return config
 

@@ -16,7 +16,7 @@ from ppdet_lite.loader.loader import Loader
 from ppdet_lite.loader.sampler import Sampler, TrainingSampler
 from ppdet_lite.loader.source import BatchSource
 from ppdet_lite.loader.transform_schedule import EpochRange, TransformSchedule
-from ppdet_lite.transforms import Pipeline, check_label_sizes, refuse_shifting
+from ppdet_lite.transforms import Pipeline, check_label_sizes, refuse_offset_padding
 
 _MAX_DEFAULT_WORKERS = 8
 
@@ -126,7 +126,7 @@ class _SequentialReader(_Reader):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        refuse_shifting(self._transforms)
+        refuse_offset_padding(self._transforms)
 
 
 @register

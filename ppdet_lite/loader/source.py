@@ -12,7 +12,7 @@ from ppdet_lite.loader.sampler import BatchIndex, Sampler, Stream, TrainingSampl
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import Context, HostBatch, Pipeline
 from ppdet_lite.transforms.base import name_images_in_errors
-from ppdet_lite.transforms.labelled import label_size, scale_labels
+from ppdet_lite.transforms.label_sizes import label_size, scale_labels
 from ppdet_lite.transforms.lazy_sample import LazySample
 from ppdet_lite.transforms.objects import clip_objects
 from ppdet_lite.transforms.reading import warn_once

@@ -13,7 +13,7 @@ from ppdet_lite.metrics.report.data import report_data
 from ppdet_lite.metrics.scores import LabelledImages, Scores
 from ppdet_lite.metrics.tables import DetectionTable
 from ppdet_lite.metrics.voc import INTEGRAL_NOTE
-from ppdet_lite.redaction import shareable
+from ppdet_lite.redaction import shareable_path
 from ppdet_lite.structures import Detections
 
 _REPORT_FORMAT = 1
@@ -54,9 +54,9 @@ class BoxAnalysis:
         notes = [INTEGRAL_NOTE] if voc and self._settings.map_type == "integral" else []
         header = {
             "format": _REPORT_FORMAT,
-            "model": shareable(model),
+            "model": shareable_path(model),
             "epoch": epoch,
-            "data": shareable(table.ground_truth.source),
+            "data": shareable_path(table.ground_truth.source),
             "split": split,
             "notes": self.warnings + notes,
         }

@@ -46,7 +46,7 @@ class COCOMetric:
         if self.max_dets is not None and self.max_dets < 1:
             raise ConfigError(f"max_dets must be at least 1, not {self.max_dets}.", key="max_dets")
 
-    def figure_names(self) -> list[str]:
+    def metric_names(self) -> list[str]:
         return [f"bbox_{name}" for name in _METRICS]
 
     def score(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Scores:
@@ -82,7 +82,7 @@ class COCOMetric:
 class COCOMaskMetric(COCOMetric):
     """COCO's box metrics, and its mask metrics if the ground truth has masks."""
 
-    def figure_names(self) -> list[str]:
+    def metric_names(self) -> list[str]:
         return [f"{prefix}_{name}" for prefix in ("bbox", "mask") for name in _METRICS]
 
     def score_table(self, table: DetectionTable) -> Scores:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppdet_lite.metrics.matching import Matches, MatchType
 from ppdet_lite.metrics.tables import DetectionTable
-from ppdet_lite.redaction import shareable
+from ppdet_lite.redaction import shareable_path
 
 _CONFIDENT_SCORE = 0.3
 _MIN_TOP_K = 10
@@ -46,7 +46,7 @@ def explain_zero_ap(table: DetectionTable) -> str:
     """The most likely cause, with its remedy."""
     gt = table.ground_truth
     if gt.crowd.all():
-        return f"{shareable(gt.source)} has no objects to find. Evaluate on labelled images."
+        return f"{shareable_path(gt.source)} has no objects to find. Evaluate on labelled images."
     if not len(table.scores):
         return f"The model detects nothing above its score threshold. {_UNTRAINED_ADVICE}"
     if (best := table.scores.max()) < _CONFIDENT_SCORE:

@@ -38,7 +38,7 @@ class VOCMetric:
         if not 0 <= self.overlap_thresh < 1:
             raise ConfigError("overlap_thresh must be from 0 to under 1.", key="overlap_thresh")
 
-    def figure_names(self) -> list[str]:
+    def metric_names(self) -> list[str]:
         return ["bbox_ap"]
 
     def score(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Scores:

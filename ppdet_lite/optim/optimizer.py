@@ -41,10 +41,10 @@ class Optimizer:
         self._clip_norm = clip_norm
         self._clip_value = clip_value
 
-    def set_rate(self, learning_rate: float) -> None:
+    def set_learning_rate(self, learning_rate: float) -> None:
         self._unwrapped.set_lr(float(learning_rate))
 
-    def clip_and_measure(self) -> Tensor:
+    def clip_gradients(self) -> Tensor:
         """Clip the gradients in place, and return their global norm before clipping.
 
         The norm is not finite if any gradient is not.

@@ -48,7 +48,7 @@ class LabelFolder:
         assert result.source is not None
         copy = self._copies[result.source]
         self._dropped_columns = list(result.task.columns)
-        write_file = OutputFiles().write_unrecorded
+        write_file = OutputFiles().write_unindexed
         if not os.path.lexists(self._folder / _CLASS_LIST):
             write_file(self._folder / _CLASS_LIST, self._class_list)
         if not os.path.lexists(copy):

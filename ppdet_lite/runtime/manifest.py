@@ -29,7 +29,7 @@ from ppdet_lite.structures import Category, Classes
 from ppdet_lite.tasks import Task
 from ppdet_lite.tasks.stored import manifest_keys, task_of_manifest
 from ppdet_lite.transforms import Pipeline
-from ppdet_lite.transforms.placing import refuse_shifting
+from ppdet_lite.transforms.geometric import refuse_offset_padding
 
 FORMAT_VERSION = 2  # the highest that can be read
 DEFAULT_THRESHOLD = 0.5
@@ -149,7 +149,7 @@ class Manifest:
             else:
                 config = Config({name: step.without("type")}, {name: where})
                 steps.append(workspace.blueprint(config)())
-        refuse_shifting(steps)
+        refuse_offset_padding(steps)
         padding = workspace.blueprint({"PadBatch": {"pad_to_stride": stride}})()
         return Pipeline(steps, [padding], pixel_scale=self.pixel_scale)
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ppdet_lite.runtime.agreement import Difference, between_detections, drawn_samples
 from ppdet_lite.runtime.backends import BackendOptions, open_backend
+from ppdet_lite.runtime.comparison import Difference, compare_detections, synthetic_samples
 from ppdet_lite.runtime.export_folder import graph_path
 from ppdet_lite.runtime.exported import ExportedNetwork, graph_inputs
 from ppdet_lite.runtime.manifest import Manifest
@@ -51,7 +51,7 @@ def run_graph(graph: str, *files: str) -> None:
 
 def _passes_trial(folder: Path) -> bool:
     network = ExportedNetwork(folder, BackendOptions())
-    samples, pipeline = drawn_samples(), network.manifest.pipeline()
+    samples, pipeline = synthetic_samples(), network.manifest.pipeline()
     with temporary_folder() as temporary:
         parts = samples[:1], samples[1:]
         batches = {temporary / f"{len(part)}.npz": pipeline(part) for part in parts}
@@ -64,5 +64,5 @@ def _passes_trial(folder: Path) -> bool:
         for file, batch in batches.items():
             expected += network(batch)
             actual += network.decode(list(np.load(file).values()), batch)
-    difference = Difference.largest(map(between_detections, expected, actual))
+    difference = Difference.largest(map(compare_detections, expected, actual))
     return difference.compared > 0 and difference.is_small

@@ -103,7 +103,7 @@ ColumnTypes = Mapping[str, type[Column]]
 
 def padded(rows: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
     """[B, N, ...]: `rows` where `valid` is true, and else zeros. As float32, int64 or bool."""
-    dtype = {"f": np.float32, "b": np.bool_}.get(rows.dtype.kind, np.int64)
+    dtype: Any = {"f": np.float32, "b": np.bool_}.get(rows.dtype.kind, np.int64)
     table = np.zeros(valid.shape + rows.shape[1:], dtype)
     table[valid] = rows
     return table

@@ -15,7 +15,7 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.logs import NOT_ON_TERMINAL
 from ppdet_lite.metrics import LabelledImages, Metric, Scores
 from ppdet_lite.metrics.analysis import BoxAnalysis
-from ppdet_lite.metrics.report import PAGE, REPORT_FILES
+from ppdet_lite.metrics.report import REPORT_FILES, REPORT_PAGE
 from ppdet_lite.outputs import OutputFiles
 from ppdet_lite.structures import Detections
 from ppdet_lite.tasks.stored import RESULT_FILES
@@ -166,8 +166,8 @@ class Scorer:
             files.write(self.folder / name, text.encode(errors="replace"))  # for odd file names
         threshold = analysis.threshold
         advice = "" if threshold is None else f" (it suggests the score threshold {threshold:.2f})"
-        logger.info("Saved the report: %s%s", (self.folder / PAGE).absolute(), advice)
-        return self.folder / PAGE
+        logger.info("Saved the report: %s%s", (self.folder / REPORT_PAGE).absolute(), advice)
+        return self.folder / REPORT_PAGE
 
     def _logged_scores(
         self, metric: Metric, dataset: LabelledImages, detections: Sequence[Detections]

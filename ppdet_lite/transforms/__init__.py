@@ -2,12 +2,12 @@
 
 from ppdet_lite.transforms import cropping, mixing  # noqa: F401  Registers their transforms.
 from ppdet_lite.transforms.base import Context, describe
+from ppdet_lite.transforms.geometric import refuse_offset_padding
 from ppdet_lite.transforms.host_batch import HostBatch, Normalization
-from ppdet_lite.transforms.labelled import check_label_sizes, read_sample
+from ppdet_lite.transforms.label_sizes import check_label_sizes, read_sample
 from ppdet_lite.transforms.layout import Decode, PadBatch
 from ppdet_lite.transforms.photometric import NormalizeImage
 from ppdet_lite.transforms.pipeline import Pipeline
-from ppdet_lite.transforms.placing import refuse_shifting
 from ppdet_lite.transforms.reading import find_pixel_scale, image_size, read_image
 from ppdet_lite.transforms.resizing import Resize
 
@@ -26,5 +26,5 @@ __all__ = [
     "image_size",
     "read_image",
     "read_sample",
-    "refuse_shifting",
+    "refuse_offset_padding",
 ]

@@ -14,7 +14,7 @@ from ppdet_lite.outputs import OutputFiles
 
 def write_image(path: str | Path, image: NDArray[np.uint8]) -> None:
     """Save an image atomically, replacing any file at `path`. Folders are made as needed."""
-    OutputFiles("path").write_unrecorded(Path(path), encode_image(Path(path), image))
+    OutputFiles("path").write_unindexed(Path(path), encode_image(Path(path), image))
 
 
 def encode_image(path: Path, image: NDArray[np.uint8]) -> bytes:

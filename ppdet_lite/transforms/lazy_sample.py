@@ -10,7 +10,7 @@ from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.structures import Objects, Sample
 from ppdet_lite.structures.geometry import Size, scaling
 from ppdet_lite.transforms.host_batch import Normalization
-from ppdet_lite.transforms.labelled import open_sample
+from ppdet_lite.transforms.label_sizes import open_sample
 from ppdet_lite.transforms.lazy_image import Fill, LazyImage, Rect
 from ppdet_lite.transforms.objects import clip_objects, resize_objects, warp_objects
 from ppdet_lite.transforms.reading import Orientation

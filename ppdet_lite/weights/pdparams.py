@@ -19,8 +19,8 @@ import numpy as np
 from ppdet_lite.errors import WeightsError
 from ppdet_lite.history import History
 from ppdet_lite.structures import Category
-from ppdet_lite.weights.description import adjusted_keys, restore_config, shareable_config
 from ppdet_lite.weights.pickles import read_pickle, write_pickle
+from ppdet_lite.weights.stored_config import adjusted_keys, restore_config, shareable_config
 from ppdet_lite.weights.weights import Weights, upcast_half
 
 FORMAT_VERSION = 1

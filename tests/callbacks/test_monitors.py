@@ -10,7 +10,7 @@ import pytest
 from ppdet_lite.config import load_config
 from ppdet_lite.engine import Callback, State, Trainer
 from ppdet_lite.engine.callbacks.model_size import count_multiply_adds, count_parameters
-from ppdet_lite.engine.callbacks.monitors import GpuMonitor, LoaderWatch
+from ppdet_lite.engine.callbacks.monitors import DataWaitMonitor, GpuMonitor
 from ppdet_lite.engine.callbacks.profiler import Profiler, ProfilerOptions
 from ppdet_lite.engine.callbacks.reporter import Reporter
 from ppdet_lite.engine.step import RankStatus, StepResult
@@ -45,7 +45,7 @@ def test_host_memory_includes_the_workers(project, monkeypatch):
 
 @pytest.mark.parametrize(("waits", "warnings"), [([0.9, 0.0], 1), ([0.01], 0)])
 def test_one_warning_when_the_loader_is_the_bottleneck(caplog, waits, warnings):
-    monitor = LoaderWatch(workers=2)
+    monitor = DataWaitMonitor(workers=2)
     for wait in [30.0, *waits * 200]:
         monitor.on_step_end(State(1, 1, data_seconds=wait, step_seconds=wait + 0.1))
     assert caplog.text.count("The loader is the bottleneck") == warnings

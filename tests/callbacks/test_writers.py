@@ -12,8 +12,8 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 from visualdl import LogReader
 
-from ppdet_lite.engine.callbacks.curves import _panels
 from ppdet_lite.engine.callbacks.pictures import Pictures
+from ppdet_lite.engine.callbacks.results_plot import _panels
 from ppdet_lite.engine.events import Row
 from ppdet_lite.structures.masks import encode_mask
 from ppdet_lite.tasks import InstanceSegmentation

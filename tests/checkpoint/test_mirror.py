@@ -157,7 +157,7 @@ def test_the_mirrors_best_model_outlives_a_deleted_local_folder(tmp_path):
         store.save(name, checkpoint(step))
         mirror.update(store, [], "run")
     assert step_of(CheckpointStore(tmp_path / "copy/superseded_1").newest()[1]) == 1
-    assert step_of(CheckpointStore(tmp_path / "copy").read_if_whole("best_model")) == 3
+    assert step_of(CheckpointStore(tmp_path / "copy").read_if_valid("best_model")) == 3
 
 
 @pytest.mark.parametrize("breaking", range(6))

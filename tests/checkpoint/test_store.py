@@ -51,7 +51,7 @@ def test_a_kill_between_any_two_operations_leaves_the_old_or_the_new(store, monk
     steps = []
     for folder in map(Path, snapshots):
         found = CheckpointStore(folder)
-        steps.append(step_of(found.read_if_whole("best_model")))
+        steps.append(step_of(found.read_if_valid("best_model")))
         with found.locked():
             assert step_of(found.newest()[1]) == steps[-1]
         assert not list(folder.glob("*.partial"))
@@ -69,7 +69,7 @@ def test_a_full_disk_leaves_the_old_and_no_temporary_files(store, monkeypatch, f
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(CheckpointError, match=r"best_model: No space left.*-r auto"):
         store.save("best_model", checkpoint(3))
-    assert step_of(store.read_if_whole("best_model")) == 2
+    assert step_of(store.read_if_valid("best_model")) == 2
     assert sorted(store.folder.iterdir()) == before
 
 

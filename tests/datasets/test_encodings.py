@@ -35,4 +35,4 @@ def test_label_files_in_gbk(tmp_path, kind):
             file.write_bytes(file.read_text("utf-8").replace("猫", "安全帽").encode("gbk"))
     names = {name for scene in read(tmp_path) for name, *_ in scene.objects}
     assert names == {name.replace("猫", "安全帽") for name in NAMES}
-    assert "is read as gb2312" in " ".join(survey(tmp_path).figures["notes"])
+    assert "is read as gb2312" in " ".join(survey(tmp_path).statistics["notes"])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppdet_lite.config import load_config
 from ppdet_lite.paddle_api import load_paddle
-from ppdet_lite.runtime.agreement import drawn_samples
+from ppdet_lite.runtime.comparison import synthetic_samples
 from ppdet_lite.transforms.image_writing import write_image
 from tests.zoo.families import FAMILIES
 
@@ -19,7 +19,7 @@ CATEGORIES = [{"id": 3, "name": "yes"}, {"id": 5, "name": "交通: 1e3"}, {"id":
 def write_dataset(folder):
     """Three images of different sizes, with labels in COCO JSON."""
     images, annotations = [], []
-    for number, sample in enumerate(drawn_samples(), 1):
+    for number, sample in enumerate(synthetic_samples(), 1):
         write_image(folder / "images" / f"{number}.png", sample.image[::-1].copy())
         height, width = sample.image.shape[:2]
         images.append(

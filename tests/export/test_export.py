@@ -15,7 +15,7 @@ from ppdet_lite.errors import ConfigError, ExportError
 from ppdet_lite.export.onnx import conversion
 from ppdet_lite.modeling.layers import ConvNorm
 from ppdet_lite.runtime import BackendOptions, Predictor, onednn
-from ppdet_lite.runtime.agreement import Difference, between_detections
+from ppdet_lite.runtime.comparison import Difference, compare_detections
 from ppdet_lite.transforms import read_image
 from tests.engine import launching
 from tests.export import toy
@@ -31,7 +31,7 @@ def build(dataset, tmp_path, monkeypatch):
 
 def assert_same_boxes(trainer, predictor, dataset):
     expected, found = (detect(one, dataset, 3) for one in (trainer.predictor(), predictor))
-    difference = Difference.largest(map(between_detections, expected, found))
+    difference = Difference.largest(map(compare_detections, expected, found))
     assert difference.compared > 20 and difference.unmatched == 0 and difference.box < 0.01
 
 

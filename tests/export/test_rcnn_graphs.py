@@ -7,7 +7,7 @@ import pytest
 from ppdet_lite.export.graph import GraphInputs, deployable_copy, save_graph
 from ppdet_lite.export.onnx.conversion import convert_to_onnx
 from ppdet_lite.modeling.detector import output_tensors
-from ppdet_lite.runtime.agreement import between_detections
+from ppdet_lite.runtime.comparison import compare_detections
 from tests.modeling.rcnns import uneven_images, with_calm_weights
 from tests.zoo.families import tiny_model
 
@@ -65,7 +65,7 @@ def test_a_graph_finds_what_the_model_finds(model_and_runners, sizes):
         expected = model.task.decode([one.numpy() for one in output_tensors(model, images)], *names)
     for run in runners:
         for one, other in zip(expected, model.task.decode(run(images), *names), strict=True):
-            difference = between_detections(one, other)
+            difference = compare_detections(one, other)
             assert len(one) == len(other) > 3
             assert difference.unmatched == 0
             assert difference.box < 0.01

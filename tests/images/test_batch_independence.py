@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from ppdet_lite.runtime import Predictor
-from ppdet_lite.runtime.agreement import Difference, between_detections
+from ppdet_lite.runtime.comparison import Difference, compare_detections
 from tests.engine.launching import on_two_ranks
 from tests.engine.project import Project
 from tests.export import small_models
@@ -88,7 +88,7 @@ def test_real_detectors_that_keep_the_aspect_ratio(family, tmp_path, monkeypatch
     )
     expected = small_models.detect(trainer.predictor(reader="EvalReader"), data, batch_size=1)
     found = trainer.evaluate().detections
-    difference = Difference.largest(map(between_detections, expected, found))
+    difference = Difference.largest(map(compare_detections, expected, found))
     assert difference.compared >= 30 and difference.unmatched == 0 and difference.score < 1e-4
 
 

@@ -106,7 +106,7 @@ def test_results_that_include_a_training_image_are_scored_without_it(project):
 def as_format_1(project, photos):
     """Weights whose split was drawn by name, and that do not list their training images."""
     from ppdet_lite.datasets.catalog import open_catalog
-    from ppdet_lite.datasets.holding_out import fingerprint
+    from ppdet_lite.datasets.val_split import fingerprint
 
     drawn = {"split_of": fingerprint(open_catalog(photos).table("all"))}
     model = ppdet_lite.load(project.config_file)

@@ -6,8 +6,8 @@ from PIL import Image
 from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.datasets import COCODataSet
 from ppdet_lite.loader import TrainReader
+from ppdet_lite.transforms.geometric import RandomFlip
 from ppdet_lite.transforms.photometric import NormalizeImage, RandomDistort
-from ppdet_lite.transforms.placing import RandomFlip
 from ppdet_lite.transforms.resizing import Resize
 from tests.datasets.samples import annotation, coco, write_coco
 

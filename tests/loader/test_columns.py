@@ -6,7 +6,7 @@ import pytest
 
 from ppdet_lite.loader import EvalReader, TrainReader
 from ppdet_lite.structures import Column
-from ppdet_lite.transforms.placing import RandomFlip
+from ppdet_lite.transforms.geometric import RandomFlip
 from tests.datasets.samples import annotation
 from tests.loader.scenes import write_dataset
 

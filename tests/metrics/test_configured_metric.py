@@ -72,3 +72,15 @@ def test_an_unknown_name_or_argument_is_refused_with_file_and_line(project, caps
     assert main(["eval", *project.arguments(WEIGHTS)]) == 2
     error = capsys.readouterr().err
     assert f"{project.config_file.name}:{line}" in error and hint in error
+
+
+def test_training_without_best_metric_is_refused_before_the_first_step(project, capsys):
+    assert main(["train", *project.arguments("metric=ImageCount"), "--eval"]) == 2
+    assert "Set best_metric" in capsys.readouterr().err
+    assert not project.checkpoints()
+
+
+def test_a_class_without_score_is_refused(project, capsys):
+    register(type("ScorelessMetric", (), {"__module__": __name__}))
+    assert main(["eval", *project.arguments("metric=Scoreless", WEIGHTS)]) == 2
+    assert "score(dataset, detections)" in capsys.readouterr().err

@@ -8,7 +8,7 @@ from ppdet_lite.batches import Images
 from ppdet_lite.config import Workspace, bundled_configs, load_config
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.modeling.detector import output_tensors
-from ppdet_lite.runtime.agreement import between_detections
+from ppdet_lite.runtime.comparison import compare_detections
 from tests.modeling.rcnns import uneven_images, with_calm_weights
 from tests.modeling.scenes import CLASSES, masked_batch, random_batch, total
 from tests.zoo.families import tiny_model
@@ -100,7 +100,7 @@ def test_an_image_gets_the_same_detections_in_any_batch(name):
     for index, together in enumerate(detect(model, images)):
         [alone] = detect(model, Images(*(part[index : index + 1] for part in images)))
         assert len(alone) == len(together) > 3
-        assert between_detections(alone, together).unmatched == 0
+        assert compare_detections(alone, together).unmatched == 0
         height, width = (images.im_shape / images.scale_factor).numpy()[index].round()
         assert np.all((alone.boxes >= 0) & (alone.boxes <= [width, height] * 2))
 

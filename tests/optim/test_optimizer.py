@@ -90,7 +90,7 @@ def test_frozen_parameters_are_left_out():
 def test_the_learning_rate_is_set_behind_a_wrapper():
     optimizer = build(Toy())
     inner, optimizer.paddle = optimizer.paddle, object()
-    optimizer.set_rate(0.25)
+    optimizer.set_learning_rate(0.25)
     assert inner.get_lr() == 0.25
 
 
@@ -137,12 +137,12 @@ def test_clipping_equals_paddles(section, clip):
 def test_the_norm_is_measured_before_clipping():
     model = Toy()
     optimizer = build(model, clip_grad_by_norm=0.1)
-    assert optimizer.clip_and_measure().item() == 0
+    assert optimizer.clip_gradients().item() == 0
     backward(model)
     squares = [(p.grad.numpy() ** 2).sum() for p in optimizer.parameters if p.grad is not None]
-    norm = optimizer.clip_and_measure()
+    norm = optimizer.clip_gradients()
     assert (norm.shape, norm.item()) == ([], pytest.approx(np.sqrt(sum(squares))))
-    assert optimizer.clip_and_measure().item() == pytest.approx(0.1)
+    assert optimizer.clip_gradients().item() == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
@@ -152,7 +152,7 @@ def test_one_non_finite_gradient_makes_the_norm_non_finite(section, bad):
     optimizer = build(model, **section)
     backward(model)
     (model.unused.bias * bad).sum().backward()
-    assert not np.isfinite(optimizer.clip_and_measure().item())
+    assert not np.isfinite(optimizer.clip_gradients().item())
 
 
 def test_clipping_takes_a_fixed_number_of_kernels(monkeypatch):
@@ -160,7 +160,7 @@ def test_clipping_takes_a_fixed_number_of_kernels(monkeypatch):
     for depth in (1, 20):
         model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(depth)))
         model(paddle.ones([2])).sum().backward()
-        counts.append(len(ops_in(build(model, clip_grad_by_norm=1).clip_and_measure, monkeypatch)))
+        counts.append(len(ops_in(build(model, clip_grad_by_norm=1).clip_gradients, monkeypatch)))
     assert 0 < counts[0] == counts[1] < 10
 
 
@@ -214,7 +214,7 @@ def test_amp_o2_resumes_from_its_master_weights(kind):
     def step(model, optimizer):
         with paddle.amp.auto_cast(level="O2"):
             backward(model)
-        optimizer.clip_and_measure()
+        optimizer.clip_gradients()
         optimizer.paddle.step()
         optimizer.paddle.clear_grad(set_to_zero=False)
 

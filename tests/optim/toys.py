@@ -33,7 +33,7 @@ def backward(model, seed=0):
 def train(model, optimizer, steps):
     for step in steps:
         backward(model, step)
-        optimizer.clip_and_measure()
+        optimizer.clip_gradients()
         optimizer.paddle.step()
         optimizer.paddle.clear_grad(set_to_zero=False)
 

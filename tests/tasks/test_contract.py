@@ -12,7 +12,8 @@ from ppdet_lite.batches import Losses, Predictions
 from ppdet_lite.config import register
 from ppdet_lite.runtime import Slicing
 from ppdet_lite.tasks import InstanceSegmentation, Task
-from ppdet_lite.transforms import Context, RandomFlip, read_image
+from ppdet_lite.transforms import Context, read_image
+from ppdet_lite.transforms.geometric import RandomFlip
 from tests.engine import toy
 from tests.engine.project import same_weights
 from tests.tasks.plugins import use_architecture

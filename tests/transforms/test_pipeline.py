@@ -8,6 +8,7 @@ import pytest
 from ppdet_lite.config import Workspace, dump_yaml, parse_yaml
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.transforms.base import describe
+from ppdet_lite.transforms.geometric import Pad, RandomFlip
 from ppdet_lite.transforms.layout import (
     BboxXYXY2XYWH,
     Decode,
@@ -20,7 +21,6 @@ from ppdet_lite.transforms.layout import (
 from ppdet_lite.transforms.mixing import Mixup
 from ppdet_lite.transforms.photometric import NormalizeImage, RandomDistort
 from ppdet_lite.transforms.pipeline import Pipeline, RandomSelect
-from ppdet_lite.transforms.placing import Pad, RandomFlip
 from ppdet_lite.transforms.resizing import BatchRandomResize, Resize
 from tests.transforms.samples import batch_of, painted, seeded, waves
 

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
+from ppdet_lite.transforms.geometric import Pad, RandomExpand, RandomFlip, RandomRotate90
 from ppdet_lite.transforms.layout import PadBox
 from ppdet_lite.transforms.mixing import Mixup, Mosaic
 from ppdet_lite.transforms.photometric import RandomDistort
 from ppdet_lite.transforms.pipeline import Pipeline
-from ppdet_lite.transforms.placing import Pad, RandomExpand, RandomFlip, RandomRotate90
 from ppdet_lite.transforms.reading import ImageFile
 from ppdet_lite.transforms.resizing import (
     BatchRandomResize,

@@ -8,10 +8,10 @@ from PIL import Image, ImageEnhance
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Masks, Objects
 from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
+from ppdet_lite.transforms.geometric import Pad, RandomExpand, RandomFlip, RandomRotate90
 from ppdet_lite.transforms.mixing import Mixup, Mosaic
 from ppdet_lite.transforms.photometric import NormalizeImage, RandomDistort
 from ppdet_lite.transforms.pipeline import Pipeline
-from ppdet_lite.transforms.placing import Pad, RandomExpand, RandomFlip, RandomRotate90
 from ppdet_lite.transforms.resizing import (
     BatchRandomResize,
     RandomResize,

@@ -16,7 +16,7 @@ from ppdet_lite.config.registry import REGISTRY, is_built_in
 from ppdet_lite.engine import Trainer
 from ppdet_lite.modeling import Detector
 from ppdet_lite.runtime import BackendOptions, Predictor
-from ppdet_lite.runtime.agreement import Difference, between_detections
+from ppdet_lite.runtime.comparison import Difference, compare_detections
 from tests.export.small_models import CATEGORIES, detect, lively_trainer, write_dataset
 from tests.modeling.scenes import CLASSES, masked_batch, total
 from tests.needs import require
@@ -180,7 +180,7 @@ def test_an_export_predicts_what_the_live_model_does(name_and_trainer, format, d
     for batch_size in (1, 3):
         expected = detect(trainer.predictor(reader="EvalReader"), dataset, batch_size)
         found = detect(exported, dataset, batch_size)
-        difference = Difference.largest(map(between_detections, expected, found))
+        difference = Difference.largest(map(compare_detections, expected, found))
         assert difference.compared >= 30 and difference.unmatched == 0
         assert difference.box <= 0.5 and difference.score <= 0.002
 

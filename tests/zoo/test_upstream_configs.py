@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.upstream_configs import config_files, lacking, try_config
+from benchmarks.upstream_configs import config_files, missing_component, try_config
 from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.config.settings import Settings
@@ -25,7 +25,7 @@ def test_all_load_except_the_documented_ones_which_name_the_missing_component(sh
         try:
             Settings.parse(check_config(Workspace(load_config(file))))
         except UnknownComponentError as error:
-            refused[file.stem] = lacking(error)
+            refused[file.stem] = missing_component(error)
     assert len(files) == 96
     assert refused == UNSUPPORTED
     rows = (ROOT / "docs" / "models.md").read_text().splitlines()

@@ -6,18 +6,18 @@ import contextvars
 import logging
 import threading
 
+from ppdet_lite.checkpoint.artifacts import RUN_ARTIFACTS
 from ppdet_lite.checkpoint.mirror import Mirror
-from ppdet_lite.checkpoint.records import RECORD_FILES
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.events import Event, Saved
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import CheckpointError
-from ppdet_lite.outputs import RECORD_NAME
+from ppdet_lite.outputs import OUTPUT_INDEX
 
 logger = logging.getLogger(__package__)
 
-_COPIED = (RECORD_NAME, *RECORD_FILES)  # the list of files that we wrote is copied first
+_COPIED = (OUTPUT_INDEX, *RUN_ARTIFACTS)  # the list of files that we wrote is copied first
 
 
 class Mirroring(Callback):

@@ -81,7 +81,7 @@ def _physical_gpu(index: int) -> str:
     return visible.split(",")[index].strip() if visible else str(index)
 
 
-class LoaderWatch(Callback):
+class DataWaitMonitor(Callback):
     """Warns once if training spends much of its time waiting for data."""
 
     STEPS = 50

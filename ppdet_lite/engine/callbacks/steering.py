@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ppdet_lite.checkpoint.records import STEERING_FILE
+from ppdet_lite.checkpoint.artifacts import STEERING_FILE
 from ppdet_lite.config import Config, NonNegative, parse_yaml
 from ppdet_lite.config.arguments import Converter
 from ppdet_lite.engine.callbacks.base import Callback

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 import cv2
 
-from ppdet_lite.checkpoint.records import METRICS_FILE, TENSORBOARD_FILE, VISUALDL_FILE
+from ppdet_lite.checkpoint.artifacts import METRICS_FILE, TENSORBOARD_FILE, VISUALDL_FILE
 from ppdet_lite.config import Config, dump_yaml
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.values import leaves
@@ -25,7 +25,7 @@ from ppdet_lite.engine.events import Event, Picture, Row
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError, import_extra
 from ppdet_lite.paddle_api import load_visualdl
-from ppdet_lite.weights.description import redacted_config
+from ppdet_lite.weights.stored_config import redact_config
 
 logger = logging.getLogger(__package__)
 
@@ -180,7 +180,7 @@ class VisualDL(Dashboard):
 
     def header(self) -> bytes:
         metrics = ["train/loss", f"eval/{self.run.best_metric}"]
-        values = _hyperparameters(redacted_config(self.run.config))
+        values = _hyperparameters(redact_config(self.run.config))
         return self.frame(self._records.hparam("run", values, metrics, _milliseconds()))
 
     def encode(self, event: Row | Picture) -> bytes:
@@ -222,7 +222,7 @@ class TensorBoard(Dashboard):
     def header(self) -> bytes:
         from tensorboardX.summary import text
 
-        lines = dump_yaml(redacted_config(self.run.config)).splitlines()
+        lines = dump_yaml(redact_config(self.run.config)).splitlines()
         config = "".join(f"    {line}\n" for line in lines)
         version = self._event(file_version="brain.Event:2")
         summary = self._event(summary=text("config", config))

@@ -18,7 +18,7 @@ from ppdet_lite.metrics.matching import (
     best_index,
 )
 from ppdet_lite.metrics.scores import Scores, unique_names
-from ppdet_lite.redaction import shareable
+from ppdet_lite.redaction import shareable_path
 
 Json = dict[str, Any]
 Curves = Mapping[str, NDArray[np.float64]]
@@ -146,5 +146,5 @@ def _shareable_image_path(image: Path, source: Path) -> str:
     """Keep the sub-folders within the data set, since file names alone can repeat."""
     root = source.absolute() if source.is_dir() else source.absolute().parent
     if image.absolute().is_relative_to(root) and root not in Path.home().parents:
-        return Path(shareable(root), image.absolute().relative_to(root)).as_posix()
-    return shareable(image)
+        return Path(shareable_path(root), image.absolute().relative_to(root)).as_posix()
+    return shareable_path(image)

@@ -13,7 +13,7 @@ from ppdet_lite.weights import is_url, locate_weights
 from ppdet_lite.weights.pdparams import WEIGHTS_SUFFIX
 
 
-def named_weights(config: Config) -> str | None:
+def weights_override(config: Config) -> str | None:
     """The `weights` set by `-o` or an argument. None if they come from a config file."""
     source = config.get("weights")
     return str(source) if source and is_overridden(config, "weights") else None
@@ -21,8 +21,8 @@ def named_weights(config: Config) -> str | None:
 
 def choose_weights(config: Config) -> str | Path:
     """The first of: `-o weights=`, the config's local file, the config's run, the config's URL."""
-    if named := named_weights(config):
-        return weights_at(named)
+    if named := weights_override(config):
+        return resolve_weights(named)
     settings = Settings.parse(config)
     configured, folder = settings.model.weights, settings.run.folder
     if configured and not is_url(configured) and (file := _find_file(configured, folder, config)):
@@ -34,7 +34,7 @@ def choose_weights(config: Config) -> str | Path:
     return configured
 
 
-def weights_at(source: str | Path) -> str | Path:
+def resolve_weights(source: str | Path) -> str | Path:
     """Resolve a run's folder to that run's weights. Any other source is returned as it is."""
     return (not is_url(source) and weights_of_run(Path(source).expanduser())) or source
 

@@ -47,7 +47,7 @@ class Difference:
         return f"{text}; {self.unmatched} have no match" if self.unmatched else text
 
 
-def between_detections(expected: Detections, actual: Detections) -> Difference:
+def compare_detections(expected: Detections, actual: Detections) -> Difference:
     """Match the detections in both directions, and return the larger differences."""
     if not (len(expected) and len(actual)):
         return Difference(len(expected) + len(actual), unmatched=len(expected) + len(actual))
@@ -88,7 +88,7 @@ def _columns_agree(these: Detections, row: int, others: Detections, other_row: i
     )
 
 
-def drawn_samples() -> list[Sample]:
+def synthetic_samples() -> list[Sample]:
     """Three synthetic images of different sizes, for checks that have no real images."""
     rng = np.random.default_rng(0)
     samples = []

@@ -111,7 +111,7 @@ class Pad(LazyTransform):
         return replace(padded, im_shape=(y + height, x + width))
 
 
-def refuse_shifting(transforms: Iterable[object]) -> None:
+def refuse_offset_padding(transforms: Iterable[object]) -> None:
     """Refuse a `Pad` that moves the image: detections are scaled back, but never shifted."""
     for step in transforms:
         if isinstance(step, Pad) and step.pad_mode != 0 and step.offsets != (0, 0):

@@ -61,12 +61,12 @@ def label_size(sample: Sample) -> Size:
 
 def check_label_sizes(samples: Iterable[Sample]) -> None:
     """Refuse a data set whose labels cannot be scaled to its images unambiguously."""
-    if problems := size_faults(samples):
+    if problems := find_size_mismatches(samples):
         more = f" {len(problems) - 1} more images do not fit their labels." * (len(problems) > 1)
         raise DataError(next(iter(problems.values())) + more)
 
 
-def size_faults(samples: Iterable[Sample]) -> dict[Path, str]:
+def find_size_mismatches(samples: Iterable[Sample]) -> dict[Path, str]:
     """An error message for each image whose labels do not match it. Skips unreadable images.
 
     It reads every header. One image's boxes seldom show whether the image was resized or its

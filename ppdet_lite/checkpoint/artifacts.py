@@ -11,7 +11,7 @@ from ppdet_lite.files import PARTIAL_SUFFIX
 from ppdet_lite.metrics.report import REPORT_FILES
 from ppdet_lite.outputs import OutputFiles
 
-RECORD_FILES = (
+RUN_ARTIFACTS = (
     CONFIG_FILE,
     LOG_FILE := "train.log",
     METRICS_FILE := "metrics.jsonl",
@@ -26,22 +26,22 @@ HASHED_ARTIFACTS = (CONFIG_FILE, CURVES_FILE, *REPORT_FILES)
 
 _FIRST_BYTES = {LOG_FILE: rb"\[[\d/]+ [\d:]+\] ppdet_lite", METRICS_FILE: rb'\{"kind": "'}
 _STAGED = re.compile(
-    rf"({'|'.join(map(re.escape, RECORD_FILES))})\.(\d+|[0-9a-f]{{8}}){re.escape(PARTIAL_SUFFIX)}"
+    rf"({'|'.join(map(re.escape, RUN_ARTIFACTS))})\.(\d+|[0-9a-f]{{8}}){re.escape(PARTIAL_SUFFIX)}"
 )
 
 
-def run_files(*, overwrite: bool = False) -> OutputFiles:
+def artifact_writer(*, overwrite: bool = False) -> OutputFiles:
     return OutputFiles("save_dir", overwrite=overwrite)
 
 
 def list_artifacts(folder: Path) -> list[Path]:
-    return [folder / name for name in RECORD_FILES if (folder / name).is_file()]
+    return [folder / name for name in RUN_ARTIFACTS if (folder / name).is_file()]
 
 
 def is_ours(artifact: Path) -> bool:
     """Whether ppdet_lite wrote this file, so that it may be replaced."""
     if artifact.name in HASHED_ARTIFACTS:
-        return run_files().is_ours(artifact)
+        return artifact_writer().is_ours(artifact)
     if pattern := _FIRST_BYTES.get(artifact.name):
         with artifact.open("rb") as file:
             start = file.read(100)
@@ -51,7 +51,7 @@ def is_ours(artifact: Path) -> bool:
 
 def copy_artifact(artifact: Path, folder: Path) -> None:
     if artifact.name in HASHED_ARTIFACTS:
-        run_files(overwrite=True).write(folder / artifact.name, artifact.read_bytes())
+        artifact_writer(overwrite=True).write(folder / artifact.name, artifact.read_bytes())
     else:
         shutil.copyfile(artifact, folder / artifact.name)
 

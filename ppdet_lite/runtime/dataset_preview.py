@@ -23,7 +23,7 @@ _CELL, _CAPTION, _GAP = 440, 22, 8
 _BACKGROUND = (32, 32, 36)
 
 
-def sample_sheet(splits: Mapping[str, Dataset]) -> NDArray[np.uint8]:
+def draw_dataset_preview(splits: Mapping[str, Dataset]) -> NDArray[np.uint8]:
     """Draw a grid of random images, from each split in turn. Unreadable images are skipped."""
     rounds = itertools.zip_longest(*(_cells(name, dataset) for name, dataset in splits.items()))
     interleaved = (cell for cells in rounds for cell in cells if cell is not None)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from ppdet_lite.checkpoint.records import CURVES_FILE, run_files
+from ppdet_lite.checkpoint.artifacts import CURVES_FILE, artifact_writer
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.callbacks.reporter import CLASS_AP_PREFIX
 from ppdet_lite.engine.callbacks.writers import read_rows
@@ -21,10 +21,10 @@ logger = logging.getLogger(__package__)
 Lines = dict[str, list[tuple[int, float]]]
 _COLUMNS = 4
 _MAX_PANELS = 32
-_MINOR_METRICS = {n for n in COCOMaskMetric().figure_names() if not n.endswith(("_ap", "_ap50"))}
+_MINOR_METRICS = {n for n in COCOMaskMetric().metric_names() if not n.endswith(("_ap", "_ap50"))}
 
 
-class Curves(Callback):
+class ResultsPlot(Callback):
     """Plots after the final checkpoint is saved. An interrupted run exits without a plot."""
 
     _is_finished = False
@@ -39,7 +39,7 @@ class Curves(Callback):
         path = self.run.folder / CURVES_FILE
         try:
             if panels:
-                with run_files().open(path) as file:
+                with artifact_writer().open(path) as file:
                     _plot(panels).savefig(file, format="png", dpi=100)
         except OutputError as error:
             logger.warning("%s", error)

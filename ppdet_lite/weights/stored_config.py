@@ -8,7 +8,7 @@ from typing import Any
 
 from ppdet_lite.config.origins import with_value
 from ppdet_lite.config.values import Config, Origin, freeze, leaves, thaw
-from ppdet_lite.redaction import redacted, shareable
+from ppdet_lite.redaction import redacted, shareable_path
 
 _CLASS_LISTS = ("classes", "class_names")  # class names are kept, even if they look like paths
 
@@ -16,11 +16,11 @@ _CLASS_LISTS = ("classes", "class_names")  # class names are kept, even if they 
 def shareable_config(config: Config | None) -> Any:
     """The config as plain data, with secrets redacted and private paths shortened."""
     return _map_strings(
-        thaw(config), lambda _, text: shareable(text) if _is_private(text) else redacted(text)
+        thaw(config), lambda _, text: shareable_path(text) if _is_private(text) else redacted(text)
     )
 
 
-def redacted_config(config: Config) -> Config:
+def redact_config(config: Config) -> Config:
     """The config with secrets redacted. Paths are kept."""
     return freeze(_map_strings(thaw(config), lambda _, text: redacted(text)), Origin("the config"))
 
