@@ -11,15 +11,7 @@ import numpy as np
 
 from ppdet_lite.autoconfig.recipe import Machine, Recipe
 from ppdet_lite.config import Config, Workspace, dump_yaml
-from ppdet_lite.config.origins import (
-    is_bundled,
-    is_overridden,
-    is_set_by_user,
-    value_at,
-    with_overrides_of,
-    with_value,
-)
-from ppdet_lite.config.values import Origin, leaves
+from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets.catalog import Catalog, open_catalog
 from ppdet_lite.datasets.dataset import columns_of
 from ppdet_lite.datasets.findings import some_of
@@ -54,16 +46,16 @@ def for_training(
     run to resume, whose split and recipe are kept. `earlier_batch` is the global batch size of the
     weights that the config came from.
     """
-    columns = columns_of(value_at(config, "TrainDataset.data_fields") or ())
+    columns = columns_of(config.value_at("TrainDataset.data_fields") or ())
     catalog, is_fixed = open_catalog(path, format, columns), _user_key_test(config)
     catalog.require_objects(catalog.splits[0])
     _refuse_writing_into(catalog.layout.root, config)
-    if resumed and value_at(resumed, "TrainDataset.name") != "DataFolder":
+    if resumed and resumed.value_at("TrainDataset.name") != "DataFolder":
         resumed = None
-    is_seed_new = is_overridden(config, "TrainDataset.split_seed")
+    is_seed_new = config.is_overridden("TrainDataset.split_seed")
     folder = _shared_keys(catalog, path, resumed if resumed and not is_seed_new else config)
     # Keep a format 1 split if possible, since a new one would put training images into val.
-    drawn = value_at(resumed or config, "TrainDataset.split_of")
+    drawn = (resumed or config).value_at("TrainDataset.split_of")
     if drawn and (resumed or (catalog.pool and drawn == fingerprint(catalog.table(catalog.pool)))):
         folder["split_of"] = drawn
     sizes = _log_data(catalog, folder)
@@ -98,7 +90,7 @@ def for_evaluation(
 
     By default that is val, but all of a folder without splits, unless the model was trained on it.
     """
-    columns = columns_of(value_at(config, "EvalDataset.data_fields") or ())
+    columns = columns_of(config.value_at("EvalDataset.data_fields") or ())
     catalog = open_catalog(path, format, columns)
     catalog.require_objects(split if split and split in catalog.splits else catalog.pool or "val")
     folder = _shared_keys(catalog, path, config)
@@ -113,8 +105,8 @@ def for_evaluation(
 def has_stock_data(config: Config, section: str) -> bool:
     """Whether a data set is still the public one that the config was published with."""
     folder = f"{section}.dataset_dir"
-    is_stock = str(value_at(config, folder)).rstrip("/") in _STOCK_DATA
-    return is_stock and not is_overridden(config, section)
+    is_stock = str(config.value_at(folder)).rstrip("/") in _STOCK_DATA
+    return is_stock and not config.is_overridden(section)
 
 
 def _user_key_test(config: Config) -> Callable[[str], bool]:
@@ -122,22 +114,22 @@ def _user_key_test(config: Config) -> Callable[[str], bool]:
 
     An unchanged config of PaddleDetection's is not the user's, since it is tuned for other data.
     """
-    origins = {key: origin for key, _, origin in leaves(config)}
-    folder = str(value_at(config, "TrainDataset.dataset_dir")).rstrip("/")
-    is_stock = folder in _STOCK_DATA and not any(map(is_bundled, set(origins.values())))
+    origins = {key: origin for key, _, origin in config.leaves()}
+    folder = str(config.value_at("TrainDataset.dataset_dir")).rstrip("/")
+    is_stock = folder in _STOCK_DATA and not any(origin.is_bundled for origin in origins.values())
     own_files = _files_extending_stock(config)
     keys = [
         key
         for key, origin in origins.items()
         if origin.is_override
-        or (is_set_by_user(origin) and (not is_stock or origin.source in own_files))
+        or (config.is_set_by_user(key) and (not is_stock or origin.source in own_files))
     ]
     return lambda key: any(f"{path}.".startswith(f"{key}.") for path in keys)
 
 
 def _files_extending_stock(config: Config) -> set[str]:
     """Each config of PaddleDetection's sets `weights`, so a file that inherits it is the user's."""
-    if "weights" not in config or is_overridden(config, "weights"):
+    if "weights" not in config or config.is_overridden("weights"):
         return set()
     files = {origin.source for origin in map(config.origin, config) if origin.overrides_bases}
     return files - {config.origin("weights").source}
@@ -145,7 +137,7 @@ def _files_extending_stock(config: Config) -> set[str]:
 
 def _shared_keys(catalog: Catalog, path: str | Path, config: Config) -> dict[str, Any]:
     """The `DataFolder` arguments that are the same for all splits."""
-    seed = {"split_seed": value_at(config, "TrainDataset.split_seed") or 0} if catalog.pool else {}
+    seed = {"split_seed": config.value_at("TrainDataset.split_seed") or 0} if catalog.pool else {}
     return {
         "name": "DataFolder",
         "dataset_dir": str(absolute_path(path).resolve()),
@@ -162,13 +154,13 @@ def _with_data(
     sections: dict[str, Any] = {"TestDataset": {"name": "ImageFolder"}}
     for section, split in ("TrainDataset", "train"), ("EvalDataset", eval_split):
         keys = [*_MODEL_KEYS, *(k for k in _SELECTION_KEYS if is_fixed(f"{section}.{k}"))]
-        kept = {key: value_at(config, f"{section}.{key}") for key in keys}
+        kept = {key: config.value_at(f"{section}.{key}") for key in keys}
         given = {key: value for key, value in kept.items() if value is not None}
         sections[section] = {**folder, "split": split, **given}
     fitted = config.without(*_DATASETS, "num_classes")
     for key, value in {**sections, **choices}.items():
-        fitted = with_value(fitted, key, value, _ORIGIN)
-    return with_overrides_of(fitted, config)
+        fitted = fitted.with_value(key, value, _ORIGIN)
+    return fitted.with_overrides_of(config)
 
 
 def _is_training_data(
@@ -187,14 +179,14 @@ def _is_training_data(
 def _resumed_choices(choices: Mapping[str, Any], earlier: Config) -> dict[str, Any]:
     """The choices of the resumed run, even if the machine has changed."""
     sections = ("LearningRate", "OptimizerBuilder")
-    before = {key: value for key, value, _ in leaves(earlier) if key.startswith(sections)}
-    kept = {key: value_at(earlier, key) for key in choices if not key.startswith(sections)}
+    before = {key: value for key, value, _ in earlier.leaves() if key.startswith(sections)}
+    kept = {key: earlier.value_at(key) for key in choices if not key.startswith(sections)}
     return before | {key: value for key, value in kept.items() if value or key == "weights"}
 
 
 def _refuse_writing_into(root: Path, config: Config) -> None:
     folder = absolute_path(str(config.get("save_dir", "output"))).resolve()
-    if folder.is_relative_to(root) and not is_overridden(config, "save_dir"):
+    if folder.is_relative_to(root) and not config.is_overridden("save_dir"):
         raise ConfigError(
             f"The results would go to {folder}, inside the data's folder. "
             "Run from another folder, or pass -o save_dir=ELSEWHERE."
@@ -225,7 +217,7 @@ def _log_recipe(
     settings = [
         f"{key}={dump_yaml(value, one_line=True)}"
         for key, value in choices.items()
-        if value is not None and value_at(fitted, key) is not None
+        if value is not None and fitted.value_at(key) is not None
     ]
     goal = "fine-tune" if config.get("pretrain_weights") else "train from scratch"
     if settings:

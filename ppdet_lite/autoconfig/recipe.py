@@ -9,9 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppdet_lite.config import Config
-from ppdet_lite.config.origins import value_at
 from ppdet_lite.config.registry import REGISTRY
-from ppdet_lite.config.values import leaves
 from ppdet_lite.paddle_api import load_paddle
 
 _SCRATCH_SAMPLES, _FINE_TUNING_SAMPLES = 12_000, 6_000  # images times epochs, on a CPU
@@ -83,11 +81,11 @@ class Recipe:
         return not self.config.get("pretrain_weights")
 
     def _fixed_count(self, key: str) -> int | None:
-        return _count(value_at(self.config, key)) if self.is_fixed(key) else None
+        return _count(self.config.value_at(key)) if self.is_fixed(key) else None
 
     @property
     def _config_batch(self) -> int:
-        return _count(value_at(self.config, "TrainReader.batch_size")) or 1
+        return _count(self.config.value_at("TrainReader.batch_size")) or 1
 
     def _batch_size(self) -> int:
         limit = self._config_batch
@@ -110,14 +108,14 @@ class Recipe:
 
     def _optimization(self, images_per_step: int) -> dict[str, Any]:
         """The learning rate scales with the batch size for Momentum, and its root for Adam."""
-        kind = value_at(self.config, "OptimizerBuilder.optimizer.type") or "Momentum"
+        kind = self.config.value_at("OptimizerBuilder.optimizer.type") or "Momentum"
         keeps_optimizer = any(
             self.is_fixed(f"OptimizerBuilder.optimizer.{key}") for key in ("type", "momentum")
         )
         if self.from_scratch and kind == "Momentum" and not keeps_optimizer:
             return self._adamw(images_per_step)
-        reference = _count(value_at(self.config, "LearningRate.reference_batch_size"))
-        is_adam, lr = str(kind).startswith("Adam"), value_at(self.config, "LearningRate.base_lr")
+        reference = _count(self.config.value_at("LearningRate.reference_batch_size"))
+        is_adam, lr = str(kind).startswith("Adam"), self.config.value_at("LearningRate.base_lr")
         if self.earlier_batch and isinstance(lr, int | float):
             # Start from the scaled learning rate, so that training again does not scale it twice.
             used = lr * self.earlier_batch / (reference or self.earlier_batch)
@@ -138,7 +136,7 @@ class Recipe:
         detector = REGISTRY.get(str(self.config.get("architecture")))
         lr = getattr(detector, "scratch_learning_rate", Detector.scratch_learning_rate)
         lr *= math.sqrt(min(images_per_step, 16) / 4)
-        configured = value_at(self.config, "OptimizerBuilder.optimizer") or {}
+        configured = self.config.value_at("OptimizerBuilder.optimizer") or {}
         optimizer: dict[str, Any] = {
             key: None for key in ("momentum", "use_nesterov") if key in configured
         }
@@ -150,13 +148,13 @@ class Recipe:
             **{f"OptimizerBuilder.optimizer.{key}": value for key, value in optimizer.items()},
         }
         clips = (
-            value_at(self.config, f"OptimizerBuilder.clip_grad_by_{by}") for by in ("norm", "value")
+            self.config.value_at(f"OptimizerBuilder.clip_grad_by_{by}") for by in ("norm", "value")
         )
         return choices if any(clips) else choices | {"OptimizerBuilder.clip_grad_by_norm": 10}
 
     def _assigner_switches(self) -> Iterator[tuple[str, str]]:
         """Switch early from the static assigner to the dynamic one, which trains better."""
-        for key, value, _ in leaves(self.config):
+        for key, value, _ in self.config.leaves():
             if key.endswith(".static_assigner_epoch") and (_count(value) or isinstance(value, str)):
                 yield key, "12%" if self.from_scratch else "30%"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ppdet_lite.cli.options import add_config_arguments, config_from
 from ppdet_lite.config import Config, Workspace, dump_yaml
-from ppdet_lite.config.values import Origin, leaves
+from ppdet_lite.config.values import Origin
 from ppdet_lite.redaction import redacted
 
 _COMMENT_COLUMN = 60
@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     """The output is an equivalent config file, except that secrets in URLs are hidden."""
     config = config_from(args)
-    if any(origin.replaced_class for _, _, origin in leaves(config)):
+    if any(origin.replaced_class for _, _, origin in config.leaves()):
         import ppdet_lite.engine  # noqa: F401  Registers the classes that decide which keys stay.
 
         config = Workspace(config).config

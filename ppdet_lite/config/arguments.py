@@ -100,49 +100,48 @@ class _WrongTypeError(Exception):
     """The message says what was expected, such as "a number"."""
 
 
+def build_dataclass(
+    cls: type, section: Config, name: str, where: Origin | None = None, epochs: object = None
+) -> Any:
+    """Build the dataclass `cls` from a mapping of its fields."""
+    parameters = signature_of(cls).parameters
+    refuse_unknown_keys(section, parameters, name)
+    refuse_missing_keys(cls, section, name, where)
+    fields = {}
+    for key, value in section.items():
+        convert = ValueConverter(f"{name}.{key}".lstrip("."), section.origin(key), epochs)
+        fields[key] = convert(value, parameters[key].annotation)
+    try:
+        built = cls(**fields)
+    except ConfigError as error:
+        raise add_location(error, section, name, where) from None
+    refuse_ignored_overrides(built, section)
+    return built
+
+
+class Converter(NamedTuple):
+    epochs: None
+
+    def dataclass(self, *arguments: Any) -> Any:
+        return build_dataclass(*arguments)
+
+
 @dataclasses.dataclass(frozen=True)
-class Converter:
-    """Converts config values to the annotated types. An unknown annotation accepts any value."""
+class ValueConverter:
+    """Converts a key's value to its annotated type. An unknown annotation accepts any value."""
 
-    epochs: int | None
-
-    @classmethod
-    def for_config(cls, config: Config) -> Converter:
-        epochs = config.get("epoch")
-        return cls(int(epochs) if isinstance(epochs, int | float) else None)
-
-    def convert(self, value: Any, annotation: Any, name: str, where: Origin) -> Any:
-        try:
-            return _KeyConverter(self, name, where).convert(value, annotation)
-        except _WrongTypeError as expected:
-            found = dump_yaml(value, one_line=True)
-            raise ConfigError(f"{name} must be {expected}, not {found}.", where=where) from None
-
-    def dataclass(self, cls: type, section: Config, name: str, where: Origin | None) -> Any:
-        """Build the dataclass `cls` from a mapping of its fields."""
-        parameters = signature_of(cls).parameters
-        refuse_unknown_keys(section, parameters, name)
-        refuse_missing_keys(cls, section, name, where)
-        fields = {}
-        for key, value in section.items():
-            path = f"{name}.{key}".lstrip(".")
-            fields[key] = self.convert(value, parameters[key].annotation, path, section.origin(key))
-        try:
-            built = cls(**fields)
-        except ConfigError as error:
-            raise add_location(error, section, name, where) from None
-        refuse_ignored_overrides(built, section)
-        return built
-
-
-class _KeyConverter(NamedTuple):
-    """Converts the value of one key. Raises `_WrongTypeError` on a mismatch."""
-
-    parent: Converter
     name: str
     where: Origin
+    epochs: object  # the config's `epoch`, which may not have been checked yet
 
-    def convert(self, value: Any, annotation: Any) -> Any:
+    def __call__(self, value: Any, annotation: Any) -> Any:
+        try:
+            return self._convert(value, annotation)
+        except _WrongTypeError as expected:
+            message = f"{self.name} must be {expected}, not {dump_yaml(value, one_line=True)}."
+            raise ConfigError(message, where=self.where) from None
+
+    def _convert(self, value: Any, annotation: Any) -> Any:
         kind, args = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
         if kind is Annotated:
             return self._annotated(value, args[0], args[1:])
@@ -160,12 +159,12 @@ class _KeyConverter(NamedTuple):
 
     def _annotated(self, value: Any, base: Any, metadata: tuple[Any, ...]) -> Any:
         if _PERCENT_OF_EPOCHS in metadata and re.fullmatch(r"\d+(\.\d+)?%", str(value)):
-            if self.parent.epochs is None:
+            if not isinstance(self.epochs, int | float):
                 message = f"{self.name} is a percentage of 'epoch', which is not set."
                 raise ConfigError(message, where=self.where)
-            value = self.parent.epochs * float(value[:-1]) / 100
+            value = self.epochs * float(value[:-1]) / 100
             value = round(value) if base is int else value
-        value = self.convert(value, base)
+        value = self._convert(value, base)
         for limits in metadata:
             if isinstance(limits, Between) and not limits.low <= value <= limits.high:
                 upper = f" and at most {limits.high}" if math.isfinite(limits.high) else ""
@@ -176,7 +175,7 @@ class _KeyConverter(NamedTuple):
         expected = []
         for option in options:
             try:
-                return self.convert(value, option)
+                return self._convert(value, option)
             except _WrongTypeError as error:
                 expected.append(str(error))
         raise _WrongTypeError(" or ".join(expected))
@@ -189,7 +188,7 @@ class _KeyConverter(NamedTuple):
             raise _WrongTypeError(f"a list of {len(args)}")
         annotations = args if has_fixed_length else (args[:1] or (Any,)) * len(value)
         try:
-            items = list(map(self.convert, value, annotations))
+            items = list(map(self._convert, value, annotations))
         except _WrongTypeError as error:
             raise _WrongTypeError(f"a list with each item {error}") from None
         return tuple(items) if kind is tuple else items
@@ -198,14 +197,15 @@ class _KeyConverter(NamedTuple):
         if not isinstance(value, Config):
             raise _WrongTypeError("a mapping")
         if dataclasses.is_dataclass(kind):
-            return self.parent.dataclass(kind, value, self.name, self.where)
+            return build_dataclass(kind, value, self.name, self.where, self.epochs)
         key_type, item_type = args or (Any, Any)
         if typing.get_origin(key_type) is Literal:
             refuse_unknown_keys(value, typing.get_args(key_type), self.name)
-        return {
-            key: self.parent.convert(item, item_type, f"{self.name}.{key}", value.origin(key))
-            for key, item in value.items()
-        }
+        items = {}
+        for key, item in value.items():
+            convert = ValueConverter(f"{self.name}.{key}", value.origin(key), self.epochs)
+            items[key] = convert(item, item_type)
+        return items
 
 
 def _scalar(value: Any, kind: Any) -> Any:

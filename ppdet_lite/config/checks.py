@@ -1,4 +1,4 @@
-"""Check a config for unknown keys and components before anything is built."""
+"""Check a config for unknown components and for keys without effect, before anything is built."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from typing import Any
 
 from ppdet_lite.config.arguments import UnknownKeyError, signature_of
 from ppdet_lite.config.hints import key_paths, suggest_paths
-from ppdet_lite.config.override_checks import check_overrides
-from ppdet_lite.config.registry import is_built_in
+from ppdet_lite.config.registry import REGISTRY, is_built_in
 from ppdet_lite.config.settings import SETTING_KEYS, Settings, metric_class_name
-from ppdet_lite.config.values import Config, is_arguments_only, leaves
+from ppdet_lite.config.values import Config, is_arguments_only, thaw
 from ppdet_lite.config.workspace import Blueprint, UnknownComponentError, Workspace
 from ppdet_lite.errors import ConfigError, did_you_mean
 
@@ -31,12 +30,12 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
     A root section that is not `needed` may name unknown components, so that a model trained with
     them elsewhere can still be evaluated.
     """
-    config, registry = workspace.config, workspace.registry
-    reachable, unread = _reachable_names(workspace), unread_keys(workspace)
+    config = workspace.config
+    reachable, unread = _reachable_names(config), unread_keys(workspace)
     used = config.without(*unread)
-    paths = [*SETTING_KEYS, *_shared_keys(workspace, reachable), *key_paths(used, registry)]
+    paths = [*SETTING_KEYS, *_shared_keys(reachable), *key_paths(used)]
     for key in unread:
-        _report_unread(key, workspace, reachable, paths)
+        _report_unread(key, config, reachable, paths)
     if not isinstance(config.get("architecture"), str):
         raise ConfigError(
             "the config names no 'architecture'. Pass a model's config, not one of its bases.",
@@ -46,17 +45,17 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
         roots = list(_root_blueprints(workspace, needed))
     except UnknownKeyError as error:
         raise _suggest_other_section(error, config, paths) from None
-    check_overrides(used, roots, paths)
+    _check_overrides(used, roots, paths)
     return used
 
 
 def unread_keys(workspace: Workspace) -> list[str]:
     """The top-level keys and sections that no setting and no used component reads."""
-    config, reachable = workspace.config, _reachable_names(workspace)
+    config, reachable = workspace.config, _reachable_names(workspace.config)
     # A component written as `- Name: {...}` or `!Name` reads shared keys, but no section.
     sections = [v for v in _flatten(tuple(map(config.get, ROOT_SECTIONS))) if isinstance(v, Config)]
     inline = {name for section in sections for name in (*section, section.tag or "")}
-    read = SETTING_KEYS | reachable | _shared_keys(workspace, reachable | inline)
+    read = SETTING_KEYS | reachable | _shared_keys(reachable | inline)
     return [key for key in config if key not in read]
 
 
@@ -78,7 +77,7 @@ def _root_blueprints(workspace: Workspace, needed: Collection[str]) -> Iterator[
 
 def _suggest_other_section(error: UnknownKeyError, config: Config, paths: list[str]) -> ConfigError:
     """If the key is valid in another section or at the top level, say so in the error."""
-    wrong = {path for path, _, origin in leaves(config) if origin == error.where}
+    wrong = {path for path, _, origin in config.leaves() if origin == error.where}
     if any("Dataset." in path for path in wrong):  # don't suggest another data set's key
         paths = [path for path in paths if "Dataset." not in path]
     hint = suggest_paths(str(error.key), [path for path in paths if path not in wrong], exact=True)
@@ -86,9 +85,9 @@ def _suggest_other_section(error: UnknownKeyError, config: Config, paths: list[s
     return ConfigError(problem + hint, where=error.where) if hint else error
 
 
-def _reachable_names(workspace: Workspace) -> set[str]:
+def _reachable_names(config: Config) -> set[str]:
     """Every name that the settings and the root sections refer to, directly or by a default."""
-    config, reachable = workspace.config, set()
+    reachable = set()
     settings = map(config.get, ("architecture", "objective", "callbacks", "eval_datasets"))
     pending = [*ROOT_SECTIONS, *_names_in((*settings, metric_class_name(config.get("metric"))))]
     while pending:
@@ -98,7 +97,7 @@ def _reachable_names(workspace: Workspace) -> set[str]:
         reachable.add(name)
         section = config.get(name)
         pending += _names_in(section)
-        if cls := workspace.registry.get(name):
+        if cls := REGISTRY.get(name):
             parameters = signature_of(cls).parameters
             stated = section if isinstance(section, Config) else Config()
             for key in getattr(cls, "__inject__", ()):
@@ -119,23 +118,22 @@ def _names_in(value: Any) -> list[str]:
     return [item for item in _flatten(value) if isinstance(item, str)]
 
 
-def _shared_keys(workspace: Workspace, names: Collection[str]) -> set[str]:
-    classes = [workspace.registry[name] for name in names if name in workspace.registry]
-    return {key for cls in classes for key in getattr(cls, "__shared__", ())}
+def _shared_keys(names: Collection[str]) -> set[str]:
+    return {key for name in names for key in getattr(REGISTRY.get(name), "__shared__", ())}
 
 
-def _report_unread(key: str, workspace: Workspace, reachable: set[str], paths: list[str]) -> None:
-    origin = workspace.config.origin(key)
-    components = {name for name in reachable if name in workspace.registry or name in ROOT_SECTIONS}
-    if isinstance(workspace.config[key], Config) and key[:1].isupper() and "." not in key:
-        misspelt = key not in workspace.registry and _is_typo_of(key, components)
+def _report_unread(key: str, config: Config, reachable: set[str], paths: list[str]) -> None:
+    origin = config.origin(key)
+    components = {name for name in reachable if name in REGISTRY or name in ROOT_SECTIONS}
+    if isinstance(config[key], Config) and key[:1].isupper() and "." not in key:
+        misspelt = key not in REGISTRY and _is_typo_of(key, components)
         message = f"nothing in this config uses the section '{key}'."
-        if origin.is_override or misspelt or _looks_intended(key, workspace):
+        if origin.is_override or misspelt or _looks_intended(key, config):
             hint = did_you_mean(key, components)
             raise ConfigError(f"{message}{hint} Remove it, or refer to it by name.", where=origin)
         if not origin.defines_anchor:
             logger.warning("%s: %s", origin, message)
-    elif key in _shared_keys(workspace, workspace.registry):
+    elif key in _shared_keys(REGISTRY):
         if origin.is_override:
             hint = suggest_paths(key, paths, exact=True)
             raise ConfigError(f"no component of this config reads '{key}'.{hint}", where=origin)
@@ -150,25 +148,79 @@ def _report_unread(key: str, workspace: Workspace, reachable: set[str], paths: l
         raise ConfigError(f"nothing reads the key '{key}'.{hint}", where=origin)
 
 
-def _looks_intended(name: str, workspace: Workspace) -> bool:
+def _looks_intended(name: str, config: Config) -> bool:
     """Whether the user's own file sets up this built-in class, and no override swaps a class.
 
     Other unused sections can be harmless: a base's section remains when a later file names another
     class, and a program may `create` a class of its own.
     """
-    config, registry = workspace.config, workspace.registry
     origin = config.origin(name)
     if not (origin.overrides_bases and config[name]) or origin.defines_anchor:
         return False
     swaps_class = any(
-        (value is None and "." in path) or not registry.keys().isdisjoint(_names_in(value))
-        for path, value, where in leaves(config)
+        (value is None and "." in path) or not REGISTRY.keys().isdisjoint(_names_in(value))
+        for path, value, where in config.leaves()
         if where.is_override
     )
-    return name in registry and is_built_in(registry[name]) and not swaps_class
+    return name in REGISTRY and is_built_in(REGISTRY[name]) and not swaps_class
 
 
 def _is_typo_of(name: str, valid: Collection[str]) -> bool:
     """Whether a name differs from a valid one by about one letter."""
     similar = [other.lower() for other in valid if abs(len(other) - len(name)) <= 1]
     return bool(difflib.get_close_matches(name.lower(), similar, cutoff=0.8))
+
+
+def _check_overrides(config: Config, roots: list[Blueprint[Any]], paths: Collection[str]) -> None:
+    """Refuse overrides that would have no effect. `roots` are the top-level components."""
+    parts = [part for root in roots for part in root.walk()]
+    _refuse_shadowed(config, parts)
+    overridden = {key for key in config if config.origin(key).is_override and config[key]}
+    sets_group_norm = "norm_type" in overridden and config["norm_type"] == "gn"
+    if sets_group_norm and not _readers_of("norm_type", parts):
+        hint = suggest_paths("norm_type", [path for path in paths if "." in path], exact=True)
+        where = config.origin("norm_type")
+        raise ConfigError(f"no component of this config reads it.{hint}", where=where)
+    size_readers = _readers_of("eval_size", parts)
+    if "eval_size" in overridden and all(is_built_in(part.cls) for part in size_readers):
+        _refuse_unused_size(config, roots)
+
+
+def _readers_of(key: str, parts: list[Blueprint[Any]]) -> list[Blueprint[Any]]:
+    return [part for part in parts if key in getattr(part.cls, "__shared__", ())]
+
+
+def _refuse_shadowed(config: Config, parts: list[Blueprint[Any]]) -> None:
+    """An argument stated where a class is used shadows the class's section and shared keys."""
+    for name, value in config.items():
+        if isinstance(value, Config):
+            section, readers = value, [part for part in parts if part.cls.__name__ == name]
+        elif name not in SETTING_KEYS:
+            section, readers = config.only(name), _readers_of(name, parts)
+        else:
+            continue
+        for key in section:
+            origin = section.origin(key)
+            shadowing = [part.section.origin(key) for part in readers if key in part.section]
+            is_stated = origin.is_override and section[key] is not None
+            if is_stated and shadowing and origin not in shadowing:
+                stated = [path for path, _, where in config.leaves() if where == shadowing[0]]
+                path = next((path for path in stated if path.endswith(f".{key}")), None)
+                remedy = f"Set {path}." if path else "Give the whole list that holds it."
+                raise ConfigError(
+                    f"this would have no effect, since {shadowing[0]} states '{key}' too. {remedy}",
+                    where=origin,
+                )
+
+
+def _refuse_unused_size(config: Config, roots: list[Blueprint[Any]]) -> None:
+    """Among the built-in classes, only a Resize without a target_size uses eval_size."""
+    readers = [root for root in roots if root.cls.__name__ in ("EvalReader", "TestReader")]
+    resizes = _readers_of("eval_size", [part for reader in readers for part in reader.walk()])
+    size = thaw(config["eval_size"])
+    if resizes and all(thaw(r.section.get("target_size")) not in (None, size) for r in resizes):
+        raise ConfigError(
+            f"this would have no effect, since {resizes[0].section.origin('target_size')} states "
+            "the target_size of Resize. Remove that in EvalReader and TestReader, or change it.",
+            where=config.origin("eval_size"),
+        )

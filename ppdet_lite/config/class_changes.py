@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from ppdet_lite.config.arguments import signature_of
+from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Config
 from ppdet_lite.errors import ConfigError
 
@@ -21,39 +22,39 @@ OPTIMIZER_KEYS = {
 _DATA_PATHS = ("anno_path", "image_dir", "label_list")  # each relative to dataset_dir
 
 
-def drop_stale_keys(value: Any, registry: Mapping[str, type]) -> Any:
+def drop_stale_keys(value: Any) -> Any:
     """Remove, at every depth, the keys that were written for a class that has been replaced."""
     if isinstance(value, tuple):
-        return tuple(drop_stale_keys(item, registry) for item in value)
+        return tuple(drop_stale_keys(item) for item in value)
     if not isinstance(value, Config):
         return value
     if any(value.origin(key).replaced_class for key in value):
-        value = value.without(*_keys_of_old_class(value, registry))
-        value = value.without(*_paths_of_old_data(value, registry))
-    items = {key: drop_stale_keys(item, registry) for key, item in value.items()}
+        value = value.without(*_keys_of_old_class(value))
+        value = value.without(*_paths_of_old_data(value))
+    items = {key: drop_stale_keys(item) for key, item in value.items()}
     return Config(items, {key: value.origin(key) for key in value}, value.tag)
 
 
-def _keys_of_old_class(section: Config, registry: Mapping[str, type]) -> Iterator[str]:
+def _keys_of_old_class(section: Config) -> Iterator[str]:
     """A key that the old class lacks too is a mistake. It is kept, so that it is reported."""
-    accepted = _accepted_keys(section.get("name") or section.get("type"), registry)
+    accepted = _accepted_keys(section.get("name") or section.get("type"))
     for key in section:
         old_class = section.origin(key).replaced_class
         if old_class and accepted is not None and key not in accepted:
-            known = _accepted_keys(old_class, registry)
+            known = _accepted_keys(old_class)
             if known is None or key in known:
                 yield key
 
 
-def _accepted_keys(name: object, registry: Mapping[str, type]) -> Collection[str] | None:
+def _accepted_keys(name: object) -> Collection[str] | None:
     """None if the class is unknown or accepts any key."""
-    if cls := registry.get(str(name)):
+    if cls := REGISTRY.get(str(name)):
         parameters, takes_any_key = signature_of(cls)
         return None if takes_any_key else parameters
     return OPTIMIZER_KEYS.get(str(name))
 
 
-def _paths_of_old_data(section: Config, registry: Mapping[str, type]) -> Iterator[str]:
+def _paths_of_old_data(section: Config) -> Iterator[str]:
     """The paths to drop, so that a data set of another format doesn't mix old and new ones."""
     if not isinstance(section.get("dataset_dir"), str):
         return
@@ -63,15 +64,15 @@ def _paths_of_old_data(section: Config, registry: Mapping[str, type]) -> Iterato
             continue
         path_class = section.origin(key).replaced_class
         if path_class and path_class != folder_class:
-            if not _same_format(path_class, section.get("name"), registry):
+            if not _same_format(path_class, section.get("name")):
                 yield key
         elif folder_class and not path_class and _is_relative_to_cwd(section, key):
             yield "dataset_dir"
 
 
-def _same_format(old: str, new: object, registry: Mapping[str, type]) -> bool:
+def _same_format(old: str, new: object) -> bool:
     """Whether one class is a subclass of the other. True if either is unknown."""
-    first, second = registry.get(old), registry.get(str(new))
+    first, second = REGISTRY.get(old), REGISTRY.get(str(new))
     if first is None or second is None:
         return True
     return first is not second and (issubclass(first, second) or issubclass(second, first))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 from ppdet_lite.config.arguments import signature_of
 from ppdet_lite.config.class_changes import OPTIMIZER_KEYS
+from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Config
 from ppdet_lite.errors import did_you_mean
 
@@ -14,11 +15,11 @@ _SYNONYMS = {"lr": "base_lr", "learning_rate": "base_lr", "bs": "batch_size"}
 _MAX_SUGGESTIONS = 3
 
 
-def key_paths(config: Config, registry: Mapping[str, type], prefix: str = "") -> Iterator[str]:
+def key_paths(config: Config, prefix: str = "") -> Iterator[str]:
     """Yield the dotted path of each key that a section states or that its class accepts."""
     for name, section in config.items():
         if isinstance(section, Config):
-            cls = registry.get(str(section.tag or section.get("name", name)))
+            cls = REGISTRY.get(str(section.tag or section.get("name", name)))
             accepted = list(signature_of(cls).parameters) if cls else []
             if name == "optimizer":
                 accepted = [key for keys in OPTIMIZER_KEYS.values() for key in keys]
@@ -26,7 +27,7 @@ def key_paths(config: Config, registry: Mapping[str, type], prefix: str = "") ->
             for key in dict.fromkeys([*section, *accepted]):
                 if key in section or key not in shared:
                     yield f"{prefix}{name}.{key}"
-            yield from key_paths(section, registry, f"{prefix}{name}.")
+            yield from key_paths(section, f"{prefix}{name}.")
 
 
 def suggest_paths(key: str, paths: Collection[str], *, exact: bool = False) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from ppdet_lite.config.values import Config, Origin, freeze
+from ppdet_lite.config.values import BUNDLED_FOLDER, Config, Origin, freeze
 from ppdet_lite.config.yaml_text import parse_yaml
 from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.files import read_text
@@ -19,10 +19,7 @@ _MAX_BASE_DEPTH = 100
 
 
 def bundled_configs() -> dict[str, Path]:
-    """The bundled configs by name: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    files = sorted(folder.glob("*/*.yml"))
+    files = sorted(BUNDLED_FOLDER.glob("*/*.yml"))
     return {file.stem: file for file in files if not file.parent.name.startswith("_")}
 
 
@@ -41,7 +38,10 @@ def apply_overrides(config: Config, overrides: Iterable[str]) -> Config:
         keys = path.strip().split(".")
         if not equals or not all(keys):
             raise ConfigError("write an override as key=value.", where=f"-o {override}")
-        _refuse_path_into_list(config, keys, override)
+        for parent in (".".join(keys[:depth]) for depth in range(1, len(keys))):
+            if isinstance(config.value_at(parent), tuple):
+                message = f"'{parent}' is a list. Give the whole list, as key=[a, b]."
+                raise ConfigError(message, where=f"-o {override}")
         value = parse_yaml(text, f"-o {path}", is_config=True)
         config = config.override({".".join(keys): value}, "-o")
     return config
@@ -63,17 +63,6 @@ def _infer_run_folder(file: Path, config: Config) -> dict[str, str]:
     if stated.expanduser().resolve() == folder:
         return {}
     return {"filename": folder.name, "save_dir": str(folder.parent)}
-
-
-def _refuse_path_into_list(config: Config, keys: list[str], override: str) -> None:
-    for depth, key in enumerate(keys[:-1], start=1):
-        value = config.get(key)
-        if isinstance(value, tuple):
-            raise ConfigError(
-                f"'{'.'.join(keys[:depth])}' is a list. Give the whole list, as key=[a, b].",
-                where=f"-o {override}",
-            )
-        config = value if isinstance(value, Config) else Config()
 
 
 def _find_config(name: str, folder: Path, where: Origin | None) -> Path:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ppdet_lite.config.values import Config, Origin, freeze, thaw
@@ -59,7 +59,8 @@ class ConfigSnapshot:
         self.config = as_config(mapping)
 
     def refuse_changes(self) -> None:
-        if changed := list(_changed_keys(self.config, as_config(self._mapping))):
+        old, new = _values_by_path(self.config), _values_by_path(as_config(self._mapping))
+        if changed := [path for path in old | new if not _is_equal(old.get(path), new.get(path))]:
             raise ConfigError(
                 f"The config changed after this Trainer was made, so {', '.join(changed)} would "
                 "have no effect. Change it first and then make the Trainer, or give each Trainer "
@@ -114,12 +115,6 @@ def _is_equal(one: Any, other: Any) -> bool:
     return one is other or one == other
 
 
-def _changed_keys(before: Config, after: Config, prefix: str = "") -> Iterator[str]:
-    for key in {**before, **after}:
-        old, new = before.get(key), after.get(key)
-        if isinstance(old, Config) and isinstance(new, Config):
-            yield from _changed_keys(old, new, f"{prefix}{key}.")
-        elif not _is_equal(old, new):
-            yield f"{prefix}{key}"
-    if before.tag != after.tag:
-        yield f"{prefix}name"
+def _values_by_path(config: Config) -> dict[str, Any]:
+    """Thawing first turns each tag into a `name` key, so that tags are compared too."""
+    return {path: value for path, value, _ in as_config(thaw(config)).leaves()}

@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal
 
 from ppdet_lite.config.arguments import (
     Between,
-    Converter,
     Count,
     Epochs,
     Fraction,
@@ -19,6 +18,7 @@ from ppdet_lite.config.arguments import (
     NonNegative,
     NonNegativeInt,
     Positive,
+    build_dataclass,
 )
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Config
@@ -223,10 +223,9 @@ class Settings:
 
     @classmethod
     def parse(cls, config: Config) -> Settings:
-        converter = Converter.for_config(config)
-        groups = {}
+        groups, epochs = {}, config.get("epoch")
         for name, group in typing.get_type_hints(cls).items():
-            groups[name] = converter.dataclass(group, config.only(*keys_of(group)), "", None)
+            groups[name] = build_dataclass(group, config.only(*keys_of(group)), "", epochs=epochs)
         return cls(**groups)
 
 

@@ -5,9 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NoReturn
 
 from ppdet_lite.errors import ConfigError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# In a wheel the configs are inside the package, and in a checkout beside it.
+BUNDLED_FOLDER = (_PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent) / "configs"
+_WEIGHTS_FILES = (".pdparams", ".pdema", ".pdparams.partial")
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,14 @@ class Origin:
 
     def __str__(self) -> str:
         return self.source if self.line is None else f"{self.source}:{self.line}"
+
+    @property
+    def is_bundled(self) -> bool:
+        return self.line is not None and BUNDLED_FOLDER in Path(self.source).resolve().parents
+
+    @property
+    def is_from_weights(self) -> bool:
+        return not self.is_override and self.source.endswith(_WEIGHTS_FILES)
 
 
 class Config(Mapping[str, Any]):
@@ -74,6 +88,40 @@ class Config(Mapping[str, Any]):
     def origin(self, key: str) -> Origin:
         return self._origins[key]
 
+    def value_at(self, path: str) -> Any:
+        """The value at a dotted path, or None if the config lacks it."""
+        value: Any = self
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, Config) else None
+        return value
+
+    def origin_at(self, path: str) -> Origin | None:
+        parent, _, key = path.rpartition(".")
+        section = self.value_at(parent) if parent else self
+        return section.origin(key) if isinstance(section, Config) and key in section else None
+
+    def leaves(self, prefix: str = "") -> Iterator[tuple[str, Any, Origin]]:
+        """Yield the dotted path, the value and the origin of each value that is not a section."""
+        for key, value in self.items():
+            if isinstance(value, Config) and value:
+                yield from value.leaves(f"{prefix}{key}.")
+            else:
+                yield f"{prefix}{key}", value, self.origin(key)
+
+    def is_overridden(self, path: str) -> bool:
+        """Whether `-o`, a flag or a program set this key or, for a section, any key in it."""
+        value, origin = self.value_at(path), self.origin_at(path)
+        if isinstance(value, Config) and value:
+            return any(inner.is_override for _, _, inner in value.leaves())
+        return origin is not None and origin.is_override
+
+    def is_set_by_user(self, path: str) -> bool:
+        """Whether a key is an override, or comes from a config file that is not bundled."""
+        origin = self.origin_at(path)
+        if origin is None or origin.is_from_weights:
+            return False
+        return origin.is_override or (origin.line is not None and not origin.is_bundled)
+
     def only(self, *keys: str) -> Config:
         return self.without(*(self.keys() - set(keys)))
 
@@ -120,16 +168,20 @@ class Config(Mapping[str, Any]):
         """A new config with `changes` applied in turn. A key may be a dotted path."""
         config = self
         for path, value in changes.items():
-            origin = Origin(f"{source} {path}", is_override=True)
-            config = config.merged(freeze(nest(path, value), origin))
+            config = config.with_value(path, value, Origin(f"{source} {path}", is_override=True))
         return config
 
+    def with_value(self, path: str, value: Any, origin: Origin) -> Config:
+        for key in reversed(path.split(".")):
+            value = {key: value}
+        return self.merged(freeze(value, origin))
 
-def nest(path: str, value: Any) -> Any:
-    """`nest("a.b", 1)` is `{"a": {"b": 1}}`."""
-    for key in reversed(path.split(".")):
-        value = {key: value}
-    return value
+    def with_overrides_of(self, other: Config) -> Config:
+        config = self
+        for path, value, origin in other.leaves():
+            if origin.is_override:
+                config = config.with_value(path, value, origin)
+        return config
 
 
 def is_arguments_only(value: Any) -> bool:
@@ -166,10 +218,4 @@ def thaw(value: Any) -> Any:
     return value
 
 
-def leaves(config: Config, prefix: str = "") -> Iterator[tuple[str, Any, Origin]]:
-    """Yield the dotted path, the value and the origin of each value that is not a section."""
-    for key, value in config.items():
-        if isinstance(value, Config) and value:
-            yield from leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value, config.origin(key)
+leaves = Config.leaves

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ppdet_lite.config.arguments import (
-    Converter,
+    ValueConverter,
     add_location,
     refuse_ignored_overrides,
     refuse_missing_keys,
@@ -125,12 +125,10 @@ def _build_nested(value: Any) -> Any:
 
 
 class Workspace:
-    """A config and the registry. It caches nothing, so two workspaces share nothing."""
+    """Builds the components of one config. It caches nothing, so two workspaces share nothing."""
 
-    def __init__(self, config: Mapping[str, Any], registry: Mapping[str, type] = REGISTRY) -> None:
-        self.config = drop_stale_keys(as_config(config), registry)
-        self.registry = registry
-        self.converter = Converter.for_config(self.config)
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.config = drop_stale_keys(as_config(config))
 
     def create(self, name: str, **context: Any) -> Any:
         """Build the class or the section with this name."""
@@ -147,8 +145,8 @@ class Workspace:
 
     def _plan(self, spec: Any, where: Origin | None, parents: tuple[str, ...]) -> Blueprint[Any]:
         name, section, where = self._resolve(spec, where)
-        if name not in self.registry:
-            hint = did_you_mean(name, self.registry)
+        if name not in REGISTRY:
+            hint = did_you_mean(name, REGISTRY)
             raise UnknownComponentError(
                 f"there is no component '{name}'.{hint} A class of your own needs @register, "
                 "and --import with its file.",
@@ -156,7 +154,7 @@ class Workspace:
             )
         if parents.count(name) > 8:
             raise ConfigError(f"'{name}' contains itself. Name another component.", where=where)
-        cls = self.registry[name]
+        cls = REGISTRY[name]
         parameters, takes_any_key = signature_of(cls)
         if not takes_any_key:
             refuse_unknown_keys(section, parameters, name)
@@ -172,7 +170,8 @@ class Workspace:
             if key in injected and not is_arguments_only(value):
                 arguments[key] = self._inject(value, origin, (*parents, name))
             else:
-                arguments[key] = self.converter.convert(value, annotation, f"{name}.{key}", origin)
+                convert = ValueConverter(f"{name}.{key}", origin, self.config.get("epoch"))
+                arguments[key] = convert(value, annotation)
         for key in injected:
             if key not in section and isinstance(default := parameters[key].default, str):
                 arguments[key] = self._inject(default, where, (*parents, name))
@@ -188,9 +187,9 @@ class Workspace:
         if isinstance(spec, str):
             section = self._section(spec)
             origin = self.config.origin(spec) if spec in self.config else where
-            if spec not in self.registry and (section.tag is not None or "name" in section):
+            if spec not in REGISTRY and (section.tag is not None or "name" in section):
                 return self._resolve(section, origin)
-            return spec, section, origin if spec in self.registry else where or origin
+            return spec, section, origin if spec in REGISTRY else where or origin
         if isinstance(spec, Config) and spec.tag:
             return spec.tag, spec, where
         if isinstance(spec, Config) and isinstance(name := spec.get("name"), str):

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ppdet_lite.advice import FOR_COMMANDS, advice
-from ppdet_lite.checkpoint import describe_weights
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.weights_choice import resolve_weights
 from ppdet_lite.config import CONFIG_FILE, Config, load_config
-from ppdet_lite.config.origins import is_from_weights, origin_at, value_at, with_value
 from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets.catalog import shared_catalogs
 from ppdet_lite.datasets.paths import absolute_path
@@ -29,18 +28,18 @@ def job() -> Iterator[None]:
 def config_in_weights(source: str | Path, remedy: str) -> Config:
     """The config stored in our weights. Its `filename` is their run's name, or their file's."""
     source = resolve_weights(source)
-    weights = describe_weights(source)
+    weights = read_weights(source)
     if weights.config is None:
         raise ConfigError(f"{weights.source} contains no config. {remedy}")
     file = locate_weights(source).resolve()
     name = file.parent.name if (file.parent / CONFIG_FILE).is_file() else file.stem
-    return with_value(weights.config, "filename", name or "model", Origin(str(file), line=1))
+    return weights.config.with_value("filename", name or "model", Origin(str(file), line=1))
 
 
 def weights_file_of(config: Config) -> Path | None:
     """The weights file that this config was read from, or None."""
-    origin = origin_at(config, "architecture")
-    return Path(origin.source) if origin and is_from_weights(origin) else None
+    origin = config.origin_at("architecture")
+    return Path(origin.source) if origin and origin.is_from_weights else None
 
 
 def check_data_flags(data: str | None, data_format: str | None) -> None:
@@ -52,9 +51,9 @@ def check_data_flags(data: str | None, data_format: str | None) -> None:
 
 def require_data(config: Config, section: str) -> None:
     """Refuse a data folder that was read from weights and does not exist here."""
-    origin = origin_at(config, f"{section}.dataset_dir")
-    folder = str(value_at(config, f"{section}.dataset_dir"))
-    if origin and is_from_weights(origin) and not absolute_path(folder).exists():
+    origin = config.origin_at(f"{section}.dataset_dir")
+    folder = str(config.value_at(f"{section}.dataset_dir"))
+    if origin and origin.is_from_weights and not absolute_path(folder).exists():
         raise DataError(
             f"{origin.source} was trained on the data in {folder}, which cannot be found from "
             "here. Name its folder with --data PATH."

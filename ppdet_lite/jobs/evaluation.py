@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ppdet_lite import autoconfig
-from ppdet_lite.checkpoint import describe_weights
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.format_1 import recover_history
 from ppdet_lite.checkpoint.weights_choice import choose_weights, weights_override
 from ppdet_lite.config import Config, Workspace
-from ppdet_lite.config.origins import value_at, with_overrides_of
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.data_folder import Split
@@ -114,7 +113,7 @@ def evaluation_config(
 ) -> tuple[Config, History]:
     """Return the config with its evaluation data filled in, and the model's training history."""
     check_data_flags(data, data_format)
-    weights = _describe_own_weights(config)
+    weights = _read_own_weights(config)
     history = recover_history(weights, data) if weights else History()
     if model_dir:
         require_training_images(folder := Path(model_dir).expanduser())
@@ -129,23 +128,23 @@ def evaluation_config(
             trained = weights.config.without(
                 *weights.config.keys() - {"TrainDataset", "EvalDataset"}
             )
-            config = with_overrides_of(config.overlaid(trained), config)
+            config = config.overlaid(trained).with_overrides_of(config)
         if not config.get("EvalDataset"):
             raise UserError("Name the folder of labelled images with --data PATH.")
-        if split and value_at(config, "EvalDataset.name") != "DataFolder":
+        if split and config.value_at("EvalDataset.name") != "DataFolder":
             raise UserError("--split has no effect on its own. Add --data PATH.")
         require_data(config, "EvalDataset")
     return config.override({"EvalDataset.split": split} if split else {}, "--split"), history
 
 
-def _describe_own_weights(config: Config) -> Weights | None:
+def _read_own_weights(config: Config) -> Weights | None:
     """The metadata of the config's weights. Published weights have none, and are not fetched."""
     if weights_override(config):
-        return describe_weights(choose_weights(config), config)
+        return read_weights(choose_weights(config), config)
     source = None
     with suppress(WeightsError):  # an export needs no weights, and a Trainer reports missing ones
         source = choose_weights(config) if "filename" in config else None
-    return describe_weights(source) if source and not is_url(source) else None
+    return read_weights(source) if source and not is_url(source) else None
 
 
 def _refuse_current_folder_in(data: Path) -> None:

@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ppdet_lite.config import Config
-from ppdet_lite.config.origins import is_overridden, value_at
 from ppdet_lite.config.settings import EvalSettings, Settings, keys_of
-from ppdet_lite.config.values import leaves
 from ppdet_lite.datasets.classes import rename_classes
 from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.jobs.configs import job
@@ -46,23 +44,23 @@ def load_predictor(
     if model_dir is None:
         return load_trainer(config, "test").predictor(slicing, reader)
     refuse_model_overrides(config, "an exported model")
-    device, batch_size = Settings.parse(config).device, value_at(config, f"{reader}.batch_size")
+    device, batch_size = Settings.parse(config).device, config.value_at(f"{reader}.batch_size")
     load = partial(
         Predictor.from_export,
         model_dir,
         batch_size=1 if batch_size is None else batch_size,
         slicing=slicing,
-        pixel_scale=config["pixel_scale"] if is_overridden(config, "pixel_scale") else None,
+        pixel_scale=config["pixel_scale"] if config.is_overridden("pixel_scale") else None,
     )
     configured = BackendOptions("gpu" if device.use_gpu else "cpu", device.compute_threads)
     try:
         predictor = load(backend or configured)
     except NoGpuError:
-        if backend or is_overridden(config, "use_gpu"):
+        if backend or config.is_overridden("use_gpu"):
             raise
         logger.warning("use_gpu is true, but there is no GPU to use. Continuing on the CPU.")
         predictor = load(BackendOptions("cpu", device.compute_threads))
-    if (names := config.get("class_names")) and is_overridden(config, "class_names"):
+    if (names := config.get("class_names")) and config.is_overridden("class_names"):
         predictor.classes = rename_classes(predictor.classes, names, config.origin("class_names"))
     return predictor
 
@@ -89,7 +87,7 @@ def load_trainer(config: Config, mode: Literal["eval", "test"]) -> Trainer:
 
 def refuse_model_overrides(config: Config, subject: str) -> None:
     """Refuse the overrides that only a model built from the config would read."""
-    for key, _, origin in leaves(config):
+    for key, _, origin in config.leaves():
         if origin.is_override and not {key, key.partition(".")[0]} & _KEYS_FOR_EXPORTS:
             remedy = did_you_mean(key, _KEYS_FOR_EXPORTS) or " Export the weights again with it."
             raise ConfigError(f"'{key}' has no effect on {subject}.{remedy}", where=origin)

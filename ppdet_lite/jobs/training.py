@@ -5,20 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from ppdet_lite import autoconfig
-from ppdet_lite.checkpoint import describe_weights
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.store import FINAL, CheckpointStore
 from ppdet_lite.checkpoint.weights_choice import weights_of_run, weights_override
 from ppdet_lite.config import Config
-from ppdet_lite.config.origins import (
-    is_overridden,
-    is_set_by_user,
-    origin_at,
-    value_at,
-    with_overrides_of,
-    with_value,
-)
 from ppdet_lite.config.settings import Settings
-from ppdet_lite.config.values import leaves
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.errors import CheckpointError, ConfigError
@@ -48,7 +39,7 @@ def train(
     check_data_flags(data, data_format)
     if resume and (folder := _run_of_weights(config, data, resume)):
         # Unlike the config in the weights, the run's own includes its device and `save_dir`.
-        config = with_overrides_of(config_of_run(folder) or config, config).without("weights")
+        config = (config_of_run(folder) or config).with_overrides_of(config).without("weights")
         resume = folder if resume == "auto" else resume
     config = _with_weights_as_pretrained(config)
     resumed = config_of_run(_resume_folder(config, resume)) if resume else None
@@ -81,7 +72,7 @@ def _with_weights_as_pretrained(config: Config) -> Config:
     """Training starts from `-o weights=`. A config file's `weights` is for the other commands."""
     if not (named := weights_override(config)):
         return config
-    if is_overridden(config, "pretrain_weights") and config["pretrain_weights"] != named:
+    if config.is_overridden("pretrain_weights") and config["pretrain_weights"] != named:
         raise ConfigError(
             "weights and pretrain_weights both say where training starts. Leave one out.",
             where=config.origin("weights"),
@@ -95,16 +86,16 @@ def _run_of_weights(config: Config, data: str | None, resume: str | Path) -> Pat
     None means that the weights start a new run, and that `resume` applies to the new one.
     """
     file = weights_file_of(config)
-    if file is None or is_overridden(config, "pretrain_weights"):
+    if file is None or config.is_overridden("pretrain_weights"):
         return None
     if resume != "auto":
         return None if "://" in str(resume) else _resume_folder(config, resume)
     folder, run = _resume_folder(config, resume), config_of_run(file.parent)
     is_other_data = data is not None and (
         run is None
-        or value_at(run, "TrainDataset.dataset_dir") != str(absolute_path(data).resolve())
+        or run.value_at("TrainDataset.dataset_dir") != str(absolute_path(data).resolve())
     )
-    is_elsewhere = is_overridden(config, "save_dir") or is_overridden(config, "filename")
+    is_elsewhere = config.is_overridden("save_dir") or config.is_overridden("filename")
     if (is_other_data or is_elsewhere) and folder.resolve() != file.parent.resolve():
         return None
     if file.stem in CheckpointStore(file.parent).headers():
@@ -126,24 +117,24 @@ def _resume_folder(config: Config, resume: str | Path) -> Path:
 
 def _with_defaults_from_run(config: Config, run: Config) -> Config:
     """Take the run's value for each key that the user has not set."""
-    for key, value, origin in leaves(run):
-        if not is_set_by_user(origin_at(config, key)):
-            config = with_value(config, key, value, origin)
+    for key, value, origin in run.leaves():
+        if not config.is_set_by_user(key):
+            config = config.with_value(key, value, origin)
     return config
 
 
 def _data_flags_of(run: Config) -> tuple[str | None, Format | None]:
     """The values of `--data` and `--data_format` that the run was started with, if any."""
-    if value_at(run, "TrainDataset.name") != "DataFolder":
+    if run.value_at("TrainDataset.name") != "DataFolder":
         return None, None
-    return value_at(run, "TrainDataset.dataset_dir"), value_at(run, "TrainDataset.format")
+    return run.value_at("TrainDataset.dataset_dir"), run.value_at("TrainDataset.format")
 
 
 def _previous_batch_size(config: Config) -> int | None:
     """For a config read from weights: the global batch size that they were trained with."""
     if not (file := weights_file_of(config)):
         return None
-    weights = describe_weights(file)
+    weights = read_weights(file)
     trained = weights.config or Config()
-    per_rank = value_at(trained, "TrainReader.batch_size") or 1
+    per_rank = trained.value_at("TrainReader.batch_size") or 1
     return weights.images_per_step or per_rank * (trained.get("accumulate_steps") or 1)

@@ -1,7 +1,6 @@
 import pytest
 
 from ppdet_lite.config import dump_yaml, load_config, parse_yaml, thaw
-from ppdet_lite.config.origins import is_overridden
 from ppdet_lite.errors import ConfigError
 
 
@@ -144,4 +143,4 @@ def test_a_bad_override_is_refused(write, override, message):
 def test_a_section_is_overridden_if_a_key_in_it_is(write):
     config = load_config(write("a.yml", "A: {b: {c: 1}, d: 2}\nE: {f: 3}"), ["A.b.c=5"])
     keys = ["A", "A.b", "A.b.c", "A.d", "E", "absent.key"]
-    assert [key for key in keys if is_overridden(config, key)] == ["A", "A.b", "A.b.c"]
+    assert [key for key in keys if config.is_overridden(key)] == ["A", "A.b", "A.b.c"]

@@ -6,7 +6,15 @@ from typing import Any
 import pytest
 
 import ppdet_lite.engine  # noqa: F401  Registers every component.
-from ppdet_lite.config import Count, Workspace, bundled_configs, load_config, parse_yaml, register
+from ppdet_lite.config import (
+    Count,
+    Workspace,
+    bundled_configs,
+    load_config,
+    parse_yaml,
+    register,
+    registry,
+)
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.errors import ConfigError
@@ -30,9 +38,14 @@ class Cart:
         return {"load": cargo} if cargo else {}
 
 
+@pytest.fixture(autouse=True)
+def registered(monkeypatch):
+    for cls in (Wheel, Cart):
+        monkeypatch.setitem(registry._classes, cls.__name__, cls)
+
+
 def create(text, name="Cart", **context):
-    workspace = Workspace(parse_yaml(text, "cart.yml"), {"Wheel": Wheel, "Cart": Cart})
-    return workspace.create(name, **context)
+    return Workspace(parse_yaml(text, "cart.yml")).create(name, **context)
 
 
 @pytest.mark.parametrize(
@@ -58,14 +71,15 @@ def test_a_derived_argument_replaces_the_files_with_a_warning(caplog):
     assert "cart.yml:1: Cart.load follows from the rest of the model, and is 5" in caplog.text
 
 
-def test_an_override_that_from_config_builds_on_is_not_refused():
+def test_an_override_that_from_config_builds_on_is_not_refused(monkeypatch):
     class Doubled(Cart):
         @classmethod
         def from_config(cls, section):
             return {"load": 2 * section["load"]}
 
     config = parse_yaml("{}", "cart.yml").override({"Doubled.load": 3})
-    assert Workspace(config, {"Wheel": Wheel, "Doubled": Doubled}).create("Doubled").load == 6
+    monkeypatch.setitem(registry._classes, "Doubled", Doubled)
+    assert Workspace(config).create("Doubled").load == 6
 
 
 @pytest.mark.parametrize(
