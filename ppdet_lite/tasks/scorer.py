@@ -43,11 +43,14 @@ def combined(evaluations: Mapping[str, Evaluation]) -> Evaluation:
     """The evaluation of EvalDataset, named "", with the others' values as `NAME/metric`."""
     values: dict[str, float] = {}
     per_class: dict[str, float] = {}
+    lower: set[str] = set()
     for name, evaluation in evaluations.items():
         prefix = f"{name}/" if name else ""
         values |= {prefix + key: value for key, value in evaluation.values.items()}
         per_class |= {prefix + key: value for key, value in evaluation.per_class.items()}
-    return replace(evaluations[""], values=values, per_class=per_class)
+        lower |= {prefix + key for key in evaluation.lower_is_better}
+    main = evaluations.get("", Evaluation())
+    return replace(main, values=values, per_class=per_class, lower_is_better=frozenset(lower))
 
 
 def configured_metrics(workspace: Workspace) -> list[Metric]:
