@@ -20,7 +20,11 @@ logger = logging.getLogger(__name__)
 
 PARTIAL_SUFFIX = ".partial"
 _XML_ENCODING = re.compile(rb"""^\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
-_LEGACY_ENCODINGS = ["gb2312", "cp1252"]  # with more to choose from, short files are misread
+_NOT_WESTERN = re.compile(
+    rb"[\x80-\xff]{3}|\B[\x80-\xff]{2}\B"  # a word in another script
+    rb"|[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]"  # what is left of damaged UTF-8
+    rb"|[\x00\x82\x83]"  # UTF-16, or the kana of Shift-JIS
+)
 
 _guesses: dict[tuple[Path, str, str], str] = {}  # one warning per folder, suffix and encoding
 
@@ -48,9 +52,10 @@ def read_text(path: Path, error: type[UserError], *, max_bytes: int = 4 << 30) -
 
 def _read_legacy_text(path: Path, data: bytes, error: type[UserError]) -> str:
     """Only for invalid Unicode, because the detector misreads some short UTF-8 texts."""
-    import charset_normalizer
+    from charset_normalizer import from_bytes
 
-    guess = charset_normalizer.from_bytes(data, cp_isolation=_LEGACY_ENCODINGS).best()
+    encodings = _plausible_encodings(data)
+    guess = from_bytes(data, cp_isolation=encodings, threshold=0.5).best() if encodings else None
     if guess is None:
         lines = data.decode(json.detect_encoding(data), "replace").partition("\ufffd")[0]
         line = lines.count("\n") + 1
@@ -62,6 +67,14 @@ def _read_legacy_text(path: Path, data: bytes, error: type[UserError]) -> str:
         )
         logger.warning("%s", _guesses[kind])
     return str(guess)
+
+
+def _plausible_encodings(data: bytes) -> list[str]:
+    """The detector alone accepts almost any bytes in a file that is short or mostly ASCII."""
+    first_bytes = re.findall(rb"([\x80-\xff]).", data)
+    common = sum(b"\xb0" <= byte < b"\xd8" for byte in first_bytes)  # GB2312's frequent characters
+    fits = {"gb2312": common >= len(first_bytes) / 2, "cp1252": not _NOT_WESTERN.search(data)}
+    return [encoding for encoding in fits if fits[encoding]]
 
 
 def encoding_warnings(root: Path) -> list[str]:
