@@ -17,7 +17,7 @@ from ppdet_lite.structures.geometry import Matrix, Size, scaling, warp_image
 from ppdet_lite.transforms.base import Context, LazyTransform, check_ranges
 from ppdet_lite.transforms.lazy_image import LazyImage, Rect
 from ppdet_lite.transforms.lazy_sample import LazySample
-from ppdet_lite.transforms.objects import clip_objects, concat_objects, warp_objects
+from ppdet_lite.transforms.objects import clip_objects, concat_objects, tighten_boxes, warp_objects
 from ppdet_lite.transforms.reading import Orientation
 from ppdet_lite.transforms.resizing import TargetSize, as_size
 
@@ -73,7 +73,9 @@ class Mosaic(LazyTransform):
         canvas, objects = _tile([replace(sample, normalization=None), *others], size, context)
         matrix = self._random_affine(size, context.rng)
         image = LazyImage.of(warp_image(canvas, matrix, size, cv2.INTER_LINEAR, _GREY))
-        sample = sample.with_image(image, clip_objects(warp_objects(objects, matrix, size), size))
+        objects = clip_objects(warp_objects(objects, matrix, size), size)
+        is_rotated = matrix[0, 1] or matrix[1, 0]
+        sample = sample.with_image(image, tighten_boxes(objects, size) if is_rotated else objects)
         if self.enable_mixup and len(sample.objects) and context.happens(self.mixup_prob):
             sample = _blend(sample, self._draw_mixup_sample(size, context), 0.5)
         return sample

@@ -19,11 +19,15 @@ def warp_objects(objects: Objects, matrix: Matrix, size: Size) -> Objects:
     corners = objects.boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] @ linear + shift
     boxes = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
     extra = {name: column.warp(matrix, size) for name, column in objects.extra.items()}
-    if np.count_nonzero(linear) > 2:  # a rotation or a shear, which loosens the boxes
-        for column in extra.values():
-            boxes = column.bounds(boxes)
     areas = objects.areas * abs(linear[0, 0] * linear[1, 1] - linear[0, 1] * linear[1, 0])
     return replace(objects, boxes=boxes, areas=areas, extra=extra)
+
+
+def tighten_boxes(objects: Objects, size: Size) -> Objects:
+    """Fit the boxes to the columns, such as masks, after a rotation or a shear loosened them."""
+    for column in objects.extra.values():
+        objects = replace(objects, boxes=column.bounds(objects.boxes))
+    return clip_objects(objects, size, clip_columns=False)
 
 
 def resize_objects(objects: Objects, x: float, y: float, size: Size) -> Objects:

@@ -74,3 +74,15 @@ def test_a_thin_polygon_rotated_by_mosaic_gets_a_tight_box():
                 heights.append(box[3] - box[1])
     # The rotated corners of the old box would be 12 times as far apart.
     assert max(heights) == pytest.approx(0.3 * np.hypot(2, 2))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_diagonal_polygon_that_the_edge_of_a_mosaic_cuts_gets_a_tight_box(seed):
+    diagonal = np.array([[0, 2], [2, 0], [64, 62], [62, 64]], float)
+    objects = Objects.of([0, 0, 64, 64], [0], extra={"masks": Masks.of([[diagonal]])})
+    sample = replace(painted([], (64, 64)), objects=objects)
+    mosaic = Mosaic(input_dim=64, degrees=(10, 10), scale=(1, 1), enable_mixup=False)
+    result = mosaic(sample, seeded(seed, sample)).objects
+    assert np.isin(result.boxes, (0, 64)).any()
+    for box, [polygon] in zip(result.boxes, result.extra["masks"].values, strict=True):
+        np.testing.assert_allclose(box, [*polygon.min(axis=0), *polygon.max(axis=0)], atol=1e-9)
