@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from ppdet_lite.config import Blueprint, Config, Workspace
-from ppdet_lite.config.origins import origin_at
 from ppdet_lite.datasets.completeness import require_all_images, require_complete
 from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.dataset import Dataset
@@ -72,7 +71,7 @@ def _section(config: Config, name: str) -> Config:
 
 def _selects_training_data(config: Config, name: str) -> bool:
     section = _section(config, name)
-    if (origin := origin_at(section, "split")) and section["split"] in ("train", "all"):
+    if (origin := section.origin_at("split")) and section["split"] in ("train", "all"):
         return origin.source != "--data"  # --data itself picks "all" for a folder without splits
     train = config.get("TrainDataset") or {}
     return "anno_path" in train and all(section.get(key) == train.get(key) for key in _FILE_KEYS)
