@@ -13,7 +13,7 @@ import threading
 import warnings
 import zlib  # noqa: F401  Paddle 2.6 exports zlib symbols that crash Python's if loaded first.
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from operator import attrgetter
 from types import ModuleType
@@ -208,20 +208,15 @@ def divide_in_place(tensors: Sequence[Any], divisor: Any) -> None:
 
 
 def loss_scale(scaler: Any) -> Any:
-    """A GradScaler's scale, of shape [1]. The public way copies it from the device."""
-    if hasattr(scaler, "_scale"):
-        return scaler._scale
-    return load_paddle().to_tensor(scaler.state_dict()["scale"])
+    """A GradScaler's scale, of shape [1]. `state_dict` would copy it from the device."""
+    return scaler._scale
 
 
 def update_scaler(scaler: Any, overflowed: bool) -> None:
     """`scaler.update()`, for an overflow that the caller has found and without `scaler.step`."""
     [flag] = {"_cache_found_inf", "_cache_founf_inf"} & vars(scaler).keys()  # Paddle 2's typo
     setattr(scaler, flag, overflowed)
-    if overflowed:
-        with _allow_float_of_vector():
-            scaler.update()
-    else:
+    with _allow_float_of_vector() if overflowed else nullcontext():
         scaler.update()
 
 

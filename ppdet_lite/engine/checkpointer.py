@@ -68,7 +68,6 @@ class Checkpointer:
         self._is_best_unsaved = False
         self._is_folder_confirmed = False
         self._saved_at: tuple[int, bool] | None = None
-        self._nonfinite_in_a_row = 0
 
     @_main_rank_only
     def at_start(self, state: State) -> None:
@@ -91,10 +90,8 @@ class Checkpointer:
 
     @_main_rank_only
     def after_step(self, state: State) -> None:
-        is_faulty = state.result and state.result.is_faulty
-        self._nonfinite_in_a_row = self._nonfinite_in_a_row + 1 if is_faulty else 0
         is_due = self._due.after_step(state) or self._folder.lacks_checkpoint
-        if is_due and not self._is_diverging:
+        if is_due and not _is_diverging(state):
             self._save(f"step_{state.step}", state)
 
     @_main_rank_only
@@ -121,7 +118,7 @@ class Checkpointer:
     def after_epoch(self, state: State) -> None:
         self._save_best(state)
         is_last = state.epoch + 1 == state.epochs
-        if self._due.after_epoch(state) and not (is_last or self._is_diverging):
+        if self._due.after_epoch(state) and not (is_last or _is_diverging(state)):
             self._save(str(state.epoch), state)
 
     @_main_rank_only
@@ -136,7 +133,7 @@ class Checkpointer:
 
     def _save_last(self, state: State) -> None:
         is_unsaved = self._saved_at != _position(state) or self._folder.lacks_checkpoint
-        has_diverged = state.outcome == "failed" and self._nonfinite_in_a_row > 0
+        has_diverged = state.outcome == "failed" and state.nonfinite_in_a_row > 0
         if state.outcome == "finished":
             final = self._store.headers().get(FINAL)
             if final and final.step == state.step and state.result is None:
@@ -173,11 +170,6 @@ class Checkpointer:
                 self._store.remove(name)
             periods.add(period)
 
-    @property
-    def _is_diverging(self) -> bool:
-        """True after two non-finite steps in a row. Periodic checkpoints are then skipped."""
-        return self._nonfinite_in_a_row > 1
-
     def _read_paddledetection_best(self) -> Best | None:
         """The score of a best model that PaddleDetection saved. Without one it is moved aside."""
         file = self._store.folder / f"{BEST}.pdstates"
@@ -186,6 +178,10 @@ class Checkpointer:
         aside = self._store.set_aside([BEST], "superseded")
         logger.warning("Moved %s, whose score is not known, to %s.", BEST, aside)
         return None
+
+
+def _is_diverging(state: State) -> bool:
+    return state.nonfinite_in_a_row > 1
 
 
 def _position(state: State) -> tuple[int, bool]:

@@ -8,7 +8,6 @@ import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -21,7 +20,7 @@ from ppdet_lite.config.origins import is_overridden
 from ppdet_lite.config.settings import DeviceSettings, Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.engine.precision import Precision
-from ppdet_lite.engine.strategy import Strategy, choose_strategy
+from ppdet_lite.engine.strategy import choose_strategy
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.loader import Loader
 from ppdet_lite.logs import package_log
@@ -35,50 +34,32 @@ logger = logging.getLogger(__name__)
 _seeding = threading.RLock()
 
 
-@dataclass(frozen=True)
 class Hardware:
-    """The device that a Trainer runs on, and how it uses it."""
+    """The device that a Trainer runs on, with its threads, ranks and precision."""
 
-    device: str
-    threads: int
-    strategy: Strategy
-    precision: Precision
-    workers: int
-
-    @classmethod
-    def set_up(cls, settings: Settings, config: Config) -> Hardware:
-        device = choose_device(settings.device, config)
-        threads = settings.device.compute_threads or default_compute_threads()
-        on_gpu = device != "cpu"
-        with _use_device(device, threads):
-            strategy = choose_strategy(settings.device, on_gpu)
-            precision = Precision(settings.amp, on_gpu)
-        return cls(device, threads, strategy, precision, worker_count(settings.device, on_gpu))
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.device != "cpu"
+    def __init__(self, settings: Settings, config: Config) -> None:
+        self.device = choose_device(settings.device, config)
+        self.on_gpu = self.device != "cpu"
+        self.threads = settings.device.compute_threads or default_compute_threads()
+        self.workers = worker_count(settings.device, self.on_gpu)
+        with self.in_use():
+            self.strategy = choose_strategy(settings.device, self.on_gpu)
+            self.precision = Precision(settings.amp, self.on_gpu)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Run on this device, from any thread, then restore the global state. Also a decorator."""
-        with _use_device(self.device, self.threads):
+        use_dynamic_mode()
+        with package_log(), _preserve_paddle_state():
+            if paddle.get_device() != self.device:
+                paddle.set_device(self.device)
+            use_threads(self.threads)
             yield
 
     def loader(self, reader: Any, dataset: Dataset, seed: int = 0) -> Loader:
         """A loader of this rank's shard of a data set."""
         rank, world_size = self.strategy.rank, self.strategy.world_size
         return reader(dataset, self.workers, seed=seed, rank=rank, world_size=world_size)
-
-
-@contextmanager
-def _use_device(device: str, threads: int) -> Iterator[None]:
-    use_dynamic_mode()
-    with package_log(), _preserve_paddle_state():
-        if paddle.get_device() != device:
-            paddle.set_device(device)
-        use_threads(threads)
-        yield
 
 
 @shared_context

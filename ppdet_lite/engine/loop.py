@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ppdet_lite.batches import Batch
-from ppdet_lite.engine.callbacks import ComposeCallback, Every
+from ppdet_lite.engine.callbacks import ComposeCallback
 from ppdet_lite.engine.checkpointer import Checkpointer
 from ppdet_lite.engine.device import seeded, use_threads
 from ppdet_lite.engine.evaluator import Evaluator
@@ -36,7 +36,7 @@ class TrainLoop:
     schedule: Callable[[int], float]
     ema: ModelEMA | None
     evaluators: Mapping[str, Evaluator]
-    evaluation_due: Every
+    eval_epoch: int
     callbacks: ComposeCallback
     checkpointer: Checkpointer
     guards: Guards
@@ -74,7 +74,7 @@ class TrainLoop:
         self.checkpointer.check_folder(self.state)
         self.callbacks.on_step_end(self.state)
         self.checkpointer.after_step(self.state)
-        self.guards.check(self.state.step, result, batches)
+        self.guards.check(self.state, result)
 
     def _update_weights(self, result: StepResult, learning_rate: float) -> None:
         """If this fails, the weights, EMA and step count may disagree. No checkpoint is saved."""
@@ -171,6 +171,7 @@ class TrainLoop:
             step=state.step + 1,
             steps_in_epoch=state.steps_in_epoch + 1,
             skipped_steps=state.skipped_steps + (not result.applied),
+            nonfinite_in_a_row=0 if result.applied else state.nonfinite_in_a_row + result.is_faulty,
             previous_seconds=state.seconds,
             seconds=result.status.seconds,
             step_seconds=now - self._step_start,
@@ -189,7 +190,7 @@ class TrainLoop:
 
     def _is_evaluation_due(self) -> bool:
         state = self.state
-        is_due = state.epoch + 1 == state.epochs or self.evaluation_due.after_epoch(state)
+        is_due = state.epoch + 1 == state.epochs or (state.epoch + 1) % self.eval_epoch == 0
         return bool(self.evaluators) and is_due and state.steps_in_epoch >= state.steps_per_epoch
 
     def _update_state(self, **changes: Any) -> None:

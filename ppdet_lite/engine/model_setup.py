@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
 
 from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.arguments import signature_of
@@ -43,27 +41,23 @@ def raised_nms_limits(config: Config, most_objects: int) -> dict[str, int]:
     }
 
 
-@dataclass(frozen=True)
 class DataFit:
     """The config values that depend on the training data. Finding them reads all of its labels."""
 
-    nms_limits: Mapping[str, int]
-    pixel_scale: float | None
-
-    @classmethod
-    def find(cls, config: Config, dataset: Dataset) -> DataFit:
+    def __init__(self, config: Config, dataset: Dataset) -> None:
         most = max(len(sample.objects) for sample in dataset)
         _require_enough_queries(config, most, dataset)
-        raised = raised_nms_limits(config, most).items()
-        limits = {key: value for key, value in raised if not is_set_by_user(origin_at(config, key))}
-        for key, value in limits.items():
-            logger.info("An image has %d objects, so %s is raised to %d.", most, key, value)
-        return cls(limits, find_pixel_scale(dataset))
+        self._pixel_scale = find_pixel_scale(dataset)
+        self._nms_limits: dict[str, int] = {}
+        for key, value in raised_nms_limits(config, most).items():
+            if not is_set_by_user(origin_at(config, key)):
+                logger.info("An image has %d objects, so %s is raised to %d.", most, key, value)
+                self._nms_limits[key] = value
 
     def apply(self, config: Config) -> Config:
-        for key, value in self.nms_limits.items():
+        for key, value in self._nms_limits.items():
             config = with_value(config, key, value, _FROM_DATA)
-        return with_pixel_scale(config, self.pixel_scale)
+        return with_pixel_scale(config, self._pixel_scale)
 
 
 def with_pixel_scale(config: Config, scale: float | None) -> Config:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -55,13 +55,11 @@ class LiveNetwork:
             if len(rows) < len(batch.image_ids):
                 image, *rest = (paddle.index_select(one, paddle.to_tensor(rows)) for one in images)
                 images = Images(image[:, :, : size[0], : size[1]].contiguous(), *rest)
-            return self._detect(images, [batch.image_ids[row] for row in rows])
+            with self.precision.autocast():
+                outputs = output_tensors(self.model, images)
+            arrays = [one.astype("float32") if one.is_floating_point() else one for one in outputs]
+            image_ids = [batch.image_ids[row] for row in rows]
+            sizes = (images.im_shape / images.scale_factor).numpy()
+            return self.model.task.decode([one.numpy() for one in arrays], image_ids, sizes)
 
         return detect_by_size(batch.padded_sizes, detect_rows)
-
-    def _detect(self, images: Images, image_ids: Sequence[int]) -> list[Detections]:
-        with self.precision.autocast():
-            outputs = output_tensors(self.model, images)
-        arrays = [(one.astype("float32") if one.is_floating_point() else one) for one in outputs]
-        sizes = (images.im_shape / images.scale_factor).numpy()
-        return self.model.task.decode([one.numpy() for one in arrays], image_ids, sizes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,9 +19,9 @@ from ppdet_lite.modeling.detector import Detector
 class Objective(nn.Layer):
     """The model's own loss. The config's `objective` names a registered subclass instead.
 
-    A subclass takes `model`, with its pretrained weights loaded, and then its config keys. Its own
-    layers are trained and checkpointed with the model, but are no part of `.pdparams`, the EMA,
-    evaluation or an export.
+    A subclass takes `model`, with the pretrained or resumed weights loaded, and then its config
+    keys. Its own layers are trained and checkpointed with the model, but are no part of
+    `.pdparams`, the EMA, evaluation or an export.
     """
 
     def __init__(self, model: Detector) -> None:
@@ -47,7 +47,8 @@ class Objective(nn.Layer):
     def add_teacher(self, name: str, teacher: nn.Layer) -> None:
         """Set the attribute `name` to a frozen layer in evaluation mode that is not a sublayer.
 
-        The optimizer, DataParallel and checkpoints ignore it. If it changes, use `extra_state`.
+        The optimizer, DataParallel and checkpoints ignore it. If it changes, or is a copy of the
+        model, keep it in `extra_state`.
         """
         teacher.eval()
         for parameter in teacher.parameters():
@@ -70,29 +71,14 @@ def build_objective(workspace: Workspace, model: Detector) -> Objective:
     return replace(blueprint, arguments={**blueprint.arguments, "model": model})()
 
 
-class TrainedLayers(nn.Layer):
-    """An objective as the optimizer sees it.
-
-    The model's parameters keep their paths, by which `param_groups` and checkpoints name them.
-    The paths of the objective's own begin with `objective.`.
-    """
-
-    def __init__(self, objective: Objective) -> None:
-        super().__init__()
-        self.objective = objective
-
-    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Tensor]]:
-        for path, parameter in super().named_parameters(*args, **kwargs):
-            yield path.removeprefix("objective.model."), parameter
-
-
-def own_weights(objective: Objective) -> dict[str, Any]:
-    """Copies of the parameters and buffers that are not the model's."""
-    return {name: tensor.numpy() for name, tensor in _own_tensors(objective).items()}
+def trained_parameters(objective: Objective) -> dict[str, Tensor]:
+    """By the paths that `param_groups` and checkpoints use. The model's are unchanged."""
+    named = objective.named_parameters(prefix="objective")
+    return {path.removeprefix("objective.model."): parameter for path, parameter in named}
 
 
 def load_own_weights(objective: Objective, arrays: Mapping[str, Any]) -> None:
-    tensors = _own_tensors(objective)
+    tensors = own_tensors(objective)
     shapes = {(name, tuple(one.shape)) for name, one in tensors.items()}
     if different := shapes ^ {(name, one.shape) for name, one in arrays.items()}:
         raise CheckpointError(
@@ -103,6 +89,7 @@ def load_own_weights(objective: Objective, arrays: Mapping[str, Any]) -> None:
         tensor.set_value(paddle.to_tensor(arrays[name]).astype(tensor.dtype))
 
 
-def _own_tensors(objective: Objective) -> dict[str, Any]:
+def own_tensors(objective: Objective) -> dict[str, Any]:
+    """The parameters and buffers that are not the model's."""
     of_model = {id(tensor) for tensor in objective.model.state_dict().values()}
     return {name: one for name, one in objective.state_dict().items() if id(one) not in of_model}

@@ -66,24 +66,19 @@ def with_total(losses: Losses, factors: Mapping[str, float]) -> dict[str, Tensor
     return terms | {"loss": paddle.add_n(weighted)}
 
 
+@dataclass
 class TrainStep:
     """Accumulates gradients over batches, and applies them if they are finite on all ranks."""
 
-    def __init__(
-        self,
-        objective: Objective,
-        optimizer: Optimizer,
-        precision: Precision,
-        strategy: Strategy,
-        loss_weights: Mapping[str, float],
-    ) -> None:
-        self.objective = objective
-        self.optimizer = optimizer
-        self._precision = precision
-        self._strategy = strategy
-        self._loss_weights = loss_weights
-        self._statistics = normalization.running_statistics(objective)
-        self._wrapped = strategy.wrap(objective, optimizer)
+    objective: Objective
+    optimizer: Optimizer
+    precision: Precision
+    strategy: Strategy
+    loss_weights: Mapping[str, float]
+
+    def __post_init__(self) -> None:
+        self._statistics = normalization.running_statistics(self.objective)
+        self._wrapped = self.strategy.wrap(self.objective, self.optimizer)
 
     def compute(self, batches: Sequence[Batch], status: Callable[[], RankStatus]) -> StepResult:
         """Compute the gradients. If that fails or is not finite, roll back the batch statistics."""
@@ -93,7 +88,7 @@ class TrainStep:
         try:
             with _explain_out_of_memory(batches):
                 names, losses = self._backward(batches)
-                self._precision.unscale(self.optimizer)
+                self.precision.unscale(self.optimizer)
                 result = self._gather_result(names, losses, sum(map(_size, batches)), status())
             applied = result.applied
             return result
@@ -105,20 +100,20 @@ class TrainStep:
         if result.applied:
             self.optimizer.set_learning_rate(learning_rate)
             self.optimizer.paddle.step()
-        self._precision.update(overflowed=result.nonfinite == ("gradients",))
+        self.precision.update(overflowed=result.nonfinite == ("gradients",))
 
     def _backward(self, batches: Sequence[Batch]) -> tuple[list[str], Tensor]:
         parts = []
         for index, batch in enumerate(batches, start=1):
             is_last = index == len(batches)
             fraction = _size(batch) / sum(map(_size, batches))
-            with nullcontext() if is_last else self._strategy.without_gradient_sync(self._wrapped):
-                with self._precision.autocast():
-                    losses = self._wrapped(batch._replace(mean_over_ranks=self._strategy.mean))
-                    terms = with_total(losses, self._loss_weights)
-                    scaled = self._precision.scale(terms["loss"] * fraction)
+            with nullcontext() if is_last else self.strategy.without_gradient_sync(self._wrapped):
+                with self.precision.autocast():
+                    losses = self._wrapped(batch._replace(mean_over_ranks=self.strategy.mean))
+                    terms = with_total(losses, self.loss_weights)
+                    scaled = self.precision.scale(terms["loss"] * fraction)
                 if is_last:
-                    self._strategy.wait_for_ranks()
+                    self.strategy.wait_for_ranks()
                 scaled.backward()
             parts.append(paddle.stack([term.detach() for term in terms.values()]) * fraction)
         return list(terms), paddle.add_n(parts)
@@ -126,14 +121,14 @@ class TrainStep:
     def _gather_result(
         self, names: list[str], losses: Tensor, images: int, status: RankStatus
     ) -> StepResult:
-        scale = self._precision.loss_scale
+        scale = self.precision.loss_scale
         values = [
             losses,
             normalization.concat(self._statistics).astype("float32").mean().reshape([1]),
             self.optimizer.clip_gradients().astype("float32").reshape([1]),
             paddle.ones([1]) if scale is None else scale,
         ]
-        rows = self._strategy.gather_numbers(paddle.concat(values), [images, *status])
+        rows = self.strategy.gather_numbers(paddle.concat(values), [images, *status])
         terms, rest = rows[:, : len(names)], rows[:, len(names) :]
         statistics, norms, scales, counts, *statuses = rest.T
         with np.errstate(invalid="ignore"):
@@ -157,17 +152,13 @@ def _size(batch: Batch) -> int:
     return batch.images.image.shape[0]
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    """Paddle raises MemoryError in a forward pass, and wraps it in a backward pass."""
-    return isinstance(error, MemoryError) or "ResourceExhausted" in str(error)
-
-
 @contextmanager
 def _explain_out_of_memory(batches: Sequence[Batch]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not is_out_of_memory(error):
+        # Paddle raises MemoryError in a forward pass, and wraps it in a backward pass.
+        if not (isinstance(error, MemoryError) or "ResourceExhausted" in str(error)):
             raise
         size = _size(batches[0])
         height, width = batches[0].images.image.shape[2:]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import shlex
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -12,13 +11,11 @@ from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.store import BEST
 from ppdet_lite.checkpoint.weights_choice import weights_of_run
 from ppdet_lite.config import dump_yaml
-from ppdet_lite.datasets import Dataset
 from ppdet_lite.engine.callbacks import Run
 from ppdet_lite.engine.checkpointer import Best
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.state import State
 from ppdet_lite.runtime import Predictor
-from ppdet_lite.structures import Detections
 from ppdet_lite.weights import Weights, load_strictly, model_arrays
 
 logger = logging.getLogger(__name__)
@@ -32,9 +29,13 @@ def write_best_report(
         if best and best.evaluation:
             epoch, detections = best.epoch, best.evaluation.detections
         else:  # the best model is from before a resume
-            weights = read_weights(run.folder / BEST)
+            weights, current = read_weights(run.folder / BEST), Weights(model_arrays(run.model))
             epoch = weights.history.epoch
-            detections = _detect_with(weights, run, predictor, evaluator.dataset)
+            load_strictly(run.model, weights)
+            try:
+                detections = [one.unclipped for one in predictor.predict(evaluator.dataset)]
+            finally:
+                load_strictly(run.model, current)
         title = f"{run.folder.name}/{BEST}"
         scorer = replace(
             evaluator.scorer, folder=run.folder, model_name=title, epoch=epoch, in_run_folder=True
@@ -42,17 +43,6 @@ def write_best_report(
         scorer.report(evaluator.dataset, detections)
     except Exception as error:
         logger.warning("There is no report for %s: %s", BEST, error)
-
-
-def _detect_with(
-    weights: Weights, run: Run, predictor: Predictor, dataset: Dataset
-) -> Sequence[Detections]:
-    current = Weights(model_arrays(run.model))
-    load_strictly(run.model, weights)
-    try:
-        return [result.unclipped for result in predictor.predict(dataset)]
-    finally:
-        load_strictly(run.model, current)
 
 
 def log_summary(run: Run, best: Best | None, state: State) -> None:

@@ -33,9 +33,9 @@ from ppdet_lite.engine import model_setup
 from ppdet_lite.engine.callbacks import Callback
 from ppdet_lite.engine.device import Hardware, seeded
 from ppdet_lite.engine.evaluator import Evaluator
+from ppdet_lite.engine.fingerprints import require_same_classes
 from ppdet_lite.engine.freezing import FrozenLayers
 from ppdet_lite.engine.network import LiveNetwork
-from ppdet_lite.engine.provenance import Provenance, check_fingerprints, require_same_classes
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.training import Training
 from ppdet_lite.errors import ConfigError, UserError
@@ -90,7 +90,7 @@ class Trainer:
         self.cfg = check_config(Workspace(self._given.config), _SECTIONS[mode])
         self.settings = Settings.parse(self.cfg)
         self._require(*_SECTIONS[mode])
-        self._hardware = Hardware.set_up(self.settings, self.cfg)
+        self._hardware = Hardware(self.settings, self.cfg)
         self._callbacks: list[Callback] = []
         self._metrics: list[Metric] = []
         self._weights: Weights | None = None  # the last loaded, without their arrays
@@ -127,7 +127,7 @@ class Trainer:
 
     @cached_property
     def _data_fit(self) -> model_setup.DataFit:
-        return model_setup.DataFit.find(self.cfg, self.dataset)
+        return model_setup.DataFit(self.cfg, self.dataset)
 
     @cached_property
     @_entry_point
@@ -185,7 +185,11 @@ class Trainer:
             self._resume = strategy.on_main(lambda: find_resume_point(checkpoint, store, mirror))
         if self._resume is None:
             return False
-        weights = self._resume.checkpoint.raw_weights or self._resume.checkpoint.weights
+        checkpoint = self._resume.checkpoint
+        if not self.settings.device.compute_threads:  # their number affects the gradients
+            before = checkpoint.state.get("conditions", {})
+            self._hardware.threads = before.get("compute_threads", self._hardware.threads)
+        weights = checkpoint.raw_weights or checkpoint.weights
         self._update_config(model_setup.with_resumed_settings(self.cfg, weights))
         require_same_classes(self._resume, self.classes, self.dataset)
         load_strictly(self.model, weights)
@@ -202,13 +206,11 @@ class Trainer:
             training = self._build_training(resources, validate, overwrite)
             training.prepare(resources, self._resume, log_since=self._created_at)
             self._resume = None  # frees the checkpoint, which is several times the model's size
-            history = training.provenance.history
+            history = training.history
             self._weights = Weights({}, source=str(self.settings.run.folder), history=history)
-            loop = training.run()
+            state = training.run()
         self.is_mirror_behind = bool(training.mirroring and training.mirroring.is_behind)
-        if loop.ema:
-            load_strictly(self.model, Weights(loop.ema.weights(self.model)))
-        return loop.state
+        return state
 
     @_entry_point
     def evaluate(self) -> Evaluation:
@@ -302,24 +304,17 @@ class Trainer:
         if not resume:
             scale = find_pixel_scale(itertools.chain(*datasets.values()))
             self._update_config(model_setup.with_pixel_scale(self.cfg, scale))
-        evaluators = self._evaluators(resources, datasets, in_training=True)
-
-        splits = {"train": self.dataset} | ({"val": evaluators[""].dataset} if validate else {})
-        tolerance = self.settings.train.max_bad_image_share
-        provenance = Provenance(
-            history=history,
-            unfrozen=self._frozen.unfreeze_unloaded(resume),
-            fingerprints=check_fingerprints(splits, resume, self.cfg, tolerance),
-            validates=validate and not self.settings.evaluation.save_prediction_only,
-        )
         return Training(
             workspace=self.workspace,
             settings=self.settings,
             hardware=self._hardware,
             model=model,
+            evaluators=self._evaluators(resources, datasets, in_training=True),
             dataset=require_columns(self.dataset, model.task.columns),
-            evaluators=evaluators,
-            provenance=provenance,
+            build_predictor=self.predictor,
+            run_id=run_id,
+            history=history,
+            unfrozen=self._frozen.unfreeze_unloaded(resume),
             user_callbacks=self._callbacks,
             overwrite=overwrite,
         )

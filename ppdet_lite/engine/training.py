@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ppdet_lite.checkpoint.artifacts import CURVES_FILE, METRICS_FILE, RUN_ARTIFACTS
 from ppdet_lite.checkpoint.mirror import Mirror
@@ -18,7 +19,7 @@ from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.checks import check_before_training
 from ppdet_lite.engine import preflight
-from ppdet_lite.engine.callbacks import Callback, ComposeCallback, Every, Run
+from ppdet_lite.engine.callbacks import Callback, ComposeCallback, Run
 from ppdet_lite.engine.callbacks.limits import EarlyStopping, TimeBudget
 from ppdet_lite.engine.callbacks.log_printer import LogPrinter
 from ppdet_lite.engine.callbacks.mirroring import Mirroring
@@ -28,18 +29,17 @@ from ppdet_lite.engine.callbacks.pictures import Pictures
 from ppdet_lite.engine.callbacks.profiler import Profiler, ProfilerOptions
 from ppdet_lite.engine.callbacks.pruning import Pruning
 from ppdet_lite.engine.callbacks.reporter import Reporter
-from ppdet_lite.engine.callbacks.results_plot import ResultsPlot
 from ppdet_lite.engine.callbacks.steering import Steering
 from ppdet_lite.engine.callbacks.watchdog import Watchdog
 from ppdet_lite.engine.callbacks.writers import MetricsFile, TensorBoard, VisualDL
 from ppdet_lite.engine.checkpointer import Checkpointer
-from ppdet_lite.engine.device import Hardware, preserve_rng, seeded, use_threads
+from ppdet_lite.engine.device import Hardware, preserve_rng, seeded
 from ppdet_lite.engine.evaluator import Evaluator
+from ppdet_lite.engine.fingerprints import check_fingerprints
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop
-from ppdet_lite.engine.network import LiveNetwork
-from ppdet_lite.engine.objective import TrainedLayers, build_objective
-from ppdet_lite.engine.provenance import Provenance
+from ppdet_lite.engine.objective import build_objective, trained_parameters
+from ppdet_lite.engine.results_plot import plot_results
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.static_graph import static_graphs
 from ppdet_lite.engine.step import TrainStep
@@ -47,13 +47,15 @@ from ppdet_lite.engine.stopping import StopFlag
 from ppdet_lite.engine.summary import log_summary, write_best_report
 from ppdet_lite.engine.training_state import Conditions, TrainingState
 from ppdet_lite.errors import ConfigError, DataError
-from ppdet_lite.machine import default_compute_threads
+from ppdet_lite.history import History
 from ppdet_lite.metrics.report import REPORT_FILES
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.optim import ModelEMA
 from ppdet_lite.optim.learning_rate import Schedule
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.transforms import Pipeline
+from ppdet_lite.weights import Weights, load_strictly
+from ppdet_lite.weights.connections import restore_launcher_proxies
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +70,10 @@ class Training:
     model: Detector
     dataset: Dataset
     evaluators: Mapping[str, Evaluator]  # empty without `--eval`
-    provenance: Provenance
+    build_predictor: Callable[..., Predictor]
+    run_id: str
+    history: History
+    unfrozen: tuple[str, ...]
     user_callbacks: Sequence[Callback]
     overwrite: bool
     mirroring: Mirroring | None = field(default=None, init=False)
@@ -79,12 +84,15 @@ class Training:
         if settings.train.epoch is None:
             raise ConfigError("Training needs the key 'epoch'. Add it, or pass -o epoch=N.")
         preflight.check_settings(settings, self._config, self.hardware, self.model)
-        if self.provenance.validates:
-            preflight.check_best_metric(self._best_metric, self._config, self.evaluators)
+        evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
+        tolerance = settings.train.max_bad_image_share
+        splits = {"train": self.dataset} | (
+            {"val": self.evaluators[""].dataset} if evaluated else {}
+        )
+        fingerprints = check_fingerprints(splits, resume, self._config, tolerance)
 
         reader = self.workspace.create("TrainReader")
         conditions = self._conditions(reader.batch_size, resume)
-        use_threads(conditions.compute_threads)
         loader = self.hardware.loader(reader, self.dataset, conditions.seed)
         resources.enter_context(loader)
         steps_per_epoch = math.ceil(len(loader) / settings.train.accumulate_steps)
@@ -94,46 +102,50 @@ class Training:
         schedule = build_schedule(steps_per_epoch, conditions.images_per_step)
         steering = Steering(schedule, settings.log.log_iter)
         step = self._build_step(schedule, conditions.seed)
-        ema = self._build_ema()
 
         stop = StopFlag(strategy.is_main)
         callbacks = ComposeCallback([steering], strategy.is_main, stop)
-        callbacks.extend(self._default_callbacks(callbacks, state))
-        callbacks.extend([*self._configured_callbacks(), *self.user_callbacks])
-        if url := settings.run.mirror_url:
-            first_step = resume.checkpoint.header.step if resume else 0
-            self.mirroring = Mirroring(Mirror(url, overwrite=self.overwrite, first_step=first_step))
-            callbacks.extend([self.mirroring])
-        self._run = Run(
-            id=self.provenance.run_id,
+        run = self._run = Run(
+            id=self.run_id,
             folder=settings.run.folder,
             config=self._config,
             settings=settings,
-            best_metric=self._best_metric,
+            best_metric=settings.snapshots.best_metric or self.model.task.best_metric,
+            validates=bool(self.evaluators) and not settings.evaluation.save_prediction_only,
             classes=self.dataset.classes,
             model=self.model,
             objective=step.objective,
-            ema=ema,
+            ema=self._build_ema(),
             precision=self.hardware.precision,
             strategy=strategy,
             emit=lambda event: callbacks.on_event(event, self._loop.state),
         )
-        callbacks.attach(self._run)
+        if run.validates:
+            preflight.check_best_metric(run.best_metric, self._config, self.evaluators)
+        callbacks.extend(self._default_callbacks(callbacks, state))
+        callbacks.extend([*self._configured_callbacks(), *self.user_callbacks])
+        if url := settings.run.mirror_url:
+            # Not in the upload thread: changing the environment there is unsafe.
+            resources.enter_context(restore_launcher_proxies())
+            first_step = resume.checkpoint.header.step if resume else 0
+            self.mirroring = Mirroring(Mirror(url, overwrite=self.overwrite, first_step=first_step))
+            callbacks.extend([self.mirroring])
+        callbacks.attach(run)
 
         folder = self._run_folder()
-        saved = TrainingState(self._run, step.optimizer, callbacks, conditions, self.provenance)
+        saved = TrainingState(
+            run, step.optimizer, callbacks, conditions, self.history, fingerprints, self.unfrozen
+        )
         self._loop = TrainLoop(
             model=self.model,
             loader=loader,
             step=step,
             schedule=steering.learning_rate,
-            ema=ema,
+            ema=run.ema,
             evaluators=self.evaluators,
-            evaluation_due=Every(
-                epochs=settings.evaluation.eval_epoch or settings.snapshots.snapshot_epoch
-            ),
+            eval_epoch=settings.evaluation.eval_epoch or settings.snapshots.snapshot_epoch,
             callbacks=callbacks,
-            checkpointer=Checkpointer(self._run, folder, saved.capture),
+            checkpointer=Checkpointer(run, folder, saved.capture),
             guards=Guards(settings.train, len(self.dataset), strategy),
             strategy=strategy,
             stop=stop,
@@ -144,46 +156,56 @@ class Training:
         )
 
         saved.check_saveable()
-        strategy.on_main(self._check_data)
+        strategy.on_main(lambda: check_before_training(self.dataset, evaluated, tolerance))
         self._try_evaluation(reader.pipeline)
         if settings.train.to_static:  # after the trial, which needs no static graph
             resources.enter_context(static_graphs(self.model))
-        strategy.on_main(self._check_mirror)
+        if url:
+            mirror = Mirror(url, overwrite=self.overwrite)
+            strategy.on_main(lambda: mirror.check(run.id, RUN_ARTIFACTS))
         strategy.on_main(lambda: resources.enter_context(folder.prepared(resume, log_since)))
         self._log_start(conditions, state)
 
-    def run(self) -> TrainLoop:
-        """The report follows the last checkpoint, and the mirror's last copy includes both."""
-        loop, is_main = self._loop, self.hardware.strategy.is_main
+    def run(self) -> State:
+        """The results follow the last checkpoint, and the mirror's last copy includes them."""
+        run, loop = self._run, self._loop
         with loop.stop.handle_signals(), preserve_rng():
             try:
                 loop.run()
-                if is_main and self.provenance.validates and self.settings.evaluation.eval_report:
-                    best, predictor = loop.checkpointer.best, self._predictor("EvalReader")
-                    write_best_report(self._run, best, self.evaluators[""], predictor)
+                if run.strategy.is_main:
+                    self._write_results()
             finally:
                 if self.mirroring:
                     self.mirroring.finish()
-            if is_main:
-                log_summary(self._run, loop.checkpointer.best, loop.state)
-        return loop
+            if run.strategy.is_main:
+                log_summary(run, loop.checkpointer.best, loop.state)
+        if run.ema:
+            load_strictly(self.model, Weights(run.ema.weights(self.model)))
+        return loop.state
+
+    def _write_results(self) -> None:
+        if self.settings.log.plot_results:
+            plot_results(self._run.folder, self._run.best_metric)
+        if self._run.validates and self.settings.evaluation.eval_report and self._predictor:
+            best = self._loop.checkpointer.best
+            write_best_report(self._run, best, self.evaluators[""], self._predictor)
 
     @property
     def _config(self) -> Config:
         return self.workspace.config
 
-    @property
-    def _best_metric(self) -> str:
-        return self._config.get("best_metric") or self.model.task.best_metric
+    @cached_property
+    def _predictor(self) -> Predictor | None:
+        reader = next(filter(self._config.get, ("EvalReader", "TestReader")), None)
+        return self.build_predictor(reader=reader) if reader else None
 
     def _conditions(self, batch_size: int, resume: ResumePoint | None) -> Conditions:
-        """A resume keeps its seed and its threads, unless the config states others."""
+        """A resume keeps its seed, unless the config states another."""
         before = resume.checkpoint.state.get("conditions", {}) if resume else {}
-        seed, threads = self.settings.train.seed, self.settings.device.compute_threads
-        world_size = self.hardware.strategy.world_size
+        seed, world_size = self.settings.train.seed, self.hardware.strategy.world_size
         return Conditions(
             seed=before.get("seed", 0) if seed is None else seed,
-            compute_threads=threads or before.get("compute_threads") or default_compute_threads(),
+            compute_threads=self.hardware.threads,
             world_size=world_size,
             images_per_step=batch_size * world_size * self.settings.train.accumulate_steps,
             dataset_size=len(self.dataset),
@@ -194,7 +216,8 @@ class Training:
         with seeded(seed):
             objective = build_objective(self.workspace, self.model)
         strategy.prepare(objective)
-        optimizer = self.workspace.create("OptimizerBuilder")(schedule, TrainedLayers(objective))
+        build_optimizer = self.workspace.create("OptimizerBuilder")
+        optimizer = build_optimizer(schedule, objective, trained_parameters(objective))
         precision.decorate(objective, optimizer)
         loss_weights = self.settings.train.loss_weights
         return TrainStep(objective, optimizer, precision, strategy, loss_weights)
@@ -243,19 +266,16 @@ class Training:
             yield VisualDL(log.vdl_log_dir)
         if log.use_tensorboard:
             yield TensorBoard()
-        if log.plot_results:
-            yield ResultsPlot()
         if log.picture_iter and (use_vdl or log.use_tensorboard):
             dataset = self.evaluators[""].dataset if self.evaluators else self.dataset
-            reader = self._inference_reader()
-            yield Pictures(log.picture_iter, self._predictor(reader) if reader else None, dataset)
+            yield Pictures(log.picture_iter, self._predictor, dataset)
 
         if limits.patience:
-            if not self.provenance.validates:
+            if not self._run.validates:
                 raise ConfigError(
                     "patience needs evaluations to count. Pass --eval, or leave it out."
                 )
-            yield EarlyStopping(self._best_metric, limits.patience, limits.min_delta)
+            yield EarlyStopping(self._run.best_metric, limits.patience, limits.min_delta)
         if limits.max_hours is not None:
             yield TimeBudget(limits.max_hours)
 
@@ -275,24 +295,7 @@ class Training:
         if self.evaluators and self.settings.evaluation.eval_report:
             to_write += REPORT_FILES
         store = CheckpointStore(self.settings.run.folder)
-        return RunFolder(store, self._config, self.provenance.run_id, self.overwrite, to_write)
-
-    def _inference_reader(self) -> str | None:
-        return next(filter(self._config.get, ("EvalReader", "TestReader")), None)
-
-    def _predictor(self, reader: str) -> Predictor:
-        built = self.workspace.create(reader)
-        network = LiveNetwork(self.model, self.hardware.precision)
-        classes, task = self.dataset.classes, self.model.task
-        return Predictor(network, built.pipeline, classes, task=task, batch_size=built.batch_size)
-
-    def _check_data(self) -> None:
-        evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
-        check_before_training(self.dataset, evaluated, self.settings.train.max_bad_image_share)
-
-    def _check_mirror(self) -> None:
-        if url := self.settings.run.mirror_url:
-            Mirror(url, overwrite=self.overwrite).check(self.provenance.run_id, RUN_ARTIFACTS)
+        return RunFolder(store, self._config, self.run_id, self.overwrite, to_write)
 
     def _try_evaluation(self, training: Pipeline) -> None:
         """Even without `--eval` if the user has set `eval_size`, which the weights will store."""
@@ -300,13 +303,12 @@ class Training:
             preflight.try_one_batch(evaluator)
         origin = origin_at(self._config, "eval_size")
         is_size_set = origin and (origin.is_override or origin.overrides_bases)
-        if not (reader := self._inference_reader()) or not (self.evaluators or is_size_set):
+        if not (self.evaluators or is_size_set) or not self._predictor:
             return
-        predictor = self._predictor(reader)
         if not self.evaluators:
             with suppress(DataError):  # training skips an unreadable image
-                predictor(self.dataset[0])
-        preflight.warn_of_size_mismatch(training, predictor.pipeline)
+                self._predictor(self.dataset[0])
+        preflight.warn_of_size_mismatch(training, self._predictor.pipeline)
 
     def _log_start(self, conditions: Conditions, state: State) -> None:
         device = "GPU" if self.hardware.on_gpu else f"CPU, {conditions.compute_threads} thread(s)"

@@ -9,10 +9,12 @@ from __future__ import annotations
 import io
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from ppdet_lite.checkpoint.format import Checkpoint, Header
 from ppdet_lite.checkpoint.run_folder import ResumePoint
@@ -21,10 +23,11 @@ from ppdet_lite.config.checks import unread_keys
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.values import leaves
 from ppdet_lite.engine.callbacks import ComposeCallback, Run
-from ppdet_lite.engine.objective import Objective, load_own_weights, own_weights
-from ppdet_lite.engine.provenance import Provenance
+from ppdet_lite.engine.fingerprints import Fingerprint
+from ppdet_lite.engine.objective import Objective, load_own_weights, own_tensors
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import CheckpointError, ConfigError
+from ppdet_lite.history import History
 from ppdet_lite.optim import Optimizer
 from ppdet_lite.weights import Weights, model_arrays, write_pickle
 from ppdet_lite.weights.pickles import load_pickle
@@ -56,30 +59,27 @@ class TrainingState:
     optimizer: Optimizer
     callbacks: ComposeCallback
     conditions: Conditions
-    provenance: Provenance
+    history: History
+    fingerprints: Mapping[str, Fingerprint]  # "train" and "val"
+    unfrozen: tuple[str, ...]  # layers that the config freezes, but that got no weights
 
     def capture(self, state: State) -> Checkpoint:
+        run = self.run
         # The weights must load without the classes of the objective and the callbacks.
-        config = self.run.config.without("objective", *OPERATIONAL_KEYS)
+        config = run.config.without("objective", *OPERATIONAL_KEYS)
         config = config.without(*unread_keys(Workspace(config)))
         evaluation = state.evaluations.get("")
         threshold = evaluation.threshold if evaluation else None
         raw = Weights(
-            model_arrays(self.run.model),
-            self.run.classes,
+            model_arrays(run.model),
+            run.classes,
             config,
-            history=replace(self.provenance.history, epoch=state.epoch, threshold=threshold),
+            history=replace(self.history, epoch=state.epoch, threshold=threshold),
             images_per_step=self.conditions.images_per_step,
         )
-        ema = replace(raw, arrays=self.run.ema.weights(self.run.model)) if self.run.ema else None
+        ema = replace(raw, arrays=run.ema.weights(run.model)) if run.ema else None
         return Checkpoint(
-            Header(
-                self.run.id,
-                state.step,
-                state.seconds,
-                state.scores,
-                validates=self.provenance.validates,
-            ),
+            Header(run.id, state.step, state.seconds, state.scores, validates=run.validates),
             weights=ema or raw,
             raw_weights=raw if ema else None,
             state={
@@ -90,11 +90,12 @@ class TrainingState:
                     "epoch_is_over": state.epoch_is_over,
                 },
                 "conditions": asdict(self.conditions),
-                "config": dump_yaml(redact_config(self.run.config)),
-                **self.provenance.state_dict(),
+                "config": dump_yaml(redact_config(run.config)),
+                "data": dict(self.fingerprints),
+                "thawed": list(self.unfrozen),
                 "optimizer": self.optimizer.state_dict(),
-                "ema": self.run.ema.state_dict() if self.run.ema else None,
-                "scaler": self.run.precision.state_dict(),
+                "ema": run.ema.state_dict() if run.ema else None,
+                "scaler": run.precision.state_dict(),
                 "callbacks": self._callback_states(),
                 "objective": self._objective_state(),
             },
@@ -151,7 +152,8 @@ class TrainingState:
         changes = _changes(_flatten(before), _flatten(now))
         settings = {key: text for key, text in changes if not key.endswith(_DATA_PATHS)}
         conditions = dict(_changes(saved["conditions"], asdict(self.conditions)))
-        if self.provenance.has_other_images(saved):
+        images = saved.get("data", {}).get("train")
+        if images is not None and not np.array_equal(images, self.fingerprints["train"]):
             conditions["images"] = "some of the training images"
         if changed := settings | conditions:
             logger.warning("Changed since the checkpoint: %s.", "; ".join(changed.values()))
@@ -160,11 +162,10 @@ class TrainingState:
 
     def check_saveable(self) -> None:
         """Refuse, before the first step, a callback or an objective whose state would be lost."""
-        states = {f"objective {self._objective_name}": self.run.objective.extra_state()}
+        objective = self.run.objective
+        states = {f"objective {type(objective).__name__}": objective.extra_state()}
         with suppress(AttributeError):  # a callback may create its state when training begins
-            states |= {
-                _describe_callback(key): one for key, one in self.callbacks.state_dict().items()
-            }
+            states |= {_describe_callback(k): one for k, one in self.callbacks.state_dict().items()}
         for owner, state in states.items():
             if not _can_be_saved(state):
                 raise ConfigError(_UNSAVEABLE % owner)
@@ -173,20 +174,18 @@ class TrainingState:
         states = self.callbacks.state_dict().items()
         return {key: state for key, state in states if _if_saveable(state, _describe_callback(key))}
 
-    @property
-    def _objective_name(self) -> str:
-        return type(self.run.objective).__name__
-
     def _objective_state(self) -> dict[str, Any]:
-        if type(self.run.objective) is Objective:
+        objective = self.run.objective
+        if type(objective) is Objective:
             return {}
-        name = self._objective_name
-        extra = _if_saveable(self.run.objective.extra_state(), f"objective {name}")
-        return {"name": name, "weights": own_weights(self.run.objective), "extra": extra}
+        name = type(objective).__name__
+        weights = {path: tensor.numpy() for path, tensor in own_tensors(objective).items()}
+        extra = _if_saveable(objective.extra_state(), f"objective {name}")
+        return {"name": name, "weights": weights, "extra": extra}
 
     def _restore_objective(self, point: ResumePoint) -> None:
         saved = point.checkpoint.state.get("objective", {})
-        if saved.get("name", Objective.__name__) != self._objective_name:
+        if saved.get("name", Objective.__name__) != type(self.run.objective).__name__:
             raise CheckpointError(
                 f"{point.stem} was trained with "
                 f"{'the objective ' + saved['name'] if saved else 'the default objective'}. To "

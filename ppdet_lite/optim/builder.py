@@ -126,14 +126,17 @@ class OptimizerBuilder:
         if self.optimizer.type == "AdamW" and self.regularizer and self.regularizer.factor:
             yield "regularizer", "AdamW takes OptimizerBuilder.optimizer.weight_decay instead."
 
-    def __call__(self, learning_rate: Schedule | float, model: nn.Layer) -> Optimizer:
+    def __call__(
+        self, learning_rate: Schedule | float, model: nn.Layer, named: dict[str, Any] | None = None
+    ) -> Optimizer:
+        """`named` gives the model's parameters other paths than `named_parameters` does."""
         if isinstance(learning_rate, Schedule):
             base_lr, first_lr = learning_rate.base_lr, learning_rate(0)
         else:
             base_lr = first_lr = learning_rate
         if self.reset_norm_param_attr:
             _reset_norm_attributes(model)
-        all_parameters = dict(model.named_parameters())
+        all_parameters = named or dict(model.named_parameters())
         trainable = {path: p for path, p in all_parameters.items() if not p.stop_gradient}
         if not trainable:
             raise ConfigError("Every parameter of the model is frozen. Freeze less.")

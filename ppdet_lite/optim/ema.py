@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from paddle import Tensor, nn
 
 from ppdet_lite.errors import ConfigError, did_you_mean
-from ppdet_lite.optim.tensors import check_saved_shape, flat_float32
+from ppdet_lite.optim.optimizer import check_saved_shape, flat_float32
 
 DecayType = Literal["threshold", "exponential", "normal"]
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from paddle import Tensor
 
 from ppdet_lite import paddle_api
-from ppdet_lite.optim.tensors import check_saved_shape, flat_float32
+from ppdet_lite.errors import CheckpointError
 
 logger = logging.getLogger(__name__)
 
@@ -120,3 +121,21 @@ class Optimizer:
             for path, state in zip(self._by_path, states, strict=True)
             for kind, tensor in state.items()
         }
+
+
+def flat_float32(tensors: Iterable[Tensor]) -> Tensor:
+    """Copy tensors into one vector, with one kernel for each run of tensors of the same dtype."""
+    runs = []
+    for dtype, run in groupby(tensors, key=lambda tensor: tensor.dtype):
+        vector = paddle.concat([t if t.ndim == 1 else t.flatten() for t in run])
+        runs.append(vector if dtype == paddle.float32 else vector.astype("float32"))
+    return runs[0] if len(runs) == 1 else paddle.concat(runs)
+
+
+def check_saved_shape(subject: str, saved: Sequence[int], current: Sequence[int]) -> None:
+    """Paddle versions store a scalar with the shape [] or [1], so those two count as equal."""
+    if (list(saved) or [1]) != (list(current) or [1]):
+        raise CheckpointError(
+            f"{subject} is {list(saved)} in the checkpoint and {list(current)} in the model. "
+            "Resume with the config that the run was started with."
+        )

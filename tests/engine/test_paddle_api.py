@@ -87,14 +87,6 @@ def test_the_random_state_is_restored(either_api):
     assert np.array_equal(paddle.rand([4]).numpy(), inside)
 
 
-def test_the_loss_scale_falls_back_on_the_scalers_state():
-    class Scaler:
-        def state_dict(self):
-            return {"scale": np.float32([8])}
-
-    assert paddle_api.loss_scale(Scaler()).tolist() == [8]
-
-
 def test_float_is_patched_only_while_the_scaler_updates():
     class Scaler:
         def __init__(self):

@@ -130,7 +130,7 @@ def test_an_error_in_on_train_end_does_not_prevent_the_last_save(project):
 def test_the_training_data_is_scanned_once_however_often_the_config_changes(project):
     project.interrupt(1, "pixel_scale=255")
     trainer = project.trainer()
-    with mock.patch.object(DataFit, "find", wraps=DataFit.find) as find:
+    with mock.patch("ppdet_lite.engine.model_setup.DataFit", wraps=DataFit) as find:
         built_first = trainer.workspace
         trainer.resume_weights("auto")
         assert trainer.workspace is not built_first and find.call_count == 1

@@ -1,4 +1,4 @@
-"""The base class of callbacks, and `ComposeCallback`, which runs a list of them."""
+"""What callbacks are built from: the base class, `ComposeCallback`, and the trigger `Every`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ppdet_lite.config import Config
+from ppdet_lite.config import Config, Count, NonNegative
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.engine.events import Event
 from ppdet_lite.engine.objective import Objective
@@ -38,6 +38,7 @@ class Run:
     config: Config
     settings: Settings
     best_metric: str  # the config's, or else the task's
+    validates: bool  # whether evaluations compute metrics, and so choose a best model
     classes: Classes
     model: Detector
     objective: Objective
@@ -45,6 +46,26 @@ class Run:
     precision: Precision
     strategy: Strategy
     emit: Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class Every:
+    """A periodic trigger. It is stateless, so it agrees across ranks and after a resume."""
+
+    steps: Count | None = None
+    epochs: Count | None = None
+    minutes: NonNegative | None = None
+
+    def after_step(self, state: State) -> bool:
+        if self.steps and state.step % self.steps == 0:
+            return True
+        if not self.minutes:
+            return False
+        period = 60 * self.minutes
+        return state.seconds // period > state.previous_seconds // period
+
+    def after_epoch(self, state: State) -> bool:
+        return self.epochs is not None and (state.epoch + 1) % self.epochs == 0
 
 
 class Callback:

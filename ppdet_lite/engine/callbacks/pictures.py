@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from ppdet_lite.batches import Batch
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.engine.callbacks.base import Callback
-from ppdet_lite.engine.callbacks.every import Every
+from ppdet_lite.engine.callbacks.base import Callback, Every
 from ppdet_lite.engine.events import Picture
 from ppdet_lite.engine.network import use_ema_weights
 from ppdet_lite.engine.state import State

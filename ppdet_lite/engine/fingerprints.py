@@ -5,8 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,34 +14,11 @@ from ppdet_lite.config import Config, parse_yaml
 from ppdet_lite.config.origins import value_at
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.errors import CheckpointError
-from ppdet_lite.history import HASH_DTYPE, History
+from ppdet_lite.history import HASH_DTYPE
 from ppdet_lite.structures import Classes
 
 Fingerprint = NDArray[np.uint64]
 """[images, 2]: a hash of each image's content, and one of its labels."""
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """The facts about a run that are fixed when it starts, and stored in each checkpoint."""
-
-    history: History
-    fingerprints: Mapping[str, Fingerprint]  # "train" and "val"
-    unfrozen: tuple[str, ...]  # layers that the config freezes, but that got no weights
-    validates: bool  # whether evaluations compute metrics, and so choose a best model
-
-    @property
-    def run_id(self) -> str:
-        assert self.history.run_id, "the Trainer gives every run its id"
-        return self.history.run_id
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"data": dict(self.fingerprints), "thawed": list(self.unfrozen)}
-
-    def has_other_images(self, saved: Mapping[str, Any]) -> bool:
-        """Whether the training data differs at all from that of a checkpoint's state."""
-        before = saved.get("data", {}).get("train")
-        return before is not None and not np.array_equal(before, self.fingerprints.get("train", ()))
 
 
 def require_same_classes(resume: ResumePoint, classes: Classes, dataset: Dataset) -> None:

@@ -5,18 +5,17 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from ppdet_lite.checkpoint.artifacts import CURVES_FILE, artifact_writer
-from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.callbacks.reporter import CLASS_AP_PREFIX
 from ppdet_lite.engine.callbacks.writers import read_rows
 from ppdet_lite.engine.events import Row
-from ppdet_lite.engine.state import State
 from ppdet_lite.metrics import COCOMaskMetric
 from ppdet_lite.outputs import OutputError
 
-logger = logging.getLogger(__package__)
+logger = logging.getLogger(__name__)
 
 Lines = dict[str, list[tuple[int, float]]]
 _COLUMNS = 4
@@ -24,23 +23,11 @@ _MAX_PANELS = 32
 _MINOR_METRICS = {n for n in COCOMaskMetric().metric_names() if not n.endswith(("_ap", "_ap50"))}
 
 
-class ResultsPlot(Callback):
-    """Plots after the final checkpoint is saved. An interrupted run exits without a plot."""
-
-    _is_finished = False
-
-    def on_train_end(self, state: State) -> None:
-        self._is_finished = state.outcome == "finished"
-
-    def close(self) -> None:
-        if not self._is_finished:
-            return
-        panels = _panels(read_rows(self.run.folder), self.run.best_metric)
-        path = self.run.folder / CURVES_FILE
+def plot_results(folder: Path, best_metric: str) -> None:
+    if panels := _panels(read_rows(folder), best_metric):
         try:
-            if panels:
-                with artifact_writer().open(path) as file:
-                    _plot(panels).savefig(file, format="png", dpi=100)
+            with artifact_writer().open(folder / CURVES_FILE) as file:
+                _plot(panels).savefig(file, format="png", dpi=100)
         except OutputError as error:
             logger.warning("%s", error)
 
