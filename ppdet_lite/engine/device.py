@@ -16,7 +16,6 @@ import paddle
 from threadpoolctl import ThreadpoolController
 
 from ppdet_lite.config import Config
-from ppdet_lite.config.origins import is_overridden
 from ppdet_lite.config.settings import DeviceSettings, Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.engine.precision import Precision
@@ -88,7 +87,7 @@ def choose_device(settings: DeviceSettings, config: Config) -> str:
     if settings.use_gpu is not False and gpu_count() > 0:
         return "gpu:" + os.environ.get("FLAGS_selected_gpus", "0").split(",")[0]  # noqa: SIM112
     if settings.use_gpu:
-        if is_overridden(config, "use_gpu"):
+        if config.is_overridden("use_gpu"):
             cause = (
                 "Paddle finds no GPU. Check the driver and CUDA_VISIBLE_DEVICES"
                 if paddle.is_compiled_with_cuda()

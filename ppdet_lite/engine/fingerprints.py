@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.config import Config, parse_yaml
-from ppdet_lite.config.origins import value_at
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.errors import CheckpointError
 from ppdet_lite.history import HASH_DTYPE
@@ -50,8 +49,8 @@ def check_fingerprints(
 
 
 def _require_same_split(before: Config, now: Config) -> None:
-    split_of = value_at(before, "TrainDataset.split_of")
-    if split_of and not value_at(now, "TrainDataset.split_of"):
+    split_of = before.value_at("TrainDataset.split_of")
+    if split_of and not now.value_at("TrainDataset.split_of"):
         raise CheckpointError(
             "This run chose its validation images by their names. To keep them, add "
             f"-o TrainDataset.split_of='\"{split_of}\"' EvalDataset.split_of='\"{split_of}\"'."

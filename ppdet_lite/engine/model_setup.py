@@ -6,15 +6,8 @@ import logging
 
 from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.arguments import signature_of
-from ppdet_lite.config.origins import (
-    is_overridden,
-    is_set_by_user,
-    origin_at,
-    value_at,
-    with_value,
-)
 from ppdet_lite.config.settings import SETTING_KEYS
-from ppdet_lite.config.values import Origin, leaves
+from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.classes import numbered, rename_classes
 from ppdet_lite.errors import ConfigError
@@ -36,7 +29,7 @@ def raised_nms_limits(config: Config, most_objects: int) -> dict[str, int]:
     """New values for the NMS limits that are below the most objects in one image."""
     return {
         key: 2 * most_objects
-        for key, value, _ in leaves(config)
+        for key, value, _ in config.leaves()
         if key.endswith(NMS_LIMIT_KEYS) and isinstance(value, int) and 0 < value < most_objects
     }
 
@@ -50,21 +43,21 @@ class DataFit:
         self._pixel_scale = find_pixel_scale(dataset)
         self._nms_limits: dict[str, int] = {}
         for key, value in raised_nms_limits(config, most).items():
-            if not is_set_by_user(origin_at(config, key)):
+            if not config.is_set_by_user(key):
                 logger.info("An image has %d objects, so %s is raised to %d.", most, key, value)
                 self._nms_limits[key] = value
 
     def apply(self, config: Config) -> Config:
         for key, value in self._nms_limits.items():
-            config = with_value(config, key, value, _FROM_DATA)
+            config = config.with_value(key, value, _FROM_DATA)
         return with_pixel_scale(config, self._pixel_scale)
 
 
 def with_pixel_scale(config: Config, scale: float | None) -> Config:
     """The config with a `pixel_scale` of at least `scale`, unless the user has stated one."""
-    if not scale or is_set_by_user(origin_at(config, "pixel_scale")):
+    if not scale or config.is_set_by_user("pixel_scale"):
         return config
-    return with_value(config, "pixel_scale", max(scale, config.get("pixel_scale") or 0), _FROM_DATA)
+    return config.with_value("pixel_scale", max(scale, config.get("pixel_scale") or 0), _FROM_DATA)
 
 
 def _require_enough_queries(config: Config, most_objects: int, dataset: Dataset) -> None:
@@ -88,22 +81,22 @@ def with_trained_settings(config: Config, weights: Weights) -> Config:
     """
     if not weights.config or weights.config.get("architecture") != config.get("architecture"):
         return config
-    used_data_flag = value_at(weights.config, "TrainDataset.name") == "DataFolder"
+    used_data_flag = weights.config.value_at("TrainDataset.name") == "DataFolder"
     is_other_count = config.get("num_classes") not in (None, len(weights.classes or ()))
-    if used_data_flag and is_other_count and not is_overridden(config, "num_classes"):
+    if used_data_flag and is_other_count and not config.is_overridden("num_classes"):
         config = config.without("num_classes")  # training with `--data` ignored it too
     taken = []
-    for key, value, origin in leaves(weights.config):
-        if not _is_model_key(key) or value == value_at(config, key) or is_overridden(config, key):
+    for key, value, origin in weights.config.leaves():
+        if not _is_model_key(key) or value == config.value_at(key) or config.is_overridden(key):
             continue
         was_changed = origin.line is None and not key.endswith(("batch_size", "_epoch"))
         depends_on_data = key.endswith((*NMS_LIMIT_KEYS, "pixel_scale"))
-        if is_set_by_user(origin_at(config, key)):
+        if config.is_set_by_user(key):
             applies = was_changed and depends_on_data
         else:
             applies = was_changed or depends_on_data
         if applies:
-            config = with_value(config, key, value, origin)
+            config = config.with_value(key, value, origin)
             taken.append(f"{key}={dump_yaml(value, one_line=True)}")
     if taken:
         logger.info("As in training: %s", " ".join(taken))
@@ -112,10 +105,10 @@ def with_trained_settings(config: Config, weights: Weights) -> Config:
 
 def with_resumed_settings(config: Config, weights: Weights) -> Config:
     """Take over the checkpoint's pixel scale, and its record of which keys were overrides."""
-    for key, value, origin in leaves(weights.config or Config()):
-        if origin.line is None and _is_model_key(key) and value == value_at(config, key):
-            config = with_value(config, key, value, origin)
-    return with_pixel_scale(config, value_at(weights.config or Config(), "pixel_scale"))
+    for key, value, origin in (weights.config or Config()).leaves():
+        if origin.line is None and _is_model_key(key) and value == config.value_at(key):
+            config = config.with_value(key, value, origin)
+    return with_pixel_scale(config, (weights.config or Config()).value_at("pixel_scale"))
 
 
 def _is_model_key(key: str) -> bool:
@@ -137,7 +130,7 @@ def check_num_classes(config: Config, classes: Classes, source: object) -> Class
 
 def classes_of(weights: Weights, config: Config) -> Classes | None:
     """The classes stored with the weights. `-o class_names=` renames them."""
-    if weights.classes and config.get("class_names") and is_overridden(config, "class_names"):
+    if weights.classes and config.get("class_names") and config.is_overridden("class_names"):
         return rename_classes(weights.classes, config["class_names"], config.origin("class_names"))
     return weights.classes
 
@@ -148,7 +141,7 @@ def classes_to_predict(config: Config, weights: Weights | None, dataset: Dataset
         return check_num_classes(config, own, weights.source)
     count, of_data = config.get("num_classes"), dataset.classes if dataset is not None else ()
     listed = _with_category_ids(numbered(map(str, config.get("class_names") or ())), of_data)
-    if listed and is_set_by_user(config.origin("class_names")):
+    if listed and config.is_set_by_user("class_names"):
         return check_num_classes(config, listed, "class_names")
     # The bundled configs list COCO's names, which are certain only for the published weights.
     is_published = weights is not None and is_url(weights.source)

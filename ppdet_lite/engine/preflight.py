@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ppdet_lite.config import Config
-from ppdet_lite.config.origins import is_overridden
 from ppdet_lite.config.settings import Settings, metric_class_name
 from ppdet_lite.engine.device import Hardware
 from ppdet_lite.engine.evaluator import Evaluator
@@ -42,7 +41,7 @@ def check_settings(settings: Settings, config: Config, hardware: Hardware, model
     for text in settings.ema.ema_black_list or ():
         if settings.ema.use_ema and not any(text in name for name in model.state_dict()):
             problem, origin = f"no tensor's path contains '{text}'", config.origin("ema_black_list")
-            if is_overridden(config, "ema_black_list"):
+            if config.is_overridden("ema_black_list"):
                 raise ConfigError(f"{problem}. Correct it, or leave it out.", where=origin)
             logger.warning("%s: ema_black_list: %s.", origin, problem)
 

@@ -23,7 +23,6 @@ from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.checkpoint.weights_choice import choose_weights, resolve_weights
 from ppdet_lite.config import Config, ConfigSnapshot, Workspace
 from ppdet_lite.config.checks import check_config
-from ppdet_lite.config.origins import value_at
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset, evaluation_dataset
 from ppdet_lite.datasets.completeness import require_columns
@@ -292,7 +291,7 @@ class Trainer:
             vars(self).pop(name, None)
 
     def _history(self) -> History:
-        folder = value_at(self.cfg, "EvalDataset.dataset_dir")
+        folder = self.cfg.value_at("EvalDataset.dataset_dir")
         return recover_history(self._weights, folder) if self._weights else History()
 
     def _build_training(self, resources: ExitStack, validate: bool, overwrite: bool) -> Training:

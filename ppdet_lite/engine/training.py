@@ -14,7 +14,6 @@ from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.run_folder import ResumePoint, RunFolder
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.config import CONFIG_FILE, Config, Workspace
-from ppdet_lite.config.origins import origin_at
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.checks import check_before_training
@@ -301,7 +300,7 @@ class Training:
         """Even without `--eval` if the user has set `eval_size`, which the weights will store."""
         for evaluator in self.evaluators.values():
             preflight.try_one_batch(evaluator)
-        origin = origin_at(self._config, "eval_size")
+        origin = self._config.origin_at("eval_size")
         is_size_set = origin and (origin.is_override or origin.overrides_bases)
         if not (self.evaluators or is_size_set) or not self._predictor:
             return

@@ -21,7 +21,6 @@ from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.config import Config, Workspace, dump_yaml, parse_yaml
 from ppdet_lite.config.checks import unread_keys
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
-from ppdet_lite.config.values import leaves
 from ppdet_lite.engine.callbacks import ComposeCallback, Run
 from ppdet_lite.engine.fingerprints import Fingerprint
 from ppdet_lite.engine.objective import Objective, load_own_weights, own_tensors
@@ -221,7 +220,7 @@ def _can_be_saved(state: Any) -> bool:
 
 
 def _flatten(config: Config) -> dict[str, Any]:
-    pairs = ((path, value) for path, value, _ in leaves(redact_config(config)))
+    pairs = ((path, value) for path, value, _ in redact_config(config).leaves())
     return {path: value for path, value in pairs if path != "weights"}  # training does not read it
 
 

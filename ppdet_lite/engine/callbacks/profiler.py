@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from ppdet_lite.config import Config, NonNegativeInt, apply_overrides
-from ppdet_lite.config.arguments import Converter
+from ppdet_lite.config.arguments import build_dataclass
 from ppdet_lite.engine.callbacks.base import Callback, StopTraining
 from ppdet_lite.engine.device import gpu_count
 from ppdet_lite.engine.state import State
@@ -37,7 +37,7 @@ class ProfilerOptions:
     @classmethod
     def parse(cls, text: str) -> ProfilerOptions:
         options = apply_overrides(Config(), filter(None, map(str.strip, text.split(";"))))
-        return Converter(None).dataclass(cls, options, "profiler_options", None)
+        return build_dataclass(cls, options, "profiler_options")
 
 
 class Profiler(Callback):

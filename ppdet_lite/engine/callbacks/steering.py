@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ppdet_lite.checkpoint.artifacts import STEERING_FILE
 from ppdet_lite.config import Config, NonNegative, parse_yaml
-from ppdet_lite.config.arguments import Converter
+from ppdet_lite.config.arguments import build_dataclass
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError
@@ -62,7 +62,7 @@ class Steering(Callback):
                 return self._override
             if not isinstance(keys, Config):
                 raise ConfigError("write 'learning_rate_factor: 0.5'.", where=path)
-            return Converter(None).dataclass(_Override, keys, "the file", None)
+            return build_dataclass(_Override, keys, "the file")
         except ConfigError as error:
             if str(error) != self._last_error:
                 logger.warning("%s The learning rate stays as it is.", error)

@@ -18,7 +18,6 @@ import cv2
 from ppdet_lite.checkpoint.artifacts import METRICS_FILE, TENSORBOARD_FILE, VISUALDL_FILE
 from ppdet_lite.config import Config, dump_yaml
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
-from ppdet_lite.config.values import leaves
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.callbacks.reporter import CLASS_AP_PREFIX
 from ppdet_lite.engine.events import Event, Picture, Row
@@ -263,7 +262,7 @@ def _hyperparameters(config: Config) -> dict[str, Any]:
         path.replace(".", "/"): value
         if type(value) in (int, float, str)
         else dump_yaml(value, one_line=True)
-        for path, value, _ in leaves(config.without(*OPERATIONAL_KEYS))
+        for path, value, _ in config.without(*OPERATIONAL_KEYS).leaves()
     }
 
 
