@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from ppdet_lite.batches import Batch
+from ppdet_lite.tasks.scorer import Evaluation, combined
+
 if TYPE_CHECKING:
-    from ppdet_lite.batches import Batch
     from ppdet_lite.engine.step import StepResult
-    from ppdet_lite.tasks.scorer import Evaluation
 
 Outcome = Literal["running", "finished", "interrupted", "failed", "failed in mid-update"]
 
@@ -42,20 +43,12 @@ class State:
     @property
     def scores(self) -> dict[str, float]:
         """Every metric of `evaluations`, such as `bbox_ap` and `night/bbox_ap`."""
-        return {
-            f"{name}/{key}" if name else key: value
-            for name, evaluation in self.evaluations.items()
-            for key, value in evaluation.values.items()
-        }
+        return combined(self.evaluations).values
 
     @property
-    def lower_is_better(self) -> set[str]:
+    def lower_is_better(self) -> frozenset[str]:
         """The names in `scores` that their metric declares as lower-is-better."""
-        return {
-            f"{name}/{key}" if name else key
-            for name, evaluation in self.evaluations.items()
-            for key in evaluation.lower_is_better
-        }
+        return combined(self.evaluations).lower_is_better
 
     @property
     def schedule_step(self) -> int:

@@ -24,9 +24,9 @@ from ppdet_lite.checkpoint.weights_choice import choose_weights, resolve_weights
 from ppdet_lite.config import Config, ConfigSnapshot, Workspace
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.config.settings import Settings
-from ppdet_lite.datasets import Dataset, evaluation_dataset
+from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.completeness import require_columns
-from ppdet_lite.datasets.evaluation_sets import evaluation_sets, split_of
+from ppdet_lite.datasets.evaluation_sets import evaluation_dataset, evaluation_sets, split_of
 from ppdet_lite.datasets.training_images import with_training_images
 from ppdet_lite.engine import model_setup
 from ppdet_lite.engine.callbacks import Callback
