@@ -90,11 +90,23 @@ class CocoFile(JsonFile):
         def add(record: Record) -> None:
             image = rows.get(identifier(record.get("image_id"), "image_id"))
             if image is None:
-                findings.add("orphan", f"image_id {record['image_id']}")
-            elif not record.get("bbox"):
-                findings.add("no_box", builder.paths[image])
-            else:
-                _add_object(record, builder, image, labels)
+                return findings.add("orphan", f"image_id {record['image_id']}")
+            if not record.get("bbox"):
+                return findings.add("no_box", builder.paths[image])
+            box, area = _corners(record["bbox"]), record.get("area")
+            category = identifier(record.get("category_id"), "category_id")
+            if category not in labels:
+                raise FieldError(f"category_id {category!r} is not among the categories")
+            builder.add_object(
+                image,
+                box,
+                labels[category],
+                area=None if area in (None, "") else number(area, "area"),
+                crowd=flag(record.get("iscrowd"), "iscrowd"),
+                difficult=flag(record.get("difficult"), "difficult"),
+                ignored=flag(record.get("ignore"), "ignore"),
+                fields=record,
+            )
 
         self.each("annotations", add, required=False)
         return builder.finish(classes)
@@ -121,7 +133,9 @@ class CocoFile(JsonFile):
         rows = {}
         for key, image_id in _integer_ids(list(images)).items():
             name, size, text_id = images[key]
-            rows[key] = builder.add_image(finder.image(name, findings), size, image_id, text_id)
+            rows[key] = builder.add_image(finder.image(name, findings), size, image_id)
+            if text_id:
+                builder.text_ids[image_id] = text_id
         return rows
 
 
@@ -133,23 +147,8 @@ def _integer_ids(keys: list[int | str]) -> dict[int | str, int]:
     return {key: key for key in numbers} | {key: first_free + n for n, key in enumerate(texts)}
 
 
-def _add_object(
-    record: Record, builder: TableBuilder, image: int, labels: dict[int | str, int]
-) -> None:
-    box, area = record["bbox"], record.get("area")
+def _corners(box: object) -> tuple[float, ...]:
     if not isinstance(box, list) or len(box) != 4:
         raise FieldError(f"'bbox' must be [x, y, width, height], not {reprlib.repr(box)}")
     x, y, width, height = map(number, box, ("bbox[0]", "bbox[1]", "bbox[2]", "bbox[3]"))
-    category = identifier(record.get("category_id"), "category_id")
-    if category not in labels:
-        raise FieldError(f"category_id {category!r} is not among the categories")
-    builder.add_object(
-        image,
-        (x, y, x + width, y + height),
-        labels[category],
-        area=None if area in (None, "") else number(area, "area"),
-        crowd=flag(record.get("iscrowd"), "iscrowd"),
-        difficult=flag(record.get("difficult"), "difficult"),
-        ignored=flag(record.get("ignore"), "ignore"),
-        fields=record,
-    )
+    return x, y, x + width, y + height

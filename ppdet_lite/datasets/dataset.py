@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -33,7 +32,6 @@ class Dataset(ABC):
 
     source: Path  # the label file, for messages
     missing: tuple[Path, ...] = ()  # labelled images that do not exist, and are left out
-    load_crowd: bool = False
     repeat: int = 1  # passes over the data in a training epoch
 
     @abstractmethod
@@ -96,7 +94,7 @@ class _Subset(Dataset):
 
     def __init__(self, whole: Dataset, indices: NDArray[np.intp]) -> None:
         self._whole, self._indices = whole, indices
-        self.missing, self.load_crowd, self.repeat = whole.missing, whole.load_crowd, whole.repeat
+        self.missing, self.repeat = whole.missing, whole.repeat
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # pickle asks before `_whole` is set
@@ -222,12 +220,7 @@ class LabelledDataset(Dataset):
             findings.add("from_box", *(table.paths[n] for n in images[np.isin(images, self._rows)]))
 
     def stated_id(self, image_id: int) -> int | str:
-        return self._text_ids.get(image_id, image_id)
-
-    @cached_property
-    def _text_ids(self) -> dict[int, str]:
-        pairs = zip(self._table.images["id"].tolist(), self._table.text_ids, strict=True)
-        return {image_id: text for image_id, text in pairs if text}
+        return self._table.text_ids.get(image_id, image_id)
 
     def _sample(self, image: int, rows: NDArray[np.intp]) -> Sample:
         table = self._table

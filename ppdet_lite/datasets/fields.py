@@ -42,11 +42,8 @@ def flag(value: Any, name: str) -> bool:
 
 def image_size(height: Any, width: Any) -> tuple[int, int]:
     """Height and width in whole pixels. A missing one is 0."""
-    return _side(height, "height"), _side(width, "width")
-
-
-def _side(value: Any, name: str) -> int:
-    return max(round(number(value, name)), 0) if value else 0
+    rows, columns = number(height or 0, "height"), number(width or 0, "width")
+    return max(round(rows), 0), max(round(columns), 0)
 
 
 def identifier(value: Any, name: str) -> int | str:

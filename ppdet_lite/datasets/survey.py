@@ -67,7 +67,10 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
     samples = {sample.path: sample for dataset in splits.values() for sample in dataset}
     for sample in samples.values():
         _check_boxes(sample, sizes.get(sample.path), findings)
-    boxes = _Boxes.of([sample for sample in samples.values() if sample.path in sizes], sizes)
+    readable = [sample for sample in samples.values() if sample.path in sizes]
+    boxes = np.concatenate([np.zeros((0, 4)), *(sample.objects.boxes for sample in readable)])
+    limits = np.reshape([(one.size or sizes[one.path])[::-1] for one in readable], (-1, 2))
+    limits = limits.repeat([len(sample.objects) for sample in readable], axis=0)
     counts = [len(sample.objects) for sample in samples.values()]
     notes += encoding_warnings(layout.root)
     statistics = {
@@ -78,12 +81,12 @@ def survey(path: str | Path, format: Format | None = None) -> Survey:
         "classes": len(by_class),
         "splits": {split: _split_counts(dataset) for split, dataset in splits.items()},
         "boxes_by_class": by_class,
-        "box_sizes": boxes.size_statistics(),
+        "box_sizes": _box_sizes(boxes),
         "image_sizes": {f"{w}x{h}": n for (h, w), n in Counter(sizes.values()).most_common(10)},
         "most_boxes_in_an_image": max(counts),
         "findings": findings.places,
         "refusal": _refusal(splits, by_class),
-        "notes": [*notes, *_label_notes(samples, by_class), *boxes.notes()],
+        "notes": [*notes, *_label_notes(samples, by_class), *_box_notes(boxes, limits)],
     }
     return Survey(splits, findings, statistics)
 
@@ -144,42 +147,29 @@ def _label_notes(
             yield f"The classes are unbalanced: '{commonest}' has {most} boxes, '{rarest}' {least}."
 
 
-@dataclass(frozen=True)
-class _Boxes:
-    corners: NDArray[np.floating]
-    limits: NDArray[np.floating]  # the width and height of each box's image
+def _box_sizes(boxes: NDArray[np.floating]) -> dict[str, Any]:
+    """A box's side is the square root of its area, in pixels."""
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    counts, _ = np.histogram(areas, [0, *_AREA_LIMITS.values()])
+    sides = np.percentile(np.sqrt(areas) if len(areas) else 0, [0, 50, 100]).round(1)
+    by_area = dict(zip(_AREA_LIMITS, counts.tolist(), strict=True))
+    return by_area | dict(zip(("least", "median", "greatest"), sides.tolist(), strict=True))
 
-    @classmethod
-    def of(cls, samples: list[Sample], sizes: Mapping[Path, tuple[int, int]]) -> _Boxes:
-        corners = np.concatenate([np.zeros((0, 4)), *(sample.objects.boxes for sample in samples)])
-        limits = np.reshape([(one.size or sizes[one.path])[::-1] for one in samples], (-1, 2))
-        return cls(corners, limits.repeat([len(sample.objects) for sample in samples], axis=0))
 
-    @property
-    def sides(self) -> NDArray[np.floating]:
-        return self.corners[:, 2:] - self.corners[:, :2]
-
-    def size_statistics(self) -> dict[str, Any]:
-        """A box's side is the square root of its area, in pixels."""
-        areas = self.sides.prod(axis=1)
-        counts, _ = np.histogram(areas, [0, *_AREA_LIMITS.values()])
-        sides = np.percentile(np.sqrt(areas) if len(areas) else 0, [0, 50, 100]).round(1)
-        by_area = dict(zip(_AREA_LIMITS, counts.tolist(), strict=True))
-        return by_area | dict(zip(("least", "median", "greatest"), sides.tolist(), strict=True))
-
-    def notes(self) -> Iterator[str]:
-        low, high = self.corners[:, :2], self.corners[:, 2:]
-        beyond = np.maximum(-low, high - self.limits).max(axis=1)
-        if count := ((beyond > 1e-3) & (beyond <= 1)).sum():
-            yield f"{count} boxes pass their image's border by a pixel or less, and are clipped."
-        at_far_edge = (high == self.limits).any(axis=1).sum()
-        if at_far_edge >= _MIN_BOXES_AT_EDGE and low.min() == 1:
-            yield (
-                f"Coordinates seem to be 1-based: {at_far_edge} boxes touch the far edges, and "
-                "none has a 0. They are used unchanged."
-            )
-        if count := ((self.sides / self.limits).max(axis=1) < _TINY_FRACTION).sum():
-            yield (
-                f"{count} boxes would be under 4 pixels at an input of 320. To find such objects, "
-                "use a larger input or --slice_infer."
-            )
+def _box_notes(boxes: NDArray[np.floating], limits: NDArray[np.floating]) -> Iterator[str]:
+    """`limits` are the width and height of each box's image."""
+    low, high = boxes[:, :2], boxes[:, 2:]
+    beyond = np.maximum(-low, high - limits).max(axis=1)
+    if count := ((beyond > 1e-3) & (beyond <= 1)).sum():
+        yield f"{count} boxes pass their image's border by a pixel or less, and are clipped."
+    at_far_edge = (high == limits).any(axis=1).sum()
+    if at_far_edge >= _MIN_BOXES_AT_EDGE and low.min() == 1:
+        yield (
+            f"Coordinates seem to be 1-based: {at_far_edge} boxes touch the far edges, and "
+            "none has a 0. They are used unchanged."
+        )
+    if count := (((high - low) / limits).max(axis=1) < _TINY_FRACTION).sum():
+        yield (
+            f"{count} boxes would be under 4 pixels at an input of 320. To find such objects, "
+            "use a larger input or --slice_infer."
+        )

@@ -27,7 +27,7 @@ class LabelTable:
     classes: Classes
     images: NDArray[Any]  # id, height, width; 0 if the size is unknown
     paths: PackedStrings
-    text_ids: PackedStrings  # "" for an image whose id is a number
+    text_ids: Mapping[int, str]  # the image ids that the file writes as text
     image_rows: NDArray[np.int64]  # of each object
     boxes: NDArray[np.float64]
     labels: NDArray[np.int64]
@@ -91,7 +91,7 @@ class TableBuilder:
 
     def __init__(self, columns: ColumnTypes, locate: Callable[[], str] | None = None) -> None:
         """`locate` names the record that is being read. By default the last image is named."""
-        self.paths, self._text_ids = PackedStrings(), PackedStrings()
+        self.paths, self.text_ids = PackedStrings(), dict[int, str]()
         self._images, self._floats, self._integers = array("q"), array("d"), array("q")
         self._labels: dict[str, int] = {}
         self._columns = {name: PackedColumn(name, column) for name, column in columns.items()}
@@ -102,14 +102,11 @@ class TableBuilder:
         """Number the class names in order of appearance, for formats that do not list them."""
         return self._labels.setdefault(name, len(self._labels))
 
-    def add_image(
-        self, path: str, size: tuple[int, int], image_id: int | None = None, text_id: str = ""
-    ) -> int:
+    def add_image(self, path: str, size: tuple[int, int], image_id: int | None = None) -> int:
         """Return the new image's row, which is also its default id. `size` is height and width."""
         row = len(self.paths)
         self._images.extend((row if image_id is None else image_id, *size))
         self.paths.append(path)
-        self._text_ids.append(text_id)
         return row
 
     def add_object(
@@ -153,7 +150,7 @@ class TableBuilder:
             classes=numbered(self._labels) if classes is None else classes,
             images=images,
             paths=self.paths,
-            text_ids=self._text_ids,
+            text_ids=self.text_ids,
             image_rows=image_rows.copy(),
             boxes=floats[:, :4],
             labels=labels.copy(),

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -65,8 +64,17 @@ class VOCDataSet(LabelledDataset):
         classes = read_label_list(self.label_list) if self.label_list else VOC_CLASSES
         labels = {category.name: category.id for category in classes}
         builder = TableBuilder(columns)
+
+        def label(name: str) -> int:
+            if name in labels:
+                return labels[name]
+            known = self.label_list or "Pascal VOC's 20 classes"
+            fix = "Add it to that list" if self.label_list else "Set label_list to a file of names"
+            hint = did_you_mean(name, labels)
+            raise FieldError(f"the class '{name}' is not in {known}.{hint} {fix}")
+
         for image, xml in self._pairs(findings):
-            _add_file(image, xml, builder, partial(self._label, labels))
+            _add_file(image, xml, builder, label)
         return builder.finish(classes)
 
     def _pairs(self, findings: Findings) -> Iterator[tuple[str, Path]]:
@@ -84,14 +92,6 @@ class VOCDataSet(LabelledDataset):
                     "line names an image and its XML file, relative to dataset_dir and image_dir."
                 )
             yield finder.image(image, findings), Path(found)
-
-    def _label(self, labels: Mapping[str, int], name: str) -> int:
-        if name in labels:
-            return labels[name]
-        known = self.label_list or "Pascal VOC's 20 classes"
-        remedy = "Add it to that list" if self.label_list else "Set label_list to a file of names"
-        hint = did_you_mean(name, labels)
-        raise FieldError(f"the class '{name}' is not in {known}.{hint} {remedy}")
 
 
 def image_name(xml: Path) -> str:

@@ -1,24 +1,53 @@
-"""The data loader, which yields one rank's batches on the device."""
+"""The data loader, which yields one rank's batches on the device and runs the worker processes."""
 
 from __future__ import annotations
 
+import itertools
+import logging
+import multiprocessing
+import multiprocessing.util
+import os
+import signal
+import sys
+from collections import deque
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple
 
 from ppdet_lite.batches import Batch
-from ppdet_lite.loader.pool import WorkerPool
+from ppdet_lite.errors import UserError
+from ppdet_lite.loader.channel import Channel, create_slots
+from ppdet_lite.loader.sampler import BatchIndex
 from ppdet_lite.loader.source import BatchSource
+from ppdet_lite.loader.worker import Reply, serve
+from ppdet_lite.process import ENDING_SIGNALS
 from ppdet_lite.transforms import HostBatch
+
+# Spawning runs the user's script again, and PaddleDetection's users write no main guard.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+BATCHES_AHEAD = 2  # for each worker
+_POLL_SECONDS = 1.0
+
+
+class _Worker(NamedTuple):
+    process: BaseProcess
+    channel: Channel
 
 
 class Loader(AbstractContextManager["Loader"]):
-    """Its worker processes start with the first batch and run until `close`."""
+    """Its workers start with the first batch and run until `close`. A later batch restarts them."""
 
     def __init__(self, source: BatchSource, worker_num: int) -> None:
         self.dataset = source.dataset
         self.worker_num = worker_num
         self._source = source
-        self._pool = WorkerPool(source, worker_num)
+        self._workers: list[_Worker] = []
+        self._pending: deque[tuple[BatchIndex, _Worker]] = deque()
+        self._sent = 0
+        # With a priority this runs before multiprocessing's own exit handler, which would send
+        # the workers a SIGTERM and wait for them forever.
+        multiprocessing.util.Finalize(self, _kill_workers, (self._workers,), exitpriority=10)
 
     def __len__(self) -> int:
         return len(self._source.sampler)
@@ -33,11 +62,92 @@ class Loader(AbstractContextManager["Loader"]):
         return self.epoch(0)
 
     def close(self) -> None:
-        self._pool.close()
+        self._pending.clear()
+        _kill_workers(self._workers)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def _load(self, epoch: int, batch: int) -> HostBatch:
-        upcoming = self._source.sampler.batches_from(epoch, batch)
-        return self._pool.load(upcoming) if self.worker_num else self._source.load(next(upcoming))
+        """Return this batch, and have the workers prefetch the next ones."""
+        indices = self._source.sampler.batches_from(epoch, batch)
+        if not self.worker_num:
+            return self._source.load(next(indices))
+        capacity = self.worker_num * BATCHES_AHEAD
+        wanted = list(itertools.islice(indices, capacity + 1))
+        try:
+            while len(self._workers) < self.worker_num:
+                self._start_worker()
+            while any(a != b for (a, _), b in zip(self._pending, wanted, strict=False)):
+                self._receive()  # discard what was prefetched for an epoch that ended early
+            self._send(wanted[len(self._pending) : capacity])
+            outcome, records = self._receive()
+            self._send(wanted[len(self._pending) + 1 :])
+        except BaseException:
+            self.close()  # a message may be half read
+            raise
+        for record in records:
+            logging.getLogger(record.name).handle(record)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _start_worker(self) -> None:
+        context: Any = multiprocessing.get_context(START_METHOD)
+        forked = START_METHOD == "fork"
+        ours, theirs = context.Pipe()
+        slots = create_slots(BATCHES_AHEAD) if forked else ()
+        arguments = (self._source, len(self._workers), Channel(theirs, slots), os.getpid(), forked)
+        process = context.Process(target=serve, args=arguments, name="loader", daemon=True)
+        with theirs, _block_signals():
+            process.start()
+            self._workers.append(_Worker(process, Channel(ours, slots)))
+
+    def _send(self, indices: list[BatchIndex]) -> None:
+        for index in indices:
+            worker = self._workers[self._sent % self.worker_num]
+            self._sent += 1
+            self._pending.append((index, worker))
+            with suppress(ConnectionError):  # a dead worker is reported when its batch is needed
+                worker.channel.connection.send(index)
+
+    def _receive(self) -> Reply:
+        index, (process, channel) = self._pending.popleft()
+        with suppress(EOFError, OSError):
+            while process.is_alive():
+                if channel.connection.poll(_POLL_SECONDS):
+                    return channel.receive_reply()
+        process.kill()
+        process.join()
+        code = process.exitcode or 0
+        how = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
+        raise UserError(
+            f"A loader's worker died ({how}) before it had delivered "
+            f"{', '.join(map(str, self._source.paths(index)))}. If memory ran out, lower "
+            "worker_num, batch_size or cache_mb. With worker_num: 0 any other cause is shown."
+        )
+
+
+def _kill_workers(workers: list[_Worker]) -> None:
+    """Killing is safe, since workers have no state to save."""
+    for process, _ in workers:
+        process.kill()
+    while workers:
+        process, channel = workers.pop()
+        process.join(_POLL_SECONDS)  # a worker that is blocked on a hung disk cannot exit yet
+        if not process.is_alive():
+            process.close()
+        channel.close()
+
+
+@contextmanager
+def _block_signals() -> Iterator[None]:
+    """Block signals while a worker starts, until it has begun to ignore them."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -16,7 +16,8 @@ from ppdet_lite.loader.loader import Loader
 from ppdet_lite.loader.sampler import Sampler, TrainingSampler
 from ppdet_lite.loader.source import BatchSource
 from ppdet_lite.loader.transform_schedule import EpochRange, TransformSchedule
-from ppdet_lite.transforms import Pipeline, check_label_sizes, refuse_offset_padding
+from ppdet_lite.transforms import Pipeline, check_label_sizes
+from ppdet_lite.transforms.geometric import refuse_offset_padding
 
 _MAX_DEFAULT_WORKERS = 8
 

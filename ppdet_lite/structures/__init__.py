@@ -1,7 +1,7 @@
 """What data sets, transforms, metrics and deployment pass to one another, as NumPy arrays."""
 
 from ppdet_lite.structures.classes import Category, ClassAxis, Classes
-from ppdet_lite.structures.columns import Column, Columns, ColumnTypes
+from ppdet_lite.structures.columns import Column, ColumnTypes
 from ppdet_lite.structures.detections import Detections
 from ppdet_lite.structures.masks import MASKS, Masks, Rle, Segmentation
 from ppdet_lite.structures.samples import Objects, Sample
@@ -13,7 +13,6 @@ __all__ = [
     "Classes",
     "Column",
     "ColumnTypes",
-    "Columns",
     "Detections",
     "Masks",
     "Objects",

@@ -20,7 +20,7 @@ Segmentation = list[NDArray[np.float64]] | Rle
 """One object's polygons, each [points, 2] as x and y, or its RLE."""
 
 MASKS = "masks"  # the column's name
-_LEAST_AGREEING_IOU = 0.9
+_MIN_CLOSE_IOU = 0.9
 
 
 class Masks(Column):
@@ -100,7 +100,7 @@ class Masks(Column):
     def is_close(self, row: int, other: Masks, other_row: int) -> bool:
         pair = self.values[row], other.values[other_row]
         iou = 1 if pair[0] == pair[1] else coco_mask.iou([pair[0]], [pair[1]], [0])[0, 0]
-        return iou >= _LEAST_AGREEING_IOU
+        return iou >= _MIN_CLOSE_IOU
 
     def to_json(self) -> list[Any]:
         return [

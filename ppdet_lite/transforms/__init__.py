@@ -1,8 +1,7 @@
 """Image reading and transforms, shared by training, evaluation and deployment."""
 
-from ppdet_lite.transforms import cropping, mixing  # noqa: F401  Registers their transforms.
+from ppdet_lite.transforms import cropping, geometric, mixing  # noqa: F401  Registers them.
 from ppdet_lite.transforms.base import Context, describe
-from ppdet_lite.transforms.geometric import refuse_offset_padding
 from ppdet_lite.transforms.host_batch import HostBatch, Normalization
 from ppdet_lite.transforms.label_sizes import check_label_sizes, read_sample
 from ppdet_lite.transforms.layout import Decode, PadBatch
@@ -26,5 +25,4 @@ __all__ = [
     "image_size",
     "read_image",
     "read_sample",
-    "refuse_offset_padding",
 ]

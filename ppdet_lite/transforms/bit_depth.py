@@ -15,6 +15,7 @@ MAX_SCALE = 65535
 _INTEGER_SCALES = (255, 4095, MAX_SCALE)
 _FLOAT_SCALES = (1, 16, *_INTEGER_SCALES)
 _OVERSHOOT = 0.1  # resampled floats may exceed their range by about this fraction
+_HEADROOM = 1 + _OVERSHOOT
 
 
 def infer_scale(values: NDArray[Any]) -> int:
@@ -22,7 +23,7 @@ def infer_scale(values: NDArray[Any]) -> int:
     # Without the median, a sensor's hot pixels would darken a whole data set.
     brightest = cv2.medianBlur(_as_float32(values), 3).max()
     if values.dtype.kind == "f":
-        return next((s for s in _FLOAT_SCALES if brightest <= _with_overshoot(s)), MAX_SCALE)
+        return next((s for s in _FLOAT_SCALES if brightest <= s * _HEADROOM), MAX_SCALE)
     return next((scale for scale in _INTEGER_SCALES if brightest <= scale), MAX_SCALE)
 
 
@@ -35,12 +36,12 @@ def to_eight_bits(values: NDArray[Any], pixel_scale: float | None, path: Path) -
         return values
     scale, floats = pixel_scale or infer_scale(values), _as_float32(values)
     low, high = floats.min(), floats.max()
-    if values.dtype.kind == "f" and high <= _with_overshoot(1) and scale > 255:
+    if values.dtype.kind == "f" and high <= _HEADROOM and scale > 255:
         scale = 1  # a 0-1 float image among integer files: no real frame is this dark
     summary = f"{path} holds values from {low:g} to {high:g} ({values.dtype.name})"
     if low < -_OVERSHOOT * scale:
         raise DataError(f"{summary}, and 0 is black. Save it with no negative values.")
-    if high > scale and np.count_nonzero(floats > _with_overshoot(scale)) > floats.size / 2:
+    if high > scale and np.count_nonzero(floats > scale * _HEADROOM) > floats.size / 2:
         raise DataError(
             f"{summary}, but pixel_scale makes {scale:g} white, which would saturate most pixels. "
             "Set pixel_scale to the value of white, with -o or in an export's infer_cfg.yml."
@@ -48,10 +49,6 @@ def to_eight_bits(values: NDArray[Any], pixel_scale: float | None, path: Path) -
     if values.dtype.kind == "f":
         return np.rint(floats * np.float32(255 / scale)).clip(0, 255).astype(np.uint8)
     return (floats * np.float32(256 / (scale + 1))).clip(0, 255).astype(np.uint8)
-
-
-def _with_overshoot(scale: float) -> float:
-    return scale * (1 + _OVERSHOOT)
 
 
 def _as_float32(values: NDArray[Any]) -> NDArray[np.float32]:

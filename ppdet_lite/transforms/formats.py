@@ -6,8 +6,9 @@ import io
 import struct
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
@@ -42,9 +43,10 @@ _PNG_TEXT_EXIF = b"Raw profile type exif\0"
 _TIFF_SAMPLE_FORMATS = {1: "unsigned integer", 2: "signed integer", 3: "float"}
 
 
-class Header(NamedTuple):
-    size: Size  # as stored, before the EXIF rotation
-    orientation: int = 1  # the EXIF tag
+@dataclass(frozen=True)
+class Header:
+    stored_size: Size  # before the EXIF rotation
+    exif_orientation: int
     may_exceed_8_bits: bool = False
     is_plain_jpeg: bool = False  # a JPEG that is not CMYK
     is_tiff: bool = False

@@ -71,12 +71,11 @@ _EXIF_ORIENTATIONS = {
 }
 
 
-@dataclass(frozen=True)
-class ImageFile:
+@dataclass(frozen=True, kw_only=True)
+class ImageFile(Header):
     """An image file of which only the header has been read. `orientation` is its EXIF rotation."""
 
     path: Path
-    header: Header
     header_bytes: int
     pixel_scale: float | None
 
@@ -85,25 +84,17 @@ class ImageFile:
         path = Path(path)
         with _as_data_error(path), _open_file(path) as file:
             header = read_header(file, path)
-            height, width = header.size
+            height, width = header.stored_size
             if height * width > MAX_PIXELS:
                 raise DataError(
                     f"{path} has {width} x {height} pixels, and the limit is "
                     f"{MAX_PIXELS:,}. Shrink it or cut it into tiles."
                 )
-            return cls(path, header, file.tell(), pixel_scale)
-
-    @property
-    def stored_size(self) -> Size:
-        return self.header.size
+            return cls(**vars(header), path=path, header_bytes=file.tell(), pixel_scale=pixel_scale)
 
     @property
     def orientation(self) -> Orientation:
-        return _EXIF_ORIENTATIONS.get(self.header.orientation, Orientation())
-
-    @property
-    def is_plain_jpeg(self) -> bool:
-        return self.header.is_plain_jpeg
+        return _EXIF_ORIENTATIONS.get(self.exif_orientation, Orientation())
 
     @property
     def size(self) -> Size:
@@ -115,7 +106,7 @@ class ImageFile:
         if pixels.ndim == 2:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
         # Every TIFF decoder applies the EXIF rotation, whatever its flags.
-        return self.orientation.inverse().apply(pixels) if self.header.is_tiff else pixels
+        return self.orientation.inverse().apply(pixels) if self.is_tiff else pixels
 
     def decode(self, downscale: int = 1) -> NDArray[Any]:
         """Decode to RGB or grey, in the file's dtype."""
@@ -172,7 +163,7 @@ def find_pixel_scale(images: Iterable[Sample | Path]) -> int | None:
             continue
         with suppress(DataError):
             file = ImageFile.open(path)
-            if file.header.may_exceed_8_bits and (values := file.decode()).dtype != np.uint8:
+            if file.may_exceed_8_bits and (values := file.decode()).dtype != np.uint8:
                 scale = max(scale, infer_scale(values))
         if scale == MAX_SCALE:
             break

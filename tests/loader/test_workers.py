@@ -18,7 +18,7 @@ import pytest
 import threadpoolctl
 
 from ppdet_lite.errors import ConfigError, DataError, UserError
-from ppdet_lite.loader import EvalReader, pool
+from ppdet_lite.loader import EvalReader
 from ppdet_lite.transforms.base import PipelineError
 from tests.loader.scenes import ids, rows, train_reader
 
@@ -29,7 +29,7 @@ pytestmark = [
 
 
 def workers_of(loader):
-    return [psutil.Process(worker.process.pid) for worker in loader._pool._workers]
+    return [psutil.Process(worker.process.pid) for worker in loader._workers]
 
 
 def on_image(image_id, action):
@@ -53,7 +53,7 @@ def has_ended(process):
 
 @pytest.mark.parametrize(("method", "workers"), [("fork", 1), ("fork", 3), ("spawn", 1)])
 def test_results_do_not_depend_on_the_workers(dataset, monkeypatch, method, workers):
-    monkeypatch.setattr(pool, "START_METHOD", method)
+    monkeypatch.setattr("ppdet_lite.loader.loader.START_METHOD", method)
     reader = train_reader(cache_mb=0.1)
     with reader(dataset, workers) as loader:
         for epoch in range(3):
@@ -82,7 +82,7 @@ def test_workers_survive_interrupted_epochs_and_exit_on_close(dataset):
 def test_prefetch_is_bounded_and_runs_into_the_next_epoch(dataset):
     with train_reader()(dataset, 1) as loader:
         rows(loader.epoch(0))
-        assert [index for index, _ in loader._pool._pending] == [(1, 0), (1, 1)]
+        assert [index for index, _ in loader._pending] == [(1, 0), (1, 1)]
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -196,7 +196,7 @@ def stall(sample, context):
 loader = EvalReader([stall])(ImageFolder(sys.argv[1], "pictures"), 1)
 loader._load(0, 0)
 assert "paddle" not in sys.modules
-print(loader._pool._workers[0].process.pid, flush=True)
+print(loader._workers[0].process.pid, flush=True)
 sys.stdin.read()
 """
 

@@ -19,12 +19,7 @@ from ppdet_lite.datasets.label_files import text_lines
 from ppdet_lite.datasets.layouts.class_lists import ClassLists
 from ppdet_lite.datasets.layouts.layout import Layout
 from ppdet_lite.datasets.layouts.pairing import Pair, without_backups
-from ppdet_lite.datasets.layouts.per_image import (
-    find_label_files,
-    find_pairs,
-    readers_of,
-    report_unlabelled_folders,
-)
+from ppdet_lite.datasets.layouts.per_image import find_label_files, find_pairs, split_readers
 from ppdet_lite.datasets.layouts.split_lists import assign_splits
 from ppdet_lite.datasets.layouts.tree import (
     IMAGE_FOLDERS,
@@ -74,17 +69,17 @@ class DataYaml:
             tree = self._tree(root)
             pairs, orphans = find_pairs(tree, "yolo", find_label_files(tree, "yolo"), findings)
             splits = assign_splits(tree, pairs, findings)
-        report_unlabelled_folders(splits, root, findings)
         lists = None
         if not names:
             folders = (label.parent for pairs in splits.values() for _, label in pairs if label)
             lists = ClassLists(self._tree(root), folders, numbered=True)
             names, self._notes = lists.names, self._notes + lists.notes
-        special = (tree.findings.get("not_a_file") for tree in self._trees.values())
-        findings.add("not_a_file", *dict.fromkeys(itertools.chain(*special)))
         names_for = lists.names_for if lists else lambda folder: names
         add = partial(yolo.add_image, names_for, keypoints="kpt_shape" in self._content)
-        return Layout("yolo", root, readers_of(splits, add), findings, names, self._notes, orphans)
+        readers = split_readers(splits, add, root, findings)
+        special = (tree.findings.get("not_a_file") for tree in self._trees.values())
+        findings.add("not_a_file", *dict.fromkeys(itertools.chain(*special)))
+        return Layout("yolo", root, readers, findings, names, self._notes, orphans)
 
     def _listed_splits(self) -> tuple[dict[str, list[Pair]], dict[str, list[Path]]]:
         """The pairs of each split that the file lists, and its label files without an image."""

@@ -48,14 +48,13 @@ def per_image_layout(tree: Tree, format: Format, labels: Sequence[Path]) -> Layo
     findings = Findings()
     pairs, orphans = find_pairs(tree, format, labels, findings)
     splits = assign_splits(tree, pairs, findings)
-    report_unlabelled_folders(splits, tree.root, findings)
     add: AddImage = voc.add_image if format == "voc" else labelme.add_image
     if format == "yolo":
         lists = ClassLists(tree, (label.parent for _, label in pairs if label), numbered=True)
         add = partial(yolo.add_image, lists.names_for)
     else:
         lists = ClassLists(tree, [tree.root], numbered=False)
-    readers = readers_of(splits, add)
+    readers = split_readers(splits, add, tree.root, findings)
     return Layout(format, tree.root, readers, findings, lists.names, lists.notes, orphans)
 
 
@@ -82,17 +81,14 @@ def find_pairs(
     }
 
 
-def report_unlabelled_folders(
-    splits: Mapping[str, Sequence[Pair]], root: Path, findings: Findings
-) -> None:
-    """A folder of only background images may be one whose label files were not found."""
+def split_readers(
+    splits: Mapping[str, Sequence[Pair]], add: AddImage, root: Path, findings: Findings
+) -> dict[str, Reader]:
+    """A reader for each split. Folders without any label file are reported: it may be a mistake."""
     pairs = [pair for members in splits.values() for pair in members]
     labelled = {image.parent for image, label in pairs if label}
     folders = filter(Path.is_dir, sorted({pair.image.parent for pair in pairs} - labelled))
     findings.add("no_labels", *(os.path.relpath(folder, root) for folder in folders))
-
-
-def readers_of(splits: Mapping[str, Sequence[Pair]], add: AddImage) -> dict[str, Reader]:
     return {split: partial(_read, add, pairs) for split, pairs in splits.items()}
 
 
