@@ -40,7 +40,7 @@ class AnchorGenerator:
         return len(self._base_anchors(0))
 
     def __call__(self, level: int, feature: Tensor) -> Tensor:
-        """[rows * columns * per_cell, 4], in that order."""
+        """[rows * columns * per_point, 4], in that order."""
         shape, stride = paddle.shape(feature), self.strides[level]
         x = (paddle.arange(shape[3]).astype("float32") + self.offset) * stride
         y = (paddle.arange(shape[2]).astype("float32") + self.offset) * stride

@@ -94,6 +94,16 @@ class GridOutputs(NamedTuple):
         return paddle.gather(self.distance_logits.flatten(0, 1), points)
 
 
+def join_levels(maps: Sequence[Tensor]) -> Tensor:
+    """Concatenate each level's [B, C, H, W] into float32 [B, C, M]."""
+    return paddle.concat([level.flatten(2) for level in maps], axis=2).astype("float32")
+
+
+def join_distance_logits(maps: Sequence[Tensor], bins: int) -> Tensor:
+    """Concatenate each level's [B, 4 * bins, H, W] into float32 [B, M, 4, bins]."""
+    return join_levels(maps).transpose([0, 2, 1]).reshape([0, 0, 4, bins])
+
+
 def gather_scores(scores: Tensor, points: Tensor, labels: Tensor) -> Tensor:
     """From `scores` [B, classes, M], the score [P] of each of `points` for its label."""
     _, classes, size = scores.shape

@@ -71,6 +71,12 @@ def apply_deltas(boxes: Tensor, deltas: Tensor, weights: Sequence[float]) -> Ten
     return paddle.concat([center - half, center + half], axis=-1)
 
 
+def decode_boxes(rois: RoIs, deltas: Tensor, weights: Sequence[float], im_shape: Tensor) -> Tensor:
+    """Apply `deltas` [R, n, 4] to the RoIs, and clip the boxes to their images."""
+    boxes = apply_deltas(rois.boxes.unsqueeze(1), deltas, weights)
+    return clip_to_sizes(boxes, repeat_for_rois(im_shape, rois).unsqueeze(1))
+
+
 @dataclass(frozen=True)
 class RoIAlign:
     """Pools each RoI to a fixed square, from the pyramid level that suits its size."""

@@ -6,7 +6,7 @@ IoUs are computed on the device. Sampling runs on the host, with NumPy's global 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,36 +73,42 @@ def _split_crowds(targets: Targets) -> list[tuple[NDArray[np.int64], NDArray[np.
 
 @dataclass(frozen=True)
 class _Sampler:
-    positive_iou: float
-    negative_iou: float
-    crowd_iou: float  # a box with a higher IoU with a crowd is ignored; 0 or less turns this off
-    allow_low_quality_matches: bool
-    size: int | None  # None keeps every box
-    positive_fraction: float
-    use_random: bool
+    """A box whose IoU with a crowd is above a positive `ignore_thresh` is ignored."""
 
-    def __call__(self, candidates: Sequence[Tensor], targets: Targets) -> Samples:
+    batch_size_per_im: Count
+    fg_fraction: Fraction
+    ignore_thresh: float = -1.0
+    use_random: bool = True
+
+    def sample(
+        self,
+        candidates: Sequence[Tensor],
+        targets: Targets,
+        positive_iou: float,
+        negative_iou: float,
+        *,
+        allow_low_quality_matches: bool = False,
+        keep_all: bool = False,
+    ) -> Samples:
         """`candidates` holds each image's boxes, at least one per image."""
         parts = []
         for image, (regular, crowds) in enumerate(_split_crowds(targets)):
             boxes, gt_boxes = candidates[image], targets.boxes[image]
             max_iou, gt_index, is_best_for_gt = _match(boxes, gt_boxes, regular)
-            positive = (max_iou >= self.positive_iou) & (max_iou > 0)
-            positive |= is_best_for_gt & self.allow_low_quality_matches
-            valid = positive | (max_iou < self.negative_iou)
-            if self.crowd_iou > 0:
-                valid &= _match(boxes, gt_boxes, crowds)[0] <= self.crowd_iou
+            positive = (max_iou >= positive_iou) & (max_iou > 0)
+            positive |= is_best_for_gt & allow_low_quality_matches
+            valid = positive | (max_iou < negative_iou)
+            if self.ignore_thresh > 0:
+                valid &= _match(boxes, gt_boxes, crowds)[0] <= self.ignore_thresh
             positive &= valid
-            indices = self._sample(positive, valid)
+            indices = np.arange(len(valid)) if keep_all else self._select(positive, valid)
             images = np.full(len(indices), image)
             parts.append((indices, images, gt_index[indices], positive[indices], valid[indices]))
         return Samples(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _sample(self, positive: NDArray[np.bool_], valid: NDArray[np.bool_]) -> NDArray[np.int64]:
-        if self.size is None:
-            return np.arange(len(positive))
-        positives = self._subsample(positive, int(self.size * self.positive_fraction))
-        negatives = self._subsample(valid & ~positive, self.size - len(positives))
+    def _select(self, positive: NDArray[np.bool_], valid: NDArray[np.bool_]) -> NDArray[np.int64]:
+        positives = self._subsample(positive, int(self.batch_size_per_im * self.fg_fraction))
+        negatives = self._subsample(valid & ~positive, self.batch_size_per_im - len(positives))
         indices = np.concatenate([positives, negatives])
         return indices if len(indices) else np.zeros(1, np.int64)
 
@@ -121,43 +127,32 @@ def _check_order(settings: object, lower: str, upper: str) -> None:
 
 
 @dataclass(frozen=True)
-class RPNTargetAssign:
+class RPNTargetAssign(_Sampler):
     """Samples anchors. Each object's best anchors are positive, however low their IoU."""
 
     batch_size_per_im: Count = 256
     fg_fraction: Fraction = 0.5
     positive_overlap: Fraction = 0.7
     negative_overlap: Fraction = 0.3
-    ignore_thresh: float = -1.0
-    use_random: bool = True
 
     def __post_init__(self) -> None:
         _check_order(self, "negative_overlap", "positive_overlap")
 
     def __call__(self, anchors: Tensor, targets: Targets) -> Samples:
-        sampler = _Sampler(
-            self.positive_overlap,
-            self.negative_overlap,
-            self.ignore_thresh,
-            allow_low_quality_matches=True,
-            size=self.batch_size_per_im,
-            positive_fraction=self.fg_fraction,
-            use_random=self.use_random,
-        )
-        return sampler([anchors] * len(targets.counts), targets)
+        candidates = [anchors] * len(targets.counts)
+        positive, negative = self.positive_overlap, self.negative_overlap
+        return self.sample(candidates, targets, positive, negative, allow_low_quality_matches=True)
 
 
 @register
 @dataclass(frozen=True)
-class BBoxAssigner:
+class BBoxAssigner(_Sampler):
     """Samples proposals. Later cascade stages keep all, and label them by `cascade_iou`."""
 
     batch_size_per_im: Count = 512
     fg_fraction: Fraction = 0.25
     fg_thresh: Fraction = 0.5
     bg_thresh: Fraction = 0.5
-    ignore_thresh: float = -1.0
-    use_random: bool = True
     cascade_iou: Sequence[Fraction] = (0.5, 0.6, 0.7)
 
     def __post_init__(self) -> None:
@@ -167,20 +162,11 @@ class BBoxAssigner:
         self, proposals: RoIs, targets: Targets, stage: int = 0, *, add_gt: bool = True
     ) -> tuple[RoIs, Samples]:
         """With `add_gt`, the ground-truth boxes are candidates too."""
-        sampler = _Sampler(
-            self.fg_thresh,
-            self.bg_thresh,
-            self.ignore_thresh,
-            allow_low_quality_matches=False,
-            size=self.batch_size_per_im,
-            positive_fraction=self.fg_fraction,
-            use_random=self.use_random,
-        )
-        if stage:
-            threshold = self.cascade_iou[stage]
-            sampler = replace(sampler, positive_iou=threshold, negative_iou=threshold, size=None)
+        positive = self.cascade_iou[stage] if stage else self.fg_thresh
+        negative = self.cascade_iou[stage] if stage else self.bg_thresh
         candidates = _candidate_boxes(proposals, targets, add_gt)
-        samples = sampler([paddle.to_tensor(boxes) for boxes in candidates], targets)
+        on_device = [paddle.to_tensor(boxes) for boxes in candidates]
+        samples = self.sample(on_device, targets, positive, negative, keep_all=stage > 0)
         starts = np.cumsum([0, *map(len, candidates)])
         boxes = np.concatenate(candidates)[starts[samples.images] + samples.indices]
         return samples.to_rois(paddle.to_tensor(boxes), len(candidates)), samples

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import paddle
+import paddle.nn.functional as F
 from paddle import Tensor, nn
 
 from ppdet_lite.config import Count, NonNegative, NonNegativeInt, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.backbones.stages import parse_stages, run_stages
+from ppdet_lite.modeling.backbones.stages import Residual, parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
-from ppdet_lite.modeling.layers.gates import EffectiveSE
 from ppdet_lite.modeling.layers.rep_vgg import RepVggBlock
 
 
@@ -22,18 +22,23 @@ def scale_size(size: int, multiplier: float) -> int:
     return max(round(size * multiplier), 1)
 
 
-class RepBlock(nn.Layer):
-    def __init__(
-        self, channels: int, act: ops.Activation, *, use_alpha: bool, residual: bool
-    ) -> None:
+def rep_block(channels: int, act: ops.Activation, use_alpha: bool, *, residual: bool) -> nn.Layer:
+    block_type = Residual if residual else nn.Sequential
+    return block_type(
+        ("conv1", ConvNorm(channels, channels, 3, act=act)),
+        ("conv2", RepVggBlock(channels, channels, act, use_alpha=use_alpha)),
+    )
+
+
+class _EffectiveSE(nn.Layer):
+    """Squeeze-and-excitation without channel reduction."""
+
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.residual = residual
-        self.conv1 = ConvNorm(channels, channels, 3, act=act)
-        self.conv2 = RepVggBlock(channels, channels, act, use_alpha=use_alpha)
+        self.fc = ops.Conv2D(channels, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.conv2(self.conv1(x))
-        return x + y if self.residual else y
+        return x * F.hardsigmoid(self.fc(F.adaptive_avg_pool2d(x, 1)))
 
 
 class _Stage(nn.Layer):
@@ -47,9 +52,9 @@ class _Stage(nn.Layer):
         self.conv1 = ConvNorm(middle, half, act=act)
         self.conv2 = ConvNorm(middle, half, act=act)
         self.blocks = nn.Sequential(
-            *[RepBlock(half, act, use_alpha=use_alpha, residual=True) for _ in range(depth)]
+            *[rep_block(half, act, use_alpha, residual=True) for _ in range(depth)]
         )
-        self.attn = EffectiveSE(2 * half)
+        self.attn = _EffectiveSE(2 * half)
         self.conv3 = ConvNorm(2 * half, out_channels, act=act)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from paddle import Tensor, nn
 
 from ppdet_lite.config import Between, NonNegative, register
-from ppdet_lite.modeling.backbones.stages import parse_stages
+from ppdet_lite.modeling.backbones.stages import Residual, parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, batch_norm
 from ppdet_lite.modeling.layers.init import freeze
@@ -25,14 +25,8 @@ def leaky_conv_factory(norm_decay: float = 0.0, freeze_norm: bool = False) -> Co
     return partial(ConvNorm, act="leaky", norm=norm, names=("conv", "batch_norm"))
 
 
-class _Residual(nn.Layer):
-    def __init__(self, channels: int, conv: ConvFactory) -> None:
-        super().__init__()
-        self.conv1 = conv(channels, channels // 2)
-        self.conv2 = conv(channels // 2, channels, 3)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.conv2(self.conv1(x))
+def _block(width: int, conv: ConvFactory) -> nn.Layer:
+    return Residual(("conv1", conv(width, width // 2)), ("conv2", conv(width // 2, width, 3)))
 
 
 @register
@@ -62,17 +56,11 @@ class DarkNet(nn.Layer):
             downsample_name = f"stage.{index - 1}.downsample" if index else "downsample0"
             self.add_sublayer(downsample_name, downsample)
             names = ["basicblock0", *(f"{name}.{number}" for number in range(1, count))]
-            blocks = nn.Sequential(*((block, _Residual(width, conv)) for block in names))
-            self.stages.append((downsample, self.add_sublayer(name, blocks)))
+            blocks = nn.Sequential(*((block, _block(width, conv)) for block in names))
+            self.stages.append(nn.Sequential(downsample, self.add_sublayer(name, blocks)))
         self.out_shape = [ShapeSpec(64 << index, 2 << index) for index in self.return_idx]
-
-        frozen = [layer for stage in self.stages[: freeze_at + 1] for layer in stage]
-        if frozen:
-            freeze([self.conv0, *frozen])
+        if freeze_at >= 0:
+            freeze([self.conv0, *self.stages[: freeze_at + 1]])
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        x, levels = self.conv0(image), []
-        for downsample, blocks in self.stages:
-            x = blocks(downsample(x))
-            levels.append(x)
-        return [levels[index] for index in self.return_idx]
+        return run_stages(self.conv0(image), self.stages, self.return_idx)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal, NamedTuple
 
 import paddle
@@ -42,13 +43,11 @@ class _LayerFactory:
     lr_mult: float
     freeze_norm: bool
 
-    def norm(self, channels: int) -> nn.Layer:
-        return batch_norm(channels, lr_mult=self.lr_mult, frozen=self.freeze_norm)
-
     def conv(self, *shape: int, relu: bool = True) -> ConvNorm:
         """`shape` is as for `ConvNorm`: input and output channels, kernel, stride and groups."""
         attr = ParamAttr(learning_rate=self.lr_mult, initializer=KaimingNormal())
-        return ConvNorm(*shape, act="relu" if relu else None, weight_attr=attr, norm=self.norm)
+        norm = partial(batch_norm, lr_mult=self.lr_mult, frozen=self.freeze_norm)
+        return ConvNorm(*shape, act="relu" if relu else None, weight_attr=attr, norm=norm)
 
     def light_conv(self, in_channels: int, channels: int) -> nn.Layer:
         return nn.Sequential(

@@ -11,10 +11,10 @@ from paddle.nn.initializer import KaimingNormal
 
 from ppdet_lite.config import NonNegative, register
 from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.backbones.mobilenet import SqueezeExcite
 from ppdet_lite.modeling.backbones.stages import run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
-from ppdet_lite.modeling.layers.gates import SqueezeExcite
 from ppdet_lite.modeling.layers.init import make_divisible
 
 # Stage n is 2**(n + 3) channels wide at scale 1, and has a block for each of these kernels.
@@ -22,25 +22,21 @@ _KERNELS = {2: (3,), 3: (3, 3), 4: (3, 3), 5: (3, 5, 5, 5, 5, 5), 6: (5, 5)}
 _SE_STAGE = 6
 
 
-class DepthwiseSeparable(nn.Layer):
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel: int,
-        stride: int = 1,
-        *,
-        act: ops.Activation = "hard_swish",
-        use_se: bool = False,
-    ) -> None:
-        super().__init__()
-        conv = partial(ConvNorm, act=act, weight_attr=KaimingNormal())
-        self.dw_conv = conv(in_channels, in_channels, kernel, stride, groups=in_channels)
-        self.se = SqueezeExcite(in_channels) if use_se else nn.Identity()
-        self.pw_conv = conv(in_channels, out_channels)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.pw_conv(self.se(self.dw_conv(x)))
+def lcnet_block(
+    in_channels: int,
+    out_channels: int,
+    kernel: int,
+    stride: int = 1,
+    *,
+    act: ops.Activation = "hard_swish",
+    use_se: bool = False,
+) -> nn.Layer:
+    conv = partial(ConvNorm, act=act, weight_attr=KaimingNormal())
+    return nn.Sequential(
+        ("dw_conv", conv(in_channels, in_channels, kernel, stride, groups=in_channels)),
+        ("se", SqueezeExcite(in_channels) if use_se else nn.Identity()),
+        ("pw_conv", conv(in_channels, out_channels)),
+    )
 
 
 @register
@@ -58,7 +54,7 @@ class LCNet(nn.Layer):
         widths = {stage: make_divisible(2 ** (stage + 3) * scale) for stage in (1, *_KERNELS)}
         self.conv1 = ConvNorm(3, widths[1], 3, 2, act=act, weight_attr=KaimingNormal())
         for stage, (first, *others) in _KERNELS.items():
-            block = partial(DepthwiseSeparable, act=act, use_se=stage == _SE_STAGE)
+            block = partial(lcnet_block, act=act, use_se=stage == _SE_STAGE)
             width = widths[stage]
             first_block = block(widths[stage - 1], width, first, stride=1 if stage == 2 else 2)
             rest = [block(width, width, kernel) for kernel in others]

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Annotated, Literal, NamedTuple
 
+import paddle.nn.functional as F
 from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import KaimingNormal
 from paddle.regularizer import L2Decay
@@ -16,10 +17,9 @@ from paddle.regularizer import L2Decay
 from ppdet_lite.config import Between, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.backbones.stages import parse_stages, run_stages
+from ppdet_lite.modeling.backbones.stages import Residual, parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, batch_norm
-from ppdet_lite.modeling.layers.gates import SqueezeExcite
 from ppdet_lite.modeling.layers.init import make_divisible
 
 _Scale = Annotated[float, Between(1 / 32)]
@@ -127,18 +127,18 @@ _V3_WITHOUT_SE = {"large": (0, 1, 2, 6, 7, 8, 9), "small": (1, 2)}
 _V3_FIRST_HARD_SWISH = {"large": 6, "small": 3}
 
 
-class _InvertedResidual(nn.Layer):
-    def __init__(
-        self, expand: nn.Layer, depthwise: nn.Layer, se: nn.Layer, project: nn.Layer, residual: bool
-    ) -> None:
+class SqueezeExcite(nn.Layer):
+    """Squeeze-and-excitation with a reduction ratio of 4. `slope` is that of its hard sigmoid."""
+
+    def __init__(self, channels: int, attr: ParamAttr | None = None, slope: float = 1 / 6) -> None:
         super().__init__()
-        self.expand_conv, self.bottleneck_conv = expand, depthwise
-        self.mid_se, self.linear_conv = se, project
-        self.residual = residual
+        self.slope = slope
+        self.conv1 = ops.Conv2D(channels, channels // 4, 1, weight_attr=attr, bias_attr=attr)
+        self.conv2 = ops.Conv2D(channels // 4, channels, 1, weight_attr=attr, bias_attr=attr)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.linear_conv(self.mid_se(self.bottleneck_conv(self.expand_conv(x))))
-        return x + y if self.residual else y
+        squeezed = ops.activate(self.conv1(F.adaptive_avg_pool2d(x, 1)), "relu")
+        return x * F.hardsigmoid(self.conv2(squeezed), self.slope)
 
 
 def _scale_last_blocks(rows: Sequence[_Spec], multiplier: float) -> list[_Spec]:
@@ -187,12 +187,12 @@ class MobileNetV3(_SequentialBackbone):
             act: ops.Activation = "relu" if is_early else "hard_swish"
             in_width, width = width, make_divisible(spec.channels * scale)
             inner = make_divisible(spec.expanded * scale)
-            block = _InvertedResidual(
-                conv(in_width, inner, act=act),
-                conv(inner, inner, spec.kernel, spec.stride, groups=inner, act=act),
-                SqueezeExcite(inner, attr(lr_mult), slope=0.2) if has_se else nn.Identity(),
-                conv(inner, width),
-                residual=spec.stride == 1 and in_width == width,
+            block_type = Residual if spec.stride == 1 and in_width == width else nn.Sequential
+            block = block_type(
+                ("expand_conv", conv(in_width, inner, act=act)),
+                ("bottleneck_conv", conv(inner, inner, spec.kernel, spec.stride, inner, act=act)),
+                ("mid_se", SqueezeExcite(inner, attr(lr_mult), 0.2) if has_se else nn.Identity()),
+                ("linear_conv", conv(inner, width)),
             )
             self.append(f"conv{index + 2}", block, width, spec.stride)
         self.select_outputs(feature_maps, first_number=2)

@@ -1,10 +1,20 @@
-"""Selecting the stages whose outputs a backbone returns."""
+"""Helpers for backbones: residual blocks, and selecting the stages to return."""
 
 from collections.abc import Iterable, Sequence
 
 from paddle import Tensor, nn
 
 from ppdet_lite.errors import ConfigError
+
+
+class Residual(nn.Sequential):
+    """A sequence of layers whose input is added to their output."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x
+        for layer in list(self.children()):
+            y = layer(y)
+        return x + y
 
 
 def parse_stages(key: str, value: int | Sequence[int], valid: range, hint: str = "") -> list[int]:

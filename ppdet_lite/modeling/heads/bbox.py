@@ -18,15 +18,7 @@ from ppdet_lite.modeling.assigners.sampling import BBoxAssigner, Samples
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.layers.init import per_class
 from ppdet_lite.modeling.layers.precision import full_precision
-from ppdet_lite.modeling.rois import (
-    DeltaWeights,
-    RoIAlign,
-    RoIs,
-    apply_deltas,
-    clip_to_sizes,
-    get_deltas,
-    repeat_for_rois,
-)
+from ppdet_lite.modeling.rois import DeltaWeights, RoIAlign, RoIs, decode_boxes, get_deltas
 
 
 class BoxHeadOutputs(NamedTuple):
@@ -166,7 +158,4 @@ class RCNNBox:
     prior_box_var: DeltaWeights = (10, 10, 5, 5)
 
     def __call__(self, outputs: BoxHeadOutputs, im_shape: Tensor) -> Tensor:
-        """Boxes in the layout of the deltas, clipped to their images."""
-        rois = outputs.rois
-        boxes = apply_deltas(rois.boxes.unsqueeze(1), outputs.deltas, self.prior_box_var)
-        return clip_to_sizes(boxes, repeat_for_rois(im_shape, rois).unsqueeze(1))
+        return decode_boxes(outputs.rois, outputs.deltas, self.prior_box_var, im_shape)

@@ -22,14 +22,7 @@ from ppdet_lite.modeling.heads.bbox import (
     make_box_predictors,
 )
 from ppdet_lite.modeling.layers.precision import full_precision
-from ppdet_lite.modeling.rois import (
-    DeltaWeights,
-    RoIAlign,
-    RoIs,
-    apply_deltas,
-    clip_to_sizes,
-    repeat_for_rois,
-)
+from ppdet_lite.modeling.rois import DeltaWeights, RoIAlign, RoIs, decode_boxes
 
 
 @register
@@ -139,5 +132,5 @@ class CascadeHead(nn.Layer):
 
     def _refine(self, stage: int, rois: RoIs, deltas: Tensor, im_shape: Tensor) -> RoIs:
         with full_precision():
-            boxes = apply_deltas(rois.boxes, deltas.squeeze(1), self.stage_delta_weights[stage])
-            return RoIs(clip_to_sizes(boxes, repeat_for_rois(im_shape, rois)), rois.counts)
+            boxes = decode_boxes(rois, deltas, self.stage_delta_weights[stage], im_shape)
+            return RoIs(boxes.squeeze(1), rois.counts)

@@ -6,6 +6,7 @@ from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
 import paddle
+import paddle.nn.functional as F
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Candidates, Images
@@ -13,7 +14,20 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
 from ppdet_lite.modeling.boxes import to_original_pixels
 from ppdet_lite.modeling.grid import GridOutputs, gather_scores
+from ppdet_lite.modeling.layers.init import predictor
 from ppdet_lite.modeling.nms import MultiClassNMS
+
+
+class GatedStem(nn.Layer):
+    """A channel gate that starts at 0.5, then `conv`. Several stems share the channel `means`."""
+
+    def __init__(self, channels: int, conv: nn.Layer) -> None:
+        super().__init__()
+        self.fc = predictor(channels, channels, 1, std=0.001)
+        self.conv = conv
+
+    def forward(self, x: Tensor, means: Tensor) -> Tensor:
+        return self.conv(x * F.sigmoid(self.fc(means)))
 
 
 class Positives(NamedTuple):
@@ -24,33 +38,6 @@ class Positives(NamedTuple):
     boxes: Tensor  # [P, 4]
     distances: Tensor  # [P, 4]
     target_distances: Tensor  # [P, 4], not clipped to the range of the bins
-
-
-def gather_positives(outputs: GridOutputs, assignment: Assignment) -> Positives:
-    centers, signed_strides = outputs.grid.at(assignment.points)
-    distance_logits = outputs.distance_logits_at(assignment.points)
-    distances = outputs.distances(distance_logits)
-    return Positives(
-        gather_scores(outputs.scores, assignment.points, assignment.labels),
-        distance_logits,
-        centers + distances * signed_strides,
-        distances,
-        (assignment.boxes - centers) / signed_strides,
-    )
-
-
-def loss_normalizer(assignment: Assignment, batch: Batch) -> Tensor:
-    return batch.mean_over_ranks(assignment.quality.sum()).clip(min=1.0)
-
-
-def join_levels(maps: Sequence[Tensor]) -> Tensor:
-    """Concatenate each level's [B, C, H, W] into float32 [B, C, M]."""
-    return paddle.concat([level.flatten(2) for level in maps], axis=2).astype("float32")
-
-
-def join_distance_logits(maps: Sequence[Tensor], bins: int) -> Tensor:
-    """Concatenate each level's [B, 4 * bins, H, W] into float32 [B, M, 4, bins]."""
-    return join_levels(maps).transpose([0, 2, 1]).reshape([0, 0, 4, bins])
 
 
 def check_level_count(strides: Sized, levels: Sequence[int], key: str) -> None:
@@ -84,6 +71,21 @@ class GridHead(nn.Layer):
     def assign(self, outputs: GridOutputs, batch: Batch) -> Assignment:
         assigner = self.static_assigner if self.uses_static_assigner(batch) else self.assigner
         return assigner(outputs, batch.targets)
+
+    def positives(self, outputs: GridOutputs, assignment: Assignment) -> Positives:
+        centers, signed_strides = outputs.grid.at(assignment.points)
+        distance_logits = outputs.distance_logits_at(assignment.points)
+        distances = outputs.distances(distance_logits)
+        return Positives(
+            gather_scores(outputs.scores, assignment.points, assignment.labels),
+            distance_logits,
+            centers + distances * signed_strides,
+            distances,
+            (assignment.boxes - centers) / signed_strides,
+        )
+
+    def loss_normalizer(self, assignment: Assignment, batch: Batch) -> Tensor:
+        return batch.mean_over_ranks(assignment.quality.sum()).clip(min=1.0)
 
     def candidates(self, outputs: GridOutputs, images: Images) -> Candidates:
         return Candidates(to_original_pixels(outputs.boxes(), images.scale_factor), outputs.scores)

@@ -17,15 +17,8 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.matching import Assigner
 from ppdet_lite.modeling.detector import from_input_shape
-from ppdet_lite.modeling.grid import GridOutputs, make_grid
-from ppdet_lite.modeling.heads.grid_head import (
-    GridHead,
-    check_level_count,
-    gather_positives,
-    join_distance_logits,
-    join_levels,
-    loss_normalizer,
-)
+from ppdet_lite.modeling.grid import GridOutputs, join_distance_logits, join_levels, make_grid
+from ppdet_lite.modeling.heads.grid_head import GatedStem, GridHead, check_level_count
 from ppdet_lite.modeling.layers.conv_norm import (
     ConvNorm,
     NormType,
@@ -33,7 +26,6 @@ from ppdet_lite.modeling.layers.conv_norm import (
     batch_norm,
     group_norm,
 )
-from ppdet_lite.modeling.layers.gates import GatedStem
 from ppdet_lite.modeling.layers.init import constant_parameter, per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.losses.classification import VarifocalLoss
@@ -170,16 +162,17 @@ class PicoHeadV2(GridHead):
 
     def loss(self, outputs: GridOutputs, batch: Batch) -> Losses:
         assignment = self.assign(outputs, batch)
-        positives, quality = gather_positives(outputs, assignment), assignment.quality
+        positives, quality = self.positives(outputs, assignment), assignment.quality
         target_distances = positives.target_distances.clip(0, self.reg_max - 0.1)
         box_losses = self.loss_bbox(positives.boxes, assignment.boxes)
         dfl_losses = self.loss_dfl(positives.distance_logits, target_distances)
+        is_positive = (quality > 0).astype("float32")
         totals = {
-            "loss_vfl": self.loss_class(outputs.scores, positives.scores, quality),
+            "loss_vfl": self.loss_class(outputs.scores, positives.scores, quality, is_positive),
             "loss_bbox": (box_losses * quality).sum(),
             "loss_dfl": (dfl_losses * quality).sum(),
         }
-        normalizer = loss_normalizer(assignment, batch)
+        normalizer = self.loss_normalizer(assignment, batch)
         return Losses({name: total / normalizer for name, total in totals.items()})
 
 

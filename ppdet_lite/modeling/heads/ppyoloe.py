@@ -17,17 +17,9 @@ from ppdet_lite.config import Count, Epochs, Fraction, NonNegative, component, r
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
 from ppdet_lite.modeling.detector import from_input_shape
-from ppdet_lite.modeling.grid import GridOutputs, make_grid
-from ppdet_lite.modeling.heads.grid_head import (
-    GridHead,
-    check_level_count,
-    gather_positives,
-    join_distance_logits,
-    join_levels,
-    loss_normalizer,
-)
+from ppdet_lite.modeling.grid import GridOutputs, join_distance_logits, join_levels, make_grid
+from ppdet_lite.modeling.heads.grid_head import GatedStem, GridHead, check_level_count
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, NormType, group_norm
-from ppdet_lite.modeling.layers.gates import GatedStem
 from ppdet_lite.modeling.layers.init import constant_parameter, per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.layers.rep_vgg import RepVggBlock
@@ -116,7 +108,7 @@ class PPYOLOEHead(GridHead):
         """An `auxiliary` head gets the same targets. After ATSS, its outputs decide them."""
         static = self.uses_static_assigner(batch)
         assignment = self.assign(outputs if static or auxiliary is None else auxiliary, batch)
-        normalizer = loss_normalizer(assignment, batch)
+        normalizer = self.loss_normalizer(assignment, batch)
         terms = self._terms(outputs, assignment, normalizer, static)
         if auxiliary is not None:
             aux_terms = self._terms(auxiliary, assignment, normalizer, static)
@@ -126,7 +118,7 @@ class PPYOLOEHead(GridHead):
     def _terms(
         self, outputs: GridOutputs, assignment: Assignment, normalizer: Tensor, static: bool
     ) -> dict[str, Tensor]:
-        positives = gather_positives(outputs, assignment)
+        positives = self.positives(outputs, assignment)
         quality, valid = assignment.quality, assignment.valid
         if self.use_varifocal_loss:
             class_loss = varifocal_loss(outputs.scores, positives.scores, quality, valid)

@@ -2,6 +2,7 @@
 
 Nearly every target is 0. So each loss treats all `scores` as background, and then corrects the
 few `assigned` scores, whose target is `quality`. This needs no dense target tensor.
+`positive` is 1 for the valid entries of `assigned`, else 0.
 """
 
 from __future__ import annotations
@@ -46,22 +47,6 @@ def _background_loss(scores: Tensor, assigned: Tensor, positive: Tensor, gamma: 
     return _BackgroundLoss.apply(scores, gamma) - _BackgroundLoss.apply(assigned * positive, gamma)
 
 
-def varifocal_loss(
-    scores: Tensor,
-    assigned: Tensor,
-    quality: Tensor,
-    positive: Tensor,
-    *,
-    alpha: float = 0.75,
-    gamma: float = 2.0,
-    iou_weighted: bool = True,
-) -> Tensor:
-    """Zhang et al., 2021. `positive` is 1 for the valid entries of `assigned`, else 0."""
-    weights = quality * positive if iou_weighted else positive
-    foreground = (_cross_entropy(assigned, quality) * weights).sum()
-    return foreground + _background_loss(scores, assigned, positive, gamma) * alpha
-
-
 def focal_loss(
     scores: Tensor, assigned: Tensor, quality: Tensor, positive: Tensor, *, alpha: float | None
 ) -> Tensor:
@@ -78,6 +63,8 @@ def focal_loss(
 @register
 @dataclass(frozen=True)
 class VarifocalLoss:
+    """Zhang et al., 2021."""
+
     use_sigmoid: bool = True
     alpha: NonNegative = 0.75
     gamma: NonNegative = 2.0
@@ -90,14 +77,13 @@ class VarifocalLoss:
                 "the head already applies a sigmoid. Set 'use_sigmoid: false'.", key="use_sigmoid"
             )
 
-    def __call__(self, scores: Tensor, assigned: Tensor, quality: Tensor) -> Tensor:
-        total = varifocal_loss(
-            scores,
-            assigned,
-            quality,
-            (quality > 0).astype("float32"),
-            alpha=self.alpha,
-            gamma=self.gamma,
-            iou_weighted=self.iou_weighted,
-        )
-        return total * self.loss_weight
+    def __call__(
+        self, scores: Tensor, assigned: Tensor, quality: Tensor, positive: Tensor
+    ) -> Tensor:
+        weights = quality * positive if self.iou_weighted else positive
+        foreground = (_cross_entropy(assigned, quality) * weights).sum()
+        background = _background_loss(scores, assigned, positive, self.gamma)
+        return (foreground + background * self.alpha) * self.loss_weight
+
+
+varifocal_loss = VarifocalLoss(use_sigmoid=False)  # with the paper's settings

@@ -13,7 +13,7 @@ from paddle import Tensor, nn
 from ppdet_lite.config import Count, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.backbones.csp_resnet import RepBlock, scale_size
+from ppdet_lite.modeling.backbones.csp_resnet import rep_block, scale_size
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.pyramid import join_upsampled
@@ -50,8 +50,7 @@ class _CSPStage(nn.Layer):
         self.conv2 = ConvNorm(in_channels, half, act=act)
         self.convs = nn.Sequential()
         for number in range(depth):
-            block = RepBlock(half, act, use_alpha=use_alpha, residual=False)
-            self.convs.add_sublayer(str(number), block)
+            self.convs.add_sublayer(str(number), rep_block(half, act, use_alpha, residual=False))
             if pooling and number == (depth - 1) // 2:
                 self.convs.add_sublayer("spp", _PyramidPooling(half, act))
         self.conv3 = ConvNorm(2 * half, out_channels, act=act)

@@ -12,7 +12,7 @@ from paddle.nn.initializer import KaimingUniform
 
 from ppdet_lite.config import Count, register
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.backbones.lcnet import DepthwiseSeparable
+from ppdet_lite.modeling.backbones.lcnet import lcnet_block
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, SeparableConv
 from ppdet_lite.modeling.layers.pyramid import join_upsampled
@@ -85,8 +85,8 @@ class LCPAN(_PicoPAN):
         def block() -> nn.Layer:
             joined = 2 * out_channels
             return nn.Sequential(
-                DepthwiseSeparable(joined, joined, kernel_size),
-                DepthwiseSeparable(joined, out_channels, kernel_size),
+                lcnet_block(joined, joined, kernel_size),
+                lcnet_block(joined, out_channels, kernel_size),
             )
 
         downsampler = partial(_spatial_conv, out_channels, kernel_size, act, use_depthwise, 2)

@@ -26,7 +26,7 @@ class DeformableAttention(nn.Layer):
     ) -> None:
         super().__init__()
         self.heads, self.head_width, self.points = heads, width // heads, list(points)
-        self.discrete = discrete
+        self.sum_samples = sum_nearest_samples if discrete else sum_bilinear_samples
         scale = np.repeat(1 / np.array(points, np.float32), points)
         self.register_buffer("num_points_scale", paddle.to_tensor(scale), saves_scale)
         self.sampling_offsets = zero_linear(width, heads * sum(points) * 2)
@@ -53,9 +53,7 @@ class DeformableAttention(nn.Layer):
 
     def _sample(self, level: Tensor, points: Tensor, weights: Tensor) -> Tensor:
         values = level.reshape([0, 0, 0, self.heads, self.head_width])
-        if self.discrete:
-            return sum_nearest_samples(values, points, weights)
-        return sum_bilinear_samples(values, points, weights)
+        return self.sum_samples(values, points, weights)
 
 
 def _initial_offsets(heads: int, points: Sequence[int]) -> np.ndarray:

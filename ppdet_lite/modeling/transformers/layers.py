@@ -37,14 +37,6 @@ def zero_linear(inputs: int, outputs: int) -> nn.Linear:
     return nn.Linear(inputs, outputs, Constant(0.0), Constant(0.0))
 
 
-def check_head_count(width: int, heads: int) -> None:
-    if width % heads or width % 4:
-        raise ConfigError(
-            f"hidden_dim is {width}, and must be a multiple of 4 and of nhead, which is {heads}.",
-            key="nhead",
-        )
-
-
 def as_tokens(feature: Tensor) -> Tensor:
     """[B, C, H, W] as [B, H * W, C]."""
     return feature.flatten(2).transpose([0, 2, 1])
@@ -76,7 +68,12 @@ class MLP(nn.Layer):
 class MultiHeadAttention(nn.Layer):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
-        check_head_count(width, heads)
+        if width % heads or width % 4:
+            raise ConfigError(
+                f"hidden_dim is {width}, and must be a multiple of 4 and of nhead, which is "
+                f"{heads}.",
+                key="nhead",
+            )
         self.heads, self.head_width = heads, width // heads
         self.in_proj_weight = self.create_parameter([width, 3 * width], XavierUniform())
         self.in_proj_bias = self.create_parameter([3 * width], is_bias=True)
