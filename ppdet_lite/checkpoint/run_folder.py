@@ -25,7 +25,6 @@ from ppdet_lite.checkpoint.artifacts import (
 from ppdet_lite.checkpoint.format import Checkpoint
 from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
 from ppdet_lite.config import CONFIG_FILE, Config, dump_yaml
-from ppdet_lite.config.values import leaves
 from ppdet_lite.errors import CheckpointError
 from ppdet_lite.logs import log_to_file
 from ppdet_lite.outputs import OUTPUT_INDEX, OutputError
@@ -139,7 +138,7 @@ class RunFolder:
 
     def _is_config_source(self, path: Path) -> bool:
         """Whether this run's config was read from `path`."""
-        sources = {origin.source for _, _, origin in leaves(self.config) if origin.line}
+        sources = {origin.source for _, _, origin in self.config.leaves() if origin.line}
         return any(os.path.realpath(source) == os.path.realpath(path) for source in sources)
 
     def _refuse_users_files(self, resume: ResumePoint | None) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
 from ppdet_lite.config import Config
-from ppdet_lite.config.origins import is_overridden
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.errors import WeightsError
 from ppdet_lite.weights import is_url, locate_weights
@@ -16,7 +15,7 @@ from ppdet_lite.weights.pdparams import WEIGHTS_SUFFIX
 def weights_override(config: Config) -> str | None:
     """The `weights` set by `-o` or an argument. None if they come from a config file."""
     source = config.get("weights")
-    return str(source) if source and is_overridden(config, "weights") else None
+    return str(source) if source and config.is_overridden("weights") else None
 
 
 def choose_weights(config: Config) -> str | Path:

@@ -6,8 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ppdet_lite.config.origins import with_value
-from ppdet_lite.config.values import Config, Origin, freeze, leaves, thaw
+from ppdet_lite.config.values import Config, Origin, freeze, thaw
 from ppdet_lite.redaction import redacted, shareable_path
 
 _CLASS_LISTS = ("classes", "class_names")  # class names are kept, even if they look like paths
@@ -34,7 +33,7 @@ def private_paths(config: Config | None) -> dict[str, str]:
 
 def adjusted_keys(config: Config | None) -> list[str]:
     """The keys that come from no file: set by `-o` or an argument, or derived from the data."""
-    return sorted(key for key, _, origin in leaves(config or Config()) if origin.line is None)
+    return sorted(key for key, _, origin in (config or Config()).leaves() if origin.line is None)
 
 
 def restore_config(
@@ -44,9 +43,9 @@ def restore_config(
     if stored is None:
         return None
     config = freeze(_map_strings(stored, paths.get), Origin(source, line=1))
-    for key, value, _ in leaves(config):
+    for key, value, _ in config.leaves():
         if key in adjusted:
-            config = with_value(config, key, value, Origin(source))
+            config = config.with_value(key, value, Origin(source))
     return config
 
 

@@ -114,7 +114,7 @@ def test_assignment_equals_the_reference(assigner, reference, counts, outputs):
     assert not quality[valid == 0].any()
     rows = np.reshape([expected[point] for point in sorted(expected)], (-1, 7))
     np.testing.assert_allclose(np.c_[boxes, labels, quality, gt_index][valid > 0], rows, atol=1e-4)
-    np.testing.assert_array_equal(assignment.gather_gt(targets.boxes), boxes)
+    np.testing.assert_array_equal(targets.boxes.numpy().reshape(-1, 4)[gt_index], boxes)
 
 
 def test_padded_nonzero_marks_its_padding():

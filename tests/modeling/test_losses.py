@@ -6,8 +6,12 @@ import paddle
 import paddle.nn.functional as F
 import pytest
 
-from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
+from ppdet_lite.modeling.losses.classification import VarifocalLoss, focal_loss, varifocal_loss
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, GIoULoss
+
+
+def varifocal_with(*tensors, **options):
+    return VarifocalLoss(use_sigmoid=False, **options)(*tensors)
 
 
 def varifocal_weights(p, target, gamma=2.0, iou_weighted=True):
@@ -23,7 +27,7 @@ def focal_weights(p, target, alpha):
     ("loss", "weights", "options"),
     [
         (varifocal_loss, varifocal_weights, {}),
-        (varifocal_loss, varifocal_weights, {"gamma": 0.5, "iou_weighted": False}),
+        (varifocal_with, varifocal_weights, {"gamma": 0.5, "iou_weighted": False}),
         (focal_loss, focal_weights, {"alpha": 0.25}),
         (focal_loss, focal_weights, {"alpha": None}),
     ],

@@ -43,10 +43,6 @@ class Assignment(NamedTuple):
     quality: Tensor  # [P]: the target score; 0 for padding
     valid: Tensor  # [P] float32: 1, or 0 for padding
 
-    def gather_gt(self, column: Tensor) -> Tensor:
-        """[P, ...]: each positive's entry in a column [B, N, ...] of the targets."""
-        return paddle.gather(column.flatten(0, 1), self.gt_index)
-
 
 class Assigner(Protocol):
     def __call__(self, outputs: DenseOutputs, targets: Targets) -> Assignment: ...

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Literal
 
@@ -11,10 +11,8 @@ from paddle import Tensor, nn
 from ppdet_lite.config import Between, NonNegative, register
 from ppdet_lite.modeling.backbones.stages import Residual, parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers.conv_norm import ConvNorm, batch_norm
+from ppdet_lite.modeling.layers.conv_norm import ConvFactory, ConvNorm, batch_norm
 from ppdet_lite.modeling.layers.init import freeze
-
-ConvFactory = Callable[..., ConvNorm]
 
 _BLOCKS = (1, 2, 8, 8, 4)
 

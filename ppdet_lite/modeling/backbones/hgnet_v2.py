@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Literal, NamedTuple
 
@@ -15,7 +14,7 @@ from paddle.nn.initializer import KaimingNormal
 from ppdet_lite.config import Between, NonNegative, register
 from ppdet_lite.modeling.backbones.stages import parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers.conv_norm import ConvNorm, batch_norm
+from ppdet_lite.modeling.layers.conv_norm import ConvFactory, ConvNorm, batch_norm
 from ppdet_lite.modeling.layers.init import freeze
 
 
@@ -38,32 +37,27 @@ _FIRST_LIGHT_STAGE = 2
 _Multipliers = tuple[NonNegative, NonNegative, NonNegative, NonNegative, NonNegative]
 
 
-@dataclass(frozen=True)
-class _LayerFactory:
-    lr_mult: float
-    freeze_norm: bool
+def _conv_factory(lr_mult: float, freeze_norm: bool) -> ConvFactory:
+    attr = ParamAttr(learning_rate=lr_mult, initializer=KaimingNormal())
+    norm = partial(batch_norm, lr_mult=lr_mult, frozen=freeze_norm)
+    return partial(ConvNorm, act="relu", weight_attr=attr, norm=norm)
 
-    def conv(self, *shape: int, relu: bool = True) -> ConvNorm:
-        """`shape` is as for `ConvNorm`: input and output channels, kernel, stride and groups."""
-        attr = ParamAttr(learning_rate=self.lr_mult, initializer=KaimingNormal())
-        norm = partial(batch_norm, lr_mult=self.lr_mult, frozen=self.freeze_norm)
-        return ConvNorm(*shape, act="relu" if relu else None, weight_attr=attr, norm=norm)
 
-    def light_conv(self, in_channels: int, channels: int) -> nn.Layer:
-        return nn.Sequential(
-            ("conv1", self.conv(in_channels, channels, relu=False)),
-            ("conv2", self.conv(channels, channels, 5, 1, channels)),
-        )
+def _light_conv(in_channels: int, channels: int, conv: ConvFactory) -> nn.Layer:
+    return nn.Sequential(
+        ("conv1", conv(in_channels, channels, act=None)),
+        ("conv2", conv(channels, channels, 5, groups=channels)),
+    )
 
 
 class _Stem(nn.Layer):
-    def __init__(self, inner: int, width: int, factory: _LayerFactory) -> None:
+    def __init__(self, inner: int, width: int, conv: ConvFactory) -> None:
         super().__init__()
-        self.stem1 = factory.conv(3, inner, 3, 2)
-        self.stem2a = factory.conv(inner, inner // 2, 2)
-        self.stem2b = factory.conv(inner // 2, inner, 2)
-        self.stem3 = factory.conv(2 * inner, inner, 3, 2)
-        self.stem4 = factory.conv(inner, width)
+        self.stem1 = conv(3, inner, 3, 2)
+        self.stem2a = conv(inner, inner // 2, 2)
+        self.stem2b = conv(inner // 2, inner, 2)
+        self.stem3 = conv(2 * inner, inner, 3, 2)
+        self.stem4 = conv(inner, width)
 
     def forward(self, image: Tensor) -> Tensor:
         x = _pad_for_2x2(self.stem1(image))
@@ -76,21 +70,19 @@ def _pad_for_2x2(x: Tensor) -> Tensor:
 
 
 class _Block(nn.Layer):
-    def __init__(
-        self, spec: _Architecture, stage: int, factory: _LayerFactory, *, first: bool
-    ) -> None:
+    def __init__(self, spec: _Architecture, stage: int, conv: ConvFactory, *, first: bool) -> None:
         super().__init__()
         inner, width = spec.inner[stage], spec.widths[stage]
         in_channels = (spec.stem[1], *spec.widths)[stage] if first else width
         self.has_shortcut = not first
         light = stage >= _FIRST_LIGHT_STAGE
         self.layers = nn.LayerList(
-            factory.light_conv(channels, inner) if light else factory.conv(channels, inner, 3)
+            _light_conv(channels, inner, conv) if light else conv(channels, inner, 3)
             for channels in [in_channels, *[inner] * (spec.layers_per_block - 1)]
         )
         concatenated = in_channels + spec.layers_per_block * inner
-        self.aggregation_squeeze_conv = factory.conv(concatenated, width // 2)
-        self.aggregation_excitation_conv = factory.conv(width // 2, width)
+        self.aggregation_squeeze_conv = conv(concatenated, width // 2)
+        self.aggregation_excitation_conv = conv(width // 2, width)
 
     def forward(self, x: Tensor) -> Tensor:
         chain = [x]
@@ -101,12 +93,12 @@ class _Block(nn.Layer):
         return y + x if self.has_shortcut else y
 
 
-def _stage(spec: _Architecture, index: int, factory: _LayerFactory) -> nn.Layer:
+def _stage(spec: _Architecture, index: int, conv: ConvFactory) -> nn.Layer:
     parts: list[tuple[str, nn.Layer]] = []
     if index:
         width = spec.widths[index - 1]
-        parts.append(("downsample", factory.conv(width, width, 3, 2, width, relu=False)))
-    blocks = (_Block(spec, index, factory, first=n == 0) for n in range(spec.blocks[index]))
+        parts.append(("downsample", conv(width, width, 3, 2, groups=width, act=None)))
+    blocks = (_Block(spec, index, conv, first=n == 0) for n in range(spec.blocks[index]))
     return nn.Sequential(*parts, ("blocks", nn.Sequential(*blocks)))
 
 
@@ -130,10 +122,10 @@ class PPHGNetV2(nn.Layer):
     ) -> None:
         super().__init__()
         spec = _ARCHITECTURES[arch]
-        stem_factory, *factories = (_LayerFactory(lr_mult, freeze_norm) for lr_mult in lr_mult_list)
+        stem_conv, *stage_convs = (_conv_factory(lr_mult, freeze_norm) for lr_mult in lr_mult_list)
         self.return_idx = parse_stages("return_idx", return_idx, range(4))
-        self.stem = _Stem(*spec.stem, stem_factory)
-        stages = [_stage(spec, index, factory) for index, factory in enumerate(factories)]
+        self.stem = _Stem(*spec.stem, stem_conv)
+        stages = [_stage(spec, index, conv) for index, conv in enumerate(stage_convs)]
         self.stages = nn.LayerList(stages)
         self.out_shape = [ShapeSpec(spec.widths[n], 2 ** (n + 2)) for n in self.return_idx]
         if freeze_at >= 0:

@@ -19,7 +19,7 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.backbones.stages import Residual, parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers.conv_norm import ConvNorm, batch_norm
+from ppdet_lite.modeling.layers.conv_norm import ConvFactory, ConvNorm, batch_norm
 from ppdet_lite.modeling.layers.init import make_divisible
 
 _Scale = Annotated[float, Between(1 / 32)]
@@ -174,7 +174,7 @@ class MobileNetV3(_SequentialBackbone):
         def attr(lr_mult: float) -> ParamAttr:
             return ParamAttr(learning_rate=lr_mult, regularizer=L2Decay(conv_decay))
 
-        def conv_factory(lr_mult: float) -> partial[ConvNorm]:
+        def conv_factory(lr_mult: float) -> ConvFactory:
             norm = partial(batch_norm, decay=norm_decay, lr_mult=lr_mult, frozen=freeze_norm)
             return partial(ConvNorm, weight_attr=attr(lr_mult), norm=norm)
 

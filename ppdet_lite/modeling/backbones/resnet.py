@@ -58,39 +58,31 @@ class _StageSpec:
             channels, decay=self.norm_decay, lr_mult=self.lr_mult, frozen=self.freeze_norm
         )
 
-    def conv_norm(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel: int = 1,
-        stride: int = 1,
-        groups: int = 1,
-        *,
-        act: ops.Activation | None = "relu",
-        deformable: bool = False,
-    ) -> nn.Layer:
+    def conv_norm(self, *shape: int, act: ops.Activation | None = "relu") -> ConvNorm:
+        """`shape` is as for `ConvNorm`: input and output channels, kernel, stride and groups."""
         attr = ParamAttr(learning_rate=self.lr_mult)
-        if deformable:
-            conv = DeformConv2D(
-                in_channels, out_channels, 3, stride, 1, groups=groups, weight_attr=attr,
-                bias_attr=False,
-            )  # fmt: skip
-            offsets = ops.Conv2D(in_channels, 3 * _POINTS, 3, stride, 1, weight_attr=Constant(0.0))
-            return DeformableConvNorm(offsets, conv, self.norm(out_channels), act)
-        return ConvNorm(
-            in_channels, out_channels, kernel, stride, groups, act=act, weight_attr=attr,
-            norm=self.norm, names=("conv", "norm"),
-        )  # fmt: skip
+        return ConvNorm(*shape, act=act, weight_attr=attr, norm=self.norm, names=("conv", "norm"))
+
+    def second_conv(self, width: int, stride: int, act: ops.Activation | None) -> nn.Layer:
+        """The only convolution of a block that can be grouped or deformable."""
+        if self.deformable:
+            return DeformableConvNorm(width, stride, act, self)
+        return self.conv_norm(width, width, 3, stride, self.groups, act=act)
 
 
 class DeformableConvNorm(nn.Layer):
     """A modulated deformable 3x3 convolution (DCNv2), a normalisation and an activation."""
 
     def __init__(
-        self, conv_offset: nn.Layer, conv: nn.Layer, norm: nn.Layer, act: ops.Activation | None
+        self, width: int, stride: int, act: ops.Activation | None, spec: _StageSpec
     ) -> None:
         super().__init__()
-        self.conv_offset, self.conv, self.norm, self.act = conv_offset, conv, norm, act
+        attr = ParamAttr(learning_rate=spec.lr_mult)
+        self.conv_offset = ops.Conv2D(width, 3 * _POINTS, 3, stride, 1, weight_attr=Constant(0.0))
+        self.conv = DeformConv2D(
+            width, width, 3, stride, 1, groups=spec.groups, weight_attr=attr, bias_attr=False
+        )
+        self.norm, self.act = spec.norm(width), act
 
     def forward(self, x: Tensor) -> Tensor:
         offsets, logits = paddle.split(self.conv_offset(x), [2 * _POINTS, _POINTS], axis=1)
@@ -105,16 +97,16 @@ class ResidualBlock(nn.Layer):
         self, in_channels: int, out_channels: int, stride: int, spec: _StageSpec, *, project: bool
     ) -> None:
         super().__init__()
-        conv, deformable = spec.conv_norm, spec.deformable
+        conv = spec.conv_norm
         if spec.bottleneck:
             inner = out_channels // 4 * spec.base_width // 64 * spec.groups
             stride_1x1, stride_3x3 = (stride, 1) if spec.variant == "a" else (1, stride)
             self.branch2a = conv(in_channels, inner, 1, stride_1x1)
-            self.branch2b = conv(inner, inner, 3, stride_3x3, spec.groups, deformable=deformable)
+            self.branch2b = spec.second_conv(inner, stride_3x3, act="relu")
             self.branch2c = conv(inner, out_channels, act=None)
         else:
             self.branch2a = conv(in_channels, out_channels, 3, stride)
-            self.branch2b = conv(out_channels, out_channels, 3, act=None, deformable=deformable)
+            self.branch2b = spec.second_conv(out_channels, stride=1, act=None)
             self.branch2c = nn.Identity()
         if not project:
             self.short: nn.Layer = nn.Identity()

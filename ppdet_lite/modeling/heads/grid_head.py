@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
-import paddle
 import paddle.nn.functional as F
 from paddle import Tensor, nn
 

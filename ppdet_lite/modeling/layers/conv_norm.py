@@ -102,6 +102,10 @@ class ConvNorm(nn.Layer):
         self.add_sublayer(self.norm_name, fold_norm(conv, norm))
 
 
+ConvFactory = Callable[..., ConvNorm]
+"""`ConvNorm` with some of its keyword arguments filled in."""
+
+
 class SeparableConv(nn.Layer):
     """A depthwise and then a pointwise convolution, each with a batch norm."""
 

@@ -9,8 +9,9 @@ from typing import Annotated, Literal
 from paddle import Tensor, nn
 
 from ppdet_lite.config import Between, Count, register
-from ppdet_lite.modeling.backbones.darknet import ConvFactory, leaky_conv_factory
+from ppdet_lite.modeling.backbones.darknet import leaky_conv_factory
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
+from ppdet_lite.modeling.layers.conv_norm import ConvFactory
 from ppdet_lite.modeling.layers.pyramid import join_upsampled
 
 _COARSEST_WIDTH = 512
