@@ -1,6 +1,6 @@
 """The checkpoint format, a run's folder and its mirror, and resuming from either."""
 
-from ppdet_lite.checkpoint.reading import describe_weights, read_weights
+from ppdet_lite.checkpoint.reading import read_weights
 from ppdet_lite.weights import load_pretrained
 
-__all__ = ["describe_weights", "load_pretrained", "read_weights"]
+__all__ = ["load_pretrained", "read_weights"]
