@@ -53,6 +53,7 @@ class DenoisingOutputs(NamedTuple):
 class TransformerOutputs(NamedTuple):
     main: DecoderOutputs
     denoising: DenoisingOutputs | None = None
+    gt: GroundTruth | None = None  # in training, the encoded targets that the loss uses
 
 
 def top_k(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

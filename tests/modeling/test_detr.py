@@ -11,6 +11,7 @@ from ppdet_lite.batches import Images
 from ppdet_lite.config import Workspace, bundled_configs, dump_yaml, load_config
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling.heads.detr import DETRPostProcess
 from ppdet_lite.modeling.queries import DecoderOutputs
 from tests.engine import toy
 from tests.engine.launching import on_two_ranks
@@ -57,6 +58,15 @@ def test_the_only_collective_is_the_number_of_objects(model, counts):
     calls = []
     model(random_batch(counts)._replace(mean_over_ranks=lambda n: calls.append(n) or n))
     assert [call.item() for call in calls] == [sum(counts)]
+
+
+def test_a_step_encodes_the_ground_truth_once(model, monkeypatch):
+    calls, encode = [], DETRPostProcess.encode
+    monkeypatch.setattr(
+        type(model.post_process), "encode", lambda *a: calls.append(a) or encode(*a)
+    )
+    model(random_batch((2, 1)))
+    assert len(calls) == 1
 
 
 def test_an_empty_batch_has_only_class_losses(model):

@@ -42,21 +42,19 @@ class DETR(Detector):
             )
 
     def compute_outputs(self, batch: Batch) -> Outputs:
-        return self._run(batch.images, self._ground_truth(batch))
+        with full_precision():
+            gt = self.post_process.encode(batch.targets, batch.images)
+        stages, levels, head = self._run(batch.images, gt)
+        return Outputs(stages, levels, head._replace(gt=gt))
 
     def compute_loss(self, outputs: Outputs, batch: Batch) -> Losses:
-        gt = self._ground_truth(batch)
         with full_precision():
-            return self.detr_head.loss(outputs.head, gt, batch.mean_over_ranks)
+            return self.detr_head.loss(outputs.head, outputs.head.gt, batch.mean_over_ranks)
 
     def predict(self, images: Images) -> Predictions:
         outputs = self._run(images, None).head
         with full_precision():
             return self.post_process(outputs.main, images)
-
-    def _ground_truth(self, batch: Batch) -> GroundTruth:
-        with full_precision():
-            return self.post_process.encode(batch.targets, batch.images)
 
     def _run(self, images: Images, gt: GroundTruth | None) -> Outputs:
         stages = self.backbone(images.image)
