@@ -15,6 +15,7 @@ from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.config.registry import REGISTRY, is_built_in
 from ppdet_lite.engine import Trainer
 from ppdet_lite.modeling import Detector
+from ppdet_lite.modeling.architectures.one_stage import PPYOLOE, PPYOLOEWithAuxHead
 from ppdet_lite.runtime import BackendOptions, Predictor
 from ppdet_lite.runtime.comparison import Difference, compare_detections
 from tests.export.small_models import CATEGORIES, detect, lively_trainer, write_dataset
@@ -68,6 +69,10 @@ def test_the_outputs_expose_the_features_that_the_loss_is_computed_from(model):
     outputs.neck[-1].register_hook(lambda gradient: reached.append(gradient.shape))
     total(model.compute_loss(outputs, batch)).backward()
     assert reached == [outputs.neck[-1].shape]
+
+
+def test_an_auxiliary_head_keeps_the_learning_rate_from_scratch():
+    assert PPYOLOEWithAuxHead.scratch_learning_rate == PPYOLOE.scratch_learning_rate == 1e-3
 
 
 @pytest.mark.parametrize("name", FAMILIES)

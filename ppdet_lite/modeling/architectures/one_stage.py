@@ -137,7 +137,6 @@ class PPYOLOEWithAuxHead(PPYOLOE):
     """
 
     __inject__ = ("backbone", "neck", "yolo_head", "aux_head")
-    scratch_learning_rate = 2e-4
 
     def __init__(
         self,
