@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import paddle
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Images, Losses, Predictions
+from ppdet_lite.errors import UserError
 from ppdet_lite.tasks import Task
 
 
@@ -53,8 +55,8 @@ class ExportTraits:
 class Detector(nn.Layer):
     """A subclass implements `predict`, and either `loss` or its two steps.
 
-    It stores no inputs between calls. Its attribute paths equal PaddleDetection's, so that weights
-    load by name.
+    Both steps must get the same batch. A detector stores no inputs between calls. Its attribute
+    paths equal PaddleDetection's, so that weights load by name.
     """
 
     num_classes: int
@@ -82,4 +84,21 @@ class Detector(nn.Layer):
 def output_tensors(model: Detector, images: Images) -> list[Tensor]:
     """A model's predictions, in the order of an exported graph's outputs and of `Task.decode`."""
     rows, counts, extra = model.predict(images)
+    _check_columns(model, {} if extra is None else extra)
     return [rows, counts, *[extra[name] for name in model.task.columns]]
+
+
+@paddle.jit.not_to_static
+def _check_columns(model: Detector, extra: object) -> None:
+    method = f"{type(model).__name__}.predict"
+    if not isinstance(extra, Mapping):
+        raise UserError(
+            f"{method} must give Predictions a dict of columns as its third argument. For masks, "
+            "pass {'masks': masks}, and set the detector's task to InstanceSegmentation()."
+        )
+    for name in model.task.columns:
+        if name not in extra:
+            raise UserError(
+                f"{method} gives no '{name}', a column of its task {type(model.task).__name__}. "
+                "Add it to Predictions.extra."
+            )
