@@ -6,21 +6,18 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ppdet_lite.process import preserve_environ
+
 
 @contextmanager
 def restore_launcher_proxies() -> Iterator[None]:
     """Temporarily restore the proxy variables, which Paddle's launcher renames in each rank."""
-    renamed = {
-        name: os.environ[f"{name}_original"]
-        for name in ("http_proxy", "https_proxy")
-        if f"{name}_original" in os.environ and name not in os.environ
-    }
-    os.environ.update(renamed)
-    try:
+    names = ("http_proxy", "https_proxy")
+    with preserve_environ(*names):
+        for name in names:
+            if original := os.environ.get(f"{name}_original"):
+                os.environ.setdefault(name, original)
         yield
-    finally:
-        for name in renamed:
-            os.environ.pop(name, None)
 
 
 def exception_chain(error: BaseException) -> list[BaseException]:

@@ -1,3 +1,4 @@
+import os
 import shutil
 import socket
 import subprocess
@@ -14,7 +15,7 @@ from ppdet_lite.cli import main
 from ppdet_lite.errors import CheckpointError, ConfigError
 from tests.checkpoint.test_store import checkpoint, step_of
 from tests.engine.project import At, same_weights
-from tests.weights.servers import ftp_server
+from tests.weights.servers import ftp_server, http_server, use_no_proxy
 
 MIRROR = "mirror=s3://runs/team"
 
@@ -85,6 +86,18 @@ def test_a_run_resumes_exactly_from_the_mirror_on_another_machine(project, serve
         r["step"] for r in project.rows(run="unbroken")
     ]
     assert not (project.folder() / ".from_mirror").exists()
+
+
+@pytest.mark.slow
+def test_uploads_use_the_proxy_that_the_launcher_has_renamed(project, server, monkeypatch):
+    use_no_proxy(monkeypatch)
+    monkeypatch.setenv("http_proxy_original", f"http://127.0.0.1:{server.port}")  # moto is both
+    with http_server(lambda path: (403, {}, b"")) as firewall:
+        options = {"endpoint_url": firewall.url, "key": "test", "secret": "test"}
+        monkeypatch.setitem(fsspec.config.conf, "s3", options)
+        project.train(MIRROR, "epoch=1")
+    assert not firewall.requests and "model_final.pdparams" in server.names()
+    assert "http_proxy" not in os.environ
 
 
 @pytest.mark.slow
