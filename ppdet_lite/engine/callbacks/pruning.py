@@ -15,7 +15,7 @@ from ppdet_lite.config.settings import PruningSettings
 from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.layers.rep_vgg import RepVggBlock
+from ppdet_lite.modeling.layers.conv_norm import RepVggBlock
 
 Masks = dict[str, NDArray[np.bool_]]
 

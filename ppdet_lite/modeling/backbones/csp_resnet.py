@@ -14,8 +14,7 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.backbones.stages import Residual, parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers.conv_norm import ConvNorm
-from ppdet_lite.modeling.layers.rep_vgg import RepVggBlock
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm, RepVggBlock
 
 
 def scale_size(size: int, multiplier: float) -> int:

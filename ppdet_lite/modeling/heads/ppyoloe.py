@@ -19,10 +19,9 @@ from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
 from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.grid import GridOutputs, join_distance_logits, join_levels, make_grid
 from ppdet_lite.modeling.heads.grid_head import GatedStem, GridHead, check_level_count
-from ppdet_lite.modeling.layers.conv_norm import ConvNorm, NormType, group_norm
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm, NormType, RepVggBlock, group_norm
 from ppdet_lite.modeling.layers.init import constant_parameter, per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision
-from ppdet_lite.modeling.layers.rep_vgg import RepVggBlock
 from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, GIoULoss
 from ppdet_lite.modeling.nms import MultiClassNMS

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal
 
 import paddle
+import paddle.nn.functional as F
 from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import Initializer, KaimingUniform
 from paddle.regularizer import L2Decay
@@ -14,6 +15,7 @@ from paddle.regularizer import L2Decay
 from ppdet_lite import paddle_api
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.layers.init import constant_parameter
 
 NormType = Literal["bn", "sync_bn", "gn"]
 """`sync_bn` builds a plain batch norm, which the engine converts when it has several GPUs."""
@@ -136,3 +138,37 @@ class SeparableConv(nn.Layer):
     def fuse(self) -> None:
         self.bn1 = fold_norm(self.dwconv, self.bn1)
         self.bn2 = fold_norm(self.pwconv, self.bn2)
+
+
+class RepVggBlock(nn.Layer):
+    """A 3x3 and a 1x1 branch that `fuse` joins. With `use_alpha` the 1x1 has a learnt weight."""
+
+    def __init__(
+        self, in_channels: int, out_channels: int, act: ops.Activation, *, use_alpha: bool = False
+    ) -> None:
+        super().__init__()
+        self.act = act
+        self.conv1 = ConvNorm(in_channels, out_channels, 3)
+        self.conv2: ConvNorm | None = ConvNorm(in_channels, out_channels, 1)
+        self.alpha = constant_parameter(self, 1.0) if use_alpha else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.conv1(x)
+        if self.conv2 is not None:
+            y = y + self._times_alpha(self.conv2(x))
+        return ops.activate(y, self.act)
+
+    def fuse(self) -> None:
+        if self.conv2 is None:
+            return
+        self.conv1.fuse()
+        self.conv2.fuse()
+        conv3x3, conv1x1 = self.conv1.conv, self.conv2.conv
+        with paddle.no_grad():
+            padded = F.pad(self._times_alpha(conv1x1.weight), [1, 1, 1, 1])
+            conv3x3.weight.set_value(conv3x3.weight + padded)
+            conv3x3.bias.set_value(conv3x3.bias + self._times_alpha(conv1x1.bias))
+        self.conv2 = self.alpha = None
+
+    def _times_alpha(self, x: Tensor) -> Tensor:
+        return x if self.alpha is None else x * self.alpha.astype(x.dtype)

@@ -20,10 +20,9 @@ from ppdet_lite.config import (
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
-from ppdet_lite.modeling.layers.conv_norm import ConvNorm
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm, RepVggBlock
 from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.layers.pyramid import join_upsampled
-from ppdet_lite.modeling.layers.rep_vgg import RepVggBlock
 from ppdet_lite.modeling.transformers.layers import (
     Stack,
     as_tokens,
