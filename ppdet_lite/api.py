@@ -11,7 +11,6 @@ from typing import Any, Literal, overload
 import numpy as np
 from PIL import Image
 
-from ppdet_lite import jobs
 from ppdet_lite.advice import FOR_MODEL, advice
 from ppdet_lite.checkpoint.weights_choice import weights_override
 from ppdet_lite.config import Config, bundled_configs, load_config
@@ -20,6 +19,7 @@ from ppdet_lite.datasets import find_images
 from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.errors import UserError
+from ppdet_lite.jobs import evaluation, models, prediction, training
 from ppdet_lite.logs import package_log
 from ppdet_lite.redaction import redacted
 from ppdet_lite.runtime import Predictor, Source, Threshold
@@ -48,7 +48,7 @@ def load(source: StrPath, **settings: Any) -> Model:
     if _is_config_name(name):
         return Model(_override(load_config(name), settings))
     weights = name if is_url(name) else Path(name).expanduser().absolute()
-    config = jobs.config_in_weights(weights, "Name the model's config: load(CONFIG, weights=FILE).")
+    config = models.config_in_weights(weights, "Name one: load(CONFIG, weights=FILE).")
     return Model(_override(config, {"weights": weights} | settings))
 
 
@@ -93,7 +93,7 @@ class Model:
         """
         self._refuse_exported("trained")
         config = self._config.without("weights") if "pretrain_weights" in settings else self._config
-        trained = jobs.train(
+        trained = training.train(
             _override(config, settings),
             _as_str(data),
             data_format,
@@ -103,7 +103,7 @@ class Model:
         )
         # Weights do not store settings such as the device and `save_dir`, so keep this model's.
         kept = OPERATIONAL_KEYS - {"filename", "weights", "pretrain_weights"}
-        self._config = load(trained)._config.overlaid(config.without(*config.keys() - kept))
+        self._config = load(trained)._config.overlaid(config.only(*kept))
         vars(self).pop("_predictor", None)
         return trained
 
@@ -121,7 +121,7 @@ class Model:
         `bbox.json` and the report go to the folder `output_eval`, by default the current one.
         """
         config = _override(self._config, settings)
-        return jobs.evaluate(
+        return evaluation.evaluate(
             config, _as_str(data), data_format, split=split, model_dir=self._exported
         )
 
@@ -156,7 +156,7 @@ class Model:
         min_score = self._predictor.resolve_threshold(threshold)
         if isinstance(images, str | os.PathLike):
             images = find_images(Path(images))
-        return (result.above(min_score) for result in jobs.stream(self._predictor, images))
+        return (result.above(min_score) for result in prediction.stream(self._predictor, images))
 
     @advice(FOR_MODEL)
     def export(
@@ -173,11 +173,11 @@ class Model:
         """
         self._refuse_exported("exported again")
         config = _override(self._config, settings)
-        return jobs.export(config, Path(output_dir), format=format, overwrite=overwrite)
+        return models.export(config, Path(output_dir), format=format, overwrite=overwrite)
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return jobs.load_predictor(self._config, model_dir=self._exported)
+        return models.load_predictor(self._config, model_dir=self._exported)
 
     def _refuse_exported(self, action: str) -> None:
         if self._exported:

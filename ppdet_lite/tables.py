@@ -22,9 +22,8 @@ def format_table(rows: Iterable[Sequence[object]], *, text_columns: int = 1) -> 
         table.add_row(*(Text(_on_one_line(str(cell))) for cell in row))
     for column in table.columns[text_columns:]:
         column.justify = "right"
-    Console(file=output, width=_UNLIMITED_WIDTH, color_system=None, force_jupyter=False).print(
-        table
-    )
+    console = Console(file=output, width=_UNLIMITED_WIDTH, color_system=None, force_jupyter=False)
+    console.print(table)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
 
 

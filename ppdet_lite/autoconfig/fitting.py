@@ -38,20 +38,17 @@ def for_training(
     *,
     resumed: Config | None = None,
     earlier_batch: int | None = None,
-    machine: Machine | None = None,
 ) -> Config:
     """`config` with the data at `path`, its classes, and a recipe that suits it.
 
-    Keys that the user has set are kept, so apply overrides first. `resumed` is the config of the
-    run to resume, whose split and recipe are kept. `earlier_batch` is the global batch size of the
-    weights that the config came from.
+    Keys that the user has set are kept, so apply overrides first. `resumed` is the config of a
+    `--data` run to resume, whose split and recipe are kept. `earlier_batch` is the global batch
+    size of the weights that the config came from.
     """
     columns = columns_of(config.value_at("TrainDataset.data_fields") or ())
-    catalog, is_fixed = open_catalog(path, format, columns), _user_key_test(config)
+    catalog, is_fixed = open_catalog(path, format, columns), _fixed_key_predicate(config)
     catalog.require_objects(catalog.splits[0])
     _refuse_writing_into(catalog.layout.root, config)
-    if resumed and resumed.value_at("TrainDataset.name") != "DataFolder":
-        resumed = None
     is_seed_new = config.is_overridden("TrainDataset.split_seed")
     folder = _shared_keys(catalog, path, resumed if resumed and not is_seed_new else config)
     # Keep a format 1 split if possible, since a new one would put training images into val.
@@ -62,8 +59,7 @@ def for_training(
 
     from ppdet_lite.engine.model_setup import raised_nms_limits  # loads Paddle
 
-    machine = machine or Machine.detect(config)
-    recipe = Recipe(config, is_fixed, max(sizes["train"], 1), machine, earlier_batch)
+    recipe = Recipe(config, is_fixed, max(sizes["train"], 1), Machine.detect(config), earlier_batch)
     most = max(
         int(np.diff(catalog.table(split).offsets).max(initial=0)) for split in catalog.splits
     )
@@ -74,7 +70,7 @@ def for_training(
         choices["LearningRate.reference_batch_size"] = None  # the user's value is not scaled
     choices = {key: value for key, value in choices.items() if not is_fixed(key)}
     fitted = _with_data(config, folder, "val", choices)
-    _log_recipe(fitted, config, choices, machine)
+    _log_recipe(recipe, fitted, choices)
     return fitted
 
 
@@ -109,15 +105,19 @@ def has_stock_data(config: Config, section: str) -> bool:
     return is_stock and not config.is_overridden(section)
 
 
-def _user_key_test(config: Config) -> Callable[[str], bool]:
-    """A test of whether the user set a key, or one inside it: by an override or in their own file.
+def _fixed_key_predicate(config: Config) -> Callable[[str], bool]:
+    """The predicate is true for a key or section that the user set, by `-o` or in their file.
 
     An unchanged config of PaddleDetection's is not the user's, since it is tuned for other data.
     """
     origins = {key: origin for key, _, origin in config.leaves()}
     folder = str(config.value_at("TrainDataset.dataset_dir")).rstrip("/")
     is_stock = folder in _STOCK_DATA and not any(origin.is_bundled for origin in origins.values())
-    own_files = _files_extending_stock(config)
+    own_files = set()
+    # Each config of PaddleDetection's sets `weights`, so a file that inherits it is the user's.
+    if (weights := config.origin_at("weights")) and not weights.is_override:
+        files = {origin.source for origin in map(config.origin, config) if origin.overrides_bases}
+        own_files = files - {weights.source}
     keys = [
         key
         for key, origin in origins.items()
@@ -125,14 +125,6 @@ def _user_key_test(config: Config) -> Callable[[str], bool]:
         or (config.is_set_by_user(key) and (not is_stock or origin.source in own_files))
     ]
     return lambda key: any(f"{path}.".startswith(f"{key}.") for path in keys)
-
-
-def _files_extending_stock(config: Config) -> set[str]:
-    """Each config of PaddleDetection's sets `weights`, so a file that inherits it is the user's."""
-    if "weights" not in config or config.is_overridden("weights"):
-        return set()
-    files = {origin.source for origin in map(config.origin, config) if origin.overrides_bases}
-    return files - {config.origin("weights").source}
 
 
 def _shared_keys(catalog: Catalog, path: str | Path, config: Config) -> dict[str, Any]:
@@ -150,7 +142,7 @@ def _shared_keys(catalog: Catalog, path: str | Path, config: Config) -> dict[str
 def _with_data(
     config: Config, folder: Mapping[str, Any], eval_split: str, choices: Mapping[str, Any]
 ) -> Config:
-    is_fixed = _user_key_test(config)
+    is_fixed = _fixed_key_predicate(config)
     sections: dict[str, Any] = {"TestDataset": {"name": "ImageFolder"}}
     for section, split in ("TrainDataset", "train"), ("EvalDataset", eval_split):
         keys = [*_MODEL_KEYS, *(k for k in _SELECTION_KEYS if is_fixed(f"{section}.{k}"))]
@@ -211,16 +203,14 @@ def _log_data(catalog: Catalog, folder: Mapping[str, Any]) -> dict[str, int]:
     return sizes
 
 
-def _log_recipe(
-    fitted: Config, config: Config, choices: Mapping[str, Any], machine: Machine
-) -> None:
+def _log_recipe(recipe: Recipe, fitted: Config, choices: Mapping[str, Any]) -> None:
     settings = [
         f"{key}={dump_yaml(value, one_line=True)}"
         for key, value in choices.items()
         if value is not None and fitted.value_at(key) is not None
     ]
-    goal = "fine-tune" if config.get("pretrain_weights") else "train from scratch"
+    goal = "train from scratch" if recipe.from_scratch else "fine-tune"
     if settings:
         message = "Chosen to %s on %d %s rank(s); -o overrides any of them:\n  %s"
-        device = "GPU" if machine.on_gpu else "CPU"
-        logger.info(message, goal, machine.ranks, device, "\n  ".join(settings))
+        device = "GPU" if recipe.machine.on_gpu else "CPU"
+        logger.info(message, goal, recipe.machine.ranks, device, "\n  ".join(settings))

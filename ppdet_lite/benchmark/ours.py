@@ -1,10 +1,11 @@
-"""ppdet_lite's side of a benchmark. Each public function is a task."""
+"""ppdet_lite's side of a benchmark."""
 
 from __future__ import annotations
 
-import itertools
-from collections import Counter
-from collections.abc import Callable
+import json
+import sys
+from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -12,38 +13,44 @@ from unittest import mock
 from ppdet_lite.benchmark import probe
 from ppdet_lite.benchmark.probe import Job, Measurements
 from ppdet_lite.config import load_config
+from ppdet_lite.config.registry import import_user_module
 
 
-def _train(job: Job, after_step: Callable[[], None], parts: Any = None) -> None:
+def train(job: Job) -> None:
     from ppdet_lite.engine import Callback, State, Trainer
-    from ppdet_lite.loader import Loader
+
+    parts: Measurements = defaultdict(float)
+    is_timed = job["task"] == "step"
+    measure = probe.StepTimer(job["steps"], parts) if is_timed else probe.OperationCounter()
 
     class AfterStep(Callback):
         def on_step_end(self, state: State) -> None:
-            if parts is not None:
-                parts["data"] += state.data_seconds
-            after_step()
+            parts["data"] += state.data_seconds
+            measure()
 
     if job["fake_data"]:
-        mock.patch.object(Loader, "epoch", _repeat_first_batch(Loader.epoch)).start()
+        _repeat_first_batch()
     trainer = Trainer(load_config(job["config"]))
-    if parts is not None:
+    if is_timed:
         _time_parts(trainer.model, parts)
     trainer.register_callbacks([AfterStep()])
     trainer.train(overwrite=True)
 
 
-def _repeat_first_batch(real_epoch: Callable[..., Any]) -> Callable[..., Any]:
-    def epoch(loader: Any, *_: Any, **__: Any) -> Any:
-        if not hasattr(loader, "first_batch"):
-            loader.first_batch = next(real_epoch(loader, 0))
-            loader.close()
-        return itertools.repeat(loader.first_batch, len(loader))
+def _repeat_first_batch() -> None:
+    from ppdet_lite.loader import Loader
 
-    return epoch
+    real_epoch = Loader.epoch
+
+    @cache
+    def repeated(loader: Loader) -> list[Any]:
+        with loader:  # stops the workers
+            return [next(real_epoch(loader, 0))] * len(loader)
+
+    mock.patch.object(Loader, "epoch", lambda loader, *_, **__: iter(repeated(loader))).start()
 
 
-def _time_parts(model: Any, parts: Any) -> None:
+def _time_parts(model: Any, parts: Measurements) -> None:
     """Add each part's seconds to `parts`. The loss starts when the model's last child returns."""
     import paddle
 
@@ -73,15 +80,6 @@ def _time_parts(model: Any, parts: Any) -> None:
     time(Optimizer, "clip_gradients", "optimizer")
     time(TrainStep, "apply", "optimizer")
     time(ModelEMA, "update", "EMA")
-
-
-def step(job: Job) -> None:
-    parts: Counter[str] = Counter()
-    _train(job, probe.StepTimer(job["steps"], parts), parts)
-
-
-def operations(job: Job) -> None:
-    _train(job, probe.OperationCounter())
 
 
 def loader(job: Job) -> Measurements:
@@ -119,4 +117,8 @@ def evaluation(job: Job) -> Measurements:
 
 
 if __name__ == "__main__":
-    probe.run_task(step, operations, loader, inference, evaluation)
+    for name in json.loads(sys.argv[1]).get("imports", ()):
+        import_user_module(name)
+    probe.run_task(
+        step=train, operations=train, loader=loader, inference=inference, evaluation=evaluation
+    )

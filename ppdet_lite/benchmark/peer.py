@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
@@ -32,22 +31,15 @@ def _trainer(job: probe.Job, mode: str, **changes: Any) -> Any:
     return Trainer(config, mode=mode)
 
 
-def _train(job: probe.Job, after_step: Callable[[], None]) -> None:
+def train(job: probe.Job) -> None:
+    measure = probe.StepTimer(job["steps"]) if job["task"] == "step" else probe.OperationCounter()
     trainer = _trainer(job, "train")
     from ppdet.engine.callbacks import Callback
 
     callback = Callback(trainer)
-    callback.on_step_end = lambda status: after_step()
+    callback.on_step_end = lambda status: measure()
     trainer.register_callbacks([callback])
     trainer.train()
-
-
-def step(job: probe.Job) -> None:
-    _train(job, probe.StepTimer(job["steps"]))
-
-
-def operations(job: probe.Job) -> None:
-    _train(job, probe.OperationCounter())
 
 
 def loader(job: probe.Job) -> probe.Measurements:
@@ -76,4 +68,6 @@ def evaluation(job: probe.Job) -> probe.Measurements:
 
 if __name__ == "__main__":
     sys.path.insert(0, os.curdir)
-    probe.run_task(step, operations, loader, inference, evaluation)
+    probe.run_task(
+        step=train, operations=train, loader=loader, inference=inference, evaluation=evaluation
+    )

@@ -6,7 +6,6 @@ import json
 import statistics
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -20,11 +19,10 @@ _HOST_COPIES = ("numpy", "item", "tolist", "cpu", "__bool__", "__float__", "__in
 _DYNAMIC_SHAPE_OPS = ("nonzero", "masked_select", "unique")  # each copies its size to the host
 
 
-def run_task(*tasks: Callable[[Job], Measurements | None]) -> None:
-    """Run the function that the JSON job on the command line names."""
+def run_task(**tasks: Callable[[Job], Measurements | None]) -> None:
+    """Run the task that the JSON job on the command line names."""
     job = json.loads(sys.argv[1])
-    [task] = [one for one in tasks if one.__name__ == job["task"]]
-    if measurements := task(job):
+    if measurements := tasks[job["task"]](job):
         report(measurements)
 
 
@@ -47,9 +45,9 @@ def now() -> float:
 class StepTimer:
     """Call after each step. Reports the mean, not the median, since data stalls come in bursts."""
 
-    def __init__(self, steps: int, parts: Counter[str] | None = None) -> None:
+    def __init__(self, steps: int, parts: Measurements | None = None) -> None:
         self._steps = steps
-        self._parts = Counter() if parts is None else parts
+        self._parts = {} if parts is None else parts
         self._ends: list[float] = []
 
     def __call__(self) -> None:

@@ -10,8 +10,8 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import Any, NoReturn
 
 from ppdet_lite import __version__
-from ppdet_lite.cli.options import import_user_module
 from ppdet_lite.cli.process import exit_on_signals, guard_stream
+from ppdet_lite.config.registry import import_user_module
 from ppdet_lite.errors import UserError
 from ppdet_lite.logs import package_log
 from ppdet_lite.redaction import redacted

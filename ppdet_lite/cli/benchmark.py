@@ -44,6 +44,8 @@ def run(args: Namespace) -> None:
     if min(args.steps, args.images, args.rounds) < 1:
         raise UserError("--steps, --images and --rounds must be at least 1.")
     job = {"task": args.task, "steps": args.steps, "fake_data": args.fake_data}
+    if args.imports:
+        job["imports"] = args.imports
     with tempfile.TemporaryDirectory() as folder:
         if args.task == "evaluation":
             labels, detections = inputs.write_scenes(Path(folder), args.images)

@@ -24,10 +24,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ppdet_lite import jobs
+    from ppdet_lite.jobs.evaluation import evaluate
 
-    jobs.evaluate(
-        options.config_from(args, "output_eval classwise save_prediction_only amp"),
+    evaluate(
+        options.config_from(args),
         args.data,
         args.data_format,
         split=args.split,

@@ -21,13 +21,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="paddle",
         help="onnx is faster on a CPU, and runs without Paddle (default: %(default)s)",
     )
-    add("--nms", action=BooleanOptionalAction, help="put NMS in the graph, or run it afterwards")
+    add("--nms", dest="export.nms", action=BooleanOptionalAction, help="put NMS in the graph")
     add("--overwrite", action="store_true", help="replace an export of other weights")
     options.add_unsupported_flags(parser, "--slim_config --export_serving_model --for_fd")
 
 
 def run(args: Namespace) -> None:
-    from ppdet_lite import jobs
+    from ppdet_lite.jobs.models import export
 
-    config = options.config_from(args, **{"export.nms": args.nms})
-    jobs.export(config, args.output_dir, format=args.format, overwrite=args.overwrite)
+    export(options.config_from(args), args.output_dir, format=args.format, overwrite=args.overwrite)

@@ -1,19 +1,120 @@
-"""`ppdet-lite infer`"""
+"""`ppdet-lite infer`. `predict` shares its flags for input and output, and its printed lines.
+
+PaddleDetection's deploy script and its `tools/infer.py` name some flags differently. Both work.
+"""
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+import logging
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from ppdet_lite.cli import options, prediction
+from ppdet_lite.cli import options
+from ppdet_lite.cli.options import BOOLEAN
+from ppdet_lite.config import Config
+from ppdet_lite.errors import UserError
+from ppdet_lite.logs import is_terminal
+
+if TYPE_CHECKING:
+    from ppdet_lite.tasks import Result
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config_arguments(parser)
-    prediction.add_arguments(parser)
+    add_prediction_arguments(parser)
     options.add_unsupported_flags(
         parser, "--slim_config --use_vdl --vdl_log_dir --do_eval --rtn_im_file"
     )
 
 
 def run(args: Namespace) -> None:
-    prediction.run(args, options.config_from(args))
+    run_prediction(args, options.config_from(args))
+
+
+def add_prediction_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("input (one of)").add_argument
+    add("--image_file", "--infer_img", type=_path, metavar="FILE")
+    add("--image_dir", "--infer_dir", type=_path, metavar="DIR", help="includes sub-folders")
+    add("--infer_list", type=_path, metavar="FILE", help="image paths, relative to --image_dir")
+    add("--video_file", type=_path, metavar="FILE")
+    add("--camera_id", type=int, default=-1, help="record from this camera until Ctrl-C")
+    add = parser.add_argument_group("output").add_argument
+    add("--output_dir", type=Path, default="output", metavar="DIR", help="(default: output)")
+    add(
+        "--threshold",
+        "--draw_threshold",
+        type=_score_or_auto,
+        metavar="SCORE",
+        help="the lowest score to show and save, or 'auto' for the best threshold in validation "
+        "(default: show from 0.5, and save all)",
+    )
+    add("--save_images", "--visualize", **BOOLEAN, default=True, help="on by default")
+    add("--save_results", **BOOLEAN, default=False, help="write the detections to bbox.json")
+    add("--save_threshold", type=float, metavar="SCORE", help="a separate threshold for bbox.json")
+    add(
+        "--save_labels",
+        choices=("voc", "yolo", "labelme"),
+        help="copy the images to OUTPUT_DIR/<format>, with the detections as their labels",
+    )
+    options.add_slicing_arguments(parser)
+
+
+def run_prediction(args: Namespace, config: Config, **job_options: Any) -> None:
+    from ppdet_lite.jobs.prediction import find_input_images, predict, read_image_list
+    from ppdet_lite.runtime import Outputs
+
+    for flag in ("threshold", "save_threshold"):
+        if isinstance(score := getattr(args, flag), float) and not 0 <= score <= 1:
+            raise UserError(f"--{flag} is {score}, but must be from 0 to 1.")
+    camera = None if args.camera_id == -1 else args.camera_id
+    choices = (args.image_file, args.infer_list or args.image_dir, args.video_file, camera)
+    given = [choice for choice in choices if choice is not None]
+    if len(given) != 1:
+        raise UserError(
+            "Give one of --image_file (--infer_img), --image_dir (--infer_dir), --video_file and "
+            "--camera_id."
+        )
+    [source] = given
+    if args.infer_list:
+        source = read_image_list(args.infer_list, args.image_dir or Path())
+    elif args.image_file or args.image_dir:
+        source = find_input_images(source, args.output_dir)
+    outputs = Outputs(
+        args.output_dir, args.save_images, args.threshold, args.save_results, args.save_threshold
+    )
+    job_options.update(slicing=options.slicing_from(args), label_format=args.save_labels)
+    predict(config, source, outputs, _print_result, **job_options)
+
+
+def _print_result(result: Result) -> None:
+    """Off a terminal, each line starts like PaddleDetection's, because programs parse it."""
+    logger.info("%s: %d found", result.source or f"frame {result.detections.image_id}", len(result))
+    names = [" ".join(name.split()) for name in result.names]
+    width, on_terminal = max(map(len, names), default=0), is_terminal()
+    for name, label, score, (x1, y1, x2, y2) in zip(
+        names, result.labels, result.scores, result.boxes, strict=True
+    ):
+        if on_terminal:
+            print(f"  {name:<{width}}  {score:.2f}  [{x1:.0f}, {y1:.0f}, {x2:.0f}, {y2:.0f}]")
+        else:
+            print(
+                f"class_id:{label}, confidence:{score:.4f}, left_top:[{x1:.2f},{y1:.2f}],"
+                f"right_bottom:[{x2:.2f},{y2:.2f}], name:{name}"
+            )
+
+
+def _path(text: str) -> Path | None:
+    """Scripts pass an empty value for an input that they do not use."""
+    if "://" in text:
+        raise UserError(f"{text} is an address, and only files are read. Save it as a file first.")
+    return Path(text).expanduser() if text else None
+
+
+def _score_or_auto(text: str) -> float | str:
+    try:
+        return "auto" if text.lower() == "auto" else float(text)
+    except ValueError:
+        raise ArgumentTypeError(f"'{text}' is neither a number nor auto") from None

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
-import sys
 from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import fields
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ppdet_lite.config import Config, apply_overrides, load_config
+from ppdet_lite.config.settings import SETTING_KEYS
 from ppdet_lite.errors import ConfigError, UserError
 
 if TYPE_CHECKING:
@@ -122,14 +120,14 @@ def slicing_from(args: Namespace) -> Slicing | None:
     return Slicing(**given) if args.slice_infer else None
 
 
-def config_from(args: Namespace, flags: str = "", **values: Any) -> Config:
-    """The config of `-c`, overridden by the flags and then by `-o`.
-
-    Each flag named in `flags` sets the key of its name, and `values` set others. None is skipped.
-    """
+def config_from(args: Namespace) -> Config:
+    """The config of `-c`, overridden by each flag that is named like a key, and then by `-o`."""
     config = load_config(args.config) if args.config else _config_without_file(args)
-    values |= {flag: getattr(args, flag) for flag in flags.split()}
-    given = {key: value for key, value in values.items() if value is not None}
+    given = {
+        name: value
+        for name, value in vars(args).items()
+        if name.partition(".")[0] in SETTING_KEYS and value is not None
+    }
     return apply_overrides(config.override(given, "the flag for"), args.opt)
 
 
@@ -141,7 +139,7 @@ def _config_without_file(args: Namespace) -> Config:
         checkpoint = None if args.resume == "auto" else args.resume
         weights = weights or overrides.get("pretrain_weights") or checkpoint
     if weights:
-        from ppdet_lite.jobs import config_in_weights
+        from ppdet_lite.jobs.models import config_in_weights
 
         return config_in_weights(str(weights), "Name the model's config with -c.")
     if getattr(args, "model_dir", None) and args.data:
@@ -149,22 +147,3 @@ def _config_without_file(args: Namespace) -> Config:
     raise ConfigError(
         "Name a config with -c, such as -c picodet_s_320, or our weights with -o weights=FILE."
     )
-
-
-def import_user_module(module: str) -> None:
-    """Import a value of `--import`: a module's name or a Python file."""
-    path = Path(module)
-    if path.suffix == ".py":
-        if not path.is_file():
-            raise UserError(f"--import: {path.absolute()} does not exist.")
-        module = path.stem
-    sys.path.append(str(path.absolute().parent))
-    try:
-        spec = importlib.util.find_spec(module)
-    except ModuleNotFoundError:
-        spec = None
-    if spec is None:
-        raise UserError(f"--import: there is no module '{module}'. Give its file's path.")
-    if path.suffix == ".py" and Path(spec.origin or "").resolve() != path.resolve():
-        raise UserError(f"--import: another module is named '{module}'. Rename {path}.")
-    importlib.import_module(module)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ppdet_lite.cli import options, prediction
+from ppdet_lite.cli import infer, options
 from ppdet_lite.cli.options import BOOLEAN
 from ppdet_lite.config import Config
 
@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--task_type", choices=("Detection",), help="accepted for compatibility")
     add("--use_fd_format", action="store_true", help="not needed: the format is detected")
-    prediction.add_arguments(parser)
+    infer.add_prediction_arguments(parser)
     add = parser.add_argument_group("backend").add_argument
     add("--device", type=str.lower, choices=("cpu", "gpu"), help="(default: cpu)")
     add("--cpu_threads", type=int, help="(default: all usable cores)")
@@ -42,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ppdet_lite.runtime import BackendOptions
 
-    prediction.run(
+    infer.run_prediction(
         args,
         Config().override({"TestReader.batch_size": args.batch_size}, "the flag for"),
         model_dir=args.model_dir,

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ppdet_lite.cli import options
+from ppdet_lite.config import Config
 from ppdet_lite.tables import format_table
 
 logger = logging.getLogger(__name__)
@@ -25,11 +26,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ppdet_lite import jobs
+    from ppdet_lite.jobs.quantization import quantize
 
-    has_config = args.config or args.opt or args.data or args.data_format or args.split
-    float32, int8 = jobs.quantize(
-        options.config_from(args) if has_config else None,
+    float32, int8 = quantize(
+        options.config_from(args) if args.config or args.opt else Config(),
         args.data,
         args.data_format,
         split=args.split,

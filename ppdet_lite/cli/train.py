@@ -39,20 +39,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    config = options.config_from(
-        args,
-        "amp fleet to_static use_vdl vdl_log_dir save_prediction_only profiler_options",
-        seed=0 if args.enable_ce and args.seed is None else args.seed,
-    )
-    from ppdet_lite import jobs
+    if args.enable_ce and args.seed is None:
+        args.seed = 0
+    config = options.config_from(args)
     from ppdet_lite.engine.stopping import Interrupted
+    from ppdet_lite.jobs.training import train
 
     launcher = _launcher_command()
     command = resume_command(launcher or sys.orig_argv)
     if launcher:  # after a signal, the launcher hides its ranks' output
         logger.info("SIGTERM or Ctrl-C stops this run with all work saved. To resume:\n%s", command)
     try:
-        jobs.train(
+        train(
             config,
             args.data,
             args.data_format,

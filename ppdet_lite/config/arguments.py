@@ -27,6 +27,7 @@ class Between:
 
 
 _PERCENT_OF_EPOCHS = "may be a percentage of the epochs"
+_REGEX = "is a regular expression"
 
 Epochs = Annotated[int, _PERCENT_OF_EPOCHS]
 """A number of epochs. A config may also give it as a percentage of `epoch`, such as `30%`."""
@@ -36,6 +37,7 @@ NonNegativeInt = Annotated[int, Between(0)]
 NonNegative = Annotated[float, Between(0)]
 Positive = Annotated[float, Between(0.001)]
 Fraction = Annotated[float, Between(0, 1)]
+Regex = Annotated[str, _REGEX]
 
 
 class Signature(NamedTuple):
@@ -165,6 +167,11 @@ class ValueConverter:
             value = self.epochs * float(value[:-1]) / 100
             value = round(value) if base is int else value
         value = self._convert(value, base)
+        if _REGEX in metadata:
+            try:
+                re.compile(value)
+            except re.error as error:
+                raise _WrongTypeError(f"a regular expression ({error})") from None
         for limits in metadata:
             if isinstance(limits, Between) and not limits.low <= value <= limits.high:
                 upper = f" and at most {limits.high}" if math.isfinite(limits.high) else ""

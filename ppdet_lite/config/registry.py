@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import importlib.util
 import logging
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, TypeVar
 
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.errors import ConfigError, UserError
 
 logger = logging.getLogger(__name__)
 
@@ -53,3 +56,22 @@ def replaces_built_in(cls: type) -> bool:
 def component(name: str) -> Any:
     """Mark the default of an `__inject__` argument: the class to build if a config names none."""
     return name
+
+
+def import_user_module(module: str) -> None:
+    """Import a value of `--import`, a module's name or a file, so that it registers its classes."""
+    path = Path(module)
+    if path.suffix == ".py":
+        if not path.is_file():
+            raise UserError(f"--import: {path.absolute()} does not exist.")
+        module = path.stem
+    sys.path.append(str(path.absolute().parent))
+    try:
+        spec = importlib.util.find_spec(module)
+    except ModuleNotFoundError:
+        spec = None
+    if spec is None:
+        raise UserError(f"--import: there is no module '{module}'. Give its file's path.")
+    if path.suffix == ".py" and Path(spec.origin or "").resolve() != path.resolve():
+        raise UserError(f"--import: another module is named '{module}'. Rename {path}.")
+    importlib.import_module(module)

@@ -18,6 +18,7 @@ from ppdet_lite.config.arguments import (
     NonNegative,
     NonNegativeInt,
     Positive,
+    Regex,
     build_dataclass,
 )
 from ppdet_lite.config.registry import REGISTRY
@@ -79,7 +80,7 @@ class PruningSettings:
     start_epoch: Annotated[FractionalEpochs, Between(0)] | None = None  # None: 10% of the run
     end_epoch: Annotated[FractionalEpochs, Between(0)] | None = None  # None: 70%
     every_steps: Count = 50
-    exclude: tuple[str, ...] = ()
+    exclude: tuple[Regex, ...] = ()
 
     def __post_init__(self) -> None:
         if self.end_epoch is not None and (self.start_epoch or 0) > self.end_epoch:
@@ -92,7 +93,7 @@ class TrainSettings:
     seed: NonNegativeInt | None = None
     objective: Any = None  # names a registered Objective
     accumulate_steps: Count = 1
-    freeze: tuple[str, ...] = ()
+    freeze: tuple[Regex, ...] = ()
     loss_weights: Mapping[str, NonNegative] = field(default_factory=dict)
     pruning: PruningSettings | None = None
     to_static: bool = False

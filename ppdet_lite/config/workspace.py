@@ -134,16 +134,16 @@ class Workspace:
         """Build the class or the section with this name."""
         return self.blueprint(name)(**context)
 
-    def blueprint(self, spec: Any, where: Origin | None = None) -> Blueprint[Any]:
+    def blueprint(
+        self, spec: Any, where: Origin | None = None, parents: tuple[str, ...] = ()
+    ) -> Blueprint[Any]:
         """Check a component and those that it names, without building them.
 
-        `spec` is a name, `{name: X, ...}`, `!X {...}` or `{X: {...}}`.
+        `spec` is a name, `{name: X, ...}`, `!X {...}` or `{X: {...}}`. `parents` are the classes
+        that contain it.
         """
         if not isinstance(spec, Config):
             spec = freeze(spec, where or Origin("an argument"))
-        return self._plan(spec, where, ())
-
-    def _plan(self, spec: Any, where: Origin | None, parents: tuple[str, ...]) -> Blueprint[Any]:
         name, section, where = self._resolve(spec, where)
         if name not in REGISTRY:
             hint = did_you_mean(name, REGISTRY)
@@ -179,8 +179,8 @@ class Workspace:
 
     def _inject(self, value: Any, where: Origin | None, parents: tuple[str, ...]) -> Any:
         if isinstance(value, tuple):
-            return [self._plan(item, where, parents) for item in value]
-        return None if value is None else self._plan(value, where, parents)
+            return [self.blueprint(item, where, parents) for item in value]
+        return None if value is None else self.blueprint(value, where, parents)
 
     def _resolve(self, spec: Any, where: Origin | None) -> tuple[str, Config, Origin | None]:
         """Resolve any form of `spec` to a class name, its arguments and its origin."""

@@ -5,7 +5,6 @@ Only this module has a "current config", the last one loaded. No other module re
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -38,12 +37,12 @@ def merge_config(changes: Mapping[str, Any]) -> MutableConfig:
 
 def create(cls_or_name: type | str, **context: Any) -> Any:
     """Build a component from the current config."""
-    importlib.import_module("ppdet_lite.engine")  # registers every component
+    import ppdet_lite.engine  # noqa: F401  Registers every component.
+    from ppdet_lite.datasets.evaluation_sets import evaluation_dataset
+
     name = cls_or_name if isinstance(cls_or_name, str) else cls_or_name.__name__
     workspace = Workspace(_require_current())
     if name == "EvalDataset":
-        from ppdet_lite.datasets import evaluation_dataset
-
         return evaluation_dataset(workspace)
     return workspace.create(name, **context)
 

@@ -1,26 +1,41 @@
-"""The jobs behind the commands and the Python API: train, evaluate, predict, export and quantize.
+"""The jobs behind the commands and the Python API, and the set-up and checks that they share.
 
 A job does not parse flags, print or exit. It imports Paddle only when it needs it.
 """
 
-from ppdet_lite.jobs.configs import config_in_weights
-from ppdet_lite.jobs.data_check import check_data
-from ppdet_lite.jobs.evaluation import evaluate
-from ppdet_lite.jobs.models import export, load_predictor
-from ppdet_lite.jobs.prediction import find_input_images, predict, read_image_list, stream
-from ppdet_lite.jobs.quantization import quantize
-from ppdet_lite.jobs.training import train
+from __future__ import annotations
 
-__all__ = [
-    "check_data",
-    "config_in_weights",
-    "evaluate",
-    "export",
-    "find_input_images",
-    "load_predictor",
-    "predict",
-    "quantize",
-    "read_image_list",
-    "stream",
-    "train",
-]
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ppdet_lite.advice import FOR_COMMANDS, advice
+from ppdet_lite.config import Config
+from ppdet_lite.datasets.catalog import shared_catalogs
+from ppdet_lite.datasets.paths import absolute_path
+from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.logs import package_log
+
+
+@contextmanager
+def job() -> Iterator[None]:
+    """Decorate a job: set up logging and error wording, and scan each data folder only once."""
+    with advice(FOR_COMMANDS), package_log(), shared_catalogs():
+        yield
+
+
+def check_data_flags(data: str | None, data_format: str | None) -> None:
+    if data == "":
+        raise UserError("--data is empty. Name the folder of images and labels.")
+    if data is None and data_format:
+        raise UserError("--data_format has no effect on its own. Add --data PATH.")
+
+
+def require_data(config: Config, section: str) -> None:
+    """Refuse a data folder that was read from weights and does not exist here."""
+    origin = config.origin_at(f"{section}.dataset_dir")
+    folder = str(config.value_at(f"{section}.dataset_dir"))
+    if origin and origin.is_from_weights and not absolute_path(folder).exists():
+        raise DataError(
+            f"{origin.source} was trained on the data in {folder}, which cannot be found from "
+            "here. Name its folder with --data PATH."
+        )

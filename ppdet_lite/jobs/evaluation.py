@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ppdet_lite import autoconfig
+from ppdet_lite.autoconfig import fitting
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.format_1 import recover_history
 from ppdet_lite.checkpoint.weights_choice import choose_weights, weights_override
@@ -21,7 +21,7 @@ from ppdet_lite.datasets.evaluation_sets import evaluation_sets, split_of, witho
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.errors import DataError, UserError, WeightsError
 from ppdet_lite.history import History
-from ppdet_lite.jobs.configs import check_data_flags, job, require_data
+from ppdet_lite.jobs import check_data_flags, job, require_data
 from ppdet_lite.jobs.models import load_predictor, load_trainer, refuse_model_overrides
 from ppdet_lite.logs import log_eval_speed, with_eval_progress
 from ppdet_lite.metrics.records import BOXES_FILE
@@ -46,8 +46,11 @@ def evaluate(
     slicing: Slicing | None = None,
 ) -> Evaluation:
     """Evaluate the config's model, the export in `model_dir`, or the results in `output_eval`."""
-    if data and not config.get("output_eval"):
-        _refuse_current_folder_in(Path(data))
+    is_in_data = data and Path.cwd().is_relative_to(Path(data).expanduser().resolve())
+    if is_in_data and not config.get("output_eval"):
+        raise UserError(
+            "bbox.json would go to this folder, which is the data's. Pass --output_eval ELSEWHERE."
+        )
     config, history = evaluation_config(config, data, data_format, split, model_dir)
     if from_json:
         if slicing:
@@ -122,12 +125,10 @@ def evaluation_config(
     if data is not None:
         if weights and split is None and not history.image_hashes:
             _refuse_changed_split(weights, Path(data))
-        config = autoconfig.for_evaluation(config, data, data_format, split=split, history=history)
+        config = fitting.for_evaluation(config, data, data_format, split=split, history=history)
     else:
-        if weights and weights.config and autoconfig.has_stock_data(config, "EvalDataset"):
-            trained = weights.config.without(
-                *weights.config.keys() - {"TrainDataset", "EvalDataset"}
-            )
+        if weights and weights.config and fitting.has_stock_data(config, "EvalDataset"):
+            trained = weights.config.only("TrainDataset", "EvalDataset")
             config = config.overlaid(trained).with_overrides_of(config)
         if not config.get("EvalDataset"):
             raise UserError("Name the folder of labelled images with --data PATH.")
@@ -138,20 +139,13 @@ def evaluation_config(
 
 
 def _read_own_weights(config: Config) -> Weights | None:
-    """The metadata of the config's weights. Published weights have none, and are not fetched."""
+    """The config's weights, for their history. Published weights have none, and are not fetched."""
     if weights_override(config):
         return read_weights(choose_weights(config), config)
     source = None
     with suppress(WeightsError):  # an export needs no weights, and a Trainer reports missing ones
         source = choose_weights(config) if "filename" in config else None
     return read_weights(source) if source and not is_url(source) else None
-
-
-def _refuse_current_folder_in(data: Path) -> None:
-    if Path.cwd().is_relative_to(data.expanduser().resolve()):
-        raise UserError(
-            "bbox.json would go to this folder, which is the data's. Pass --output_eval ELSEWHERE."
-        )
 
 
 def _refuse_changed_split(weights: Weights, data: Path) -> None:

@@ -1,4 +1,4 @@
-"""Load a config's model or an exported one, and export a model."""
+"""Load a model from a config, from weights or from an export, and export a model."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from ppdet_lite.config import Config
+from ppdet_lite.checkpoint import read_weights
+from ppdet_lite.checkpoint.weights_choice import resolve_weights
+from ppdet_lite.config import CONFIG_FILE, Config
 from ppdet_lite.config.settings import EvalSettings, Settings, keys_of
+from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets.classes import rename_classes
 from ppdet_lite.errors import ConfigError, did_you_mean
-from ppdet_lite.jobs.configs import job
+from ppdet_lite.jobs import job
 from ppdet_lite.runtime import BackendOptions, Predictor, Slicing
 from ppdet_lite.runtime.backends import NoGpuError
+from ppdet_lite.weights import locate_weights
 
 if TYPE_CHECKING:
     from ppdet_lite.engine import Trainer
@@ -75,6 +79,17 @@ def export(
 ) -> Path:
     """Export the model for deployment, and return its folder."""
     return load_trainer(config, "test").export(output_dir, format=format, overwrite=overwrite)
+
+
+def config_in_weights(source: str | Path, remedy: str) -> Config:
+    """The config stored in our weights. Its `filename` is their run's name, or their file's."""
+    source = resolve_weights(source)
+    weights = read_weights(source)
+    if weights.config is None:
+        raise ConfigError(f"{weights.source} contains no config. {remedy}")
+    file = locate_weights(source).resolve()
+    name = file.parent.name if (file.parent / CONFIG_FILE).is_file() else file.stem
+    return weights.config.with_value("filename", name or "model", Origin(str(file), line=1))
 
 
 def load_trainer(config: Config, mode: Literal["eval", "test"]) -> Trainer:

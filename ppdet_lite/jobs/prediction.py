@@ -13,7 +13,7 @@ from ppdet_lite.config import Config
 from ppdet_lite.datasets import find_images
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.files import read_text
-from ppdet_lite.jobs.configs import job
+from ppdet_lite.jobs import job
 from ppdet_lite.jobs.models import load_predictor
 from ppdet_lite.logs import package_log
 from ppdet_lite.outputs import OutputFiles

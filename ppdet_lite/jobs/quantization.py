@@ -11,12 +11,12 @@ from timeit import timeit
 from typing import NamedTuple
 
 from ppdet_lite.config import Config, Workspace
-from ppdet_lite.datasets import Dataset, find_images
+from ppdet_lite.datasets import find_images
 from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.evaluation_sets import evaluation_sets
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.errors import DataError, UserError
-from ppdet_lite.jobs.configs import job
+from ppdet_lite.jobs import job
 from ppdet_lite.jobs.evaluation import build_scorer, evaluate_predictor, evaluation_config
 from ppdet_lite.jobs.models import load_predictor
 from ppdet_lite.runtime import BackendOptions, Predictor
@@ -36,7 +36,7 @@ class Measurement(NamedTuple):
 
 @job()
 def quantize(
-    config: Config | None,
+    config: Config,
     data: str | None = None,
     data_format: Format | None = None,
     *,
@@ -50,42 +50,33 @@ def quantize(
 ) -> list[Measurement]:
     """Write the INT8 model, and return the measurements of the float32 model and of that one.
 
-    Calibration uses `image_dir` or else the config's TrainDataset. Evaluation needs a config.
+    Calibration uses `image_dir` or else the config's TrainDataset. Evaluation needs `data` or
+    an EvalDataset. The config may be empty.
     """
     source = model_dir.expanduser().resolve()
     target = output_dir or source.with_name(f"{source.name}_int8")
     backend, dataset = BackendOptions(cpu_threads=cpu_threads), None
-    if config is not None:  # read the labels first, so that an error in them wastes no calibration
+    # Read the labels first, so that an error in them wastes no calibration.
+    if config or data is not None or data_format or split:
         config, history = evaluation_config(config, data, data_format, split, source)
         dataset = evaluation_sets(config, history)[""]
-    config = config or Config()
     images = _calibration_images(config, image_dir, max_images)
     load = partial(load_predictor, config, backend=backend, reader="EvalReader")
     float32 = load(model_dir=source)
     quantize_export(source, target, images, overwrite=overwrite)
     logger.info("Saved %s. Timing on %d CPU thread(s).", target, backend.threads)
-    models = {source: float32, target: load(model_dir=target)}
-    latencies = _median_latencies(list(models.values()), images)
-    return [
-        Measurement(latency, _megabytes(folder), *_main_metric(model, config, dataset))
-        for (folder, model), latency in zip(models.items(), latencies, strict=True)
-    ]
-
-
-def _megabytes(folder: Path) -> float:
-    return sum(file.stat().st_size for file in folder.glob("*.onnx")) / 1e6
-
-
-def _main_metric(
-    model: Predictor, config: Config, dataset: Dataset | None
-) -> tuple[str, float | None]:
-    """The task's `best_metric`, or the first metric if the config's `metric` does not give it."""
-    name = model.task.best_metric
-    if dataset is None:
-        return name, None
-    scorer = build_scorer(config.without("save_prediction_only"), model.task)
-    values = evaluate_predictor(model, dataset, scorer).values
-    return (name, values[name]) if name in values else next(iter(values.items()))
+    models = [float32, load(model_dir=target)]
+    latencies, measurements = _median_latencies(models, images), []
+    for folder, model, latency in zip((source, target), models, latencies, strict=True):
+        metric, value = model.task.best_metric, None
+        if dataset is not None:
+            scorer = build_scorer(config.without("save_prediction_only"), model.task)
+            values = evaluate_predictor(model, dataset, scorer).values
+            metric = metric if metric in values else next(iter(values))
+            value = values[metric]
+        megabytes = sum(file.stat().st_size for file in folder.glob("*.onnx")) / 1e6
+        measurements.append(Measurement(latency, megabytes, metric, value))
+    return measurements
 
 
 def _calibration_images(config: Config, image_dir: Path | None, max_images: int) -> list[Path]:

@@ -4,22 +4,16 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ppdet_lite import autoconfig
+from ppdet_lite.autoconfig import fitting
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.store import FINAL, CheckpointStore
 from ppdet_lite.checkpoint.weights_choice import weights_of_run, weights_override
-from ppdet_lite.config import Config
+from ppdet_lite.config import CONFIG_FILE, Config, load_config
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.errors import CheckpointError, ConfigError
-from ppdet_lite.jobs.configs import (
-    check_data_flags,
-    config_of_run,
-    job,
-    require_data,
-    weights_file_of,
-)
+from ppdet_lite.jobs import check_data_flags, job, require_data
 
 
 @job()
@@ -39,18 +33,21 @@ def train(
     check_data_flags(data, data_format)
     if resume and (folder := _run_of_weights(config, data, resume)):
         # Unlike the config in the weights, the run's own includes its device and `save_dir`.
-        config = (config_of_run(folder) or config).with_overrides_of(config).without("weights")
+        config = (_config_of_run(folder) or config).with_overrides_of(config).without("weights")
         resume = folder if resume == "auto" else resume
     config = _with_weights_as_pretrained(config)
-    resumed = config_of_run(_resume_folder(config, resume)) if resume else None
-    if data is None and resumed and autoconfig.has_stock_data(config, "TrainDataset"):
-        data, data_format = _data_flags_of(resumed)
-        if data and resume == "auto":
+    resumed = _config_of_run(_resume_folder(config, resume)) if resume else None
+    if resumed and resumed.value_at("TrainDataset.name") != "DataFolder":
+        resumed = None  # only a run that was started with --data passes on its data and recipe
+    if data is None and resumed and fitting.has_stock_data(config, "TrainDataset"):
+        data = resumed.value_at("TrainDataset.dataset_dir")
+        data_format = resumed.value_at("TrainDataset.format")
+        if resume == "auto":
             config = _with_defaults_from_run(config, resumed)
     if data is None:
         require_data(config, "TrainDataset")
     else:
-        config = autoconfig.for_training(
+        config = fitting.for_training(
             config, data, data_format, resumed=resumed, earlier_batch=_previous_batch_size(config)
         )
     from ppdet_lite.engine import Trainer
@@ -85,12 +82,12 @@ def _run_of_weights(config: Config, data: str | None, resume: str | Path) -> Pat
 
     None means that the weights start a new run, and that `resume` applies to the new one.
     """
-    file = weights_file_of(config)
+    file = _weights_file_of(config)
     if file is None or config.is_overridden("pretrain_weights"):
         return None
     if resume != "auto":
         return None if "://" in str(resume) else _resume_folder(config, resume)
-    folder, run = _resume_folder(config, resume), config_of_run(file.parent)
+    folder, run = _resume_folder(config, resume), _config_of_run(file.parent)
     is_other_data = data is not None and (
         run is None
         or run.value_at("TrainDataset.dataset_dir") != str(absolute_path(data).resolve())
@@ -108,6 +105,18 @@ def _run_of_weights(config: Config, data: str | None, resume: str | Path) -> Pat
     )
 
 
+def _weights_file_of(config: Config) -> Path | None:
+    """The weights file that this config was read from, or None."""
+    origin = config.origin_at("architecture")
+    return Path(origin.source) if origin and origin.is_from_weights else None
+
+
+def _config_of_run(folder: Path) -> Config | None:
+    """The config of the run in `folder`, or None if that run has saved no weights."""
+    file = folder / CONFIG_FILE
+    return load_config(file) if file.is_file() and any(folder.glob("*.pdparams")) else None
+
+
 def _resume_folder(config: Config, resume: str | Path) -> Path:
     if resume == "auto":
         return Settings.parse(config).run.folder
@@ -123,16 +132,9 @@ def _with_defaults_from_run(config: Config, run: Config) -> Config:
     return config
 
 
-def _data_flags_of(run: Config) -> tuple[str | None, Format | None]:
-    """The values of `--data` and `--data_format` that the run was started with, if any."""
-    if run.value_at("TrainDataset.name") != "DataFolder":
-        return None, None
-    return run.value_at("TrainDataset.dataset_dir"), run.value_at("TrainDataset.format")
-
-
 def _previous_batch_size(config: Config) -> int | None:
     """For a config read from weights: the global batch size that they were trained with."""
-    if not (file := weights_file_of(config)):
+    if not (file := _weights_file_of(config)):
         return None
     weights = read_weights(file)
     trained = weights.config or Config()

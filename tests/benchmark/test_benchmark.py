@@ -81,3 +81,10 @@ def test_evaluation_is_compared_with_the_peer(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert re.search(r"seconds +[\d.]+ +[\d.]+ \([\d.]+x\)", printed)
     assert "The 12 metrics are the same" in printed
+
+
+def test_the_measuring_process_imports_the_users_file_too(tmp_path):
+    file, imports = tmp_path / "benchmarked_classes.py", tmp_path / "imports.txt"
+    file.write_text(f"with open({str(imports)!r}, 'a') as file:\n    file.write('x')\n")
+    assert main(["benchmark", "evaluation", "--images", "2", "--import", str(file)]) == 0
+    assert imports.read_text() == "xx"

@@ -71,7 +71,7 @@ def test_an_unsupported_paddledetection_flag_is_refused_by_name(capsys, project)
     assert "--slim_config is not supported" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("flag", ["--split=val", "--data_format=yolo"])
+@pytest.mark.parametrize("flag", ["--data=", "--data_format=yolo"])
 def test_quantize_does_not_ignore_a_data_flag(capsys, flag):
     assert main(["quantize", "--model_dir", "model", "--image_dir", "images", flag]) == 2
-    assert "Name a config" in capsys.readouterr().err
+    assert f"Error: {flag.partition('=')[0]} " in capsys.readouterr().err

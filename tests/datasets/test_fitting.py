@@ -1,9 +1,10 @@
 import json
 import shutil
+from unittest import mock
 
 import pytest
 
-from ppdet_lite.autoconfig import for_training
+from ppdet_lite.autoconfig.fitting import for_training
 from ppdet_lite.autoconfig.recipe import Machine, Recipe
 from ppdet_lite.cli import main
 from ppdet_lite.config import Workspace, bundled_configs, dump_yaml, load_config, thaw
@@ -20,7 +21,8 @@ def data(tmp_path_factory):
 
 
 def fitted(data, *overrides, config="picodet_s_320", machine=CPU, **options):
-    return for_training(load_config(config, overrides), data, machine=machine, **options)
+    with mock.patch.object(Machine, "detect", return_value=machine):
+        return for_training(load_config(config, overrides), data, **options)
 
 
 def peak_lr(config, steps=5):
