@@ -83,6 +83,7 @@ def test_quantize_needs_no_labels_and_skips_a_bad_image(run, capsys):
     [
         ("", "Name images"),
         ("--image_dir labels.json", "No image could be read"),
+        ("--image_dir images --split val", "--data PATH"),
         ("--image_dir images --output_dir model", "would replace"),
         ("-c data.yml -o EvalDataset.anno_path=none.json", "none.json"),
     ],
