@@ -25,7 +25,7 @@ OUTCOMES = {
     "configuration": lambda page: (page.cfg.epoch, page.short.epoch) == (50, 1),
     "deployment": lambda page: Path("boxes.jpg").is_file() and page.result.source.stem == "photo",
     "evaluation": lambda page: "per_image" in page.trainer.evaluate().values,
-    "extending": lambda page: REGISTRY["StayNear"] is page.StayNear,
+    "extending": lambda page: REGISTRY["Distill"] is page.Distill,
     "optimization": lambda page: REGISTRY["Halving"] is page.Halving,
     "paddledetection": lambda page: Path("output/my/best_model.pdparams").is_file(),
     "python": lambda page: (page.folder / "model.onnx").is_file() and page.state.step == 12,
@@ -76,39 +76,41 @@ def test_a_pages_examples_run(page):
 @pytest.mark.usefixtures("modules")
 def test_the_example_parts_train_evaluate_and_export_together(project, capsys):
     for split in ("train", "val"):
-        edit_labels(project.data / f"{split}.json", add_ages)
+        edit_labels(project.data / f"{split}.json", add_points)
     project.config_file.write_text(project.config_file.read_text().replace("Toy: {}\n", ""))
     imports = [f"--import=manual_{page}" for page in ("extending", "callbacks", "optimization")]
     options = [
-        "architecture=OneBoxWithAge",
-        "objective={name: StayNear, strength: 0.1}",
+        "architecture=OneBoxWithPoint",
         "callbacks=[GoodEnough: {ap50: 0}]",
         "LearningRate.schedulers=[{name: Halving}]",
-        "TrainReader.sample_transforms=[Decode, Invert: {prob: 0.2}]",
+        "TrainReader.sample_transforms=[Decode, Invert: {prob: 0.2}, RandomFlip]",
     ]
     assert main(["train", *imports, "-c", "toy.yml", "--eval", "-o", *options]) == 0
     assert "Stopping early: good enough" in capsys.readouterr().out
-    assert {"loss_age", "loss_near"} <= project.rows("train")[0].keys()
-    assert project.rows("eval")[0]["age_error"] > 0
+    assert project.rows("train")[0]["loss_point"] > 0
+    assert project.rows("eval")[0]["point_error"] > 0
 
     folder = ppdet_lite.load(project.folder()).export()
-    flags = ["--image_file", str(project.data / "val_0.png"), "--save_results"]
+    flags = ["--image_file", str(project.data / "val_0.png"), "--save_results", "--threshold=0"]
     assert main(["predict", *imports, "--model_dir", str(folder), *flags]) == 0
-    assert "age" in json.loads(Path("output/bbox.json").read_text())[0]
+    assert len(json.loads(Path("output/bbox.json").read_text())[0]["point"]) == 2
 
 
-def add_ages(labels):
+def add_points(labels):
     for annotation in labels["annotations"]:
-        annotation["age"] = 3
+        annotation["point"] = annotation["bbox"][:2]
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("modules")
-def test_the_example_backbone_trains_in_picodet(project):
-    data = ["--data", str(project.data)]
-    options = ["PicoDet.backbone=Patches", "epoch=1", "worker_num=0", "plot_results=false"]
+def test_a_picodet_with_the_example_backbone_trains_and_teaches_another(project):
     config = ROOT / "configs/demo/shapes.yml"
-    assert (
-        main(["train", "--import=manual_extending", "-c", str(config), *data, "-o", *options]) == 0
-    )
+    train = ["train", "--import=manual_extending", "-c", str(config), "--data", str(project.data)]
+    options = ["-o", "PicoDet.backbone=Patches", "epoch=1", "worker_num=0", "plot_results=false"]
+    assert main([*train, *options]) == 0
     assert "backbone.levels.0.weight" in read_weights("output/shapes/model_final").arrays
+
+    objective = "objective={name: Distill, teacher_config: output/shapes/config.yml}"
+    assert main([*train, *options, objective, "save_dir=student"]) == 0
+    first_row = Path("student/shapes/metrics.jsonl").read_text().splitlines()[0]
+    assert json.loads(first_row)["loss_distill"] > 0
