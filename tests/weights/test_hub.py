@@ -1,6 +1,7 @@
 """Hugging Face's models. Most tests write small ones of their own into a folder."""
 
 import json
+import subprocess
 import sys
 
 import numpy as np
@@ -115,6 +116,14 @@ def test_another_variant_is_refused_with_the_override_that_fixes_it(resnet18):
         read_weights(resnet18, load_config("rtdetr_r18"))
     with pytest.raises(WeightsError, match="is for a model with a ResNet"):
         read_weights(resnet18, load_config("picodet_s_320"))
+
+
+@pytest.mark.slow
+def test_a_fresh_process_checks_the_network_once_its_classes_are_imported(tmp_path):
+    write_detr(tmp_path, 3)
+    command = [sys.executable, "-m", "ppdet_lite", "eval", "-c", "detr_r50", "-o", "weights=."]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert "-o ResNet.depth=18`" in result.stderr
 
 
 def test_half_precision_becomes_float32(tmp_path):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,12 @@ from ppdet_lite.weights.weights import Weights
 
 def check_required_arguments(weights: Weights, config: Config) -> None:
     """Tensor shapes are not enough: a stride or an activation can differ while all shapes match."""
-    required, components = weights.required_arguments, {}
-    with suppress(UnknownComponentError):
-        for component in Workspace(config).blueprint(config["architecture"]).walk():
-            components[component.cls.__name__] = component
+    try:
+        model = Workspace(config).blueprint(config["architecture"])
+    except UnknownComponentError:  # not imported yet. A Trainer imports them, and checks again
+        return
+    required = weights.required_arguments
+    components = {component.cls.__name__: component for component in model.walk()}
     if not components.keys() & required.keys():
         raise WeightsError(
             f"{weights.source} is for a model with a {' or a '.join(required)}, and this one "
