@@ -3,17 +3,8 @@
 from ppdet_lite.datasets.coco import COCODataSet
 from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.dataset import Dataset
-from ppdet_lite.datasets.evaluation_sets import evaluation_dataset
 from ppdet_lite.datasets.folder import ImageFolder
 from ppdet_lite.datasets.paths import find_images
 from ppdet_lite.datasets.voc import VOCDataSet
 
-__all__ = [
-    "COCODataSet",
-    "DataFolder",
-    "Dataset",
-    "ImageFolder",
-    "VOCDataSet",
-    "evaluation_dataset",
-    "find_images",
-]
+__all__ = ["COCODataSet", "DataFolder", "Dataset", "ImageFolder", "VOCDataSet", "find_images"]
