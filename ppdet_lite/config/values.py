@@ -216,6 +216,3 @@ def thaw(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [thaw(item) for item in value]
     return value
-
-
-leaves = Config.leaves

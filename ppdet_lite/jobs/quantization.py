@@ -54,7 +54,7 @@ def quantize(
     an EvalDataset. The config may be empty.
     """
     source = model_dir.expanduser().resolve()
-    target = output_dir or source.with_name(f"{source.name}_int8")
+    target = (output_dir or source.with_name(f"{source.name}_int8")).expanduser()
     backend, dataset = BackendOptions(cpu_threads=cpu_threads), None
     # Read the labels first, so that an error in them wastes no calibration.
     if config or data is not None or data_format or split:
