@@ -151,6 +151,19 @@ def test_two_ranks_train_the_own_layers_together_and_resume_exactly(project):
         return [pickle.loads(file.read_bytes()) for file in files]
 
     uninterrupted = train("uninterrupted")
-    resumed = train("resumed", "-r", str(project.folder("uninterrupted") / "0"))
+    resumed = train("resumed", "-r", str(project.folder("uninterrupted") / "0"), "--fleet")
     assert same_weights(*uninterrupted) and same_weights(uninterrupted[0], resumed[1])
     assert same_weights(project.weights(run="resumed"), project.weights(run="uninterrupted"))
+
+
+@pytest.mark.slow
+def test_an_objective_works_with_freezing_pruning_and_static_graphs(project):
+    project.train("epoch=1", run="first")
+    pruning = "pruning={sparsity: 0.5, every_steps: 1}"
+    trainer = project.trainer(TEACHER, "epoch=1", "freeze=[class_head]", pruning, "to_static=true")
+    trainer.load_weights(project.folder("first") / "model_final")
+    trainer.train(validate=True)
+    before, after = project.weights(run="first"), project.weights()
+    assert np.array_equal(before["class_head.weight"], after["class_head.weight"])
+    assert (after["backbone.conv.weight"] == 0).mean() == 0.5
+    assert final_state(project)["objective"]["weights"]["adapter.0.weight"].all()
