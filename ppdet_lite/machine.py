@@ -50,7 +50,7 @@ def launcher_has_ended() -> bool:
 
 def usable_cores() -> int:
     """The cores that this process may use, given its affinity and its container's quota."""
-    import loky
+    import loky  # late, since it renames the process's semaphores, as scikit-learn's copy does
 
     return loky.cpu_count()
 

@@ -181,6 +181,7 @@ class Checkpointer:
 
 
 def _is_diverging(state: State) -> bool:
+    """Periodic checkpoints are skipped meanwhile, so that they do not push out good ones."""
     return state.nonfinite_in_a_row > 1
 
 

@@ -27,13 +27,7 @@ def _freeze(model: nn.Layer, config: Config, patterns: Sequence[str]) -> set[str
     parameters = dict(model.named_parameters())
     names: set[str] = set()
     for pattern in patterns:
-        try:
-            matches = [name for name in parameters if re.search(pattern, name)]
-        except re.error as error:
-            raise ConfigError(
-                f"freeze: '{pattern}' is not a regular expression: {error}.",
-                where=config.origin("freeze"),
-            ) from None
+        matches = [name for name in parameters if re.search(pattern, name)]
         if not matches:
             parts = ", ".join(dict.fromkeys(name.partition(".")[0] for name in parameters))
             raise ConfigError(

@@ -25,7 +25,7 @@ class State:
     steps_in_epoch: int = 0  # finished in this epoch
     step: int = 0  # finished in the whole run
     skipped_steps: int = 0
-    nonfinite_in_a_row: int = 0  # faulty steps since the last applied one
+    nonfinite_in_a_row: int = 0  # skipped since the last applied step, without AMP's overflows
     seconds: float = 0.0  # of training, over all resumes
     previous_seconds: float = 0.0  # `seconds` a step earlier
     epoch_is_over: bool = False  # its steps and its evaluation are both done

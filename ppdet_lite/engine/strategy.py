@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import logging
 import os
+import socket
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 import paddle
 import paddle.distributed as dist
+import psutil
 from numpy.typing import NDArray
 from paddle import Tensor, nn
 
 from ppdet_lite.config.settings import DeviceSettings
-from ppdet_lite.engine.barrier import FAILURES_KEY, StoreBarrier
 from ppdet_lite.engine.normalization import concat, convert_to_sync_norm, split_into
 from ppdet_lite.errors import TrainingError, UserError
 from ppdet_lite.optim import Optimizer
 from ppdet_lite.paddle_api import tcp_store
+from ppdet_lite.process import is_alive
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-_shared_barrier = cache(StoreBarrier)
+
+_FAILURES_KEY = "ppdet_lite/failures"
+_ARRIVALS_KEY = "ppdet_lite/arrivals"
+_MULTI_NODE_TIMEOUT = 1800  # seconds, as NCCL's; we cannot see if a remote rank is alive
 
 
 class Strategy:
@@ -155,7 +161,7 @@ class DataParallelStrategy(Strategy):
         death = f"Rank {ended[0]} has ended, so this one does too. See its log." if ended else None
         try:
             store = tcp_store()
-            if store.add(FAILURES_KEY, 1) == 1:
+            if store.add(_FAILURES_KEY, 1) == 1:
                 store.set("ppdet_lite/failure", death or f"Rank {self.rank} failed: {text}")
                 return death
             return store.get("ppdet_lite/failure").decode()
@@ -177,6 +183,49 @@ class FleetStrategy(DataParallelStrategy):
         optimizer.paddle = fleet.distributed_optimizer(optimizer.paddle)
         self.wait_for_ranks()
         return fleet.distributed_model(objective)
+
+
+class StoreBarrier:
+    """Put before each collective on the CPU, since gloo times out after 30 seconds.
+
+    Each rank increments a counter in Paddle's TCP store, and waits until all ranks have.
+    """
+
+    def __init__(self) -> None:
+        self._store = tcp_store()
+        self._world_size = dist.get_world_size()
+        ranks: list[tuple[str, int, float]] = []
+        host = socket.gethostname()
+        dist.all_gather_object(ranks, (host, os.getpid(), psutil.Process().create_time()))
+        self._local: dict[int, psutil.Process] = {}
+        for rank, (its_host, pid, created) in enumerate(ranks):
+            with suppress(psutil.Error):  # containers may share a host name but not process ids
+                if its_host == host and abs(psutil.Process(pid).create_time() - created) < 1:
+                    self._local[rank] = psutil.Process(pid)
+
+    def wait(self) -> None:
+        """Returns early if a rank has failed. The collective that follows then raises."""
+        started = time.monotonic()
+        with suppress(RuntimeError, ValueError, OSError):  # the store ends with the main rank
+            arrived = self._store.add(_ARRIVALS_KEY, 1)
+            target = arrived + -arrived % self._world_size
+            while arrived < target:
+                waited = time.monotonic() - started
+                if waited > 0.1 and self._cannot_complete(waited):
+                    return
+                time.sleep(min(waited / 20, 0.05))
+                arrived = self._store.add(_ARRIVALS_KEY, 0)
+
+    def ended_ranks(self) -> list[int]:
+        return [rank for rank, process in self._local.items() if not is_alive(process)]
+
+    def _cannot_complete(self, waited: float) -> bool:
+        if self.ended_ranks() or self._store.add(_FAILURES_KEY, 0):
+            return True
+        return len(self._local) < self._world_size and waited > _MULTI_NODE_TIMEOUT
+
+
+_shared_barrier = cache(StoreBarrier)
 
 
 def choose_strategy(settings: DeviceSettings, on_gpu: bool) -> Strategy:

@@ -184,11 +184,11 @@ class Trainer:
             self._resume = strategy.on_main(lambda: find_resume_point(checkpoint, store, mirror))
         if self._resume is None:
             return False
-        checkpoint = self._resume.checkpoint
+        saved = self._resume.checkpoint
         if not self.settings.device.compute_threads:  # their number affects the gradients
-            before = checkpoint.state.get("conditions", {})
+            before = saved.state.get("conditions", {})
             self._hardware.threads = before.get("compute_threads", self._hardware.threads)
-        weights = checkpoint.raw_weights or checkpoint.weights
+        weights = saved.raw_weights or saved.weights
         self._update_config(model_setup.with_resumed_settings(self.cfg, weights))
         require_same_classes(self._resume, self.classes, self.dataset)
         load_strictly(self.model, weights)

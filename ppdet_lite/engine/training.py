@@ -17,7 +17,7 @@ from ppdet_lite.config import CONFIG_FILE, Config, Workspace
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.checks import check_before_training
-from ppdet_lite.engine import preflight
+from ppdet_lite.engine import preflight, results
 from ppdet_lite.engine.callbacks import Callback, ComposeCallback, Run
 from ppdet_lite.engine.callbacks.limits import EarlyStopping, TimeBudget
 from ppdet_lite.engine.callbacks.log_printer import LogPrinter
@@ -38,12 +38,10 @@ from ppdet_lite.engine.fingerprints import check_fingerprints
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop
 from ppdet_lite.engine.objective import build_objective, trained_parameters
-from ppdet_lite.engine.results_plot import plot_results
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.static_graph import static_graphs
 from ppdet_lite.engine.step import TrainStep
 from ppdet_lite.engine.stopping import StopFlag
-from ppdet_lite.engine.summary import log_summary, write_best_report
 from ppdet_lite.engine.training_state import Conditions, TrainingState
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.history import History
@@ -177,17 +175,17 @@ class Training:
                 if self.mirroring:
                     self.mirroring.finish()
             if run.strategy.is_main:
-                log_summary(run, loop.checkpointer.best, loop.state)
+                results.log_summary(run, loop.checkpointer.best, loop.state)
         if run.ema:
             load_strictly(self.model, Weights(run.ema.weights(self.model)))
         return loop.state
 
     def _write_results(self) -> None:
         if self.settings.log.plot_results:
-            plot_results(self._run.folder, self._run.best_metric)
+            results.plot_results(self._run)
         if self._run.validates and self.settings.evaluation.eval_report and self._predictor:
             best = self._loop.checkpointer.best
-            write_best_report(self._run, best, self.evaluators[""], self._predictor)
+            results.write_best_report(self._run, best, self.evaluators[""], self._predictor)
 
     @property
     def _config(self) -> Config:

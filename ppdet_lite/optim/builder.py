@@ -12,6 +12,7 @@ import paddle
 from paddle import nn
 
 from ppdet_lite.config import Fraction, NonNegative, register
+from ppdet_lite.config.arguments import Regex
 from ppdet_lite.config.class_changes import OPTIMIZER_KEYS
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.optim.learning_rate import Schedule
@@ -33,18 +34,9 @@ class Regularizer:
 class ParamGroup:
     """Settings for the parameters whose attribute path matches a regex in `params`."""
 
-    params: Sequence[str]
+    params: Sequence[Regex]
     learning_rate: NonNegative | None = None
     weight_decay: NonNegative | None = None
-
-    def __post_init__(self) -> None:
-        for pattern in self.params:
-            try:
-                re.compile(pattern)
-            except re.error as cause:
-                raise ConfigError(
-                    f"'{pattern}' is not a regular expression: {cause}.", key="params"
-                ) from None
 
     def matches(self, path: str) -> bool:
         return any(re.search(pattern, path) for pattern in self.params)

@@ -131,3 +131,9 @@ def test_to_static_trains_a_real_detector(small_ppyoloe):
         results.append(trainer.train(validate=True, overwrite=True).result)
     assert results[1].losses == pytest.approx(results[0].losses, rel=0.01)
     assert results[1].gradient_norm == pytest.approx(results[0].gradient_norm, rel=0.05)
+
+
+@pytest.mark.parametrize("option", ["freeze=['(']", "pruning={sparsity: 0.5, exclude: ['(']}"])
+def test_a_malformed_pattern_is_refused(project, option):
+    with pytest.raises(ConfigError, match="regular expression"):
+        project.train(option)

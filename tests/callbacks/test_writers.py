@@ -14,7 +14,7 @@ from visualdl import LogReader
 
 from ppdet_lite.engine.callbacks.pictures import Pictures
 from ppdet_lite.engine.events import Row
-from ppdet_lite.engine.results_plot import _panels
+from ppdet_lite.engine.results import _panels
 from ppdet_lite.structures.masks import encode_mask
 from ppdet_lite.tasks import InstanceSegmentation
 from ppdet_lite.tasks.result import Result

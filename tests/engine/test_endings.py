@@ -42,6 +42,6 @@ def test_the_last_checkpoint_and_the_results_reach_the_mirror(
         project.train(*options, callbacks=[callback], validate=True)
     for run in ("output", "mirror"):
         assert project.checkpoints(run) == sorted(["0", "best_model", last])
-        for name in ("results.png", "report.html"):
+        for name in ("results.png", "eval_report.html"):
             assert (project.folder(run) / name).exists() == has_results
     assert ("Finished at epoch" in project.log()) == has_results

@@ -25,9 +25,8 @@ class HostMemory(Callback):
     """The memory of this rank and its loader workers. On Linux, shared pages count once."""
 
     SECONDS_BETWEEN_READINGS = 30.0  # a reading walks every page table
-
-    def __init__(self) -> None:
-        self._megabytes, self._read_at = 0.0, -math.inf
+    _megabytes = 0.0
+    _read_at = -math.inf
 
     def readings(self, state: State) -> dict[str, float]:
         if time.monotonic() - self._read_at >= self.SECONDS_BETWEEN_READINGS:

@@ -106,10 +106,7 @@ def _prunable_weights(model: nn.Layer, exclude: tuple[str, ...]) -> dict[str, Te
     }
     excluded = set()
     for pattern in exclude:
-        try:
-            matches = {name for name in weights if re.search(pattern, name)}
-        except re.error as error:
-            raise ConfigError(f"pruning.exclude: '{pattern}' is not a regex: {error}.") from None
+        matches = {name for name in weights if re.search(pattern, name)}
         if not matches:
             raise ConfigError(f"pruning.exclude: '{pattern}' matches no weight that is pruned.")
         excluded |= matches

@@ -1,19 +1,31 @@
-"""Plot a run's losses and metrics to `results.png`."""
+"""The results of a finished run: its curves, its best model's report, and the closing lines."""
 
 from __future__ import annotations
 
 import logging
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.artifacts import CURVES_FILE, artifact_writer
+from ppdet_lite.checkpoint.store import BEST
+from ppdet_lite.checkpoint.weights_choice import weights_of_run
+from ppdet_lite.config import dump_yaml
+from ppdet_lite.engine.callbacks import Run
 from ppdet_lite.engine.callbacks.reporter import CLASS_AP_PREFIX
 from ppdet_lite.engine.callbacks.writers import read_rows
+from ppdet_lite.engine.checkpointer import Best
+from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.events import Row
+from ppdet_lite.engine.state import State
 from ppdet_lite.metrics import COCOMaskMetric
 from ppdet_lite.outputs import OutputError
+from ppdet_lite.runtime import Predictor
+from ppdet_lite.weights import Weights, load_strictly, model_arrays
 
 logger = logging.getLogger(__name__)
 
@@ -23,10 +35,10 @@ _MAX_PANELS = 32
 _MINOR_METRICS = {n for n in COCOMaskMetric().metric_names() if not n.endswith(("_ap", "_ap50"))}
 
 
-def plot_results(folder: Path, best_metric: str) -> None:
-    if panels := _panels(read_rows(folder), best_metric):
+def plot_results(run: Run) -> None:
+    if panels := _panels(read_rows(run.folder), run.best_metric):
         try:
-            with artifact_writer().open(folder / CURVES_FILE) as file:
+            with artifact_writer().open(run.folder / CURVES_FILE) as file:
                 _plot(panels).savefig(file, format="png", dpi=100)
         except OutputError as error:
             logger.warning("%s", error)
@@ -66,3 +78,40 @@ def _plot(panels: dict[str, Lines]) -> Any:
         if list(lines) not in (["train"], ["eval"]):
             axes.legend()
     return figure
+
+
+def write_best_report(
+    run: Run, best: Best | None, evaluator: Evaluator, predictor: Predictor
+) -> None:
+    """A failure only warns: the weights are saved, and `eval` can write the report later."""
+    try:
+        if best and best.evaluation:
+            epoch, detections = best.epoch, best.evaluation.detections
+        else:  # the best model is from before a resume
+            weights, current = read_weights(run.folder / BEST), Weights(model_arrays(run.model))
+            epoch = weights.history.epoch
+            load_strictly(run.model, weights)
+            try:
+                detections = [one.unclipped for one in predictor.predict(evaluator.dataset)]
+            finally:
+                load_strictly(run.model, current)
+        title = f"{run.folder.name}/{BEST}"
+        scorer = replace(
+            evaluator.scorer, folder=run.folder, model_name=title, epoch=epoch, in_run_folder=True
+        )
+        scorer.report(evaluator.dataset, detections)
+    except Exception as error:
+        logger.warning("There is no report for %s: %s", BEST, error)
+
+
+def log_summary(run: Run, best: Best | None, state: State) -> None:
+    if not (weights := weights_of_run(run.folder)):
+        return
+    time = timedelta(seconds=round(state.seconds))
+    lines = [f"Finished at epoch {state.epoch + 1}/{state.epochs}, in {time}."]
+    if best and weights.stem == BEST:
+        epoch = "" if best.epoch is None else f", at epoch {best.epoch + 1}/{state.epochs}"
+        lines.append(f"Best:    {run.best_metric} {best.scores[run.best_metric]:.3f}{epoch}")
+    option = shlex.quote(f"weights={dump_yaml(str(weights), one_line=True)}")
+    lines += [f"Weights: {weights}", f"Next:    ppdet-lite export -o {option}"]
+    logger.info("%s", "\n  ".join(lines))
