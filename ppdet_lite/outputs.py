@@ -11,8 +11,8 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,6 +20,8 @@ from ppdet_lite.errors import UserError
 from ppdet_lite.files import stream_checksum, write_atomically
 
 OUTPUT_INDEX = ".ppdet_lite_outputs"
+
+Opener = Callable[[Path], AbstractContextManager[BinaryIO]]  # `OutputFiles.open` or `create`
 
 
 class OutputError(UserError):
@@ -65,34 +67,28 @@ class OutputFiles:
 
     def write_unindexed(self, path: Path, data: bytes) -> None:
         """Write atomically, replacing any file. It is not indexed, so no later run replaces it."""
-        with self._translate_errors(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with write_atomically(path) as file:
-                file.write(data)
+        with self._writing(path), write_atomically(path) as file:
+            file.write(data)
 
     @contextmanager
     def open(self, path: Path) -> Iterator[BinaryIO]:
-        """Write atomically, creating folders as needed. An OSError becomes an OutputError."""
-        with self._translate_errors(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with write_atomically(path) as file:
-                yield file
-                self._refuse_foreign(path)
-                entry = [path.name, file.seek(0, os.SEEK_END), _hash(file)]
-                _append(path.with_name(OUTPUT_INDEX), json.dumps(entry))
+        """Write atomically, and add the file to the index."""
+        with self._writing(path), write_atomically(path) as file:
+            yield file
+            self._refuse_foreign(path)
+            entry = [path.name, file.seek(0, os.SEEK_END), _hash(file)]
+            _append(path.with_name(OUTPUT_INDEX), json.dumps(entry))
 
     @contextmanager
     def create(self, path: Path) -> Iterator[BinaryIO]:
         """Write a new file in place, for recordings. It is not indexed, so never replaced."""
-        with self._translate_errors(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("xb") as file:
-                yield file
+        with self._writing(path), path.open("xb") as file:
+            yield file
 
     def remove(self, path: Path) -> None:
         """Delete a stale result if we wrote it. Any other file is left alone."""
         if self.is_ours(path):
-            with self._translate_errors(path):
+            with self._writing(path):
                 path.unlink(missing_ok=True)
 
     def is_ours(self, path: Path) -> bool:
@@ -108,9 +104,10 @@ class OutputFiles:
             return False
 
     @contextmanager
-    def _translate_errors(self, path: Path) -> Iterator[None]:
-        """Turn an OSError into an OutputError that names `path` and the remedy."""
+    def _writing(self, path: Path) -> Iterator[None]:
+        """Create the file's folder, and turn an OSError into an OutputError with the remedy."""
         try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             yield
         except OSError as cause:
             raise OutputError(
@@ -159,10 +156,6 @@ def unused_paths(paths: Sequence[Path]) -> list[Path]:
         number += 1
         chosen = [path.with_stem(f"{path.stem}_{number}") for path in paths]
     return chosen
-
-
-def is_same_file(one: Path, other: Path) -> bool:
-    return _file_id(one) is not None and _file_id(one) == _file_id(other)
 
 
 def _append(index: Path, line: str) -> None:

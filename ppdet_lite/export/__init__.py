@@ -4,7 +4,6 @@ from ppdet_lite.paddle_api import load_paddle
 
 load_paddle()
 
-from ppdet_lite.export.exporter import export_model  # noqa: E402
-from ppdet_lite.export.options import ExportOptions  # noqa: E402
+from ppdet_lite.export.exporter import ExportOptions, export_model  # noqa: E402
 
 __all__ = ["ExportOptions", "export_model"]

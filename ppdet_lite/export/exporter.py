@@ -7,18 +7,18 @@ import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import paddle
 
 from ppdet_lite import paddle_api
 from ppdet_lite.config import Workspace
+from ppdet_lite.config.settings import ModelSettings
 from ppdet_lite.errors import ExportError, import_extra
 from ppdet_lite.export.graph import deployable_copy, save_graph
-from ppdet_lite.export.options import ExportOptions
 from ppdet_lite.export.preprocess import Preprocess
 from ppdet_lite.export.self_check import SelfCheck
 from ppdet_lite.history import History
@@ -30,8 +30,35 @@ from ppdet_lite.runtime.manifest import Manifest, exported_threshold
 from ppdet_lite.runtime.native_io import temporary_folder
 from ppdet_lite.runtime.nms import NMS
 from ppdet_lite.structures import Category, Classes, Detections
+from ppdet_lite.tasks.stored import manifest_keys
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """The runtime does any post-processing that is left out of the graph."""
+
+    format: Literal["paddle", "onnx"] = "paddle"
+    nms: bool = True
+    post_process: bool = True  # false leaves out NMS, and the scaling of boxes to the original
+    fuse: bool = True  # batch norms into their convolutions; parallel branches are always fused
+
+    def __post_init__(self) -> None:
+        if self.format not in ("paddle", "onnx"):
+            raise ExportError(f"format is {self.format!r}, but must be paddle or onnx.")
+
+    @classmethod
+    def from_settings(cls, settings: ModelSettings, **overrides: Any) -> ExportOptions:
+        """The config's options, with `overrides` applied."""
+        section = settings.export
+        left_out = section.benchmark or settings.exclude_post_process
+        configured = cls(
+            nms=section.nms and not settings.exclude_nms,
+            post_process=section.post_process and not left_out,
+            fuse=section.fuse_conv_bn,
+        )
+        return replace(configured, **overrides)
 
 
 def export_model(
@@ -40,8 +67,8 @@ def export_model(
     classes: Classes,
     folder: Path,
     options: ExportOptions,
-    history: History | None = None,
-    overwrite: bool = False,
+    history: History,
+    overwrite: bool,
 ) -> Path:
     """Export `model` to `folder`, if the export's detections match. `model` is not changed.
 
@@ -53,8 +80,8 @@ def export_model(
             "Exporting to ONNX needs Paddle 3. Use --format paddle, or export these weights where "
             "the extra 'cpu' is installed."
         )
+    manifest_keys(model.task)  # refuses a task that is not registered, before the long work
     Preprocess(workspace).compare_with_evaluation()
-    history = history or History()
     run_id = history.run_id or _hash_weights(model)
     with (
         install_export(folder, run_id, is_onnx=is_onnx, overwrite=overwrite) as temporary,
@@ -85,7 +112,6 @@ class _Export:
         traits = model.export_traits
         self._inputs = preprocess.graph_inputs(traits.inputs if options.post_process else ["image"])
         self._check = SelfCheck(model, preprocess.pipeline, workspace)
-        self._expected = self._check.live_detections()
         self._fused = deployable_copy(model, fuse=options.fuse)
         classes = classes or tuple(Category(i, str(i)) for i in range(model.num_classes))
         before_nms: Any = "candidates" if options.post_process else "raw"
@@ -109,15 +135,11 @@ class _Export:
         )
 
     def write(self, folder: Path, manifest: Manifest) -> None:
-        is_onnx = self._options.format == "onnx"
-        # paddle2onnx converts NMS for one image only, so ours is appended after the conversion.
-        onnx_nms = self._nms if is_onnx and manifest.outputs == "detections" else None
-        outputs = "candidates" if onnx_nms else manifest.outputs
-        graph = save_graph(self._fused, self._inputs, outputs, folder)
-        if is_onnx:
+        graph = save_graph(self._fused, self._inputs, manifest.outputs, folder)
+        if self._options.format == "onnx":
             from ppdet_lite.export.onnx.conversion import convert_to_onnx
 
-            convert_to_onnx(graph, onnx_nms)
+            convert_to_onnx(graph)
         manifest.write(folder)
 
     def check(self, folder: Path) -> None:
@@ -147,7 +169,7 @@ class _Export:
         if self.manifest.outputs != "detections":
             return self._check.compare_candidates(folder)
         found = self._check.exported_detections(folder)
-        difference = Difference.largest(map(compare_detections, self._expected, found))
+        difference = Difference.largest(map(compare_detections, self._check.expected, found))
         if self._nms and (difference.unmatched or not difference.compared):
             return self._check_in_two_steps(found)
         return difference
@@ -217,10 +239,9 @@ def _check_options(model: Detector, nms: NMS | None, options: ExportOptions) -> 
     for package in ("onnx", "onnxruntime", "paddle2onnx"):
         if find_spec(package) is None:
             import_extra(package, "onnx")
-    if options.nms and options.post_process and nms and nms.nms_eta < 1:
-        raise ExportError(
-            "ONNX's NMS has no nms_eta. Set export.nms to false to use the runtime's."
-        )
+    if options.nms and options.post_process and any(one.nms_eta < 1 for one in _find_nms(model)):
+        remedy = "set export.nms to false to use the runtime's" if nms else "use --format paddle"
+        raise ExportError(f"ONNX's NMS has no nms_eta. Set it to 1, or {remedy}.")
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from ppdet_lite.batches import Images
 from ppdet_lite.modeling.detector import Detector, output_tensors
 from ppdet_lite.runtime.export_folder import graph_path
 from ppdet_lite.runtime.native_io import capture_stderr
+from ppdet_lite.tasks.stored import UPSTREAM_TASKS
 from ppdet_lite.transforms import Normalization
 
 
@@ -66,6 +67,7 @@ class _Graph(nn.Layer):
         super().__init__()
         self.model: Any = model
         self.output_kind = outputs
+        self.is_upstream = type(model.task) in UPSTREAM_TASKS
         self.zeroes_padding = inputs.zeroes_padding
         self.normalizes = inputs.normalization is not None
         for name, values in zip(("scale", "shift"), inputs.normalization or (), strict=False):
@@ -77,7 +79,8 @@ class _Graph(nn.Layer):
     def forward(self, inputs: dict[str, Tensor]) -> list[Tensor]:
         images = self._images(inputs)
         if self.output_kind == "detections":
-            return [_bool_to_int(one) for one in output_tensors(self.model, images)]
+            outputs = output_tensors(self.model, images)
+            return [_bool_to_int(one) for one in outputs] if self.is_upstream else outputs
         candidates = self.model.candidates(images)
         if self.output_kind == "candidates":
             return [candidates.boxes, candidates.scores]

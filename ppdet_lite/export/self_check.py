@@ -32,14 +32,11 @@ class SelfCheck:
         self._samples = (real_samples + synthetic_samples())[:3]
         self._batches = [pipeline(self._samples[part]) for part in _BATCHES]
         self.images = "images of EvalDataset" if real_samples else "synthetic images"
-
-    def live_detections(self) -> list[Detections]:
-        found = []
+        self.expected: list[Detections] = []
         for batch in self._batches:
-            outputs = _run_live(partial(output_tensors, self._model), batch)
+            outputs = _run_live(partial(output_tensors, model), batch)
             sizes = batch.im_shape / batch.scale_factor
-            found += self._model.task.decode(outputs, batch.image_ids, sizes)
-        return found
+            self.expected += model.task.decode(outputs, batch.image_ids, sizes)
 
     def exported_detections(self, folder: Path) -> list[Detections]:
         return [found for network, batch in self._open(folder) for found in network(batch)]

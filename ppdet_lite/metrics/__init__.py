@@ -2,15 +2,7 @@
 
 from ppdet_lite.metrics.coco import COCOMaskMetric, COCOMetric
 from ppdet_lite.metrics.records import read_detections
-from ppdet_lite.metrics.scores import LabelledImages, Metric, Scores
+from ppdet_lite.metrics.scores import Metric, Scores
 from ppdet_lite.metrics.voc import VOCMetric
 
-__all__ = [
-    "COCOMaskMetric",
-    "COCOMetric",
-    "LabelledImages",
-    "Metric",
-    "Scores",
-    "VOCMetric",
-    "read_detections",
-]
+__all__ = ["COCOMaskMetric", "COCOMetric", "Metric", "Scores", "VOCMetric", "read_detections"]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 
 from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.metrics.coco import COCOMetric
 from ppdet_lite.metrics.diagnosis import explain_detection_limits, explain_zero_ap
 from ppdet_lite.metrics.matching import Matches
-from ppdet_lite.metrics.report import render_files
+from ppdet_lite.metrics.report import REPORT_JSON, REPORT_PAGE
 from ppdet_lite.metrics.report.data import report_data
+from ppdet_lite.metrics.report.page import render_page
 from ppdet_lite.metrics.scores import LabelledImages, Scores
 from ppdet_lite.metrics.tables import DetectionTable
 from ppdet_lite.metrics.voc import INTEGRAL_NOTE
@@ -26,7 +28,7 @@ class BoxAnalysis:
     def __init__(
         self,
         settings: EvalSettings,
-        coco_metric: COCOMetric,
+        coco_metric: type[COCOMetric],
         dataset: LabelledImages,
         detections: Sequence[Detections],
         scores: Scores,
@@ -49,7 +51,7 @@ class BoxAnalysis:
         """The text of each report file, by file name."""
         scores, table = self._scores, self._matches.table
         is_coco = scores.class_metrics and scores.table is table
-        coco = scores if is_coco else self._coco_metric.score_table(table)
+        coco = scores if is_coco else self._coco_metric(self._settings.max_dets).score_table(table)
         voc = scores if self._settings.metric == "VOC" else None
         notes = [INTEGRAL_NOTE] if voc and self._settings.map_type == "integral" else []
         header = {
@@ -60,4 +62,6 @@ class BoxAnalysis:
             "split": split,
             "notes": self.warnings + notes,
         }
-        return render_files(header | report_data(self._matches, coco, voc), self._matches)
+        data = header | report_data(self._matches, coco, voc)
+        page = render_page(data, self._matches)
+        return {REPORT_JSON: json.dumps(data, allow_nan=False), REPORT_PAGE: page}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.errors import ConfigError, DataError
+from ppdet_lite.errors import DataError
 from ppdet_lite.metrics.scores import LabelledImages, Scores, by_class_name
 from ppdet_lite.metrics.tables import DetectionTable, GroundTruth, to_xywh
 from ppdet_lite.structures import MASKS, Classes, Detections
@@ -41,10 +41,6 @@ class COCOMetric:
     """
 
     max_dets: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.max_dets is not None and self.max_dets < 1:
-            raise ConfigError(f"max_dets must be at least 1, not {self.max_dets}.", key="max_dets")
 
     def metric_names(self) -> list[str]:
         return [f"bbox_{name}" for name in _METRICS]
@@ -91,7 +87,8 @@ class COCOMaskMetric(COCOMetric):
         if gt_masks is None:
             return replace(boxes, summary=f"{boxes.summary}\nMasks: the labels have none.")
         records = []  # without a bbox, so that COCO takes each detection's area from its mask
-        for row, mask in enumerate(table.column(MASKS)):
+        parts = columns_by_name(table.parts).get(MASKS, ())
+        for row, mask in enumerate(mask for part in parts for mask in part.values):
             image, label = int(table.images[row]), int(table.labels[row])
             sample, score = gt.samples[image], float(table.scores[row])
             if tuple(mask["size"]) != (size := tuple(sample.size or (0, 0))):

@@ -58,10 +58,8 @@ def explain_zero_ap(table: DetectionTable) -> str:
     misclassified = matches.detections(_CONFIDENT_SCORE, MatchType.CLASS)
     if 3 * len(misclassified) >= min(confident.sum(), matches.counted.sum()):
         gt_labels = gt.labels[matches.gt_indices[misclassified]]
-        [(pair, _)] = Counter(zip(gt_labels, table.labels[misclassified], strict=True)).most_common(
-            1
-        )
-        labelled, detected = (gt.classes[label].name for label in pair)
+        pairs = Counter(zip(gt_labels, table.labels[misclassified], strict=True))
+        labelled, detected = (gt.classes[label].name for label in pairs.most_common(1)[0][0])
         return (
             f"The boxes are in the right places under the wrong classes: {labelled!r} is mostly "
             f"detected as {detected!r}. Check that the classes have the same ids and order as in "

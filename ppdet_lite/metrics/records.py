@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -21,29 +21,20 @@ from ppdet_lite.structures.masks import compressed
 BOXES_FILE, MASKS_FILE = "bbox.json", "mask.json"
 
 Record = dict[str, Any]
-IdWriter = Callable[[int], int | str]
 
 
 def coco_records(
-    detections: Sequence[Detections],
-    classes: Classes,
-    stated_id: IdWriter = int,
-    keys: Sequence[str] = ("bbox",),
-    more: Record | None = None,
+    found: Detections, classes: Classes, keys: Sequence[str], image_id: int | str, **more: Any
 ) -> list[Record]:
-    """One record for each detection, with `keys` ("bbox" or column names) and the fields `more`.
-
-    Without `classes`, the label serves as the category id. `stated_id` maps an image id to the one
-    in the label file, which may be text.
-    """
-    records = []
-    for image in detections:
-        image_id = stated_id(int(image.image_id))
-        columns = dict(_as_json(image, key) for key in keys)
-        for row, label in enumerate(image.labels.tolist()):
-            record = {"image_id": image_id, "category_id": _category_id(label, classes)}
-            record |= (more or {}) | {key: values[row] for key, values in columns.items()}
-            records.append(record | {"score": float(image.scores[row])})
+    """One record for each detection, with the fields `more` and `keys` ("bbox" or column names)."""
+    records = [
+        {"image_id": image_id, "category_id": _category_id(label, classes), **more}
+        for label in found.labels.tolist()
+    ]
+    fields = dict(_as_json(found, key) for key in keys) | {"score": found.scores.tolist()}
+    for field, values in fields.items():
+        for record, value in zip(records, values, strict=True):
+            record[field] = value
     return records
 
 
@@ -61,8 +52,7 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
     labels = {category.id: label for label, category in enumerate(dataset.classes)}
     samples = (dataset[index] for index in range(len(dataset)))
     image_ids = {dataset.stated_id(sample.image_id): sample.image_id for sample in samples}
-    rows: list[tuple[float, ...]] = []
-    masks, indices_by_image = [], defaultdict(list)
+    rows, masks = defaultdict(list), defaultdict(list)
     for number, record in enumerate(records, 1):
         try:
             for key, known in (("image_id", image_ids), ("category_id", labels)):
@@ -71,9 +61,10 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
                         f"{path}: detection {number} has the {key} {record[key]!r}, which "
                         f"{dataset.source} lacks. Evaluate on the data set that it was made for."
                     )
+            image_id = image_ids[record["image_id"]]
             if mask := record.get("segmentation"):
-                mask = Masks.parse(dict(mask))  # `dict` refuses polygons
-                masks.append(mask := compressed(cast(Rle, mask)))
+                mask = compressed(cast(Rle, Masks.parse(dict(mask))))  # `dict` refuses polygons
+                masks[image_id].append(mask)
             x, y, width, height = map(float, record.get("bbox") or coco_mask.to_bbox(mask))
             score, label = float(record["score"]), labels[record["category_id"]]
         except (KeyError, TypeError, ValueError, OverflowError):
@@ -81,15 +72,13 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
                 f"{path}: detection {number} needs an image_id, a category_id, a score, and a bbox "
                 "[x, y, width, height] or a run-length segmentation."
             ) from None
-        indices_by_image[image_ids[record["image_id"]]].append(len(rows))
-        rows.append((x, y, x + width, y + height, score, label))
-    if 0 < len(masks) < len(rows):
+        rows[image_id].append((x, y, x + width, y + height, score, label))
+    if masks and sum(map(len, masks.values())) < len(records):
         raise DataError(f"{path}: only some detections have a segmentation. Give all one, or none.")
     detections = []
-    for image_id, indices in indices_by_image.items():
-        table = np.array([rows[i] for i in indices])
+    for image_id, table in zip(rows, map(np.array, rows.values()), strict=True):
         boxes, scores, class_indices = table[:, :4], table[:, 4], table[:, 5].astype(np.int64)
-        extra = {MASKS: Masks.of(masks[i] for i in indices)} if masks else {}
+        extra = {MASKS: Masks.of(masks[image_id])} if masks else {}
         detections.append(Detections(image_id, boxes, scores, class_indices, extra))
     return detections
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Detections
-from ppdet_lite.structures.columns import columns_by_name
 
 if TYPE_CHECKING:
     from ppdet_lite.metrics.scores import LabelledImages
@@ -46,7 +45,7 @@ class DetectionTable:
                 f"There are detections for the image id {unknown_ids[0]}, which {dataset.source} "
                 "lacks. Evaluate on the data set that they were made for."
             )
-        self._parts = parts = [_drop_non_finite(part) for part in detections]
+        self.parts = parts = [_drop_non_finite(part) for part in detections]
         if sum(map(len, parts)) < sum(map(len, detections)):
             logger.warning("Detections with NaN or infinity are left out. Has training diverged?")
         self.images = _concat(
@@ -62,12 +61,6 @@ class DetectionTable:
                 "classes. Check num_classes and the weights."
             )
 
-    def column(self, name: str) -> list[Any]:
-        """Each detection's value in a column such as the masks. Empty if they have none."""
-        return [
-            value for part in columns_by_name(self._parts).get(name, ()) for value in part.values
-        ]
-
 
 def to_xywh(boxes: NDArray[np.floating]) -> NDArray[np.float64]:
     converted = np.array(boxes, np.float64)
@@ -81,7 +74,5 @@ def _concat(parts: Iterable[NDArray[Any]], dtype: type, *row_shape: int) -> NDAr
 
 
 def _drop_non_finite(detections: Detections) -> Detections:
-    if np.isfinite(detections.boxes).all() and np.isfinite(detections.scores).all():
-        return detections
     is_finite = np.isfinite(detections.boxes).all(axis=1) & np.isfinite(detections.scores)
-    return detections.select(is_finite)
+    return detections if is_finite.all() else detections.select(is_finite)

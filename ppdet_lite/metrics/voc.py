@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.errors import ConfigError
 from ppdet_lite.metrics.scores import LabelledImages, Scores, by_class_name
 from ppdet_lite.metrics.tables import DetectionTable
 from ppdet_lite.structures import Detections
-
-MapType = Literal["11point", "integral"]
 
 INTEGRAL_NOTE = (
     "map_type integral is PaddleDetection's rule, not that of Pascal VOC 2010 and later, which "
@@ -25,16 +23,12 @@ _CHUNK_SIZE = 1 << 18  # detections that are matched at once
 
 @dataclass(frozen=True)
 class VOCMetric:
-    """Crowds are ignored, and so are difficult objects unless `evaluate_difficult` is set."""
+    """Crowds and difficult objects are ignored."""
 
-    map_type: MapType = "11point"
+    map_type: Literal["11point", "integral"] = "11point"
     overlap_thresh: float = 0.5
-    evaluate_difficult: bool = False
 
     def __post_init__(self) -> None:
-        if self.map_type not in get_args(MapType):
-            hint = did_you_mean(self.map_type, get_args(MapType))
-            raise ConfigError(f"There is no map_type '{self.map_type}'.{hint}", key="map_type")
         if not 0 <= self.overlap_thresh < 1:
             raise ConfigError("overlap_thresh must be from 0 to under 1.", key="overlap_thresh")
 
@@ -44,7 +38,7 @@ class VOCMetric:
     def score(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Scores:
         table = DetectionTable(dataset, detections)
         gt = table.ground_truth
-        ignored = gt.crowd | (gt.difficult & (not self.evaluate_difficult))
+        ignored = gt.crowd | gt.difficult
         matched = _match(table, self.overlap_thresh)
 
         order = np.lexsort((-table.scores, table.labels))

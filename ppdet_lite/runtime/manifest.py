@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 import yaml
 
 from ppdet_lite.config import Config, Workspace, dump_yaml, parse_yaml
-from ppdet_lite.config.arguments import Between, Converter, Fraction
+from ppdet_lite.config.arguments import Between, Fraction, build_dataclass
 from ppdet_lite.config.values import Origin, freeze
 from ppdet_lite.errors import ExportError
 from ppdet_lite.files import read_text
@@ -86,7 +86,7 @@ class Manifest:
         known = {one.name for one in fields(cls)} - {"format_version", "task"}
         task = task_of_manifest(keys, path)
         keys = keys.without(*(key for key in keys if key not in known))
-        manifest = Converter(None).dataclass(cls, keys, "infer_cfg", Origin(str(path)))
+        manifest = build_dataclass(cls, keys, "infer_cfg", Origin(str(path)))
         # Keep names such as `no` and `010` as text, and the line numbers of the steps for errors.
         names = yaml.load(text, yaml.BaseLoader)["label_list"]
         steps = keys["Preprocess"]
@@ -179,7 +179,7 @@ class Manifest:
 
 def _parse_nms(block: Any) -> NMS:
     where = Origin(MANIFEST)
-    return Converter(None).dataclass(NMS, freeze(block or {}, where).without("name"), "NMS", where)
+    return build_dataclass(NMS, freeze(block or {}, where).without("name"), "NMS", where)
 
 
 def exported_threshold(history: History) -> float:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import contextvars
 import itertools
-import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.history import History
@@ -25,7 +23,13 @@ from ppdet_lite.runtime.exported import ExportedNetwork
 from ppdet_lite.runtime.manifest import DEFAULT_THRESHOLD
 from ppdet_lite.runtime.onednn import disable_onednn_if_unsafe
 from ppdet_lite.runtime.slicing import Slicing, Tile
-from ppdet_lite.runtime.sources import Source, open_source, source_path, with_pixel_scales
+from ppdet_lite.runtime.sources import (
+    Source,
+    is_one_source,
+    open_source,
+    source_path,
+    with_pixel_scales,
+)
 from ppdet_lite.structures import Classes, Detections, Objects, Sample
 from ppdet_lite.structures.geometry import scaling
 from ppdet_lite.tasks import Result, Task
@@ -35,15 +39,8 @@ from ppdet_lite.transforms.host_batch import detect_by_size
 T = TypeVar("T")
 OnUnreadable = Callable[[DataError], None]
 Threshold = float | Literal["auto"] | None
-
-
-class Network(Protocol):
-    """A live or exported model: returns one `Detections` for each image of a batch.
-
-    A Predictor never calls its network from two threads at once.
-    """
-
-    def __call__(self, batch: HostBatch, /) -> list[Detections]: ...
+Network = Callable[[HostBatch], list[Detections]]
+"""A live or exported model. A Predictor never calls it from two threads at once."""
 
 
 class _Input(NamedTuple):
@@ -55,6 +52,7 @@ class _Input(NamedTuple):
     tiles: list[Tile]  # all tiles of the full image; empty without slicing
 
 
+@dataclass(eq=False, repr=False)
 class Predictor:
     """Finds objects in images. Several threads may use one Predictor.
 
@@ -63,26 +61,18 @@ class Predictor:
     >>> for result in predictor.predict(paths): ...
     """
 
-    def __init__(
-        self,
-        network: Network,
-        pipeline: Pipeline,
-        classes: Classes,
-        *,
-        task: Task = Task(),  # noqa: B008
-        batch_size: int = 1,
-        slicing: Slicing | None = None,
-        history: History = History(),  # noqa: B008
-    ) -> None:
-        if batch_size < 1:
-            raise UserError(f"batch_size is {batch_size}, but must be at least 1.")
-        self.network = network
-        self.pipeline = pipeline
-        self.classes = classes
-        self.task = task
-        self.batch_size = batch_size
-        self.slicing = slicing
-        self.history = history
+    network: Network
+    pipeline: Pipeline
+    classes: Classes
+    _: KW_ONLY
+    task: Task = field(default_factory=Task)
+    batch_size: int = 1
+    slicing: Slicing | None = None
+    history: History = field(default_factory=History)
+
+    def __post_init__(self) -> None:
+        if self.batch_size < 1:
+            raise UserError(f"batch_size is {self.batch_size}, but must be at least 1.")
         self._network_lock = threading.Lock()
 
     @classmethod
@@ -129,11 +119,8 @@ class Predictor:
         id, and its result has the image size that its labels state. A source that cannot be read
         raises DataError, unless `on_unreadable` is given: then it is reported there and skipped.
         """
-        if isinstance(sources, str | os.PathLike | Image.Image | Sample) or (
-            isinstance(sources, np.ndarray) and sources.ndim < 4
-        ):
-            sources = [sources]
-        with closing(_prefetch(self._batches(sources, on_unreadable))) as batches:
+        many: Any = [sources] if is_one_source(sources) else sources
+        with closing(_prefetch(self._batches(many, on_unreadable))) as batches:
             yield from self._results(batches)
 
     def resolve_threshold(self, threshold: Threshold) -> float:
@@ -194,10 +181,8 @@ class Predictor:
                     parts.append(found)
                     if len(parts) < len(item.tiles):
                         continue
-                    found = _at_label_size(self.slicing.combine(item.tiles, parts), item.full)
-                    parts = []
-                image = _image_at_label_size(item.full)
-                yield Result(found, self.classes, item.source, image, self.task)
+                    found, parts = self.slicing.combine(item.tiles, parts), []
+                yield self._result(item, found)
 
     def _detect(self, batch: HostBatch) -> list[Detections]:
         with self._network_lock:
@@ -205,29 +190,20 @@ class Predictor:
                 batch.padded_sizes, lambda rows, size: self.network(batch.select(rows, size))
             )
 
-
-def _at_label_size(found: Detections, full: Sample) -> Detections:
-    """Rescale detections from the size of the image file to the size that the labels state."""
-    if full.size is None or full.scale_factor == (1, 1):
-        return found
-    y, x = full.scale_factor
-    return found.rescaled(scaling(1 / x, 1 / y), full.size)
-
-
-def _image_at_label_size(full: Sample) -> NDArray[Any]:
-    pixels = np.asarray(full.image)
-    if full.size is None or full.scale_factor == (1, 1):
-        return pixels
-    return cv2.resize(pixels, full.size[::-1], interpolation=cv2.INTER_LINEAR)
+    def _result(self, item: _Input, found: Detections) -> Result:
+        """A result has the size that the labels state, which may differ from the file's."""
+        image, size, (y, x) = np.asarray(item.full.image), item.full.size, item.full.scale_factor
+        if size and (y, x) != (1, 1):
+            image = cv2.resize(image, size[::-1], interpolation=cv2.INTER_LINEAR)
+            if self.slicing:  # otherwise the network has already undone `scale_factor`
+                found = found.rescaled(scaling(1 / x, 1 / y), size)
+        return Result(found, self.classes, item.source, image, self.task)
 
 
 def _prefetch(items: Iterator[T]) -> Generator[T, None, None]:
     """Yield the items, computing the next one in another thread while the current one is used."""
     context = contextvars.copy_context()  # so that the thread logs to the caller's run
-
-    def next_item() -> T | None:
-        return context.run(lambda: next(items, None))
-
+    next_item = partial(context.run, lambda: next(items, None))
     with ThreadPoolExecutor(1, thread_name_prefix="decode") as thread:
         future = thread.submit(next_item)
         while (item := future.result()) is not None:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdet_lite.errors import UserError
-from ppdet_lite.runtime.tile_merging import merge_tiles
 from ppdet_lite.structures import Detections
 from ppdet_lite.structures.geometry import scaling
 
+Tile = tuple[int, int, int, int]  # x1, y1, x2, y2
 
-class Tile(NamedTuple):
-    x1: int
-    y1: int
-    x2: int
-    y2: int
+_EDGE_FRACTION, _EDGE_PIXELS = 0.02, 2  # a box this near its tile's edge may be truncated
+_MIN_SCORE_RATIO = 0.25  # a box needs this fraction of a truncated box's score to replace it
 
 
 @dataclass(frozen=True)
@@ -51,26 +49,128 @@ class Slicing:
     def tiles(self, height: int, width: int) -> list[Tile]:
         """Tiles of one size that cover the image; the last in a row is shifted back to fit."""
         rows, columns = map(_spans, (height, width), self.slice_size, self.overlap_ratio)
-        return [Tile(x1, y1, x2, y2) for y1, y2 in rows for x1, x2 in columns]
+        return [(x1, y1, x2, y2) for y1, y2 in rows for x1, x2 in columns]
 
     def combine(self, tiles: Sequence[Tile], found: Sequence[Detections]) -> Detections:
         """Merge the tiles' detections into those of the full image, best score first."""
         tile_of = np.repeat(np.arange(len(tiles)), [len(part) for part in found])
-        size = tiles[-1].y2, tiles[-1].x2
+        *_, width, height = tiles[-1]
         shifted = [
-            part.rescaled(scaling(shift=(tile.x1, tile.y1)), size)
+            part.rescaled(scaling(shift=tile[:2]), (height, width))
             for tile, part in zip(tiles, found, strict=True)
         ]
-        joined = Detections.concat(shifted, size)
+        joined = Detections.concat(shifted, (height, width))
         if self.combine_method == "concat":
             return joined.select(np.argsort(-joined.scores, kind="stable"))
-        rows, scores = merge_tiles(
-            joined, np.array(tiles), tile_of, self.match_threshold, self.match_metric
+        return self._suppress(joined, np.array(tiles), tile_of)
+
+    def _suppress(
+        self, found: Detections, tiles: NDArray[Any], tile_of: NDArray[Any]
+    ) -> Detections:
+        """Replace truncated boxes by the complete boxes that cover them, and then run NMS.
+
+        `found` is in the image's pixels and in the order of the tiles; `tile_of` gives each row's.
+        """
+        areas = _areas(found.boxes)
+        first, second, intersection = self._overlapping_pairs(found, tiles, tile_of)
+        one, other = np.concatenate([first, second]), np.concatenate([second, first])
+        at_edge = _at_inner_edge(found.boxes, tiles, tile_of)
+        is_covered = (
+            at_edge[one]
+            & (~at_edge[other] | (areas[other] > areas[one]))
+            & (tile_of[one] != tile_of[other])
+            & (np.tile(intersection, 2) > self.match_threshold * areas[one])
+            & (found.scores[other] >= _MIN_SCORE_RATIO * found.scores[one])
         )
-        return replace(joined, scores=scores).select(rows)
+        scores, is_kept = found.scores.copy(), np.ones(len(found), bool)
+        replacements = _best_covers(one[is_covered], other[is_covered], found.scores, areas)
+        for truncated, complete in replacements:
+            scores[complete], is_kept[truncated] = max(scores[complete], scores[truncated]), False
+
+        ranked = np.argsort(-scores, kind="stable")
+        rank = np.argsort(ranked)
+        pairs = np.flatnonzero(rank[one] < rank[other])
+        pairs = pairs[np.argsort(rank[one[pairs]])]
+        for better, worse in zip(one[pairs].tolist(), other[pairs].tolist(), strict=True):
+            if is_kept[better]:
+                is_kept[worse] = False
+        return replace(found, scores=scores).select(ranked[is_kept[ranked]])
+
+    def _overlapping_pairs(
+        self, found: Detections, tiles: NDArray[Any], tile_of: NDArray[Any]
+    ) -> list[NDArray[Any]]:
+        """The pairs of rows of one class that overlap enough, and their intersections."""
+        areas = _areas(found.boxes)
+        parts = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
+        for own, near in _neighbours(found.boxes, tiles, tile_of):
+            intersection = _intersections(found.boxes[own], found.boxes[near])
+            if self.match_metric == "ios":
+                base = np.minimum(areas[own, None], areas[near])
+            else:
+                base = areas[own, None] + areas[near] - intersection
+            is_pair = (own[:, None] < near) & (found.labels[own, None] == found.labels[near])
+            overlaps = (base > 0) & (intersection > self.match_threshold * base)
+            rows, columns = np.nonzero(is_pair & overlaps)
+            parts.append((own[rows], near[columns], intersection[rows, columns]))
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
 def _spans(length: int, size: int, overlap: float) -> list[tuple[int, int]]:
     size = min(size, length)
     starts = [*range(0, length - size, size - int(size * overlap)), length - size]
     return [(start, start + size) for start in starts]
+
+
+def _neighbours(
+    boxes: NDArray[Any], tiles: NDArray[Any], tile_of: NDArray[Any]
+) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    """For each tile: its rows, and the rows of this and later tiles that may overlap them."""
+    from scipy.spatial import KDTree
+
+    rows_of = np.split(np.arange(len(boxes)), np.searchsorted(tile_of, range(1, len(tiles))))
+    positions = tiles[:, :2] / (tiles[0, 2:] - tiles[0, :2])
+    index = KDTree(positions)
+    for tile, own in enumerate(rows_of):
+        if len(own):
+            touching = index.query_ball_point(positions[tile], 1.001, p=np.inf)
+            near = np.concatenate([rows_of[one] for one in touching if one >= tile])
+            low, high = np.fmin.reduce(boxes[own, :2]), np.fmax.reduce(boxes[own, 2:])
+            yield own, near[((boxes[near, :2] <= high) & (boxes[near, 2:] >= low)).all(axis=1)]
+
+
+def _best_covers(
+    truncated: NDArray[Any], covers: NDArray[Any], scores: NDArray[Any], areas: NDArray[Any]
+) -> Iterator[tuple[int, int]]:
+    """Pair each truncated box with the best box that covers it, if that is larger.
+
+    The smallest come first, so that a score is passed on from a quarter to a half to the full box.
+    """
+    order = np.lexsort((-areas[covers], -scores[covers]))
+    truncated, best = np.unique(truncated[order], return_index=True)
+    covers = covers[order][best]
+    for pair in np.argsort(areas[truncated]):
+        if areas[covers[pair]] > areas[truncated[pair]]:
+            yield truncated[pair], covers[pair]
+
+
+def _at_inner_edge(boxes: NDArray[Any], tiles: NDArray[Any], tile_of: NDArray[Any]) -> NDArray[Any]:
+    """Whether each box touches an edge of its tile that is not an edge of the image."""
+    own, image = tiles[tile_of], [0, 0, *tiles[:, 2:].max(axis=0)]
+    margin = np.maximum(_EDGE_PIXELS, _EDGE_FRACTION * (tiles[0, 2:] - tiles[0, :2]))
+    distances = (boxes - own) * [1, 1, -1, -1]
+    return ((distances <= np.tile(margin, 2)) & (own != image)).any(axis=1)
+
+
+def _areas(boxes: NDArray[Any]) -> NDArray[Any]:
+    """Box areas with 1 added to each side, as in PaddleDetection's merging."""
+    sides = boxes[:, 2:] - boxes[:, :2]
+    return np.where((sides < 0).any(axis=1), 0, (sides + 1).prod(axis=1))
+
+
+def _intersections(some: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
+    width, height = (
+        np.minimum(some[:, None, axis + 2], others[:, axis + 2])
+        - np.maximum(some[:, None, axis], others[:, axis])
+        for axis in (0, 1)
+    )
+    return (width + 1) * (height + 1) * ((width >= 0) & (height >= 0))

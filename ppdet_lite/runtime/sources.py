@@ -20,6 +20,13 @@ Source = str | os.PathLike[str] | NDArray[Any] | Image.Image | Sample
 """A path, uint8 pixels (RGB, RGBA or grey), a PIL image, or a data set's sample."""
 
 
+def is_one_source(value: object) -> bool:
+    """Whether this is one image, and not a collection of them."""
+    if isinstance(value, np.ndarray):
+        return value.ndim < 4
+    return isinstance(value, str | bytes | Image.Image) or not isinstance(value, Iterable)
+
+
 def source_path(source: Source) -> Path | None:
     if isinstance(source, Sample):
         return source.path

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError, import_extra
-from ppdet_lite.outputs import OutputError, OutputFiles, unused_paths
+from ppdet_lite.outputs import Opener, OutputError, OutputFiles, unused_paths
 from ppdet_lite.runtime.predictor import Predictor
 from ppdet_lite.runtime.video_sources import Camera, VideoFile
-from ppdet_lite.runtime.writers import OnResult, Opener, Outputs, write_results
+from ppdet_lite.runtime.writers import OnResult, Outputs, write_results
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,10 +18,8 @@ from ppdet_lite.runtime.native_io import capture_stderr
 _DEFAULT_FPS = Fraction(30)
 _MAX_MISSING_FRACTION, _MAX_MISSING_SECONDS = 0.1, 5
 
-
-class Frame(NamedTuple):
-    image: NDArray[Any]  # RGB, upright
-    seconds: float | None
+Frame = tuple[NDArray[Any], float | None]
+"""Upright RGB pixels, and their time in seconds."""
 
 
 class VideoFile:
@@ -59,9 +57,7 @@ class VideoFile:
                 if _is_sideways(matrix):
                     self.pixel_aspect = 1 / self.pixel_aspect
             image = frame.to_ndarray(format="rgb24")
-            yield Frame(
-                image if matrix is None else _apply_display_matrix(image, matrix), frame.time
-            )
+            yield image if matrix is None else _apply_display_matrix(image, matrix), frame.time
         if not count:
             self.problem = f"{self._path} has no frame that can be decoded. Is it damaged?"
         elif self._is_damaged:
@@ -129,7 +125,7 @@ class Camera:
         """Timestamps come from the clock, since a slow model misses frames."""
         while (read := self._capture.read())[0]:
             self.problem = None
-            yield Frame(cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), time.monotonic())
+            yield cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), time.monotonic()
 
 
 def _is_sideways(matrix: NDArray[Any]) -> bool:

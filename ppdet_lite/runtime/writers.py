@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 import signal
@@ -11,18 +10,16 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
-from ppdet_lite.outputs import OutputFiles
+from ppdet_lite.outputs import Opener, OutputFiles
 from ppdet_lite.process import ENDING_SIGNALS
 from ppdet_lite.runtime.predictor import Predictor, Threshold
 from ppdet_lite.tasks import Result, Task
-from ppdet_lite.tasks.stored import RESULT_FILES
+from ppdet_lite.tasks.stored import record_writer, stale_files
 
 logger = logging.getLogger(__name__)
 
 OnResult = Callable[[Result], None]
-Opener = Callable[[Path], AbstractContextManager[BinaryIO]]
 Writer = AbstractContextManager[OnResult]
 """Opens a file, gives a function that adds one result to it, and completes the file on exit."""
 
@@ -41,22 +38,23 @@ class Outputs:
         """The task's result files, and those of other tasks, which must not stay beside them."""
         if not self.save_results:
             return [], []
-        names = task.record_keys()
-        stale = [self.folder / name for name in RESULT_FILES if name not in names]
-        return [self.folder / name for name in names], stale
+        return [self.folder / name for name in task.record_keys()], stale_files(task, self.folder)
 
     def record_writers(
         self, predictor: Predictor, paths: Sequence[Path], stale: Sequence[Path], open_file: Opener
     ) -> list[Writer]:
-        """A writer for each of the task's result files, in the order of `record_paths`."""
-        if not self.save_results:
-            return []
+        """The writer of the result files, if they are wanted. `paths` are as in `record_paths`."""
         given = self.draw_threshold if self.save_threshold is None else self.save_threshold
-        threshold = 0.0 if given is None else predictor.resolve_threshold(given)
-        return [
-            _record_writer(name, path, stale, open_file, threshold)
-            for name, path in zip(predictor.task.record_keys(), paths, strict=True)
-        ]
+
+        @contextmanager
+        def writer(threshold: float) -> Iterator[OnResult]:
+            for path in stale:
+                OutputFiles().remove(path)
+            by_name = dict(zip(predictor.task.record_keys(), paths, strict=True))
+            with record_writer(by_name, open_file, logger.info) as write:
+                yield lambda result: write(result.above(threshold).records(clip=False))
+
+        return [writer(0 if given is None else predictor.resolve_threshold(given))] if paths else []
 
 
 def write_results(
@@ -94,28 +92,6 @@ def mirror_paths(paths: Sequence[Path], folder: Path) -> dict[Path, Path]:
     absolute = {path: Path(os.path.normpath(path.absolute())) for path in paths}
     root = os.path.commonpath([path.parent for path in absolute.values()] or [Path()])
     return {path: folder / absolute[path].relative_to(root) for path in paths}
-
-
-@contextmanager
-def _record_writer(
-    name: str, path: Path, stale: Sequence[Path], open_file: Opener, threshold: float
-) -> Iterator[OnResult]:
-    """Stream the records of the task's result file `name` to `path`, as one JSON list."""
-    count = 0
-
-    def write(result: Result) -> None:
-        nonlocal count
-        if records := result.above(threshold).records(clip=False)[name]:
-            file.write(b", " * (count > 0) + json.dumps(records)[1:-1].encode())
-            count += len(records)
-
-    for other in stale:
-        OutputFiles().remove(other)
-    with open_file(path) as file:
-        file.write(b"[")
-        yield write
-        file.write(b"]")
-    logger.info("Saved %d detections: %s", count, path)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.metrics.records import Record
-from ppdet_lite.outputs import OutputError, is_same_file
+from ppdet_lite.outputs import OutputError
 from ppdet_lite.structures import MASKS, Category, Classes, Detections
 from ppdet_lite.tasks.task import Task
 from ppdet_lite.transforms.image_writing import write_image
@@ -86,8 +87,11 @@ class Result:
 
     def save(self, path: str | Path, threshold: float | None = None) -> None:
         """Write what `draw` gives. It replaces any file at `path` but the image itself."""
-        if self.source is not None and is_same_file(Path(path), self.source):
-            raise OutputError(f"The picture would replace its image, {path}. Choose another path.")
+        with suppress(OSError):
+            if self.source is not None and self.source.samefile(path):
+                raise OutputError(
+                    f"The picture would replace its image, {path}. Choose another path."
+                )
         write_image(path, self.draw(threshold))
 
     def to_numpy(self) -> NDArray[np.float32]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -13,12 +12,12 @@ from ppdet_lite.config import Workspace
 from ppdet_lite.config.settings import EvalSettings, metric_class_name
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.logs import NOT_ON_TERMINAL
-from ppdet_lite.metrics import LabelledImages, Metric, Scores
 from ppdet_lite.metrics.analysis import BoxAnalysis
 from ppdet_lite.metrics.report import REPORT_FILES, REPORT_PAGE
+from ppdet_lite.metrics.scores import LabelledImages, Metric, Scores
 from ppdet_lite.outputs import OutputFiles
 from ppdet_lite.structures import Detections
-from ppdet_lite.tasks.stored import RESULT_FILES
+from ppdet_lite.tasks.stored import record_writer, stale_files
 from ppdet_lite.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -102,15 +101,15 @@ class Scorer:
             return Evaluation(detections=detections)
         dataset = dataset.with_columns(self.task.columns)
         every = [self._logged_scores(metric, dataset, detections) for metric in self.metrics]
-        analysis = self.task.analyse(self.settings, dataset, detections, every[0])
-        for warning in analysis.warnings if analysis else ():
+        analysis = BoxAnalysis(self.settings, self.task.coco_metric, dataset, detections, every[0])
+        for warning in analysis.warnings:
             logger.warning("%s", warning)
         return Evaluation(
             values={name: value for one in every for name, value in one.values.items()},
             per_class=next((one.per_class for one in every if one.per_class), {}),
             report=self._write_report(analysis),
             detections=detections,
-            threshold=analysis.threshold if analysis else None,
+            threshold=analysis.threshold,
             lower_is_better=frozenset(name for one in every for name in one.lower_is_better),
         )
 
@@ -120,7 +119,8 @@ class Scorer:
             return None
         dataset = dataset.with_columns(self.task.columns)
         scores = self.metrics[0].score(dataset, detections)
-        return self._write_report(self.task.analyse(self.settings, dataset, detections, scores))
+        analysis = BoxAnalysis(self.settings, self.task.coco_metric, dataset, detections, scores)
+        return self._write_report(analysis)
 
     @property
     def _files(self) -> OutputFiles:
@@ -142,31 +142,28 @@ class Scorer:
     def _write_detections(
         self, folder: Path, dataset: LabelledImages, detections: Sequence[Detections]
     ) -> None:
-        files = self._files
-        for name in (*RESULT_FILES, *REPORT_FILES):  # none may stay beside the new ones
-            files.remove(folder / name)
-        images = [self.task.records(one, dataset.classes, dataset.stated_id) for one in detections]
-        for name in self.task.record_keys():
-            records = [record for image in images for record in image[name]]
-            files.write(folder / name, json.dumps(records).encode())
-            _log("Saved %d detections: %s", len(records), folder / name)
+        for path in (*stale_files(self.task, folder), *map(folder.joinpath, REPORT_FILES)):
+            self._files.remove(path)
+        paths = {name: folder / name for name in self.task.record_keys()}
+        with record_writer(paths, self._files.open, _log) as write:
+            for found in detections:
+                write(self.task.records(found, dataset.classes, dataset.stated_id))
 
-    def _write_report(self, analysis: BoxAnalysis | None) -> Path | None:
-        if not (analysis and self.folder and self.model_name and self._writes_report):
+    def _write_report(self, analysis: BoxAnalysis) -> Path | None:
+        if not (self.folder and self.model_name and self._writes_report):
             return None
         if self._reads_read_only_results:
             logger.warning("There is no report, since %s is read-only.", self.folder)
             return None
-        files = self._files
         for name in REPORT_FILES:
-            files.remove(self.folder / name)
+            self._files.remove(self.folder / name)
         try:
             texts = analysis.report(self.model_name, self.epoch, self.split)
         except Exception:
             logger.warning("The report failed; the metrics are not affected.", exc_info=True)
             return None
         for name, text in texts.items():
-            files.write(self.folder / name, text.encode(errors="replace"))  # for odd file names
+            self._files.write(self.folder / name, text.encode(errors="replace"))  # odd file names
         threshold = analysis.threshold
         advice = "" if threshold is None else f" (it suggests the score threshold {threshold:.2f})"
         logger.info("Saved the report: %s%s", (self.folder / REPORT_PAGE).absolute(), advice)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.config.settings import EvalSettings
-from ppdet_lite.metrics import COCOMetric, LabelledImages, Metric, Scores, VOCMetric
-from ppdet_lite.metrics.analysis import BoxAnalysis
-from ppdet_lite.metrics.records import BOXES_FILE, IdWriter, Record, coco_records
+from ppdet_lite.errors import UserError
+from ppdet_lite.metrics import COCOMetric, Metric, VOCMetric
+from ppdet_lite.metrics.records import BOXES_FILE, Record, coco_records
 from ppdet_lite.structures import Classes, ColumnTypes, Detections
 from ppdet_lite.tasks.drawing import draw
+
+IdWriter = Callable[[int], int | str]
 
 
 class Task:
@@ -40,7 +42,10 @@ class Task:
         `outputs` are the rows and the counts of `Predictions`, and then the `columns` in order.
         """
         table, counts, *extra = outputs
-        table = table.reshape(-1, 6) if counts.any() else np.empty((0, 6), np.float32)
+        if counts.any():
+            self._check_shapes(outputs, len(image_ids))
+        else:  # with no detection, Paddle's operators give placeholders of other shapes
+            table = np.empty((0, 6), np.float32)
         sizes, found = np.rint(original_sizes).astype(int).tolist(), []
         for image_id, (height, width), count, end in zip(
             image_ids, sizes, counts, np.cumsum(counts), strict=True
@@ -62,18 +67,6 @@ class Task:
             return [VOCMetric(settings.map_type, settings.overlap_thresh)]
         return [self.coco_metric(settings.max_dets)] if settings.metric == "COCO" else []
 
-    def analyse(
-        self,
-        settings: EvalSettings,
-        dataset: LabelledImages,
-        detections: Sequence[Detections],
-        scores: Scores,
-    ) -> BoxAnalysis | None:
-        """The diagnosis, the best threshold and the report. `scores` are the first metric's."""
-        return BoxAnalysis(
-            settings, self.coco_metric(settings.max_dets), dataset, detections, scores
-        )
-
     def record_keys(self) -> Mapping[str, Sequence[str]]:
         """The name of each result file, and which of `bbox` and the columns its records hold."""
         return {BOXES_FILE: ["bbox", *self.columns]}
@@ -81,9 +74,13 @@ class Task:
     def records(
         self, found: Detections, classes: Classes, stated_id: IdWriter = int, **more: Any
     ) -> dict[str, list[Record]]:
-        """One image's COCO result records, by file. Each record also gets the fields `more`."""
+        """One image's COCO result records, by file. Each record also gets the fields `more`.
+
+        `stated_id` maps an image id to the one in the label file, which may be text.
+        """
+        image_id = stated_id(int(found.image_id))
         return {
-            name: coco_records([found], classes, stated_id, keys, more)
+            name: coco_records(found, classes, keys, image_id, **more)
             for name, keys in self.record_keys().items()
         }
 
@@ -92,3 +89,13 @@ class Task:
     ) -> NDArray[np.uint8]:
         """A copy of an RGB image with all these detections drawn on it."""
         return draw(image, found, classes)
+
+    def _check_shapes(self, outputs: Sequence[NDArray[Any]], images: int) -> None:
+        total = int(outputs[1].sum())
+        expected = {"rows": (total, 6), "counts": (images,)}
+        for name, output in zip([*expected, *self.columns], outputs, strict=False):
+            if output.shape != (shape := expected.get(name, (total, *output.shape[1:]))):
+                raise UserError(
+                    f"The model gives '{name}' the shape {list(output.shape)}, but {total} "
+                    f"detections in {images} image(s) need {list(shape)}. Correct its Predictions."
+                )

@@ -10,8 +10,9 @@ import yaml
 from ppdet_lite.cli import main
 from ppdet_lite.config import load_config, register
 from ppdet_lite.engine import Trainer
-from ppdet_lite.errors import ExportError
+from ppdet_lite.errors import ExportError, UserError
 from ppdet_lite.runtime import BackendOptions, Predictor, Slicing
+from ppdet_lite.runtime.comparison import synthetic_samples
 from ppdet_lite.runtime.manifest import Manifest
 from ppdet_lite.structures import Column
 from ppdet_lite.tasks import InstanceSegmentation, Task
@@ -22,12 +23,12 @@ from tests.runtime.videos import write_video
 
 @register
 class BoxSizes(Task):
-    columns = {"width": Column, "size": Column}
+    columns = {"width": Column, "size": Column, "is_wide": Column}
 
 
 @register
 class SizedCells(toy.Cells):
-    """Computes a number and a vector from each box that NMS keeps."""
+    """Computes a number, a vector and a boolean from each box that NMS keeps."""
 
     task = BoxSizes()
     factor = 1.0
@@ -35,7 +36,8 @@ class SizedCells(toy.Cells):
     def predict(self, images):
         found = self.nms(self.candidates(images))
         size = (found.rows[:, 4:] - found.rows[:, 2:4]) * self.factor
-        return found._replace(extra={"width": size[:, 0], "size": size})
+        is_wide = size[:, 0] > size[:, 1]
+        return found._replace(extra={"width": size[:, 0], "size": size, "is_wide": is_wide})
 
 
 @pytest.fixture
@@ -56,6 +58,7 @@ def assert_sizes_match(boxes, widths, sizes):
 def assert_saved_sizes_match(path):
     saved = records(path)
     assert_sizes_match(*([one[key] for one in saved] for key in ("bbox", "width", "size")))
+    assert {type(one["is_wide"]) for one in saved} == {bool}
 
 
 @pytest.mark.parametrize(
@@ -125,4 +128,34 @@ def test_an_export_without_nms_is_refused_and_names_the_columns(trainer, option)
 def test_an_export_whose_columns_differ_is_not_kept(trainer, monkeypatch):
     monkeypatch.setattr(SizedCells, "fuse", lambda self: setattr(self, "factor", 2.0), False)
     with pytest.raises(ExportError, match=r"differs from the live model.*width, size"):
+        trainer.export()
+
+
+def test_a_task_that_is_not_registered_is_refused_before_the_model_runs(trainer, monkeypatch):
+    monkeypatch.setattr(SizedCells, "task", type("Unlisted", (BoxSizes,), {})())
+    monkeypatch.setattr(SizedCells, "predict", None)
+    with pytest.raises(ExportError, match=r"Unlisted is not registered.*@register"):
+        trainer.export()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda found: {"extra": {"size": found.extra["size"]}}, "SizedCells.*'width'.*BoxSizes"),
+        (lambda found: {"extra": found.extra["size"]}, "SizedCells.*third argument"),
+        (lambda found: {"extra": found.extra | {"size": found.rows[1:]}}, "'size' the shape"),
+        (lambda found: {"rows": found.rows[:, :5]}, "'rows' the shape"),
+        (lambda found: {"counts": found.counts - 1}, "'rows' the shape"),
+        (lambda found: {"counts": found.counts.tile([2])}, "the shape"),
+    ],
+)
+def test_predictions_that_do_not_fit_the_task_are_refused(trainer, monkeypatch, mistake, message):
+    def mistaken(self, images, predict=SizedCells.predict):
+        found = predict(self, images)
+        return found._replace(**mistake(found))
+
+    monkeypatch.setattr(SizedCells, "predict", mistaken)
+    with pytest.raises(UserError, match=message):
+        trainer.predictor()(synthetic_samples()[0])
+    with pytest.raises(UserError, match=message):
         trainer.export()

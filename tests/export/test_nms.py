@@ -5,7 +5,7 @@ import paddle
 import pytest
 from onnx import TensorProto, helper
 
-from ppdet_lite.export.onnx.nms import Builder, append_nms
+from ppdet_lite.export.onnx.nms import Builder
 from ppdet_lite.export.onnx.roi_operators import OPERATORS
 from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
@@ -24,15 +24,10 @@ SETTINGS = [
 
 def in_onnx(nms, boxes, scores):
     inputs = {"boxes": boxes, "scores": scores}
-
-    def tensors(prefix):
-        return [helper.make_tensor_value_info(prefix + n, TensorProto.FLOAT, None) for n in inputs]
-
-    nodes = [helper.make_node("Identity", [name], [f"out_{name}"]) for name in inputs]
-    graph = helper.make_graph(nodes, "nms", tensors(""), tensors("out_"))
-    append_nms(graph, nms)
-    _, index, _ = OPERATORS["multiclass_nms3"](Builder(graph), "boxes", "scores", **vars(nms))
-    graph.output.append(helper.make_tensor_value_info(index, TensorProto.INT32, None))
+    declared = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in inputs]
+    graph = helper.make_graph([], "nms", declared, [])
+    outputs = OPERATORS["multiclass_nms3"](Builder(graph), *inputs, **vars(nms))
+    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
     return load_onnxruntime().InferenceSession(model.SerializeToString()).run(None, inputs)
 
@@ -56,6 +51,6 @@ def test_the_same_boxes_are_kept(settings):
     assert bool(expected[0]) == ("score_threshold" not in settings)
     assert rows_by_image(*NMS(**settings)(boxes, scores)) == expected
     if "nms_eta" not in settings:
-        rows, counts, index = in_onnx(NMS(**settings), boxes, scores)
+        rows, index, counts = in_onnx(NMS(**settings), boxes, scores)
         assert rows_by_image(rows, counts) == expected
         assert np.array_equal(boxes.reshape(-1, 4)[index[:, 0]], rows[:, 2:])

@@ -38,7 +38,7 @@ def onnx_runner(graph):
     import onnx
     import onnxruntime as runtime
 
-    convert_to_onnx(graph, None)
+    convert_to_onnx(graph)
     model = onnx.load(graph.with_suffix(".onnx"))
     onnx.checker.check_model(model)
     options = runtime.SessionOptions()

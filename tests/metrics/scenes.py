@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ppdet_lite.structures import Category, Detections, Masks, Objects, Sample
+from ppdet_lite.tasks import InstanceSegmentation, Task
 
 SIZE = (300, 400)
 
@@ -31,6 +32,15 @@ class Scenes:
 
 def scene(boxes, labels, image_id=1, **columns):
     return Sample(image_id, Path(f"{image_id}.jpg"), SIZE, Objects.of(boxes, labels, **columns))
+
+
+def box_records(detections, *more):
+    return [record for one in detections for record in Task().records(one, *more)["bbox.json"]]
+
+
+def mask_records(detections, classes):
+    files = (InstanceSegmentation().records(one, classes) for one in detections)
+    return [record for records in files for record in records["mask.json"]]
 
 
 def masked(segmentations):

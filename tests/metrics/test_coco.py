@@ -8,11 +8,19 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ppdet_lite.datasets import COCODataSet
-from ppdet_lite.errors import ConfigError, DataError
+from ppdet_lite.errors import DataError
 from ppdet_lite.metrics import COCOMaskMetric, COCOMetric, read_detections
-from ppdet_lite.metrics.records import coco_records
 from ppdet_lite.structures import Masks
-from tests.metrics.scenes import SIZE, Scenes, found, masked, random_scenes, scene
+from tests.metrics.scenes import (
+    SIZE,
+    Scenes,
+    box_records,
+    found,
+    mask_records,
+    masked,
+    random_scenes,
+    scene,
+)
 
 BOX = [10, 10, 60, 60]
 
@@ -63,7 +71,7 @@ def test_boxes_equal_pycocotools_and_nothing_is_printed(seed, capfd):
     dataset, detections = random_scenes(seed, detections=(20, 400)[seed == 3])
     scores = COCOMetric().score(dataset, detections)
     assert capfd.readouterr() == ("", "")
-    reference = pycocotools_on(dataset, coco_records(detections, dataset.classes))
+    reference = pycocotools_on(dataset, box_records(detections, dataset.classes))
     assert scores.values["bbox_ap"] > 0
     assert values_of(scores, "bbox") == pytest.approx(reference.stats, abs=1e-12)
     assert scores.summary.splitlines() == capfd.readouterr().out.splitlines()[-12:]
@@ -79,9 +87,7 @@ def test_masks_equal_pycocotools():
     ]
     detections = [replace(d, extra=masked(map(mask_of, d.boxes))) for d in detections]
     scores = COCOMaskMetric().score(dataset, detections)
-    reference = pycocotools_on(
-        dataset, coco_records(detections, dataset.classes, keys=["masks"]), "segm"
-    )
+    reference = pycocotools_on(dataset, mask_records(detections, dataset.classes), "segm")
     assert values_of(scores, "mask") == pytest.approx(reference.stats, abs=1e-12)
     assert 0 < scores.values["mask_ap"] != scores.values["bbox_ap"]
     assert "mask AP" in scores.class_table()
@@ -135,8 +141,6 @@ def test_max_dets_defaults_to_fit_the_data():
         values = COCOMetric(limit).score(dataset, detections).values
         assert values["bbox_ar"] == pytest.approx(limit / 200)
         assert values["bbox_ap"] == pytest.approx(limit / 200, abs=0.011)
-    with pytest.raises(ConfigError, match="max_dets"):
-        COCOMetric(0)
 
 
 def test_non_finite_detections_are_left_out(caplog):

@@ -6,8 +6,7 @@ from pycocotools import mask as rle
 
 from ppdet_lite.errors import DataError
 from ppdet_lite.metrics import read_detections
-from ppdet_lite.metrics.records import coco_records
-from tests.metrics.scenes import SIZE, Scenes, found, scene
+from tests.metrics.scenes import SIZE, Scenes, box_records, found, mask_records, scene
 
 DATASET = Scenes([scene([], [], 4)])
 RECORD = {"image_id": 4, "category_id": 7, "bbox": [10, 20, 30, 40], "score": 0.5}
@@ -20,19 +19,19 @@ def read(tmp_path, content, dataset=DATASET):
 
 
 def test_boxes_round_trip_with_the_data_sets_ids(tmp_path):
-    records = coco_records([found([[10, 20, 40, 60]], [0.5], [1], 4)], DATASET.classes)
+    records = box_records([found([[10, 20, 40, 60]], [0.5], [1], 4)], DATASET.classes)
     assert records == [RECORD]
     [back] = read(tmp_path, records)
     assert (back.image_id, back.labels.tolist(), back.extra) == (4, [1], {})
     assert back.boxes.tolist() == [[10, 20, 40, 60]]
-    assert coco_records([back], ())[0]["category_id"] == 1
+    assert box_records([back], ())[0]["category_id"] == 1
     assert read(tmp_path, []) == []
 
 
 def test_image_ids_that_are_text(tmp_path):
     dataset = Scenes(DATASET.samples)
     dataset.stated_id = {4: "frame-a"}.get
-    records = coco_records([found([[0, 0, 1, 1]], [1], [0], 4)], dataset.classes, dataset.stated_id)
+    records = box_records([found([[0, 0, 1, 1]], [1], [0], 4)], dataset.classes, dataset.stated_id)
     assert records[0]["image_id"] == "frame-a"
     assert read(tmp_path, records, dataset)[0].image_id == 4
 
@@ -41,7 +40,7 @@ def test_masks_round_trip(tmp_path):
     pixels = np.zeros(SIZE, np.uint8, order="F")
     pixels[20:60, 10:40] = 1
     detections = [found([[0, 0, 1, 1]], [0.5], [1], 4, masks=(rle.encode(pixels),))]
-    [back] = read(tmp_path, coco_records(detections, DATASET.classes, keys=["masks"]))
+    [back] = read(tmp_path, mask_records(detections, DATASET.classes))
     assert back.boxes.tolist() == [[10, 20, 40, 60]]
     assert rle.area(back.extra["masks"].values[0]) == 30 * 40
 
@@ -76,4 +75,4 @@ def test_an_invalid_file_is_refused_by_name(tmp_path, content, message):
 
 def test_a_label_beyond_the_classes_is_refused():
     with pytest.raises(DataError, match="num_classes"):
-        coco_records([found([[0, 0, 1, 1]], [1], [3])], DATASET.classes)
+        box_records([found([[0, 0, 1, 1]], [1], [3])], DATASET.classes)

@@ -103,7 +103,7 @@ def test_eval_report_false_turns_the_report_off(tmp_path):
 
 
 def test_a_failing_report_keeps_the_metrics_and_the_result_file(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("ppdet_lite.metrics.report.render_page", None)
+    monkeypatch.setattr("ppdet_lite.metrics.analysis.render_page", None)
     with caplog.at_level(logging.WARNING):
         evaluation = Scorer(EvalSettings(), (), tmp_path, "model")(*every_kind())
     assert evaluation["bbox_ap"] > 0 and evaluation.report is None

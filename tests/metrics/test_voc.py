@@ -1,5 +1,7 @@
 import pytest
 
+from ppdet_lite.config import Config
+from ppdet_lite.config.settings import Settings
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.metrics import VOCMetric, voc
 from tests.metrics.scenes import Scenes, found, random_scenes, scene
@@ -20,12 +22,10 @@ def test_ap_of_two_true_positives_a_duplicate_and_a_false_positive(map_type, exp
     assert value == pytest.approx(expected)
 
 
-def test_difficult_objects_are_ignored_unless_asked_for():
+def test_difficult_objects_are_ignored():
     samples = [scene([A, B, C], [0] * 3, difficult=[False, True, True])]
     detections = [found([B, A], [0.9, 0.8], [0, 0])]
     assert mean_ap(samples, detections, map_type="integral") == 1
-    with_them = mean_ap(samples, detections, map_type="integral", evaluate_difficult=True)
-    assert with_them == pytest.approx(2 / 3)
 
 
 def test_boxes_include_both_ends_and_the_threshold_is_exclusive():
@@ -52,6 +52,10 @@ def test_the_chunk_size_does_not_change_the_result(monkeypatch):
     assert 0 < expected.values["bbox_ap"] < 1
 
 
-def test_a_misspelt_type_is_refused():
-    with pytest.raises(ConfigError, match="Did you mean '11point'"):
-        VOCMetric("11points")
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [("map_type", "11points", "11point"), ("max_dets", 0, "at least 1")],
+)
+def test_the_config_refuses_settings_that_no_metric_takes(key, value, message):
+    with pytest.raises(ConfigError, match=f"{key}.*{message}"):
+        Settings.parse(Config().override({key: value}, "-o"))

@@ -114,3 +114,15 @@ def test_an_export_needs_no_config_with_the_data_flag(run, capsys, command):
         Path(name).rename(Path("data", name))
     assert run(f"{command} --model_dir model --data data --split all -o eval_report=false") == 0
     assert "maxDets=100 ] = 1.000" in capsys.readouterr().out
+
+
+def test_quantize_refuses_a_graph_without_a_convolution(run, capsys):
+    model = onnx.load("model/model.onnx")
+    for node in model.graph.node[:2]:
+        node.op_type = "MaxPool"
+        del node.input[1:]
+        node.attribute.append(onnx.helper.make_attribute("kernel_shape", [1, 1]))
+    model.graph.ClearField("value_info")
+    onnx.save(model, "model/model.onnx")
+    assert run(f"{QUANTIZE} --image_dir images") == 2
+    assert "no convolution" in capsys.readouterr().err and not Path("model_int8").exists()

@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 
 from ppdet_lite.runtime import Predictor, Slicing
-from ppdet_lite.runtime.slicing import Tile
 from ppdet_lite.structures import Detections, Masks
 from ppdet_lite.structures.masks import decode_mask, encode_mask
 from tests.runtime.patches import picture, squares_in
 
-TILES = [Tile(0, 0, 40, 30), Tile(20, 0, 60, 30)]
+TILES = [(0, 0, 40, 30), (20, 0, 60, 30)]
 
 
 def found(box, score, label=0, masks=None):
@@ -113,7 +112,7 @@ def test_merging_compares_only_neighbours():
 
 
 def test_placing_a_mask_costs_no_more_in_a_larger_image():
-    tiles = [Tile(0, 0, 40, 30), Tile(9960, 9970, 10000, 10000)]
+    tiles = [(0, 0, 40, 30), (9960, 9970, 10000, 10000)]
     parts = [found([1, 4, 4, 6], 0.9, masks=(encode_mask(np.ones((2, 3)), 30, 40),))] * 2
     Slicing().combine(TILES, parts)
     tracemalloc.start()

@@ -7,6 +7,7 @@ import av
 import numpy as np
 import pytest
 
+from ppdet_lite.outputs import OutputFiles
 from tests.runtime.commands import records, start, visible_files
 from tests.runtime.patches import picture, square
 from tests.runtime.videos import copy_from, plug_in_camera, read_video, write_video
@@ -137,6 +138,13 @@ def test_ctrl_c_ends_a_recording_and_later_runs_never_replace_it(predict, monkey
     assert visible_files() == ["bbox.json", "bbox_2.json", "output.mp4", "output_2.mp4"]
     assert len(read_video("output/output.mp4")) == len(records()) == 5
     assert len(read_video("output/output_2.mp4")) == len(records("output/bbox_2.json")) == 3
+
+
+def test_a_recording_is_not_paired_with_a_lone_mask_file(predict, monkeypatch):
+    OutputFiles().write(Path("output/mask.json"), b"[]")
+    plug_in_camera(monkeypatch, 2)
+    assert predict("--camera_id 2 --save_results") == 0
+    assert visible_files() == ["bbox_2.json", "mask.json", "output_2.mp4"]
 
 
 def test_without_pyav_the_extra_is_named(predict, monkeypatch, capsys):

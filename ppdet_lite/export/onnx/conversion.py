@@ -11,11 +11,10 @@ from pathlib import Path
 import onnx
 
 from ppdet_lite.errors import ExportError
-from ppdet_lite.export.onnx.nms import Builder, append_nms
+from ppdet_lite.export.onnx.nms import Builder
 from ppdet_lite.export.onnx.paddle_json import CUT_PREFIX, Cut, prepare_for_conversion
 from ppdet_lite.export.onnx.roi_operators import OPERATORS
 from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
-from ppdet_lite.runtime.nms import NMS
 
 OPSET = 16
 
@@ -27,8 +26,8 @@ _CONVERT = (
 )
 
 
-def convert_to_onnx(graph: Path, nms: NMS | None) -> None:
-    """Replace the Paddle files of `graph` with `model.onnx`, and append `nms` if it is given."""
+def convert_to_onnx(graph: Path) -> None:
+    """Replace the Paddle files of `graph` with `model.onnx`."""
     cuts = prepare_for_conversion(graph, OPERATORS)
     target = graph.with_suffix(".onnx")
     paths = map(str, (graph, graph.with_suffix(".pdiparams"), target))
@@ -40,18 +39,13 @@ def convert_to_onnx(graph: Path, nms: NMS | None) -> None:
             f"paddle2onnx cannot convert this model: {_error_summary(run.stdout + run.stderr)} "
             "Use --format paddle."
         )
-    for file in graph.parent.glob(f"{graph.stem}.*"):
-        if file != target:
-            file.unlink()
     model = onnx.load(target)
-    if cuts:
-        _fill_cuts(model.graph, cuts)
+    for file in graph.parent.glob(f"{graph.stem}.*"):
+        file.unlink()
+    _fill_cuts(model.graph, cuts)
     for entry in model.graph.input:
         entry.type.tensor_type.shape.dim[0].dim_param = "batch"
-    if nms is not None:
-        append_nms(model.graph, nms)
-    onnx.save(model, target)
-    onnx.save(_simplify(target), target)
+    _save_simplified(model, target)
 
 
 def _fill_cuts(graph: onnx.GraphProto, cuts: list[Cut]) -> None:
@@ -77,26 +71,25 @@ def _fill_cuts(graph: onnx.GraphProto, cuts: list[Cut]) -> None:
     graph.node.extend(nodes)
 
 
-def _simplify(path: Path) -> onnx.ModelProto:
+def _save_simplified(model: onnx.ModelProto, path: Path) -> None:
     """Fold constants, and biases into their convolutions. Only standard operators are used."""
-    onnxruntime, simple = load_onnxruntime(), path.with_name("simplified.onnx")
+    onnxruntime = load_onnxruntime()
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    settings.optimized_model_filepath = str(simple)
+    settings.optimized_model_filepath = str(path)
     settings.intra_op_num_threads = 1
     try:
-        onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
+        onnxruntime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
     except Exception as cause:  # ONNX Runtime's exceptions have no narrower base class
         raise ExportError(
             f"ONNX Runtime cannot load what paddle2onnx made of this model: {cause} "
             "Use --format paddle."
         ) from None
-    model = onnx.load(simple)
-    simple.unlink()
+    model = onnx.load(path)
     standard = [opset for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
     del model.opset_import[:]
     model.opset_import.extend(standard)
-    return model
+    onnx.save(model, path)
 
 
 def _error_summary(output: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from onnx import GraphProto, TensorProto, helper, numpy_helper
 from ppdet_lite.runtime.nms import NMS
 
 _NO_LIMIT = 1 << 30
-NO_SCORE = -1.0
+_NO_SCORE = -1.0
 
 
 class Builder:
@@ -35,39 +36,57 @@ class Builder:
         return name
 
 
-def append_nms(graph: GraphProto, nms: NMS) -> None:
-    """Replace a graph's outputs, boxes and scores, with rows and counts under the same names."""
-    names = [output.name for output in graph.output]
-    boxes, scores = (f"candidates.{name}" for name in ("boxes", "scores"))
-    renamed = dict(zip(names, (boxes, scores), strict=True))
-    for node in graph.node:
-        node.input[:] = [renamed.get(name, name) for name in node.input]
-        node.output[:] = [renamed.get(name, name) for name in node.output]
-    rows, _, counts = dense_nms(Builder(graph), boxes, scores, nms)
-    graph.node.extend(
-        helper.make_node("Identity", [value], [name])
-        for value, name in zip((rows, counts), names, strict=True)
-    )
-    del graph.output[:]
-    graph.output.append(helper.make_tensor_value_info(names[0], TensorProto.FLOAT, ["rows", 6]))
-    graph.output.append(helper.make_tensor_value_info(names[1], TensorProto.INT32, ["batch"]))
+def multiclass_nms(
+    op: Builder, boxes: str, scores: str, counts: str | None = None, **settings: Any
+) -> list[Any]:
+    """Paddle's `multiclass_nms3`. Returns the rows, the indices of their boxes, and the counts."""
+    nms = NMS(**{field.name: settings[field.name] for field in fields(NMS)})
+    if counts is None:
+        return _dense_nms(op, boxes, scores, nms)
+    return _roi_nms(op, boxes, scores, counts, nms)
 
 
-def dense_nms(op: Builder, boxes: str, scores: str, nms: NMS) -> list[str]:
-    """NMS on boxes [B, M, 4] and scores [B, classes, M]. Returns rows, kept indices and counts."""
+def _dense_nms(op: Builder, boxes: str, scores: str, nms: NMS) -> list[str]:
+    """For boxes [B, M, 4] and scores [B, classes, M]."""
     top_scores = scores
     if nms.nms_top_k >= 0:
         limit = op("Min", op("Shape", scores, start=2), [nms.nms_top_k])
         best, indices = op("TopK", scores, limit, outputs=2, axis=2, sorted=0)
-        blank = op("Expand", [NO_SCORE], op("Shape", scores))
+        blank = op("Expand", [_NO_SCORE], op("Shape", scores))
         top_scores = op("ScatterElements", blank, indices, best, axis=2)
-    selected = non_max_suppression(op, boxes, top_scores, nms)
-    kept, counts = keep_top_k(op, selected, scores, nms.keep_top_k)
+    selected = _non_max_suppression(op, boxes, top_scores, nms)
+    kept, counts = _keep_top_k(op, selected, scores, nms.keep_top_k)
     kept_boxes = op("GatherND", boxes, op("Gather", kept, [0, 2], axis=1))
-    return [detection_rows(op, kept, scores, kept_boxes), kept, counts]
+    image, box = (op("Gather", kept, [column], axis=1) for column in (0, 2))
+    index = op("Add", op("Mul", image, op("Shape", scores, start=2)), box)  # among B * M boxes
+    rows = _detection_rows(op, kept, scores, kept_boxes)
+    return [rows, op("Cast", index, to=TensorProto.INT32), counts]
 
 
-def non_max_suppression(op: Builder, boxes: str, scores: str, nms: NMS) -> str:
+def _roi_nms(op: Builder, boxes: str, scores: str, counts: str, nms: NMS) -> list[Any]:
+    """For boxes [R, classes, 4]. Each class of each image is one batch item of ONNX's operator."""
+    counts = op("Unsqueeze", op("Cast", counts, to=TensorProto.INT64), [1])
+    indices = op("Range", 0, op("ReduceMax", counts, keepdims=0), 1)
+    is_valid = op("Less", indices, counts)
+    rows = op("Where", is_valid, op("Add", op("CumSum", counts, 0, exclusive=1), indices), 0)
+    scores = op("Where", op("Unsqueeze", is_valid, [2]), op("Gather", scores, rows), _NO_SCORE)
+    scores = op("Transpose", scores, perm=[0, 2, 1])  # [B, classes, RoIs]
+    boxes = op("Transpose", op("Gather", boxes, rows), perm=[0, 2, 1, 3])
+    if nms.nms_top_k >= 0:
+        top_k = op("Min", op("Shape", scores, start=2), [nms.nms_top_k])
+        scores, best = op("TopK", scores, top_k, outputs=2, axis=2)
+        boxes = op("GatherND", boxes, op("Unsqueeze", best, [3]), batch_dims=2)
+    item_boxes = op("Reshape", op("Flatten", boxes, axis=2), [0, -1, 4])
+    item_scores = op("Unsqueeze", op("Flatten", scores, axis=2), [1])
+    selected = _non_max_suppression(op, item_boxes, item_scores, nms)
+    item, index = (op("Gather", selected, [column], axis=1) for column in (0, 2))
+    classes = op("Shape", scores, start=1, end=2)
+    selected = op("Concat", op("Div", item, classes), op("Mod", item, classes), index, axis=1)
+    kept, kept_counts = _keep_top_k(op, selected, scores, nms.keep_top_k)
+    return [_detection_rows(op, kept, scores, op("GatherND", boxes, kept)), None, kept_counts]
+
+
+def _non_max_suppression(op: Builder, boxes: str, scores: str, nms: NMS) -> str:
     """ONNX's own operator. [N, 3]: the batch item, class and box index of each kept box."""
     if not nms.normalized:
         boxes = op("Add", boxes, [0.0, 0.0, 1.0, 1.0])
@@ -76,22 +95,22 @@ def non_max_suppression(op: Builder, boxes: str, scores: str, nms: NMS) -> str:
     return op("NonMaxSuppression", boxes, scores, [max_kept], *thresholds)
 
 
-def keep_top_k(op: Builder, selected: str, scores: str, limit: int) -> tuple[str, str]:
+def _keep_top_k(op: Builder, selected: str, scores: str, limit: int) -> tuple[str, str]:
     """The `limit` best rows of `selected` for each image, in image order, and their counts."""
     batch = op("Squeeze", op("Shape", scores, end=1))
     images = op("Unsqueeze", op("Range", 0, batch, 1), [1])
     in_image = op("Equal", images, op("Gather", selected, 0, axis=1))
-    table = op("Where", in_image, op("GatherND", scores, selected), NO_SCORE)
-    table = op("Pad", table, [0, 0, 0, 1], NO_SCORE)  # at least one column, even with no detections
+    table = op("Where", in_image, op("GatherND", scores, selected), _NO_SCORE)
+    table = op("Pad", table, [0, 0, 0, 1], _NO_SCORE)  # one column, even with no detections
     width = op("Min", op("Shape", table, start=1), [_NO_LIMIT if limit < 0 else limit])
     best, indices = op("TopK", table, width, outputs=2, axis=1)
-    is_valid = op("Greater", best, NO_SCORE)
+    is_valid = op("Greater", best, _NO_SCORE)
     kept = op("Gather", selected, op("Compress", indices, op("Reshape", is_valid, [-1])), axis=0)
     counts = op("ReduceSum", op("Cast", is_valid, to=TensorProto.INT32), [1], keepdims=0)
     return kept, counts
 
 
-def detection_rows(op: Builder, kept: str, scores: str, kept_boxes: str) -> str:
+def _detection_rows(op: Builder, kept: str, scores: str, kept_boxes: str) -> str:
     """[N, 6]: the label, score and box of each kept row."""
     labels = op("Cast", op("Gather", kept, [1], axis=1), to=TensorProto.FLOAT)
     kept_scores = op("Unsqueeze", op("GatherND", scores, kept), [1])

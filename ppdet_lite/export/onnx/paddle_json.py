@@ -34,8 +34,6 @@ class Cut:
 
 def prepare_for_conversion(graph: Path, operators: Container[str]) -> list[Cut]:
     """Rewrite the file without `operators`. Paddle cannot load it afterwards."""
-    if graph.suffix != ".json":
-        return []
     model = json.loads(graph.read_bytes())
     for operation in _all_operations(model["program"]):
         if operation["#"].endswith(_WITH_DOUBLES):

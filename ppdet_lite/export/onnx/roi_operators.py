@@ -8,21 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any
 
 from onnx import TensorProto
 
-from ppdet_lite.errors import ExportError
-from ppdet_lite.export.onnx.nms import (
-    NO_SCORE,
-    Builder,
-    dense_nms,
-    detection_rows,
-    keep_top_k,
-    non_max_suppression,
-)
-from ppdet_lite.runtime.nms import NMS
+from ppdet_lite.export.onnx.nms import Builder, multiclass_nms
 
 _INT32, _INT64 = TensorProto.INT32, TensorProto.INT64
 _MAX_LOG_SCALE = math.log(1000 / 16)
@@ -117,42 +107,9 @@ def _roi_align(op: Builder, feature: str, boxes: str, counts: str, **settings: A
     return [pooled]
 
 
-def _multiclass_nms3(
-    op: Builder, boxes: str, scores: str, counts: str | None = None, **settings: Any
-) -> list[Any]:
-    """With `counts`, boxes are [R, classes, 4], and each image's class is one batch item."""
-    nms = NMS(**{field.name: settings[field.name] for field in fields(NMS)})
-    if nms.nms_eta < 1:
-        raise ExportError("ONNX's NMS has no nms_eta. Set it to 1, or use --format paddle.")
-    if counts is None:
-        rows, kept, kept_counts = dense_nms(op, boxes, scores, nms)
-        image, box = (op("Gather", kept, [column], axis=1) for column in (0, 2))
-        index = op("Add", op("Mul", image, op("Shape", scores, start=2)), box)  # among B * M boxes
-        return [rows, op("Cast", index, to=_INT32), kept_counts]
-    counts = op("Unsqueeze", op("Cast", counts, to=_INT64), [1])
-    indices = op("Range", 0, op("ReduceMax", counts, keepdims=0), 1)
-    is_valid = op("Less", indices, counts)
-    rows = op("Where", is_valid, op("Add", op("CumSum", counts, 0, exclusive=1), indices), 0)
-    scores = op("Where", op("Unsqueeze", is_valid, [2]), op("Gather", scores, rows), NO_SCORE)
-    scores = op("Transpose", scores, perm=[0, 2, 1])  # [B, classes, RoIs]
-    boxes = op("Transpose", op("Gather", boxes, rows), perm=[0, 2, 1, 3])
-    if nms.nms_top_k >= 0:
-        top_k = op("Min", op("Shape", scores, start=2), [nms.nms_top_k])
-        scores, best = op("TopK", scores, top_k, outputs=2, axis=2)
-        boxes = op("GatherND", boxes, op("Unsqueeze", best, [3]), batch_dims=2)
-    item_boxes = op("Reshape", op("Flatten", boxes, axis=2), [0, -1, 4])
-    item_scores = op("Unsqueeze", op("Flatten", scores, axis=2), [1])
-    selected = non_max_suppression(op, item_boxes, item_scores, nms)
-    item, index = (op("Gather", selected, [column], axis=1) for column in (0, 2))
-    classes = op("Shape", scores, start=1, end=2)
-    selected = op("Concat", op("Div", item, classes), op("Mod", item, classes), index, axis=1)
-    kept, kept_counts = keep_top_k(op, selected, scores, nms.keep_top_k)
-    return [detection_rows(op, kept, scores, op("GatherND", boxes, kept)), None, kept_counts]
-
-
 OPERATORS: dict[str, Callable[..., list[Any]]] = {
     "generate_proposals": _generate_proposals,
     "distribute_fpn_proposals": _distribute_fpn_proposals,
     "roi_align": _roi_align,
-    "multiclass_nms3": _multiclass_nms3,
+    "multiclass_nms3": multiclass_nms,
 }

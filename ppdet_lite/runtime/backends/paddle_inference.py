@@ -29,7 +29,7 @@ class PaddleInference:
         self._graph, self._options = graph, options
         if not (weights := graph.with_suffix(".pdiparams")).is_file():
             raise ExportError(f"{weights} is missing. Copy the whole folder.")
-        if options.device == "gpu" and not _has_gpu(paddle):
+        if options.device == "gpu" and not paddle.device.cuda.device_count():
             raise NoGpuError(
                 "Paddle finds no GPU. Install paddlepaddle-gpu and check the driver, or use "
                 "--device cpu."
@@ -137,7 +137,3 @@ def _summary(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     marked = [line for line in lines if "Error: " in line or line.startswith("(")]
     return (marked or lines or [type(error).__name__])[-1][:500]
-
-
-def _has_gpu(paddle: Any) -> bool:
-    return paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count() > 0
