@@ -103,7 +103,7 @@ class ResidualBlock(nn.Layer):
             stride_1x1, stride_3x3 = (stride, 1) if spec.variant == "a" else (1, stride)
             self.branch2a = conv(in_channels, inner, 1, stride_1x1)
             self.branch2b = spec.second_conv(inner, stride_3x3, act="relu")
-            self.branch2c = conv(inner, out_channels, act=None)
+            self.branch2c: nn.Layer = conv(inner, out_channels, act=None)
         else:
             self.branch2a = conv(in_channels, out_channels, 3, stride)
             self.branch2b = spec.second_conv(out_channels, stride=1, act=None)
