@@ -8,9 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, overload
 
-import numpy as np
-from PIL import Image
-
 from ppdet_lite.advice import FOR_MODEL, advice
 from ppdet_lite.checkpoint.weights_choice import weights_override
 from ppdet_lite.config import Config, bundled_configs, load_config
@@ -24,6 +21,7 @@ from ppdet_lite.logs import package_log
 from ppdet_lite.redaction import redacted
 from ppdet_lite.runtime import Predictor, Source, Threshold
 from ppdet_lite.runtime.export_folder import MANIFEST_NAMES
+from ppdet_lite.runtime.sources import is_one_source
 from ppdet_lite.tasks import Evaluation, Result
 from ppdet_lite.weights import is_url
 
@@ -141,7 +139,7 @@ class Model:
         if isinstance(images, str | os.PathLike) and Path(images).is_dir():
             raise UserError(f"{images} is a folder. Use: for result in model.stream(FOLDER).")
         min_score = self._predictor.resolve_threshold(threshold)
-        if _is_one_image(images):
+        if is_one_source(images):
             return self._predictor(images).above(min_score)
         return [result.above(min_score) for result in self._predictor.predict(images)]
 
@@ -215,9 +213,3 @@ def _override(config: Config, settings: Mapping[str, Any]) -> Config:
 
 def _as_str(path: StrPath | None) -> str | None:
     return None if path is None else os.fspath(path)
-
-
-def _is_one_image(images: object) -> bool:
-    if isinstance(images, np.ndarray):
-        return images.ndim < 4
-    return isinstance(images, str | bytes | Image.Image) or not isinstance(images, Iterable)

@@ -121,13 +121,6 @@ def build_dataclass(
     return built
 
 
-class Converter(NamedTuple):
-    epochs: None
-
-    def dataclass(self, *arguments: Any) -> Any:
-        return build_dataclass(*arguments)
-
-
 @dataclasses.dataclass(frozen=True)
 class ValueConverter:
     """Converts a key's value to its annotated type. An unknown annotation accepts any value."""
