@@ -272,7 +272,7 @@ def test_a_command_fails_while_its_mirror_lacks_the_end_of_the_run(project, serv
     server.stop()
     train = ["train", *project.arguments(MIRROR, "epoch=1")]
     assert main(train) == 2
-    assert "the mirror lacks its end" in capsys.readouterr().err
+    assert "the mirror lacks its last files" in capsys.readouterr().err
     assert project.checkpoints() == ["model_final"]
     server.start()
     assert main([*train, "-r", "auto"]) == 0
