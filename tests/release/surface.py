@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import importlib
 import inspect
+import sys
 import typing
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def _default(value):
     if value is inspect.Parameter.empty or value is dataclasses.MISSING:
         return ""
     is_plain = isinstance(value, str | int | float | tuple | None) and " at 0x" not in repr(value)
-    return f" = {value!r}" if is_plain else " = ..."
+    return f" = {value!r}" if is_plain and value != sys.executable else " = ..."
 
 
 def _arguments(name, function):
