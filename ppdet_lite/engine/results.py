@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
@@ -22,7 +23,6 @@ from ppdet_lite.engine.checkpointer import Best
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.events import Row
 from ppdet_lite.engine.state import State
-from ppdet_lite.metrics import COCOMaskMetric
 from ppdet_lite.outputs import OutputError
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.weights import Weights, load_strictly, model_arrays
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 Lines = dict[str, list[tuple[int, float]]]
 _COLUMNS = 4
 _MAX_PANELS = 32
-_MINOR_METRICS = {n for n in COCOMaskMetric().metric_names() if not n.endswith(("_ap", "_ap50"))}
+_MINOR_METRIC = re.compile(r"_(ap75|ar1?0?|a[pr]_(small|medium|large))$")  # of COCO's twelve
 
 
 def plot_results(run: Run) -> None:
@@ -53,7 +53,7 @@ def _panels(rows: Iterable[Row], best_metric: str) -> dict[str, Lines]:
             if row.kind == "train":
                 is_shown = name.startswith(("loss", "learning_rate")) and name != "loss_scale"
             else:
-                is_shown = CLASS_AP_PREFIX not in key and name not in _MINOR_METRICS
+                is_shown = CLASS_AP_PREFIX not in key and not _MINOR_METRIC.search(name)
             if is_shown or key == best_metric:
                 panels[name][dataset or row.kind].append((row.step, value))
     # A user's metric may return hundreds of values. Those are the first to be left out.

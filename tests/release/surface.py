@@ -40,6 +40,8 @@ NOT_CONSTRUCTED_BY_USERS = {
     *("Model", "Result", "Evaluation", "State", "Run", "Predictor"),
     *("Batch", "Images", "Targets", "Context"),
 }
+INTERNAL = {"Predictor": {"batch_size", "classes", "history", "network", "slicing", "task"}}
+"""Members whose names the manual uses only for other things."""
 SHOWN = words_in_code() | {"__call__"}
 
 
@@ -67,7 +69,7 @@ def _members(name, cls):
     if has_constructor and cls.__name__ not in NOT_CONSTRUCTED_BY_USERS:
         yield from _arguments(name, cls)
     fields = [f.name for f in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    for member in {*vars(cls), *fields} & SHOWN - {"__init__"}:
+    for member in {*vars(cls), *fields} & SHOWN - {"__init__", *INTERNAL.get(cls.__name__, ())}:
         if inspect.isroutine(value := getattr(cls, member, None)) and callable(value):
             yield from _arguments(f"{name}.{member}", value)
         else:
