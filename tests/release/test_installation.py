@@ -12,7 +12,7 @@ import pytest
 from ppdet_lite.cli.demo_shapes import draw_split
 from tests.engine.project import ROOT
 
-pytestmark = pytest.mark.needs("network")
+pytestmark = [pytest.mark.slow, pytest.mark.needs("network")]
 UV = [sys.executable, "-m", "uv", "--quiet"]
 NO_COMPILER = {"CC": "/bin/false"}
 

@@ -164,12 +164,14 @@ def test_a_missing_extra_is_named(monkeypatch):
         read_weights("hf://timm/resnet18")
 
 
+@pytest.mark.slow
 @pytest.mark.needs("network")
 @pytest.mark.parametrize("depth", [18, 50])
 def test_timms_weights_fill_our_backbone(depth):
     load_strictly(ResNet(depth), read_weights(f"hf://timm/resnet{depth}.a1_in1k"))
 
 
+@pytest.mark.slow
 @pytest.mark.needs("network")
 def test_detr_finds_what_transformers_finds_in_the_same_pixels(shared):
     data = shared / "data" / "coco-val-mini"
