@@ -28,7 +28,7 @@ def test_all_load_except_the_documented_ones_which_name_the_missing_component(sh
             refused[file.stem] = missing_component(error)
     assert len(files) == 96
     assert refused == UNSUPPORTED
-    rows = (ROOT / "docs" / "models.md").read_text().splitlines()
+    rows = (ROOT / "docs" / "paddledetection.md").read_text().splitlines()
     for name, component in refused.items():
         assert any(name in row and component in row for row in rows), name
 
