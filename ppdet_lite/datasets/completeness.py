@@ -57,6 +57,8 @@ def refuse_too_many(
 
 def require_columns(dataset: Dataset, columns: ColumnTypes) -> Dataset:
     """The data set with the columns that a model is trained on, all of which it must have."""
+    if not columns:
+        return dataset
     dataset = dataset.with_columns(columns)
     objects = next((sample.objects for sample in dataset if sample.objects), None)
     for name, column in columns.items():

@@ -14,6 +14,7 @@ from ppdet_lite.engine.network import inference_context
 from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.outputs import refuse_address
+from ppdet_lite.tasks import Task
 from ppdet_lite.transforms import Pipeline
 from ppdet_lite.transforms.pipeline import RandomSelect
 from ppdet_lite.transforms.resizing import (
@@ -50,7 +51,7 @@ def check_best_metric(
     best_metric: str, config: Config, evaluators: Mapping[str, Evaluator]
 ) -> None:
     own_metric = metric_class_name(config.get("metric"))
-    if own_metric and best_metric == "bbox_ap" and "best_metric" not in config:
+    if own_metric and best_metric == Task.best_metric and "best_metric" not in config:
         raise ConfigError(f"Set best_metric to the value of {own_metric} that chooses best_model.")
     dataset, _, name = best_metric.rpartition("/")
     if dataset not in evaluators:

@@ -56,9 +56,10 @@ def predict(
     def handle(result: Result) -> None:
         nonlocal count
         count += 1
+        kept = result.above(threshold)
         if labels:
-            labels.add(result.above(threshold))
-        on_result(result.above(threshold))
+            labels.add(kept)
+        on_result(kept)
 
     if isinstance(source, list):
         images = _with_ids_from_names(source) if ids == "coco" else source

@@ -72,7 +72,7 @@ class Slicing:
         `found` is in the image's pixels and in the order of the tiles; `tile_of` gives each row's.
         """
         areas = _areas(found.boxes)
-        first, second, intersection = self._overlapping_pairs(found, tiles, tile_of)
+        first, second, intersection = self._overlapping_pairs(found, areas, tiles, tile_of)
         one, other = np.concatenate([first, second]), np.concatenate([second, first])
         at_edge = _at_inner_edge(found.boxes, tiles, tile_of)
         is_covered = (
@@ -97,10 +97,9 @@ class Slicing:
         return replace(found, scores=scores).select(ranked[is_kept[ranked]])
 
     def _overlapping_pairs(
-        self, found: Detections, tiles: NDArray[Any], tile_of: NDArray[Any]
+        self, found: Detections, areas: NDArray[Any], tiles: NDArray[Any], tile_of: NDArray[Any]
     ) -> list[NDArray[Any]]:
         """The pairs of rows of one class that overlap enough, and their intersections."""
-        areas = _areas(found.boxes)
         parts = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
         for own, near in _neighbours(found.boxes, tiles, tile_of):
             intersection = _intersections(found.boxes[own], found.boxes[near])
