@@ -45,10 +45,11 @@ class Scores:
     class_metrics: dict[str, dict[str, float]] = field(default_factory=dict)  # COCO's, as "ap50"
     lower_is_better: frozenset[str] = frozenset()  # names in `values`
     table: DetectionTable | None = field(default=None, compare=False, repr=False)  # for reuse
+    per_class_title: str = "AP"  # what `per_class` holds
 
     def class_table(self) -> str:
-        """The AP of each class, as a plain-text table."""
-        columns = {"AP": self.per_class}
+        """The score of each class, as a plain-text table."""
+        columns = {self.per_class_title: self.per_class}
         if self.mask_per_class:
             columns["mask AP"] = self.mask_per_class
         rows = [

@@ -14,10 +14,11 @@ from ppdet_lite.config.settings import EvalSettings, metric_class_name
 from ppdet_lite.datasets.hashing import hash_samples
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.logs import NOT_ON_TERMINAL
-from ppdet_lite.metrics.analysis import BoxAnalysis
+from ppdet_lite.metrics.analysis import Analysis
 from ppdet_lite.metrics.report import REPORT_FILES, REPORT_PAGE
 from ppdet_lite.metrics.scores import LabelledImages, Metric, Scores
 from ppdet_lite.outputs import OutputFiles
+from ppdet_lite.redaction import shareable_path
 from ppdet_lite.structures import Detections
 from ppdet_lite.tables import format_table
 from ppdet_lite.tasks.stored import record_writer, stale_files
@@ -118,12 +119,12 @@ class Scorer:
             return Evaluation(detections=detections)
         dataset = dataset.with_columns(self.task.columns)
         every = [self._logged_scores(metric, dataset, detections) for metric in self.metrics]
-        analysis = BoxAnalysis(self.settings, self.task.coco_metric, dataset, detections, every[0])
+        analysis = self.task.analysis(self.settings, dataset, detections, every[0])
         for warning in analysis.warnings:
             logger.warning("%s", warning)
         whole = replace(
             _evaluation_of(every),
-            report=self._write_report(analysis),
+            report=self._write_report(analysis, dataset),
             detections=detections,
             threshold=analysis.threshold,
         )
@@ -150,8 +151,8 @@ class Scorer:
             return None
         dataset = dataset.with_columns(self.task.columns)
         scores = self.metrics[0].score(dataset, detections)
-        analysis = BoxAnalysis(self.settings, self.task.coco_metric, dataset, detections, scores)
-        return self._write_report(analysis)
+        analysis = self.task.analysis(self.settings, dataset, detections, scores)
+        return self._write_report(analysis, dataset)
 
     @property
     def _files(self) -> OutputFiles:
@@ -180,7 +181,7 @@ class Scorer:
             for found in detections:
                 write(self.task.records(found, dataset.classes, dataset.stated_id))
 
-    def _write_report(self, analysis: BoxAnalysis) -> Path | None:
+    def _write_report(self, analysis: Analysis, dataset: LabelledImages) -> Path | None:
         if not (self.folder and self.model_name and self._writes_report):
             return None
         if self._reads_read_only_results:
@@ -188,8 +189,14 @@ class Scorer:
             return None
         for name in REPORT_FILES:
             self._files.remove(self.folder / name)
+        header = {
+            "model": shareable_path(self.model_name),
+            "epoch": self.epoch,
+            "data": shareable_path(dataset.source),
+            "split": self.split,
+        }
         try:
-            texts = analysis.report(self.model_name, self.epoch, self.split, hash_samples)
+            texts = analysis.report(header, hash_samples)
         except Exception:
             logger.warning("The report failed; the metrics are not affected.", exc_info=True)
             return None
@@ -207,7 +214,7 @@ class Scorer:
         summary = scores.summary or "\n".join(f"{k} = {v:.4g}" for k, v in scores.values.items())
         _log("%s on %s:\n%s", type(metric).__name__, dataset.source, summary)
         if self.settings.classwise and scores.per_class:
-            _log("AP by class:\n%s", scores.class_table())
+            _log("%s by class:\n%s", scores.per_class_title, scores.class_table())
         return scores
 
 

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.errors import UserError
-from ppdet_lite.metrics import COCOMetric, Metric, VOCMetric
+from ppdet_lite.metrics import COCOMetric, Metric, Scores, VOCMetric
+from ppdet_lite.metrics.analysis import Analysis, BoxAnalysis
 from ppdet_lite.metrics.records import BOXES_FILE, Record, coco_records
+from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.structures import Classes, ColumnTypes, Detections
 from ppdet_lite.tasks.drawing import draw
 
@@ -66,6 +68,16 @@ class Task:
         if settings.metric == "VOC":
             return [VOCMetric(settings.map_type, settings.overlap_thresh)]
         return [self.coco_metric(settings.max_dets)] if settings.metric == "COCO" else []
+
+    def analysis(
+        self,
+        settings: EvalSettings,
+        dataset: LabelledImages,
+        detections: Sequence[Detections],
+        scores: Scores,
+    ) -> Analysis:
+        """The warnings, the suggested threshold and the report. `scores` are the first metric's."""
+        return BoxAnalysis(settings, self.coco_metric, dataset, detections, scores)
 
     def record_keys(self) -> Mapping[str, Sequence[str]]:
         """The name of each result file, and which of `bbox` and the columns its records hold."""
