@@ -92,6 +92,11 @@ class GridOutputs(NamedTuple):
         return paddle.gather(self.distance_logits.flatten(0, 1), points)
 
 
+def join_points(maps: Sequence[Tensor]) -> Tensor:
+    """Concatenate each level's [B, C, H, W] into float32 [B, M, C]."""
+    return channels_last(join_levels(maps))
+
+
 def join_levels(maps: Sequence[Tensor]) -> Tensor:
     """Concatenate each level's [B, C, H, W] into float32 [B, C, M]."""
     return to_float32(paddle.concat([level.flatten(2) for level in maps], axis=2))
@@ -99,11 +104,11 @@ def join_levels(maps: Sequence[Tensor]) -> Tensor:
 
 def join_distance_logits(maps: Sequence[Tensor], bins: int) -> Tensor:
     """Concatenate each level's [B, 4 * bins, H, W] into float32 [B, M, 4, bins]."""
-    return channels_last(join_levels(maps)).reshape([0, 0, 4, bins])
+    return join_points(maps).reshape([0, 0, 4, bins])
 
 
 def gather_scores(scores: Tensor, points: Tensor, labels: Tensor) -> Tensor:
-    """From `scores` [B, classes, M], the score [P] of each of `points` for its label."""
+    """From `scores` [B, classes, M], the score of each of `points` for its label (broadcast)."""
     _, classes, size = scores.shape
     index = points + (points // size * (classes - 1) + labels) * size
-    return paddle.gather(scores.flatten(), index)
+    return paddle.gather_nd(scores.flatten(), index.unsqueeze(-1))

@@ -37,21 +37,31 @@ class MultiClassNMS:
     cpu: bool = False  # on a GPU, compute on the host
 
     def __call__(self, candidates: Candidates) -> Predictions:
+        return self.with_indices(candidates)[0]
+
+    def with_indices(self, candidates: Candidates) -> tuple[Predictions, Tensor]:
+        """Also each kept box's flat index into [B, M], for `gather_kept`."""
         boxes, scores = candidates.boxes, candidates.scores
         if paddle.in_dynamic_mode() and has_nms_kernel(boxes, scores):
             settings = [getattr(self, name) for name in _OPERATOR_ATTRIBUTES]
-            return Predictions(*nms(boxes, scores, *settings))
+            rows, indices, counts = nms(boxes, scores, *settings)
+            return Predictions(rows, counts), indices
         if 0 < self.keep_top_k < scores.shape[1]:
             scores = _zero_unreachable_scores(scores, self.keep_top_k)
-        return self.suppress(boxes, scores)
+        return self._run_operator(boxes, scores, None)
 
-    @paddle.jit.not_to_static
     def suppress(self, boxes: Tensor, scores: Tensor, counts: Tensor | None = None) -> Predictions:
         """Run NMS on inputs in the layout of `Candidates`, or on per-class boxes of RoIs.
 
         The latter are `boxes` [R, classes, 4], `scores` [R, classes], and each image's number of
         RoIs in `counts` (int32).
         """
+        return self._run_operator(boxes, scores, counts)[0]
+
+    @paddle.jit.not_to_static
+    def _run_operator(
+        self, boxes: Tensor, scores: Tensor, counts: Tensor | None
+    ) -> tuple[Predictions, Tensor]:
         settings = {name: getattr(self, name) for name in _OPERATOR_ATTRIBUTES}
         settings["background_label"] = -1
         if counts is None and self.nms_top_k >= 0 and self.nms_eta == 1:  # or the host computes
@@ -62,7 +72,8 @@ class MultiClassNMS:
                 counts = paddle.zeros([1], "int32")  # rules out both, and is not read
             elif self.cpu or self._may_keep_nothing(scores):
                 settings["nms_eta"] = _HOST_ETA
-        return Predictions(*paddle_api.multiclass_nms(boxes, scores, counts, settings))
+        rows, indices, kept = paddle_api.multiclass_nms(boxes, scores, counts, settings)
+        return Predictions(rows, kept), indices
 
     def _may_keep_nothing(self, scores: Tensor) -> bool:
         """Then the GPU's kernel launches no block, which is a CUDA error."""
@@ -80,6 +91,17 @@ class BBoxPostProcess:
     decode: Any
     nms: MultiClassNMS = component("MultiClassNMS")
     num_classes: Count = 80
+
+
+def gather_kept(values: Tensor, indices: Tensor) -> Tensor:
+    """From `values` [B, M, ...], those of the boxes that NMS kept: [N, ...]."""
+    return paddle.gather(values.flatten(0, 1), padded_indices(indices))[:-1]
+
+
+def padded_indices(indices: Tensor) -> Tensor:
+    """NMS's indices as int64 [N + 1], ending in a 0. A GPU's kernels refuse to work on no rows."""
+    padding = paddle.zeros([1] * indices.ndim, "int32")
+    return paddle.concat([indices, padding]).flatten().astype("int64")
 
 
 def _zero_unreachable_scores(scores: Tensor, count: int) -> Tensor:

@@ -227,11 +227,10 @@ def register_grad_hook(tensor: Any, hook: Callable[[Any], Any]) -> None:
 
 
 def multiclass_nms(boxes: Any, scores: Any, counts: Any, settings: Mapping[str, Any]) -> Any:
-    """The kept rows, and their number for each image. `settings` are in the operator's order."""
+    """The kept rows, their boxes' indices, and each image's count. `settings` are in order."""
     paddle = load_paddle()
     if paddle.framework.in_dynamic_or_pir_mode():
-        rows, _, kept = paddle._C_ops.multiclass_nms3(boxes, scores, counts, *settings.values())
-        return rows, kept
+        return paddle._C_ops.multiclass_nms3(boxes, scores, counts, *settings.values())
     helper = paddle.base.layer_helper.LayerHelper("multiclass_nms3")
     dtypes = {"Out": "float32", "Index": "int32", "NmsRoisNum": "int32"}
     outputs = {
@@ -240,7 +239,7 @@ def multiclass_nms(boxes: Any, scores: Any, counts: Any, settings: Mapping[str, 
     }
     inputs = {"BBoxes": boxes, "Scores": scores} | ({} if counts is None else {"RoisNum": counts})
     helper.append_op(type="multiclass_nms3", inputs=inputs, outputs=outputs, attrs=dict(settings))
-    return outputs["Out"], outputs["NmsRoisNum"]
+    return tuple(outputs.values())
 
 
 def distribute_fpn_proposals(boxes: Any, counts: Any, *levels: int) -> Any:

@@ -11,6 +11,7 @@ from ppdet_lite.cli import main
 from ppdet_lite.config import load_config, register
 from ppdet_lite.engine import Trainer
 from ppdet_lite.errors import ExportError, UserError
+from ppdet_lite.modeling.nms import gather_kept
 from ppdet_lite.runtime import BackendOptions, Predictor, Slicing
 from ppdet_lite.runtime.comparison import synthetic_samples
 from ppdet_lite.runtime.manifest import Manifest
@@ -34,8 +35,10 @@ class SizedCells(toy.Cells):
     factor = 1.0
 
     def predict(self, images):
-        found = self.nms(self.candidates(images))
-        size = (found.rows[:, 4:] - found.rows[:, 2:4]) * self.factor
+        candidates = self.candidates(images)
+        found, indices = self.nms.with_indices(candidates)
+        boxes = gather_kept(candidates.boxes, indices)
+        size = (boxes[:, 2:] - boxes[:, :2]) * self.factor
         is_wide = size[:, 0] > size[:, 1]
         return found._replace(extra={"width": size[:, 0], "size": size, "is_wide": is_wide})
 

@@ -8,7 +8,9 @@ import pytest
 
 from ppdet_lite.modeling.assigners.atss import ATSSAssigner
 from ppdet_lite.modeling.assigners.matching import padded_nonzero
+from ppdet_lite.modeling.assigners.sim_ota import SimOTAAssigner
 from ppdet_lite.modeling.assigners.task_aligned import TaskAlignedAssigner
+from ppdet_lite.modeling.boxes import generalized_iou
 from ppdet_lite.modeling.grid import GridOutputs, make_grid
 from tests.modeling.scenes import CLASSES, random_targets
 
@@ -50,7 +52,7 @@ def match_points(candidates, ious):
     return matched
 
 
-def reference_atss(assigner, grid, boxes, scores, predicted):
+def reference_atss(assigner, grid, boxes, scores, predicted, _):
     points = grid.centers.numpy()[:, :2]
     levels = np.split(np.arange(len(points)), np.cumsum(grid.level_sizes)[:-1])
     ious = np.array([ious_of(box, grid.anchors.numpy()) for box in boxes])
@@ -66,7 +68,7 @@ def reference_atss(assigner, grid, boxes, scores, predicted):
     return {c: (i, ious_of(boxes[i], predicted)[c]) for c, i in matched.items()}
 
 
-def reference_task_aligned(assigner, grid, boxes, scores, predicted):
+def reference_task_aligned(assigner, grid, boxes, scores, predicted, _):
     points, strides = grid.centers.numpy()[:, :2], grid.signed_strides.numpy()[:, 2]
     ious = np.array([ious_of(box, predicted) for box in boxes])
     alignment = scores**assigner.alpha * ious**assigner.beta
@@ -83,6 +85,28 @@ def reference_task_aligned(assigner, grid, boxes, scores, predicted):
     return result
 
 
+def reference_sim_ota(assigner, grid, boxes, scores, predicted, all_scores):
+    points, strides = grid.centers.numpy()[:, :2], grid.signed_strides.numpy()[:, 2]
+    ious = np.array([ious_of(box, predicted) for box in boxes]).astype(np.float64)
+    in_box = np.array([inside(box, points) for box in boxes])
+    offsets = np.abs(points - (boxes[:, None, :2] + boxes[:, None, 2:]) / 2).max(axis=2)
+    in_center = offsets < assigner.center_radius * strides
+    if assigner.use_vfl:
+        background = -np.log(1 - all_scores) * all_scores**2 * 0.75
+        own = -(ious * np.log(scores) + (1 - ious) * np.log(1 - scores)) * ious
+        cost = background.sum(0) + own + (ious > 0) * np.log(1 - scores) * scores**2 * 0.75
+        pairs = (paddle.to_tensor(one).unbind(-1) for one in (boxes[:, None], predicted[None]))
+        cost += 3 * (1 - generalized_iou(*pairs).numpy())
+    else:
+        cost = -np.log(1 - all_scores).sum(0) + np.log(1 / scores - 1) - 3 * np.log(ious + 1e-7)
+    cost += 1e5 * ~(in_box & in_center)
+    eligible, candidates = np.flatnonzero((in_box | in_center).any(axis=0)), []
+    for iou, costs in zip(ious[:, eligible], cost[:, eligible], strict=True):
+        k = max(int(np.sort(iou)[-assigner.candidate_topk :].sum()), 1)
+        candidates.append(set(eligible[costs.argsort()[:k]]))
+    return {c: (i, ious[i, c]) for c, i in match_points(candidates, -cost).items()}
+
+
 @pytest.mark.parametrize("counts", [(5, 0, 2), (0, 1, 30), (0, 0, 0)])
 @pytest.mark.parametrize(
     ("assigner", "reference"),
@@ -90,6 +114,8 @@ def reference_task_aligned(assigner, grid, boxes, scores, predicted):
         (ATSSAssigner(), reference_atss),
         (TaskAlignedAssigner(), reference_task_aligned),
         (TaskAlignedAssigner(topk=5, alpha=0.5, beta=2, is_close_gt=True), reference_task_aligned),
+        (SimOTAAssigner(center_radius=1), reference_sim_ota),
+        (SimOTAAssigner(use_vfl=False), reference_sim_ota),
     ],
 )
 def test_assignment_equals_the_reference(assigner, reference, counts, outputs):
@@ -100,7 +126,7 @@ def test_assignment_equals_the_reference(assigner, reference, counts, outputs):
         labels = targets.labels.numpy()[image, : counts[image]]
         scores, predicted = outputs.scores.numpy()[image, labels], outputs.boxes().numpy()[image]
         for point, (i, quality) in reference(
-            assigner, outputs.grid, boxes, scores, predicted
+            assigner, outputs.grid, boxes, scores, predicted, outputs.scores.numpy()[image]
         ).items():
             expected[image * size + point] = [*boxes[i], labels[i], quality, image * padded + i]
 

@@ -5,7 +5,7 @@ import paddle
 import pytest
 
 from ppdet_lite.batches import Candidates
-from ppdet_lite.modeling.nms import MultiClassNMS
+from ppdet_lite.modeling.nms import MultiClassNMS, gather_kept
 from ppdet_lite.modeling.ops.boxes import expected_values, has_nms_kernel
 from ppdet_lite.modeling.ops.native import without_kernels
 
@@ -43,7 +43,8 @@ def test_nms_has_the_same_rows_with_ties_and_broken_boxes():
         )
         candidates = Candidates(paddle.to_tensor(boxes), paddle.to_tensor(scores))
         assert has_nms_kernel(*candidates)
-        rows, counts, _ = nms(candidates)
+        (rows, counts, _), indices = nms.with_indices(candidates)
+        assert gather_kept(candidates.boxes, indices).tolist() == rows.numpy()[:, 2:].tolist()
         with without_kernels():
             expected = nms.suppress(*candidates)
         assert counts.tolist() == expected.counts.tolist()

@@ -18,10 +18,12 @@ from ppdet_lite.modeling.nms import BBoxPostProcess, MultiClassNMS
 
 
 class OneStageDetector(Detector):
-    """A backbone, a neck, and a head that is stored as the attribute `head_name`.
+    """A backbone, a neck if any, and a head that is stored as the attribute `head_name`.
 
     The head has `num_classes`, `forward(features) -> outputs` and `loss(outputs, batch)`. Unless
-    there is a `post_process`, it also has `candidates(outputs, images)` and `nms`.
+    there is a `post_process`, it also has `candidates(outputs, images)` and `nms`. A head that
+    predicts more than boxes has a `task`, and `columns(outputs, rows, indices, images)`, which
+    gives `Predictions.extra` for the rows and indices that NMS kept.
     """
 
     head_name: str
@@ -29,16 +31,18 @@ class OneStageDetector(Detector):
     def __init__(
         self,
         backbone: nn.Layer,
-        neck: Blueprint[nn.Layer],
+        neck: Blueprint[nn.Layer] | None,
         head: Blueprint[nn.Layer],
         post_process: BBoxPostProcess | None = None,
     ) -> None:
         super().__init__()
         self.backbone = backbone
-        self.neck = neck(input_shape=backbone.out_shape)
-        self.add_sublayer(self.head_name, head(input_shape=self.neck.out_shape))
+        self.neck: Any = None if neck is None else neck(input_shape=backbone.out_shape)
+        levels = (backbone if neck is None else self.neck).out_shape
+        self.add_sublayer(self.head_name, head(input_shape=levels))
         self.post_process = post_process
         self.num_classes = self._head().num_classes
+        self.task = getattr(self._head(), "task", self.task)
 
     @property
     def nms(self) -> MultiClassNMS:
@@ -52,20 +56,28 @@ class OneStageDetector(Detector):
             return self._head().loss(outputs.head, batch)
 
     def candidates(self, images: Images) -> Candidates:
+        return self._decode(self._run(images.image).head, images)
+
+    def predict(self, images: Images) -> Predictions:
+        if not hasattr(self._head(), "columns"):
+            candidates = self.candidates(images)
+            with full_precision():
+                return self.nms(candidates)
         outputs = self._run(images.image).head
+        with full_precision():
+            found, indices = self.nms.with_indices(self._decode(outputs, images))
+            columns = self._head().columns(outputs, found.rows, indices, images)
+            return Predictions(found.rows, found.counts, columns)
+
+    def _decode(self, outputs: Any, images: Images) -> Candidates:
         with full_precision():
             if self.post_process is None:
                 return self._head().candidates(outputs, images)
             return self.post_process.decode(outputs, images)
 
-    def predict(self, images: Images) -> Predictions:
-        candidates = self.candidates(images)
-        with full_precision():
-            return self.nms(candidates)
-
     def _run(self, image: Tensor) -> Outputs:
         stages = self.backbone(image)
-        levels = self.neck(stages)
+        levels = stages if self.neck is None else self.neck(stages)
         return Outputs(stages, levels, self._head()(levels))
 
     def _head(self) -> Any:

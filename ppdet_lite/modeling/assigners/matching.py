@@ -1,4 +1,4 @@
-"""Top-k assignment. An anchor point that matches several boxes takes the one with the highest IoU.
+"""Top-k assignment: each object selects anchor points, and each of those takes one object.
 
 Every shape follows from `Targets.counts`, so nothing here synchronises with the device. A batch
 has G objects and at most P positive anchor points. Unused rows are padding and have no weight.
@@ -63,6 +63,14 @@ class FlatGroundTruth(NamedTuple):
 Selector = Callable[[FlatGroundTruth], tuple[Tensor, Tensor]]
 """Gives each object's candidate points [G, K], as indices within its image, and which to keep."""
 
+Preference = Callable[[Tensor, Edges, Tensor], Tensor]
+"""Rates [P, N] the objects of each point's image, given the points and those objects' edges and
+IoUs. A point that several objects selected takes the best."""
+
+
+def _highest_iou(points: Tensor, edges: Edges, ious: Tensor) -> Tensor:
+    return ious
+
 
 def padded_nonzero(mask: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """`nonzero` with a fixed output size: `size` indices, and which of them are valid."""
@@ -80,11 +88,24 @@ def gather_image_edges(boxes: Tensor, images: Tensor) -> Edges:
     return [paddle.gather(edge, images) for edge in split_edges(boxes)]
 
 
-def match_candidates(targets: Targets, select: Selector, point_boxes: Tensor) -> Assignment:
+def gather_matched(column: Tensor, assignment: Assignment) -> Tensor:
+    """From a column [B, N, ...] of the targets, the row [P, ...] of each positive's object."""
+    return paddle.gather(column.flatten(0, 1), assignment.gt_index)
+
+
+def label_scores(scores: Tensor, targets: Targets, gt: FlatGroundTruth) -> Tensor:
+    """From `scores` [B, classes, M], those [G, M] of each object's image and class."""
+    labels = paddle.gather(targets.labels.flatten(), gt.gt_index)
+    return paddle.gather(scores.flatten(0, 1), gt.image * scores.shape[1] + labels)
+
+
+def match_candidates(
+    targets: Targets, select: Selector, point_boxes: Tensor, prefer: Preference = _highest_iou
+) -> Assignment:
     """Match each selected anchor point to one object. The quality is the IoU of their boxes.
 
     `point_boxes` are [B, M, 4], or [M, 4] for all images. A candidate of several objects takes the
-    object of its image with the highest IoU, even one that did not select it.
+    object of its image that it prefers, even one that did not select it.
     """
     batch_size, max_objects = targets.valid.shape
     size, gt_boxes = point_boxes.shape[-2], targets.boxes.flatten(0, 1)
@@ -111,8 +132,9 @@ def match_candidates(targets: Targets, select: Selector, point_boxes: Tensor) ->
     else:
         positive_boxes = paddle.gather(point_boxes.flatten(0, 1), points)
     gt_index, ious = in_parts(
-        partial(_choose_objects, targets.boxes),
+        partial(_choose_objects, targets.boxes, prefer),
         max(OBJECTS_AT_ONCE * batch_size * size // max_objects, 1),
+        points,
         points // size,
         positive_boxes,
         paddle.gather(match_counts, points) > 1,
@@ -124,13 +146,19 @@ def match_candidates(targets: Targets, select: Selector, point_boxes: Tensor) ->
 
 
 def _choose_objects(
-    gt_boxes: Tensor, images: Tensor, boxes: Tensor, is_shared: Tensor, only_match: Tensor
+    gt_boxes: Tensor,
+    prefer: Preference,
+    points: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    is_shared: Tensor,
+    only_match: Tensor,
 ) -> Sequence[Tensor]:
     """Each anchor point's object, as a flat index into [B, N], and its IoU with that object."""
-    max_objects = gt_boxes.shape[1]
-    ious = iou(gather_image_edges(gt_boxes, images), paddle.split(boxes, 4, axis=1))
-    best_match = images * max_objects + ious.argmax(axis=1).clip(min=0)  # a GPU gives -1 for NaN
-    gt_index = paddle.where(is_shared, best_match, only_match)
+    max_objects, edges = gt_boxes.shape[1], gather_image_edges(gt_boxes, images)
+    ious = iou(edges, paddle.split(boxes, 4, axis=1))
+    best = prefer(points, edges, ious).argmax(axis=1).clip(min=0)  # a GPU gives -1 for NaN
+    gt_index = paddle.where(is_shared, images * max_objects + best, only_match)
     return gt_index, paddle.index_sample(ious, (gt_index % max_objects).unsqueeze(1)).flatten()
 
 

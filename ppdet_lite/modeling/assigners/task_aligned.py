@@ -15,6 +15,7 @@ from ppdet_lite.modeling.assigners.matching import (
     DenseOutputs,
     FlatGroundTruth,
     gather_image_edges,
+    label_scores,
     match_candidates,
     squared_distances,
 )
@@ -41,11 +42,10 @@ class TaskAlignedAssigner:
 
     @paddle.no_grad()
     def __call__(self, outputs: DenseOutputs, targets: Targets) -> Assignment:
-        predicted, (_, classes, size) = outputs.boxes(), outputs.scores.shape
+        predicted, size = outputs.boxes(), outputs.scores.shape[2]
 
         def select(gt: FlatGroundTruth) -> tuple[Tensor, Tensor]:
-            labels = paddle.gather(targets.labels.flatten(), gt.gt_index)
-            scores = paddle.gather(outputs.scores.flatten(0, 1), gt.image * classes + labels)
+            scores = label_scores(outputs.scores, targets, gt)
             ious = iou(gather_image_edges(predicted, gt.image), gt.edges)
             eligible = self._eligible(gt, outputs.grid).astype("float32")
             _, candidates = topk(self._alignment(scores, ious) * eligible, min(self.topk, size))

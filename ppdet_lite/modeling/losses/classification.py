@@ -19,7 +19,7 @@ from ppdet_lite.modeling.ops.scores import background_loss
 _EPS = 1e-12
 
 
-def _cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
+def cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
     """No gradient reaches `targets`."""
     losses = F.log_loss(scores.reshape([-1, 1]), targets.reshape([-1, 1]), _EPS)
     return losses.reshape(scores.shape)
@@ -43,7 +43,7 @@ def focal_loss(
 ) -> Tensor:
     """Cross entropy times the squared error. `alpha` balances foreground and background."""
     error = assigned - quality
-    foreground = _cross_entropy(assigned, quality) * error * error * positive
+    foreground = cross_entropy(assigned, quality) * error * error * positive
     background = _background_loss(scores, assigned, positive, gamma=2, axis=axis)
     if alpha is None:
         return foreground.sum(axis) + background
@@ -78,7 +78,7 @@ class VarifocalLoss:
         axis: int | None = None,
     ) -> Tensor:
         weights = quality * positive if self.iou_weighted else positive
-        foreground = (_cross_entropy(assigned, quality) * weights).sum(axis)
+        foreground = (cross_entropy(assigned, quality) * weights).sum(axis)
         background = _background_loss(scores, assigned, positive, self.gamma, axis)
         return (foreground + background * self.alpha) * self.loss_weight
 

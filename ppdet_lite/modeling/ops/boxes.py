@@ -1,5 +1,7 @@
 """From a dense head's outputs to its detections."""
 
+from functools import partial
+
 import numpy as np
 import paddle
 import paddle.nn.functional as F
@@ -38,13 +40,15 @@ def nms(
     nms_threshold: float,
     normalized: bool,
     nms_eta: float,
-) -> tuple[Tensor, Tensor]:
-    """The rows and counts of Paddle's `multiclass_nms3`, which finishes every class first."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, indices and counts of Paddle's `multiclass_nms3`, with less work."""
     batch, classes, size = scores.shape
     tried = size if nms_top_k < 0 else min(nms_top_k, size)
     kept = classes * tried if keep_top_k < 0 else min(keep_top_k, classes * tried)
     rows = native.empty([batch * kept + 1, 6])
-    counts = paddle.to_tensor(np.zeros(batch, np.int32), place=boxes.place)
+    on_cpu = partial(paddle.to_tensor, place=boxes.place)
+    indices, counts = (on_cpu(np.zeros(size, np.int32)) for size in (rows.shape[0], batch))
     limits = float(score_threshold), tried, kept, float(nms_threshold), float(not normalized)
-    native.call("nms", boxes, scores, rows, counts, *scores.shape, *limits, float(nms_eta))
-    return paddle.to_tensor(rows.numpy()[: counts.numpy().sum()], place=boxes.place), counts
+    native.call("nms", boxes, scores, rows, indices, counts, *scores.shape, *limits, float(nms_eta))
+    total = counts.numpy().sum()
+    return on_cpu(rows.numpy()[:total]), on_cpu(indices.numpy()[:total]), counts

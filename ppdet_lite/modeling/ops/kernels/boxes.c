@@ -61,9 +61,9 @@ INLINE float iou(const float *a, const float *b, float offset) {
 
 /* Greedy NMS, with the rows that Paddle's multiclass_nms3 gives, in its order. The
  * candidates of all classes are tried best first, so the work ends at `keep_top_k`. */
-EXPORT int nms(const float *all_boxes, const float *scores, float *rows, int *counts, int batch,
-               int labels, int size, float min_score, int nms_top_k, int keep_top_k, float max_iou,
-               float offset, float eta) {
+EXPORT int nms(const float *all_boxes, const float *scores, float *rows, int *indices, int *counts,
+               int batch, int labels, int size, float min_score, int nms_top_k, int keep_top_k,
+               float max_iou, float offset, float eta) {
     idx room = MIN(MIN(nms_top_k, keep_top_k), size); /* for the kept boxes of one class */
     Candidate *heap = malloc((size + room) * labels * sizeof *heap);
     Class *classes = malloc(labels * sizeof *classes);
@@ -92,6 +92,7 @@ EXPORT int nms(const float *all_boxes, const float *scores, float *rows, int *co
         for (Class *own = classes; own < classes + labels; own++)
             for (Candidate *kept = own->boxes; kept < own->boxes + own->kept; kept++, rows += 6) {
                 rows[0] = kept->label, rows[1] = kept->score;
+                *indices++ = image * size + kept->box;
                 memcpy(rows + 2, boxes + 4 * kept->box, 4 * sizeof *rows);
             }
     }
