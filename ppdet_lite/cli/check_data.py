@@ -56,6 +56,8 @@ def run(args: Namespace) -> int:
 def _report_lines(result: Survey) -> Iterator[str]:
     stats = result.statistics
     yield "{path} ({format}): {images} images, {boxes} boxes, {classes} classes".format(**stats)
+    if stats["columns"]:
+        yield f"The objects also have {' and '.join(stats['columns'])}."
     splits = stats["splits"]
     images = [(key, [split[key] for split in splits.values()]) for key in ("images", "background")]
     yield _count_table("", splits, images)

@@ -72,7 +72,7 @@ class CocoFile(JsonFile):
     advice = "anno_path or --data must lead to images, annotations and categories."
 
     def __init__(self, path: Path, columns: ColumnTypes) -> None:
-        wanted = {column.key or name for name, column in columns.items()}
+        wanted = {column.key_in_labels(name) for name, column in columns.items()}
         self._columns, self._kept = columns, _ANNOTATION_KEYS | _IMAGE_KEYS | wanted
         self._dropped: set[str] = set()
         super().__init__(path, self._drop_unused_fields)

@@ -67,6 +67,7 @@ def require_columns(dataset: Dataset, columns: ColumnTypes) -> Dataset:
             if objects and name not in objects.extra:
                 raise DataError(
                     f"This model learns {name}, but no object in {part.source} has a "
-                    f"'{column.key or name}'. Use labels that have them, or a model without {name}."
+                    f"'{column.key_in_labels(name)}'. Use labels that have them, or a model "
+                    f"without {name}."
                 )
     return dataset

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,38 +14,22 @@ from ppdet_lite.datasets.completeness import require_complete
 from ppdet_lite.datasets.corrections import Corrections
 from ppdet_lite.datasets.data_folders import source_names
 from ppdet_lite.datasets.findings import Findings, some_of
+from ppdet_lite.datasets.label_columns import label_columns
 from ppdet_lite.datasets.labelled_image import Annotation, Box, LabelledImage
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.layouts.layout import FORMATS
-from ppdet_lite.datasets.polygons import bounds, rectangle
 from ppdet_lite.datasets.sources import Data, DataSources
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.datasets.writers import WRITERS, LabelWriter, WrittenFormat
 from ppdet_lite.datasets.writers.image_names import name_images
-from ppdet_lite.datasets.writers.writer import Feature, Splits
-from ppdet_lite.structures import MASKS, Masks, Sample
+from ppdet_lite.datasets.writers.losses import as_held, loss_sentences
+from ppdet_lite.datasets.writers.writer import Splits
+from ppdet_lite.structures import MASKS, ColumnTypes, Masks, Sample
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
-from ppdet_lite.structures.masks import Segmentation, compressed
 from ppdet_lite.transforms.label_sizes import check_label_sizes, open_sample
 from ppdet_lite.transforms.objects import warp_objects
 from ppdet_lite.transforms.reading import ImageFile
 
-_LOSSES = {
-    "polygons": "{} cannot hold polygons, so these objects keep only their boxes",
-    "parts": "{} cannot hold objects of several polygons, so these keep only their boxes",
-    "masks": "{} cannot hold masks, so these objects keep only their boxes",
-    "own_box": "{} cannot hold a box that differs from its outline, so these keep only their boxes",
-    "crowd": "{} cannot mark crowds, so these are left out",
-    "ignored": "{} cannot mark objects as ignored, so these are left out",
-    "difficult": "{} cannot mark objects as difficult, so these become ordinary ones",
-    "clipped": "{} cannot hold boxes that pass the image's edge, so these are clipped",
-    "renamed": "{} cannot hold these images' names, or tell them apart, so they are renamed",
-    "added": "Objects that were added have a box but no outline",
-    "unlabelled": "{} cannot mark a class as unlabelled, so it becomes background in these sources",
-    "regions": "Ignore regions are not written, so they become background in these images",
-    "keypoints": "Keypoints and attributes are not converted",
-}
-_OUTLINE_PIXELS = 0.5  # by which a box may change when it becomes the box round its outline
 _EDGE_FRACTION = 0.01  # by which Ultralytics lets a box pass the edge
 
 _SplitLabels = dict[str, dict[Path, LabelledImage]]
@@ -83,16 +66,18 @@ def plan_conversion(
     check_label_sizes(dataset)
     target = target or next((name for name in WRITERS if name == catalog.layout.format), "coco")
     corrections, classes = corrections or Corrections(), sources.class_names()
-    writer, labels, folders = WRITERS[target](dataset.classes), _SplitLabels(), dict[Path, str]()
+    columns = _columns(catalogs)
+    writer = WRITERS[target](dataset.classes, columns)
+    labels, folders = _SplitLabels(), dict[Path, str]()
     has_splits = bool(catalogs[1:]) and any(one.splits != ["all"] for one in catalogs)
     for source_name, catalog in zip(source_names(sources.paths), catalogs, strict=True):
         own = _SplitLabels()
         for split in catalog.splits:
-            table = catalog.merged_table([split], classes, {MASKS: Masks}, sources.choice)
+            table = catalog.merged_table([split], classes, columns, sources.choice)
             if found := dict(_labels(table, writer, losses, corrections, catalog.layout.root)):
                 own[split] = found
-            if not table.fields.isdisjoint(("keypoints", "attributes")):
-                losses.add("keypoints", f"split '{split}'")
+            if table.fields & {"keypoints", "attributes"} - columns.keys():
+                losses.add("unread", f"split '{split}'")
         if (has_splits and catalog.pool) or (writer.needs_val and catalog.pool in ("all", "train")):
             own = _with_drawn_val(own, catalog)
         if has_splits and "all" in own:  # too few to hold any out
@@ -110,11 +95,15 @@ def plan_conversion(
         images[str(writer.image_folder(split) / name)] = image
         if name.stem != image.stem:
             losses.add("renamed", f"{image.name} to {name.name}")
-    sentences = [
-        f"{_LOSSES[kind].format(FORMATS[target])} ({len(places)}): {some_of(places)}."
-        for kind, places in losses.places.items()
-    ]
+    sentences = loss_sentences(losses, FORMATS[target])
     return Conversion([one.layout.root for one in catalogs], writer, splits, images, sentences)
+
+
+def _columns(catalogs: Sequence[Catalog]) -> ColumnTypes:
+    """Outlines are read as masks, unless another column is made of them."""
+    columns = label_columns(catalogs)
+    has_outlines = any(column.label_key == Masks.key for column in columns.values())
+    return columns if has_outlines else {MASKS: Masks, **columns}
 
 
 def _join(labels: _SplitLabels, more: _SplitLabels) -> None:
@@ -158,10 +147,7 @@ def _labels(
         if len(table.regions.get(image, ())):
             losses.add("regions", path.name)
         annotations = []
-        outlines: Iterable[Any] = (
-            objects.extra[MASKS].values if objects.extra else [[]] * len(objects)
-        )
-        for row, outline in enumerate(outlines):
+        for row in range(len(objects)):
             one = Annotation(
                 table.classes[objects.labels[row]].name,
                 tuple(objects.boxes[row].tolist()),
@@ -169,11 +155,12 @@ def _labels(
                 difficult=bool(objects.difficult[row]),
                 ignored=bool(origins[row] >= 0 and table.ignored[rows[origins[row]]]),
             )
+            own = {name: column.select(np.array([row])) for name, column in objects.extra.items()}
             if writer.needs_clipping and _passes_edge(one.box, size):
                 losses.add("clipped", path.name)
                 one = one._replace(box=tuple(np.clip(one.box, 0, size[::-1] * 2).tolist()))
-                [outline] = Masks.of([outline]).clip(size)[0].values
-            held, lost = _as_held(_with_outline(one, outline), writer.holds)
+                own = {name: column.clip(size)[0] for name, column in own.items()}
+            held, lost = as_held(one.with_columns(own), writer)
             for feature in lost:
                 losses.add(feature, path.name)
             if held and held.box[0] < held.box[2] and held.box[1] < held.box[3]:
@@ -199,43 +186,3 @@ def _to_upright(sample: Sample) -> tuple[Size, Matrix, Size]:
 def _passes_edge(box: Box, size: Size) -> bool:
     fractions = np.divide(box, size[::-1] * 2)
     return bool(abs(fractions - 0.5).max() > 0.5 + _EDGE_FRACTION)
-
-
-def _with_outline(one: Annotation, outline: Segmentation) -> Annotation:
-    """The readers give a plain box its own corners as an outline, which adds nothing."""
-    if isinstance(outline, dict):
-        return one._replace(mask=Masks.of([outline]).to_json()[0])
-    if len(outline) == 1 and np.array_equal(outline[0], rectangle(*one.box)):
-        return one
-    return one._replace(polygons=[polygon.ravel().tolist() for polygon in outline])
-
-
-def _as_held(one: Annotation, holds: Set[Feature]) -> tuple[Annotation | None, list[Feature]]:
-    """What is left of the object, and the features that it loses. Its box comes first."""
-    has: dict[Feature, object] = {
-        "crowd": one.crowd,
-        "ignored": one.ignored,
-        "masks": one.mask,
-        "polygons": one.polygons,
-        "parts": len(one.polygons) > 1,
-        "own_box": _has_own_box(one),
-    }
-    lost = [feature for feature in has if has[feature] and feature not in holds][:1]
-    if lost and lost[0] in ("crowd", "ignored"):  # as ordinary objects they would be trained on
-        return None, lost
-    if lost:
-        one = one._replace(polygons=(), mask=None)
-    if one.difficult and "difficult" not in holds:
-        return one._replace(difficult=False), [*lost, "difficult"]
-    return one, lost
-
-
-def _has_own_box(one: Annotation) -> bool:
-    tight: Sequence[float]
-    if one.mask:
-        tight = Annotation.of_mask(one.name, compressed(one.mask)).box
-    elif one.polygons:
-        tight = bounds(np.concatenate(one.polygons).reshape(-1, 2))
-    else:
-        return False
-    return bool(abs(np.subtract(tight, one.box)).max() > _OUTLINE_PIXELS)

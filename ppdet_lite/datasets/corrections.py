@@ -20,7 +20,7 @@ from ppdet_lite.datasets.labelled_image import Box
 from ppdet_lite.datasets.paths import fold_case
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import read_text
-from ppdet_lite.structures import Classes, Masks, Objects, Sample
+from ppdet_lite.structures import Classes, Column, Masks, Objects, Sample
 from ppdet_lite.structures.geometry import Size, scaling
 from ppdet_lite.transforms.objects import concat_objects, warp_objects
 
@@ -110,10 +110,10 @@ class Corrections:
             raise self._refusal(f"{root} has no class '{min(unknown)}'")
         self._unapplied.difference_update(corrections)
         kept, added = {row: objects.select(np.array([row])) for row in range(len(objects))}, []
-        no_outline = {name: Masks.of([[]]) for name in objects.extra}
         for one in corrections:
             if one.row is None:
-                added.append(Objects.of([one.box], [labels[one.name or ""]], extra=no_outline))
+                extra = {name: _for_box(own, one.box) for name, own in objects.extra.items()}
+                added.append(Objects.of([one.box], [labels[one.name or ""]], extra=extra))
             elif one.name is None:
                 del kept[one.row]
             else:
@@ -131,6 +131,12 @@ class Corrections:
             f"The choices in {self._source} were made for other labels: {reason}. Name the data "
             "that was checked, or run check-data again."
         )
+
+
+def _for_box(column: Column, box: Box | None) -> Column:
+    """The column of an object that was added. A box is not passed off as its mask."""
+    value = [] if isinstance(column, Masks) else column.from_box(np.array(box))
+    return column.of([np.zeros(column.values.shape[1:]) if value is None else value])
 
 
 def _moved(one: Objects, box: Box, size: Size) -> Objects:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
+from ppdet_lite.datasets.polygons import rectangle
+from ppdet_lite.structures.columns import Columns
 from ppdet_lite.structures.geometry import Size
-from ppdet_lite.structures.masks import Rle
+from ppdet_lite.structures.masks import Masks, Rle, Segmentation
 
 PIXEL_DECIMALS = 2
 
@@ -28,6 +30,7 @@ class Annotation(NamedTuple):
     difficult: bool = False
     ignored: bool = False  # used in evaluation, but not in training
     score: float | None = None  # if a model found it
+    fields: Mapping[str, Any] = {}  # the values of other columns, by key and in COCO's form
 
     @classmethod
     def of_polygons(cls, name: str, *polygons: NDArray[Any]) -> Annotation:
@@ -40,6 +43,25 @@ class Annotation(NamedTuple):
     def of_mask(cls, name: str, mask: Rle) -> Annotation:
         x, y, width, height = coco_mask.toBbox(mask).tolist()
         return cls(name, (x, y, x + width, y + height), mask=mask)
+
+    def with_columns(self, columns: Columns) -> Annotation:
+        """With the values of these columns, which have one row."""
+        one = self
+        for name, column in columns.items():
+            if outlines := column.outlines():
+                one = one._with_outline(outlines[0])
+            else:
+                [value] = column.to_json()
+                one = one._replace(fields={**one.fields, column.key_in_labels(name): value})
+        return one
+
+    def _with_outline(self, outline: Segmentation) -> Annotation:
+        """The readers give a plain box its own corners as an outline, which adds nothing."""
+        if isinstance(outline, dict):
+            return self._replace(mask=Masks.of([outline]).to_json()[0])
+        if len(outline) == 1 and np.array_equal(outline[0], rectangle(*self.box)):
+            return self
+        return self._replace(polygons=[polygon.ravel().tolist() for polygon in outline])
 
     def scaled(self, x: float, y: float) -> Annotation:
         """The box and the polygons, multiplied by these factors."""

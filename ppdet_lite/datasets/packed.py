@@ -56,7 +56,7 @@ class PackedColumn(_Buffer):
 
     def __init__(self, name: str, column_type: type[Column]) -> None:
         super().__init__()
-        self.type, self.key = column_type, column_type.key or name
+        self.type, self.key = column_type, column_type.key_in_labels(name)
         self.first_missing = ""  # the file and record of the first object that has no value
         self._example: Any = None  # the first value
 

@@ -23,6 +23,7 @@ from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.data_folders import source_names
 from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.findings import Findings, some_of
+from ppdet_lite.datasets.label_columns import label_columns
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.layouts.tree import SPLITS
 from ppdet_lite.datasets.sources import Data, DataSources
@@ -67,8 +68,9 @@ def survey(data: Data, format: Format | None = None) -> Survey:
         elif catalog.pool:
             findings.add("no_val", catalog.layout.root)
         notes += [f"{catalog.layout.root}: {note}" if catalogs[1:] else note for note in own]
+    columns = label_columns(catalogs)
     splits = {
-        split: sources.dataset(split)
+        split: sources.dataset(split).with_columns(columns)
         for split in SPLITS
         if any(one.has_split(split) and (split, one.pool) != ("test", "test") for one in catalogs)
     }
@@ -106,6 +108,7 @@ def survey(data: Data, format: Format | None = None) -> Survey:
         if is_as_in_files
         else sum(counts),
         "classes": len(by_class),
+        "columns": list(columns),
         "splits": {split: _split_counts(dataset) for split, dataset in splits.items()},
         "boxes_by_class": by_class,
         "box_sizes": _box_sizes(boxes),

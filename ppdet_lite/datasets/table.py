@@ -87,7 +87,7 @@ class LabelTable:
         """Whether reading the files again for these columns would add nothing."""
         return all(
             self.column_types.get(name) is column
-            or (len(self.boxes) and (column.key or name) not in self.fields)
+            or (len(self.boxes) and column.key_in_labels(name) not in self.fields)
             for name, column in columns.items()
         )
 
@@ -181,11 +181,17 @@ class TableBuilder:
             column.append(fields.get(column.key) if fields else None, self._locate)
 
     def add_polygons(
-        self, image: int, polygons: Sequence[NDArray[Any]], label: int, *, difficult: bool = False
+        self,
+        image: int,
+        polygons: Sequence[NDArray[Any]],
+        label: int,
+        *,
+        difficult: bool = False,
+        fields: Mapping[str, Any] | None = None,
     ) -> None:
         """Add one object, whose box encloses all its polygons."""
         box = bounds(np.concatenate(polygons))
-        fields = {"segmentation": [polygon.ravel().tolist() for polygon in polygons]}
+        fields = {"segmentation": [one.ravel().tolist() for one in polygons], **(fields or {})}
         self.fields.update(fields)
         self.add_object(image, box, label, difficult=difficult, fields=fields)
 

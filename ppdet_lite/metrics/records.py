@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from ppdet_lite.errors import DataError
 from ppdet_lite.files import collector_paused, read_text
 from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.metrics.tables import to_xywh
-from ppdet_lite.structures import MASKS, Classes, Detections, Masks, Rle
-from ppdet_lite.structures.masks import compressed
+from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Detections, Masks
 
 BOXES_FILE, MASKS_FILE = "bbox.json", "mask.json"
 
@@ -39,10 +38,14 @@ def coco_records(
 
 
 @collector_paused()
-def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detections]:
-    """Read one result file. A record with only a mask gets the mask's bounding box."""
-    from hotcoco import mask as coco_mask
+def read_detections(
+    path: str | Path, dataset: LabelledImages, columns: ColumnTypes | None = None
+) -> list[Detections]:
+    """Read one result file, with those of the `columns` that it has. By default, with its masks.
 
+    A record without a `bbox` gets the box round its column.
+    """
+    columns = {MASKS: Masks} if columns is None else columns
     try:
         records = json.loads(read_text(Path(path), DataError))
     except (ValueError, RecursionError) as cause:
@@ -52,7 +55,10 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
     labels = {category.id: label for label, category in enumerate(dataset.classes)}
     samples = (dataset[index] for index in range(len(dataset)))
     image_ids = {dataset.stated_id(sample.image_id): sample.image_id for sample in samples}
-    rows, masks = defaultdict(list), defaultdict(list)
+    columns = {
+        name: one for name, one in columns.items() if _all_have(one.key or name, records, path)
+    }
+    rows, values = defaultdict(list), defaultdict(list)
     for number, record in enumerate(records, 1):
         try:
             for key, known in (("image_id", image_ids), ("category_id", labels)):
@@ -62,10 +68,8 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
                         f"{dataset.source} lacks. Evaluate on the data set that it was made for."
                     )
             image_id = image_ids[record["image_id"]]
-            if mask := record.get("segmentation"):
-                mask = compressed(cast(Rle, Masks.parse(dict(mask))))  # `dict` refuses polygons
-                masks[image_id].append(mask)
-            x, y, width, height = map(float, record.get("bbox") or coco_mask.to_bbox(mask))
+            own = {name: one.parse_result(record[one.key or name]) for name, one in columns.items()}
+            x, y, width, height = map(float, record.get("bbox") or _box_round(own, columns))
             score, label = float(record["score"]), labels[record["category_id"]]
         except (KeyError, TypeError, ValueError, OverflowError):
             raise DataError(
@@ -73,28 +77,51 @@ def read_detections(path: str | Path, dataset: LabelledImages) -> list[Detection
                 "[x, y, width, height] or a run-length segmentation."
             ) from None
         rows[image_id].append((x, y, x + width, y + height, score, label))
-    if masks and sum(map(len, masks.values())) < len(records):
-        raise DataError(f"{path}: only some detections have a segmentation. Give all one, or none.")
+        values[image_id].append(own)
     detections = []
     for image_id, table in zip(rows, map(np.array, rows.values()), strict=True):
         boxes, scores, class_indices = table[:, :4], table[:, 4], table[:, 5].astype(np.int64)
-        extra = {MASKS: Masks.of(masks[image_id])} if masks else {}
+        extra = {
+            name: one.of([own[name] for own in values[image_id]]) for name, one in columns.items()
+        }
         detections.append(Detections(image_id, boxes, scores, class_indices, extra))
     return detections
 
 
-def read_results(folder: Path, dataset: LabelledImages) -> list[Detections]:
-    """Read a folder's `bbox.json`, its `mask.json`, or both merged."""
-    boxes_file, masks_file = folder / BOXES_FILE, folder / MASKS_FILE
-    if not (boxes_file.exists() and masks_file.exists()):
-        return read_detections(masks_file if masks_file.exists() else boxes_file, dataset)
-    boxed, masked = (_sort(read_detections(file, dataset)) for file in (boxes_file, masks_file))
-    if len(boxed) != len(masked) or not all(map(_are_same, boxed, masked)):
-        raise DataError(
-            f"{boxes_file} and {masks_file} do not list the same detections. To score one of "
-            "them, move the other out of that folder."
-        )
-    return [replace(one, extra=other.extra) for one, other in zip(boxed, masked, strict=True)]
+def _all_have(key: str, records: Sequence[Any], path: str | Path) -> bool:
+    count = sum(
+        isinstance(record, dict) and record.get(key) not in (None, []) for record in records
+    )
+    if 0 < count < len(records):
+        raise DataError(f"{path}: only some detections have a {key}. Give all one, or none.")
+    return count > 0
+
+
+def _box_round(values: Mapping[str, Any], columns: ColumnTypes) -> list[float]:
+    boxes = np.full((1, 4), np.nan)
+    for name, column in columns.items():
+        boxes = column.of([values[name]]).bounds(boxes)
+    if np.isnan(boxes).any():
+        raise ValueError("no box")
+    return to_xywh(boxes)[0].tolist()
+
+
+def read_results(
+    files: Sequence[Path], dataset: LabelledImages, columns: ColumnTypes
+) -> list[Detections]:
+    """Read those of the `files` that exist. The first gives the boxes, and the others columns."""
+    first, *others = [file for file in files if file.exists()] or files[:1]
+    found = read_detections(first, dataset, columns)
+    for file in others:
+        found, more = _sort(found), _sort(read_detections(file, dataset, columns))
+        if len(found) != len(more) or not all(map(_are_same, found, more)):
+            raise DataError(
+                f"{first} and {file} do not list the same detections. To score one of them, move "
+                "the other out of that folder."
+            )
+        pairs = zip(found, more, strict=True)
+        found = [replace(one, extra={**one.extra, **other.extra}) for one, other in pairs]
+    return found
 
 
 def _sort(detections: list[Detections]) -> list[Detections]:

@@ -14,9 +14,11 @@ from PIL import Image, ImageDraw, ImageFont
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Classes, Detections, Sample
+from ppdet_lite.structures.geometry import scaling
 from ppdet_lite.tasks.drawing import draw
 from ppdet_lite.tasks.fonts import font_for
 from ppdet_lite.transforms import choose_pixel_scale, read_sample
+from ppdet_lite.transforms.objects import warp_objects
 
 _COLUMNS, _ROWS = 4, 4
 _CELL, _CAPTION, _GAP = 440, 22, 8
@@ -49,8 +51,10 @@ def _draw_cell(split: str, sample: Sample, classes: Classes) -> Image.Image:
     size = sample.image.shape[:2]
     height, width = (max(round(side * _CELL / max(size)), 1) for side in size)
     pixels = Image.fromarray(sample.image).resize((width, height))
-    boxes = sample.objects.boxes * (_CELL / max(size))
-    ground_truth = Detections(sample.image_id, boxes, np.ones(len(boxes)), sample.objects.labels)
+    objects = warp_objects(sample.objects, scaling(*[_CELL / max(size)] * 2), (height, width))
+    ground_truth = Detections(
+        0, objects.boxes, np.ones(len(objects)), objects.labels, objects.extra
+    )
     cell = Image.new("RGB", (_CELL, height + _CAPTION), _BACKGROUND)
     picture = draw(np.array(pixels), ground_truth, classes, scores=False)
     cell.paste(Image.fromarray(picture), (0, _CAPTION))

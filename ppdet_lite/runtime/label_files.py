@@ -13,7 +13,9 @@ import numpy as np
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
 from ppdet_lite.datasets.layouts import find_layout
+from ppdet_lite.datasets.layouts.layout import FORMATS
 from ppdet_lite.datasets.writers import WRITERS, WrittenFormat
+from ppdet_lite.datasets.writers.losses import as_held, loss_sentences
 from ppdet_lite.datasets.writers.writer import CLASS_LIST, NOT_IN_TEXT
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.outputs import OutputFiles, unused_paths
@@ -33,18 +35,18 @@ class LabelFolder:
     def __init__(
         self, folder: Path, format: WrittenFormat, images: Sequence[Path], classes: Classes
     ) -> None:
-        self._folder, self._writer = folder, WRITERS[format](classes)
+        self._folder, self._format, self._writer = folder, format, WRITERS[format](classes)
         self._copies = mirror_paths(images, folder)
         self._pending: list[LabelledImage] = []  # for the one file
         self._written, self._kept = 0, 0
-        self._dropped_columns: list[str] = []
+        self._losses = Findings()
         self._check_conflicts()
         self._labelled = set() if self._writer.file_per_image else self._labelled_images(format)
 
     def add(self, result: Result) -> None:
         assert result.source is not None
         copy, writer = self._copies[result.source], self._writer
-        self._dropped_columns = list(result.task.columns)
+        writer.columns = result.task.columns
         for name, text in writer.class_files():
             if not os.path.lexists(self._folder / name):
                 _write_text(self._folder / name, text)
@@ -55,9 +57,9 @@ class LabelFolder:
             self._kept += 1
             return
         if writer.file_per_image:
-            _write_text(label, writer.encode([_labels(result, copy.name)]))
+            _write_text(label, writer.encode([self._labels(result, copy.name)]))
         else:
-            self._pending.append(_labels(result, copy.relative_to(self._folder).as_posix()))
+            self._pending.append(self._labels(result, copy.relative_to(self._folder).as_posix()))
             self._labelled.add(copy.resolve())
         self._written += 1
 
@@ -68,14 +70,27 @@ class LabelFolder:
         logger.info(
             "Saved labels for %d image(s), which --data reads: %s", self._written, self._folder
         )
-        if names := ", ".join(self._dropped_columns):
-            logger.warning("Label files hold only boxes. Only --save_results saves %s.", names)
+        for sentence in loss_sentences(self._losses, FORMATS[self._format]):
+            logger.warning("%s", sentence)
         if self._kept:
             logger.warning(
                 "%d image(s) already had labels there, which are kept as they were. To label them "
                 "again, delete those labels or choose another --output_dir.",
                 self._kept,
             )
+
+    def _labels(self, result: Result, name: str) -> LabelledImage:
+        """Boxes that are empty once they are rounded are left out."""
+        kept, size = [], (result.image.shape[0], result.image.shape[1])
+        for row, class_name in enumerate(result.names):
+            found = result.detections.select(np.array([row]))
+            one = Annotation(class_name, tuple(found.boxes[0].tolist()), score=found.scores.item())
+            held, lost = as_held(one.with_columns(found.extra).rounded(), self._writer)
+            if held and held.box[0] < held.box[2] and held.box[1] < held.box[3]:
+                kept.append(held)
+                for kind in lost:
+                    self._losses.add(kind, name)
+        return LabelledImage(name, kept, size, by_model=True)
 
     def _labelled_images(self, format: WrittenFormat) -> set[Path]:
         """The images that the files of earlier runs label."""
@@ -112,12 +127,3 @@ class LabelFolder:
 
 def _write_text(file: Path, text: str) -> None:
     OutputFiles().write_unindexed(file, text.encode(errors="replace"))
-
-
-def _labels(result: Result, name: str) -> LabelledImage:
-    """Boxes that are empty once they are rounded are left out."""
-    rows = zip(result.names, result.boxes.astype(np.float64), result.scores.tolist(), strict=True)
-    found = (Annotation(name, tuple(box), score=score).rounded() for name, box, score in rows)
-    kept = [one for one in found if one.box[0] < one.box[2] and one.box[1] < one.box[3]]
-    height, width = result.image.shape[:2]
-    return LabelledImage(name, kept, (height, width), by_model=True)

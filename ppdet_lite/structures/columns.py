@@ -15,7 +15,9 @@ from ppdet_lite.structures.geometry import Matrix, Size
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from ppdet_lite.structures import Detections, Objects
+    from ppdet_lite.structures import Detections, Objects, Segmentation
+
+Colour = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,11 @@ class Column:
     values: NDArray[Any]  # [N, ...]
 
     key: ClassVar[str | None] = None  # in COCO's files; by default the column's name
+    label_key: ClassVar[str | None] = None  # if labels have it under another key than results
+
+    @classmethod
+    def key_in_labels(cls, name: str) -> str:
+        return cls.label_key or cls.key or name
 
     @classmethod
     def parse(cls, stated: Any) -> Any:
@@ -39,6 +46,11 @@ class Column:
         except (TypeError, ValueError):
             pass
         raise ValueError("must be a number or a list of numbers")
+
+    @classmethod
+    def parse_result(cls, stated: Any) -> Any:
+        """`parse`, for a record of a result file."""
+        return cls.parse(stated)
 
     @classmethod
     def from_box(cls, box: NDArray[np.float64]) -> Any:
@@ -92,6 +104,17 @@ class Column:
         """Tight boxes after a rotation or a shear. `boxes` enclose the warped old ones."""
         return boxes
 
+    def box_corners(self) -> NDArray[Any] | None:
+        """[N, 4, 2], if the column holds the objects' true boxes, which upright ones enclose."""
+        return None
+
+    def outlines(self) -> Sequence[Segmentation] | None:
+        """Each object's polygons or mask, if label files hold the column as those."""
+        return None
+
+    def draw(self, pixels: NDArray[np.uint8], colours: Sequence[Colour], line: int) -> None:
+        """Draw on an RGB image, under the boxes. `line` is the width of their lines."""
+
     def is_close(self, row: int, other: Self, other_row: int) -> bool:
         """Whether two predictions agree, for the check of an export."""
         return np.allclose(self.values[row], other.values[other_row], rtol=1e-3, atol=1e-3)
@@ -128,6 +151,12 @@ def columns_by_name(parts: Sequence[Objects | Detections]) -> dict[str, list[Col
         name: [part.extra.get(name, example.select(np.arange(0))) for part in parts]
         for name, example in examples.items()
     }
+
+
+def box_corners(part: Objects | Detections) -> NDArray[Any] | None:
+    """[N, 4, 2], if the boxes are rotated."""
+    found = (column.box_corners() for column in part.extra.values())
+    return next((corners for corners in found if corners is not None), None)
 
 
 def concat_columns(parts: Sequence[Objects | Detections], size: Size) -> Columns:

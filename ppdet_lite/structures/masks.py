@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from ppdet_lite.structures.columns import Column
+from ppdet_lite.structures.columns import Colour, Column
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
 from ppdet_lite.structures.patches import Patch
 
@@ -21,6 +22,7 @@ Segmentation = list[NDArray[np.float64]] | Rle
 
 MASKS = "masks"  # the column's name
 _MIN_CLOSE_IOU = 0.9
+_OPACITY = 0.4
 
 
 class Masks(Column):
@@ -44,6 +46,10 @@ class Masks(Column):
         except (LookupError, TypeError, ValueError, OverflowError):
             pass
         raise ValueError("must be polygons of x, y pairs, or a run-length encoded mask")
+
+    @classmethod
+    def parse_result(cls, stated: Any) -> Rle:
+        return compressed(cast(Rle, cls.parse(dict(stated))))  # `dict` refuses polygons
 
     @classmethod
     def from_box(cls, box: NDArray[np.float64]) -> Segmentation:
@@ -107,6 +113,16 @@ class Masks(Column):
                 box[:] = *points.min(axis=0), *points.max(axis=0)
         return tight
 
+    def outlines(self) -> list[Segmentation]:
+        return list(self.values)
+
+    def draw(self, pixels: NDArray[np.uint8], colours: Sequence[Colour], line: int) -> None:
+        size, line = (pixels.shape[0], pixels.shape[1]), max(1, line // 2)
+        for one, colour in zip(self.values, colours, strict=True):
+            if one:
+                patch = Patch.of_rle(_as_rle(one, size)).padded(line + 2, size)
+                _draw_mask(patch.within(pixels), patch.pixels, colour, line)
+
     def is_close(self, row: int, other: Masks, other_row: int) -> bool:
         pair = self.values[row], other.values[other_row]
         iou = 1 if pair[0] == pair[1] else coco_mask.iou([pair[0]], [pair[1]], [0])[0, 0]
@@ -154,6 +170,22 @@ def _with_text_counts(rle: Rle) -> Rle:
     counts = rle["counts"]
     text = counts.decode("ascii") if isinstance(counts, bytes) else counts
     return {"size": [int(side) for side in rle["size"]], "counts": text}
+
+
+def _as_rle(one: Segmentation, size: Size) -> Rle:
+    if isinstance(one, dict):
+        return one
+    return coco_mask.merge(coco_mask.frPyObjects([part.ravel().tolist() for part in one], *size))
+
+
+def _draw_mask(
+    pixels: NDArray[np.uint8], mask: NDArray[np.uint8], colour: Colour, line: int
+) -> None:
+    blend = np.column_stack([np.eye(3) * (1 - _OPACITY), np.multiply(colour, _OPACITY)])
+    mask = np.ascontiguousarray(mask)
+    cv2.copyTo(cv2.transform(pixels, blend), mask, pixels)
+    contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.drawContours(pixels, contours, -1, colour, line, cv2.LINE_AA)
 
 
 def _encode(patch: Patch, size: Size) -> Rle:

@@ -1,4 +1,4 @@
-"""Draw boxes and their captions on an image."""
+"""Draw boxes, their columns and their captions on an image."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw
 
 from ppdet_lite.structures import Classes, Detections
+from ppdet_lite.structures.columns import Colour, box_corners
 from ppdet_lite.tasks.fonts import font_for
 
-Colour = tuple[int, ...]
 _GOLDEN_ANGLE = 137.508
 _STRIP = 256  # rows
 
@@ -26,23 +26,36 @@ def draw(
     """
     shown, line = in_drawing_order(detections), line_width(image)
     height, width = image.shape[:2]
-    picture = Image.fromarray(image)  # a copy, since Pillow keeps four bytes for each pixel
+    pixels = _with_columns(image, shown, line)
+    picture = Image.fromarray(pixels)  # a copy, since Pillow keeps four bytes for each pixel
     canvas = ImageDraw.Draw(picture)
     boxes = np.clip(shown.boxes, 0, [width - 1, height - 1] * 2).round().astype(int)
     boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2])
-    for box, label in zip(boxes.tolist(), shown.labels, strict=True):
-        canvas.rounded_rectangle(box, line, outline=colour_of(label), width=line)
+    if box_corners(shown) is None:  # or else the column has drawn them
+        for box, label in zip(boxes.tolist(), shown.labels, strict=True):
+            canvas.rounded_rectangle(box, line, outline=colour_of(label), width=line)
     size = max(10, round((height + width) / 85))
-    for box, label, score in zip(boxes.tolist(), shown.labels, shown.scores, strict=True):
+    ids = shown.extra.get("track_id")
+    prefixes = [f"#{id_} " for id_ in ids.values] if ids else [""] * len(shown)
+    rows = zip(boxes.tolist(), shown.labels, shown.scores, prefixes, strict=True)
+    for box, label, score, prefix in rows:
         name = " ".join(classes[label].name.split()) if label < len(classes) else str(label)
         if font_for(name, size) is None:
             name = str(label)
-        text = f"{name} {score:.2f}" if scores else name
+        text = prefix + (f"{name} {score:.2f}" if scores else name)
         _draw_caption(canvas, text, font_for(name, size), size, box, colour_of(label))
-    pixels = np.empty_like(image, order="C")
+    pixels = np.empty_like(image, order="C") if pixels is image else pixels
     for top in range(0, height, _STRIP):  # all at once, Pillow would make two more copies
         strip = picture.crop((0, top, width, min(top + _STRIP, height)))
         pixels[top : top + _STRIP] = np.asarray(strip)
+    return pixels
+
+
+def _with_columns(image: NDArray[np.uint8], shown: Detections, line: int) -> NDArray[np.uint8]:
+    """A copy with the columns drawn on it, or the image itself if there are none."""
+    pixels = image.copy() if shown.extra else image
+    for column in shown.extra.values():
+        column.draw(pixels, [colour_of(label) for label in shown.labels], line)
     return pixels
 
 

@@ -5,31 +5,37 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from ppdet_lite.config.arguments import build_dataclass
 from ppdet_lite.config.registry import REGISTRY
+from ppdet_lite.config.values import Origin, freeze
 from ppdet_lite.errors import ExportError
 from ppdet_lite.metrics.records import Record, read_results
 from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.outputs import Opener
-from ppdet_lite.structures import MASKS, Detections
+from ppdet_lite.structures import Detections
 from ppdet_lite.tasks.segmentation import InstanceSegmentation
 from ppdet_lite.tasks.task import Task
 
 UPSTREAM_TASKS: dict[type, dict[str, Any]] = {Task: {}, InstanceSegmentation: {"mask": True}}
 """The tasks that PaddleDetection's deployment code runs too, and its manifest keys for each."""
+STORED_TASKS: tuple[type[Task], ...] = (InstanceSegmentation, Task)
+"""Result files are scored by the first of these tasks whose columns they have."""
 
 
 def manifest_keys(task: Task) -> dict[str, Any]:
-    """Any other task is stated by its registered name."""
+    """Any other task is stated by its registered name, and a dataclass also by its fields."""
     cls = type(task)
     if cls not in UPSTREAM_TASKS and cls.__name__ not in REGISTRY:
         raise ExportError(
             f"The task {cls.__name__} is not registered, so an export cannot name it. Mark its "
             "class with @register."
         )
-    return UPSTREAM_TASKS.get(cls, {"task": cls.__name__})
+    arguments: dict[str, Any] = {"task_arguments": asdict(task)} if is_dataclass(task) else {}
+    return UPSTREAM_TASKS.get(cls, {"task": cls.__name__, **arguments})
 
 
 def task_of_manifest(keys: Mapping[str, Any], path: Path) -> Task:
@@ -41,20 +47,31 @@ def task_of_manifest(keys: Mapping[str, Any], path: Path) -> Task:
             f"{path} names the task '{keys['task']}', which is not registered. Mark its class "
             "with @register and pass its file with --import, or upgrade ppdet_lite."
         )
-    return cls()
+    if not is_dataclass(cls):
+        return cls()
+    where, arguments = Origin(str(path)), keys.get("task_arguments", {})
+    if not isinstance(arguments, Mapping):
+        raise ExportError(f"{path}: task_arguments must be a mapping. Export the model again.")
+    return build_dataclass(cls, freeze(arguments, where), "task_arguments", where)
 
 
 def task_and_results(folder: Path, dataset: LabelledImages) -> tuple[Task, list[Detections]]:
     """The detections in a folder's result files, and the task that scores them."""
-    found = read_results(folder, dataset)
-    has_masks = any(MASKS in one.extra for one in found)
-    return InstanceSegmentation() if has_masks else Task(), found
+    tasks = [cls() for cls in STORED_TASKS]
+    columns = {name: column for task in tasks for name, column in task.columns.items()}
+    found = read_results([folder / name for name in _result_files()], dataset, columns)
+    present = {name for one in found for name in one.extra}
+    return next(task for task in tasks if task.columns.keys() <= present), found
 
 
 def stale_files(task: Task, folder: Path) -> list[Path]:
     """Result files of other tasks, which `task_and_results` would take for this task's."""
-    names = InstanceSegmentation().record_keys().keys() - task.record_keys()
-    return [folder / name for name in names]
+    return [folder / name for name in _result_files() if name not in task.record_keys()]
+
+
+def _result_files() -> list[str]:
+    """Those of all the stored tasks, with the boxes' first."""
+    return list(dict.fromkeys(name for cls in STORED_TASKS[::-1] for name in cls().record_keys()))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -169,10 +169,9 @@ def _table(reader: LabelReader, entries: Sequence[_Entry], columns: ColumnTypes)
         if labels.regions:
             builder.regions[row] = np.array(labels.regions, np.float64)
         for one in labels.annotations:
-            fields: dict[str, Any] = {}
-            if outline := one.mask or one.polygons:
-                fields["segmentation"] = outline
-                builder.fields.update(fields)
+            outline = one.mask or one.polygons
+            fields = {**one.fields, "segmentation": outline} if outline else one.fields
+            builder.fields.update(fields)
             label = builder.label(one.name)
             builder.add_object(
                 row, one.box, label, crowd=one.crowd, difficult=one.difficult, fields=fields

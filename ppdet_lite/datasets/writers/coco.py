@@ -21,6 +21,9 @@ class CocoWriter(LabelWriter):
     file_per_image = False
     holds = frozenset(get_args(Feature))
 
+    def holds_field(self, key: str) -> bool:
+        return True
+
     def image_folder(self, split: str) -> PurePosixPath:
         return PurePosixPath("images", "default" if split == "all" else split)
 
@@ -61,6 +64,7 @@ def _fields(one: Annotation) -> dict[str, Any]:
         "area": round(_area(one), PIXEL_DECIMALS),
         "segmentation": one.mask or one.polygons,
         "iscrowd": int(one.crowd),
+        **one.fields,
     } | {key: 1 for key, is_set in flags.items() if is_set}
 
 

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ppdet_lite.datasets.labelled_image import LabelledImage
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Classes
+from ppdet_lite.structures import Classes, ColumnTypes
 
 Feature = Literal[
     "polygons",
@@ -38,11 +38,12 @@ class LabelWriter(ABC):
     suffix: ClassVar[str]
     file_per_image: ClassVar[bool]
     holds: ClassVar[frozenset[Feature]]
+    holds_fields: ClassVar[frozenset[str]] = frozenset()  # the keys of `Annotation.fields`
     needs_clipping: ClassVar[bool] = False  # whether its tools reject boxes outside the image
     needs_val: ClassVar[bool] = False  # whether its tools reject a train split on its own
 
-    def __init__(self, classes: Classes) -> None:
-        self.classes = classes
+    def __init__(self, classes: Classes, columns: ColumnTypes | None = None) -> None:
+        self.classes, self.columns = classes, columns or {}
         self.labels = {name: label for label, (_, name) in enumerate(classes)}
         for name in filter(NOT_IN_TEXT.search, self.labels):
             raise DataError(f"Label files cannot hold the class name {name!r}. Rename the class.")
@@ -54,6 +55,9 @@ class LabelWriter(ABC):
     @abstractmethod
     def data_set_files(self, splits: Splits) -> Iterator[tuple[str, str]]:
         """The path and the text of each file of a data set, laid out as the format's tools do."""
+
+    def holds_field(self, key: str) -> bool:
+        return key in self.holds_fields
 
     def image_folder(self, split: str) -> PurePosixPath:
         """The folder of a data set that the names of a split's images are relative to."""
