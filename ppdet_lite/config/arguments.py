@@ -57,10 +57,12 @@ def _read_signature(cls: Any) -> Signature:
         hints = {}
     declared = list(inspect.signature(constructor).parameters.values())[1:]
     named = [p for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    return Signature(
-        {p.name: p.replace(annotation=hints.get(p.name, Any)) for p in named},
-        takes_any_key=any(p.kind is p.VAR_KEYWORD for p in declared),
-    )
+    parameters = {p.name: p.replace(annotation=hints.get(p.name, Any)) for p in named}
+    rest = [p.name for p in declared if p.kind is p.VAR_KEYWORD]
+    if rest != ["inherited"]:
+        return Signature(parameters, takes_any_key=bool(rest))
+    base = _read_signature([one for one in cls.__mro__ if "__init__" in vars(one)][1])
+    return base._replace(parameters=base.parameters | parameters)
 
 
 signature_of: Callable[[type], Signature] = cache(_read_signature)

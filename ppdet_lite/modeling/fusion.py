@@ -16,6 +16,7 @@ from paddle import Tensor, nn
 
 from ppdet_lite import paddle_api
 from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.layers.affine import AffineConvNorm, LearnableAffine
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, RepVggBlock, SeparableConv
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 
@@ -98,6 +99,16 @@ def _conv_norm(layer: ConvNorm) -> _Forward:
     return _frozen(conv, *_fold(conv, norm), layer.act)
 
 
+def _affine(layer: LearnableAffine) -> _Forward:
+    scale, bias = float(layer.scale), float(layer.bias)
+    return lambda x: paddle.scale(x, scale, bias)
+
+
+def _affine_conv_norm(layer: AffineConvNorm) -> _Forward:
+    conv, affine = _conv_norm(layer), _affine(layer.lab)
+    return lambda x: affine(conv(x))
+
+
 def _separable_conv(layer: SeparableConv) -> _Forward:
     depthwise = _frozen(layer.dwconv, *_fold(layer.dwconv, layer.bn1), layer.act)
     pointwise = _frozen(layer.pwconv, *_fold(layer.pwconv, layer.bn2), layer.output_act)
@@ -116,6 +127,8 @@ def _rep_vgg_block(layer: RepVggBlock) -> _Forward:
 _BUILDERS: dict[type, Callable[..., _Forward]] = {
     ops.Conv2D: _conv,
     ConvNorm: _conv_norm,
+    LearnableAffine: _affine,
+    AffineConvNorm: _affine_conv_norm,
     SeparableConv: _separable_conv,
     RepVggBlock: _rep_vgg_block,
 }

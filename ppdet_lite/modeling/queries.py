@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import paddle
+import paddle.nn.functional as F
 from numpy.typing import NDArray
 from paddle import Tensor
 
 from ppdet_lite.batches import Ignored, Images
+from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.tensors import arange, topk
 
 
@@ -28,9 +30,24 @@ class DecoderOutputs(NamedTuple):
 
     boxes: Tensor  # [L, B, Q, 4] float32
     logits: Tensor  # [L, B, Q, classes] float32; a softmax has one more, for "no object"
+    edge_logits: Tensor | None = None  # [L - 2, B, Q, 4, bins]: D-FINE's, for the last layers
+    mask_weights: Tensor | None = None  # [L, B, Q, P] float32: of the mask prototypes
 
     def last_layer(self) -> DecoderOutputs:
-        return DecoderOutputs(self.boxes[-1:], self.logits[-1:])
+        return DecoderOutputs(*(part if part is None else part[-1:] for part in self))
+
+    def after(self, earlier: DecoderOutputs) -> DecoderOutputs:
+        """With the layers of `earlier` in front."""
+        pairs = zip(earlier, self, strict=True)
+        with full_precision():
+            return DecoderOutputs(*(b if a is None else paddle.concat([a, b]) for a, b in pairs))
+
+    def split_last(self, queries: int) -> tuple[DecoderOutputs, DecoderOutputs]:
+        """The outputs of the other queries, and those of the last `queries`."""
+        with full_precision():
+            parts = [(None, None) if one is None else one.split([-1, queries], 2) for one in self]
+        first, last = zip(*parts, strict=True)
+        return DecoderOutputs(*first), DecoderOutputs(*last)
 
 
 class Matches(NamedTuple):
@@ -52,6 +69,15 @@ class TransformerOutputs(NamedTuple):
     main: DecoderOutputs
     denoising: DenoisingOutputs | None = None
     gt: GroundTruth | None = None  # in training, the encoded targets that the loss uses
+    bins: Tensor | None = None  # for `edge_logits`: each bin's offset, in widths or heights
+    prototypes: Tensor | None = None  # [B, P, h, w], for `mask_weights`
+
+
+def corners(boxes: Tensor) -> Tensor:
+    """As x1, y1, x2, y2. D-FINE's opposite edges can cross, and then the size counts as 0."""
+    center, size = paddle.split(boxes, 2, axis=-1)
+    half = F.relu(size) * 0.5
+    return paddle.concat([center - half, center + half], axis=-1)
 
 
 @paddle.jit.not_to_static

@@ -184,9 +184,11 @@ class CosineDecay(_FiniteDecay):
     use_warmup: bool = True
     min_lr_ratio: Fraction = 0.0
     last_plateau_epochs: Duration = 0
+    flat_epochs: Duration = 0  # the learning rate stays at its peak until then
 
     def rate(self, step: int, base_lr: float, timeline: Timeline) -> float:
-        start, end = timeline.warmup_steps, timeline.step_at(self.length)
+        start = max(timeline.warmup_steps, timeline.step_at(self.flat_epochs))
+        end = timeline.step_at(self.length)
         plateau = end - timeline.step_at(self.last_plateau_epochs)
         step, lowest = min(step, end - 1), base_lr * self.min_lr_ratio
         if step < start:

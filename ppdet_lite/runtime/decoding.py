@@ -45,7 +45,8 @@ class QueryDecoder:
         if self.bbox_decode_type == "pad":
             sizes *= batch.image_shape[2:] / batch.im_shape
         centers, sides = np.split(boxes * np.tile(sizes[:, None, ::-1], 2), 2, axis=2)
-        corners = np.concatenate([centers - sides / 2, centers + sides / 2], axis=2)
+        halves = sides.clip(0) / 2  # D-FINE's opposite edges can cross
+        corners = np.concatenate([centers - halves, centers + halves], axis=2)
         kept = [self._top_rows(*image) for image in zip(corners, logits, strict=True)]
         return [np.concatenate(kept, dtype=np.float32), np.array(list(map(len, kept)), np.int32)]
 

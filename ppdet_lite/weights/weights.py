@@ -35,6 +35,8 @@ class Weights:
     """For Hugging Face models: the arguments that the config must give each class."""
     history: History = field(default_factory=History)
     images_per_step: int | None = None  # the global batch size in training
+    classifier: Arrays = field(default_factory=dict, repr=False)
+    """For timm's models: the linear head, under a `Classifier`'s names."""
 
 
 def model_arrays(model: nn.Layer) -> Arrays:

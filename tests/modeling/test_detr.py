@@ -14,7 +14,7 @@ from ppdet_lite.config.checks import check_config
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.heads.detr import DETRPostProcess
 from ppdet_lite.modeling.queries import DecoderOutputs
-from ppdet_lite.modeling.transformers.rtdetr import _anchors
+from ppdet_lite.modeling.transformers.two_stage import _anchors
 from tests.engine import toy
 from tests.engine.launching import on_two_ranks
 from tests.engine.project import ROOT, same_weights

@@ -74,7 +74,7 @@ def test_with_more_objects_than_queries_every_query_is_matched():
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_outputs_that_overflowed_still_get_a_valid_matching(value, focal):
     outputs, gt = scene((3, 0, 2))
-    outputs = DecoderOutputs(*(paddle.full_like(part, value) for part in outputs))
+    outputs = DecoderOutputs(*(paddle.full_like(part, value) for part in outputs[:2]))
     matches = HungarianMatcher(use_focal_loss=focal)(outputs, gt)
     assert (matches.queries // QUERIES).tolist() == [[0, 0, 0, 2, 2]] * LAYERS
     assert all(len(set(queries)) == 5 for queries in matches.queries)

@@ -85,6 +85,14 @@ FAMILIES = {
         "DETR",
         [*_RTDETR, f"RTDETRTransformerv2={{{_DECODER}, num_denoising: 6}}"],
     ),
+    "dfine": Family(
+        "deim_s",
+        "DETR",
+        [
+            *(option.replace("HybridEncoder", "DFINEEncoder") for option in _RTDETR),
+            f"DFINETransformer={{{_DECODER}, num_denoising: 6}}",
+        ],
+    ),
     "faster_rcnn": Family(
         "faster_rcnn_r50",
         "RCNN",

@@ -7,7 +7,6 @@ norm_type: sync_bn
 use_focal_loss: true
 legacy_grid: false
 TransformerLayer: {dim_feedforward: 1024, activation: gelu}
-DINOLoss: {use_vfl: true}
 HungarianMatcher: {matcher_coeff: {class: 2, bbox: 5, giou: 2}}
 DETRPostProcess: {num_top_queries: 300, bbox_decode_type: pad}
 

@@ -1,2 +1,3 @@
 DETR: {transformer: RTDETRTransformer}
 RTDETRTransformer: {learnt_init_query: false}
+DINOLoss: {use_vfl: true}

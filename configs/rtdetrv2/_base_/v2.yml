@@ -1,5 +1,6 @@
 DETR: {transformer: RTDETRTransformerv2}
 RTDETRTransformerv2: {learnt_init_query: false}
+DINOLoss: {use_vfl: true}
 
 EvalReader:
   sample_transforms: &prepare

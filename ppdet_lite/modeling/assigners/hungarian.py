@@ -91,5 +91,5 @@ def _valid_rows(gt: GroundTruth) -> Tensor:
 
 def _edges(box: list[Tensor]) -> Edges:
     x, y, width, height = box
-    half_width, half_height = width * 0.5, height * 0.5
+    half_width, half_height = F.relu(width) * 0.5, F.relu(height) * 0.5
     return x - half_width, y - half_height, x + half_width, y + half_height

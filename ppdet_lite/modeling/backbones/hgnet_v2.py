@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import paddle
 import paddle.nn.functional as F
@@ -12,8 +12,10 @@ from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import KaimingNormal
 
 from ppdet_lite.config import Between, NonNegative, register
+from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.backbones.stages import parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
+from ppdet_lite.modeling.layers.affine import AffineConvNorm
 from ppdet_lite.modeling.layers.conv_norm import ConvFactory, ConvNorm, batch_norm
 from ppdet_lite.modeling.layers.init import freeze
 
@@ -27,6 +29,7 @@ class _Architecture(NamedTuple):
 
 
 _ARCHITECTURES = {
+    "N": _Architecture((16, 16), (16, 32, 64, 128), (64, 256, 512, 1024), (1, 1, 2, 1), 3),
     "S": _Architecture((24, 32), (32, 48, 96, 192), (64, 256, 512, 1024), (1, 1, 2, 1), 3),
     "M": _Architecture((24, 32), (32, 64, 128, 256), (96, 384, 768, 1536), (1, 1, 3, 1), 4),
     "L": _Architecture((32, 48), (48, 96, 192, 384), (128, 512, 1024, 2048), (1, 1, 3, 1), 6),
@@ -37,10 +40,15 @@ _FIRST_LIGHT_STAGE = 2
 _Multipliers = tuple[NonNegative, NonNegative, NonNegative, NonNegative, NonNegative]
 
 
-def _conv_factory(lr_mult: float, freeze_norm: bool) -> ConvFactory:
+def _conv_factory(lr_mult: float, freeze_norm: bool, use_lab: bool) -> ConvFactory:
     attr = ParamAttr(learning_rate=lr_mult, initializer=KaimingNormal())
     norm = partial(batch_norm, lr_mult=lr_mult, frozen=freeze_norm)
-    return partial(ConvNorm, act="relu", weight_attr=attr, norm=norm)
+
+    def conv(*shape: int, act: ops.Activation | None = "relu", **options: Any) -> ConvNorm:
+        block = partial(AffineConvNorm, lr_mult=lr_mult) if use_lab and act else ConvNorm
+        return block(*shape, act=act, weight_attr=attr, norm=norm, **options)
+
+    return conv
 
 
 def _light_conv(in_channels: int, channels: int, conv: ConvFactory) -> nn.Layer:
@@ -107,22 +115,23 @@ class PPHGNetV2(nn.Layer):
     """Stage n, counted from 0, has a stride of 2**(n + 2). `lr_mult_list` starts with the stem.
 
     The stem is frozen, and without `freeze_stem_only` so are the stages up to `freeze_at`.
-    A `freeze_at` of -1 freezes nothing.
+    A `freeze_at` of -1 freezes nothing. `use_lab` puts a learnable affine block after each ReLU.
+    PaddleClas calls the sizes B0, B1, B2, B4, B5 and B6.
     """
 
     def __init__(
         self,
-        arch: Literal["S", "M", "L", "X", "H"],
+        arch: Literal["N", "S", "M", "L", "X", "H"],
         lr_mult_list: _Multipliers = (1, 1, 1, 1, 1),
         return_idx: Sequence[Literal[0, 1, 2, 3]] = (1, 2, 3),
         freeze_stem_only: bool = True,
         freeze_at: Annotated[int, Between(-1)] = 0,
         freeze_norm: bool = True,
-        use_lab: Literal[False] = False,
+        use_lab: bool = False,
     ) -> None:
         super().__init__()
         spec = _ARCHITECTURES[arch]
-        stem_conv, *stage_convs = (_conv_factory(lr_mult, freeze_norm) for lr_mult in lr_mult_list)
+        stem_conv, *stage_convs = (_conv_factory(lr, freeze_norm, use_lab) for lr in lr_mult_list)
         self.return_idx = parse_stages("return_idx", return_idx, range(4))
         self.stem = _Stem(*spec.stem, stem_conv)
         stages = [_stage(spec, index, conv) for index, conv in enumerate(stage_convs)]

@@ -13,7 +13,7 @@ from paddle import Tensor, nn
 from ppdet_lite.batches import Images, Predictions, Targets
 from ppdet_lite.config import Count, component, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.boxes import cxcywh_to_xyxy, hw_to_xyxy, xyxy_to_cxcywh
+from ppdet_lite.modeling.boxes import hw_to_xyxy, xyxy_to_cxcywh
 from ppdet_lite.modeling.layers.init import per_class
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.losses.set_prediction import DETRLoss
@@ -22,6 +22,7 @@ from ppdet_lite.modeling.queries import (
     GroundTruth,
     TransformerOutputs,
     batch_gather,
+    corners,
     padded_size,
     top_k,
 )
@@ -113,7 +114,7 @@ class DETRPostProcess:
             labels = batch_gather(probs.argmax(axis=2, keepdim=True).astype("float32"), queries)
         original_size = paddle.floor(images.im_shape / images.scale_factor + 0.5)
         size = self._reference_size(images) / images.im_shape * original_size
-        boxes = cxcywh_to_xyxy(batch_gather(outputs.boxes[-1], queries))
+        boxes = corners(batch_gather(outputs.boxes[-1], queries))
         boxes = boxes * hw_to_xyxy(size).unsqueeze(1)
         rows = paddle.concat([labels, scores.unsqueeze(2), boxes], axis=2)
         return Predictions(rows.flatten(0, 1), paddle.ones_like(scores).sum(1).astype("int32"))

@@ -3,81 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
 
-import numpy as np
 import paddle
 import paddle.nn.functional as F
-from numpy.typing import NDArray
 from paddle import Tensor
 
-from ppdet_lite.batches import Ignored, Losses
+from ppdet_lite.batches import Losses
 from ppdet_lite.config import NonNegative, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.assigners.hungarian import HungarianMatcher
-from ppdet_lite.modeling.boxes import cxcywh_to_xyxy, generalized_iou, iou, split_edges
 from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
-from ppdet_lite.modeling.losses.ignored import ignored_classes, softmax_discount, unassigned
-from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, Matches, TransformerOutputs
-from ppdet_lite.modeling.tensors import upload
+from ppdet_lite.modeling.losses.ignored import softmax_discount
+from ppdet_lite.modeling.losses.pairs import (
+    Pairs,
+    box_losses,
+    count_over_ranks,
+    named_terms,
+    upload_pairs,
+)
+from ppdet_lite.modeling.queries import (
+    DecoderOutputs,
+    GroundTruth,
+    TransformerOutputs,
+)
 
 _Term = Literal["class", "bbox", "giou", "no_object"]
 _COEFFICIENTS: Mapping[_Term, float] = {"class": 1.0, "bbox": 5.0, "giou": 2.0, "no_object": 0.1}
-
-
-class _Pairs(NamedTuple):
-    """M matches for each of L layers, on the device.
-
-    If there are none, a dummy pair has a `weight` of 0. That gives every parameter a gradient on
-    every rank.
-    """
-
-    queries: Tensor  # [L * M]: flat indices into [L, B, Q]
-    boxes: Tensor  # [L * M, 4]
-    labels: Tensor  # [L * M]
-    weight: float
-    ignored: Tensor | None  # [L, B, Q, classes]: 1 where a query without a match is not background
-
-    def select(self, scores: Tensor) -> Tensor:
-        """[L, M]: each pair's entry of `scores` [L, B, Q, classes]."""
-        selected = paddle.gather(scores.flatten(), self.queries * scores.shape[3] + self.labels)
-        return selected.reshape([scores.shape[0], -1])
-
-
-def _upload_pairs(matched: list[tuple[DecoderOutputs, Matches]], gt: GroundTruth) -> list[_Pairs]:
-    """The pairs of each set of queries, in one copy to the device."""
-    indices = upload(*(side for one in matched for side in _flat_indices(*one)))
-    boxes, labels = gt.boxes.flatten(0, 1), gt.labels.flatten()
-    weight = float(any(gt.counts))
-    return [
-        _Pairs(
-            queries,
-            paddle.gather(boxes, objects),
-            paddle.gather(labels, objects),
-            weight,
-            None if gt.ignored is None else _ignored_scores(outputs, gt.ignored, queries, weight),
-        )
-        for (outputs, _), queries, objects in zip(matched, indices[::2], indices[1::2], strict=True)
-    ]
-
-
-def _ignored_scores(
-    outputs: DecoderOutputs, ignored: Ignored, matched: Tensor, weight: float
-) -> Tensor:
-    layers, images, queries, _ = outputs.boxes.shape
-    boxes = cxcywh_to_xyxy(outputs.boxes.detach()).transpose([1, 0, 2, 3]).flatten(1, 2)
-    is_ignored = ignored_classes(ignored, split_edges(boxes)).reshape([images, layers, queries, -1])
-    weights = paddle.full(matched.shape, weight, "float32")
-    is_unmatched = unassigned([layers, images, queries, 1], matched, weights)
-    return is_ignored.transpose([1, 0, 2, 3]) * is_unmatched
-
-
-def _flat_indices(outputs: DecoderOutputs, matches: Matches) -> list[NDArray[np.int64]]:
-    layers, images, queries, _ = outputs.boxes.shape
-    if not matches.queries.size:
-        matches = Matches(*np.zeros((2, layers, 1), np.int64))
-    starts = np.arange(layers, dtype=np.int64)[:, None] * (images * queries)
-    return [(matches.queries + starts).ravel(), matches.gt_index.ravel()]
 
 
 @register
@@ -88,7 +40,7 @@ class DETRLoss:
     per class. With `use_vfl`, the sigmoid's target is the predicted box's IoU.
     """
 
-    __shared__ = ("use_focal_loss",)
+    __shared__: tuple[str, ...] = ("use_focal_loss",)
     __inject__ = ("matcher",)
 
     def __init__(
@@ -108,49 +60,33 @@ class DETRLoss:
     def __call__(
         self, outputs: TransformerOutputs, gt: GroundTruth, mean_over_ranks: Callable[..., Tensor]
     ) -> Losses:
-        num_boxes = mean_over_ranks(paddle.full([], sum(gt.counts), "float32")).clip(1)
+        num_boxes = count_over_ranks(sum(gt.counts), mean_over_ranks)
         main = outputs.main if self.aux_loss else outputs.main.last_layer()
         matched = [(main, self.matcher(main, gt))]
         if denoising := outputs.denoising:
             matched.append((denoising.outputs, denoising.matches))
-        pairs = _upload_pairs(matched, gt)
-        terms = self._terms(main, pairs[0], num_boxes)
+        pairs = upload_pairs(matched, gt)
+        terms = named_terms(self._losses_by_layer(main, pairs[0], gt, num_boxes))
         if denoising:
-            more = self._terms(denoising.outputs, pairs[1], num_boxes * denoising.groups)
-            terms |= {f"{name}_dn": term for name, term in more.items()}
+            copies = num_boxes * denoising.groups
+            by_layer = self._losses_by_layer(denoising.outputs, pairs[1], gt, copies)
+            first = 0 if self.aux_loss else -1
+            terms |= named_terms({name: loss[first:] for name, loss in by_layer.items()}, "_dn")
         return Losses(terms)
 
-    def _terms(
-        self, outputs: DecoderOutputs, pairs: _Pairs, num_boxes: Tensor
-    ) -> dict[str, Tensor]:
-        by_layer = self._losses_by_layer(outputs, pairs, num_boxes)
-        terms = {name: losses[-1] for name, losses in by_layer.items()}
-        if self.aux_loss and outputs.boxes.shape[0] > 1:
-            terms |= {f"{name}_aux": losses[:-1].sum() for name, losses in by_layer.items()}
-        return terms
-
     def _losses_by_layer(
-        self, outputs: DecoderOutputs, pairs: _Pairs, num_boxes: Tensor
+        self, outputs: DecoderOutputs, pairs: Pairs, gt: GroundTruth, num_boxes: Tensor
     ) -> dict[str, Tensor]:
         """Each loss as a vector [L]."""
-        by_layer = [outputs.boxes.shape[0], -1]
-        boxes = paddle.gather(outputs.boxes.flatten(0, 2), pairs.queries)
-        predicted = split_edges(cxcywh_to_xyxy(boxes))
-        target = split_edges(cxcywh_to_xyxy(pairs.boxes))
         if self.use_focal_loss:
-            quality = iou(predicted, target).detach().reshape(by_layer) if self.use_vfl else None
+            quality = pairs.ious(outputs.boxes) if self.use_vfl else None
             class_loss = self._sigmoid_loss(outputs.logits, pairs, quality) / num_boxes
         else:
             class_loss = self._softmax_loss(outputs.logits, pairs)
-        l1_loss = (boxes - pairs.boxes).abs().reshape(by_layer).sum(1)
-        giou_loss = (1 - generalized_iou(predicted, target)).reshape(by_layer).sum(1)
-        return {
-            "loss_class": class_loss,
-            "loss_bbox": l1_loss * (pairs.weight * self.coefficients["bbox"]) / num_boxes,
-            "loss_giou": giou_loss * (pairs.weight * self.coefficients["giou"]) / num_boxes,
-        }
+        of_boxes = box_losses(outputs.boxes, pairs, num_boxes, self.coefficients)
+        return {"loss_class": class_loss, **of_boxes}
 
-    def _sigmoid_loss(self, logits: Tensor, pairs: _Pairs, quality: Tensor | None) -> Tensor:
+    def _sigmoid_loss(self, logits: Tensor, pairs: Pairs, quality: Tensor | None) -> Tensor:
         """The varifocal loss, or without a `quality` the focal loss."""
         scores = F.sigmoid(logits)
         if pairs.ignored is not None:
@@ -163,7 +99,7 @@ class DETRLoss:
             losses = varifocal_loss(scores, assigned, quality, positive, axis=1)
         return losses * self.coefficients["class"]
 
-    def _softmax_loss(self, logits: Tensor, pairs: _Pairs) -> Tensor:
+    def _softmax_loss(self, logits: Tensor, pairs: Pairs) -> Tensor:
         """Weighted cross entropy. Unmatched queries weigh `no_object`."""
         neg_log_probs = -F.log_softmax(logits)
         no_object = neg_log_probs[..., -1].flatten(1)

@@ -32,19 +32,29 @@ from ppdet_lite.modeling.transformers.layers import (
 )
 
 
-def _conv(in_channels: int, out_channels: int, kernel: int = 1, stride: int = 1) -> ConvNorm:
-    init = fan_in_uniform(in_channels * kernel**2)
-    return ConvNorm(in_channels, out_channels, kernel, stride, act="silu", weight_attr=init)
+def conv_block(
+    in_channels: int,
+    out_channels: int,
+    kernel: int = 1,
+    stride: int = 1,
+    *,
+    groups: int = 1,
+    act: ops.Activation | None = "silu",
+) -> ConvNorm:
+    init = fan_in_uniform(in_channels // groups * kernel**2)
+    return ConvNorm(in_channels, out_channels, kernel, stride, groups, act=act, weight_attr=init)
 
 
-class _Fusion(nn.Layer):
-    """The CSP block that merges two concatenated levels."""
+class CSPRepBlock(nn.Layer):
+    """The sum of two branches of `inner` channels, of which one passes through RepVGG blocks."""
 
-    def __init__(self, width: int, inner: int, blocks: int, act: ops.Activation) -> None:
+    def __init__(
+        self, inputs: int, inner: int, outputs: int, blocks: int, act: ops.Activation
+    ) -> None:
         super().__init__()
-        self.conv1, self.conv2 = _conv(2 * width, inner), _conv(2 * width, inner)
+        self.conv1, self.conv2 = conv_block(inputs, inner), conv_block(inputs, inner)
         self.bottlenecks = nn.Sequential(*(RepVggBlock(inner, inner, act) for _ in range(blocks)))
-        self.conv3 = nn.Identity() if inner == width else _conv(inner, width)
+        self.conv3 = nn.Identity() if inner == outputs else conv_block(inner, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv3(self.bottlenecks(self.conv1(x)) + self.conv2(x))
@@ -54,7 +64,7 @@ class _Fusion(nn.Layer):
 class HybridEncoder(nn.Layer):
     """`legacy_grid` uses PaddleDetection's position embedding, which is right only for squares."""
 
-    __shared__ = ("depth_mult", "act", "legacy_grid")
+    __shared__: tuple[str, ...] = ("depth_mult", "act", "legacy_grid")
     __inject__ = ("encoder_layer",)
     from_config = from_input_shape(channels="in_channels", strides="feat_strides")
 
@@ -88,12 +98,23 @@ class HybridEncoder(nn.Layer):
             Stack(encoder_layer(hidden_dim=width) for _ in range(num_encoder_layers))
             for _ in use_encoder_idx
         )
-        fusion = (width, max(int(width * expansion), 1), round(3 * depth_mult), act)
+        fusion = (expansion, round(3 * depth_mult), act)
         steps = range(len(in_channels) - 1)
-        self.lateral_convs = nn.LayerList([_conv(width, width) for _ in steps])
-        self.fpn_blocks = nn.LayerList([_Fusion(*fusion) for _ in steps])
-        self.downsample_convs = nn.LayerList([_conv(width, width, 3, 2) for _ in steps])
-        self.pan_blocks = nn.LayerList([_Fusion(*fusion) for _ in steps])
+        self.lateral_convs = nn.LayerList([self._new_lateral() for _ in steps])
+        self.fpn_blocks = nn.LayerList([self._new_fusion(*fusion) for _ in steps])
+        self.downsample_convs = nn.LayerList([self._new_downsample() for _ in steps])
+        self.pan_blocks = nn.LayerList([self._new_fusion(*fusion) for _ in steps])
+
+    def _new_lateral(self) -> nn.Layer:
+        return conv_block(self.hidden_dim, self.hidden_dim)
+
+    def _new_downsample(self) -> nn.Layer:
+        return conv_block(self.hidden_dim, self.hidden_dim, 3, 2)
+
+    def _new_fusion(self, expansion: float, blocks: int, act: ops.Activation) -> nn.Layer:
+        """The block that merges two concatenated levels."""
+        width = self.hidden_dim
+        return CSPRepBlock(2 * width, max(int(width * expansion), 1), width, blocks, act)
 
     def forward(self, stages: list[Tensor]) -> list[Tensor]:
         levels = [project(stages[n]) for n, project in enumerate(self.input_proj)]

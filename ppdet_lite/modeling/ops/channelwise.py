@@ -45,10 +45,23 @@ def activate(x: Tensor, name: Activation | None) -> Tensor:
     if name is None or name == "identity":
         return x
     if name in ACTIVATION_CODES and native.accepts(x) and x.size >= _MIN_KERNEL_SIZE:
-        chunks = math.gcd(int(x.size), 64)  # to divide among the threads
-        shape = (1, chunks, int(x.size) // chunks)
-        return native.apply(_Channelwise, x, None, None, None, shape, name, _Statistics())
+        return native.apply(_Channelwise, x, None, None, None, _in_chunks(x), name, _Statistics())
     return _FUNCTIONS[name](x)
+
+
+def scale_and_shift(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """`x * scale + shift`, where those two have the shape [1]."""
+    if not native.accepts(x, scale, shift):
+        return x * scale + shift
+    shape = _in_chunks(x)
+    gain, bias = scale.expand(shape[1:2]), shift.expand(shape[1:2])
+    return native.apply(_Channelwise, x, gain, bias, None, shape, None, _Statistics())
+
+
+def _in_chunks(x: Tensor) -> tuple[int, int, int]:
+    """A shape whose channels the threads can divide among them."""
+    chunks = math.gcd(int(x.size), 64)
+    return 1, chunks, int(x.size) // chunks
 
 
 def norm_act(

@@ -22,11 +22,19 @@ class DeformableAttention(nn.Layer):
     """Each head samples `points[n]` points of level n, around the query's box.
 
     `discrete` samples the nearest pixel, so the offsets get no gradient. `saves_scale` puts
-    `num_points_scale` into the weights file, as only RT-DETRv2 does.
+    `num_points_scale` into the weights file, as RT-DETR's first version does not. Without
+    `projects`, no linear layer comes before or after the sampling.
     """
 
     def __init__(
-        self, width: int, heads: int, points: Sequence[int], *, discrete: bool, saves_scale: bool
+        self,
+        width: int,
+        heads: int,
+        points: Sequence[int],
+        *,
+        discrete: bool,
+        saves_scale: bool,
+        projects: bool = True,
     ) -> None:
         super().__init__()
         self.heads, self.points = heads, list(points)
@@ -38,8 +46,10 @@ class DeformableAttention(nn.Layer):
         for parameter in self.sampling_offsets.parameters():
             parameter.stop_gradient = discrete
         self.attention_weights = zero_linear(width, heads * sum(points))
-        self.value_proj = linear(width, width, xavier=True, bias=0.0)
-        self.output_proj = linear(width, width, xavier=True, bias=0.0)
+        self.value_proj, self.output_proj = (
+            linear(width, width, xavier=True, bias=0.0) if projects else nn.Identity()
+            for _ in range(2)
+        )
 
     def forward(self, query: Tensor, boxes: Tensor, memory: list[Tensor]) -> Tensor:
         """`query` is [B, Q, C], `boxes` [B, Q, 4], and each level of `memory` [B, H, W, C]."""

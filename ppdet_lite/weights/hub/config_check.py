@@ -28,7 +28,7 @@ def check_required_arguments(weights: Weights, config: Config) -> None:
             f"has {', '.join(components)}. Use other weights or another config."
         )
     overrides = [
-        f"{name}.{key}={value}"
+        f"{name}.{key}={value}".replace(" ", "")
         for name, arguments in required.items()
         if name in components
         for key, value in _differing_arguments(components[name], arguments).items()

@@ -16,7 +16,15 @@ from ppdet_lite.weights.weights import Arrays, Weights
 
 _BACKBONE = re.compile(r"model\.backbone\.(?:conv_encoder\.)?model\.(.+)")
 _ONLY_SUPPORTED = {"dilation": False, "use_timm_backbone": True, "position_embedding_type": "sine"}
-_UNUSED_COCO_IDS = {0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
+_COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+_COCO_NAMES = {  # for Pascal VOC's, which many COCO models state
+    "aeroplane": "airplane",
+    "diningtable": "dining table",
+    "motorbike": "motorcycle",
+    "pottedplant": "potted plant",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
 _COMMON_LAYERS = {"linear1": "fc1", "linear2": "fc2", "norm1": "self_attn_layer_norm"}
 _LAYERS = {
     "encoder": _COMMON_LAYERS | {"norm2": "final_layer_norm"},
@@ -44,7 +52,7 @@ def convert_detr(theirs: Arrays, hub_config: Mapping[str, Any], source: str) -> 
         ours |= _convert_layer(f"detr_head.bbox_head.{layer}", theirs, f"bbox_predictor.{layer}")
 
     num_classes = len(theirs["class_labels_classifier.bias"]) - 1
-    classes = _read_classes(hub_config.get("id2label"), num_classes)
+    classes = read_classes(hub_config.get("id2label"), num_classes)
     rows = [category.id for category in classes] + [-1]  # the last one is "no object"
     score_head = _convert_layer("detr_head.score_head", theirs, "class_labels_classifier")
     ours |= {name: array[..., rows] for name, array in score_head.items()}
@@ -60,14 +68,21 @@ def convert_detr(theirs: Arrays, hub_config: Mapping[str, Any], source: str) -> 
     return Weights(ours, classes, required_arguments=required)
 
 
-def _read_classes(names: Mapping[str, str] | None, count: int) -> Classes:
-    """A COCO head has an output for each id from 0 to 90. Keep the 80 ids that COCO uses."""
-    names = names or {str(index): str(index) for index in range(count)}
+def read_classes(names: Mapping[str, str] | None, count: int) -> Classes:
+    """A COCO head has an output for each id from 0 to 90, or for each of the 80 that COCO uses.
+
+    Either way the result is those 80, with COCO's own ids and names.
+    """
+    if not names or all(name == f"LABEL_{index}" for index, name in names.items()):
+        names = {str(index): str(index) for index in range(count)}
     if len(names) != count:
         raise ValueError(f"id2label names {len(names)} classes, and the head has {count}")
-    classes = [Category(index, str(names[str(index)])) for index in range(count)]
-    is_coco = len(classes) == 91 and (names["1"], names["90"]) == ("person", "toothbrush")
-    return tuple(one for one in classes if not (is_coco and one.id in _UNUSED_COCO_IDS))
+    listed = [str(names[str(index)]) for index in range(count)]
+    if count == 91 and (listed[1], listed[-1]) == ("person", "toothbrush"):
+        return tuple(Category(id_, listed[id_]) for id_ in _COCO_IDS)
+    if count == 80 and (listed[0], listed[-1]) == ("person", "toothbrush"):
+        return tuple(map(Category, _COCO_IDS, (_COCO_NAMES.get(name, name) for name in listed)))
+    return tuple(map(Category, range(count), listed))
 
 
 def _convert_layer(name: str, theirs: Arrays, their_name: str) -> Arrays:

@@ -14,6 +14,7 @@ from ppdet_lite.errors import WeightsError, import_extra
 from ppdet_lite.files import read_text
 from ppdet_lite.weights.hub.detr import convert_detr
 from ppdet_lite.weights.hub.resnet import convert_resnet
+from ppdet_lite.weights.hub.rtdetr import COMPONENTS, convert_rtdetr
 from ppdet_lite.weights.weights import Arrays, Weights, upcast_half
 
 TENSORS_FILE = "model.safetensors"
@@ -29,6 +30,8 @@ def read_hub_model(path: Path, source: str) -> Weights:
     try:
         if kind == "detr":
             weights = convert_detr(_read_tensors(path), hub_config, source)
+        elif kind in COMPONENTS:
+            weights = convert_rtdetr(_read_tensors(path), hub_config, source)
         else:
             weights = convert_resnet(_read_tensors(path), str(kind), source)
     except (AttributeError, LookupError, TypeError, ValueError) as cause:
@@ -67,7 +70,8 @@ def _read_normalization(hub_config: dict[str, Any], path: Path, source: str) -> 
             f"{source} does not state a usable mean and deviation for 3 channels. Correct its "
             f"{CONFIG_JSON}, or use other weights."
         ) from None
-    norm_type = "mean_std" if settings.get("do_normalize", True) else "none"
+    usually_normalizes = hub_config.get("model_type") not in COMPONENTS
+    norm_type = "mean_std" if settings.get("do_normalize", usually_normalizes) else "none"
     return arguments | {"is_scale": bool(settings.get("do_rescale", True)), "norm_type": norm_type}
 
 

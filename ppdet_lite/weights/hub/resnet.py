@@ -16,17 +16,19 @@ _ARCHITECTURE = re.compile(
     r"resne(?:t|xt)(?P<depth>18|34|50|101|152)(?P<variant>[cd])?(?:_(?P<groups>\d+)x(?P<width>\d+)d)?"
 )
 _NORM = {"weight": "weight", "bias": "bias", "_mean": "running_mean", "_variance": "running_var"}
+_LINEAR = ("weight", "bias")
 _EPSILON = 1e-5
 _POOL_SAMPLES = 3  # the 9 correlated values of a max pool act like about 3 independent ones
 
 
 def convert_resnet(theirs: Arrays, architecture: str, source: str) -> Weights:
-    """Drops the classifier. Names get no prefix, so the last stage also matches a `Res5Head`."""
+    """Names get no prefix, so the last stage also matches a `Res5Head`."""
     parts = _ARCHITECTURE.fullmatch(architecture)
     if not parts:
         raise WeightsError(
             f"{source} holds a '{architecture}', which cannot be converted. Use one of timm's "
-            "resnet18 to resnet152, their variants c and d or resnext, or a DETR of transformers."
+            "resnet18 to resnet152, their variants c and d or resnext, or a DETR, "
+            "RT-DETR, RT-DETRv2 or D-FINE of transformers."
         )
     variant, groups = parts["variant"] or "b", int(parts["groups"] or 1)
     ours = _convert_stem(theirs, variant, groups)
@@ -40,7 +42,14 @@ def convert_resnet(theirs: Arrays, architecture: str, source: str) -> Weights:
         "groups": groups,
         "base_width": int(parts["width"] or 64),
     }
-    return Weights(ours, required_arguments={"ResNet": arguments})
+    head = {f"head.{key}": theirs[f"fc.{key}"].T for key in _LINEAR if f"fc.{key}" in theirs}
+    return Weights(ours, required_arguments={"ResNet": arguments}, classifier=head)
+
+
+def block_name(stage: int, number: int, count: int) -> str:
+    """Our name for a block of a stage that has `count` of them."""
+    suffix = f"b{number}" if count > 10 and number else ascii_lowercase[number]
+    return f"res{stage + 2}.res{stage + 2}{suffix}"
 
 
 def _conv_norm(name: str, theirs: Arrays, conv: str, norm: str) -> Arrays:
@@ -64,8 +73,7 @@ def _convert_stage(theirs: Arrays, stage: int, variant: str) -> Arrays:
     ours: Arrays = {}
     count = next(n for n in itertools.count(1) if f"{layer}.{n}.conv1.weight" not in theirs)
     for number in range(count):
-        suffix = f"b{number}" if count > 10 and number else ascii_lowercase[number]
-        name, block = f"res{stage + 2}.res{stage + 2}{suffix}", f"{layer}.{number}"
+        name, block = block_name(stage, number, count), f"{layer}.{number}"
         for index, letter in enumerate("abc" if f"{block}.conv3.weight" in theirs else "ab", 1):
             conv, norm = f"{block}.conv{index}", f"{block}.bn{index}"
             ours |= _conv_norm(f"{name}.branch2{letter}", theirs, conv, norm)
