@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 STRIDE = 32  # the necks join levels down to this one
 TRANSFORM_LISTS = ("sample_transforms", "batch_transforms")
+_EVALUATION_RESIZES = ("Resize", "RResize", "PadResize")
 _RANGE_STEPS = 6
 
 Size = tuple[int, int]
@@ -25,7 +26,7 @@ def with_image_size(config: Config, size: Size, origin: Origin) -> Config:
     `size` is a height and a width. If images keep their aspect ratio, it limits the two sides.
     """
     steps = dict(_steps(config.get("EvalReader") or config.get("TestReader")))
-    resize = steps.get("Resize") or steps.get("PadResize") or Config()
+    resize = next((steps[name] for name in _EVALUATION_RESIZES if name in steps), Config())
     before = resize.get("target_size") or config.get("eval_size")
     if not _is_size(before):
         raise ConfigError(
@@ -61,7 +62,7 @@ class _Scaling:
     stride: int
 
     def evaluation_step(self, name: str, arguments: Config) -> dict[str, Any]:
-        if name == "Resize" and arguments.get("target_size"):
+        if name in ("Resize", "RResize") and arguments.get("target_size"):
             return {"target_size": None}  # it then follows eval_size
         return self.training_step(name, arguments)
 
@@ -114,10 +115,10 @@ _DEFAULT_SIZES = {"Mosaic": {"input_dim": 640}, "RandomScaledCrop": {"target_siz
 def _steps(reader: Any) -> Iterator[tuple[str, Config]]:
     for key in TRANSFORM_LISTS if isinstance(reader, Config) else ():
         for step in reader.get(key) or ():
-            yield _name_and_arguments(step)
+            yield name_and_arguments(step)
 
 
-def _name_and_arguments(step: Any) -> tuple[str, Config]:
+def name_and_arguments(step: Any) -> tuple[str, Config]:
     """For each way in which a config can name a component."""
     if not isinstance(step, Config):
         return str(step), Config()
@@ -133,7 +134,7 @@ def _changed_steps(steps: Any, change: Callable[[str, Config], dict[str, Any]]) 
         return steps
     changed = []
     for step in steps:
-        name, arguments = _name_and_arguments(step)
+        name, arguments = name_and_arguments(step)
         is_nested, origin = arguments is not step, Origin(f"the resized {name}")
         for key in ("transforms1", "transforms2") if name == "RandomSelect" else ():
             inner = _changed_steps(arguments.get(key), change)
