@@ -59,10 +59,13 @@ class OneStageDetector(Detector):
         return self._decode(self._run(images.image).head, images)
 
     def predict(self, images: Images) -> Predictions:
-        if not hasattr(self._head(), "columns"):
-            candidates = self.candidates(images)
-            with full_precision():
-                return self.nms(candidates)
+        if hasattr(self._head(), "columns"):
+            return self._predict_columns(images)
+        candidates = self.candidates(images)
+        with full_precision():
+            return self.nms(candidates)
+
+    def _predict_columns(self, images: Images) -> Predictions:
         outputs = self._run(images.image).head
         with full_precision():
             found, indices = self.nms.with_indices(self._decode(outputs, images))
@@ -70,10 +73,9 @@ class OneStageDetector(Detector):
             return Predictions(found.rows, found.counts, columns)
 
     def _decode(self, outputs: Any, images: Images) -> Candidates:
+        decode = self._head().candidates if self.post_process is None else self.post_process.decode
         with full_precision():
-            if self.post_process is None:
-                return self._head().candidates(outputs, images)
-            return self.post_process.decode(outputs, images)
+            return decode(outputs, images)
 
     def _run(self, image: Tensor) -> Outputs:
         stages = self.backbone(image)
