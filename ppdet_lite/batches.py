@@ -36,6 +36,7 @@ class Targets(NamedTuple):
     counts: tuple[int, ...]  # real objects in each image, known without asking the device
     extra: Mapping[str, Any] = {}  # the task's columns, as `Column.collate` gives them
     ignored: Ignored | None = None  # None if the labels of every image are complete
+    image_labels: Tensor | None = None  # [B] int64, for classification
 
 
 def _on_one_rank(value: Tensor) -> Tensor:

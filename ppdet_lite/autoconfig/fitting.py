@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ppdet_lite.autoconfig.image_recipe import ImageRecipe
 from ppdet_lite.autoconfig.recipe import Machine, Recipe
 from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.values import Origin
@@ -17,6 +18,7 @@ from ppdet_lite.datasets.catalog import Catalog
 from ppdet_lite.datasets.dataset import columns_of
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.layouts import Format
+from ppdet_lite.datasets.layouts.layout import IMAGE_FORMATS
 from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.datasets.sources import Data, DataSources
 from ppdet_lite.datasets.training_images import training_images_in
@@ -28,7 +30,8 @@ logger = logging.getLogger(__name__)
 
 _ORIGIN = Origin("--data")
 _DATASETS = ("TrainDataset", "EvalDataset", "TestDataset")
-_STOCK_DATA = ("dataset/coco", "dataset/voc")  # where PaddleDetection's configs look
+_STOCK_DATA = ("dataset/coco", "dataset/voc", "dataset/imagenet")  # where published configs look
+_FORMAT_OF_MODEL: Mapping[Any, Format] = {"Classifier": "classification", "Encoder": "unlabelled"}
 _MODEL_KEYS = ("data_fields", "load_crowd")  # kept from the config's data sets
 # These are kept if the user has set them.
 _SELECTION_KEYS = ("repeat", "sample_num", "allow_empty", "empty_ratio", "partial_labels")
@@ -50,6 +53,7 @@ def for_training(
     size of the weights that the config came from. `max_batch` limits each rank's batch size.
     """
     sources, is_fixed = DataSources.required(data, format), _fixed_key_predicate(config)
+    sources = sources.with_default_format(image_format(config))
     if resumed:
         sources = _as_in_run(sources, DataSources.stored(resumed.get("TrainDataset")))
     catalogs = sources.catalogs(columns_of(config.value_at("TrainDataset.data_fields") or ()))
@@ -67,7 +71,8 @@ def for_training(
     from ppdet_lite.engine.model_setup import raised_nms_limits  # loads Paddle
 
     images, machine = max(sum(one["train"] for one in sizes), 1), Machine.detect(config)
-    recipe = Recipe(config, is_fixed, images, machine, earlier_batch, max_batch)
+    kind = ImageRecipe if image_format(config) else Recipe
+    recipe = kind(config, is_fixed, images, machine, earlier_batch, max_batch)
     tables = (catalog.table(split) for catalog in catalogs for split in catalog.splits)
     most = max(int(np.diff(table.offsets).max(initial=0)) for table in tables)
     choices = raised_nms_limits(config, most) | recipe.choices() | {"weights": None}
@@ -97,6 +102,7 @@ def for_evaluation(
     """
     run = DataSources.stored(trained and trained.get("TrainDataset"))
     sources = DataSources.required(data, format).with_choice_of(run)
+    sources = sources.with_default_format(image_format(config))
     catalogs = sources.catalogs(columns_of(config.value_at("EvalDataset.data_fields") or ()))
     for one in catalogs:
         one.require_objects(split if split and split in one.splits else one.pool or "val")
@@ -113,6 +119,15 @@ def for_evaluation(
         "Scoring the split '%s'; --split chooses another.", " + ".join(dict.fromkeys(splits))
     )
     return _with_data(config, folder, splits if len(set(splits)) > 1 else splits[0], {})
+
+
+def image_format(config: Config) -> Format | None:
+    """The format of the data for a model of whole images. None for a detector."""
+    stated = config.value_at("TrainDataset.format")
+    first = stated[0] if isinstance(stated, tuple) and stated else stated
+    return _FORMAT_OF_MODEL.get(
+        config.get("architecture"), first if first in IMAGE_FORMATS else None
+    )
 
 
 def needs_trial_step(config: Config) -> bool:
@@ -178,6 +193,8 @@ def _with_data(
         kept = {key: config.value_at(f"{section}.{key}") for key in keys}
         given = {key: value for key, value in kept.items() if value is not None}
         sections[section] = {**folder, "split": split, **given}
+    if image_format(config) == "unlabelled":
+        del sections["EvalDataset"]
     fitted = config.without(*_DATASETS, "num_classes")
     for key, value in {**sections, **choices}.items():
         fitted = fitted.with_value(key, value, _ORIGIN)
@@ -235,8 +252,11 @@ def _log_data(path: str, catalog: Catalog, folder: Mapping[str, Any]) -> dict[st
     counts = ", ".join(f"{split} {size}" for split, size in sizes.items())
     drawn = " (it defines no train and val, so they were drawn)" if catalog.pool else ""
     classes = f"{len(catalog.names)} classes: {some_of(catalog.names, 10)}"
-    title = catalog.layout.title
-    logger.info("%s holds %s labels. Images: %s%s. %s.", path, title, counts, drawn, classes)
+    if catalog.layout.format == "unlabelled":
+        logger.info("%s holds %d images to train on, without labels.", path, sizes["train"])
+    else:
+        title = catalog.layout.title
+        logger.info("%s holds %s labels. Images: %s%s. %s.", path, title, counts, drawn, classes)
     tables = map(catalog.table, catalog.splits)
     if count := sum(int((np.diff(table.offsets) == 0).sum()) for table in tables):
         logger.info("%d images have no objects, and are kept as background.", count)

@@ -26,6 +26,9 @@ def read_weights(source: str | Path, config: Config | None = None) -> Weights:
     weights = replace(weights, source=name)
     if config is not None and weights.required_arguments:
         check_required_arguments(weights, config)
+    if config is not None and weights.classifier and config["architecture"] == "Classifier":
+        backbone = {f"backbone.{name}": array for name, array in weights.arrays.items()}
+        weights = replace(weights, arrays=backbone | weights.classifier)
     return weights
 
 

@@ -55,11 +55,13 @@ def run(args: Namespace) -> int:
 
 def _report_lines(result: Survey) -> Iterator[str]:
     stats = result.statistics
-    yield "{path} ({format}): {images} images, {boxes} boxes, {classes} classes".format(**stats)
+    units = [unit for unit in ("images", "boxes", "classes") if unit in stats]
+    yield "{path} ({format}): ".format(**stats) + ", ".join(f"{stats[one]} {one}" for one in units)
     if stats["columns"]:
         yield f"The objects also have {' and '.join(stats['columns'])}."
     splits = stats["splits"]
-    images = [(key, [split[key] for split in splits.values()]) for key in ("images", "background")]
+    unit, keys = ("boxes", ["images", "background"]) if "boxes" in stats else ("images", ["images"])
+    images = [(key, [split[key] for split in splits.values()]) for key in keys]
     yield _count_table("", splits, images)
     if sources := stats.get("sources"):
         rows = [
@@ -67,14 +69,17 @@ def _report_lines(result: Survey) -> Iterator[str]:
             for name, source in sources.items()
         ]
         yield _count_table("Images", splits, rows)
-    boxes = [(name, list(counts.values())) for name, counts in stats["boxes_by_class"].items()]
-    yield _count_table("Boxes", splits, sorted(boxes, key=lambda row: -sum(row[1]))[:_MAX_CLASSES])
-    if len(boxes) > _MAX_CLASSES:
-        yield f"and {len(boxes) - _MAX_CLASSES} rarer classes"
-    yield (
-        "\nBox sizes: {small} small, {medium} medium, {large} large. Sides from {least:g} to "
-        "{greatest:g} pixels, median {median:g}.".format(**stats["box_sizes"])
-    )
+    rows = [(name, list(counts.values())) for name, counts in stats[f"{unit}_by_class"].items()]
+    rows.sort(key=lambda row: -sum(row[1]))
+    yield _count_table(unit.capitalize(), splits, rows[:_MAX_CLASSES])
+    if len(rows) > _MAX_CLASSES:
+        yield f"and {len(rows) - _MAX_CLASSES} rarer classes"
+    yield ""
+    if "box_sizes" in stats:
+        yield (
+            "Box sizes: {small} small, {medium} medium, {large} large. Sides from {least:g} to "
+            "{greatest:g} pixels, median {median:g}.".format(**stats["box_sizes"])
+        )
     sizes = list(stats["image_sizes"].items())[:3]
     yield "Most common image sizes: " + ", ".join(f"{size} ({count})" for size, count in sizes)
     yield "\nFindings (--json lists every case):" if stats["findings"] else "\nNo faults found."

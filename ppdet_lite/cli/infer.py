@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_CLASSES_PRINTED = 5
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config_arguments(parser)
@@ -118,7 +120,12 @@ def run_prediction(args: Namespace, config: Config, ids: Any = "model", **job_op
 
 def _print_result(result: Result) -> None:
     """Off a terminal, each line starts like PaddleDetection's, because programs parse it."""
-    logger.info("%s: %d found", result.source or f"frame {result.detections.image_id}", len(result))
+    source = result.source or f"frame {result.detections.image_id}"
+    if not result.task.has_boxes:
+        best = zip(result.names[:_CLASSES_PRINTED], result.scores, strict=False)
+        print(f"{source}:", ", ".join(f"{' '.join(name.split())} {one:.3f}" for name, one in best))
+        return
+    logger.info("%s: %d found", source, len(result))
     names = [" ".join(name.split()) for name in result.names]
     width, on_terminal = max(map(len, names), default=0), is_terminal()
     for name, label, score, (x1, y1, x2, y2) in zip(

@@ -17,6 +17,7 @@ from ppdet_lite.datasets.class_mapping import ClassMapping
 from ppdet_lite.datasets.classes import match_names, numbered
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.layouts import Format, Layout, find_layout
+from ppdet_lite.datasets.layouts.layout import IMAGE_FORMATS
 from ppdet_lite.datasets.layouts.tree import SPLITS
 from ppdet_lite.datasets.misreading import refuse_misread
 from ppdet_lite.datasets.paths import absolute_path, fold_case
@@ -58,7 +59,8 @@ class Catalog:
         self.layout = layout
         self.splits = [split for split in ("all", *SPLITS) if split in layout.readers]
         # The split to divide into train and val, if the files do not define both.
-        self.pool = None if {"train", "val"} <= set(self.splits) else self.splits[0]
+        is_divided = {"train", "val"} <= set(self.splits) or layout.format == "unlabelled"
+        self.pool = None if is_divided else self.splits[0]
         self.columns: ColumnTypes = {}  # read along with every split
         self.findings: dict[str, Findings] = {}
         self._tables: dict[str, LabelTable] = {}
@@ -148,6 +150,10 @@ class Catalog:
             return sizes
         val = int(self.is_val(seed, split_of).sum())
         return {"train": sizes.pop(self.pool) - val, "val": val} | sizes
+
+    def require_boxes(self) -> None:
+        if self.layout.format in IMAGE_FORMATS:
+            raise DataError(f"{self.layout.root} is read without boxes, which this command needs.")
 
     def require_objects(self, split: str) -> None:
         """Otherwise images whose label files were not found would all count as background."""

@@ -172,7 +172,7 @@ def check_classes(splits: Mapping[str, Dataset], findings: Findings) -> dict[str
     """Report classes that a split lacks, and similar names. Return each class's count by split."""
     counts: dict[str, dict[str, int]] = {}
     for split, dataset in splits.items():
-        labels = np.concatenate([sample.objects.labels for sample in dataset])
+        labels = np.concatenate([sample.all_labels() for sample in dataset])
         totals = np.bincount(labels, minlength=len(dataset.classes))
         for (_, name), total in zip(dataset.classes, totals.tolist(), strict=True):
             counts.setdefault(name, dict.fromkeys(splits, 0))[split] += total
@@ -197,7 +197,7 @@ def check_classes(splits: Mapping[str, Dataset], findings: Findings) -> dict[str
 
 def _learnt_classes(train: Dataset) -> set[str]:
     samples = map(train.training_sample, range(len(train)))
-    labels = {label for sample in samples for label in sample.objects.labels.tolist()}
+    labels = {label for sample in samples for label in sample.all_labels().tolist()}
     return {train.classes[label].name for label in labels}
 
 

@@ -58,6 +58,7 @@ def plan_conversion(
     sources, losses = DataSources.required(data, source), Findings()
     catalogs = sources.catalogs({MASKS: Masks})
     for catalog in catalogs:
+        catalog.require_boxes()
         catalog.read_all()
         catalog.require_objects(catalog.splits[0])
         catalog.layout.findings.log(catalog.layout.root)

@@ -19,11 +19,12 @@ from ppdet_lite.datasets.classes import match_classes
 from ppdet_lite.datasets.dataset import DataField, LabelledDataset, columns_of
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.layouts import Format
+from ppdet_lite.datasets.layouts.layout import IMAGE_FORMATS
 from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Category, Classes, ColumnTypes, IgnoreRegions, Sample
+from ppdet_lite.structures import Category, Classes, ColumnTypes, IgnoreRegions, Objects, Sample
 
 Split = Literal["train", "val", "test", "all"]
 
@@ -58,14 +59,15 @@ class DataFolder(LabelledDataset):
     ) -> None:
         columns = columns_of(data_fields)
         self._catalog = catalog = open_catalog(dataset_dir, format, columns)
-        self._split, self._names = split, classes
+        self._split, self._names, self.format = split, classes, catalog.layout.format
         self._choice, self._first_id = ClassMapping(rename, keep_classes), 0
         self._split_seed, self._split_of = split_seed, split_of
         self._pool = catalog.pool if split in ("train", "val") else None
         self._source_splits = catalog.splits if split == "all" else [self._pool or split]
         selection = Selection(sample_num, load_crowd, allow_empty, empty_ratio)
         super().__init__(absolute_path(dataset_dir), selection, columns, repeat)
-        self._labelled = self._labelled_classes() if partial_labels else None
+        is_partial = partial_labels and self.format not in IMAGE_FORMATS
+        self._labelled = self._labelled_classes() if is_partial else None
         self._is_labelled = self._class_mask()
 
     def _labelled_classes(self) -> list[int]:
@@ -108,6 +110,9 @@ class DataFolder(LabelledDataset):
 
     def _sample(self, image: int, rows: NDArray[np.intp]) -> Sample:
         sample = super()._sample(image, rows)
+        if self.format in IMAGE_FORMATS:
+            label = int(sample.objects.labels[0]) if self.format == "classification" else None
+            sample = replace(sample, objects=Objects.of(), label=label)
         if self._first_id or self._is_labelled is not None:
             image_id = self._first_id + int(image) if self._first_id else sample.image_id
             sample = replace(sample, image_id=image_id, labelled_classes=self._is_labelled)
@@ -139,6 +144,13 @@ class DataFolder(LabelledDataset):
         return [*images, *labels], len(table.images) + len(labels)
 
     def _candidate_rows(self) -> NDArray[np.intp]:
+        """An image whose class was not kept is no background to a classifier, and is left out."""
+        rows = self._rows_of_split()
+        return (
+            rows[np.diff(self._table.offsets)[rows] > 0] if self.format in IMAGE_FORMATS else rows
+        )
+
+    def _rows_of_split(self) -> NDArray[np.intp]:
         if not self._pool:
             return super()._candidate_rows()
         is_val = self._catalog.is_val(self._split_seed, self._split_of)

@@ -80,6 +80,7 @@ class DataFolders(Dataset):
             )
             parts[names[n]], first_id = folder.numbered_from(first_id)
         self.source, self.repeat = Path(" + ".join(names)), repeat
+        self.format = catalogs[0].layout.format
         self.missing = tuple(path for part in parts.values() for path in part.missing)
         found = (name for part in parts.values() for _, name in part.classes)
         self._classes = numbered(dict.fromkeys(found))

@@ -34,6 +34,7 @@ class Dataset(ABC):
     missing: tuple[Path, ...] = ()  # labelled images that do not exist, and are left out
     repeat: int = 1  # passes over the data in a training epoch
     parts: Mapping[str, Dataset] = {}  # by name, if it joins several sources
+    format: str | None = None  # of the data that `--data` reads
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -88,7 +89,7 @@ class _Subset(Dataset):
 
     def __init__(self, whole: Dataset, indices: NDArray[np.intp]) -> None:
         self._whole, self._indices = whole, indices
-        self.missing, self.repeat = whole.missing, whole.repeat
+        self.missing, self.repeat, self.format = whole.missing, whole.repeat, whole.format
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # pickle asks before `_whole` is set

@@ -41,6 +41,7 @@ _SENTENCES = {
     "no_image": "Label files whose image is missing are left out",
     "unlabelled": "Images without a label file are left out (one with no objects keeps them)",
     "no_labels": "Folders for which no label file was found count as background",
+    "no_class_folder": "Images that are in no class's folder are left out",
     "unlisted": "Images that are in no split are left out",
     "unknown_entry": "Lines of a list that name no labelled image are skipped",
     "no_split": "Splits whose images or labels are not there are left out",

@@ -15,6 +15,7 @@ from ppdet_lite.datasets.data_folders import DataFolders
 from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.layouts import Format
+from ppdet_lite.datasets.layouts.recognition import UnknownFormatError
 from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.structures import ColumnTypes
@@ -82,6 +83,21 @@ class DataSources:
         if not run:
             return self
         return replace(self, choice=self.choice.over(run.choice), run_choice=run.choice)
+
+    def with_default_format(self, format: Format | None) -> DataSources:
+        return replace(self, formats=tuple(one or format for one in self.formats))
+
+    def with_any_labels(self) -> DataSources:
+        """Data without labels of objects is read as classification data, if it can be."""
+        try:
+            self.catalogs()
+        except UnknownFormatError as no_objects:
+            try:
+                (other := self.with_default_format("classification")).catalogs()
+            except DataError:
+                raise no_objects from None
+            return other
+        return self
 
     @property
     def resolved_paths(self) -> list[str]:

@@ -25,6 +25,7 @@ from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.findings import Findings, some_of
 from ppdet_lite.datasets.label_columns import label_columns
 from ppdet_lite.datasets.layouts import Format
+from ppdet_lite.datasets.layouts.layout import IMAGE_FORMATS
 from ppdet_lite.datasets.layouts.tree import SPLITS
 from ppdet_lite.datasets.sources import Data, DataSources
 from ppdet_lite.errors import DataError
@@ -54,8 +55,8 @@ class Survey:
 @shared_catalogs()
 def survey(data: Data, format: Format | None = None) -> Survey:
     """Decode every image. The totals count each image once, and include empty boxes."""
-    sources, findings, notes = DataSources.required(data, format), Findings(), list[str]()
-    catalogs = sources.catalogs()
+    sources = DataSources.required(data, format).with_any_labels()
+    catalogs, findings, notes = sources.catalogs(), Findings(), list[str]()
     for catalog in catalogs:
         catalog.read_all()
         catalog.require_objects(catalog.splits[0])
@@ -96,7 +97,8 @@ def survey(data: Data, format: Format | None = None) -> Survey:
     roots = [catalog.layout.root for catalog in catalogs]
     notes += [warning for root in roots for warning in encoding_warnings(root)]
     by_source = _by_source(sources, splits) if catalogs[1:] else {}
-    for name, source in by_source.items():
+    has_boxes = catalog.layout.format not in IMAGE_FORMATS
+    for name, source in by_source.items() if has_boxes else ():
         if lacking := some_of(source["unlabelled_classes"], 10):
             notes.append(f"{name} has no labels of {lacking}, so that is not background there.")
     is_as_in_files = not (catalogs[1:] or sources.choice)
@@ -118,9 +120,14 @@ def survey(data: Data, format: Format | None = None) -> Survey:
         "refusal": _refusal(splits, by_class),
         "notes": [*notes, *_label_notes(samples, by_class), *_box_notes(boxes, limits)],
     }
-    return Survey(
-        splits, findings, statistics | ({"sources": by_source} if by_source else {}), roots
-    )
+    statistics |= {"sources": by_source} if by_source else {}
+    if not has_boxes:
+        statistics = {key: statistics[key] for key in statistics if "box" not in key} | {
+            "splits": {split: {"images": len(dataset)} for split, dataset in splits.items()},
+            "images_by_class": by_class,
+            "notes": [*notes, *_imbalance_notes(by_class, "images")],
+        }
+    return Survey(splits, findings, statistics, roots)
 
 
 def _by_source(sources: DataSources, splits: Mapping[str, Dataset]) -> dict[str, dict[str, Any]]:
@@ -186,11 +193,17 @@ def _label_notes(
         yield f"{count} boxes are marked as difficult, which only VOC's metric leaves out."
     if count := sum(len(one) > _USUAL_MAX_DETS for one in objects):
         yield f"{count} images have over {_USUAL_MAX_DETS} objects. --data lets NMS keep more."
+    yield from _imbalance_notes(by_class, "boxes")
+
+
+def _imbalance_notes(by_class: Mapping[str, Mapping[str, int]], unit: str) -> Iterator[str]:
     totals = Counter({name: sum(counts.values()) for name, counts in by_class.items()})
     if used := (+totals).most_common():
         (commonest, most), (rarest, least) = used[0], used[-1]
         if most >= _IMBALANCE_RATIO * least:
-            yield f"The classes are unbalanced: '{commonest}' has {most} boxes, '{rarest}' {least}."
+            yield (
+                f"The classes are unbalanced: '{commonest}' has {most} {unit}, '{rarest}' {least}."
+            )
 
 
 def _box_sizes(boxes: NDArray[np.floating]) -> dict[str, Any]:

@@ -25,6 +25,9 @@ _MIN_DISTINCT_BOXES = 5  # fewer may be from a fixed camera that reuses its file
 
 
 def with_training_images(history: History, dataset: Dataset) -> History:
+    """Images without labels do not count, since no answer is learnt from them."""
+    if dataset.format == "unlabelled":
+        return history
     names, boxes = _names_and_boxes(dataset)
     by_name = _hashes(names, np.floor(boxes))
     return history.with_images(np.concatenate([dataset.content_hashes(), by_name]))

@@ -15,7 +15,7 @@ Device = Literal["gpu", "cpu"]
 
 # A family is checked with its config that is named here, or else with its first.
 SMALL_CONFIGS = {
-    *("faster_rcnn_r34", "picodet_xs_320", "ppyoloe_plus_s"),
+    *("faster_rcnn_r34", "lcnet_cls", "picodet_xs_320", "ppyoloe_plus_s"),
     *("rtdetr_r18", "rtdetrv2_r18", "yolov3_mobilenet_v1"),
 }
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,7 @@ NO_RANDOMNESS = {
     "RPNHead.rpn_target_assign.use_random": False,
     "BBoxAssigner.use_random": False,
     "DETRTransformer.dropout": 0,
+    "Classifier.dropout": 0,
 }
 """A GPU draws other random numbers than the CPU does from the same seed."""
 
@@ -48,6 +51,8 @@ def small_config(
         draw_split(setup.folder, "train", IMAGES)
     config = load_config(name)
     data = {"dataset_dir": str(setup.folder), "anno_path": "train.json", "image_dir": "train"}
+    if config["architecture"] == "Classifier":
+        data = {"dataset_dir": str(_class_folders(setup.folder)), "split": "all"}
     resize = {"Resize": {"target_size": [side, side], "keep_ratio": False}}
     transforms = [{"Decode": {}}, resize, {"NormalizeImage": {}}, {"Permute": {}}]
     reader = {"batch_size": 2, "sample_transforms": transforms, "batch_transforms": []}
@@ -70,6 +75,14 @@ def small_config(
         if "." not in key or key.partition(".")[0] in config
     }
     return config.override(settings).override(changes)
+
+
+def _class_folders(folder: Path) -> Path:
+    """The drawn images, dealt out among three classes."""
+    for number, image in enumerate(sorted(folder.glob("train/*.jpg"))):
+        (target := folder / "classes" / str(number % 3)).mkdir(parents=True, exist_ok=True)
+        shutil.copy(image, target)
+    return folder / "classes"
 
 
 class RandomModel:

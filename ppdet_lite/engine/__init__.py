@@ -13,6 +13,7 @@ from ppdet_lite.engine.callbacks import (  # noqa: E402
     Run,
     StopTraining,
 )
+from ppdet_lite.engine.moco import MoCo  # noqa: E402
 from ppdet_lite.engine.objective import Objective  # noqa: E402
 from ppdet_lite.engine.state import State  # noqa: E402
 from ppdet_lite.engine.trainer import Trainer  # noqa: E402
@@ -21,6 +22,7 @@ __all__ = [
     "Callback",
     "ComposeCallback",
     "Every",
+    "MoCo",
     "Objective",
     "Run",
     "State",

@@ -71,7 +71,7 @@ def _fingerprint(dataset: Dataset) -> Fingerprint:
 
 
 def _hash_labels(sample: Sample) -> bytes:
-    labels = np.float32(sample.objects.boxes).tobytes() + np.int64(sample.objects.labels).tobytes()
+    labels = np.float32(sample.objects.boxes).tobytes() + np.int64(sample.all_labels()).tobytes()
     if sample.labelled_classes is not None:
         labels += sample.labelled_classes.tobytes()
     return hashlib.blake2b(labels, digest_size=HASH_DTYPE.itemsize).digest()

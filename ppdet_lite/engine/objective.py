@@ -12,6 +12,7 @@ from paddle import Tensor, nn
 from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Workspace
 from ppdet_lite.engine.state import State
+from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.modeling.detector import Detector
 
@@ -23,6 +24,9 @@ class Objective(nn.Layer):
     keys. Its own layers are trained and checkpointed with the model, but are no part of
     `.pdparams`, the EMA, evaluation or an export.
     """
+
+    strategy = Strategy()
+    """The run's ranks and collectives, from the first step on."""
 
     def __init__(self, model: Detector) -> None:
         super().__init__()

@@ -24,6 +24,7 @@ from ppdet_lite.engine.events import Row
 from ppdet_lite.engine.state import State
 from ppdet_lite.outputs import OutputError
 from ppdet_lite.runtime import Predictor
+from ppdet_lite.tasks.classification import Pretraining
 from ppdet_lite.weights import Weights, load_strictly, model_arrays
 
 logger = logging.getLogger(__name__)
@@ -111,6 +112,8 @@ def log_summary(run: Run, best: Best | None, state: State) -> None:
     if best and weights.stem == BEST:
         epoch = "" if best.epoch is None else f", at epoch {best.epoch + 1}/{state.epochs}"
         lines.append(f"Best:    {run.best_metric} {best.scores[run.best_metric]:.3f}{epoch}")
-    option = shlex.quote(f"weights={dump_yaml(str(weights), one_line=True)}")
-    lines += [f"Weights: {weights}", f"Next:    ppdet-lite export -o {option}"]
+    is_backbone = isinstance(run.model.task, Pretraining)
+    command, key = ("train -c MODEL", "pretrain_weights") if is_backbone else ("export", "weights")
+    option = shlex.quote(f"{key}={dump_yaml(str(weights), one_line=True)}")
+    lines += [f"Weights: {weights}", f"Next:    ppdet-lite {command} -o {option}"]
     logger.info("%s", "\n  ".join(lines))

@@ -97,6 +97,7 @@ class TrainStep:
     uses_cudnn_search: bool = False
 
     def __post_init__(self) -> None:
+        self.objective.strategy = self.strategy
         self._statistics = normalization.running_statistics(self.objective)
         self._wrapped = self.strategy.wrap(self.objective, self.optimizer)
         self._were_repeated: deque[bool] = deque(maxlen=_RECENT_STEPS)

@@ -60,6 +60,10 @@ class Strategy:
     def mean(self, value: Tensor) -> Tensor:
         return value
 
+    def concat(self, value: Tensor) -> Tensor:
+        """All ranks' tensors, which have one shape, joined in rank order. No gradient flows."""
+        return value
+
     def gather_numbers(self, on_device: Tensor, on_host: Sequence[float]) -> NDArray[np.float64]:
         """One row per rank, of its two vectors concatenated. Copies from the device once."""
         return np.concatenate([on_device.numpy(), on_host], dtype=np.float64)[None]
@@ -118,6 +122,12 @@ class DataParallelStrategy(Strategy):
         self.wait_for_ranks()
         dist.all_reduce(total)
         return total / self.world_size
+
+    def concat(self, value: Tensor) -> Tensor:
+        parts: list[Tensor] = []
+        self.wait_for_ranks()
+        dist.all_gather(parts, value.detach().contiguous())
+        return paddle.concat(parts)
 
     def gather_numbers(self, on_device: Tensor, on_host: Sequence[float]) -> NDArray[np.float64]:
         row = paddle.concat([on_device.astype("float64"), paddle.to_tensor(on_host, "float64")])

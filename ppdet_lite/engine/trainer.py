@@ -342,6 +342,7 @@ class Trainer:
 
     def _build_training(self, resources: ExitStack, validate: bool, overwrite: bool) -> Training:
         model, resume = self.model, self._resume
+        model.task.require_labels(self.dataset)
         run_id = resume.checkpoint.header.run_id if resume else uuid.uuid4().hex
         history = History(run_id, image_hashes=self._history().image_hashes)
         history = with_training_images(history, self.dataset)
@@ -374,6 +375,8 @@ class Trainer:
         metrics = [*configured_metrics(self.workspace), *self._metrics]
         evaluators = {}
         for name, dataset in datasets.items():
+            if not self.settings.evaluation.save_prediction_only:
+                self.model.task.require_labels(dataset)
             evaluators[name] = Evaluator(
                 self.model,
                 self._hardware,

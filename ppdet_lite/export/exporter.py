@@ -121,7 +121,7 @@ class _Export:
             Preprocess=preprocess.steps(),
             label_list=[category.name for category in classes],
             category_ids=[int(category.id) for category in classes],
-            draw_threshold=exported_threshold(history),
+            draw_threshold=exported_threshold(history, model.task),
             pixel_scale=preprocess.pipeline.pixel_scale,
             history=history,
             box_masks=self._check.has_box_masks or None,
@@ -162,7 +162,7 @@ class _Export:
         )
 
     def _difference(self, folder: Path) -> Difference:
-        if self.manifest.outputs not in ("detections", "queries"):
+        if self.manifest.outputs not in ("detections", "queries", "scores"):
             return self._check.compare_candidates(folder)
         found = self._check.exported_detections(folder)
         difference = Difference.largest(map(compare_detections, self._check.expected, found))

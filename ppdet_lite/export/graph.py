@@ -126,7 +126,7 @@ class _Graph(nn.Layer):
             images = Images(images.image, images.im_shape, images.scale_factor.abs())
             rows, counts, masks = output_tensors(self.model, images)
             return [rows, counts, mask_output(masks, rows[:, 2:], images, stay_in_boxes)]
-        if self.output_kind == "detections":
+        if self.output_kind in ("detections", "scores"):
             return output_tensors(self.model, images)
         candidates = self.model.candidates(images)
         if self.output_kind != "raw":

@@ -65,6 +65,8 @@ class ExportOptions:
         return PADDLEX_STEM if self.for_fd else STEM
 
     def output_kind(self, model: Detector) -> OutputKind:
+        if not model.task.has_boxes:
+            return "scores"
         if not has_separable_nms(model):
             return "detections" if self.post_process else "queries"
         if self.nms and self.post_process:

@@ -33,6 +33,7 @@ _PLOTS = {
     ("eval", "bbox_ap"): "Validation AP",
     ("eval", "bbox_ap50"): "Validation AP50",
     ("eval", "mask_ap"): "Validation mask AP",
+    ("eval", "top1"): "Validation top-1",
     ("eval", "loss"): "Validation loss",
     ("train", "loss"): "Training loss",
     ("train", "learning_rate"): "Learning rate",
@@ -105,7 +106,9 @@ def _entry(name: str, run: SavedRun, report: Json | None) -> Json:
     """The scores of the report. Without one, those that training logged for the best weights."""
     if report:
         metrics = report["metrics"]
-        class_ap = {one["name"]: one["ap"] for one in report["classes"] if one["ap"] is not None}
+        class_ap = {
+            one["name"]: one["ap"] for one in report["classes"] if one.get("ap") is not None
+        }
     else:
         logged = {row.epoch: row.values for row in run.rows if row.kind == "eval"}
         values = logged.get(
@@ -186,7 +189,7 @@ def _curves(run: SavedRun, report: Json | None) -> Curves:
         ]
         for (kind, key), title in _PLOTS.items()
     }
-    precision = report["curves"]["precision_by_recall"] if report else []
+    precision = report["curves"]["precision_by_recall"] if report and "curves" in report else []
     title = "Precision by recall, over all objects"
     curves[title, "recall"] = [(x / 100, y) for x, y in enumerate(precision) if y is not None]
     return {key: points for key, points in curves.items() if points}

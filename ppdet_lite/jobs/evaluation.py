@@ -26,7 +26,6 @@ from ppdet_lite.history import History
 from ppdet_lite.jobs import job, require_data
 from ppdet_lite.jobs.models import load_predictor, load_trainer, refuse_model_overrides
 from ppdet_lite.logs import log_eval_speed, with_eval_progress
-from ppdet_lite.metrics.records import BOXES_FILE
 from ppdet_lite.runtime import Predictor, Slicing
 from ppdet_lite.runtime.manifest import Manifest, require_training_images
 from ppdet_lite.tasks import Task
@@ -79,7 +78,8 @@ def _evaluate_saved_results(config: Config, history: History) -> Evaluation:
     for name, dataset in without_training_images(unfiltered, config, history).items():
         folder, ids = _output_folder(config, name), {sample.image_id for sample in dataset}
         task, found = task_and_results(folder, unfiltered[name])
-        title = str(folder / BOXES_FILE)
+        task.require_labels(dataset)
+        title = str(folder / next(iter(task.record_keys())))
         scorer = build_scorer(
             config, task, name, folder=folder, model_name=title, writes_detections=False
         )
@@ -99,6 +99,7 @@ def _output_folder(config: Config, name: str) -> Path:
 
 def evaluate_predictor(predictor: Predictor, dataset: Dataset, scorer: Scorer) -> Evaluation:
     """Predict on every image of a data set, and score the detections. This needs no Paddle."""
+    predictor.task.require_labels(dataset)
     dataset = dataset.with_classes(predictor.classes)
     check_label_sizes(dataset)
     started = time.monotonic()
@@ -125,7 +126,10 @@ def evaluation_config(
     history = recover_history(weights, *(data.paths if data else ())) if weights else History()
     if model_dir:
         require_training_images(folder := Path(model_dir).expanduser())
-        exported = Manifest.read(folder).history
+        manifest = Manifest.read(folder)
+        exported = manifest.history
+        if data and not manifest.task.has_boxes:
+            data = data.with_default_format("classification")
         history = replace(exported, image_hashes=exported.image_hashes or history.image_hashes)
     if data is not None:
         if weights and split is None and not history.image_hashes:

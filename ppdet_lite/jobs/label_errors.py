@@ -61,10 +61,13 @@ def find_label_errors(
 
     Each source has its own page and keeps its own class names, since it is corrected on its own.
     """
+    for catalog in sources.with_any_labels().catalogs():
+        catalog.require_boxes()
     roots = [catalog.layout.root for catalog in sources.catalogs()]
     files, pages = OutputFiles(), _page_paths(roots, Path(output_dir).expanduser().resolve())
     files.check(pages)
     predictor = load_predictor(config, **model_options)
+    predictor.task.require_boxes("The search for label errors")
     model = model_options.get("model_dir") or choose_weights(config)
     if predictor.history.image_hashes is None and not model_options.get("model_dir"):
         predictor.history = recover_history(read_weights(model, config), *sources.paths)

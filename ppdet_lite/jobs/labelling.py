@@ -46,6 +46,7 @@ def choose_to_label(
     files, path = OutputFiles(), output_dir / LIST_FILE
     files.check([path])
     predictor = load_with_iou(config, **model_options).with_options(classes, None)
+    predictor.task.require_boxes("--to_label")
     _, first = np.unique(hashes := hash_files(images), return_index=True)
     is_seen = predictor.history.was_trained_on(hashes)
     if is_seen.all():

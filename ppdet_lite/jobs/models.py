@@ -96,6 +96,11 @@ def config_in_weights(source: str | Path, remedy: str) -> Config:
 def load_trainer(config: Config, mode: Literal["eval", "test"]) -> Trainer:
     from ppdet_lite.engine import Trainer
 
+    if config.get("architecture") == "Encoder":
+        raise ConfigError(
+            "This model is a backbone alone, and predicts nothing. Pass its weights to a "
+            "classifier or a detector, as pretrain_weights."
+        )
     trainer = Trainer(config, mode)
     trainer.load_weights(trainer.settings.model.weights)
     return trainer

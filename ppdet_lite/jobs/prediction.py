@@ -58,9 +58,14 @@ def predict(
     if label_format and not isinstance(source, list):
         raise UserError("--save_labels needs image files. For a video, use --save_results.")
     predictor = load_with_iou(config, **model_options).with_options(classes, max_det)
+    if label_format:
+        predictor.task.require_boxes("--save_labels")
     predictor.classes = _renumber(predictor.classes, ids)
     threshold = predictor.resolve_threshold(outputs.draw_threshold)
-    if not isinstance(outputs.draw_threshold, float) and threshold != 0.5:
+    if (
+        not isinstance(outputs.draw_threshold, float)
+        and threshold != predictor.task.default_threshold
+    ):
         logger.info("Using the model's own threshold: %g", threshold)
     labels, count, start = None, 0, time.perf_counter()
 

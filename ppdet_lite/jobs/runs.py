@@ -21,7 +21,7 @@ from ppdet_lite.weights import is_url, locate_weights
 
 logger = logging.getLogger(__name__)
 
-_REPORT_KEYS = {"format", "data", "images", "objects", "metrics", "classes", "curves"}
+_REPORT_KEYS = {"format", "data", "images", "metrics", "classes"}
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,9 @@ def train(
                 trainer = _loaded_trainer(fit(max_batch=fits), resume)
                 logger.info("The GPU's memory limits the batch to %d, from %d.", fits, chosen)
     trainer.register_callbacks(callbacks)
+    if validate and fitting.image_format(config) == "unlabelled":
+        logger.info("There are no labels to evaluate with. A linear probe scores the result.")
+        validate = False
     trainer.train(validate, overwrite=overwrite)
     folder = trainer.settings.run.folder.absolute()
     if trainer.is_mirror_behind:

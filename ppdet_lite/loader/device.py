@@ -17,6 +17,7 @@ from ppdet_lite.transforms import HostBatch
 
 _SMALL_FIELDS = ("im_shape", "scale_factor", "boxes", "labels", "valid", "crowd", "weights")
 _IGNORED_FIELDS = ("ignored_boxes", "ignored_classes")
+_OPTIONAL_FIELDS = (*_IGNORED_FIELDS, "image_labels")
 
 
 def on_device(batches: Iterator[HostBatch], epoch: int) -> Iterator[Batch]:
@@ -51,8 +52,8 @@ def _normalize_on_cpu(host: HostBatch) -> paddle.Tensor:
 def _small_arrays(host: HostBatch) -> dict[str, NDArray[Any]]:
     """Every array that becomes a tensor, except the pixels."""
     extra = {f"extra.{name}": a for name, a in host.extra.items() if isinstance(a, np.ndarray)}
-    names = _SMALL_FIELDS + (() if host.ignored_boxes is None else _IGNORED_FIELDS)
-    return {name: getattr(host, name) for name in names} | extra
+    arrays = {name: getattr(host, name) for name in _SMALL_FIELDS + _OPTIONAL_FIELDS}
+    return {name: array for name, array in arrays.items() if array is not None} | extra
 
 
 def _make_batch(host: HostBatch, image: paddle.Tensor, tensors: Tensors, epoch: int) -> Batch:
@@ -61,9 +62,10 @@ def _make_batch(host: HostBatch, image: paddle.Tensor, tensors: Tensors, epoch: 
     extra = {name: tensors.get(f"extra.{name}", value) for name, value in host.extra.items()}
     has_regions = host.ignored_boxes is not None
     ignored = Ignored(*(tensors[name] for name in _IGNORED_FIELDS)) if has_regions else None
+    image_labels = tensors.get("image_labels")
     return Batch(
         Images(image, im_shape, scale_factor),
-        Targets(boxes, labels, valid, crowd, weights, host.counts, extra, ignored),
+        Targets(boxes, labels, valid, crowd, weights, host.counts, extra, ignored, image_labels),
         epoch,
         host.image_ids,
         host.paths,

@@ -39,7 +39,11 @@ def coco_records(
 
 @collector_paused()
 def read_detections(
-    path: str | Path, dataset: LabelledImages, columns: ColumnTypes | None = None
+    path: str | Path,
+    dataset: LabelledImages,
+    columns: ColumnTypes | None = None,
+    *,
+    has_boxes: bool = True,
 ) -> list[Detections]:
     """Read one result file, with those of the `columns` that it has. By default, with its masks.
 
@@ -69,7 +73,8 @@ def read_detections(
                     )
             image_id = image_ids[record["image_id"]]
             own = {name: one.parse_result(record[one.key or name]) for name, one in columns.items()}
-            x, y, width, height = map(float, record.get("bbox") or _box_round(own, columns))
+            box = (record.get("bbox") or _box_round(own, columns)) if has_boxes else [0] * 4
+            x, y, width, height = map(float, box)
             score, label = float(record["score"]), labels[record["category_id"]]
         except (KeyError, TypeError, ValueError, OverflowError):
             raise DataError(

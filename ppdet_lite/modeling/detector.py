@@ -83,7 +83,10 @@ class Detector(nn.Layer):
 
 def output_tensors(model: Detector, images: Images) -> list[Tensor]:
     """A model's predictions, in the order of an exported graph's outputs and of `Task.decode`."""
-    rows, counts, extra = model.predict(images)
+    predictions: Any = model.predict(images)
+    if not model.task.has_boxes:
+        return [predictions]
+    rows, counts, extra = predictions
     _check_columns(model, {} if extra is None else extra)
     return [rows, counts, *[extra[name] for name in model.task.columns]]
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Classes, Detections, Sample
+from ppdet_lite.structures import Classes, Detections, Objects, Sample
 from ppdet_lite.structures.geometry import scaling
 from ppdet_lite.tasks.drawing import draw
 from ppdet_lite.tasks.fonts import font_for
@@ -52,6 +52,8 @@ def _draw_cell(split: str, sample: Sample, classes: Classes) -> Image.Image:
     height, width = (max(round(side * _CELL / max(size)), 1) for side in size)
     pixels = Image.fromarray(sample.image).resize((width, height))
     objects = warp_objects(sample.objects, scaling(*[_CELL / max(size)] * 2), (height, width))
+    if sample.label is not None:
+        objects = Objects.of([0, 0, width, height], [sample.label])
     ground_truth = Detections(
         0, objects.boxes, np.ones(len(objects)), objects.labels, objects.extra
     )

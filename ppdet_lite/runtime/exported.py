@@ -38,7 +38,8 @@ class ExportedNetwork:
     def __init__(self, folder: Path, options: BackendOptions, batch_size: int = 1) -> None:
         self.folder = folder
         self.manifest = manifest = Manifest.read(folder)
-        self._nms = None if manifest.outputs in ("detections", "queries") else manifest.nms()
+        is_final = manifest.outputs in ("detections", "queries", "scores")
+        self._nms = None if is_final else manifest.nms()
         self._stricter_nms = manifest.stricter_nms()
         has_fixed_size = not manifest.use_dynamic_shape
         hints = TensorRTHints(batch_size, manifest.min_subgraph_size, has_fixed_size)
@@ -121,7 +122,7 @@ class ExportedNetwork:
                 "ppdet_lite, or with export.post_process and export.nms set to true."
             )
         count = {"raw": 1, "levels": 2 * len(self.manifest.fpn_stride or ())}.get(kind, 2)
-        if kind != "detections" and ranks != [3] * count:
+        if kind != "detections" and ranks != ([2] if kind == "scores" else [3] * count):
             raise self._mismatch(f"does not give the outputs '{kind}'")
         columns, column_outputs = list(self.manifest.task.columns), outputs[2:]
         if len(column_outputs) < len(columns):

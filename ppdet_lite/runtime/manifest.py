@@ -55,10 +55,11 @@ from ppdet_lite.transforms.geometric import refuse_offset_padding
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_THRESHOLD = 0.5
 _CHECKSUM_COMMENT = b"# As exported: "
 
-OutputKind = Literal["detections", "candidates", "input_candidates", "raw", "levels", "queries"]
+OutputKind = Literal[
+    "detections", "candidates", "input_candidates", "raw", "levels", "queries", "scores"
+]
 """What a graph gives. docs/deployment.md has the shapes."""
 _FORMAT_1_OUTPUTS = ("detections", "candidates", "raw")
 
@@ -73,7 +74,7 @@ class Manifest:
     format_version: int | None = None  # None in PaddleDetection's exports
     mode: str = "paddle"
     metric: str = "COCO"
-    draw_threshold: Fraction = DEFAULT_THRESHOLD
+    draw_threshold: Fraction = Task.default_threshold
     use_dynamic_shape: bool = False
     min_subgraph_size: int = 3
     task: Task = field(default_factory=Task)
@@ -254,7 +255,7 @@ class Manifest:
     @property
     def edited_threshold(self) -> float | None:
         """`draw_threshold`, if the user has changed it since the export."""
-        exported = exported_threshold(self.history)
+        exported = exported_threshold(self.history, self.task)
         return None if self.draw_threshold == exported else self.draw_threshold
 
     def pipeline(self) -> Pipeline:
@@ -315,8 +316,8 @@ def _parse_nms(block: Any) -> NMS:
     return build_dataclass(NMS, freeze(block or {}, where).without("name"), "NMS", where)
 
 
-def exported_threshold(history: History) -> float:
-    return DEFAULT_THRESHOLD if history.threshold is None else history.threshold
+def exported_threshold(history: History, task: Task) -> float:
+    return task.default_threshold if history.threshold is None else history.threshold
 
 
 def is_edited(path: Path) -> bool:

@@ -22,7 +22,6 @@ from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.history import History
 from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.exported import ExportedNetwork
-from ppdet_lite.runtime.manifest import DEFAULT_THRESHOLD
 from ppdet_lite.runtime.onednn import disable_onednn_if_unsafe
 from ppdet_lite.runtime.selection import ClassChoice, Selection, labels_of
 from ppdet_lite.runtime.slicing import Slicing, Tile
@@ -78,6 +77,8 @@ class Predictor:
     def __post_init__(self) -> None:
         if self.batch_size < 1:
             raise UserError(f"batch_size is {self.batch_size}, but must be at least 1.")
+        if self.slicing:
+            self.task.require_boxes("Slicing")
         self._network_lock = threading.Lock()
         self._selection = Selection()
 
@@ -116,6 +117,8 @@ class Predictor:
         self, classes: ClassChoice | None, max_det: int | None, slicing: Slicing | None = None
     ) -> Predictor:
         """A copy, with the same network, that keeps the best `max_det` detections of `classes`."""
+        if slicing:
+            self.task.require_boxes("Slicing")
         other = copy.copy(self)
         other.slicing = slicing or self.slicing
         labels = None if classes is None else labels_of(classes, self.classes)
@@ -155,8 +158,8 @@ class Predictor:
         edited = network.manifest.edited_threshold if isinstance(network, ExportedNetwork) else None
         if threshold in (None, "auto") and edited is not None:
             name, threshold = "draw_threshold in infer_cfg.yml", edited
-        elif threshold is None:
-            threshold = DEFAULT_THRESHOLD
+        elif threshold is None or (threshold == "auto" and not self.task.has_boxes):
+            threshold = self.task.default_threshold
         elif threshold == "auto":
             threshold = self.history.threshold
         if threshold is None:

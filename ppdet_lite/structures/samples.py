@@ -79,3 +79,8 @@ class Sample:
     image: NDArray[Any] | None = None  # [H, W, 3], RGB
     scale_factor: tuple[float, float] = (1.0, 1.0)  # y, x: present size over original size
     labelled_classes: NDArray[np.bool_] | None = None  # [classes]; None if all were labelled
+    label: int | None = None  # for classification: the class of the whole image
+
+    def all_labels(self) -> NDArray[np.integer]:
+        """The class of the image, or else those of its objects."""
+        return self.objects.labels if self.label is None else np.array([self.label], np.int64)

@@ -39,9 +39,7 @@ def draw(
     prefixes = [f"#{id_} " for id_ in ids.values] if ids else [""] * len(shown)
     rows = zip(boxes.tolist(), shown.labels, shown.scores, prefixes, strict=True)
     for box, label, score, prefix in rows:
-        name = " ".join(classes[label].name.split()) if label < len(classes) else str(label)
-        if font_for(name, size) is None:
-            name = str(label)
+        name = _drawable_name(label, classes, size)
         text = prefix + (f"{name} {score:.2f}" if scores else name)
         _draw_caption(canvas, text, font_for(name, size), size, box, colour_of(label))
     pixels = np.empty_like(image, order="C") if pixels is image else pixels
@@ -49,6 +47,24 @@ def draw(
         strip = picture.crop((0, top, width, min(top + _STRIP, height)))
         pixels[top : top + _STRIP] = np.asarray(strip)
     return pixels
+
+
+def draw_ranking(
+    image: NDArray[np.uint8], found: Detections, classes: Classes
+) -> NDArray[np.uint8]:
+    """A copy of an RGB image with a caption for each of a classifier's rows, from the top left."""
+    picture, size = Image.fromarray(image), max(10, sum(image.shape[:2]) // 60)
+    canvas, step = ImageDraw.Draw(picture), size + size // 4 + 2
+    for row, (label, score) in enumerate(zip(found.labels, found.scores, strict=True), start=1):
+        name, corner = _drawable_name(label, classes, size), (2, row * step)
+        font = font_for(name, size)
+        _draw_caption(canvas, f"{name} {score:.2f}", font, size, corner, colour_of(label))
+    return np.array(picture)
+
+
+def _drawable_name(label: int, classes: Classes, size: int) -> str:
+    name = " ".join(classes[label].name.split()) if label < len(classes) else str(label)
+    return str(label) if font_for(name, size) is None else name
 
 
 def _with_columns(image: NDArray[np.uint8], shown: Detections, line: int) -> NDArray[np.uint8]:

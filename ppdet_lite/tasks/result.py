@@ -18,7 +18,7 @@ from ppdet_lite.files import expand_home
 from ppdet_lite.metrics.records import Record
 from ppdet_lite.outputs import OutputError, OutputFiles
 from ppdet_lite.structures import MASKS, Category, Classes, Detections
-from ppdet_lite.tasks.tabulation import Table, as_csv, as_html, as_table
+from ppdet_lite.tasks.tabulation import CORNERS, Table, as_csv, as_html, as_table
 from ppdet_lite.tasks.task import Task
 from ppdet_lite.transforms.image_writing import write_image
 
@@ -28,6 +28,8 @@ _CLASSES_IN_REPR = 8
 @dataclass(frozen=True, eq=False)
 class Result:
     """The detections in one image. A row of `boxes`, `scores` and `labels` is one of them.
+
+    A classifier's rows are its classes, best first, and each box is the whole image.
 
     >>> result = model("photo.jpg")
     >>> for one in result[result.scores > 0.8]:
@@ -66,7 +68,7 @@ class Result:
         return f"<Result {self._summary()}>"
 
     def _repr_html_(self) -> str:
-        return as_html(self._summary(), self.draw(), self.detections, self.names)
+        return as_html(self._summary(), self.draw(), self._table())
 
     @cached_property
     def detections(self) -> Detections:
@@ -133,7 +135,7 @@ class Result:
         >>> Image.fromarray(result.draw()).show()
         """
         if threshold is None:
-            threshold = 0.5 if self.threshold is None else self.threshold
+            threshold = self.task.default_threshold if self.threshold is None else self.threshold
         return self.task.draw(self.image, self.detections.above(threshold), self.classes)
 
     def save(self, path: str | Path, threshold: float | None = None) -> None:
@@ -192,12 +194,15 @@ class Result:
 
     def _table(self) -> Table:
         origin = {"source": self.source and str(self.source), "frame": self.frame}
-        return as_table(self.detections, self.names, origin)
+        table = as_table(self.detections, self.names, origin)
+        return {key: table[key] for key in table if self.task.has_boxes or key not in CORNERS}
 
     def _summary(self) -> str:
         """Such as "photo.jpg, 640x480: 3 cone, 1 car"."""
         counts = [f"{count} {name}" for name, count in Counter(self.names).most_common()]
         found = ", ".join(counts[:_CLASSES_IN_REPR]) + ", ..." * (len(counts) > _CLASSES_IN_REPR)
+        if len(self) and not self.task.has_boxes:
+            found = f"{self.names[0]} {self.scores[0]:.2f}"
         height, width = self.image.shape[:2]
         file = f"{self.source.name}, " if self.source else ""
         frame = "" if self.frame is None else f"frame {self.frame}, "

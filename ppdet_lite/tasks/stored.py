@@ -13,10 +13,11 @@ from ppdet_lite.config.arguments import build_dataclass
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Origin, freeze
 from ppdet_lite.errors import ExportError
-from ppdet_lite.metrics.records import Record, read_results
+from ppdet_lite.metrics.records import Record, read_detections, read_results
 from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.outputs import Opener
 from ppdet_lite.structures import Detections
+from ppdet_lite.tasks.classification import CLASSES_FILE, Classification
 from ppdet_lite.tasks.segmentation import InstanceSegmentation
 from ppdet_lite.tasks.task import Task
 
@@ -57,6 +58,8 @@ def task_of_manifest(keys: Mapping[str, Any], path: Path) -> Task:
 
 def task_and_results(folder: Path, dataset: LabelledImages) -> tuple[Task, list[Detections]]:
     """The detections in a folder's result files, and the task that scores them."""
+    if getattr(dataset, "format", None) == "classification":
+        return Classification(), read_detections(folder / CLASSES_FILE, dataset, has_boxes=False)
     tasks = [cls() for cls in STORED_TASKS]
     columns = {name: column for task in tasks for name, column in task.columns.items()}
     found = read_results([folder / name for name in _result_files()], dataset, columns)
@@ -66,7 +69,8 @@ def task_and_results(folder: Path, dataset: LabelledImages) -> tuple[Task, list[
 
 def stale_files(task: Task, folder: Path) -> list[Path]:
     """Result files of other tasks, which `task_and_results` would take for this task's."""
-    return [folder / name for name in _result_files() if name not in task.record_keys()]
+    names = _result_files() if task.has_boxes else []
+    return [folder / name for name in names if name not in task.record_keys()]
 
 
 def _result_files() -> list[str]:

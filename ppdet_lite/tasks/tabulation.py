@@ -49,15 +49,16 @@ def _csv_cell(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, list | dict) else value
 
 
-def as_html(title: str, picture: NDArray[np.uint8], found: Detections, names: Sequence[str]) -> str:
+def as_html(title: str, picture: NDArray[np.uint8], table: Table) -> str:
     """The picture, reduced to fit a page, and the first rows."""
     small, jpeg = Image.fromarray(picture), io.BytesIO()
     small.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
     small.save(jpeg, "JPEG", quality=90)
-    rows = [_html_row("th", "", "name", "score", *CORNERS)] if names else []
+    names, keys = table["name"], [key for key in CORNERS if key in table]
+    rows = [_html_row("th", "", "name", "score", *keys)] if names else []
     for row, name in enumerate(names[:_SHOWN_ROWS]):
-        corners = (f"{value:.0f}" for value in found.boxes[row])
-        rows.append(_html_row("td", str(row), name, f"{found.scores[row]:.2f}", *corners))
+        corners = (f"{table[key][row]:.0f}" for key in keys)
+        rows.append(_html_row("td", str(row), name, f"{table['score'][row]:.2f}", *corners))
     if len(names) > _SHOWN_ROWS:
         rows.append(_html_row("td", "", f"and {len(names) - _SHOWN_ROWS} more"))
     source = f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"

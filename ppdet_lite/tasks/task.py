@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.config.settings import EvalSettings
-from ppdet_lite.errors import UserError
+from ppdet_lite.datasets.layouts.layout import IMAGE_FORMATS
+from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.metrics import COCOMetric, Metric, Scores, VOCMetric
 from ppdet_lite.metrics.analysis import Analysis, BoxAnalysis
 from ppdet_lite.metrics.records import BOXES_FILE, Record, coco_records
@@ -32,6 +33,18 @@ class Task:
     best_metric: ClassVar[str] = "bbox_ap"
     """The default of the config's `best_metric`."""
     coco_metric: ClassVar[type[COCOMetric]] = COCOMetric
+    has_boxes: ClassVar[bool] = True
+    """False if the model describes whole images, and predicts one tensor."""
+    default_threshold: ClassVar[float] = 0.5
+
+    def require_labels(self, dataset: LabelledImages) -> None:
+        """Refuse a data set that is for another kind of model."""
+        if getattr(dataset, "format", None) in IMAGE_FORMATS:
+            raise DataError(f"{dataset.source} is read without boxes, which a detector needs.")
+
+    def require_boxes(self, feature: str) -> None:
+        if not self.has_boxes:
+            raise UserError(f"{feature} is for detectors, and this model classifies whole images.")
 
     def decode(
         self,

@@ -25,9 +25,11 @@ from ppdet_lite.transforms.reading import (
     read_image,
 )
 from ppdet_lite.transforms.resizing import Resize
+from ppdet_lite.transforms.whole_image import CenterCrop, RandomResizedCrop, TwoViews
 
 __all__ = [
     "AugmentHSV",
+    "CenterCrop",
     "Context",
     "Cutmix",
     "Decode",
@@ -47,9 +49,11 @@ __all__ = [
     "RandomFlip",
     "RandomGaussianBlur",
     "RandomGrayscale",
+    "RandomResizedCrop",
     "RandomRotate90",
     "RandomShift",
     "Resize",
+    "TwoViews",
     "check_label_sizes",
     "choose_pixel_scale",
     "describe",

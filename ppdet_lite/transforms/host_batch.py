@@ -48,6 +48,7 @@ class HostBatch:
     skipped: tuple[str, ...] = ()  # the errors of unreadable images that were replaced
     ignored_boxes: NDArray[np.float32] | None = None
     ignored_classes: NDArray[np.float32] | None = None
+    image_labels: NDArray[np.int64] | None = None
 
     @property
     def image_shape(self) -> tuple[int, int, int, int]:

@@ -122,10 +122,13 @@ class Mosaic(LazyTransform):
 
 
 def _draw_sample(transform: LazyTransform, context: Context) -> LazySample:
+    name = type(transform).__name__
     if context.draw is None:
-        name = type(transform).__name__
         raise ConfigError(f"{name} needs other training images. Use it in the TrainReader only.")
-    return context.draw_lazy() if context.draw_lazy else LazySample.of(context.draw())
+    drawn = context.draw_lazy() if context.draw_lazy else LazySample.of(context.draw())
+    if drawn.source.label is not None:
+        raise ConfigError(f"{name} mixes objects, and not the classes of images. Remove it.")
+    return drawn
 
 
 def _tile(tiles: list[LazySample], size: Size, context: Context) -> tuple[NDArray[Any], Objects]:

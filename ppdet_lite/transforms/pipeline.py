@@ -129,6 +129,7 @@ def _stack(samples: list[LazySample]) -> HostBatch:
     pixels = np.zeros((len(images), height, width, 3), np.result_type(*{i.dtype for i in images}))
     for slot, image in zip(pixels, images, strict=True):
         slot[: image.shape[0], : image.shape[1]] = image
+    image_labels = [sample.source.label for sample in samples]
 
     return HostBatch(
         pixels=pixels,
@@ -140,6 +141,7 @@ def _stack(samples: list[LazySample]) -> HostBatch:
         image_ids=tuple(sample.source.image_id for sample in samples),
         paths=tuple(sample.source.path for sample in samples),
         metadata=tuple(sample.metadata for sample in samples),
+        image_labels=None if None in image_labels else np.array(image_labels, np.int64),
         **stack_objects([sample.objects for sample in samples]),
         **stack_ignored(samples),
     )

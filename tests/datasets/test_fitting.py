@@ -68,7 +68,7 @@ def test_every_config_of_ours_can_be_fitted(data):
     import ppdet_lite.engine  # noqa: F401
 
     families = {path.parent: name for name, path in bundled_configs().items()}
-    for name in families.values():
+    for name in (name for folder, name in families.items() if folder.name != "classification"):
         for start in ([], ["pretrain_weights="]):
             config = check_config(Workspace(fitted(data, *start, config=name)))
             assert 0 < peak_lr(config) < 0.05, name

@@ -1,4 +1,4 @@
-"""What must hold for every task. A new task adds a row to `TASKS`."""
+"""What must hold for every task with boxes. A new task adds a row to `TASKS`."""
 
 import json
 from dataclasses import replace
@@ -48,7 +48,7 @@ def task(request, project):
 
 def test_every_built_in_task_has_a_row():
     built_in = {one for one in Task.__subclasses__() if one.__module__.startswith("ppdet_lite.")}
-    assert built_in <= TASKS.keys()
+    assert {one for one in built_in if one.has_boxes} <= TASKS.keys()
 
 
 def test_gradients_are_finite_on_batches_with_and_without_objects(task, project):

@@ -25,6 +25,8 @@ Format = Literal[
     "open-images",
     "kitti",
     "visdrone",
+    "classification",
+    "unlabelled",
 ]
 FORMATS: Mapping[Format, str] = {
     "coco": "COCO",
@@ -41,6 +43,8 @@ FORMATS: Mapping[Format, str] = {
     "kitti": "KITTI",
     "visdrone": "VisDrone",
 }
+IMAGE_FORMATS: Mapping[Format, str] = {"classification": "image", "unlabelled": "no"}
+"""Those without boxes. They are read when asked for, since any folder of images may fit them."""
 
 Reader = Callable[[Findings, ColumnTypes], LabelTable]
 """Reads one split's labels, with these columns."""
@@ -55,12 +59,13 @@ class Layout:
     listed_names: tuple[str, ...] = ()  # from a class list, if there is one
     notes: Sequence[str] = ()  # how the folder was read, for the log
     orphan_labels: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # have no image
+    has_numbers: bool = False  # whether the labels give classes by number, as YOLO's do
 
     @property
     def title(self) -> str:
-        return FORMATS[self.format]
+        return {**FORMATS, **IMAGE_FORMATS}[self.format]
 
     @property
     def is_nameless(self) -> bool:
         """Whether the classes have only numbers."""
-        return self.format == "yolo" and not self.listed_names
+        return (self.has_numbers or self.format == "yolo") and not self.listed_names

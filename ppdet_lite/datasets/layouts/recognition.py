@@ -9,7 +9,12 @@ from pathlib import Path
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.layouts.coco_files import coco_layout
 from ppdet_lite.datasets.layouts.data_yaml import DataYaml, is_data_yaml
-from ppdet_lite.datasets.layouts.layout import FORMATS, Format, Layout
+from ppdet_lite.datasets.layouts.image_labels import (
+    classification_layout,
+    is_list,
+    unlabelled_layout,
+)
+from ppdet_lite.datasets.layouts.layout import FORMATS, IMAGE_FORMATS, Format, Layout
 from ppdet_lite.datasets.layouts.named_images import NoLabelsError, named_images_layout
 from ppdet_lite.datasets.layouts.other_labels import without_false_background
 from ppdet_lite.datasets.layouts.per_image import per_image_layout
@@ -24,12 +29,18 @@ _FILE_PER_IMAGE = ("voc", "yolo", "labelme", "kitti", "visdrone")
 _USUAL_FORMATS = {".xml": "Pascal VOC", ".txt": "YOLO", ".json": "LabelMe"}
 
 
+class UnknownFormatError(DataError):
+    """No labels of objects were found."""
+
+
 def find_layout(path: str | Path, wanted: Format | None = None) -> Layout:
     """`path` is a data set's folder, a YOLO data.yaml or a file that labels many images."""
-    if wanted is not None and wanted not in FORMATS:
+    if wanted is not None and wanted not in (*FORMATS, *IMAGE_FORMATS):
         raise DataError(f"{wanted!r} is no data format. Choose one of {', '.join(FORMATS)}.")
     path, list_once = absolute_path(path).resolve(), cache(list_folder)
-    if path.is_dir():
+    if wanted in IMAGE_FORMATS and path.exists():
+        layout = _image_layout(path, wanted, list_once)
+    elif path.is_dir():
         layout = _folder_layout(Tree.scan(path, list_once), wanted, list_once)
     elif not path.is_file():
         problem = "is not a regular file" if path.exists() else "does not exist"
@@ -50,13 +61,27 @@ def find_layout(path: str | Path, wanted: Format | None = None) -> Layout:
     return layout
 
 
+def _image_layout(path: Path, wanted: Format | None, list_folder: ListFolder) -> Layout:
+    if path.is_dir():
+        tree = Tree.scan(path, list_folder)
+        return unlabelled_layout(tree) if wanted == "unlabelled" else classification_layout(tree)
+    if wanted == "unlabelled":
+        raise DataError(f"{path} is no folder. Name the folder of images.")
+    if not (path.is_file() and is_list(path)):
+        raise DataError(
+            f"{path} is no folder, or list with an image's path and its class number on each line. "
+            "Name one of those; unpack an archive first."
+        )
+    return classification_layout(Tree.scan(path.parent, list_folder), path)
+
+
 def _file_layout(file: Path, wanted: Format | None, list_folder: ListFolder) -> Layout:
     suffix = file.suffix.lower()
     format = wanted or format_of(file) or ("coco" if suffix == ".json" else None)
     suffixes = READERS[format].suffixes if format and format in READERS else (".json",)
     if format is None or format in _FILE_PER_IMAGE or suffix not in suffixes:
         what = f"{FORMATS[wanted]} labels of many images" if wanted else "labels in a known format"
-        raise DataError(
+        raise UnknownFormatError(
             f"{file} is no folder, YOLO data.yaml or file of {what}. Name the folder of images and "
             "labels; unpack an archive first."
         )
@@ -92,7 +117,7 @@ def _folder_layout(tree: Tree, wanted: Format | None, list_folder: ListFolder) -
     if file and (wanted or not tree.images or "yolo" in found):
         return checked(DataYaml(file, list_folder, tree).layout())
     if not found or (wanted and wanted not in found):
-        raise DataError(_why_no_labels(tree, wanted, list(found)))
+        raise UnknownFormatError(_why_no_labels(tree, wanted, list(found)))
 
     format = wanted or _main_format(tree, found)
     with_images = tree if format in _FILE_PER_IMAGE else _with_images(tree, list_folder)

@@ -35,7 +35,7 @@ def find_files_by_format(tree: Tree) -> dict[Format, list[Path]]:
 
 def format_of(file: Path) -> Format | None:
     """The format whose reader recognises the file."""
-    return _format_of(file, _start(file))
+    return _format_of(file, start_of(file))
 
 
 def _find_for_readers(tree: Tree) -> dict[Format, list[Path]]:
@@ -64,7 +64,7 @@ def _sample(files: Sequence[Path]) -> Counter[Format | None]:
     """The formats of a few files that are not empty, from all over the folder."""
     step = -(-len(files) // _SAMPLED_FILES)
     spread = (file for first in range(step) for file in files[first::step])
-    starts = ((file, start) for file in spread if (start := _start(file)))
+    starts = ((file, start) for file in spread if (start := start_of(file)))
     return Counter(itertools.starmap(_format_of, itertools.islice(starts, _SAMPLED_FILES)))
 
 
@@ -78,7 +78,7 @@ def _format_of(file: Path, start: str) -> Format | None:
     return next((format for format in candidates if READERS[format].recognises(start)), None)
 
 
-def _start(file: Path) -> str:
+def start_of(file: Path) -> str:
     """The start of a file, of which only the ASCII letters are right in every encoding."""
     try:
         with file.open("rb") as opened:

@@ -47,6 +47,8 @@ class Pictures(Callback):
         scale, shift = np.array(batch.normalization, np.float32)
         planes = np.nan_to_num(batch.images.image[:_AUGMENTED_SHOWN].numpy())
         images = ((planes.transpose(0, 2, 3, 1) - shift) / scale).clip(0, 255).astype(np.uint8)
+        if (classes := batch.targets.image_labels) is not None:
+            return list(map(self._draw_class, images, classes.numpy()))
         boxes, labels = batch.targets.boxes.numpy(), batch.targets.labels.numpy()
         return [
             self._draw_labels(image, boxes[n, :count], labels[n, :count])
@@ -59,11 +61,18 @@ class Pictures(Callback):
             results = list(predictor.predict(self._samples.values(), lambda error: None))
         tiles = []
         for result in results:
-            objects = self._samples[result.detections.image_id].objects
-            tiles.append(self._draw_labels(result.image, objects.boxes, objects.labels))
+            sample = self._samples[result.detections.image_id]
+            tiles.append(
+                self._draw_labels(result.image, sample.objects.boxes, sample.objects.labels)
+                if sample.label is None
+                else self._draw_class(result.image, sample.label)
+            )
             tile, detections = _fit_to_tile(result.image, result.detections.above(_MIN_SCORE))
             tiles.append(result.task.draw(tile, detections, self.run.classes))
         return tiles
+
+    def _draw_class(self, image: Image, label: int) -> Image:
+        return self._draw_labels(image, np.array([[0, 0, *image.shape[1::-1]]]), np.array([label]))
 
     def _draw_labels(self, image: Image, boxes: NDArray[Any], labels: NDArray[Any]) -> Image:
         tile, objects = _fit_to_tile(image, Detections(0, boxes, np.ones(len(boxes)), labels))

@@ -42,6 +42,7 @@ def _names(manifest: Manifest) -> list[str]:
         "candidates": ["boxes", "scores"],
         "input_candidates": ["boxes", "scores"],
         "raw": ["boxes_and_scores"],
+        "scores": ["scores"],
         "queries": ["boxes", "logits"],
         "levels": [f"{name}_{stride}" for name, stride in levels],
     }[manifest.outputs]

@@ -22,6 +22,8 @@ _METRICS = {
     "bbox_ap75": "AP75",
     "voc_map": "VOC mAP",
     "mask_ap": "Mask AP",
+    "top1": "Top-1",
+    "top5": "Top-5",
 }
 _MAX_POINTS = 200
 

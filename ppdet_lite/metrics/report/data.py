@@ -133,7 +133,7 @@ def _worst_images(matches: Matches, threshold: float) -> list[Json]:
     return [
         {
             "image_id": int(gt.samples[image].image_id),
-            "path": _shareable_image_path(gt.samples[image].path, gt.source),
+            "path": shareable_image_path(gt.samples[image].path, gt.source),
             "objects": int(matches.counted[gt.images == image].sum()),
             "errors": {kind: int(counts[image]) for kind, counts in errors.items()},
         }
@@ -142,7 +142,7 @@ def _worst_images(matches: Matches, threshold: float) -> list[Json]:
     ]
 
 
-def _shareable_image_path(image: Path, source: Path) -> str:
+def shareable_image_path(image: Path, source: Path) -> str:
     """Keep the sub-folders within the data set, since file names alone can repeat."""
     root = source.absolute() if source.is_dir() else source.absolute().parent
     if image.absolute().is_relative_to(root) and root not in Path.home().parents:

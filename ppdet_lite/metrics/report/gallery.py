@@ -40,7 +40,7 @@ def thumbnails(matches: Matches, image_ids: Sequence[int], threshold: float) -> 
     images = list(map([sample.image_id for sample in samples].index, image_ids))
     pixel_scale = choose_pixel_scale(samples[image] for image in images)
     for image in images:
-        jpeg, (height, width) = _encode(samples[image], pixel_scale)
+        jpeg, (height, width) = encode_thumbnail(samples[image], pixel_scale)
         overlays = [
             Overlay(kind, caption, _to_percent(box, height, width))
             for kind, caption, box in _boxes(matches, image, threshold)
@@ -72,7 +72,9 @@ def _to_percent(box: NDArray[np.floating], height: int, width: int) -> tuple[flo
     return tuple(round(max(value, 0), 2) for value in (x1, y1, x2 - x1, y2 - y1))
 
 
-def _encode(sample: Sample, pixel_scale: PixelScale | None) -> tuple[str | None, tuple[int, int]]:
+def encode_thumbnail(
+    sample: Sample, pixel_scale: PixelScale | None, max_side: int = _MAX_SIDE
+) -> tuple[str | None, tuple[int, int]]:
     """A small JPEG in base64, and the height and width at which the image was labelled."""
     try:
         loaded = read_sample(sample, pixel_scale)
@@ -80,7 +82,7 @@ def _encode(sample: Sample, pixel_scale: PixelScale | None) -> tuple[str | None,
         return None, sample.size or (_MAX_SIDE, _MAX_SIDE)
     pixels, (y_scale, x_scale) = np.asarray(loaded.image), loaded.scale_factor
     height, width = pixels.shape[:2]
-    return small_jpeg(pixels, _MAX_SIDE), (round(height / y_scale), round(width / x_scale))
+    return small_jpeg(pixels, max_side), (round(height / y_scale), round(width / x_scale))
 
 
 def small_jpeg(pixels: NDArray[np.uint8], max_side: int) -> str:

@@ -38,17 +38,28 @@ def render_page(data: Json, matches: Matches) -> str:
     return render(
         "page.html",
         report=data,
-        title="/".join(PurePath(data["model"]).parts[-2:]).removeprefix(".../"),
+        title=title_of(data),
         notes=data["notes"],
         background_iou=BACKGROUND_IOU,
-        max_name_length=_MAX_NAME_LENGTH,
         drawn=most_frequent,
-        matrix=_matrix(confusion, names),
         misclassified=int(confusion[:-1, :-1].sum() - np.trace(confusion)),
         unpaired=int(confusion[-1].sum()),
-        confused_pairs=_confused_pairs(confusion, names),
         gallery=list(zip(worst, gallery, strict=True)),
+        **confusion_values(confusion, names),
     )
+
+
+def title_of(data: Json) -> str:
+    return "/".join(PurePath(data["model"]).parts[-2:]).removeprefix(".../")
+
+
+def confusion_values(confusion: np.ndarray, names: Sequence[str]) -> Json:
+    """What a page shows of a confusion matrix, whose last row and column are the background."""
+    return {
+        "matrix": _matrix(confusion, names),
+        "max_name_length": _MAX_NAME_LENGTH,
+        "confused_pairs": _confused_pairs(confusion, names),
+    }
 
 
 def _matrix(confusion: np.ndarray, names: Sequence[str]) -> _Matrix:
