@@ -121,7 +121,7 @@ class HybridEncoder(nn.Layer):
         for n, encoder in enumerate(self.encoder):
             level = levels[self.use_encoder_idx[n]]
             height, width = level.shape[2], level.shape[3]
-            position = _position_embedding(
+            position = position_embedding(
                 height, width, self.hidden_dim, self.pe_temperature, self.legacy_grid
             )
             tokens = encoder(as_tokens(level), position).transpose([0, 2, 1])
@@ -137,7 +137,7 @@ class HybridEncoder(nn.Layer):
 
 
 @device_cache(maxsize=32)
-def _position_embedding(
+def position_embedding(
     height: int, width: int, channels: int, temperature: float, legacy_grid: bool
 ) -> Tensor:
     """[H * W, C]: the sines and the cosines of the row, then those of the column."""
