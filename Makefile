@@ -59,4 +59,5 @@ $(VENV)/installed: pyproject.toml setup.py $(wildcard ppdet_lite/modeling/ops/ke
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --editable \
 		".[dev$$($(BIN)/uv pip show --quiet --python $(VENV) paddlepaddle-gpu >/dev/null || echo ,cpu)]"
+	$(BIN)/uv pip install --quiet --python $(VENV) --no-deps "trackeval>=1.3"  # it would replace OpenCV
 	touch $@

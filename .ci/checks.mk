@@ -19,6 +19,7 @@ label-cases: install
 
 migration-configs: install
 	$(BIN)/python $(SHARED)/migration/check.py configs --group AC
+	$(BIN)/python $(SHARED)/migration/check.py configs --group B bytetrack
 
 migration-programs: install
 	$(BIN)/python $(SHARED)/migration/check.py programs

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -81,11 +82,13 @@ NEEDS = {
         "PPDET_LITE_TORCH_PYTHON, a Python with PyTorch",
         lambda: os.environ.get("PPDET_LITE_TORCH_PYTHON"),
     ),
+    "rtsp": ("mediamtx, an RTSP server", lambda: shutil.which("mediamtx")),
     "shared": ("the folder ../shared", SHARED.is_dir),
     "tensorrt": (
         "a Paddle and an onnxruntime with TensorRT",
         lambda: any(_paddle().inference.get_trt_compile_version()) and _has_provider("Tensorrt"),
     ),
+    "trackeval": ("TrackEval", lambda: find_spec("trackeval")),
 }
 
 

@@ -18,13 +18,16 @@ from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import UserError
 from ppdet_lite.files import expand_home
-from ppdet_lite.jobs import evaluation, models, prediction, runs, training
+from ppdet_lite.jobs import evaluation, models, prediction, runs, tracking, training
 from ppdet_lite.logs import package_log, verbosity
 from ppdet_lite.redaction import redacted
 from ppdet_lite.runtime import Source, Threshold
 from ppdet_lite.runtime.selection import ClassChoice
 from ppdet_lite.runtime.sources import is_one_source, is_pattern, is_video
+from ppdet_lite.runtime.video import VideoSource
 from ppdet_lite.tasks import Evaluation, Result
+from ppdet_lite.tracking.configs import detector_config, is_tracker_key
+from ppdet_lite.tracking.counting import Shapes
 from ppdet_lite.transforms.from_python import as_entries
 
 if TYPE_CHECKING:
@@ -47,6 +50,7 @@ class Model:
 
     def __init__(self, config: Config, exported: Path | None = None) -> None:
         self._exported = exported
+        self._tracker_config, config = config, detector_config(config)
         self._initial = config  # each new run starts from it
         self._last_data: tuple[Any, ...] = (None,) * 4  # the arguments of `DataSources.of`
         self._unfinished: Config | None = None  # of the last run, if Ctrl-C or an error ended it
@@ -211,7 +215,7 @@ class Model:
     @package_log()
     def stream(
         self,
-        images: Source | Iterable[Source],
+        images: Source | Iterable[Source] | int,
         threshold: Threshold = None,
         *,
         classes: ClassChoice | None = None,
@@ -222,7 +226,8 @@ class Model:
     ) -> Iterator[Result]:
         """As `predict`, but yield results one at a time, so that only a few are in memory.
 
-        It also takes a folder. An image that cannot be read is logged and skipped.
+        It also takes a folder, an RTSP address or a camera's number. An image that cannot be read
+        is logged and skipped.
 
         >>> for result in model.stream("street.mp4", classes=["car"]):
         ...     print(result.frame, len(result))
@@ -231,6 +236,43 @@ class Model:
         min_score = predictor.resolve_threshold(threshold)
         results = prediction.stream(predictor, listed_sources(images))
         return (result.above(min_score) for result in results)
+
+    @advice(FOR_MODEL)
+    @package_log()
+    def track(
+        self,
+        video: VideoSource,
+        threshold: Threshold = None,
+        *,
+        tracker: Literal["bytetrack", "ocsort"] | None = None,
+        lines: Shapes = None,
+        zones: Shapes = None,
+        anchor: Literal["center", "bottom"] = "center",
+        frame_rate: float | None = None,
+        classes: ClassChoice | None = None,
+        max_det: int | None = None,
+        **settings: Any,
+    ) -> tracking.Tracks:
+        """Yield each frame's objects with their track ids, and count them at lines and in zones.
+
+        `video` is a file, an RTSP address, a camera's number, or frames at `frame_rate`: a folder,
+        or any iterable of images. `threshold` is the lowest score that starts a track. `settings`
+        are as for `predict`, or a tracker's section.
+
+        >>> for result in model.track("street.mp4", lines={"gate": [(0, 300), (640, 300)]}):
+        ...     print(result.ids, result.boxes, result.counts["gate"]["in"])
+        >>> counts = model.track("street.mp4", tracker="ocsort").save("output")
+        """
+        for word in settings.keys() & {"save", "output_dir", "persist"}:
+            raise UserError(
+                f"There is no argument '{word}'. Give all the frames in one call, and loop over "
+                "model.track(VIDEO), or write files with model.track(VIDEO).save(FOLDER)."
+            )
+        sections = {key: settings.pop(key) for key in list(settings) if is_tracker_key(key)}
+        config = apply_arguments(self._tracker_config, sections)
+        options = tracking.TrackOptions(config, tracker, threshold, lines, zones, anchor)
+        predictor = self._predictors.get(classes, max_det, **settings)
+        return tracking.Tracks(predictor, video, frame_rate, options)
 
     @advice(FOR_MODEL)
     def export(

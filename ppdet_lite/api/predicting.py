@@ -21,7 +21,7 @@ from ppdet_lite.jobs.prediction import load_with_iou
 from ppdet_lite.logs import verbosity
 from ppdet_lite.runtime import Predictor, Slicing, Source
 from ppdet_lite.runtime.selection import ClassChoice
-from ppdet_lite.runtime.sources import is_one_source, is_pattern, is_video, matching_files
+from ppdet_lite.runtime.sources import is_live, is_one_source, is_pattern, is_video, matching_files
 
 _SLICING_KEYS = [field.name for field in fields(Slicing)]
 _OTHER_WORDS = {"conf": "threshold", "stream": "model.stream(...)", "save": "result.save(PATH)"}
@@ -78,7 +78,7 @@ def listed_sources(images: Any) -> Iterable[Source]:
     """The files of a folder or a pattern, one source as a list, or any other iterable as it is."""
     if is_pattern(images):
         return matching_files(images)
-    if isinstance(images, str | os.PathLike):
+    if isinstance(images, str | os.PathLike) and not is_live(images):
         path = expand_home(images)
         return [path] if is_video(path) and not path.is_dir() else find_images(path)
     return [images] if is_one_source(images) else images

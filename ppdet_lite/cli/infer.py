@@ -38,10 +38,12 @@ def run(args: Namespace) -> None:
 
 def add_prediction_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("input (one of)").add_argument
-    add("--image_file", "--infer_img", type=_path, metavar="FILE")
-    add("--image_dir", "--infer_dir", type=_path, metavar="DIR", help="includes sub-folders")
-    add("--infer_list", type=_path, metavar="FILE", help="image paths, relative to --image_dir")
-    add("--video_file", type=_path, metavar="FILE")
+    add("--image_file", "--infer_img", type=local_path, metavar="FILE")
+    add("--image_dir", "--infer_dir", type=local_path, metavar="DIR", help="includes sub-folders")
+    add(
+        "--infer_list", type=local_path, metavar="FILE", help="image paths, relative to --image_dir"
+    )
+    add("--video_file", type=video_source, metavar="FILE", help="or an rtsp:// address")
     add("--camera_id", type=int, default=-1, help="record from this camera until Ctrl-C")
     add(
         "--to_label",
@@ -49,16 +51,13 @@ def add_prediction_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="go on with only the N images that the model doubts most, without near duplicates",
     )
-    add = parser.add_argument_group("which detections").add_argument
-    add("--classes", nargs="+", metavar="CLASS", help="keep only these, by name or index")
-    add("--max_det", type=int, metavar="N", help="keep only the best N of each image")
-    add("--iou", type=float, help="the overlap above which NMS drops a box (default: the model's)")
+    add_selection_arguments(parser)
     add = parser.add_argument_group("output").add_argument
     add("--output_dir", type=Path, default="output", metavar="DIR", help="(default: output)")
     add(
         "--threshold",
         "--draw_threshold",
-        type=_score_or_auto,
+        type=score_or_auto,
         metavar="SCORE",
         help="the lowest score to show and save, or 'auto' for the best threshold in validation "
         "(default: show from 0.5, and save all)",
@@ -73,6 +72,13 @@ def add_prediction_arguments(parser: ArgumentParser) -> None:
         help="copy the images to OUTPUT_DIR/FORMAT, with the detections as labels: %(choices)s",
     )
     options.add_slicing_arguments(parser)
+
+
+def add_selection_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("which detections").add_argument
+    add("--classes", nargs="+", metavar="CLASS", help="keep only these, by name or index")
+    add("--max_det", type=int, metavar="N", help="keep only the best N of each image")
+    add("--iou", type=float, help="the overlap above which NMS drops a box (default: the model's)")
 
 
 def run_prediction(args: Namespace, config: Config, ids: Any = "model", **job_options: Any) -> None:
@@ -140,14 +146,20 @@ def _print_result(result: Result) -> None:
             )
 
 
-def _path(text: str) -> Path | None:
+def local_path(text: str) -> Path | None:
     """Scripts pass an empty value for an input that they do not use."""
     if "://" in text:
         raise UserError(f"{text} is an address, and only files are read. Save it as a file first.")
     return Path(text).expanduser() if text else None
 
 
-def _score_or_auto(text: str) -> float | str:
+def video_source(text: str) -> Path | str | None:
+    from ppdet_lite.runtime.sources import is_live
+
+    return text if is_live(text) else local_path(text)
+
+
+def score_or_auto(text: str) -> float | str:
     try:
         return "auto" if text.lower() == "auto" else float(text)
     except ValueError:

@@ -47,6 +47,7 @@ from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.runtime import Outputs, Predictor, Slicing, Threshold, predict_files
 from ppdet_lite.structures import Classes
 from ppdet_lite.tasks.scorer import Evaluation, Scorer, combined, configured_metrics
+from ppdet_lite.tracking.configs import detector_config
 from ppdet_lite.transforms import choose_pixel_scale
 from ppdet_lite.weights import Weights, load_pretrained, load_strictly
 from ppdet_lite.weights.normalization import with_normalization_of
@@ -89,7 +90,7 @@ class Trainer:
         self._created_at = time.time()
         self.mode = mode
         self._given = ConfigSnapshot(cfg)
-        self.cfg = check_config(Workspace(self._given.config), _SECTIONS[mode])
+        self.cfg = check_config(Workspace(detector_config(self._given.config)), _SECTIONS[mode])
         self.settings = Settings.parse(self.cfg)
         if self.settings.device.run_mode != "paddle":
             message = "run_mode is for exports. Export the weights first, or leave it out."

@@ -25,7 +25,7 @@ from ppdet_lite.runtime import Outputs, Predictor, Source, predict_files, predic
 from ppdet_lite.runtime.exported import ExportedNetwork
 from ppdet_lite.runtime.label_files import LabelFolder
 from ppdet_lite.runtime.selection import ClassChoice
-from ppdet_lite.runtime.sources import is_video
+from ppdet_lite.runtime.sources import is_live, is_video
 from ppdet_lite.runtime.video import video_results
 from ppdet_lite.structures import Classes, Sample
 from ppdet_lite.tasks import Result
@@ -39,7 +39,7 @@ _MAX_HELD_BYTES = 2 << 30
 @job()
 def predict(
     config: Config,
-    source: list[Path] | Path | int,
+    source: list[Path] | Path | str | int,
     outputs: Outputs,
     on_result: Callable[[Result], None],
     *,
@@ -49,7 +49,7 @@ def predict(
     max_det: int | None = None,
     **model_options: Any,
 ) -> None:
-    """Predict on a list of images, a video file or a camera's number, and write `outputs`.
+    """Predict on images, a video file, a stream or a camera's number, and write `outputs`.
 
     `on_result` gets each image's detections above the threshold. `ids` chooses the category ids
     that are saved, and "coco" also takes image ids from file names. `model_options` go to
@@ -108,6 +108,8 @@ def load_with_iou(config: Config, iou: float | None = None, **model_options: Any
 
 def results(predictor: Predictor, sources: Iterable[Source]) -> list[Result]:
     """The result of each image and each video frame. An unreadable image is an error."""
+    if isinstance(sources, list | tuple) and any(map(is_live, sources)):
+        raise UserError("A camera never ends. Use: for result in model.stream(CAMERA).")
     found, held = [], 0
     for result in _each_result(predictor, sources, None):
         found.append(result)
@@ -171,7 +173,7 @@ def _each_result(
     for are_videos, group in itertools.groupby(sources, is_video):
         if are_videos:
             for video in group:
-                yield from video_results(predictor, Path(video).expanduser())
+                yield from video_results(predictor, video)
         else:
             yield from predictor.predict(list(group), skip)
 

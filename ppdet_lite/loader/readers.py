@@ -21,7 +21,7 @@ from ppdet_lite.transforms.base import check_sample_transforms, name_of
 from ppdet_lite.transforms.geometric import refuse_offset_padding
 
 _MAX_DEFAULT_WORKERS = 8
-_BEFORE_AUGMENT = ("Decode", "Mixup", "Cutmix", "Mosaic")
+_BEFORE_AUGMENT = ("Decode", "Mixup", "Cutmix", "Mosaic", "RandomMosaic")
 
 
 @dataclass(frozen=True)
@@ -168,3 +168,13 @@ class TestReader(_SequentialReader):
     __test__ = False  # pytest would collect it by its name
 
     fuse_normalize: bool = False
+
+
+@register
+class EvalMOTReader(TestReader):
+    """As TestMOTReader, for a config that lacks that."""
+
+
+@register
+class TestMOTReader(TestReader):
+    """In a config for tracking, this takes the place of TestReader."""

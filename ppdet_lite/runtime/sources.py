@@ -40,13 +40,20 @@ def is_one_source(value: object) -> bool:
     return isinstance(value, str | Image.Image) or _is_encoded(value) or not is_iterable
 
 
+def is_live(source: object) -> bool:
+    """Whether this is an RTSP address or a camera's number."""
+    is_stream = isinstance(source, str) and source.startswith(("rtsp://", "rtsps://"))
+    return is_stream or type(source) is int
+
+
 def is_video(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in _VIDEO_SUFFIXES
+    suffix = Path(source).suffix if isinstance(source, str | os.PathLike) else ""
+    return is_live(source) or suffix.lower() in _VIDEO_SUFFIXES
 
 
 def is_pattern(source: object) -> bool:
     """A path with `*` or `?`, unless a file has that very name."""
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike) or is_live(source):
         return False
     return re.search(r"[*?]", path := os.fspath(source)) is not None and not os.path.lexists(path)
 

@@ -1,148 +1,153 @@
-"""Predict on a video file or a camera, and save the annotated video and result files."""
+"""Predict on a video file, a camera or a stream, and save the drawn video and the result files."""
 
 from __future__ import annotations
 
-import logging
+import os
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from fractions import Fraction
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ppdet_lite.errors import DataError, import_extra
-from ppdet_lite.outputs import Opener, OutputError, OutputFiles, unused_paths
+from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.files import expand_home
+from ppdet_lite.outputs import Opener, OutputFiles, unused_paths
+from ppdet_lite.runtime.live import Camera, LiveVideo, Stream
 from ppdet_lite.runtime.predictor import Predictor
-from ppdet_lite.runtime.video_sources import Camera, VideoFile
+from ppdet_lite.runtime.sources import is_live, is_one_source
+from ppdet_lite.runtime.video_sources import Images, Video, VideoFile
+from ppdet_lite.runtime.video_writing import video_writer
 from ppdet_lite.runtime.writers import OnResult, Outputs, write_results
 from ppdet_lite.tasks import Result
 
-logger = logging.getLogger(__name__)
+_MAX_PAUSE = 3600  # in seconds; a longer gap in a file is taken for a jump in the timestamps
+_FRAME_RATES = (0.001, 10_000)
 
-_TICKS_PER_SECOND = 90_000
-_MAX_PAUSE = 3600 * _TICKS_PER_SECOND  # a longer gap is taken for a jump in the timestamps
-_BT_601 = 6  # FFmpeg's number for the colour matrix that it uses to convert from RGB
-# A recording is flushed every second, so that it still plays after a kill or a full disk.
-_FRAGMENTED = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "flush_packets": "1"}
+VideoSource = str | os.PathLike[str] | int | Iterable[Any]
+"""A video file, a folder of frames, an RTSP address, a camera's number, or images in order."""
 
 
-def video_results(predictor: Predictor, path: Path) -> Generator[Result, None, None]:
+def open_video(source: VideoSource, frame_rate: float | None = None) -> Video:
+    """`frame_rate` is for images, which have no times."""
+    path = expand_home(source) if isinstance(source, str | os.PathLike) else None
+    if is_live(source) or (path and not os.path.isdir(path)):  # noqa: PTH112  It never raises.
+        if frame_rate is not None:
+            raise UserError("--frame_rate has no effect on a video, which has times. Leave it out.")
+        if isinstance(source, int):
+            return Camera(source)
+        return Stream(str(source)) if is_live(source) or not path else VideoFile(path)
+    if not path and is_one_source(source):
+        raise UserError("One image is not a video. Give a list or a generator of all the frames.")
+    images = Images.in_folder(path) if path else Images(source)  # type: ignore[arg-type]
+    images.fps = checked_frame_rate(frame_rate)
+    return images
+
+
+def checked_frame_rate(rate: float | None) -> Fraction:
+    low, high = _FRAME_RATES
+    if rate is not None and not (isinstance(rate, Real) and low <= rate <= high):
+        raise UserError(f"--frame_rate is {rate!r}, but must be from {low} to {high}.")
+    return Video.fps if rate is None else Fraction(float(rate)).limit_denominator(1001)
+
+
+def frame_results(predictor: Predictor, video: Video) -> Generator[Result, None, None]:
+    """Each frame's result, with its number and its time. Its `image_id` is its number too."""
+    times: deque[float] = deque()  # of the frames that are read but not yet predicted
+
+    def images() -> Iterator[Any]:
+        for image, seconds in _timed(video):
+            times.append(seconds)
+            yield image
+
+    # `predict` reads ahead and fills batches, which would leave a live frame waiting.
+    is_waiting = isinstance(video, LiveVideo)
+    results = (predictor(one) for one in images()) if is_waiting else predictor.predict(images())
+    with closing(results):
+        for frame, result in enumerate(results):
+            found = replace(result.unclipped, image_id=frame)
+            yield replace(result, unclipped=found, frame=frame, time=times.popleft())
+
+
+def video_results(
+    predictor: Predictor, source: VideoSource, frame_rate: float | None = None
+) -> Generator[Result, None, None]:
     """Each frame's result. A damaged file raises DataError after the frames that can be read."""
     with (
-        closing(VideoFile(path)) as video,
-        closing(predictor.predict(image for image, _ in video)) as results,
+        closing(open_video(source, frame_rate)) as video,
+        closing(frame_results(predictor, video)) as results,
     ):
-        for frame, result in enumerate(results):
-            yield replace(result, source=path, frame=frame)
+        for result in results:
+            yield replace(result, source=result.source or video.path)
     if video.problem:
         raise DataError(video.problem)
 
 
 def predict_video(
-    predictor: Predictor, source: Path | int, outputs: Outputs, on_result: OnResult | None = None
+    predictor: Predictor,
+    source: Path | str | int,
+    outputs: Outputs,
+    on_result: OnResult | None = None,
 ) -> None:
-    """Predict on each frame of a file, or of the camera with this number, and write `outputs`.
-
-    A result's `image_id` is its frame number. Ctrl-C ends a camera's recording. A recording cannot
-    be repeated, so it is saved under unused names and replaces no file.
-    """
-    files = OutputFiles()
-    paths, stale = outputs.record_paths(predictor.task)
-    if outputs.save_images:
-        paths.append(outputs.folder / f"{'output' if isinstance(source, int) else source.stem}.mp4")
-    video: VideoFile | Camera
-    if isinstance(source, int):
-        paths, stale = unused_paths([*paths, *stale])[: len(paths)], []
-        files.check(paths)
-        video, open_file = Camera(source), files.create
-    else:
-        files.check(paths, inputs=[source])
-        video, open_file = VideoFile(source), files.open
-    times: deque[float | None] = deque()  # of the frames that are decoded but not yet saved
-
-    def images() -> Iterator[NDArray[Any]]:
-        for image, seconds in video:
-            if outputs.save_images:
-                times.append(seconds)
-            yield image
-
-    with closing(video):
-        records = paths[:-1] if outputs.save_images else paths
-        writers = outputs.record_writers(predictor, records, stale, open_file)
-        if outputs.save_images:
-            threshold = predictor.resolve_threshold(outputs.draw_threshold)
-            writers.append(_video_writer(paths[-1], open_file, video, times, threshold))
-        try:
-            write_results(predictor.predict(images()), writers, on_result)
-        except KeyboardInterrupt:
-            if not isinstance(video, Camera):
-                raise
+    """Predict on each frame of a file, an RTSP stream or the camera with this number."""
+    records, stale = outputs.record_paths(predictor.task)
+    movies = [outputs.folder / movie_name(source)] if outputs.save_images else []
+    paths, open_file = reserve_paths([*records, *movies], source, beside=stale)
+    threshold = predictor.resolve_threshold(outputs.draw_threshold)
+    with closing(open_video(source)) as video, ending_on_ctrl_c(video):
+        stale = [] if is_live(source) else stale
+        writers = outputs.record_writers(predictor, paths[: len(records)], stale, open_file)
+        writers += [video_writer(one, open_file, video, threshold) for one in paths[len(records) :]]
+        write_results(frame_results(predictor, video), writers, on_result)
     if video.problem:
         raise DataError(video.problem)
 
 
+def movie_name(source: VideoSource) -> str:
+    is_path = isinstance(source, str | os.PathLike) and not is_live(source)
+    return f"{(is_path and Path(str(source)).stem) or 'output'}.mp4"
+
+
+def reserve_paths(
+    paths: Sequence[Path], *sources: object, beside: Sequence[Path] = ()
+) -> tuple[list[Path], Opener]:
+    """Check where a video's results go, and return those paths and the way to open them.
+
+    A recording cannot be repeated, so it replaces no file: its names, and `beside`, are unused.
+    """
+    files = OutputFiles()
+    if any(map(is_live, sources)):
+        unused = unused_paths([*paths, *beside])[: len(paths)]
+        files.check(unused)
+        return unused, files.create
+    files.check(paths, [expand_home(one) for one in sources if isinstance(one, str | os.PathLike)])
+    return list(paths), files.open
+
+
 @contextmanager
-def _video_writer(
-    path: Path,
-    open_file: Opener,
-    video: VideoFile | Camera,
-    times: deque[float | None],
-    threshold: float,
-) -> Iterator[OnResult]:
-    av = import_extra("av", "video")
-    options = _FRAGMENTED if isinstance(video, Camera) else {"movflags": "faststart"}
+def ending_on_ctrl_c(video: Video) -> Iterator[None]:
+    """Ctrl-C is the usual end of a live source, and interrupts any other."""
     try:
-        with (
-            open_file(path) as file,
-            av.open(str(Path(file.name).absolute()), "w", "mp4", options) as container,
-        ):
-            encoder = _Encoder(container, video, start=times[0])
-            yield lambda result: encoder.add(result.draw(threshold), times.popleft())
-            encoder.flush()
-    except av.FFmpegError as error:
-        raise OutputError(
-            f"{path} cannot be encoded: {error.strerror}. Add --save_images False."
-        ) from None
-    logger.info("Saved %d frames: %s", encoder.count, path)
+        yield
+    except KeyboardInterrupt:
+        if not isinstance(video, LiveVideo):
+            raise
 
 
-class _Encoder:
-    """Encodes RGB frames as H.264 that browsers can play, and keeps their timestamps."""
-
-    def __init__(self, container: Any, video: VideoFile | Camera, start: float | None) -> None:
-        self._container, self._start = container, start
-        # With B-frames, an MP4 file states a wrong duration when the frame rate varies.
-        self._stream = container.add_stream("libx264", video.fps, {"preset": "veryfast", "bf": "0"})
-        codec = self._stream.codec_context
-        codec.pix_fmt, codec.colorspace = "yuv420p", _BT_601
-        codec.sample_aspect_ratio = video.pixel_aspect
-        codec.time_base = self._stream.time_base = Fraction(1, _TICKS_PER_SECOND)
-        self._duration = max(1, round(_TICKS_PER_SECOND / video.fps))
-        self._last_pts = -self._duration
-        self.count = 0
-
-    def add(self, image: NDArray[np.uint8], seconds: float | None) -> None:
-        height, width = image.shape[:2]
-        image = np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)), "edge")  # for yuv420p
-        if not self.count:
-            self._stream.height, self._stream.width = image.shape[:2]
-        frame = import_extra("av", "video").VideoFrame.from_ndarray(image, format="rgb24")
-        frame.pts = self._last_pts = self._pts(seconds)
-        frame.duration, frame.time_base = self._duration, self._stream.codec_context.time_base
-        self._container.mux(self._stream.encode(frame))
-        self.count += 1
-
-    def flush(self) -> None:
-        self._container.mux(self._stream.encode(None))
-
-    def _pts(self, seconds: float | None) -> int:
-        """The frame's timestamp in ticks. One that is missing or implausible is extrapolated."""
-        if seconds is not None and self._start is not None:
-            pts = round((seconds - self._start) * _TICKS_PER_SECOND)
-            if self._last_pts < pts <= self._last_pts + _MAX_PAUSE:
-                return pts
-        return self._last_pts + self._duration
+def _timed(video: Video) -> Iterator[tuple[Any, float]]:
+    """Times that rise from 0. One that is missing or implausible is extrapolated."""
+    is_recording = isinstance(video, LiveVideo)
+    start, last = None, 0.0
+    for number, (image, stated) in enumerate(video):
+        if not number:
+            start = stated
+        elif stated is None or start is None:
+            last += 1 / video.fps
+        elif is_recording:
+            last = max(stated - start, last + 0.001)
+        else:
+            is_plausible = last < stated - start <= last + _MAX_PAUSE
+            last = stated - start if is_plausible else last + 1 / video.fps
+        yield image, last

@@ -1,35 +1,48 @@
-"""Read the frames of a video file or a camera."""
+"""Read the frames of a video file, or images as frames."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.datasets import find_images
 from ppdet_lite.errors import DataError, import_extra
-from ppdet_lite.runtime.native_io import capture_stderr
 
-_DEFAULT_FPS = Fraction(30)
 _MAX_MISSING_FRACTION, _MAX_MISSING_SECONDS = 0.1, 5
 
-Frame = tuple[NDArray[Any], float | None]
-"""Upright RGB pixels, and their time in seconds."""
+Frame = tuple[Any, float | None]
+"""An upright image, and its time in seconds if it has one."""
 
 
-class VideoFile:
+class Video(ABC):
+    """Frames that can be read once. The attributes are final once the first has been read."""
+
+    path: Path | None = None
+    fps = Fraction(30)
+    pixel_aspect = Fraction(1)
+    problem: str | None = None
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Frame]: ...
+
+    def close(self) -> None:  # noqa: B027  Not every video holds something open.
+        pass
+
+
+class VideoFile(Video):
     """Yields every frame that can be decoded. Afterwards, `problem` describes any damage."""
 
     def __init__(self, path: Path) -> None:
         self._av = import_extra("av", "video")
-        self._path = path
+        self.path = path
         self._is_damaged = False
-        self.problem: str | None = None
         if not path.is_file():
             raise DataError(f"{path.absolute()} is not a file. Check the path.")
         try:
@@ -43,7 +56,7 @@ class VideoFile:
         if self._stream is None or self._stream.codec_context is None:
             self.close()
             raise DataError(f"{path} is not a video: it has no video track that can be decoded.")
-        self.fps = self._stream.guessed_rate or _DEFAULT_FPS
+        self.fps = self._stream.guessed_rate or self.fps
         self.pixel_aspect = self._stream.sample_aspect_ratio or Fraction(1)
 
     def close(self) -> None:
@@ -59,11 +72,11 @@ class VideoFile:
             image = frame.to_ndarray(format="rgb24")
             yield image if matrix is None else _apply_display_matrix(image, matrix), frame.time
         if not count:
-            self.problem = f"{self._path} has no frame that can be decoded. Is it damaged?"
+            self.problem = f"{self.path} has no frame that can be decoded. Is it damaged?"
         elif self._is_damaged:
             stated = f" of {self._stream.frames}" if self._stream.frames > count else ""
             self.problem = (
-                f"{self._path} is damaged or cut short. {count}{stated} frames could be decoded, "
+                f"{self.path} is damaged or cut short. {count}{stated} frames could be decoded, "
                 "and their results are kept. For the rest, copy the file again."
             )
 
@@ -102,30 +115,24 @@ class VideoFile:
         self._is_damaged |= is_truncated
 
 
-class Camera:
-    """A camera, opened with OpenCV so that its number is the same as in PaddleDetection."""
+class Images(Video):
+    """Images as the frames of a video. They are anything that a `Predictor` reads."""
 
-    pixel_aspect = Fraction(1)
+    def __init__(self, images: Iterable[Any], path: Path | None = None) -> None:
+        self._images, self.path = images, path
 
-    def __init__(self, number: int) -> None:
-        with capture_stderr():
-            self._capture = cv2.VideoCapture(number)
-        if not self._capture.isOpened():
-            raise DataError(
-                f"Camera {number} cannot be opened. Check --camera_id and your permissions."
-            )
-        fps = self._capture.get(cv2.CAP_PROP_FPS)
-        self.fps = Fraction(fps).limit_denominator(1001) if fps >= 1 else _DEFAULT_FPS
-        self.problem: str | None = f"Camera {number} gave no picture. Is another program using it?"
+    @classmethod
+    def in_folder(cls, folder: Path) -> Images:
+        """In the order of the numbers in their names, so that 9.jpg comes before 10.jpg."""
 
-    def close(self) -> None:
-        self._capture.release()
+        def by_numbers(path: Path) -> list[Any]:
+            parts = re.split(r"(\d+)", str(path))
+            return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+        return cls(sorted(find_images(folder), key=by_numbers), folder)
 
     def __iter__(self) -> Iterator[Frame]:
-        """Timestamps come from the clock, since a slow model misses frames."""
-        while (read := self._capture.read())[0]:
-            self.problem = None
-            yield cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), time.monotonic()
+        return ((image, None) for image in self._images)
 
 
 def _is_sideways(matrix: NDArray[Any]) -> bool:

@@ -43,6 +43,7 @@ class Result:
     task: Task = field(default_factory=Task, repr=False)
     threshold: float | None = None  # the one that `above` applied
     frame: int | None = None  # its number from 0, if `source` is a video
+    time: float | None = None  # in seconds since the video's first frame
 
     def __len__(self) -> int:
         return len(self.unclipped)
@@ -103,6 +104,11 @@ class Result:
     def masks(self) -> NDArray[np.bool_] | None:
         """[N, H, W], from a model that predicts masks."""
         return self.extra.get(MASKS)
+
+    @property
+    def corners(self) -> NDArray[np.floating] | None:
+        """[N, 4, 2], from a model of rotated boxes: x and y, clockwise. They are not clipped."""
+        return self.extra.get("corners")
 
     @property
     def names(self) -> list[str]:

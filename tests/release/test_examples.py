@@ -30,6 +30,7 @@ OUTCOMES = {
     "optimization": lambda page: REGISTRY["Halving"] is page.Halving,
     "paddledetection": lambda page: Path("output/my/best_model.pdparams").is_file(),
     "python": lambda page: (page.folder / "model.onnx").is_file() and page.state.step == 12,
+    "tracking": lambda page: "yard" in page.counts and Path("tracked/street.mp4").is_file(),
     "ultralytics": lambda page: page.r.names[0] in Path("boxes.csv").read_text(),
     "weights": lambda page: page.report.loaded and not page.report.absent,
 }

@@ -109,7 +109,7 @@ def test_the_longest_name_is_saved_and_a_picture_that_fails_is_skipped(predict, 
 @pytest.mark.slow
 def test_a_recording_plays_even_after_a_kill(run):
     prelude = """
-import itertools, os, time, cv2, numpy
+import itertools, os, threading, time, cv2, numpy
 clock = itertools.count(step=0.1)
 time.monotonic = lambda: next(clock)
 class Camera:
@@ -119,11 +119,13 @@ class Camera:
     def release(self): pass
     def get(self, key): return 10.0
     def read(self):
+        wanted.acquire()
         self.count += 1
         if self.count == 200:
             os.kill(os.getpid(), signal.SIGKILL)
         return True, numpy.full((64, 64, 3), self.count, numpy.uint8)
-cv2.VideoCapture = Camera
+wanted, convert = threading.Semaphore(), cv2.cvtColor
+cv2.VideoCapture, cv2.cvtColor = Camera, lambda *given: wanted.release() or convert(*given)
 """
     assert run("--camera_id 0", prelude=prelude) == (-signal.SIGKILL, "")
     assert len(read_video("output/output.mp4")) > 100

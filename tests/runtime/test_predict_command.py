@@ -73,7 +73,7 @@ def test_unreadable_files_are_named_and_skipped(predict, capsys):
         ("--image_file a.png --infer_img b.png", "takes one value"),
         ("--image_dir images --threshold auto", "carries no threshold"),
         ("--video_file notes.mp4 --save_labels voc", "needs image files"),
-        ("--video_file rtsp://me:secret@127.0.0.1/a", "rtsp://***@127.0.0.1/a is an address"),
+        ("--video_file http://me:secret@127.0.0.1/a", "http://***@127.0.0.1/a is an address"),
         ("--video_file notes.mp4", "not a video"),
         ("--video_file notes.mp4 --output_dir .", "would replace"),
     ],

@@ -1,5 +1,7 @@
 """Small videos in which frame N shows `square(N % 16)`."""
 
+import itertools
+import threading
 from fractions import Fraction
 
 import av
@@ -51,12 +53,17 @@ def read_video(name):
         return list(container.decode(video=0))
 
 
-def plug_in_camera(monkeypatch, frames):
-    """Camera 2 gives this many frames, and then Ctrl-C is pressed."""
+def plug_in_camera(monkeypatch, frames, *, waits=True, unplugged_at=None):
+    """Camera 2 gives this many frames, and then Ctrl-C is pressed. Returns that event.
+
+    With `waits`, it gives a frame only when the last one has been taken, so none is dropped.
+    """
+    wanted, convert, has_ended = threading.Semaphore(), cv2.cvtColor, threading.Event()
+    numbers = itertools.count()
 
     class Capture:
         def __init__(self, number):
-            self.is_open, self.count = number == 2, 0
+            self.is_open = number == 2
 
         def isOpened(self):
             return self.is_open
@@ -65,12 +72,18 @@ def plug_in_camera(monkeypatch, frames):
             return 0.0
 
         def read(self):
-            if self.count == frames:
+            number = next(numbers)
+            self.is_open &= number != unplugged_at
+            if number == frames:
+                has_ended.set()
                 raise KeyboardInterrupt
-            self.count += 1
-            return True, picture(square((self.count - 1) % 16))[..., ::-1].copy()
+            if self.is_open and waits:
+                wanted.acquire()
+            return self.is_open, picture(square(number % 16))[..., ::-1].copy()
 
         def release(self):
             pass
 
     monkeypatch.setattr(cv2, "VideoCapture", Capture)
+    monkeypatch.setattr(cv2, "cvtColor", lambda *given: wanted.release() or convert(*given))
+    return has_ended
