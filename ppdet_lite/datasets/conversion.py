@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdet_lite.datasets.catalog import Catalog, shared_catalogs
 from ppdet_lite.datasets.completeness import require_complete
@@ -24,10 +25,10 @@ from ppdet_lite.datasets.writers import WRITERS, LabelWriter, WrittenFormat
 from ppdet_lite.datasets.writers.image_names import name_images
 from ppdet_lite.datasets.writers.losses import as_held, loss_sentences
 from ppdet_lite.datasets.writers.writer import Splits
-from ppdet_lite.structures import MASKS, ColumnTypes, Masks, Sample
+from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Masks, Sample
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
 from ppdet_lite.transforms.label_sizes import check_label_sizes, open_sample
-from ppdet_lite.transforms.objects import warp_objects
+from ppdet_lite.transforms.objects import warp_boxes, warp_objects
 from ppdet_lite.transforms.reading import ImageFile
 
 _EDGE_FRACTION = 0.01  # by which Ultralytics lets a box pass the edge
@@ -145,8 +146,6 @@ def _labels(
             objects = warp_objects(objects, matrix, size)
         if objects.extra and (origins < 0).any():
             losses.add("added", path.name)
-        if len(table.regions.get(image, ())):
-            losses.add("regions", path.name)
         annotations = []
         for row in range(len(objects)):
             one = Annotation(
@@ -166,7 +165,18 @@ def _labels(
                 losses.add(feature, path.name)
             if held and held.box[0] < held.box[2] and held.box[1] < held.box[3]:
                 annotations.append(held.rounded())
+        if (regions := table.regions.get(image)) is not None:
+            if "crowd" in writer.holds:
+                annotations += _as_crowds(warp_boxes(regions, matrix), table.classes)
+            else:
+                losses.add("regions", path.name)
         yield path, LabelledImage(path.name, annotations, size)
+
+
+def _as_crowds(regions: NDArray[np.floating], classes: Classes) -> Iterator[Annotation]:
+    """No format that we write has ignore regions, but a crowd of each class means the same."""
+    for box, (_, name) in itertools.product(regions.tolist(), classes):
+        yield Annotation(name, tuple(box), crowd=True).rounded()
 
 
 def _to_upright(sample: Sample) -> tuple[Size, Matrix, Size]:

@@ -16,15 +16,15 @@ from ppdet_lite.structures.geometry import Matrix, Size, scaling
 
 def warp_objects(objects: Objects, matrix: Matrix, size: Size) -> Objects:
     """Apply an affine transform onto an image of `size`."""
-    linear, boxes = matrix[:, :2].T, _warp_boxes(objects.boxes, matrix)
+    linear, boxes = matrix[:, :2].T, warp_boxes(objects.boxes, matrix)
     extra = {name: column.warp(matrix, size) for name, column in objects.extra.items()}
     areas = objects.areas * abs(linear[0, 0] * linear[1, 1] - linear[0, 1] * linear[1, 0])
     if (ignored := objects.ignored) is not None:
-        ignored = ignored._replace(boxes=_warp_boxes(ignored.boxes, matrix))
+        ignored = ignored._replace(boxes=warp_boxes(ignored.boxes, matrix))
     return replace(objects, boxes=boxes, areas=areas, extra=extra, ignored=ignored)
 
 
-def _warp_boxes(boxes: NDArray[np.floating], matrix: Matrix) -> NDArray[np.floating]:
+def warp_boxes(boxes: NDArray[np.floating], matrix: Matrix) -> NDArray[np.floating]:
     corners = boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] @ matrix[:, :2].T + matrix[:, 2]
     return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
 

@@ -155,8 +155,11 @@ def test_an_ignore_region_is_neither_background_nor_scored(tmp_path, tmp_path_fa
     table = DetectionTable(dataset, [detections(dataset[0], boxes, [0] * 3)])
     assert table.boxes.tolist() == boxes[::2]
     copy = tmp_path_factory.mktemp("copy")
-    assert command("convert", "--data", tmp_path, "--to", "coco", "--output_dir", copy) == 0
+    assert command("convert", "--data", tmp_path, "--to", "voc", "--output_dir", copy / "a") == 0
     assert "Ignore regions are not written" in capsys.readouterr().out
+    assert command("convert", "--data", tmp_path, "--to", "coco", "--output_dir", copy / "b") == 0
+    kept = DataFolder(copy / "b", "all").training_sample(0).objects
+    assert (len(kept), kept.ignored.boxes.tolist()) == (1, [[0, 0, 30, 30]])
 
 
 def test_a_crowd_is_an_ignore_region_only_under_the_data_flag(tmp_path):
