@@ -1,4 +1,4 @@
-"""Choose the batch size, epochs, optimizer and schedule for a data set and a machine."""
+"""Choose the batch size, epochs, optimizer and the like for a data set and a machine."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ppdet_lite.config import Config
+from ppdet_lite.autoconfig.augmentation import mosaic_choices
+from ppdet_lite.config import Config, thaw
+from ppdet_lite.config.image_size import name_and_arguments
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.paddle_api import load_paddle
 
@@ -66,11 +68,12 @@ class Recipe:
             "epoch": epochs,
             "snapshot_epoch": math.ceil(epochs / _EVALUATIONS),
             "LearningRate.schedulers": [
-                {"name": "CosineDecay", "max_epochs": "100%"},
+                self._decay(),
                 {"name": "LinearWarmup", "steps": warmup, "start_factor": 0.1},
             ],
             **self._optimization(images_per_step),
             **dict(self._assigner_switches()),
+            **(mosaic_choices(self.config, self.is_fixed) if self.images < _LARGE_DATASET else {}),
         }
 
     @property
@@ -100,6 +103,14 @@ class Recipe:
         samples *= _GPU_SAMPLES_FACTOR if self.machine.on_gpu else 1
         least = _MIN_EPOCHS if self.from_scratch else min(configured, _MIN_EPOCHS)
         return min(max(round(samples / self.images), least), _MAX_EPOCHS)
+
+    def _decay(self) -> dict[str, Any]:
+        """DEIM's flat start is part of its method."""
+        schedulers = self.config.value_at("LearningRate.schedulers") or ()
+        for name, arguments in map(name_and_arguments, schedulers):
+            if arguments.get("flat_epochs"):
+                return {"name": name, **thaw(arguments)}
+        return {"name": "CosineDecay", "max_epochs": "100%"}
 
     def _optimization(self, images_per_step: int) -> dict[str, Any]:
         """The learning rate scales with the batch size for Momentum, and its root for Adam."""

@@ -18,6 +18,7 @@ from ppdet_lite.transforms.photometric import (
     RandomGrayscale,
 )
 from ppdet_lite.transforms.pipeline import Pipeline
+from ppdet_lite.transforms.random_mosaic import RandomMosaic
 from ppdet_lite.transforms.reading import (
     choose_pixel_scale,
     find_pixel_scale,
@@ -49,6 +50,7 @@ __all__ = [
     "RandomFlip",
     "RandomGaussianBlur",
     "RandomGrayscale",
+    "RandomMosaic",
     "RandomResizedCrop",
     "RandomRotate90",
     "RandomShift",

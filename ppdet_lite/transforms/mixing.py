@@ -45,7 +45,7 @@ class Mixup(LazyTransform):
         ratio = context.rng.beta(self.alpha, self.beta)
         first, second = (
             replace(part, objects=replace(part.objects, weights=part.objects.weights * weight))
-            for part, weight in ((sample, ratio), (_draw_sample(self, context), 1 - ratio))
+            for part, weight in ((sample, ratio), (draw_sample(self, context), 1 - ratio))
         )
         return first, second, ratio
 
@@ -91,7 +91,7 @@ class Mosaic(LazyTransform):
         if not context.happens(self.prob):
             return sample
         size = as_size(self.input_dim)
-        others = [_draw_sample(self, context) for _ in range(3)]
+        others = [draw_sample(self, context) for _ in range(3)]
         canvas, objects = _tile([replace(sample, normalization=None), *others], size, context)
         matrix = self._random_affine(size, context.rng)
         image = LazyImage.of(warp_image(canvas, matrix, size, cv2.INTER_LINEAR, _GREY))
@@ -115,13 +115,14 @@ class Mosaic(LazyTransform):
         """Another image, letterboxed at a random scale, randomly flipped, and cropped to `size`."""
         jitter = context.rng.uniform(*self.mixup_scale)
         height, width = box = (max(int(size[0] * jitter), 1), max(int(size[1] * jitter), 1))
-        other = resize_to_fit(_draw_sample(self, context), box).pad(box, 0, 0, (_GREY,) * 3)
+        other = resize_to_fit(draw_sample(self, context), box).pad(box, 0, 0, (_GREY,) * 3)
         other = other.reorient(Orientation(flip_x=context.happens(0.5)))
         y, x = context.rng.integers([max(height - size[0], 1), max(width - size[1], 1)]).tolist()
         return other.crop(Rect.of(size, x, y) & Rect.of(box))
 
 
-def _draw_sample(transform: LazyTransform, context: Context) -> LazySample:
+def draw_sample(transform: LazyTransform, context: Context) -> LazySample:
+    """Another training image, for `transform` to mix in."""
     name = type(transform).__name__
     if context.draw is None:
         raise ConfigError(f"{name} needs other training images. Use it in the TrainReader only.")
