@@ -39,6 +39,7 @@ _CLASSES: Mapping[str, Rule] = {"num_classes": SAME_RESULT}
 _ONNX: Mapping[str, Rule] = {"export_onnx": SAME_RESULT}
 _ON_CPU: Mapping[str, Rule] = {"assign_on_cpu": SAME_RESULT}
 _TRT: Mapping[str, Rule] = {"trt": SAME_RESULT}
+_LAYOUT: Mapping[str, Rule] = {"data_format": _NCHW}
 
 TOP_LEVEL: Mapping[str, Rule] = {
     **dict.fromkeys(
@@ -98,11 +99,18 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule]] = {
     },
     "FPN": {"has_extra_convs": Only(False), "use_c5": UNREAD, "relu_before_extra_convs": UNREAD},
     "HybridEncoder": {**_TRT, "eval_size": SAME_RESULT},
-    "YOLOv3FPN": {"data_format": _NCHW},
+    **dict.fromkeys(("YOLOv3FPN", "PPYOLOFPN", "PPYOLOTinyFPN", "PPYOLOPAN"), _LAYOUT),
+    "CSPDarkNet": _TRT,
+    "YOLOCSPPAN": {**_TRT, **_LAYOUT, "in_channels": UNREAD},
+    "YOLOX": {"for_mot": Only(False), "random_interval": SAME_RESULT},
+    "YOLOXHead": {**_TRT, "exclude_nms": _AT_TOP, "in_channels": UNREAD},
+    "SSDBox": {"is_normalized": Only(True), "use_fuse_decode": SAME_RESULT},
+    "RetinaAnchorGenerator": {"variance": UNREAD},
+    "MatrixNMS": {"background_label": Only(-1, "No class is background. Remove the key.")},
     "PicoDet": {"nms_cpu": SAME_RESULT},
     "PicoHeadV2": {"dgqp_module": Only(None), "nms_pre": UNREAD},
     "YOLOv3": {"data_format": _NCHW, "for_mot": Only(False)},
-    "YOLOv3Head": {"data_format": _NCHW, "iou_aware_factor": UNREAD},
+    "YOLOv3Head": _LAYOUT,
     "PPYOLOE": {
         "for_distill": Only(False),
         "feat_distill_place": UNREAD,
@@ -124,6 +132,11 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule]] = {
     "DistributionFocalLoss": _MEAN,
     "MultiClassNMS": {**_TRT, "return_index": SAME_RESULT, "return_rois_num": Only(True)},
     "BBoxPostProcess": {**_ONNX, "export_eb": Only(False)},
+    "JDETracker": {
+        **_CLASSES,
+        **dict.fromkeys(("det_thresh", "tracked_thresh", "r_tracked_thresh"), UNREAD),
+        **dict.fromkeys(("unconfirmed_thresh", "input_size", "motion", "metric_type"), UNREAD),
+    },
     "RPNHead": {
         **_ONNX,
         "in_channel": UNREAD,
@@ -174,14 +187,14 @@ _TAKE_ANY_KEY = {"_Reader", "ImageFolder", "CSPResNet"}
 
 MISSING_CLASSES = frozenset(
     """
-    BlazeFace ByteTrack CenterNet DeepSORT FairMOT FCOS GFL JDE RetinaNet SOLOv2 SSD TOOD
-    TopDownHRNet TTFNet YOLOF YOLOX
-    ConvNeXt CSPDarkNet ESNet FocalNet GhostNet HRNet Res2Net SENet ShuffleNetV2 SwinTransformer
+    BlazeFace CenterNet DeepSORT FairMOT FCOS GFL JDE RetinaNet SOLOv2 TOOD
+    TopDownHRNet TTFNet YOLOF
+    ConvNeXt ESNet FocalNet HRNet Res2Net SENet ShuffleNetV2 SwinTransformer
     VisionTransformer
-    BiFPN ESPAN HRFPN MaskHybridEncoder PPYOLOFPN PPYOLOPAN PPYOLOTinyFPN YOLOCSPPAN
+    BiFPN ESPAN HRFPN MaskHybridEncoder
     DeformableDETRHead DeformableTransformer DINOTransformer MaskDINOHead MaskRTDETR PicoHead
     PPYOLOEContrastHead PPYOLOEInsHead PPYOLOERHead
-    BBoxLibraAssigner IouAwareLoss IouLoss MatrixNMS SimOTAAssigner TaskAlignedAssigner_CR
+    BBoxLibraAssigner SimOTAAssigner TaskAlignedAssigner_CR
     AutoAugment DecodeCache MultiscaleTestResize PhotoMetricDistortion Poly2Mask RandomSelects
     SemiCOCODataSet SlicedCOCODataSet SniperCOCODataSet
     """.split()  # noqa: SIM905

@@ -17,6 +17,7 @@ Device = Literal["gpu", "cpu"]
 SMALL_CONFIGS = {
     *("faster_rcnn_r34", "lcnet_cls", "picodet_xs_320", "ppyoloe_plus_s"),
     *("rtdetr_r18", "rtdetrv2_r18", "yolov3_mobilenet_v1"),
+    *("ppyolo_tiny", "ssd_mobilenet_v1", "yolox_nano"),
 }
 
 

@@ -38,6 +38,7 @@ NO_RANDOMNESS = {
     "RPNHead.rpn_target_assign.use_random": False,
     "BBoxAssigner.use_random": False,
     "DETRTransformer.dropout": 0,
+    "PPYOLOTinyFPN.keep_prob": 1,
     "Classifier.dropout": 0,
 }
 """A GPU draws other random numbers than the CPU does from the same seed."""

@@ -26,7 +26,7 @@ from ppdet_lite.runtime.decoding import QueryDecoder
 from ppdet_lite.runtime.export_install import install_export
 from ppdet_lite.runtime.manifest import Manifest, OutputKind, exported_threshold
 from ppdet_lite.runtime.native_io import temporary_folder
-from ppdet_lite.runtime.nms import NMS
+from ppdet_lite.runtime.nms import NMS, MatrixNMS, Suppression
 from ppdet_lite.structures import Category, Classes, Detections
 from ppdet_lite.tasks.stored import manifest_keys
 from ppdet_lite.weights import Weights
@@ -107,7 +107,7 @@ class _Export:
         self._check = SelfCheck(model, preprocess.pipeline, workspace)
         self._fused = deployable_copy(model, fuse=options.fuse)
         classes = classes or tuple(Category(i, str(i)) for i in range(model.num_classes))
-        nms_block = self._nms and {"name": "MultiClassNMS", **asdict(self._nms)}
+        nms_block = self._nms and {"name": self._nms.name, **asdict(self._nms)}
         self.manifest = Manifest(
             arch="PicoDet" if outputs == "levels" else traits.arch,
             metric=workspace.config.get("metric", "COCO"),
@@ -175,6 +175,8 @@ class _Export:
         model = copy.deepcopy(self._model)
         for nms in find_nms(model):
             vars(nms).update(score_threshold=0.0, keep_top_k=10)  # few, since columns may be large
+            if hasattr(nms, "post_threshold"):  # Matrix NMS, which is quadratic in the boxes
+                vars(nms).update(post_threshold=0.0, nms_top_k=100)
         export = _Export(model, self._workspace, (), self._options, History())
         with temporary_folder() as folder:
             export.write(folder, export.manifest)
@@ -189,8 +191,10 @@ class _Export:
             return self._check.compare_candidates(folder) if of_nms.is_small else of_nms
 
 
-def _separable_nms(model: Detector) -> NMS | None:
-    return _settings_of(model.nms, NMS) if has_separable_nms(model) else None
+def _separable_nms(model: Detector) -> Suppression | None:
+    if not has_separable_nms(model):
+        return None
+    return _settings_of(model.nms, MatrixNMS if hasattr(model.nms, "post_threshold") else NMS)
 
 
 def _settings_of(part: Any, settings: type[Any]) -> Any:

@@ -22,6 +22,7 @@ from ppdet_lite.batches import Images
 from ppdet_lite.export.masks import mask_output
 from ppdet_lite.export.options import ExportOptions, has_separable_nms
 from ppdet_lite.modeling.detector import Detector, output_tensors
+from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.modeling.transformers.layers import MultiHeadAttention
 from ppdet_lite.runtime.export_folder import graph_path
 from ppdet_lite.runtime.manifest import OutputKind
@@ -99,7 +100,8 @@ class _Graph(nn.Layer):
         self.model: Any = model
         self.output_kind = outputs
         self.tensorrt_nms = None
-        if for_tensorrt and outputs == "detections" and has_separable_nms(model):
+        is_greedy = has_separable_nms(model) and isinstance(model.nms, MultiClassNMS)
+        if for_tensorrt and outputs == "detections" and is_greedy:
             self.tensorrt_nms = replace(model.nms, nms_eta=_TENSORRT_NMS_ETA)
         self.has_masks = type(model.task) is InstanceSegmentation
         self.zeroes_padding = inputs.zeroes_padding

@@ -12,6 +12,7 @@ from ppdet_lite.config.settings import ModelSettings
 from ppdet_lite.errors import ExportError
 from ppdet_lite.export.onnx.requirements import check_converter
 from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.modeling.matrix_nms import MatrixNMS
 from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.runtime.export_folder import PADDLEX_STEM, STEM
 from ppdet_lite.runtime.manifest import OutputKind
@@ -81,7 +82,7 @@ class ExportOptions:
         self._check_left_out_steps(model)
         if self.output_kind(model) != "detections":
             return
-        if all(nms.nms_eta >= 1 for nms in find_nms(model)):
+        if all(getattr(nms, "nms_eta", 1) >= 1 for nms in find_nms(model)):
             return
         is_separable = has_separable_nms(model)
         if self.format == "onnx":
@@ -151,6 +152,7 @@ def has_separable_nms(model: Detector) -> bool:
     return hasattr(model, "candidates") and not model.task.columns
 
 
-def find_nms(model: Detector) -> list[MultiClassNMS]:
+def find_nms(model: Detector) -> list[MultiClassNMS | MatrixNMS]:
     parts = (part for layer in model.sublayers(include_self=True) for part in vars(layer).values())
-    return [nms for part in parts if isinstance(nms := getattr(part, "nms", part), MultiClassNMS)]
+    found = (getattr(part, "nms", part) for part in parts)
+    return [nms for nms in found if isinstance(nms, MultiClassNMS | MatrixNMS)]

@@ -22,10 +22,20 @@ class AnchorMap(NamedTuple):
     logits: Tensor  # [B, A, 5 + classes, H, W] float32
     anchors: tuple[tuple[float, float], ...]  # A widths and heights, in pixels
     stride: int
+    iou_logits: Tensor | None = None  # [B, A, 1, H, W]: how well each box is thought to fit
+    iou_factor: float = 0.0
 
     def objectness(self) -> Tensor:
         """Logits, [B, A * H * W]."""
         return self.logits[:, :, BOX_FIELDS].flatten(1)
+
+    def confidence(self) -> Tensor:
+        """[B, A * H * W]: the objectness, or its weighted geometric mean with the predicted IoU."""
+        objectness = F.sigmoid(self.objectness())
+        if self.iou_logits is None:
+            return objectness
+        ious = F.sigmoid(self.iou_logits.flatten(1))
+        return objectness ** (1 - self.iou_factor) * ious**self.iou_factor
 
     def edges(self, scale_x_y: float) -> Edges:
         """The decoded boxes in input pixels, as four of [B, A * H * W]."""

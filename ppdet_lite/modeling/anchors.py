@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import paddle
 from paddle import Tensor
 
-from ppdet_lite.config import Between, Fraction
+from ppdet_lite.config import Between, Count, Fraction, register
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling.layers.precision import to_float32
+from ppdet_lite.modeling.ops.layout import channels_last
 from ppdet_lite.modeling.tensors import constant
 
 _Positive = Annotated[float, Between(1e-6)]
@@ -39,6 +41,14 @@ class AnchorGenerator:
     @property
     def per_point(self) -> int:
         return len(self._base_anchors(0))
+
+    def check_strides(self, strides: list[int | None]) -> None:
+        if list(self.strides) != strides:
+            raise ConfigError(
+                f"the feature maps have the strides {strides}. Set anchor_generator.strides to "
+                "these.",
+                key="anchor_generator",
+            )
 
     def __call__(self, level: int, feature: Tensor) -> Tensor:
         """[rows * columns * per_point, 4], in that order."""
@@ -71,3 +81,36 @@ class AnchorGenerator:
                 key=key,
             )
         return values[level % len(values)]
+
+
+@register
+class RetinaAnchorGenerator(AnchorGenerator):
+    """Each level's sizes start at `octave_base_scale` strides, and divide the octave above."""
+
+    def __init__(
+        self,
+        octave_base_scale: _Positive = 4,
+        scales_per_octave: Count = 3,
+        aspect_ratios: _SharedOrPerLevel = (0.5, 1.0, 2.0),
+        strides: Sequence[_Positive] = (8, 16, 32, 64, 128),
+        offset: Fraction = 0.0,
+    ) -> None:
+        scales = [
+            octave_base_scale * 2 ** (n / scales_per_octave) for n in range(scales_per_octave)
+        ]
+        sizes = [[stride * scale for scale in scales] for stride in strides]
+        super().__init__(sizes, aspect_ratios, strides, offset)
+
+
+class AnchorOutputs(NamedTuple):
+    """A head's float32 outputs for M anchors, ordered by level, row, column and shape."""
+
+    logits: Tensor  # [B, M, classes]
+    deltas: Tensor  # [B, M, 4]
+    anchors: Tensor  # [M, 4]
+
+
+def join_anchors(maps: Sequence[Tensor], values: int) -> Tensor:
+    """Concatenate each level's [B, A * values, H, W] into float32 [B, M, values]."""
+    levels = [channels_last(to_float32(level)).reshape([0, -1, values]) for level in maps]
+    return paddle.concat(levels, axis=1) if len(levels) > 1 else levels[0]

@@ -182,6 +182,10 @@ def momentum_and_epsilon(norm: Any) -> tuple[float, float]:
     return float(norm._momentum), float(norm._epsilon)
 
 
+def set_momentum_and_epsilon(norm: Any, momentum: float, epsilon: float) -> None:
+    norm._momentum, norm._epsilon = momentum, epsilon
+
+
 def is_nchw_without_hooks(norm: Any) -> bool:
     return norm._data_format == "NCHW" and not has_hooks(norm)
 
@@ -201,6 +205,10 @@ def is_plain_convolution(conv: Any) -> bool:
 
 def stride_padding_groups(conv: Any) -> tuple[Any, Any, int]:
     return conv._stride, conv._padding, conv._groups
+
+
+def set_stride(conv: Any, stride: int) -> None:
+    conv._stride = [stride, stride]
 
 
 # Operators

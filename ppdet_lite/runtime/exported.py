@@ -14,7 +14,7 @@ from ppdet_lite.runtime.backends.openvino import OpenVino
 from ppdet_lite.runtime.decoding import Arrays, decode_levels
 from ppdet_lite.runtime.export_folder import graph_path, is_onnx
 from ppdet_lite.runtime.manifest import Manifest
-from ppdet_lite.runtime.nms import NMS
+from ppdet_lite.runtime.nms import NMS, Suppression
 from ppdet_lite.structures import Detections
 from ppdet_lite.structures.patches import BOX_MASK_LEVELS
 from ppdet_lite.transforms import HostBatch
@@ -63,9 +63,14 @@ class ExportedNetwork:
 
     def set_iou(self, iou: float) -> None:
         """Change the IoU threshold of NMS, which is possible only outside the graph."""
+        nms = self._nms or self.manifest.nms()
+        if not isinstance(nms, NMS):
+            raise ExportError(
+                f"--iou has no effect on the {nms.name} of {self.folder}. Leave it out."
+            )
         if self._nms:
-            self._nms = replace(self._nms, nms_threshold=iou)
-        elif not (self.manifest.NMS and self.manifest.nms().nms_threshold == iou):
+            self._nms = replace(nms, nms_threshold=iou)
+        elif not (self.manifest.NMS and nms.nms_threshold == iou):
             raise ExportError(
                 f"--iou cannot be set for {self.folder}: its graph gives finished boxes. Use the "
                 "weights, or export again with -o MultiClassNMS.nms_threshold=VALUE, or with "
@@ -140,7 +145,7 @@ def _has_plain_pixels(batch: HostBatch) -> bool:
     return batch.pixels.dtype == np.uint8 and bool((batch.extents == batch.image_shape[2:]).all())
 
 
-def _limit(found: Detections, nms: NMS) -> Detections:
+def _limit(found: Detections, nms: Suppression) -> Detections:
     """Apply the score threshold and `keep_top_k` to detections that are sorted by score."""
     rows = np.flatnonzero(found.scores > nms.score_threshold)
     return found.select(rows if nms.keep_top_k < 0 else rows[: nms.keep_top_k])

@@ -38,7 +38,7 @@ from ppdet_lite.runtime.export_folder import (
     onnx_file,
 )
 from ppdet_lite.runtime.manifest_checks import check_keys, paddlex_name, parse_version
-from ppdet_lite.runtime.nms import NMS
+from ppdet_lite.runtime.nms import NMS, MatrixNMS, Suppression
 from ppdet_lite.runtime.onnx_metadata import (
     IMAGES_KEY,
     MANIFEST_KEY,
@@ -274,11 +274,11 @@ class Manifest:
         padding = workspace.blueprint({"PadBatch": {"pad_to_stride": stride}})()
         return Pipeline(steps, [padding], pixel_scale=self.pixel_scale)
 
-    def nms(self) -> NMS:
+    def nms(self) -> Suppression:
         """The NMS that the runtime applies if the graph has none."""
         return _parse_nms(self.NMS)
 
-    def stricter_nms(self) -> NMS | None:
+    def stricter_nms(self) -> Suppression | None:
         """`NMS`, if it was edited to keep fewer of the graph's boxes. Other edits are refused."""
         if not (self.format_version and self.NMS and self.NMS_in_graph):
             return None
@@ -293,7 +293,7 @@ class Manifest:
             key, value = min(refused)
             raise ExportError(
                 f"{self.path}: NMS.{key} cannot be {value}, since the graph holds its own "
-                f"NMS, with {getattr(in_graph, key)}. Put that back, or export with --no-nms."
+                f"NMS, with {vars(in_graph).get(key)}. Put that back, or export with --no-nms."
             )
         return wanted
 
@@ -311,9 +311,11 @@ def _build_transform(blueprint: Blueprint[Any], where: Origin | None) -> Any:
     return blueprint()
 
 
-def _parse_nms(block: Any) -> NMS:
+def _parse_nms(block: Any) -> Suppression:
     where = Origin(MANIFEST)
-    return build_dataclass(NMS, freeze(block or {}, where).without("name"), "NMS", where)
+    keys = freeze(block or {}, where)
+    kind = MatrixNMS if keys.get("name") == MatrixNMS.name else NMS
+    return build_dataclass(kind, keys.without("name"), "NMS", where)
 
 
 def exported_threshold(history: History, task: Task) -> float:

@@ -20,6 +20,7 @@ class ClassAxis(NamedTuple):
 
     `axis` is divided into `groups` equal parts, such as one for each anchor. Each part has `before`
     rows of no class, `each` rows for every class, and `after` rows such as the background's.
+    `leading` rows of no class come before all the parts.
     """
 
     axis: int = 0
@@ -27,3 +28,4 @@ class ClassAxis(NamedTuple):
     before: int = 0
     each: int = 1
     after: int = 0
+    leading: int = 0

@@ -31,7 +31,7 @@ class RandomCrop(LazyTransform):
     thresholds: Sequence[Fraction] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9)
     scaling: tuple[Fraction, Fraction] = (0.3, 1.0)
     num_attempts: Count = 50
-    allow_no_crop: bool = True
+    allow_no_crop: bool | Literal["Fasle"] = True  # PaddleDetection's SSDLite: a typo, and so true
     cover_all_box: bool = False
     is_mask_crop: bool = False
     ioumode: Literal["iou", "iof"] = "iou"
@@ -43,7 +43,7 @@ class RandomCrop(LazyTransform):
     def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
         if not len(sample.objects) or not context.happens(self.prob):
             return sample
-        for index in context.rng.permutation(len(self.thresholds) + self.allow_no_crop):
+        for index in context.rng.permutation(len(self.thresholds) + bool(self.allow_no_crop)):
             if index == len(self.thresholds):
                 break
             windows = self._sample_windows(sample.size, context.rng)

@@ -59,7 +59,7 @@ class ClassMapping:
         Returns None if `trained` does not have the shape that the old classes imply.
         """
         shape = list(initial.shape)
-        shape[axis.axis] = axis.groups * _group_size(axis, len(self.old))
+        shape[axis.axis] = axis.leading + axis.groups * _group_size(axis, len(self.old))
         if list(trained.shape) != shape:
             return None
         kept, merged = self.kept(), initial.copy()
@@ -84,7 +84,8 @@ def _group_size(axis: ClassAxis, classes: int) -> int:
 def _row_indices(axis: ClassAxis, classes: int, labels: Sequence[int]) -> Iterator[int]:
     """The indices of the rows for `labels` and of the non-class rows, in every group."""
     size = _group_size(axis, classes)
-    for start in range(0, axis.groups * size, size):
+    yield from range(axis.leading)
+    for start in range(axis.leading, axis.leading + axis.groups * size, size):
         first = start + axis.before
         yield from range(start, first)
         for label in labels:

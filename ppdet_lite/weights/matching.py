@@ -134,15 +134,17 @@ def _require_backbone(
 ) -> None:
     """Every convolution of a built-in backbone must be loaded, except DCN's zero-init offsets.
 
-    A user's backbone may add layers, so only half of its convolution weights must be loaded.
+    Nor need its `added_layers` be, such as SSD's extra blocks. A user's backbone may add layers, so
+    only half of its convolution weights must be loaded.
     """
     backbone = getattr(model, "backbone", None)
     if backbone is None:
         return
+    added = tuple(f"{name}." for name in getattr(backbone, "added_layers", ()))
     sizes = {
         f"backbone.{name}": math.prod(tensor.shape)
         for name, tensor in backbone.state_dict().items()
-        if tensor.ndim == 4 and "conv_offset" not in name
+        if tensor.ndim == 4 and "conv_offset" not in name and not name.startswith(added)
     }
     unfilled = [name for name in sizes if name not in loaded]
     is_built_in = type(backbone).__module__.startswith("ppdet_lite.")

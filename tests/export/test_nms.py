@@ -8,7 +8,9 @@ from onnx import TensorProto, helper
 from ppdet_lite.batches import Candidates
 from ppdet_lite.export.onnx.nms import Builder
 from ppdet_lite.export.onnx.roi_operators import OPERATORS
+from ppdet_lite.modeling.matrix_nms import MatrixNMS
 from ppdet_lite.modeling.nms import MultiClassNMS
+from ppdet_lite.runtime import nms as runtime
 from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
 from ppdet_lite.runtime.backends.openvino import shared_core
 from ppdet_lite.runtime.nms import NMS
@@ -26,15 +28,18 @@ SETTINGS = [
 ]
 
 
-def in_onnx(nms, boxes, scores):
-    inputs = {"boxes": boxes, "scores": scores}
+def in_onnx(operator, settings, **inputs):
     declared = [
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *array.shape[1:]])
+        helper.make_tensor_value_info(
+            name,
+            TensorProto.FLOAT,
+            ["batch", *array.shape[1:]] if name != "weight" else array.shape,
+        )
         for name, array in inputs.items()
     ]
     graph = helper.make_graph([], "nms", declared, [])
-    outputs = OPERATORS["multiclass_nms3"](Builder(graph), *inputs, **vars(nms))
-    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    outputs = OPERATORS[operator](Builder(graph), *inputs, **settings)
+    graph.output.extend(map(helper.make_empty_tensor_value_info, filter(None, outputs)))
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
     yield load_onnxruntime().InferenceSession(model.SerializeToString()).run(None, inputs)
     core = shared_core()  # with the batch size left open, as other programs read it
@@ -48,13 +53,18 @@ def rows_by_image(rows, counts):
     return [np.column_stack([one.labels, one.scores, one.boxes]).tolist() for one in found]
 
 
-@pytest.mark.parametrize("settings", SETTINGS, ids=str)
-def test_the_same_boxes_are_kept(settings):
+def random_candidates():
     rng = np.random.default_rng(0)
     corners = rng.uniform(0, 30, (3, 200, 2))
     boxes = np.dstack([corners, corners + rng.uniform(2, 30, (3, 200, 2))]).astype(np.float32)
     scores = rng.random((3, 4, 200), np.float32)
     scores[1] = scores[2, 0] = 0  # an image and a class with nothing
+    return boxes, scores
+
+
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+def test_the_same_boxes_are_kept(settings):
+    boxes, scores = random_candidates()
     reference = MultiClassNMS(**settings).suppress(
         paddle.to_tensor(boxes), paddle.to_tensor(scores)
     )
@@ -64,6 +74,49 @@ def test_the_same_boxes_are_kept(settings):
     ours = MultiClassNMS(**settings)(Candidates(*map(paddle.to_tensor, (boxes, scores))))
     assert rows_by_image(ours.rows.numpy(), ours.counts.numpy()) == expected
     if "nms_eta" not in settings:
-        for rows, index, counts in in_onnx(NMS(**settings), boxes, scores):
+        attributes = vars(NMS(**settings))
+        for rows, index, counts in in_onnx(
+            "multiclass_nms3", attributes, boxes=boxes, scores=scores
+        ):
             assert rows_by_image(rows, counts) == expected
             assert np.array_equal(boxes.reshape(-1, 4)[index[:, 0]], rows[:, 2:])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"keep_top_k": 10},
+        {"keep_top_k": -1, "post_threshold": 0.3},
+        {"nms_top_k": 20, "use_gaussian": True, "normalized": True},
+        {"score_threshold": 1.0},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("images", [[0, 1, 2], [0, 2, 0]], ids=["one empty", "all full"])
+def test_matrix_nms_gives_the_same_scores(settings, images):
+    boxes, scores = (array[images] for array in random_candidates())
+    boxes[:, 1] = boxes[:, 2] = boxes[:, 0]  # equal boxes decay by 0 / 0
+    nms, tensors = MatrixNMS(**settings), [*map(paddle.to_tensor, (boxes, scores))]
+    expected = paddle.vision.ops.matrix_nms(*tensors, background_label=-1, **vars(nms))[:2]
+    assert bool(len(expected[0])) == (settings.get("score_threshold") != 1)
+    for rows, counts in [
+        nms(Candidates(*tensors))[:2],
+        runtime.MatrixNMS(**settings)(boxes, scores),
+        *in_onnx("matrix_nms", vars(nms), boxes=boxes, scores=scores),
+    ]:
+        np.testing.assert_array_equal(counts, expected[1])
+        np.testing.assert_allclose(rows, expected[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 2)])
+def test_a_deformable_convolution_in_onnx_equals_paddles(stride, groups):
+    rng, out = np.random.default_rng(0), (6 // stride, 8 // stride)
+    shapes = {"x": (2, 4, 6, 8), "offsets": (2, 18, *out), "weight": (6, 4 // groups, 3, 3)}
+    inputs = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    inputs["mask"] = rng.random((2, 9, *out), np.float32)
+    *tensors, mask = map(paddle.to_tensor, inputs.values())
+    expected = paddle.vision.ops.deform_conv2d(*tensors, None, stride, 1, groups=groups, mask=mask)
+    pairs = {"strides": stride, "paddings": 1, "dilations": 1}
+    settings = {key: [{"D": value}] * 2 for key, value in pairs.items()} | {"groups": groups}
+    for [found] in in_onnx("deformable_conv", settings, **inputs):
+        np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -35,6 +35,7 @@ REVIEWED = set(
     remainder reshape roi_align scale scatter send_u_recv shape shape64 sigmoid
     sigmoid_cross_entropy_with_logits silu sin slice softmax split split_with_num sqrt squeeze stack
     subtract sum tile topk transpose tril triu unbind uniform unsqueeze where
+    bilinear_interp matrix_nms
     """.split()  # noqa: SIM905
 )
 
@@ -52,6 +53,7 @@ _WAITING = (
     *("distribute_fpn_proposals", "generate_proposals", "isfinite", "isinf", "isnan"),
     *("masked_select", "multiclass_nms3", "nonzero", "roi_align"),
 )
+_ON_HOST = ("matrix_nms",)  # Paddle copies the inputs to the host, and the results back
 _MAX_NMS_TOP_K = 4096
 
 
@@ -99,7 +101,7 @@ def _refusal(name, args):
         return None
     needs_gradient = paddle.is_grad_enabled() and not all(one.stop_gradient for one in tensors)
     for kernel in (name, f"{name}_grad")[: 1 + needs_gradient]:
-        if _runs_only_on_cpu(kernel, tensors[0].dtype):
+        if name not in _ON_HOST and _runs_only_on_cpu(kernel, tensors[0].dtype):
             return f"has no GPU kernel {kernel} for {tensors[0].dtype}, so the host would compute"
     if name not in _ACCEPT_EMPTY and any(0 in tensor.shape for tensor in tensors):
         return "gets an empty tensor, and would launch no block"

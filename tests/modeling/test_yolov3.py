@@ -13,7 +13,10 @@ from ppdet_lite.modeling.assigners.best_anchor import assign_level, match_shapes
 from ppdet_lite.modeling.backbones.darknet import DarkNet
 from ppdet_lite.modeling.backbones.mobilenet import MobileNetV3
 from ppdet_lite.modeling.heads.yolov3 import YOLOBox, YOLOv3Head
-from ppdet_lite.modeling.losses.yolov3 import YOLOv3Loss
+from ppdet_lite.modeling.losses.yolov3 import IouAwareLoss, IouLoss, YOLOv3Loss
+from ppdet_lite.modeling.necks.yolov3_fpn import PPYOLOFPN, PPYOLOTinyFPN
+from tests.gpu_rules.autocast import autocast
+from tests.gpu_rules.kernels import gpu_kernels
 from tests.modeling.scenes import CLASSES, random_batch, random_images, random_targets
 from tests.zoo.families import tiny_model
 
@@ -164,3 +167,31 @@ def test_mobilenet_v3_has_one_learning_rate_for_every_three_blocks():
         == 0.5
     )
     assert backbone.out_shape == [(24, 8), (48, 16), (96, 32)]
+
+
+def test_pp_yolos_iou_losses():
+    """The first anchor's box is 8 x 8 at the cell's center, and the object's is half of it."""
+    loss = YOLOv3Loss(downsample=[32], iou_loss=IouLoss(), iou_aware_loss=IouAwareLoss())
+    head = YOLOv3Head([1], ANCHORS, [[0, 1, 2]], CLASSES, loss, iou_aware=True)
+    level = blank_level()._replace(iou_logits=paddle.ones([1, 3, 1, 2, 2]))
+    terms = head.loss([level], Batch(random_images(1), one_object([12, 12, 16, 20]))).terms
+    assert terms["loss_iou"].item() == pytest.approx(2.5 * (1 - 0.5**2) * (2 - 32 / 64**2))
+    assert terms["loss_iou_aware"].item() == pytest.approx(math.log1p(math.e) - 0.5)
+
+
+@pytest.mark.parametrize(
+    "neck",
+    [
+        lambda: PPYOLOFPN([4, 4], coord_conv=True, conv_block_num=0, drop_block=True, spp=True),
+        lambda: PPYOLOTinyFPN([4, 4], [8, 4], drop_block=True, spp=True),
+    ],
+)
+def test_pp_yolos_necks_keep_a_gpus_rules_down_to_one_pixel(neck):
+    neck, stages = neck(), [paddle.rand([2, 4, side, side]) for side in (2, 1)]
+    with gpu_kernels():
+        levels = neck(stages)
+    assert [level.shape[1] for level in levels] == [shape.channels for shape in neck.out_shape]
+    assert all(np.isfinite(level.numpy()).all() for level in levels)
+    with autocast("O1") as faults:
+        neck(stages)
+    assert not faults

@@ -67,6 +67,37 @@ FAMILIES = {
         "ppyoloe_plus_t", "YOLO", [*_PPYOLOE, "SimpleConvHead={feat_in: 96, feat_out: 32}"]
     ),
     "yolov3": Family("yolov3_mobilenet_v1", "YOLO", [*_YOLOV3, "MobileNet.scale=0.25"]),
+    "ppyolo": Family(
+        "ppyolov2_r50vd_dcn",
+        "YOLO",
+        [
+            _SQUARE,
+            "YOLOv3.backbone=PatchBackbone",
+            "PPYOLOPAN={width_mult: 0.0625, conv_block_num: 2}",
+        ],
+    ),
+    "yolox": Family(
+        "yolox_tiny",
+        "YOLOX",
+        [
+            *(_SQUARE, "width_mult=0.0625", "depth_mult=0.1", "MultiClassNMS.keep_top_k=100"),
+            "YOLOXHead={feat_channels: 1024, depthwise: true}",
+            *(
+                f"{reader}.sample_transforms=[Resize: {{keep_ratio: true}}, Pad: {{size: 128}}]"
+                for reader in ("EvalReader", "TestReader")
+            ),
+        ],
+    ),
+    "ssd": Family(
+        "ssd_mobilenet_v1",
+        "SSD",
+        [
+            *(_SQUARE, "SSD.backbone=PatchBackbone", "MultiClassNMS.keep_top_k=100"),
+            "SSDHead={kernel_size: 3, padding: 1}",
+            "AnchorGeneratorSSD={aspect_ratios: [[2], [2], [2, 3]], min_sizes: [12, 24, 48], "
+            "max_sizes: [[], 48, 96]}",
+        ],
+    ),
     "detr": Family(
         "detr_r50",
         "DETR",

@@ -1,4 +1,4 @@
-"""Paddle's multi-class NMS built from standard ONNX operators, for any batch size."""
+"""Paddle's multi-class NMS and Matrix NMS from standard ONNX operators, for any batch size."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, TensorProto, helper, numpy_helper
 
-from ppdet_lite.runtime.nms import NMS
+from ppdet_lite.runtime.nms import NMS, MatrixNMS, Suppression
 
 _NO_LIMIT = 1 << 30
 _NO_SCORE = -1.0
+_MAX_MATRIX_SIDE = 4096
+_TINY = 1e-12
 
 
 class Builder:
@@ -58,7 +60,57 @@ def _dense_nms(op: Builder, boxes: str, scores: str, nms: NMS) -> list[str]:
     return [rows, op("Cast", index, to=TensorProto.INT32), counts]
 
 
-def _top_scores(op: Builder, scores: str, nms: NMS) -> str:
+def matrix_nms(op: Builder, boxes: str, scores: str, **settings: Any) -> list[Any]:
+    """Paddle's `matrix_nms`, on at most each image's 4096 best pairs of a box and a class."""
+    nms = MatrixNMS(**{field.name: settings[field.name] for field in fields(MatrixNMS)})
+    flat = op("Flatten", scores if nms.nms_top_k < 0 else _top_scores(op, scores, nms), axis=1)
+    is_candidate = op("Cast", op("Greater", flat, float(nms.score_threshold)), to=TensorProto.INT32)
+    most = op("ReduceMax", op("ReduceSum", is_candidate, [1], keepdims=0))
+    side = op("Min", op("Max", op("Cast", most, to=TensorProto.INT64), [1]), [_MAX_MATRIX_SIDE])
+    best, pairs = op("TopK", flat, side, outputs=2, axis=1)
+    size = op("Shape", scores, start=2)
+    labels, indices = op("Div", pairs, size), op("Unsqueeze", op("Mod", pairs, size), [2])
+    ranked = op("GatherND", boxes, indices, batch_dims=1)
+    lowered = op("Mul", best, _matrix_decay(op, ranked, labels, nms))
+    is_over = op("Greater", best, float(nms.score_threshold))
+    is_kept = op("And", is_over, op("Greater", lowered, float(nms.post_threshold)))
+    kept, counts = _keep_top_k(op, _positions(op, is_kept), lowered, nms.keep_top_k)
+    columns = [
+        op("Unsqueeze", one, [2]) for one in (op("Cast", labels, to=TensorProto.FLOAT), lowered)
+    ]
+    return [op("GatherND", op("Concat", *columns, ranked, axis=2), kept), None, counts]
+
+
+def _matrix_decay(op: Builder, ranked: str, labels: str, nms: MatrixNMS) -> str:
+    """[B, K]: the factor of each score, for boxes [B, K, 4] that are sorted by score."""
+
+    def pairwise(operator: str, values: str) -> str:
+        return op(operator, op("Unsqueeze", values, [2]), op("Unsqueeze", values, [1]))
+
+    offset = 0.0 if nms.normalized else 1.0
+    x1, y1, x2, y2 = (op("Gather", ranked, edge, axis=2) for edge in range(4))
+    width, height = (
+        op("Sub", pairwise("Min", b), pairwise("Max", a)) for a, b in ((x1, x2), (y1, y2))
+    )
+    areas = op("Mul", *(op("Add", op("Sub", b, a), offset) for a, b in ((x1, x2), (y1, y2))))
+    intersection = op("Mul", op("Add", width, offset), op("Add", height, offset))
+    union = op("Max", op("Sub", pairwise("Add", areas), intersection), _TINY)
+    ranks = op("Range", 0, op("Squeeze", op("Shape", labels, start=1), [0]), 1)
+    is_rival = op(
+        "And", pairwise("Equal", labels), pairwise("Greater", op("Unsqueeze", ranks, [0]))
+    )
+    counts = op("And", is_rival, op("GreaterOrEqual", op("Min", width, height), 0.0))
+    ious = op("Where", counts, op("Div", intersection, union), 0.0)
+    max_iou = op("Unsqueeze", op("ReduceMax", ious, axes=[2], keepdims=0), [1])
+    if nms.use_gaussian:
+        difference = op("Sub", op("Mul", max_iou, max_iou), op("Mul", ious, ious))
+        decay = op("Exp", op("Mul", difference, float(nms.gaussian_sigma)))
+    else:  # 0 / 0 counts as 1
+        decay = op("Div", *(op("Max", op("Sub", 1.0, one), _TINY) for one in (ious, max_iou)))
+    return op("ReduceMin", decay, axes=[2], keepdims=0)
+
+
+def _top_scores(op: Builder, scores: str, nms: Suppression) -> str:
     """Blank all but each class's `nms_top_k` best. Only classes with more candidates are ranked."""
     is_candidate = op("Greater", scores, float(nms.score_threshold))
     counts = op("ReduceSum", op("Cast", is_candidate, to=TensorProto.FLOAT), [2], keepdims=0)

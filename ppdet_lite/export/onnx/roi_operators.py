@@ -12,7 +12,8 @@ from typing import Any
 
 from onnx import TensorProto
 
-from ppdet_lite.export.onnx.nms import Builder, multiclass_nms
+from ppdet_lite.export.onnx.deformable import deformable_conv
+from ppdet_lite.export.onnx.nms import Builder, matrix_nms, multiclass_nms
 
 _INT32, _INT64 = TensorProto.INT32, TensorProto.INT64
 _MAX_LOG_SCALE = math.log(1000 / 16)
@@ -115,4 +116,6 @@ OPERATORS: dict[str, Callable[..., list[Any]]] = {
     "distribute_fpn_proposals": _distribute_fpn_proposals,
     "roi_align": _roi_align,
     "multiclass_nms3": multiclass_nms,
+    "matrix_nms": matrix_nms,
+    "deformable_conv": deformable_conv,
 }

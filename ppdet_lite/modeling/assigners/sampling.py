@@ -104,36 +104,37 @@ def _choose(priorities: Tensor, is_allowed: Tensor, count: int) -> tuple[Tensor,
     return indices, values >= 0
 
 
+def label_boxes(
+    boxes: Tensor,
+    targets: Targets,
+    positive_iou: float,
+    negative_iou: float,
+    allow_low_quality_matches: bool = False,
+    ignore_thresh: float = -1.0,
+) -> Samples:
+    """Label each of `boxes` [B, M, 4], or [M, 4] for all images.
+
+    A box whose IoU with a crowd is above a positive `ignore_thresh` is ignored.
+    """
+    max_iou, gt_index, is_best_for_gt = _match(boxes, targets, targets.valid & ~targets.crowd)
+    positive = (max_iou >= positive_iou) & (max_iou > 0)
+    if allow_low_quality_matches:
+        positive |= is_best_for_gt
+    valid = positive | (max_iou < negative_iou)
+    if ignore_thresh > 0:
+        valid &= _match(boxes, targets, targets.crowd).max_iou <= ignore_thresh
+        positive &= valid
+    indices = paddle.arange(valid.shape[0] * valid.shape[1]).reshape(valid.shape)
+    gt_index = _flat_indices(gt_index, targets.boxes.shape[1])
+    return Samples(boxes.expand([*valid.shape, 4]), indices, gt_index, positive, valid)
+
+
 @dataclass(frozen=True)
 class _Sampler:
-    """A box whose IoU with a crowd is above a positive `ignore_thresh` is ignored."""
-
     batch_size_per_im: Count
     fg_fraction: Fraction
     ignore_thresh: float = -1.0
     use_random: bool = True
-
-    def _label(
-        self,
-        boxes: Tensor,
-        targets: Targets,
-        positive_iou: float,
-        negative_iou: float,
-        *,
-        allow_low_quality_matches: bool = False,
-    ) -> Samples:
-        """Label each of `boxes` [B, M, 4], or [M, 4] for all images."""
-        max_iou, gt_index, is_best_for_gt = _match(boxes, targets, targets.valid & ~targets.crowd)
-        positive = (max_iou >= positive_iou) & (max_iou > 0)
-        if allow_low_quality_matches:
-            positive |= is_best_for_gt
-        valid = positive | (max_iou < negative_iou)
-        if self.ignore_thresh > 0:
-            valid &= _match(boxes, targets, targets.crowd).max_iou <= self.ignore_thresh
-            positive &= valid
-        indices = paddle.arange(valid.shape[0] * valid.shape[1]).reshape(valid.shape)
-        gt_index = _flat_indices(gt_index, targets.boxes.shape[1])
-        return Samples(boxes.expand([*valid.shape, 4]), indices, gt_index, positive, valid)
 
     def _subsample(self, labelled: Samples) -> Samples:
         """Positives up to `fg_fraction`, then negatives up to `batch_size_per_im` in all."""
@@ -158,7 +159,7 @@ class _Sampler:
         )
 
 
-def _check_order(settings: object, lower: str, upper: str) -> None:
+def check_order(settings: object, lower: str, upper: str) -> None:
     if getattr(settings, lower) > getattr(settings, upper):
         raise ConfigError(f"{lower} must not be above {upper}. Change one of the two.", key=lower)
 
@@ -173,13 +174,13 @@ class RPNTargetAssign(_Sampler):
     negative_overlap: Fraction = 0.3
 
     def __post_init__(self) -> None:
-        _check_order(self, "negative_overlap", "positive_overlap")
+        check_order(self, "negative_overlap", "positive_overlap")
 
     def __call__(self, anchors: Tensor, targets: Targets) -> Samples:
         positive, negative = self.positive_overlap, self.negative_overlap
         with full_precision():
             return self._subsample(
-                self._label(anchors, targets, positive, negative, allow_low_quality_matches=True)
+                label_boxes(anchors, targets, positive, negative, True, self.ignore_thresh)
             )
 
 
@@ -195,7 +196,7 @@ class BBoxAssigner(_Sampler):
     cascade_iou: Sequence[Fraction] = (0.5, 0.6, 0.7)
 
     def __post_init__(self) -> None:
-        _check_order(self, "bg_thresh", "fg_thresh")
+        check_order(self, "bg_thresh", "fg_thresh")
 
     def __call__(
         self, proposals: Tensor, targets: Targets, stage: int = 0, *, add_gt: bool = True
@@ -208,7 +209,7 @@ class BBoxAssigner(_Sampler):
             if add_gt:
                 is_regular = (targets.valid & ~targets.crowd).astype("float32").unsqueeze(2)
                 boxes = paddle.concat([boxes, targets.boxes * is_regular], axis=1)
-            labelled = self._label(boxes, targets, positive, negative)
+            labelled = label_boxes(boxes, targets, positive, negative, False, self.ignore_thresh)
             is_real = has_area(boxes).squeeze(2)
             labelled = labelled._replace(
                 positive=labelled.positive & is_real, valid=labelled.valid & is_real

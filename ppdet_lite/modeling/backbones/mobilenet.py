@@ -1,11 +1,13 @@
 """MobileNet (Howard et al., 2017) and MobileNetV3 (Howard et al., 2019).
 
-SSD's extra blocks are not supported, so `extra_block_filters` is ignored.
+`with_extra_blocks` appends SSD's blocks, which each halve the map. `extra_block_filters` lists
+their inner and outer widths, and `feature_maps` counts on through them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Literal, NamedTuple
 
@@ -14,38 +16,81 @@ from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import KaimingNormal
 from paddle.regularizer import L2Decay
 
-from ppdet_lite.config import Between, NonNegative, register
+from ppdet_lite.config import Between, Count, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.backbones.stages import Residual, parse_stages, run_stages
+from ppdet_lite.modeling.backbones.stages import parse_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.conv_norm import ConvFactory, ConvNorm, batch_norm
 from ppdet_lite.modeling.layers.init import make_divisible
 
-_Scale = Annotated[float, Between(1 / 32)]
+Scale = Annotated[float, Between(1 / 32)]
+ExtraWidths = Sequence[tuple[Count, Count]]
+EXTRA_BLOCKS = ((256, 512), (128, 256), (128, 256), (64, 128))
 
 
-class _SequentialBackbone(nn.Layer):
-    """A stem `conv1` and numbered blocks, some of whose outputs are the feature maps."""
+class SequentialBackbone(nn.Layer):
+    """A stem `conv1` and numbered blocks, some of whose outputs are the feature maps.
+
+    `added_layers` names the blocks that the published classifier lacks, or has in another shape.
+    """
 
     def __init__(self, stem: nn.Layer) -> None:
         super().__init__()
         self.conv1 = stem
         self.blocks: list[nn.Layer] = []
         self.shapes: list[ShapeSpec] = []
+        self.expansions: dict[int, ShapeSpec] = {}
+        self.added_layers: list[str] = []
 
-    def append(self, name: str, block: nn.Layer, channels: int, stride: int) -> None:
-        previous = self.shapes[-1].stride if self.shapes else None
-        self.shapes.append(ShapeSpec(channels, (previous or 2) * stride))
+    def append(
+        self, name: str, block: nn.Layer, channels: int, stride: int, expanded: int | None = None
+    ) -> None:
+        """With `expanded`, its feature map is its wide inner one, from `block.with_expansion`."""
+        previous = (self.shapes[-1].stride if self.shapes else None) or 2
+        if expanded:
+            self.expansions[len(self.blocks)] = ShapeSpec(expanded, previous)
+        self.shapes.append(ShapeSpec(channels, previous * stride))
         self.blocks.append(self.add_sublayer(name, block))
+
+    def append_lite_blocks(
+        self,
+        conv: ConvFactory,
+        width: int,
+        act: ops.Activation,
+        widths: ExtraWidths,
+        padding: int | str,
+    ) -> None:
+        """The classifier's last pointwise convolution, and then SSDLite's extra blocks."""
+        blocks: list[tuple[nn.Layer, int, int]] = [
+            (conv(self.shapes[-1].channels, width, act=act), width, 1)
+        ]
+        conv = partial(conv, act="relu6")
+        for inner, channels in widths:
+            block = nn.Sequential(
+                ("pointwise_conv", conv(blocks[-1][1], inner)),
+                ("depthwise_conv", conv(inner, channels, 3, 2, inner, padding=padding)),
+                ("normal_conv", conv(channels, channels)),
+            )
+            blocks.append((block, channels, 2))
+        for entry in blocks:
+            self.added_layers.append(f"conv{len(self.blocks) + 2}")
+            self.append(self.added_layers[-1], *entry)
 
     def select_outputs(self, feature_maps: int | Sequence[int], first_number: int) -> None:
         numbers = range(first_number, first_number + len(self.blocks))
         self.return_idx = parse_stages("feature_maps", feature_maps, numbers)
-        self.out_shape = [self.shapes[index] for index in self.return_idx]
+        self.out_shape = [self.expansions.get(n, self.shapes[n]) for n in self.return_idx]
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        return run_stages(self.conv1(image), self.blocks, self.return_idx)
+        x, maps = self.conv1(image), []
+        for index, block in enumerate(self.blocks):
+            if index in self.expansions and index in self.return_idx:
+                feature, x = block.with_expansion(x)
+            else:
+                feature = x = block(x)
+            maps.append(feature)
+        return [maps[index] for index in self.return_idx]
 
 
 _V1_BLOCKS = {  # channels at scale 1, and stride
@@ -62,7 +107,7 @@ _V1_BLOCKS = {  # channels at scale 1, and stride
 
 
 @register
-class MobileNet(_SequentialBackbone):
+class MobileNet(SequentialBackbone):
     """`feature_maps` counts the blocks from 1."""
 
     __shared__ = ("norm_type",)
@@ -72,11 +117,11 @@ class MobileNet(_SequentialBackbone):
         norm_type: Literal["bn", "sync_bn"] = "bn",
         norm_decay: NonNegative = 0.0,
         conv_decay: NonNegative = 0.0,
-        scale: _Scale = 1.0,
+        scale: Scale = 1.0,
         conv_learning_rate: NonNegative = 1.0,
         feature_maps: int | Sequence[int] = (4, 6, 13),
-        with_extra_blocks: Literal[False] = False,
-        extra_block_filters: Sequence[Sequence[int]] = (),
+        with_extra_blocks: bool = False,
+        extra_block_filters: ExtraWidths = EXTRA_BLOCKS,
     ) -> None:
         conv = partial(
             ConvNorm,
@@ -94,33 +139,70 @@ class MobileNet(_SequentialBackbone):
                 ("_pointwise_conv", conv(in_width, width)),
             )
             self.append(name, block, width, stride)
+        for number, (inner, channels) in enumerate(
+            extra_block_filters if with_extra_blocks else ()
+        ):
+            block = nn.Sequential(
+                ("pointwise_conv", conv(self.shapes[-1].channels, inner, act="relu6")),
+                ("normal_conv", conv(inner, channels, 3, 2, act="relu6")),
+            )
+            self.added_layers.append(f"conv7_{number + 1}")
+            self.append(self.added_layers[-1], block, channels, 2)
         self.select_outputs(feature_maps, first_number=1)
 
 
-class _Spec(NamedTuple):
+class BlockSpec(NamedTuple):
     """One block in tables 1 and 2 of the MobileNetV3 paper."""
 
     kernel: int
-    expanded: float
-    channels: float
+    expanded: int
+    channels: int
     stride: int = 1
 
+    def scaled(self, scale: float, divisor: int = 8) -> BlockSpec:
+        expanded, channels = (make_divisible(width * scale, divisor) for width in self[1:3])
+        return self._replace(expanded=expanded, channels=channels)
 
-_V3_BLOCKS: Mapping[str, Sequence[_Spec]] = {
+
+@dataclass(frozen=True)
+class MobileConvs:
+    """The learning rates, weight decay and norms of a backbone's convolutions."""
+
+    lr_mult_list: Sequence[float]
+    conv_decay: float
+    norm_decay: float
+    freeze_norm: bool
+
+    def __post_init__(self) -> None:
+        if not self.lr_mult_list:
+            raise ConfigError("lr_mult_list must list a multiplier.", key="lr_mult_list")
+
+    def lr_mult(self, block: int) -> float:
+        return self.lr_mult_list[min(block // 3, len(self.lr_mult_list) - 1)]
+
+    def attr(self, lr_mult: float) -> ParamAttr:
+        return ParamAttr(learning_rate=lr_mult, regularizer=L2Decay(self.conv_decay))
+
+    def factory(self, lr_mult: float) -> ConvFactory:
+        norm = partial(batch_norm, decay=self.norm_decay, lr_mult=lr_mult, frozen=self.freeze_norm)
+        return partial(ConvNorm, weight_attr=self.attr(lr_mult), norm=norm)
+
+
+_V3_BLOCKS: Mapping[str, Sequence[BlockSpec]] = {
     "large": (
-        _Spec(3, 16, 16),
-        _Spec(3, 64, 24, 2), _Spec(3, 72, 24),
-        _Spec(5, 72, 40, 2), _Spec(5, 120, 40), _Spec(5, 120, 40),
-        _Spec(3, 240, 80, 2), _Spec(3, 200, 80), _Spec(3, 184, 80), _Spec(3, 184, 80),
-        _Spec(3, 480, 112), _Spec(3, 672, 112),
-        _Spec(5, 672, 160, 2), _Spec(5, 960, 160), _Spec(5, 960, 160),
+        BlockSpec(3, 16, 16),
+        BlockSpec(3, 64, 24, 2), BlockSpec(3, 72, 24),
+        BlockSpec(5, 72, 40, 2), BlockSpec(5, 120, 40), BlockSpec(5, 120, 40),
+        BlockSpec(3, 240, 80, 2), BlockSpec(3, 200, 80), *[BlockSpec(3, 184, 80)] * 2,
+        BlockSpec(3, 480, 112), BlockSpec(3, 672, 112),
+        BlockSpec(5, 672, 160, 2), BlockSpec(5, 960, 160), BlockSpec(5, 960, 160),
     ),
     "small": (
-        _Spec(3, 16, 16, 2),
-        _Spec(3, 72, 24, 2), _Spec(3, 88, 24),
-        _Spec(5, 96, 40, 2), _Spec(5, 240, 40), _Spec(5, 240, 40),
-        _Spec(5, 120, 48), _Spec(5, 144, 48),
-        _Spec(5, 288, 96, 2), _Spec(5, 576, 96), _Spec(5, 576, 96),
+        BlockSpec(3, 16, 16, 2),
+        BlockSpec(3, 72, 24, 2), BlockSpec(3, 88, 24),
+        BlockSpec(5, 96, 40, 2), BlockSpec(5, 240, 40), BlockSpec(5, 240, 40),
+        BlockSpec(5, 120, 48), BlockSpec(5, 144, 48),
+        BlockSpec(5, 288, 96, 2), BlockSpec(5, 576, 96), BlockSpec(5, 576, 96),
     ),
 }  # fmt: skip
 _V3_WITHOUT_SE = {"large": (0, 1, 2, 6, 7, 8, 9), "small": (1, 2)}
@@ -141,7 +223,33 @@ class SqueezeExcite(nn.Layer):
         return ops.gate(x, F.hardsigmoid(self.conv2(squeezed), self.slope))
 
 
-def _scale_last_blocks(rows: Sequence[_Spec], multiplier: float) -> list[_Spec]:
+class _InvertedResidual(nn.Layer):
+    def __init__(
+        self,
+        in_channels: int,
+        spec: BlockSpec,
+        conv: ConvFactory,
+        act: ops.Activation,
+        se: nn.Layer,
+    ) -> None:
+        super().__init__()
+        kernel, inner, channels, stride = spec
+        self.expand_conv = conv(in_channels, inner, act=act)
+        self.bottleneck_conv = conv(inner, inner, kernel, stride, inner, act=act)
+        self.mid_se = se
+        self.linear_conv = conv(inner, channels)
+        self.is_residual = stride == 1 and in_channels == channels
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.with_expansion(x)[1]
+
+    def with_expansion(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        expanded = self.expand_conv(x)
+        y = self.mid_se(self.bottleneck_conv(expanded))
+        return expanded, self.linear_conv(y, x if self.is_residual else None)
+
+
+def _scale_last_blocks(rows: Sequence[BlockSpec], multiplier: float) -> list[BlockSpec]:
     """Scale the channels of the last three blocks, starting at the first one's output."""
     first, *others = (row._replace(channels=int(row.channels * multiplier)) for row in rows[-3:])
     others = [row._replace(expanded=int(row.expanded * multiplier)) for row in others]
@@ -149,50 +257,48 @@ def _scale_last_blocks(rows: Sequence[_Spec], multiplier: float) -> list[_Spec]:
 
 
 @register
-class MobileNetV3(_SequentialBackbone):
-    """`feature_maps` counts the blocks from 2. Each entry of `lr_mult_list` covers three."""
+class MobileNetV3(SequentialBackbone):
+    """`feature_maps` counts the blocks from 2. Each entry of `lr_mult_list` covers three.
+
+    With extra blocks, a block's feature map is its wide inner one.
+    """
 
     __shared__ = ("norm_type",)
 
     def __init__(
         self,
-        scale: _Scale = 1.0,
+        scale: Scale = 1.0,
         model_name: Literal["large", "small"] = "large",
         feature_maps: int | Sequence[int] = (6, 12, 15),
-        with_extra_blocks: Literal[False] = False,
-        extra_block_filters: Sequence[Sequence[int]] = (),
+        with_extra_blocks: bool = False,
+        extra_block_filters: ExtraWidths = EXTRA_BLOCKS,
         lr_mult_list: Sequence[NonNegative] = (1.0,),
         conv_decay: NonNegative = 0.0,
-        multiplier: _Scale = 1.0,
+        multiplier: Scale = 1.0,
         norm_type: Literal["bn", "sync_bn"] = "bn",
         norm_decay: NonNegative = 0.0,
         freeze_norm: bool = False,
     ) -> None:
-        if not lr_mult_list:
-            raise ConfigError("lr_mult_list must list a multiplier.", key="lr_mult_list")
-
-        def attr(lr_mult: float) -> ParamAttr:
-            return ParamAttr(learning_rate=lr_mult, regularizer=L2Decay(conv_decay))
-
-        def conv_factory(lr_mult: float) -> ConvFactory:
-            norm = partial(batch_norm, decay=norm_decay, lr_mult=lr_mult, frozen=freeze_norm)
-            return partial(ConvNorm, weight_attr=attr(lr_mult), norm=norm)
-
-        width = make_divisible(16 * scale)
-        super().__init__(conv_factory(lr_mult_list[0])(3, width, 3, 2, act="hard_swish"))
-        for index, spec in enumerate(_scale_last_blocks(_V3_BLOCKS[model_name], multiplier)):
-            lr_mult = lr_mult_list[min(index // 3, len(lr_mult_list) - 1)]
-            conv, has_se = conv_factory(lr_mult), index not in _V3_WITHOUT_SE[model_name]
+        convs = MobileConvs(lr_mult_list, conv_decay, norm_decay, freeze_norm)
+        width, specs = (
+            make_divisible(16 * scale),
+            _scale_last_blocks(_V3_BLOCKS[model_name], multiplier),
+        )
+        super().__init__(convs.factory(convs.lr_mult(0))(3, width, 3, 2, act="hard_swish"))
+        for index, unscaled in enumerate(specs):
+            spec, lr_mult, name = unscaled.scaled(scale), convs.lr_mult(index), f"conv{index + 2}"
+            has_se = index not in _V3_WITHOUT_SE[model_name]
+            se = SqueezeExcite(spec.expanded, convs.attr(lr_mult), 0.2) if has_se else nn.Identity()
             is_early = index < _V3_FIRST_HARD_SWISH[model_name]
             act: ops.Activation = "relu" if is_early else "hard_swish"
-            in_width, width = width, make_divisible(spec.channels * scale)
-            inner = make_divisible(spec.expanded * scale)
-            block_type = Residual if spec.stride == 1 and in_width == width else nn.Sequential
-            block = block_type(
-                ("expand_conv", conv(in_width, inner, act=act)),
-                ("bottleneck_conv", conv(inner, inner, spec.kernel, spec.stride, inner, act=act)),
-                ("mid_se", SqueezeExcite(inner, attr(lr_mult), 0.2) if has_se else nn.Identity()),
-                ("linear_conv", conv(inner, width)),
+            block = _InvertedResidual(width, spec, convs.factory(lr_mult), act, se)
+            width = spec.channels
+            self.append(
+                name, block, width, spec.stride, spec.expanded if with_extra_blocks else None
             )
-            self.append(f"conv{index + 2}", block, width, spec.stride)
+            if unscaled != _V3_BLOCKS[model_name][index]:
+                self.added_layers.append(name)
+        if with_extra_blocks:
+            conv = convs.factory(convs.lr_mult(len(specs)))
+            self.append_lite_blocks(conv, spec.expanded, "hard_swish", extra_block_filters, "SAME")
         self.select_outputs(feature_maps, first_number=2)

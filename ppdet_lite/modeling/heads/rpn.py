@@ -15,7 +15,7 @@ from ppdet_lite.batches import Targets
 from ppdet_lite.config import Count, Fraction, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.anchors import AnchorGenerator
+from ppdet_lite.modeling.anchors import AnchorGenerator, join_anchors
 from ppdet_lite.modeling.assigners.sampling import RPNTargetAssign, gather_rows
 from ppdet_lite.modeling.boxes import split_edges
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
@@ -142,13 +142,7 @@ class RPNHead(nn.Layer):
         self.box_loss = loss_rpn_bbox or SmoothL1Loss(beta=0)
         if not isinstance(self.box_loss, SmoothL1Loss):
             raise ConfigError("loss_rpn_bbox must be SmoothL1Loss.", key="loss_rpn_bbox")
-        strides = [level.stride for level in levels]
-        if list(anchor_generator.strides) != strides:
-            raise ConfigError(
-                f"the feature maps have the strides {strides}. Set anchor_generator.strides to "
-                "these.",
-                key="anchor_generator",
-            )
+        anchor_generator.check_strides([level.stride for level in levels])
         self.anchor_generator, self.assigner = anchor_generator, rpn_target_assign
         self.train_proposal, self.test_proposal = train_proposal, test_proposal
         channels = levels[0].channels
@@ -168,12 +162,8 @@ class RPNHead(nn.Layer):
 
     def loss(self, levels: list[RPNOutputs], targets: Targets) -> dict[str, Tensor]:
         samples = self.assigner(paddle.concat([level.anchors for level in levels]), targets)
-        logits = gather_rows(
-            _flatten_levels([level.logits for level in levels], 1), samples.indices
-        )
-        deltas = gather_rows(
-            _flatten_levels([level.deltas for level in levels], 4), samples.indices
-        )
+        logits = gather_rows(join_anchors([level.logits for level in levels], 1), samples.indices)
+        deltas = gather_rows(join_anchors([level.deltas for level in levels], 4), samples.indices)
         positive = samples.positive.astype("float32").unsqueeze(2)
         valid = samples.valid.astype("float32").unsqueeze(2)
         if targets.ignored is not None:
@@ -196,8 +186,3 @@ def _is_background(logits: Tensor, is_ignored: Tensor) -> Tensor:
     is_unknown = is_ignored.min(axis=2, keepdim=True)
     is_likely = is_ignored.max(axis=2, keepdim=True) * (logits > 0).astype("float32")
     return 1 - paddle.maximum(is_unknown, is_likely)
-
-
-def _flatten_levels(maps: list[Tensor], values: int) -> Tensor:
-    """[B, anchors of all levels, values]."""
-    return paddle.concat([m.transpose([0, 2, 3, 1]).reshape([0, -1, values]) for m in maps], axis=1)

@@ -1,10 +1,10 @@
-"""The head of YOLOv3 (Redmon and Farhadi, 2018), and its box decoder."""
+"""The head of YOLOv3 (Redmon and Farhadi, 2018) and PP-YOLO, and its box decoder."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import paddle
@@ -43,15 +43,14 @@ _COCO_ANCHORS = (
 )  # fmt: skip
 
 
-def _output_conv(in_channels: int, anchors: int, classes: int) -> nn.Layer:
+def _output_conv(in_channels: int, anchors: int, classes: int, iou_aware: bool) -> nn.Layer:
     """Initialised to predict the anchor boxes themselves, with an objectness of 0.01."""
     biases = [*[0.0] * BOX_FIELDS, prior_bias(0.01), *[prior_bias(1 / (classes + 1))] * classes]
-    init = Assign(np.array(biases * anchors, np.float32))
-    bias = ParamAttr(initializer=init, regularizer=L2Decay(0.0))
-    conv = ops.Conv2D(
-        in_channels, anchors * len(biases), 1, weight_attr=Normal(std=0.01), bias_attr=bias
-    )
-    return per_class(conv, groups=anchors, before=BOX_FIELDS + 1)
+    ious = anchors if iou_aware else 0
+    values = np.array([0.0] * ious + biases * anchors, np.float32)
+    bias = ParamAttr(initializer=Assign(values), regularizer=L2Decay(0.0))
+    conv = ops.Conv2D(in_channels, len(values), 1, weight_attr=Normal(std=0.01), bias_attr=bias)
+    return per_class(conv, groups=anchors, before=BOX_FIELDS + 1, leading=ious)
 
 
 def _target_settings(reader: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -67,6 +66,8 @@ class YOLOv3Head(nn.Layer):
     """Each list in `anchor_masks` indexes the `anchors` of one level, from coarse to fine.
 
     An object is assigned to its best anchor, and to those with an IoU above `iou_thresh`.
+    With `iou_aware` each box also predicts its IoU, which has the weight `iou_aware_factor` in its
+    confidence.
     """
 
     __shared__ = ("num_classes", "TrainReader")
@@ -81,8 +82,9 @@ class YOLOv3Head(nn.Layer):
         num_classes: Count = 80,
         loss: YOLOv3Loss = component("YOLOv3Loss"),
         iou_thresh: Fraction | None = None,
-        iou_aware: Literal[False] = False,
+        iou_aware: bool = False,
         TrainReader: Mapping[str, Any] | None = None,
+        iou_aware_factor: Fraction = 0.4,
     ) -> None:
         super().__init__()
         check_level_count(anchor_masks, in_channels, "anchor_masks")
@@ -92,13 +94,20 @@ class YOLOv3Head(nn.Layer):
                 f"each of anchor_masks must list anchors from 0 to {len(anchors) - 1}.",
                 key="anchor_masks",
             )
+        if iou_aware != (loss.iou_aware_loss is not None):
+            raise ConfigError(
+                "'iou_aware: true' and YOLOv3Loss's 'iou_aware_loss: IouAwareLoss' go together. "
+                "Set both, or neither.",
+                key="iou_aware",
+            )
+        self.iou_aware, self.iou_aware_factor = iou_aware, iou_aware_factor
         self.num_classes, self.criterion = num_classes, loss
         self.anchors, self.anchor_masks, self.strides = anchors, anchor_masks, loss.downsample
         self._reader_args = _target_settings(TrainReader)
         default_thresh = self._reader_args.get("iou_thresh", 1.0)
         self.iou_thresh = default_thresh if iou_thresh is None else iou_thresh
         self.yolo_output = nn.LayerList(
-            _output_conv(channels, len(mask), num_classes)
+            _output_conv(channels, len(mask), num_classes, iou_aware)
             for channels, mask in zip(in_channels, anchor_masks, strict=True)
         )
 
@@ -106,9 +115,14 @@ class YOLOv3Head(nn.Layer):
         levels = []
         for index, mask in enumerate(self.anchor_masks):
             maps = to_float32(self.yolo_output[index](features[index]))
-            logits = maps.reshape([-1, len(mask), self.num_classes + 5, *height_and_width(maps)])
+            size, ious = height_and_width(maps), None
+            if self.iou_aware:
+                ious, maps = maps[:, : len(mask)].unsqueeze(2), maps[:, len(mask) :]
+            logits = maps.reshape([-1, len(mask), self.num_classes + 5, *size])
             anchors = tuple(self.anchors[anchor] for anchor in mask)
-            levels.append(AnchorMap(logits, anchors, self.strides[index]))
+            levels.append(
+                AnchorMap(logits, anchors, self.strides[index], ious, self.iou_aware_factor)
+            )
         return levels
 
     def loss(self, levels: Sequence[AnchorMap], batch: Batch) -> Losses:
@@ -168,7 +182,7 @@ class YOLOBox:
         for level in levels:
             _check_stride(level, images)
             boxes.append(paddle.stack(level.edges(self.scale_x_y), axis=2))
-            objectness = F.sigmoid(level.objectness()).unsqueeze(1)
+            objectness = level.confidence().unsqueeze(1)
             objectness = objectness * (objectness >= self.conf_thresh).astype("float32")
             classes = level.logits[:, :, BOX_FIELDS + 1 :].flatten(3).transpose([0, 2, 1, 3])
             scores.append(F.sigmoid(classes.flatten(2)) * objectness)

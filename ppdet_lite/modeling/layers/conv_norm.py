@@ -63,7 +63,8 @@ class ConvNorm(nn.Layer):
     """A convolution with "same" padding, a normalisation and an activation.
 
     `names` are the attribute names of the first two, which appear in weights files.
-    `norm` builds the normalisation from a number of channels.
+    `norm` builds the normalisation from a number of channels. `padding="SAME"` is TensorFlow's,
+    which has less at the top and left if there is a stride.
     """
 
     def __init__(
@@ -78,6 +79,7 @@ class ConvNorm(nn.Layer):
         weight_attr: ParamAttr | Initializer | None = None,
         norm: Callable[[int], nn.Layer] = batch_norm,
         names: tuple[str, str] = ("conv", "bn"),
+        padding: int | str | None = None,
     ) -> None:
         super().__init__()
         self.act = act
@@ -87,7 +89,7 @@ class ConvNorm(nn.Layer):
             out_channels,
             kernel,
             stride,
-            padding=(kernel - 1) // 2,
+            padding=(kernel - 1) // 2 if padding is None else padding,
             groups=groups,
             weight_attr=weight_attr,
             bias_attr=False,

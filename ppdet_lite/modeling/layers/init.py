@@ -54,14 +54,16 @@ def constant_parameter(owner: nn.Layer, value: float, *, trainable: bool = True)
 L = TypeVar("L", bound=nn.Layer)
 
 
-def per_class(layer: L, *, groups: int = 1, before: int = 0, each: int = 1, after: int = 0) -> L:
+def per_class(
+    layer: L, *, groups: int = 1, before: int = 0, each: int = 1, after: int = 0, leading: int = 0
+) -> L:
     """Mark a convolution, linear layer or embedding as having rows for each class.
 
     Fine-tuning then copies each class's rows by class name. `ClassAxis` explains the arguments.
     """
     axes = {"weight": 1 if isinstance(layer, nn.Linear) else 0, "bias": 0}
     layer.class_axes = {
-        name: ClassAxis(axis, groups, before, each, after)
+        name: ClassAxis(axis, groups, before, each, after, leading)
         for name, axis in axes.items()
         if getattr(layer, name, None) is not None
     }

@@ -13,6 +13,7 @@ from ppdet_lite.batches import Ignored
 from ppdet_lite.modeling.boxes import Edges, contains
 
 _EXCLUDED_LOGIT = 1e4
+_EPS = 1e-12
 
 
 def ignored_classes(ignored: Ignored, edges: Edges) -> Tensor:
@@ -41,3 +42,17 @@ def softmax_discount(logits: Tensor, is_ignored: Tensor) -> Tensor:
     """
     is_allowed = paddle.concat([is_ignored, paddle.ones_like(is_ignored[..., :1])], axis=-1)
     return -F.log_softmax(logits - (1 - is_allowed) * _EXCLUDED_LOGIT)[..., -1]
+
+
+def objectness_losses(
+    losses: Tensor, logits: Tensor, class_logits: Tensor, is_ignored: Tensor
+) -> Tensor:
+    """Correct the background `losses` [B, M] of the objectness `logits` for ignored classes.
+
+    Where a class is ignored, an object may be there. So only the score of the likeliest other
+    class is lowered, which is the objectness times that class's probability.
+    """
+    scores = F.sigmoid(logits) * (F.sigmoid(class_logits) * (1 - is_ignored)).max(axis=2)
+    scores = scores.reshape([-1, 1])
+    partial_losses = F.log_loss(scores, paddle.zeros_like(scores), _EPS).reshape(losses.shape)
+    return paddle.where(is_ignored.max(axis=2) > 0, partial_losses, losses)

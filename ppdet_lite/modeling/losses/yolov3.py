@@ -1,4 +1,4 @@
-"""The loss of YOLOv3, summed within an image and averaged over the batch."""
+"""The losses of YOLOv3 and PP-YOLO, summed within an image and averaged over the batch."""
 
 from __future__ import annotations
 
@@ -15,13 +15,51 @@ from ppdet_lite.config import Count, Fraction, NonNegative, register
 from ppdet_lite.modeling.anchor_maps import BOX_FIELDS, AnchorMap, decode_offset
 from ppdet_lite.modeling.assigners.best_anchor import AnchorTargets
 from ppdet_lite.modeling.assigners.parts import OBJECTS_AT_ONCE
-from ppdet_lite.modeling.boxes import Edges, area, iou, split_edges
-from ppdet_lite.modeling.losses.ignored import ignored_classes
-from ppdet_lite.modeling.tensors import arange
+from ppdet_lite.modeling.boxes import Edges, area, cxcywh_to_xyxy, generalized_iou, iou, split_edges
+from ppdet_lite.modeling.losses.ignored import ignored_classes, objectness_losses
+from ppdet_lite.modeling.losses.regression import DIouLoss
+from ppdet_lite.modeling.tensors import arange, constant
 
 _MAX_SMOOTHING = 1 / 40
-_EPS = 1e-12
+_MAX_LOG_SIZE = 10.0  # keeps the areas of unassigned boxes finite
 _cross_entropy = partial(F.binary_cross_entropy_with_logits, reduction="none")
+
+
+@dataclass(frozen=True)
+class _OverlapLoss:
+    """`giou`, `diou` and `ciou` choose the generalised, distance or complete IoU."""
+
+    loss_weight: NonNegative = 1.0
+    giou: bool = False
+    diou: bool = False
+    ciou: bool = False
+
+    def overlap(self, boxes: Tensor, targets: Tensor) -> Tensor:
+        if self.giou or not (self.diou or self.ciou):
+            return (generalized_iou if self.giou else iou)(split_edges(boxes), split_edges(targets))
+        return 1 - DIouLoss(use_complete_iou_loss=not self.diou)(boxes, targets)
+
+
+@register
+@dataclass(frozen=True)
+class IouLoss(_OverlapLoss):
+    """1 minus the IoU, or minus its square."""
+
+    loss_weight: NonNegative = 2.5
+    loss_square: bool = True
+
+    def __call__(self, boxes: Tensor, targets: Tensor) -> Tensor:
+        overlap = self.overlap(boxes, targets)
+        return (1 - (overlap * overlap if self.loss_square else overlap)) * self.loss_weight
+
+
+@register
+@dataclass(frozen=True)
+class IouAwareLoss(_OverlapLoss):
+    """The cross entropy between a box's predicted IoU and its true one."""
+
+    def __call__(self, logits: Tensor, boxes: Tensor, targets: Tensor) -> Tensor:
+        return _cross_entropy(logits, self.overlap(boxes, targets).detach()) * self.loss_weight
 
 
 @register
@@ -29,15 +67,17 @@ _cross_entropy = partial(F.binary_cross_entropy_with_logits, reduction="none")
 class YOLOv3Loss:
     """The objectness loss ignores unassigned boxes whose IoU is above `ignore_thresh`.
 
-    `downsample` lists the levels' strides. PP-YOLO's two IoU losses are not supported.
+    `downsample` lists the levels' strides.
     """
+
+    __inject__ = ("iou_loss", "iou_aware_loss")
 
     ignore_thresh: Fraction = 0.7
     label_smooth: bool = False
     downsample: Sequence[Count] = (32, 16, 8)
     scale_x_y: NonNegative = 1.0
-    iou_loss: None = None
-    iou_aware_loss: None = None
+    iou_loss: IouLoss | None = None
+    iou_aware_loss: IouAwareLoss | None = None
     num_classes: Count | None = None  # ignored: the head's is used
 
     def __call__(self, level: AnchorMap, targets: AnchorTargets, batch: Batch) -> dict[str, Tensor]:
@@ -57,6 +97,14 @@ class YOLOv3Loss:
             "loss_obj": positive_loss.sum() + background_loss,
             "loss_cls": class_loss.sum(),
         }
+        if self.iou_loss or self.iou_aware_loss:
+            boxes = _boxes_in_cell(decode_offset(offset, self.scale_x_y), log_size, level)
+            pair = boxes, _boxes_in_cell(target_offset, target_log_size, level)
+        if self.iou_loss:
+            sums["loss_iou"] = (self.iou_loss(*pair) * box_weights.squeeze(3)).sum()
+        if self.iou_aware_loss and level.iou_logits is not None:
+            ious = _gather_cells(level.iou_logits, targets.cells).squeeze(3)
+            sums["loss_iou_aware"] = (self.iou_aware_loss(ious, *pair) * targets.weights).sum()
         return {name: total / batch_size for name, total in sums.items()}
 
     def _offset_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -76,19 +124,16 @@ class YOLOv3Loss:
             is_background = (max_iou <= self.ignore_thresh) & (_anchor_weights(level, targets) == 0)
         losses = _cross_entropy(logits, paddle.zeros_like(logits))
         if labels.ignored is not None:
-            losses = _partial_losses(level, losses, ignored_classes(labels.ignored, edges))
+            classes = level.logits[:, :, BOX_FIELDS + 1 :].transpose([0, 1, 3, 4, 2]).flatten(1, 3)
+            is_ignored = ignored_classes(labels.ignored, edges)
+            losses = objectness_losses(losses, logits, classes, is_ignored)
         return (losses * is_background.astype("float32")).sum()
 
 
-def _partial_losses(level: AnchorMap, losses: Tensor, is_ignored: Tensor) -> Tensor:
-    """Where a class is ignored, an object may be there. So only the score of the likeliest other
-    class is lowered, which is the objectness times that class's probability.
-    """
-    classes = level.logits[:, :, BOX_FIELDS + 1 :].transpose([0, 1, 3, 4, 2]).flatten(1, 3)
-    scores = F.sigmoid(level.objectness()) * (F.sigmoid(classes) * (1 - is_ignored)).max(axis=2)
-    scores = scores.reshape([-1, 1])
-    partial_losses = F.log_loss(scores, paddle.zeros_like(scores), _EPS).reshape(losses.shape)
-    return paddle.where(is_ignored.max(axis=2) > 0, partial_losses, losses)
+def _boxes_in_cell(offset: Tensor, log_size: Tensor, level: AnchorMap) -> Tensor:
+    """[B, A, N, 4], in pixels from the corner of each box's grid cell."""
+    size = log_size.clip(max=_MAX_LOG_SIZE).exp() * constant([[one] for one in level.anchors])
+    return cxcywh_to_xyxy(paddle.concat([offset * level.stride, size], axis=3))
 
 
 def _max_iou(predicted: Edges, boxes: Tensor) -> Tensor:

@@ -16,21 +16,7 @@ from ppdet_lite.modeling.backbones.csp_resnet import rep_block, scale_size
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.drop_block import DropBlock
-from ppdet_lite.modeling.layers.pyramid import join_upsampled
-
-
-class _PyramidPooling(nn.Layer):
-    """SPP with windows of 5, 9 and 13, computed as three successive windows of 5."""
-
-    def __init__(self, channels: int, act: ops.Activation) -> None:
-        super().__init__()
-        self.conv = ConvNorm(4 * channels, channels, act=act)
-
-    def forward(self, x: Tensor) -> Tensor:
-        pooled = [x]
-        for _ in range(3):
-            pooled.append(ops.max_pool(pooled[-1], 5, 1))
-        return self.conv(paddle.concat(pooled, axis=1))
+from ppdet_lite.modeling.layers.pyramid import PyramidPooling, join_upsampled
 
 
 class _CSPStage(nn.Layer):
@@ -52,7 +38,7 @@ class _CSPStage(nn.Layer):
         for number in range(depth):
             self.convs.add_sublayer(str(number), rep_block(half, act, use_alpha, residual=False))
             if pooling and number == (depth - 1) // 2:
-                self.convs.add_sublayer("spp", _PyramidPooling(half, act))
+                self.convs.add_sublayer("spp", PyramidPooling(ConvNorm(4 * half, half, act=act)))
         self.conv3 = ConvNorm(2 * half, out_channels, act=act)
 
     def forward(self, x: Tensor) -> Tensor:

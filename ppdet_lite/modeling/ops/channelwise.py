@@ -36,7 +36,7 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 ACTIVATION_CODES: dict[str | None, int] = {
     None: 0, "identity": 0, "relu": 1, "relu6": 2, "leaky_relu": 3, "leaky": 4,
-    "hard_swish": 5, "hardswish": 5, "swish": 6, "silu": 6,
+    "hard_swish": 5, "hardswish": 5, "swish": 6, "silu": 6, "mish": 7,
 }  # fmt: skip
 
 

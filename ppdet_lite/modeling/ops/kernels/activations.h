@@ -4,7 +4,7 @@
 #include "common.h"
 
 /* The numbers are ACTIVATION_CODES in channelwise.py. */
-typedef enum { IDENTITY, RELU, RELU6, LEAKY_RELU, LEAKY, HARD_SWISH, SILU } Activation;
+typedef enum { IDENTITY, RELU, RELU6, LEAKY_RELU, LEAKY, HARD_SWISH, SILU, MISH } Activation;
 
 /* exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2, and Taylor's series for exp(r). */
 INLINE vec exponential(vec x) {
@@ -19,6 +19,12 @@ INLINE vec exponential(vec x) {
 
 INLINE vec sigmoid(vec z) { return 1 / (1 + exponential(-z)); }
 
+/* tanh(log(1 + exp(z))), which is 1 in float32 long before z is 20. */
+INLINE vec tanh_softplus(vec z) {
+    vec e = exponential(clamp(z, -80, 20)), n = e * (e + 2);
+    return choose(z < -80, splat(0), n / (n + 2));
+}
+
 INLINE vec activate(Activation activation, vec z) {
     switch (activation) {
     case RELU: return choose(z > 0, z, splat(0));
@@ -27,6 +33,7 @@ INLINE vec activate(Activation activation, vec z) {
     case LEAKY: return choose(z < 0, z * 0.1f, z);
     case HARD_SWISH: return z * clamp(z + 3, 0, 6) * (1.f / 6);
     case SILU: return z * sigmoid(z);
+    case MISH: return z * tanh_softplus(z);
     default: return z;
     }
 }
@@ -43,6 +50,10 @@ INLINE vec slope(Activation activation, vec z) {
         vec s = sigmoid(z);
         return s * (1 + z * (1 - s));
     }
+    case MISH: {
+        vec t = tanh_softplus(z);
+        return t + z * (1 - t * t) * sigmoid(z);
+    }
     default: return one;
     }
 }
@@ -57,4 +68,5 @@ INLINE vec slope(Activation activation, vec z) {
     case LEAKY: function(LEAKY, __VA_ARGS__); break;             \
     case HARD_SWISH: function(HARD_SWISH, __VA_ARGS__); break;   \
     case SILU: function(SILU, __VA_ARGS__); break;               \
+    case MISH: function(MISH, __VA_ARGS__); break;               \
     }
