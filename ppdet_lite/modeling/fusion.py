@@ -100,7 +100,7 @@ def _conv_norm(layer: ConvNorm) -> _Forward:
 
 
 def _affine(layer: LearnableAffine) -> _Forward:
-    scale, bias = float(layer.scale), float(layer.bias)
+    scale, bias = to_float32(layer.scale).item(), to_float32(layer.bias).item()
     return lambda x: paddle.scale(x, scale, bias)
 
 

@@ -10,11 +10,15 @@ import pytest
 from ppdet_lite.modeling.assigners.hungarian import HungarianMatcher
 from ppdet_lite.modeling.backbones.hgnet_v2 import PPHGNetV2
 from ppdet_lite.modeling.boxes import cxcywh_to_xyxy
+from ppdet_lite.modeling.fusion import fused
 from ppdet_lite.modeling.losses.set_prediction import DETRLoss
 from ppdet_lite.modeling.ops import native
 from ppdet_lite.modeling.ops.sampling import sum_bilinear_samples, sum_nearest_samples
 from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, TransformerOutputs
 from ppdet_lite.modeling.transformers.denoising import Denoising
+from tests.gpu_rules.autocast import autocast, half_weights
+from tests.gpu_rules.kernels import gpu_kernels
+from tests.modeling.scenes import as_if_trained
 from tests.needs import require
 
 LAYERS, QUERIES, CLASSES = 2, 5, 3
@@ -192,3 +196,25 @@ def test_hgnet_matches_its_out_shape_and_freezes_the_configured_stages():
         ("stages.2", False, 0.3),
         ("stages.3", False, 0.4),
     }
+
+
+def test_affine_blocks_compute_the_same_with_kernels_without_and_fused():
+    stem = as_if_trained(PPHGNetV2("N", freeze_at=-1, use_lab=True).stem)
+    image = paddle.randn([2, 3, 16, 24])
+
+    def output_and_gradients():
+        stem.clear_gradients()
+        output = stem(image)
+        output.sin().sum().backward()
+        return [output.numpy(), *(one.grad.numpy() for one in stem.stem1.lab.parameters())]
+
+    ours = output_and_gradients()
+    with native.without_kernels():
+        for actual, expected in zip(ours, output_and_gradients(), strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4)
+    with fused(stem), paddle.no_grad():
+        assert "forward" in vars(stem.stem1)
+        np.testing.assert_allclose(stem(image), ours[0], rtol=1e-3, atol=1e-4)
+    with half_weights(stem), autocast("O2") as faults, gpu_kernels():
+        stem(image)
+    assert not faults
