@@ -36,7 +36,7 @@ class TrackResult(Result):
 
     def draw(self, threshold: float | None = None) -> NDArray[np.uint8]:
         """The image, as RGB, with the objects, their ids and trails, the lines and the zones."""
-        pixels, width = super().draw(threshold), line_width(self.image)
+        pixels, width = self.image.copy(), line_width(self.image)
         shown = self.above(threshold or 0)
         for track, label in zip(shown.ids, shown.labels, strict=True):
             points = np.array([self.counters.anchor_of(one.box) for one in self.trails[track]])
@@ -47,6 +47,7 @@ class TrackResult(Result):
             middle = line.points.mean(axis=0)
             start, end = _whole(np.array([middle, middle + 12 * width * line.inward])).tolist()
             cv2.arrowedLine(pixels, start, end, _YELLOW, width, cv2.LINE_AA, tipLength=0.4)
+        pixels = self.task.draw(pixels, shown.detections, self.classes)
         return _with_counts(pixels, self.counts) if self.counts else pixels
 
 
@@ -86,5 +87,5 @@ def _with_counts(pixels: NDArray[np.uint8], counts: Counts) -> NDArray[np.uint8]
         totals = ", ".join(f"{sum(by_class.values())} {kind}" for kind, by_class in kinds.items())
         name = " ".join(name.split()) if font_for(name, size) else str(row + 1)
         place, font = (size / 2, size * (0.4 + 1.3 * row)), font_for(name, size)
-        canvas.text(place, f"{name}: {totals}", _YELLOW, font, stroke_width=2, stroke_fill="black")
+        canvas.text(place, f"{name}: {totals}", _YELLOW, font, stroke_width=1, stroke_fill="black")
     return np.array(picture)
