@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import TypeVar
 
+import numpy as np
 from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import Constant, Normal
 
@@ -38,6 +40,24 @@ def predictor(
         weight_attr=Normal(std=std) if std else Constant(0.0),
         bias_attr=Constant(bias),
     )
+
+
+def start_depthwise_as_identity(module: nn.Layer) -> None:
+    """Let each depthwise convolution of `module` that has a batch norm pass its input on at first.
+
+    A stack of them has no shortcuts, and with random kernels takes many epochs to start learning.
+    The norm's bias keeps the activation after it nearly linear.
+    """
+    for parent in module.sublayers(include_self=True):
+        for conv, norm in itertools.pairwise(parent.children()):
+            if isinstance(conv, nn.Conv2D) and isinstance(norm, nn.BatchNorm2D):
+                channels, inputs, side, _ = conv.weight.shape
+                if inputs == 1 and side > 1:
+                    kernels = conv.weight.numpy()
+                    kernels *= 0.09 / side / kernels.std()
+                    kernels[:, :, side // 2, side // 2] += 0.3
+                    conv.weight.set_value(kernels)
+                    norm.bias.set_value(np.full(channels, 2, kernels.dtype))
 
 
 def freeze(layers: list[nn.Layer]) -> None:
