@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ppdet_lite.autoconfig.image_recipe import ImageRecipe
+from ppdet_lite.autoconfig.input_size import input_sizes
 from ppdet_lite.autoconfig.recipe import Machine, Recipe
 from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.values import Origin
@@ -73,9 +74,10 @@ def for_training(
     images, machine = max(sum(one["train"] for one in sizes), 1), Machine.detect(config)
     kind = ImageRecipe if image_format(config) else Recipe
     recipe = kind(config, is_fixed, images, machine, earlier_batch, max_batch)
-    tables = (catalog.table(split) for catalog in catalogs for split in catalog.splits)
+    tables = [catalog.table(split) for catalog in catalogs for split in catalog.splits]
     most = max(int(np.diff(table.offsets).max(initial=0)) for table in tables)
     choices = raised_nms_limits(config, most) | recipe.choices() | {"weights": None}
+    choices |= input_sizes(config, tables, machine.on_gpu)
     if resumed:
         choices = _resumed_choices(choices, resumed)
     if is_fixed("LearningRate.base_lr"):

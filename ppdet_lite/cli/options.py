@@ -29,7 +29,7 @@ SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
 BOOLEAN: dict[str, Any] = {"type": _boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
 
 # They are listed again here, since importing the data sets would slow down `--help`.
-WRITTEN_FORMATS = ("coco", "voc", "yolo", "labelme", "cvat", "label-studio")
+WRITTEN_FORMATS = ("coco", "voc", "yolo", "labelme", "cvat", "label-studio", "dota")
 DATA_FORMATS = (
     *WRITTEN_FORMATS,
     *("via", "createml", "tensorflow", "retinanet", "open-images", "kitti", "visdrone"),

@@ -156,6 +156,8 @@ class EvalSettings:
     save_prediction_only: bool = False
 
     def __post_init__(self) -> None:
+        if self.metric == "RBOX":  # PaddleDetection's name for VOC's metric on rotated boxes
+            object.__setattr__(self, "metric", "VOC")
         if (name := metric_class_name(self.metric)) and name not in REGISTRY:
             hint = did_you_mean(self.metric, ("COCO", "VOC"))
             raise ConfigError(
@@ -264,7 +266,7 @@ class Settings:
 
 def metric_class_name(metric: object) -> str | None:
     """The name of the user's class that `metric` selects. None for the built-in metrics."""
-    return None if metric in (None, "COCO", "VOC") else f"{metric}Metric"
+    return None if metric in (None, "COCO", "VOC", "RBOX") else f"{metric}Metric"
 
 
 def _non_default_keys(group: Any, reason: str) -> Iterator[tuple[str, str]]:

@@ -16,6 +16,7 @@ from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.label_files import JsonFile, Record
 from ppdet_lite.datasets.misreading import refuse_misread
 from ppdet_lite.datasets.paths import FileFinder, required_file, required_folder
+from ppdet_lite.datasets.polygons import note_outline
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
 from ppdet_lite.errors import DataError
@@ -80,6 +81,7 @@ class CocoFile(JsonFile):
     def _drop_unused_fields(self, record: Record) -> Record:
         """Freeing them as soon as each annotation is parsed saves most of the memory."""
         if "image_id" in record:
+            note_outline(record.get("segmentation"), self._dropped)
             needed = () if is_plain(record) else ("segmentation", "attributes")
             for key in record.keys() - self._kept:
                 is_needed = key in needed or not record.get("bbox")  # it may be a misspelt one
@@ -127,6 +129,8 @@ class CocoFile(JsonFile):
                 return  # the same object, under another id of its image
             if box.is_off_outline:
                 findings.add("off_outline", builder.paths[image])
+            if box.polygon:
+                builder.fields.add("segmentation")
             builder.add_object(
                 image,
                 box.corners,

@@ -25,7 +25,7 @@ from ppdet_lite.datasets.writers import WRITERS, LabelWriter, WrittenFormat
 from ppdet_lite.datasets.writers.image_names import name_images
 from ppdet_lite.datasets.writers.losses import as_held, loss_sentences
 from ppdet_lite.datasets.writers.writer import Splits
-from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Masks, Sample
+from ppdet_lite.structures import CORNERS, MASKS, Classes, ColumnTypes, Masks, Sample
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
 from ppdet_lite.transforms.label_sizes import check_label_sizes, open_sample
 from ppdet_lite.transforms.objects import warp_boxes, warp_objects
@@ -156,7 +156,7 @@ def _labels(
                 ignored=bool(origins[row] >= 0 and table.ignored[rows[origins[row]]]),
             )
             own = {name: column.select(np.array([row])) for name, column in objects.extra.items()}
-            if writer.needs_clipping and _passes_edge(one.box, size):
+            if writer.needs_clipping and CORNERS not in own and _passes_edge(one.box, size):
                 losses.add("clipped", path.name)
                 one = one._replace(box=tuple(np.clip(one.box, 0, size[::-1] * 2).tolist()))
                 own = {name: column.clip(size)[0] for name, column in own.items()}

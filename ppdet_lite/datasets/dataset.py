@@ -17,7 +17,7 @@ from ppdet_lite.datasets.hashing import hash_samples
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Masks, Sample
+from ppdet_lite.structures import CORNERS, MASKS, Classes, ColumnTypes, Masks, Sample
 
 DataField = Literal["image", "gt_bbox", "gt_class", "gt_score", "gt_poly", "is_crowd", "difficult"]
 
@@ -212,7 +212,7 @@ class LabelledDataset(Dataset):
                     f"{column.first_missing} has no '{column.key}', but other objects do. "
                     "Give every object one, or remove those without."
                 )
-            images = table.image_rows[rows]
+            images = table.image_rows[rows if name != CORNERS else []]  # a box has its own
             findings.add("from_box", *(table.paths[n] for n in images[np.isin(images, self._rows)]))
 
     def stated_id(self, image_id: int) -> int | str:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ppdet_lite.datasets.catalog import Catalog
-from ppdet_lite.structures import ColumnTypes
+from ppdet_lite.datasets.polygons import OTHER_OUTLINE, ROTATED_BOX
+from ppdet_lite.structures import CORNERS, ColumnTypes, Corners
 
-LABEL_COLUMNS: ColumnTypes = {}
+LABEL_COLUMNS: ColumnTypes = {CORNERS: Corners}
 """Masks are not among them, since they take ten times the memory of boxes."""
 
 
 def label_columns(catalogs: Iterable[Catalog]) -> ColumnTypes:
     """Those of `LABEL_COLUMNS` whose key the readers have seen."""
     fields = {key for one in catalogs for split in one.splits for key in one.table(split).fields}
+    is_rotated = ROTATED_BOX in fields and OTHER_OUTLINE not in fields
+    fields = fields | {CORNERS} if is_rotated else fields - {CORNERS}
     return {name: one for name, one in LABEL_COLUMNS.items() if (one.key or name) in fields}

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from ppdet_lite.datasets.polygons import rectangle
+from ppdet_lite.structures import quads
 from ppdet_lite.structures.columns import Columns
 from ppdet_lite.structures.geometry import Size
 from ppdet_lite.structures.masks import Masks, Rle, Segmentation
 
 PIXEL_DECIMALS = 2
+_RECTANGLE_PIXELS, _RECTANGLE_FRACTION = 0.05, 0.002  # by which rounding moves a corner
 
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2
 
@@ -31,6 +33,7 @@ class Annotation(NamedTuple):
     ignored: bool = False  # used in evaluation, but not in training
     score: float | None = None  # if a model found it
     fields: Mapping[str, Any] = {}  # the values of other columns, by key and in COCO's form
+    is_rotated: bool = False  # whether its one polygon is the four corners of a rotated box
 
     @classmethod
     def of_polygons(cls, name: str, *polygons: NDArray[Any]) -> Annotation:
@@ -48,7 +51,10 @@ class Annotation(NamedTuple):
         """With the values of these columns, which have one row."""
         one = self
         for name, column in columns.items():
-            if outlines := column.outlines():
+            if (corners := column.box_corners()) is not None:
+                shape = self.of_polygons(self.name, corners[0].astype(np.float64))
+                one = one._replace(box=shape.box, polygons=shape.polygons, is_rotated=True)
+            elif outlines := column.outlines():
                 one = one._with_outline(outlines[0])
             else:
                 [value] = column.to_json()
@@ -62,6 +68,19 @@ class Annotation(NamedTuple):
         if len(outline) == 1 and np.array_equal(outline[0], rectangle(*self.box)):
             return self
         return self._replace(polygons=[polygon.ravel().tolist() for polygon in outline])
+
+    @property
+    def is_rectangle(self) -> bool:
+        """Whether it is a rotated box that a centre, two sides and an angle describe."""
+        if not self.is_rotated:
+            return False
+        stated, fitted = np.reshape(self.polygons, (4, 1, 2)), self.rectangle()
+        errors = abs(stated - quads.of_rectangle(*fitted)).max(axis=2).min(axis=1)
+        return bool(errors.max() <= _RECTANGLE_PIXELS + _RECTANGLE_FRACTION * max(fitted[2:4]))
+
+    def rectangle(self) -> tuple[float, ...]:
+        """Of a rotated box: the centre, the sides, and the least angle from upright, in radians."""
+        return quads.smallest_rectangle(np.reshape(self.polygons, (4, 2)), least_degrees=-45)
 
     def scaled(self, x: float, y: float) -> Annotation:
         """The box and the polygons, multiplied by these factors."""

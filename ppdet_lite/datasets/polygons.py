@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 Points = NDArray[np.float64]
+
+ROTATED_BOX, OTHER_OUTLINE = "an outline that is a rotated box", "an outline that is no box"
+"""What `LabelTable.fields` holds besides the keys, for the outlines that were seen."""
 
 _ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 _DECIMALS = 6  # so that a quarter turn keeps whole pixels
@@ -20,6 +26,19 @@ def rectangle(x1: float, y1: float, x2: float, y2: float) -> Points:
 def bounds(points: Points) -> tuple[float, ...]:
     """The x1, y1, x2 and y2 of the box round these points."""
     return (*points.min(axis=0).tolist(), *points.max(axis=0).tolist())
+
+
+def note_outline(stated: Any, fields: set[str]) -> None:
+    """Add the kind of a COCO segmentation to `fields`, unless it is an upright box."""
+    if not stated or OTHER_OUTLINE in fields:
+        return
+    with suppress(TypeError, ValueError, OverflowError), np.errstate(over="ignore"):
+        corners = np.array(stated, np.float32).reshape(4, 2)
+        if all(len(set(values)) <= 2 for values in corners.T.tolist()):
+            return
+        if cv2.isContourConvex(corners):
+            return fields.add(ROTATED_BOX)
+    fields.add(OTHER_OUTLINE)
 
 
 def rotated(points: Points, degrees: float, pivot: Sequence[float] | None = None) -> Points:

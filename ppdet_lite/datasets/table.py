@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ppdet_lite.datasets.classes import numbered
 from ppdet_lite.datasets.fields import FieldError
 from ppdet_lite.datasets.packed import PackedColumn, PackedStrings
-from ppdet_lite.datasets.polygons import bounds
+from ppdet_lite.datasets.polygons import bounds, note_outline
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Category, Classes, ColumnTypes, Objects
 
@@ -177,6 +177,7 @@ class TableBuilder:
         area = abs((x2 - x1) * (y2 - y1) if area is None else area)
         self._floats.extend((min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2), area))
         self._integers.extend((image, label, crowd, difficult, ignored, x1 > x2 or y1 > y2))
+        note_outline(fields and fields.get("segmentation"), self.fields)
         for column in self._columns.values():
             column.append(fields.get(column.key) if fields else None, self._locate)
 

@@ -16,7 +16,7 @@ from ppdet_lite.datasets.findings import Findings, some_of
 from ppdet_lite.datasets.label_files import read_xml, text_lines
 from ppdet_lite.datasets.misreading import refuse_misread
 from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, FileFinder, required_file, required_folder
-from ppdet_lite.datasets.polygons import bounds, rectangle, rotated
+from ppdet_lite.datasets.polygons import Points, bounds, rectangle, rotated
 from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
 from ppdet_lite.errors import DataError, did_you_mean
@@ -140,8 +140,10 @@ def _add_file(
             if not (name := clean_name(_text(element, "name") or "")):
                 raise FieldError("an object has no <name>")
             difficult = flag(_text(element, "difficult"), "difficult")
-            for box in boxes:
-                builder.add_object(row, box, label(name), difficult=difficult)
+            for box, corners in boxes:
+                fields = {} if corners is None else {"segmentation": [corners.ravel().tolist()]}
+                builder.fields.update(fields)
+                builder.add_object(row, box, label(name), difficult=difficult, fields=fields)
     except FieldError as error:
         raise DataError(f"{xml}: {error}.") from None
 
@@ -164,8 +166,9 @@ def _has_coordinates(element: Element) -> bool:
     return len(_NUMBER.findall(" ".join(values))) >= len(_SIDES)
 
 
-def _boxes(element: Element) -> Iterator[Sequence[float]]:
-    """The boxes of an <object>, or the upright boxes round its rotated ones."""
+def _boxes(element: Element) -> Iterator[tuple[Sequence[float], Points | None]]:
+    """Each upright box of an <object>, and the corners of any rotated box in it."""
+    turned = [_rotated_box(box) for box in element.iterfind("robndbox")]
     degrees = 0.0
     for attribute in element.iterfind("attributes/attribute"):  # CVAT's
         if _text(attribute, "name") == "rotation":
@@ -173,15 +176,22 @@ def _boxes(element: Element) -> Iterator[Sequence[float]]:
     for box in element.iterfind("bndbox"):
         if len(box) and all(child.tag not in _SIDES for child in box):
             raise FieldError(f"this is not Pascal VOC: a <bndbox> has <{box[0].tag}>, not <xmin>")
-        corners = _numbers(box, _SIDES)
-        yield bounds(rotated(rectangle(*corners), degrees)) if degrees else corners
-    if element.find("bndbox") is None:  # if both are there, they are the same object
-        for box in element.iterfind("robndbox"):  # roLabelImg's
-            x, y, width, height, angle = _numbers(box, ("cx", "cy", "w", "h", "angle"))
-            if abs(angle) > _MAX_RADIANS:
-                raise FieldError(f"the <angle> {angle:g} is over a full turn. Write it in radians")
-            upright = rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-            yield bounds(rotated(upright, math.degrees(angle)))
+        sides = _numbers(box, _SIDES)
+        if degrees:
+            yield bounds(corners := rotated(rectangle(*sides), degrees)), corners
+        else:
+            yield sides, turned[0] if turned else None  # if both are there, they are one object
+    if element.find("bndbox") is None:
+        yield from ((bounds(corners), corners) for corners in turned)
+
+
+def _rotated_box(box: Element) -> Points:
+    """roLabelImg's."""
+    x, y, width, height, angle = _numbers(box, ("cx", "cy", "w", "h", "angle"))
+    if abs(angle) > _MAX_RADIANS:
+        raise FieldError(f"the <angle> {angle:g} is over a full turn. Write it in radians")
+    upright = rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    return rotated(upright, math.degrees(angle))
 
 
 def _numbers(element: Element, tags: Sequence[str]) -> list[float]:

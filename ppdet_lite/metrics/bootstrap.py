@@ -8,7 +8,6 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools.mask import iou
 
 from ppdet_lite.metrics.tables import DetectionTable, GroundTruth, to_xywh
 
@@ -135,7 +134,7 @@ def _match_image(
     table: DetectionTable, rows: NDArray[np.intp], gt: GroundTruth, objects: NDArray[np.intp]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     crowd = gt.crowd[objects]
-    ious = iou(to_xywh(table.boxes[rows]), to_xywh(gt.boxes[objects]), crowd.astype(np.uint8))
+    ious = table.ious(rows, objects)
     ious *= table.labels[rows, None] == gt.labels[objects]
     on_crowd = (ious * crowd).max(axis=1, keepdims=True) >= _IOUS
     ious *= ~crowd

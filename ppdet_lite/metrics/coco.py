@@ -75,7 +75,7 @@ class COCOMetric:
         evaluation.params.max_dets = limits = sorted({1, min(10, max_dets), max_dets})
         evaluation.evaluate()
         evaluation.accumulate()
-        return _summarize(evaluation.eval, limits, prefix, gt.classes)
+        return summarize(evaluation.eval, limits, prefix, gt.classes)
 
 
 class COCOMaskMetric(COCOMetric):
@@ -113,7 +113,7 @@ class COCOMaskMetric(COCOMetric):
         return replace(boxes, values=values, summary=summary, mask_per_class=masks.per_class)
 
 
-def _summarize(accumulated: Any, limits: list[int], prefix: str, classes: Classes) -> Scores:
+def summarize(accumulated: Any, limits: list[int], prefix: str, classes: Classes) -> Scores:
     """Like `COCOeval.summarize`, but for any `max_dets`, with AP by class, and without printing."""
     precision = np.asarray(accumulated["precision"])  # [IoU, recall, class, area, limit]
     recall = np.asarray(accumulated["recall"])  # [IoU, class, area, limit]

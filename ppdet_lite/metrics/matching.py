@@ -44,11 +44,10 @@ class Matches:
         order, images = np.lexsort((-table.scores, table.images)), np.arange(len(gt.samples) + 1)
         gt_starts = np.searchsorted(gt.images, images)
         starts = np.searchsorted(table.images[order], images)
-        boxes, gt_boxes = to_xywh(table.boxes), to_xywh(gt.boxes)
         for image in np.flatnonzero((np.diff(gt_starts) > 0) & (np.diff(starts) > 0)):
             rows = order[starts[image] : starts[image + 1]]
             gt_rows = slice(gt_starts[image], gt_starts[image + 1])
-            ious = iou(boxes[rows], gt_boxes[gt_rows], gt.crowd[gt_rows].astype(np.uint8))
+            ious = table.ious(rows, gt_rows)
             same_class = table.labels[rows, None] == gt.labels[gt_rows]
             types, matched = _match_image(ious, same_class, self.counted[gt_rows], iou_threshold)
             self.types[rows] = types

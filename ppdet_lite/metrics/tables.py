@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Detections, Sample
+from ppdet_lite.structures import Detections, Objects, Sample, quads
+from ppdet_lite.structures.columns import box_corners
 
 if TYPE_CHECKING:
     from ppdet_lite.metrics.scores import LabelledImages
@@ -35,6 +37,10 @@ class GroundTruth:
         self.areas = _concat((part.areas for part in parts), np.float64)
         self.crowd = _concat((part.crowd for part in parts), bool)
         self.difficult = _concat((part.difficult for part in parts), bool)
+
+    @cached_property
+    def corners(self) -> quads.Quads:
+        return _corners(sample.objects for sample in self.samples)
 
 
 class DetectionTable:
@@ -68,6 +74,26 @@ class DetectionTable:
                 f"A detection has the label {unknown[0]}, but {dataset.source} has {num_classes} "
                 "classes. Check num_classes and the weights."
             )
+        self.is_rotated = any(box_corners(part) is not None for part in parts)
+
+    @cached_property
+    def corners(self) -> quads.Quads:
+        return _corners(self.parts)
+
+    def ious(self, rows: NDArray[np.intp], objects: NDArray[np.intp] | slice) -> NDArray[Any]:
+        """[rows, objects]. For a crowd, it is the fraction of the detection that lies in it."""
+        gt = self.ground_truth
+        if self.is_rotated:
+            return quads.ious(self.corners[rows], gt.corners[objects], gt.crowd[objects])
+        boxes, crowd = to_xywh(gt.boxes[objects]), gt.crowd[objects].astype(np.uint8)
+        return coco_mask.iou(to_xywh(self.boxes[rows]), boxes, crowd)
+
+
+def _corners(parts: Iterable[Objects | Detections]) -> quads.Quads:
+    """Those of the rotated boxes, or else of the upright ones."""
+    pairs = ((box_corners(part), part.boxes) for part in parts)
+    found = (quads.of_boxes(boxes) if corners is None else corners for corners, boxes in pairs)
+    return _concat(found, np.float64, 4, 2)
 
 
 def _drop_unlabelled(found: Detections, sample: Sample) -> Detections:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.metrics.scores import LabelledImages, Scores, by_class_name
 from ppdet_lite.metrics.tables import DetectionTable
-from ppdet_lite.structures import Detections
+from ppdet_lite.structures import Detections, quads
 
 INTEGRAL_NOTE = (
     "map_type integral is PaddleDetection's rule, not that of Pascal VOC 2010 and later, which "
@@ -84,7 +84,10 @@ def _match(table: DetectionTable, iou_threshold: float) -> NDArray[np.int64]:
         for offset in range(counts[rows].max()):  # each detection against its group's next object
             rows = rows[counts[rows] > offset]
             candidates = gt_order[firsts[rows] + offset]
-            ious = _paired_iou(table.boxes[rows], gt.boxes[candidates])
+            if table.is_rotated:
+                ious = quads.paired_ious(table.corners[rows], gt.corners[candidates])
+            else:
+                ious = _paired_iou(table.boxes[rows], gt.boxes[candidates])
             better = ious > best[rows]
             best[rows[better]], matched[rows[better]] = ious[better], candidates[better]
     return matched

@@ -207,7 +207,7 @@ class Predictor:
                     parts.append(found)
                     if len(parts) < len(item.tiles):
                         continue
-                    found, parts = self.slicing.combine(item.tiles, parts), []
+                    found, parts = self.slicing.combine(item.tiles, parts, self.task), []
                 yield self._result(item, found)
 
     def _detect(self, batch: HostBatch) -> list[Detections]:

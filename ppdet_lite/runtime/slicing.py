@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ppdet_lite.errors import UserError
 from ppdet_lite.structures import Detections
 from ppdet_lite.structures.geometry import scaling
+from ppdet_lite.tasks import Task
 
 Tile = tuple[int, int, int, int]  # x1, y1, x2, y2
 
@@ -53,7 +54,9 @@ class Slicing:
         rows, columns = map(_spans, (height, width), self.slice_size, self.overlap_ratio)
         return [(x1, y1, x2, y2) for y1, y2 in rows for x1, x2 in columns]
 
-    def combine(self, tiles: Sequence[Tile], found: Sequence[Detections]) -> Detections:
+    def combine(
+        self, tiles: Sequence[Tile], found: Sequence[Detections], task: Task | None = None
+    ) -> Detections:
         """Merge the tiles' detections into those of the full image, best score first."""
         tile_of = np.repeat(np.arange(len(tiles)), [len(part) for part in found])
         *_, width, height = tiles[-1]
@@ -64,17 +67,17 @@ class Slicing:
         joined = Detections.concat(shifted, (height, width))
         if self.combine_method == "concat":
             return joined.select(np.argsort(-joined.scores, kind="stable"))
-        return self._suppress(joined, np.array(tiles), tile_of)
+        return self._suppress(joined, np.array(tiles), tile_of, task or Task())
 
     def _suppress(
-        self, found: Detections, tiles: NDArray[Any], tile_of: NDArray[Any]
+        self, found: Detections, tiles: NDArray[Any], tile_of: NDArray[Any], task: Task
     ) -> Detections:
         """Replace truncated boxes by the complete boxes that cover them, and then run NMS.
 
         `found` is in the image's pixels and in the order of the tiles; `tile_of` gives each row's.
         """
-        areas = _areas(found.boxes)
-        first, second, intersection = self._overlapping_pairs(found, areas, tiles, tile_of)
+        areas = task.areas(found)
+        first, second, intersection = self._overlapping_pairs(found, tiles, tile_of, task)
         one, other = np.concatenate([first, second]), np.concatenate([second, first])
         at_edge = _at_inner_edge(found.boxes, tiles, tile_of)
         is_covered = (
@@ -99,12 +102,13 @@ class Slicing:
         return replace(found, scores=scores).select(ranked[is_kept[ranked]])
 
     def _overlapping_pairs(
-        self, found: Detections, areas: NDArray[Any], tiles: NDArray[Any], tile_of: NDArray[Any]
+        self, found: Detections, tiles: NDArray[Any], tile_of: NDArray[Any], task: Task
     ) -> list[NDArray[Any]]:
         """The pairs of rows of one class that overlap enough, and their intersections."""
+        areas = task.areas(found)
         parts = [(np.empty(0, int), np.empty(0, int), np.empty(0))]
         for own, near in _neighbours(found.boxes, tiles, tile_of):
-            intersection = _intersections(found.boxes[own], found.boxes[near])
+            intersection = task.overlap(found.select(own), found.select(near))
             if self.match_metric == "ios":
                 base = np.minimum(areas[own, None], areas[near])
             else:
@@ -162,18 +166,3 @@ def _at_inner_edge(boxes: NDArray[Any], tiles: NDArray[Any], tile_of: NDArray[An
     margin = np.maximum(_EDGE_PIXELS, _EDGE_FRACTION * (tiles[0, 2:] - tiles[0, :2]))
     distances = (boxes - own) * [1, 1, -1, -1]
     return ((distances <= np.tile(margin, 2)) & (own != image)).any(axis=1)
-
-
-def _areas(boxes: NDArray[Any]) -> NDArray[Any]:
-    """Box areas with 1 added to each side, as in PaddleDetection's merging."""
-    sides = boxes[:, 2:] - boxes[:, :2]
-    return np.where((sides < 0).any(axis=1), 0, (sides + 1).prod(axis=1))
-
-
-def _intersections(some: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
-    width, height = (
-        np.minimum(some[:, None, axis + 2], others[:, axis + 2])
-        - np.maximum(some[:, None, axis], others[:, axis])
-        for axis in (0, 1)
-    )
-    return (width + 1) * (height + 1) * ((width >= 0) & (height >= 0))

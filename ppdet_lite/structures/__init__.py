@@ -2,17 +2,20 @@
 
 from ppdet_lite.structures.classes import Category, ClassAxis, Classes
 from ppdet_lite.structures.columns import Column, ColumnTypes
+from ppdet_lite.structures.corners import CORNERS, Corners
 from ppdet_lite.structures.detections import Detections
 from ppdet_lite.structures.masks import MASKS, Masks, Rle, Segmentation
 from ppdet_lite.structures.samples import IgnoreRegions, Objects, Sample
 
 __all__ = [
+    "CORNERS",
     "MASKS",
     "Category",
     "ClassAxis",
     "Classes",
     "Column",
     "ColumnTypes",
+    "Corners",
     "Detections",
     "IgnoreRegions",
     "Masks",

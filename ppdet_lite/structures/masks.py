@@ -204,14 +204,15 @@ def _has_area(one: Segmentation) -> bool:
 def _clip(one: Segmentation, size: Size) -> Segmentation:
     if isinstance(one, dict):
         return one
-    kept = []
-    for polygon in one:
-        for axis, limit in enumerate(size[::-1]):
-            polygon = _clip_at_edge(polygon, polygon[:, axis])
-            polygon = _clip_at_edge(polygon, limit - polygon[:, axis])
-        if len(polygon) >= 3:
-            kept.append(polygon)
-    return kept
+    return [kept for polygon in one if len(kept := clip_polygon(polygon, size)) >= 3]
+
+
+def clip_polygon(points: NDArray[np.float64], size: Size) -> NDArray[np.float64]:
+    """The part that lies in an image of `size`."""
+    for axis, limit in enumerate(size[::-1]):
+        points = _clip_at_edge(points, points[:, axis])
+        points = _clip_at_edge(points, limit - points[:, axis])
+    return points
 
 
 def _clip_at_edge(points: NDArray[np.float64], depth: NDArray[np.float64]) -> NDArray[np.float64]:

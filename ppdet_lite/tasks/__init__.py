@@ -2,8 +2,17 @@
 
 from ppdet_lite.tasks.classification import Classification
 from ppdet_lite.tasks.result import Result
+from ppdet_lite.tasks.rotated import RotatedDetection
 from ppdet_lite.tasks.scorer import Evaluation, Scorer
 from ppdet_lite.tasks.segmentation import InstanceSegmentation
 from ppdet_lite.tasks.task import Task
 
-__all__ = ["Classification", "Evaluation", "InstanceSegmentation", "Result", "Scorer", "Task"]
+__all__ = [
+    "Classification",
+    "Evaluation",
+    "InstanceSegmentation",
+    "Result",
+    "RotatedDetection",
+    "Scorer",
+    "Task",
+]

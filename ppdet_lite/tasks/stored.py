@@ -18,12 +18,13 @@ from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.outputs import Opener
 from ppdet_lite.structures import Detections
 from ppdet_lite.tasks.classification import CLASSES_FILE, Classification
+from ppdet_lite.tasks.rotated import RotatedDetection
 from ppdet_lite.tasks.segmentation import InstanceSegmentation
 from ppdet_lite.tasks.task import Task
 
 UPSTREAM_TASKS: dict[type, dict[str, Any]] = {Task: {}, InstanceSegmentation: {"mask": True}}
 """The tasks that PaddleDetection's deployment code runs too, and its manifest keys for each."""
-STORED_TASKS: tuple[type[Task], ...] = (InstanceSegmentation, Task)
+STORED_TASKS: tuple[type[Task], ...] = (InstanceSegmentation, RotatedDetection, Task)
 """Result files are scored by the first of these tasks whose columns they have."""
 
 

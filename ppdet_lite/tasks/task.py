@@ -115,6 +115,20 @@ class Task:
         """A copy of an RGB image with all these detections drawn on it."""
         return draw(image, found, classes)
 
+    def areas(self, found: Detections) -> NDArray[Any]:
+        """For merging tiles. As in PaddleDetection, 1 is added to each side."""
+        sides = found.boxes[:, 2:] - found.boxes[:, :2]
+        return np.where((sides < 0).any(axis=1), 0, (sides + 1).prod(axis=1))
+
+    def overlap(self, some: Detections, others: Detections) -> NDArray[Any]:
+        """[some, others]: the part of their `areas` that each pair shares."""
+        width, height = (
+            np.minimum(some.boxes[:, None, axis + 2], others.boxes[:, axis + 2])
+            - np.maximum(some.boxes[:, None, axis], others.boxes[:, axis])
+            for axis in (0, 1)
+        )
+        return (width + 1) * (height + 1) * ((width >= 0) & (height >= 0))
+
     def _check_shapes(self, outputs: Sequence[NDArray[Any]], images: int) -> None:
         total = int(outputs[1].sum())
         expected = {"rows": (total, 6), "counts": (images,)}

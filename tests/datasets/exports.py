@@ -131,6 +131,11 @@ def _kitti(scenes):
     return {f"{stem}.txt": "".join(kitti_line(*one) for one in objects) for stem, objects in scenes}
 
 
+def _dota(scenes):
+    line = "{1} {2} {3} {2} {3} {4} {1} {4} {0} 0\n".format
+    return {f"{stem}.txt": "".join(line(*one) for one in objects) for stem, objects in scenes}
+
+
 def _visdrone(scenes):
     return {
         f"{stem}.txt": "".join(
@@ -149,6 +154,7 @@ EXPORTS = {
     "tensorflow": _tensorflow,
     "retinanet": _retinanet,
     "open-images": _open_images,
+    "dota": _dota,
     "kitti": _kitti,
     "visdrone": _visdrone,
 }

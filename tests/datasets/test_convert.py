@@ -102,7 +102,9 @@ def random_data(root, seed):
 def test_generated_labels_pass_unchanged_through_every_format(tmp_path, seed):
     data = random_data(tmp_path / "source", seed)
     expected = contents(data)
-    for format in np.random.default_rng(seed).permutation(list(WRITERS)):
+    for format in np.random.default_rng(seed).permutation(
+        sorted(WRITERS.keys() - {"dota"})
+    ):  # no spaces
         assert convert(data, format, tmp_path / format) == 0
         data = tmp_path / format
         assert open_catalog(data).layout.format == format
@@ -166,7 +168,8 @@ def test_boxes_stay_on_their_objects_in_rotated_and_resized_images(tmp_path, for
     [sample] = DataFolder(str(tmp_path / "out"), "all")
     rows, columns = np.nonzero(read_image(sample.path)[..., 0] > 128)
     box = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
-    assert sample.objects.boxes.tolist() == [box] and sample.size == (WIDTH * 2, HEIGHT * 2)
+    assert sample.objects.boxes.tolist() == [box]
+    assert sample.size == (None if format == "dota" else (WIDTH * 2, HEIGHT * 2))
 
 
 def test_an_embedded_image_becomes_a_file_and_yolo_boxes_are_clipped(tmp_path, capsys):

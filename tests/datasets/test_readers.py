@@ -142,7 +142,7 @@ def test_other_files_are_not_taken_for_labels(tmp_path, format):
         "0 1 1 1 1 0 0 0",
         "0 0.5 0.5 0.2 0.2" + " 0.5 0.5 2" * 17,
         "0 0.5 1 0.2 0.2" + " 0.5 0.5 2" * 3 + " 7",
-        "7 3 13 5 17 5 6 4 pear 0",  # DOTA
+        "0 17 13 5 17 5 6 4 9",  # four corners in pixels, after the class
     ],
 )
 def test_other_lines_are_neither_kitti_nor_visdrone(tmp_path, line):

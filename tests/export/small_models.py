@@ -9,7 +9,7 @@ from ppdet_lite.config import load_config
 from ppdet_lite.paddle_api import load_paddle
 from ppdet_lite.runtime.comparison import synthetic_samples
 from ppdet_lite.transforms.image_writing import write_image
-from tests.zoo.families import FAMILIES
+from tests.zoo.families import TINY_MODELS
 
 paddle = load_paddle()
 
@@ -42,14 +42,14 @@ def write_dataset(folder):
 def overrides(family, dataset):
     place = {"dataset_dir": str(dataset), "image_dir": "images", "anno_path": "labels.json"}
     common = ["class_names=null", "worker_num=0", "compute_threads=1", "use_gpu=false"]
-    return [*FAMILIES[family].overrides, *common, f"EvalDataset={json.dumps(place)}"]
+    return [*TINY_MODELS[family].overrides, *common, f"EvalDataset={json.dumps(place)}"]
 
 
 def lively_trainer(family, dataset, *more):
     """A trainer with random weights. A new model would give every box the same score."""
     from ppdet_lite.engine import Trainer
 
-    config = load_config(FAMILIES[family].config, [*overrides(family, dataset), *more])
+    config = load_config(TINY_MODELS[family].config, [*overrides(family, dataset), *more])
     trainer = Trainer(config, mode="eval")
     rng = np.random.default_rng(0)
     for name, parameter in trainer.model.named_parameters():

@@ -32,13 +32,16 @@ def random_batch(counts, epoch=0):
 
 
 def masked_batch(counts, epoch=0):
-    """Each object's mask is the upper left half of its box."""
+    """Each object's mask is the upper left half of its box. Its rotated box is turned a little."""
     batch = random_batch(counts, epoch)
     masks = tuple(
         Masks.of([np.float64(box)[[[0, 1], [2, 1], [0, 3]]]] for box in boxes[:count])
         for boxes, count in zip(batch.targets.boxes.numpy(), counts, strict=True)
     )
-    return batch._replace(targets=batch.targets._replace(extra={"masks": masks}))
+    low, high = np.split(batch.targets.boxes.numpy(), 2, axis=2)
+    rotated = np.dstack([(low + high) / 2, high - low, np.float32(batch.targets.valid) / 4])
+    extra = {"masks": masks, "corners": paddle.to_tensor(rotated)}
+    return batch._replace(targets=batch.targets._replace(extra=extra))
 
 
 def total(losses):

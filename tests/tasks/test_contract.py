@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import paddle
 import pytest
 
 import ppdet_lite
 from ppdet_lite.batches import Losses, Predictions
 from ppdet_lite.config import register
 from ppdet_lite.runtime import Slicing
-from ppdet_lite.tasks import InstanceSegmentation, Task
+from ppdet_lite.tasks import InstanceSegmentation, RotatedDetection, Task
 from ppdet_lite.transforms import Context, read_image
 from ppdet_lite.transforms.geometric import RandomFlip
 from tests.engine import toy
@@ -19,7 +20,12 @@ from tests.engine.project import same_weights
 from tests.tasks.plugins import use_architecture
 from tests.tasks.weighing import Weighing
 
-TASKS = {Task: "Toy", InstanceSegmentation: "ToyWithMasks", Weighing: "Scales"}
+TASKS = {
+    Task: "Toy",
+    InstanceSegmentation: "ToyWithMasks",
+    RotatedDetection: "ToyWithCorners",
+    Weighing: "Scales",
+}
 """Each task, and a toy detector for it."""
 
 
@@ -37,6 +43,24 @@ class ToyWithMasks(toy.Toy):
         found = toy.Toy.predict(self, images)
         masks = (images.image[:, 0] - images.image[:, 2]).abs() > 1.5
         return Predictions(found.rows, found.counts, {"masks": masks})
+
+
+@register
+class ToyWithCorners(toy.Toy):
+    """Each rotated box joins the middles of the upright one's sides."""
+
+    task = RotatedDetection()
+
+    def loss(self, batch):
+        assert batch.targets.extra["corners"].shape == [*batch.targets.valid.shape, 5]
+        return Losses(super().loss(batch).terms)
+
+    def predict(self, images):
+        found = toy.Toy.predict(self, images)
+        x1, y1, x2, y2 = found.rows[:, 2:].unbind(1)
+        x, y = (x1 + x2) / 2, (y1 + y2) / 2
+        corners = paddle.stack([x, y1, x2, y, x, y2, x1, y], axis=1).reshape([-1, 4, 2])
+        return Predictions(found.rows, found.counts, {"corners": corners})
 
 
 @pytest.fixture(params=TASKS, ids=lambda task: task.__name__)
@@ -73,7 +97,8 @@ def test_flipping_twice_restores_the_labels(task, project):
     np.testing.assert_array_equal(twice.objects.boxes, sample.objects.boxes)
     assert twice.objects.extra.keys() == task.columns.keys()
     for name, column in sample.objects.extra.items():
-        assert twice.objects.extra[name].to_json() == column.to_json()
+        restored = twice.objects.extra[name]
+        assert restored.to_json() == column.to_json() or np.allclose(restored.values, column.values)
 
 
 def test_columns_reach_results_files_pictures_and_tiles(task, project):

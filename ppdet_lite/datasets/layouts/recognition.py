@@ -25,7 +25,7 @@ from ppdet_lite.datasets.readers import READERS
 from ppdet_lite.errors import DataError
 
 _YAML = (".yaml", ".yml")
-_FILE_PER_IMAGE = ("voc", "yolo", "labelme", "kitti", "visdrone")
+_FILE_PER_IMAGE = ("voc", "yolo", "labelme", "dota", "kitti", "visdrone")
 _USUAL_FORMATS = {".xml": "Pascal VOC", ".txt": "YOLO", ".json": "LabelMe"}
 
 

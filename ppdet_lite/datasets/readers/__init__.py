@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ppdet_lite.datasets.readers.createml import CreateMlReader
 from ppdet_lite.datasets.readers.cvat import CvatReader
+from ppdet_lite.datasets.readers.dota import DotaReader
 from ppdet_lite.datasets.readers.kitti import KittiReader
 from ppdet_lite.datasets.readers.label_studio import LabelStudioReader
 from ppdet_lite.datasets.readers.open_images import OpenImagesReader
@@ -31,6 +32,7 @@ READERS: Mapping[Format, type[LabelReader]] = {
     "open-images": OpenImagesReader,
     "tensorflow": TensorFlowReader,
     "retinanet": RetinaNetReader,
+    "dota": DotaReader,
     "kitti": KittiReader,
     "visdrone": VisDroneReader,
 }

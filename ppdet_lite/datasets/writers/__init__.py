@@ -7,13 +7,14 @@ from typing import Literal
 
 from ppdet_lite.datasets.writers.coco import CocoWriter
 from ppdet_lite.datasets.writers.cvat import CvatWriter
+from ppdet_lite.datasets.writers.dota import DotaWriter
 from ppdet_lite.datasets.writers.label_studio import LabelStudioWriter
 from ppdet_lite.datasets.writers.labelme import LabelMeWriter
 from ppdet_lite.datasets.writers.voc import VocWriter
 from ppdet_lite.datasets.writers.writer import LabelWriter
 from ppdet_lite.datasets.writers.yolo import YoloWriter
 
-WrittenFormat = Literal["coco", "voc", "yolo", "labelme", "cvat", "label-studio"]
+WrittenFormat = Literal["coco", "voc", "yolo", "labelme", "cvat", "label-studio", "dota"]
 WRITERS: Mapping[WrittenFormat, type[LabelWriter]] = {
     "coco": CocoWriter,
     "voc": VocWriter,
@@ -21,6 +22,7 @@ WRITERS: Mapping[WrittenFormat, type[LabelWriter]] = {
     "labelme": LabelMeWriter,
     "cvat": CvatWriter,
     "label-studio": LabelStudioWriter,
+    "dota": DotaWriter,
 }
 
 __all__ = ["WRITERS", "LabelWriter", "WrittenFormat"]

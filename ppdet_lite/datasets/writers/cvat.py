@@ -18,6 +18,8 @@ from ppdet_lite.datasets.writers.writer import (
 from ppdet_lite.structures.masks import Rle
 from ppdet_lite.structures.patches import Patch
 
+_SIDES = ("xtl", "ytl", "xbr", "ybr")
+
 
 class CvatWriter(LabelWriter):
     suffix = ".xml"
@@ -84,13 +86,23 @@ def _image(number: int, image: LabelledImage) -> Element:
 
 
 def _shapes(one: Annotation) -> Iterator[tuple[str, dict[str, str]]]:
+    if one.is_rectangle:
+        yield "box", _rotated_box(*one.rectangle())
+        return
     for polygon in one.polygons:
         points = (",".join(map(number_text, point)) for point in np.reshape(polygon, (-1, 2)))
         yield "polygon", {"points": ";".join(points)}
     if one.mask:
         yield "mask", _mask(one.mask)
     elif not one.polygons:
-        yield "box", dict(zip(("xtl", "ytl", "xbr", "ybr"), map(number_text, one.box), strict=True))
+        yield "box", dict(zip(_SIDES, map(number_text, one.box), strict=True))
+
+
+def _rotated_box(x: float, y: float, width: float, height: float, angle: float) -> dict[str, str]:
+    """The box before it is turned about its centre. CVAT refuses a negative angle."""
+    sides = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    values = dict(zip(_SIDES, sides, strict=True), rotation=round(np.degrees(angle), 3) % 360)
+    return {key: number_text(round(value, 3)) for key, value in values.items()}
 
 
 def _mask(rle: Rle) -> dict[str, str]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
 from ppdet_lite.datasets.writers.writer import LabelWriter, Splits, xml_text
+from ppdet_lite.structures import quads
 from ppdet_lite.structures.geometry import Size
 
 
@@ -50,10 +51,22 @@ def _task(number: int, image: LabelledImage) -> dict[str, Any]:
     return {"id": number, "data": {"image": url}, "annotations": [{"result": results}]}
 
 
+def _rotated_box(one: Annotation, size: Size) -> dict[str, Any]:
+    """It is turned about a corner, which should lie in the image."""
+    *_, width, height, angle = rectangle = one.rectangle()
+    corners = 100 * quads.of_rectangle(*rectangle) / size[::-1]
+    first = int(((corners >= 0) & (corners <= 100)).all(axis=1).argmax())
+    sides = 100 * np.roll([width, height], first) / size[::-1]
+    values = [*corners[first], *sides, round(np.degrees(angle) + 90 * first, 4) % 360]
+    return dict(zip(("x", "y", "width", "height", "rotation"), map(float, values), strict=True))
+
+
 def _result(number: int, one: Annotation, size: Size) -> dict[str, Any]:
     pixels = np.reshape(one.polygons[0] if one.polygons else one.box, (-1, 2))
     percent = 100 * pixels / size[::-1]
-    if one.polygons:
+    if one.is_rectangle:
+        tool, kind, value = "label", "rectanglelabels", _rotated_box(one, size)
+    elif one.polygons:
         tool, kind, value = "outline", "polygonlabels", {"points": percent.tolist(), "closed": True}
     else:
         (x, y), (width, height) = percent[0].tolist(), (percent[1] - percent[0]).tolist()

@@ -17,6 +17,7 @@ _SENTENCES = {
     "parts": "{} cannot hold objects of several polygons, so these keep only their boxes",
     "masks": "{} cannot hold masks, so these objects keep only their boxes",
     "own_box": "{} cannot hold a box that differs from its outline, so these keep only their boxes",
+    "no_rectangle": "{} holds only rectangles, so these boxes become the smallest ones round them",
     "crowd": "{} cannot mark crowds, so these are left out",
     "ignored": "{} cannot mark objects as ignored, so these are left out",
     "difficult": "{} cannot mark objects as difficult, so these become ordinary ones",
@@ -46,7 +47,7 @@ def as_held(one: Annotation, writer: LabelWriter) -> tuple[Annotation | None, li
         "crowd": one.crowd,
         "ignored": one.ignored,
         "masks": one.mask,
-        "polygons": one.polygons,
+        "polygons": one.polygons and not (one.is_rotated and "rotated" in writer.holds),
         "parts": len(one.polygons) > 1,
         "own_box": _has_own_box(one),
     }
@@ -54,7 +55,9 @@ def as_held(one: Annotation, writer: LabelWriter) -> tuple[Annotation | None, li
     if lost and lost[0] in ("crowd", "ignored"):  # as ordinary objects they would be trained on
         return None, lost
     if lost:
-        one = one._replace(polygons=(), mask=None)
+        one = one._replace(polygons=(), mask=None, is_rotated=False)
+    if one.is_rotated and writer.needs_rectangles and not one.is_rectangle:
+        lost.append("no_rectangle")
     if one.difficult and "difficult" not in writer.holds:
         one, lost = one._replace(difficult=False), [*lost, "difficult"]
     held = {key: value for key, value in one.fields.items() if writer.holds_field(key)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from xml.etree.ElementTree import Element, SubElement
@@ -20,7 +21,8 @@ from ppdet_lite.datasets.writers.writer import (
 class VocWriter(LabelWriter):
     suffix = ".xml"
     file_per_image = True
-    holds = frozenset({"difficult"})
+    holds = frozenset({"difficult", "rotated"})
+    needs_rectangles = True
 
     def image_folder(self, split: str) -> PurePosixPath:
         return PurePosixPath("JPEGImages")
@@ -47,4 +49,16 @@ class VocWriter(LabelWriter):
             add_children(element, truncated=0, difficult=int(one.difficult))
             x1, y1, x2, y2 = map(number_text, one.box)
             add_children(SubElement(element, "bndbox"), xmin=x1, ymin=y1, xmax=x2, ymax=y2)
+            if one.is_rotated:
+                _add_rotated_box(element, *one.rectangle())
         return xml_text(root)
+
+
+def _add_rotated_box(
+    element: Element, x: float, y: float, width: float, height: float, angle: float
+) -> None:
+    """roLabelImg's. It goes by the <type>, and other tools read the <bndbox>."""
+    values = {"cx": x, "cy": y, "w": width, "h": height}
+    box = SubElement(add_children(element, type="robndbox"), "robndbox")
+    add_children(box, **{key: number_text(round(value, 3)) for key, value in values.items()})
+    add_children(box, angle=number_text(round(angle, 6) and round(angle % math.pi, 6)))

@@ -17,6 +17,7 @@ Feature = Literal[
     "polygons",
     "parts",  # several polygons in one object
     "masks",
+    "rotated",  # a rotated box, in a format without polygons
     "own_box",  # one that is not the box round the polygons or the mask
     "crowd",
     "difficult",
@@ -40,6 +41,7 @@ class LabelWriter(ABC):
     holds: ClassVar[frozenset[Feature]]
     holds_fields: ClassVar[frozenset[str]] = frozenset()  # the keys of `Annotation.fields`
     needs_clipping: ClassVar[bool] = False  # whether its tools reject boxes outside the image
+    needs_rectangles: ClassVar[bool] = False  # whether it gives a rotated box by its angle only
     needs_val: ClassVar[bool] = False  # whether its tools reject a train split on its own
 
     def __init__(self, classes: Classes, columns: ColumnTypes | None = None) -> None:

@@ -14,7 +14,7 @@ from ppdet_lite.config import PixelScale
 from ppdet_lite.errors import DataError
 from ppdet_lite.metrics.matching import FALSE_POSITIVES, Matches, MatchType
 from ppdet_lite.metrics.scores import unique_names
-from ppdet_lite.structures import Sample
+from ppdet_lite.structures import Sample, quads
 from ppdet_lite.transforms import choose_pixel_scale, read_sample
 
 _MAX_SIDE = 800
@@ -25,6 +25,7 @@ class Overlay(NamedTuple):
     kind: str
     caption: str
     box: tuple[float, ...]  # left, top, width and height, in percent of the image size
+    degrees: float = 0  # clockwise, about its centre
 
 
 class Thumbnail(NamedTuple):
@@ -42,7 +43,7 @@ def thumbnails(matches: Matches, image_ids: Sequence[int], threshold: float) -> 
     for image in images:
         jpeg, (height, width) = encode_thumbnail(samples[image], pixel_scale)
         overlays = [
-            Overlay(kind, caption, _to_percent(box, height, width))
+            Overlay(kind, caption, *_placement(box, height, width))
             for kind, caption, box in _boxes(matches, image, threshold)
         ]
         overlays.sort(key=lambda one: -one.box[2] * one.box[3])  # small on top, for the pointer
@@ -53,18 +54,30 @@ def _boxes(matches: Matches, image: int, threshold: float) -> Iterator[tuple[str
     """The CSS class, caption and box of each detection and object in one image."""
     table, gt = matches.table, matches.table.ground_truth
     names = unique_names(gt.classes)
+    boxes, gt_boxes = (table.corners, gt.corners) if table.is_rotated else (table.boxes, gt.boxes)
     for match_type in (MatchType.CORRECT, *reversed(FALSE_POSITIVES)):
         rows = matches.detections(threshold, match_type)
         for row in rows[table.images[rows] == image][:_MAX_BOXES]:
             caption = f"{names[table.labels[row]]} {table.scores[row]:.2f}"
             if match_type is MatchType.CLASS:
                 caption += f", labelled {names[gt.labels[matches.gt_indices[row]]]}"
-            yield match_type.name.lower(), caption, table.boxes[row]
+            yield match_type.name.lower(), caption, boxes[row]
     objects = np.flatnonzero(matches.counted & (gt.images == image))
     is_missed = np.isin(objects, matches.missed(threshold))
     for kind, rows in (("label", objects[~is_missed]), ("missed", objects[is_missed])):
         for row in rows[:_MAX_BOXES]:
-            yield kind, names[gt.labels[row]], gt.boxes[row]
+            yield kind, names[gt.labels[row]], gt_boxes[row]
+
+
+def _placement(box: NDArray[Any], height: int, width: int) -> tuple[tuple[float, ...], float]:
+    """An overlay's box and degrees, for an upright box or for four corners."""
+    if box.ndim == 1:
+        return _to_percent(box, height, width), 0
+    x, y, across, down, angle = quads.smallest_rectangle(box, least_degrees=-45)
+    pixels = np.array([x - across / 2, y - down / 2, across, down])
+    return tuple((100 * pixels / ([width, height] * 2)).round(2).tolist()), round(
+        np.degrees(angle), 1
+    )
 
 
 def _to_percent(box: NDArray[np.floating], height: int, width: int) -> tuple[float, ...]:

@@ -36,11 +36,11 @@ class DistributionFocalLoss:
     loss_weight: NonNegative = 1.0
 
     def __call__(self, distance_logits: Tensor, distances: Tensor) -> Tensor:
-        """`distance_logits` is [P, 4, bins], and `distances` [P, 4] lie in [0, bins - 1)."""
+        """`distance_logits` is [P, sides, bins], and `distances` lie in [0, bins - 1)."""
         # Weights for all bins, since the gradient of `index_sample` is wrong on a GPU.
-        bins = arange(distance_logits.shape[2], "float32")
+        sides, bins = distance_logits.shape[1], arange(distance_logits.shape[2], "float32")
         weights = F.relu(1 - (distances.unsqueeze(2).expand(distance_logits.shape) - bins).abs())
-        return (F.log_softmax(distance_logits) * weights).sum([1, 2]) * (-self.loss_weight / 4)
+        return (F.log_softmax(distance_logits) * weights).sum([1, 2]) * (-self.loss_weight / sides)
 
 
 @register

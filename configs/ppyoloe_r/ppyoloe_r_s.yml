@@ -1,0 +1,7 @@
+# PP-YOLOE-R s, for rotated boxes, starting from PaddlePaddle's DOTA detector.
+_BASE_: [_base_/common.yml]
+
+pretrain_weights: &dota https://paddledet.bj.bcebos.com/models/ppyoloe_r_crn_s_3x_dota.pdparams
+weights: *dota
+width_mult: 0.5
+depth_mult: 0.33

@@ -1,0 +1,155 @@
+"""The head of PP-YOLOE-R (Wang et al., 2022), which predicts rotated boxes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+import paddle
+import paddle.nn.functional as F
+from paddle import ParamAttr, Tensor, nn
+
+from ppdet_lite.batches import Batch, Images, Losses
+from ppdet_lite.config import Count, Fraction, NonNegative, component, register
+from ppdet_lite.modeling import ops, rotated_boxes
+from ppdet_lite.modeling.assigners.matching import gather_matched
+from ppdet_lite.modeling.assigners.rotated import RotatedTaskAlignedAssigner
+from ppdet_lite.modeling.boxes import split_edges
+from ppdet_lite.modeling.detector import from_input_shape
+from ppdet_lite.modeling.grid import Grid, gather_scores, join_levels, join_points, make_grid
+from ppdet_lite.modeling.heads.grid_head import GatedStem, GridHead, check_level_count
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm
+from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
+from ppdet_lite.modeling.layers.precision import full_precision, to_float32
+from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
+from ppdet_lite.modeling.losses.regression import DistributionFocalLoss
+from ppdet_lite.modeling.nms import MultiClassNMS, padded_indices
+from ppdet_lite.structures import CORNERS
+from ppdet_lite.tasks.rotated import RotatedDetection
+
+_Term = Literal["class", "iou", "dfl"]
+_LOSS_WEIGHTS: Mapping[_Term, float] = MappingProxyType({"class": 1.0, "iou": 2.5, "dfl": 0.05})
+_LOSS_NAMES: Mapping[_Term, str] = {"class": "loss_cls", "iou": "loss_iou", "dfl": "loss_dfl"}
+_FIRST_BIN_BIAS = 10.0  # the others have 1, so that boxes start upright
+
+
+class RotatedOutputs(NamedTuple):
+    """In float32. Each angle is a distribution over bins that span a quarter turn."""
+
+    scores: Tensor  # [B, classes, M]: probabilities
+    rotated_boxes: Tensor  # [B, M, 5]
+    angle_logits: Tensor  # [B, M, bins]
+    grid: Grid
+
+    def boxes(self) -> Tensor:
+        return rotated_boxes.enclosing_boxes(split_edges(self.rotated_boxes))
+
+    def rotated_boxes_at(self, points: Tensor) -> rotated_boxes.Rotated:
+        return split_edges(paddle.gather(self.rotated_boxes.flatten(0, 1), points))
+
+
+@register
+class PPYOLOERHead(GridHead):
+    """The graph only selects by `nms`'s score threshold and `nms_top_k`, and the task suppresses.
+
+    No runtime but Paddle's has an NMS for rotated boxes.
+    """
+
+    __shared__ = ("num_classes",)
+    __inject__ = ("assigner", "nms")
+    from_config = from_input_shape(channels="in_channels")
+
+    def __init__(
+        self,
+        in_channels: Sequence[Count] = (1024, 512, 256),
+        num_classes: Count = 15,
+        act: ops.Activation = "swish",
+        fpn_strides: Sequence[Count] = (32, 16, 8),
+        grid_cell_offset: Fraction = 0.5,
+        angle_max: Count = 90,
+        use_varifocal_loss: bool = True,
+        assigner: RotatedTaskAlignedAssigner = component("RotatedTaskAlignedAssigner"),
+        nms: MultiClassNMS = component("MultiClassNMS"),
+        loss_weight: Mapping[_Term, NonNegative] = _LOSS_WEIGHTS,
+    ) -> None:
+        selection = replace(nms, nms_threshold=1.0, keep_top_k=-1, normalized=True, nms_eta=1.0)
+        super().__init__(num_classes, assigner, assigner, 0, selection)
+        check_level_count(fpn_strides, in_channels, "fpn_strides")
+        self.task = RotatedDetection(nms.nms_threshold, nms.keep_top_k, nms.nms_eta)
+        self.strides, self.point_offset, self.angle_max = fpn_strides, grid_cell_offset, angle_max
+        self.use_varifocal_loss = use_varifocal_loss
+        weights = {**_LOSS_WEIGHTS, **loss_weight}
+        self.loss_weights = {name: weights[key] for key, name in _LOSS_NAMES.items()}
+        self.stem_cls, self.stem_reg, self.stem_angle = (
+            nn.LayerList(GatedStem(width, ConvNorm(width, width, act=act)) for width in in_channels)
+            for _ in range(3)
+        )
+        self.pred_cls = nn.LayerList(
+            per_class(predictor(width, num_classes, 3, bias=prior_bias(0.01)))
+            for width in in_channels
+        )
+        self.pred_reg = nn.LayerList(predictor(width, 4, 3) for width in in_channels)
+        self.pred_angle = nn.LayerList(
+            predictor(width, angle_max + 1, 3, std=0) for width in in_channels
+        )
+        for conv in self.pred_angle:
+            conv.bias.set_value(paddle.to_tensor([_FIRST_BIN_BIAS] + [1.0] * angle_max))
+        self.angle_proj_conv = nn.Layer()  # weights files hold the bins' angles as a 1x1 kernel
+        angles = paddle.linspace(0, math.pi / 2, angle_max + 1).reshape([1, -1, 1, 1])
+        self.angle_proj_conv.weight = self.create_parameter(
+            angles.shape, ParamAttr(trainable=False)
+        )
+        self.angle_proj_conv.weight.set_value(angles)
+
+    def forward(self, features: Sequence[Tensor]) -> RotatedOutputs:
+        class_maps, box_maps, angle_maps = [], [], []
+        for level, x in enumerate(features):
+            means = ops.channel_means(x)
+            class_maps.append(self.pred_cls[level](self.stem_cls[level](x, means) + x))
+            box_maps.append(self.pred_reg[level](self.stem_reg[level](x, means)))
+            angle_maps.append(self.pred_angle[level](self.stem_angle[level](x, means)))
+        with full_precision():
+            grid = make_grid(features, self.strides, self.point_offset, 1.0)
+            offsets, sides = paddle.split(join_points(box_maps), 2, axis=2)
+            strides, angle_logits = grid.signed_strides[:, 2:], join_points(angle_maps)
+            bin_angles = to_float32(self.angle_proj_conv.weight.reshape([-1, 1]))
+            boxes = [
+                offsets * strides + grid.centers[:, :2],
+                (F.relu(sides) + paddle.exp(sides - F.relu(sides))) * strides,  # ELU + 1
+                paddle.matmul(F.softmax(angle_logits), bin_angles),
+            ]
+            scores = F.sigmoid(join_levels(class_maps))
+            return RotatedOutputs(scores, paddle.concat(boxes, axis=2), angle_logits, grid)
+
+    def loss(self, outputs: RotatedOutputs, batch: Batch) -> Losses:
+        assignment = self.assign(outputs, batch)
+        points, quality, valid = assignment.points, assignment.quality, assignment.valid
+        scores = self.scores_to_learn(outputs, assignment, valid, batch)
+        assigned = gather_scores(outputs.scores, points, assignment.labels)
+        if self.use_varifocal_loss:
+            class_loss = varifocal_loss(scores, assigned, quality, valid)
+        else:
+            class_loss = focal_loss(scores, assigned, quality, valid, alpha=None)
+        wanted = split_edges(gather_matched(batch.targets.extra[CORNERS], assignment))
+        box_loss = rotated_boxes.prob_iou_loss(outputs.rotated_boxes_at(points), wanted)
+        bins = (wanted[4] * (self.angle_max * 2 / math.pi)).clip(0, self.angle_max - 0.01)
+        logits = paddle.gather(outputs.angle_logits.flatten(0, 1), points)
+        angle_loss = DistributionFocalLoss()(logits.unsqueeze(1), bins.unsqueeze(1))
+        normalizer = self.loss_normalizer(assignment, batch)
+        terms = {
+            "loss_cls": class_loss / normalizer,
+            "loss_iou": (box_loss * quality).sum() / normalizer,
+            "loss_dfl": (angle_loss * valid).sum() / valid.sum().clip(min=1.0),
+        }
+        return Losses(terms, self.loss_weights)
+
+    def columns(
+        self, outputs: RotatedOutputs, rows: Tensor, indices: Tensor, images: Images
+    ) -> dict[str, Tensor]:
+        points, size = padded_indices(indices), paddle.shape(outputs.scores)[2].astype("int64")
+        corners = paddle.stack(rotated_boxes.corners(outputs.rotated_boxes_at(points)), axis=2)
+        y, x = paddle.split(paddle.gather(images.scale_factor, points // size), 2, axis=1)
+        return {CORNERS: (corners / paddle.stack([x, y], axis=2))[:-1]}
