@@ -59,7 +59,7 @@ TOP_LEVEL: Mapping[str, Rule] = {
     "unstructured_prune": Only(False, "Use pruning."),
     "use_fused_allreduce_gradients": SAME_RESULT,
     "use_shared_conv": SAME_RESULT,
-    "with_mask": _NO_MASKS,
+    "with_mask": SAME_RESULT,
 }
 
 _PICO_PAN: Mapping[str, Rule] = {"spatial_scales": Only([1 / 8, 1 / 16, 1 / 32])}
@@ -91,13 +91,8 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule]] = {
         "stage_fn": Only("CSPStage"),
         "block_fn": Only("BasicBlock"),
         "data_format": _NCHW,
-        "use_trans": Only(False),
-        # Only the encoder of `use_trans` reads these.
-        **dict.fromkeys(("eval_size", "dim_feedforward", "nhead", "num_layers"), UNREAD),
-        **dict.fromkeys(("dropout", "attn_dropout", "act_dropout"), UNREAD),
-        **dict.fromkeys(("activation", "normalize_before"), UNREAD),
+        "eval_size": SAME_RESULT,
     },
-    "FPN": {"has_extra_convs": Only(False), "use_c5": UNREAD, "relu_before_extra_convs": UNREAD},
     "HybridEncoder": {**_TRT, "eval_size": SAME_RESULT},
     **dict.fromkeys(("YOLOv3FPN", "PPYOLOFPN", "PPYOLOTinyFPN", "PPYOLOPAN"), _LAYOUT),
     "CSPDarkNet": _TRT,
@@ -108,26 +103,31 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule]] = {
     "RetinaAnchorGenerator": {"variance": UNREAD},
     "MatrixNMS": {"background_label": Only(-1, "No class is background. Remove the key.")},
     "PicoDet": {"nms_cpu": SAME_RESULT},
+    "PicoHead": {"dgqp_module": Only(None), "nms_pre": UNREAD, "eval_size": SAME_RESULT},
     "PicoHeadV2": {"dgqp_module": Only(None), "nms_pre": UNREAD},
+    "GFLHead": {"feat_in_chan": SAME_RESULT, "nms_pre": UNREAD},
+    "FCOS": {"ssod_loss": UNREAD},
+    "FCOSHead": _TRT,
     "YOLOv3": {"data_format": _NCHW, "for_mot": Only(False)},
     "YOLOv3Head": _LAYOUT,
     "PPYOLOE": {
         "for_distill": Only(False),
         "feat_distill_place": UNREAD,
         "ssod_loss": UNREAD,
-        "with_mask": _NO_MASKS,
+        "with_mask": SAME_RESULT,
     },
     "PPYOLOEHead": {
         **_TRT,
         "exclude_nms": _AT_TOP,
         "exclude_post_process": _AT_TOP,
         "for_distill": Only(False),
-        "reg_range": Only(None),
         "use_shared_conv": SAME_RESULT,
     },
     "ATSSAssigner": {**_CLASSES, "eps": UNREAD, "sm_use": Only(False)},
     "GIoULoss": {"eps": Only(1e-10), "reduction": Only("none")},
     "SIoULoss": {"reduction": Only("none")},
+    "SimOTAAssigner": _CLASSES,
+    "QualityFocalLoss": _MEAN,
     "VarifocalLoss": _MEAN,
     "DistributionFocalLoss": _MEAN,
     "MultiClassNMS": {**_TRT, "return_index": SAME_RESULT, "return_rois_num": Only(True)},
@@ -187,15 +187,15 @@ _TAKE_ANY_KEY = {"_Reader", "ImageFolder", "CSPResNet"}
 
 MISSING_CLASSES = frozenset(
     """
-    BlazeFace CenterNet DeepSORT FairMOT FCOS GFL JDE RetinaNet SOLOv2 TOOD
+    BlazeFace CenterNet DeepSORT FairMOT JDE RetinaNet SOLOv2 TOOD
     TopDownHRNet TTFNet YOLOF
-    ConvNeXt ESNet FocalNet HRNet Res2Net SENet ShuffleNetV2 SwinTransformer
+    ConvNeXt FocalNet HRNet Res2Net SENet SwinTransformer
     VisionTransformer
     BiFPN ESPAN HRFPN MaskHybridEncoder
-    DeformableDETRHead DeformableTransformer DINOTransformer MaskDINOHead MaskRTDETR PicoHead
-    PPYOLOEContrastHead PPYOLOEInsHead PPYOLOERHead
-    BBoxLibraAssigner SimOTAAssigner TaskAlignedAssigner_CR
-    AutoAugment DecodeCache MultiscaleTestResize PhotoMetricDistortion Poly2Mask RandomSelects
+    DeformableDETRHead DeformableTransformer DINOTransformer MaskDINOHead MaskRTDETR
+    PPYOLOEContrastHead PPYOLOERHead
+    BBoxLibraAssigner
+    AutoAugment DecodeCache MultiscaleTestResize PhotoMetricDistortion RandomSelects
     SemiCOCODataSet SlicedCOCODataSet SniperCOCODataSet
     """.split()  # noqa: SIM905
 )

@@ -14,8 +14,7 @@ from ppdet_lite.transforms.base import name_of
 from ppdet_lite.transforms.resizing import BatchRandomResize, RandomResize, Resize, as_size
 
 _KEEP_SIZES_EQUAL = (
-    *(geometric.RandomFlip, geometric.Pad, layout.PadBatch, layout.Permute, layout.PadGT),
-    *(layout.NormalizeBox, layout.BboxXYXY2XYWH, layout.PadBox, layout.Gt2YoloTarget),
+    *(geometric.RandomFlip, geometric.Pad, layout.PadBatch, layout.NoOp),
     *(photometric.RandomDistort, photometric.AugmentHSV, photometric.NormalizeImage),
 )
 _SEARCH, _DETERMINISTIC = "FLAGS_cudnn_exhaustive_search", "FLAGS_cudnn_deterministic"

@@ -126,8 +126,8 @@ class _Graph(nn.Layer):
         if self.has_masks:
             stay_in_boxes = (images.scale_factor[:1, 0] < 0).astype("float32")
             images = Images(images.image, images.im_shape, images.scale_factor.abs())
-            rows, counts, masks = output_tensors(self.model, images)
-            return [rows, counts, mask_output(masks, rows[:, 2:], images, stay_in_boxes)]
+            found = self.model.predict(images)
+            return [found[0], found[1], mask_output(found, images, stay_in_boxes)]
         if self.output_kind in ("detections", "scores"):
             return output_tensors(self.model, images)
         candidates = self.model.candidates(images)

@@ -23,7 +23,7 @@ def area(edges: Edges) -> Tensor:
     return (x2 - x1) * (y2 - y1)
 
 
-def _intersection_and_union(a: Edges, b: Edges) -> tuple[Tensor, Tensor]:
+def intersection_and_union(a: Edges, b: Edges) -> tuple[Tensor, Tensor]:
     width = F.relu(paddle.minimum(a[2], b[2]) - paddle.maximum(a[0], b[0]))
     height = F.relu(paddle.minimum(a[3], b[3]) - paddle.maximum(a[1], b[1]))
     intersection = width * height
@@ -32,13 +32,13 @@ def _intersection_and_union(a: Edges, b: Edges) -> tuple[Tensor, Tensor]:
 
 def iou(a: Edges, b: Edges) -> Tensor:
     """Intersection over union, with broadcasting. It is fastest with the larger shape first."""
-    intersection, union = _intersection_and_union(a, b)
+    intersection, union = intersection_and_union(a, b)
     return intersection / union
 
 
 def generalized_iou(a: Edges, b: Edges) -> Tensor:
     """IoU minus the fraction of the enclosing box that neither box covers, with broadcasting."""
-    intersection, union = _intersection_and_union(a, b)
+    intersection, union = intersection_and_union(a, b)
     width = paddle.maximum(a[2], b[2]) - paddle.minimum(a[0], b[0])
     height = paddle.maximum(a[3], b[3]) - paddle.minimum(a[1], b[1])
     enclosing = width * height + _EPSILON

@@ -11,6 +11,7 @@ from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Images, Losses, Predictions
 from ppdet_lite.errors import UserError
+from ppdet_lite.modeling.prototypes import PrototypeMasks
 from ppdet_lite.tasks import Task
 
 
@@ -88,7 +89,12 @@ def output_tensors(model: Detector, images: Images) -> list[Tensor]:
         return [predictions]
     rows, counts, extra = predictions
     _check_columns(model, {} if extra is None else extra)
-    return [rows, counts, *[extra[name] for name in model.task.columns]]
+    return [rows, counts, *[_as_tensor(extra[name]) for name in model.task.columns]]
+
+
+@paddle.jit.not_to_static
+def _as_tensor(column: Tensor | PrototypeMasks) -> Tensor:
+    return column.packed() if isinstance(column, PrototypeMasks) else column
 
 
 @paddle.jit.not_to_static

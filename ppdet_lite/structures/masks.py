@@ -13,6 +13,7 @@ from pycocotools import mask as coco_mask
 from ppdet_lite.structures.columns import Colour, Column
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
 from ppdet_lite.structures.patches import Patch
+from ppdet_lite.structures.prototypes import Prototypes
 
 Rle = dict[str, Any]
 """`{"size": [height, width], "counts": ...}`."""
@@ -65,9 +66,16 @@ class Masks(Column):
 
     @classmethod
     def from_detections(
-        cls, output: NDArray[Any], rows: NDArray[np.intp], boxes: NDArray[Any], size: Size
+        cls,
+        output: NDArray[Any] | Prototypes,
+        rows: NDArray[np.intp],
+        boxes: NDArray[Any],
+        size: Size,
     ) -> Masks:
-        """`output` is whole masks [N, H, W], or box masks [N, 1, S, S] that span the boxes."""
+        """An array is whole masks [N, H, W], or box masks [N, 1, S, S] that span the boxes."""
+        if isinstance(output, Prototypes):
+            patches = (output.patch(*pair, size) for pair in zip(rows, boxes, strict=True))
+            return cls.of(_encode(patch, size) for patch in patches)
         if output.ndim != 4:
             return cls.from_output(output, rows, size)
         pairs = zip(output[rows, 0], boxes, strict=True)

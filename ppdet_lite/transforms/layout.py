@@ -10,40 +10,40 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ppdet_lite.config import Count, Fraction, register
+from ppdet_lite.config import Count, Fraction, NonNegative, register
 from ppdet_lite.transforms.base import Context, LazyBatchTransform, LazyTransform
 from ppdet_lite.transforms.lazy_sample import LazySample
 
 
 @dataclass(frozen=True)
-class _NoOp(LazyTransform):
+class NoOp(LazyTransform):
     def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
         return sample
 
 
 @register
-class Decode(_NoOp):
+class Decode(NoOp):
     """The pipeline decodes each image itself."""
 
 
 @register
-class Permute(_NoOp):
+class Permute(NoOp):
     """`HostBatch.image` puts channels first."""
 
 
 @register
-class NormalizeBox(_NoOp):
+class NormalizeBox(NoOp):
     """A model that needs boxes from 0 to 1 normalises them itself."""
 
 
 @register
-class BboxXYXY2XYWH(_NoOp):
+class BboxXYXY2XYWH(NoOp):
     """A model that needs centres and sizes converts the corners itself."""
 
 
 @register
 @dataclass(frozen=True)
-class PadGT(_NoOp):
+class PadGT(NoOp):
     """Collation always pads the objects and returns the `valid` mask."""
 
     return_gt_mask: Literal[True] = True
@@ -51,7 +51,7 @@ class PadGT(_NoOp):
 
 @register
 @dataclass(frozen=True)
-class Gt2YoloTarget(_NoOp):
+class Gt2YoloTarget(NoOp):
     """YOLOv3's loss builds its own targets. Its head reads these arguments from the config."""
 
     anchors: Sequence[tuple[float, float]]
@@ -63,7 +63,40 @@ class Gt2YoloTarget(_NoOp):
 
 @register
 @dataclass(frozen=True)
-class PadBox(_NoOp):
+class Gt2FCOSTarget(NoOp):
+    """FCOS's head builds its own targets, and reads these arguments from the config."""
+
+    object_sizes_boundary: Sequence[NonNegative]
+    center_sampling_radius: NonNegative
+    downsample_ratios: Sequence[Count]
+    num_shift: Fraction = 0.5
+    multiply_strides_reg_targets: bool = False
+    norm_reg_targets: bool = True
+
+
+@register
+@dataclass(frozen=True)
+class Gt2GFLTarget(NoOp):
+    """GFL's head builds its own targets, and reads these arguments from the config."""
+
+    num_classes: Count = 80
+    downsample_ratios: Sequence[Count] = (8, 16, 32, 64, 128)
+    grid_cell_scale: NonNegative = 4
+    cell_offset: Fraction = 0
+    compute_vlr_region: bool = False
+
+
+@register
+@dataclass(frozen=True)
+class Poly2Mask(NoOp):
+    """A head draws the masks itself, at the resolution that it needs."""
+
+    del_poly: bool = False
+
+
+@register
+@dataclass(frozen=True)
+class PadBox(NoOp):
     """Collation pads to the image with the most objects. `num_max_boxes` never drops any."""
 
     num_max_boxes: Count = 50

@@ -87,8 +87,8 @@ def test_keys_that_do_not_change_the_result_are_accepted_silently(check, caplog)
 def test_a_missing_class_is_named_before_the_keys_that_belong_to_it(check):
     with pytest.raises(ConfigError, match=r"no component 'SOLOv2'\. PaddleDetection has it"):
         check("architecture: SOLOv2\nwith_mask: true\nmetric: Other")
-    with pytest.raises(ConfigError, match="no component 'SimOTAAssigner'"):
-        check("PicoDet: {for_mot: true}\nPicoHeadV2: {dgqp_module: X, assigner: SimOTAAssigner}")
+    with pytest.raises(ConfigError, match="no component 'UniformAssigner'"):
+        check("PicoDet: {for_mot: true}\nPicoHeadV2: {dgqp_module: X, assigner: UniformAssigner}")
 
 
 def test_a_size_without_its_anchor_must_agree_with_eval_size(check):

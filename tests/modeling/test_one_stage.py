@@ -144,7 +144,11 @@ def test_a_graph_with_a_dynamic_image_size_predicts_the_same(tmp_path):
         ("picodet", "PicoHeadV2.loss_class.use_sigmoid=true", "use_sigmoid"),
         ("ppyoloe", "CSPResNet.return_idx=[2, 3]", "2 levels"),
         ("ppyoloe", "CSPResNet.return_idx=[2, 3, 4]", "from 0 to 3"),
-        ("ppyoloe", "CustomCSPPAN.use_trans=true", "use_trans"),
+        ("ppyoloe", "CustomCSPPAN.num_layers=2", "use_trans"),
+        ("ppyoloe", "PPYOLOEHead.reg_range=[3, 4]", "reg_range"),
+        ("picodet_v1", "ESNet.channel_ratio=[1]", "13 numbers"),
+        ("gfl", "GFLHead.dgqp_module=null", "use_sigmoid: true"),
+        ("fcos", "FPN.out_channel=16", "feat_in"),
         ("ppyoloe", "PPYOLOEHead.loss_weight.clas=2", "Did you mean 'class'"),
         ("yolov3", "YOLOv3.post_process=null", "needs a BBoxPostProcess"),
         ("yolov3", "MobileNet.feature_maps=[6, 13]", "2 levels"),
@@ -182,4 +186,4 @@ def test_the_same_norms_as_in_paddledetection_have_no_weight_decay():
 def test_our_configs_describe_a_model(name):
     config = load_config(name)
     parts = Workspace(config).blueprint(config["architecture"]).walk()
-    assert {"MultiClassNMS", "TaskAlignedAssigner"} <= {part.cls.__name__ for part in parts}
+    assert "MultiClassNMS" in {part.cls.__name__ for part in parts}

@@ -144,7 +144,7 @@ def test_a_batch_without_detections():
         ("faster_rcnn", "BBoxHead.bbox_weight=[1, 1, 1, 1]", "prior_box_var"),
         ("faster_rcnn", "BBoxHead.with_pool=true", "with_pool to false"),
         ("faster_rcnn", "BBoxAssigner.bg_thresh=0.6", "above fg_thresh"),
-        ("faster_rcnn", "FPN.has_extra_convs=true", "has_extra_convs"),
+        ("faster_rcnn", "FPN.extra_stage=2", "has_extra_convs"),
         ("cascade_mask", "CascadeHead.num_cascade_stages=4", "each of 4 stages"),
         ("cascade_mask", "CascadeHead.head=TwoFCHead", "CascadeTwoFCHead"),
         ("cascade_mask", "MaskHead.share_bbox_feat=true", "share_bbox_feat"),

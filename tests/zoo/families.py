@@ -35,6 +35,7 @@ class PatchBackbone(paddle.nn.Layer):
 
 _SQUARE = "eval_size=[128,128]"
 _PPYOLOE = [_SQUARE, "width_mult=0.125", "depth_mult=0.1"]
+_PATCH_PPYOLOE = [*_PPYOLOE, "PPYOLOE.backbone=PatchBackbone"]
 _YOLOV3 = [_SQUARE, "YOLOv3FPN.width_mult=0.125"]
 _DETR = ["hidden_dim=16", "DETR.backbone=PatchBackbone"]
 _DECODER = "num_queries: 12, num_decoder_layers: 2, nhead: 2, dim_feedforward: 16"
@@ -57,11 +58,38 @@ _RCNN = [
         for reader in ("EvalReader", "TestReader")
     ),
 ]
+_TOWERS = [
+    *_RCNN[-2:],
+    "FPN.out_channel=8",
+    "FCOSFeat={feat_in: 8, feat_out: 64, num_convs: 1}",
+]
 _LCNET_FPN = [*_RCNN, "LCNet={scale: 0.25, feature_maps: [2, 3, 4, 5]}", "FPN.out_channel=8"]
 _MASKS = "MaskFeat={out_channel: 8, num_convs: 1}"
 
 FAMILIES = {
     "picodet": Family("picodet_xs_320", "GFL", [_SQUARE, "PicoFeat.num_convs=1"]),
+    "picodet_v1": Family(
+        "picodet_v1_s_320",
+        "GFL",
+        [
+            *(_SQUARE, "ESNet.scale=0.125", "CSPPAN.out_channels=16", "PicoHead.feat_in_chan=16"),
+            "PicoFeat={feat_in: 16, feat_out: 16, num_convs: 1}",
+            "PicoHead.prior_prob=0.3",  # scores weight the boxes, so low ones make the loss rise
+        ],
+    ),
+    "ppyoloe_seg": Family(
+        "ppyoloe_seg_s",
+        "YOLO",
+        [
+            *_PATCH_PPYOLOE,
+            "PPYOLOEInsHead={reg_max: 3, num_masks: 4}",
+            "MultiClassNMS.keep_top_k=20",
+        ],
+    ),
+    "gfl": Family(
+        "gflv2_r50", "GFL", [*_TOWERS, "GFL.backbone=PatchBackbone", "GFLHead.reg_max=4"]
+    ),
+    "fcos": Family("fcos_r50", "FCOS", [*_TOWERS, "FCOS.backbone=PatchBackbone"]),
     "ppyoloe": Family("ppyoloe_plus_s", "YOLO", _PPYOLOE),
     "ppyoloe_aux": Family(
         "ppyoloe_plus_t", "YOLO", [*_PPYOLOE, "SimpleConvHead={feat_in: 96, feat_out: 32}"]
@@ -153,6 +181,11 @@ VARIANTS = {
         "picodet_xs_320",
         "GFL",
         ["PicoDet.neck={name: CSPPAN, out_channels: 96, num_features: 4, act: relu6}"],
+    ),
+    "ppyoloe_sod": Family(
+        "ppyoloe_plus_sod_l",
+        "YOLO",
+        [*_PATCH_PPYOLOE, "CustomCSPPAN={num_layers: 1, nhead: 2, dim_feedforward: 16}"],
     ),
     "yolov3_v3": Family("yolov3_mobilenet_v3", "YOLO", [*_YOLOV3, "MobileNetV3.scale=0.35"]),
     "mask_c4": Family(

@@ -1,7 +1,6 @@
-# Shared by all sizes of PicoDet: the model and a fine-tuning recipe.
-_BASE_: [../../_base_/coco.yml, ../../_base_/coco_classes.yml, ../../_base_/runtime.yml]
+# Shared by all sizes of PicoDet.
+_BASE_: [recipe.yml]
 
-architecture: PicoDet
 PicoDet: {backbone: LCNet, neck: LCPAN, head: PicoHeadV2}
 LCPAN: {num_features: 4}
 PicoFeat: {num_fpn_stride: 4, share_cls_reg: true, use_se: true}
@@ -13,41 +12,3 @@ PicoHeadV2:
   loss_class: {name: VarifocalLoss, use_sigmoid: false}
   loss_bbox: {name: GIoULoss, loss_weight: 2.5}
   loss_dfl: {name: DistributionFocalLoss, loss_weight: 0.5}
-MultiClassNMS: {score_threshold: 0.025, nms_threshold: 0.6, nms_top_k: 1000, keep_top_k: 100}
-
-epoch: 100
-snapshot_epoch: 5
-use_ema: true
-
-LearningRate:
-  base_lr: 0.01
-  reference_batch_size: 16
-  schedulers:
-    - {name: CosineDecay}
-    - {name: LinearWarmup, epochs: 3%, start_factor: 0.1}
-
-OptimizerBuilder:
-  optimizer: {type: Momentum, momentum: 0.9}
-  regularizer: {type: L2, factor: 4.0e-5}
-
-TrainReader:
-  batch_size: 16
-  shuffle: true
-  drop_last: true
-  sample_transforms:
-    - Decode: {}
-    - RandomCrop: {}
-    - RandomFlip: {}
-    - RandomDistort: {}
-
-EvalReader:
-  batch_size: 8
-  sample_transforms: &prepare
-    - Decode: {}
-    - Resize: {keep_ratio: false, interp: 2}  # to eval_size
-    - NormalizeImage: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
-    - Permute: {}
-
-TestReader:
-  batch_size: 1
-  sample_transforms: *prepare

@@ -1,4 +1,4 @@
-"""One-stage detectors, with dense predictions followed by NMS: PicoDet, YOLOv3 and PP-YOLOE."""
+"""One-stage detectors, with dense predictions followed by NMS."""
 
 from __future__ import annotations
 
@@ -110,6 +110,38 @@ class PicoDet(OneStageDetector):
 
 
 @register
+class GFL(OneStageDetector):
+    __inject__ = ("backbone", "neck", "head")
+    head_name = "head"
+    scratch_learning_rate = 5e-4
+    export_traits = ExportTraits("GFL", inputs=("image", "scale_factor"))
+
+    def __init__(
+        self,
+        backbone: nn.Layer = component("ResNet"),
+        neck: Blueprint[nn.Layer] = component("FPN"),
+        head: Blueprint[nn.Layer] = component("GFLHead"),
+    ) -> None:
+        super().__init__(backbone, neck, head)
+
+
+@register
+class FCOS(OneStageDetector):
+    __inject__ = ("backbone", "neck", "fcos_head")
+    head_name = "fcos_head"
+    scratch_learning_rate = 5e-4
+    export_traits = ExportTraits("FCOS", ("image", "scale_factor"), min_subgraph_size=16)
+
+    def __init__(
+        self,
+        backbone: nn.Layer = component("ResNet"),
+        neck: Blueprint[nn.Layer] = component("FPN"),
+        fcos_head: Blueprint[nn.Layer] = component("FCOSHead"),
+    ) -> None:
+        super().__init__(backbone, neck, fcos_head)
+
+
+@register
 class YOLOv3(OneStageDetector):
     """Most of PaddleDetection's PP-YOLOE configs also name this class, with no `post_process`."""
 
@@ -177,7 +209,7 @@ class PPYOLOEWithAuxHead(PPYOLOE):
         if (
             any(2 * width != aux_head.feat_in for width in widths)
             or len(aux_head.scales) < len(widths)
-            or aux_head.reg_max != self.yolo_head.reg_max
+            or aux_head.reg_max + 1 != self.yolo_head.bins
         ):
             raise ConfigError(
                 f"the neck's levels are {widths} channels wide. They must be equally wide, and the "

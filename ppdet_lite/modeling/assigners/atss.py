@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 import paddle
 from paddle import Tensor
@@ -34,10 +34,15 @@ class ATSSAssigner:
     topk: Count = 9
     force_gt_matching: Literal[False] = False
 
+    among_selectors: ClassVar[bool] = False
+    variance_correction: ClassVar[int] = 1
+
     @paddle.no_grad()
     def __call__(self, outputs: DenseOutputs, targets: Targets) -> Assignment:
         grid = outputs.grid
-        matched = match_candidates(targets, partial(self._select, grid), grid.anchors)
+        matched = match_candidates(
+            targets, partial(self._select, grid), grid.anchors, among_selectors=self.among_selectors
+        )
         quality = iou(split_edges(outputs.boxes_at(matched.points)), split_edges(matched.boxes))
         return matched._replace(quality=quality * matched.valid)
 
@@ -46,7 +51,7 @@ class ATSSAssigner:
         index = candidates.unsqueeze(2)
         ious = iou(split_edges(paddle.gather_nd(grid.anchors, index)), gt.edges)
         x, y, _, _ = split_edges(paddle.gather_nd(grid.centers, index))
-        return candidates, _exceeds_mean_plus_std(ious) & contains(gt.edges, x, y)
+        return candidates, self._exceeds_mean_plus_std(ious) & contains(gt.edges, x, y)
 
     def _nearest_points(self, gt: FlatGroundTruth, grid: Grid) -> Tensor:
         levels = paddle.split(squared_distances(gt, grid.centers), grid.level_sizes, axis=1)
@@ -56,8 +61,14 @@ class ATSSAssigner:
             start += size
         return paddle.concat(nearest, axis=1)
 
+    def _exceeds_mean_plus_std(self, values: Tensor) -> Tensor:
+        excess = values - values.mean(axis=1, keepdim=True)
+        count = max(values.shape[1] - self.variance_correction, 1)
+        return excess > ((excess * excess).sum(axis=1, keepdim=True) / count).sqrt()
 
-def _exceeds_mean_plus_std(values: Tensor) -> Tensor:
-    excess = values - values.mean(axis=1, keepdim=True)
-    variance = (excess * excess).sum(axis=1, keepdim=True) / max(values.shape[1] - 1, 1)
-    return excess > variance.sqrt()
+
+class OriginalATSS(ATSSAssigner):
+    """As GFL uses it: a point that several objects selected goes to one of those."""
+
+    among_selectors = True
+    variance_correction = 0

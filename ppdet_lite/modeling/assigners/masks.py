@@ -10,12 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
+from ppdet_lite.batches import Targets
 from ppdet_lite.config import Count, register
-from ppdet_lite.structures import Segmentation
+from ppdet_lite.errors import DataError
+from ppdet_lite.structures import MASKS, Segmentation
 from ppdet_lite.structures.patches import Patch
 
 _Floats = NDArray[np.float64]
 _MIN_SIDE = 0.1  # pixels
+
+
+def require_masks(targets: Targets) -> None:
+    if any(targets.counts) and MASKS not in targets.extra:
+        raise DataError(
+            "This model predicts masks, but the batch's objects have none. Use labels with "
+            "segmentations, and add gt_poly to the data set's data_fields."
+        )
 
 
 @register

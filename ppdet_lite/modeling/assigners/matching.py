@@ -15,7 +15,7 @@ from paddle import Tensor
 
 from ppdet_lite.batches import Targets
 from ppdet_lite.modeling.assigners.parts import OBJECTS_AT_ONCE, in_parts
-from ppdet_lite.modeling.boxes import Edges, iou, split_edges
+from ppdet_lite.modeling.boxes import Edges, contains, iou, split_edges
 from ppdet_lite.modeling.grid import Grid
 from ppdet_lite.modeling.tensors import arange
 
@@ -83,6 +83,13 @@ def padded_nonzero(mask: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return indices, indices == found
 
 
+def group_maxima(values: Tensor, groups: Tensor, count: int) -> Tensor:
+    """For each row of `values`, the maximum of all the rows in the same one of `count` groups."""
+    rows = arange(values.shape[0])
+    maxima = paddle.geometric.send_u_recv(values, rows, groups, reduce_op="max", out_size=count)
+    return paddle.gather(maxima, groups)
+
+
 def gather_image_edges(boxes: Tensor, images: Tensor) -> Edges:
     """For each entry of `images`, the edges of all that image's `boxes` [B, N, 4]."""
     return [paddle.gather(edge, images) for edge in split_edges(boxes)]
@@ -100,12 +107,18 @@ def label_scores(scores: Tensor, targets: Targets, gt: FlatGroundTruth) -> Tenso
 
 
 def match_candidates(
-    targets: Targets, select: Selector, point_boxes: Tensor, prefer: Preference = _highest_iou
+    targets: Targets,
+    select: Selector,
+    point_boxes: Tensor,
+    prefer: Preference = _highest_iou,
+    *,
+    among_selectors: bool = False,
 ) -> Assignment:
     """Match each selected anchor point to one object. The quality is the IoU of their boxes.
 
     `point_boxes` are [B, M, 4], or [M, 4] for all images. A candidate of several objects takes the
-    object of its image that it prefers, even one that did not select it.
+    object of its image that it prefers, even one that did not select it. With `among_selectors`,
+    it takes the one with the highest IoU of those that did.
     """
     batch_size, max_objects = targets.valid.shape
     size, gt_boxes = point_boxes.shape[-2], targets.boxes.flatten(0, 1)
@@ -124,19 +137,26 @@ def match_candidates(
     def sum_by_point(values: Tensor) -> Tensor:
         return paddle.scatter(zeros, flat_candidates, values.flatten(), overwrite=False)
 
+    def boxes_of(points: Tensor) -> Tensor:
+        if point_boxes.ndim == 2:
+            return paddle.gather(point_boxes, points % size)
+        return paddle.gather(point_boxes.flatten(0, 1), points)
+
+    if among_selectors:
+        candidate_edges = split_edges(boxes_of(flat_candidates).reshape([*candidates.shape, 4]))
+        overlaps = iou(candidate_edges, paddle.gather(gt_boxes, objects).split(4, axis=1))
+        ranks = ((overlaps + 1) * selected.astype("float32")).flatten()
+        is_outdone = ranks < group_maxima(ranks, flat_candidates, batch_size * size)
+        selected *= 1 - is_outdone.astype("int64").reshape(selected.shape)
     match_counts = sum_by_point(selected)
     max_positives = sum(min(count * candidates.shape[1], size) for count in targets.counts)
     points, valid = padded_nonzero(match_counts > 0, max(max_positives, 1))
-    if point_boxes.ndim == 2:
-        positive_boxes = paddle.gather(point_boxes, points % size)
-    else:
-        positive_boxes = paddle.gather(point_boxes.flatten(0, 1), points)
     gt_index, ious = in_parts(
         partial(_choose_objects, targets.boxes, prefer),
         max(OBJECTS_AT_ONCE * batch_size * size // max_objects, 1),
         points,
         points // size,
-        positive_boxes,
+        boxes_of(points),
         paddle.gather(match_counts, points) > 1,
         paddle.gather(sum_by_point(selected * objects.unsqueeze(1)), points),
     )
@@ -160,6 +180,12 @@ def _choose_objects(
     best = prefer(points, edges, ious).argmax(axis=1).clip(min=0)  # a GPU gives -1 for NaN
     gt_index = paddle.where(is_shared, images * max_objects + best, only_match)
     return gt_index, paddle.index_sample(ious, (gt_index % max_objects).unsqueeze(1)).flatten()
+
+
+def near_center(gt: Edges, centers: Tensor, signed_radii: Tensor) -> Tensor:
+    """Whether the center of each box lies in the square around each of `centers` [..., 4]."""
+    x1, y1, x2, y2 = gt
+    return contains(split_edges(centers + signed_radii), (x1 + x2) * 0.5, (y1 + y2) * 0.5)
 
 
 def squared_distances(gt: FlatGroundTruth, centers: Tensor) -> Tensor:

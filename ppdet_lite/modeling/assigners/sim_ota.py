@@ -17,6 +17,7 @@ from ppdet_lite.modeling.assigners.matching import (
     gather_image_edges,
     label_scores,
     match_candidates,
+    near_center,
 )
 from ppdet_lite.modeling.assigners.parts import OBJECTS_AT_ONCE, in_parts
 from ppdet_lite.modeling.boxes import Edges, contains, generalized_iou, iou, split_edges
@@ -93,8 +94,7 @@ class SimOTAAssigner:
     def _locate(self, gt: Edges, centers: Tensor, signed_strides: Tensor) -> tuple[Tensor, Tensor]:
         """Whether each point is inside each box, and whether it is near the box's center."""
         x, y, _, _ = split_edges(centers)
-        around = split_edges(centers + signed_strides * self.center_radius)
-        return contains(gt, x, y), contains(around, (gt[0] + gt[2]) * 0.5, (gt[1] + gt[3]) * 0.5)
+        return contains(gt, x, y), near_center(gt, centers, signed_strides * self.center_radius)
 
     def _near_any_object(self, targets: Targets, grid: Grid) -> Tensor:
         """[B, M]: 1 for the points in some object of their image, or near its center."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import paddle
 from paddle import Tensor
@@ -15,30 +16,29 @@ from ppdet_lite.modeling.assigners.matching import (
     DenseOutputs,
     FlatGroundTruth,
     gather_image_edges,
+    group_maxima,
     label_scores,
     match_candidates,
+    near_center,
     squared_distances,
 )
 from ppdet_lite.modeling.boxes import contains, iou, split_edges
-from ppdet_lite.modeling.grid import Grid
-from ppdet_lite.modeling.tensors import arange, topk
+from ppdet_lite.modeling.grid import Grid, gather_scores
+from ppdet_lite.modeling.tensors import topk
 
 _CENTER_RADIUS = 2  # in strides
 
 
-@register
 @dataclass(frozen=True)
-class TaskAlignedAssigner:
-    """An object's positives are the `topk` points in it with the best `score**alpha * IoU**beta`.
-
-    With `is_close_gt`, the candidates are the anchor points near its center, inside it or not.
-    """
+class _TaskAligned:
+    """An object's positives are among the `topk` points by `score**alpha * IoU**beta`."""
 
     topk: Count = 13
     alpha: NonNegative = 1.0
     beta: NonNegative = 6.0
     eps: NonNegative = 1e-9
-    is_close_gt: bool = False
+
+    among_selectors: ClassVar[bool] = False
 
     @paddle.no_grad()
     def __call__(self, outputs: DenseOutputs, targets: Targets) -> Assignment:
@@ -47,35 +47,66 @@ class TaskAlignedAssigner:
         def select(gt: FlatGroundTruth) -> tuple[Tensor, Tensor]:
             scores = label_scores(outputs.scores, targets, gt)
             ious = iou(gather_image_edges(predicted, gt.image), gt.edges)
-            eligible = self._eligible(gt, outputs.grid).astype("float32")
-            _, candidates = topk(self._alignment(scores, ious) * eligible, min(self.topk, size))
+            merit, eligible = self._rate(self._alignment(scores, ious), gt, outputs.grid)
+            _, candidates = topk(merit, min(self.topk, size))
             return candidates, paddle.index_sample(eligible, candidates)
 
-        matched = match_candidates(targets, select, predicted)
+        matched = match_candidates(targets, select, predicted, among_selectors=self.among_selectors)
         return matched._replace(quality=self._quality(matched, outputs.scores, targets))
+
+    def _rate(self, alignment: Tensor, gt: FlatGroundTruth, grid: Grid) -> tuple[Tensor, Tensor]:
+        """[G, M]: what ranks the points, and 1 for those that may be positives."""
+        raise NotImplementedError
 
     def _alignment(self, scores: Tensor, ious: Tensor) -> Tensor:
         return (scores if self.alpha == 1 else scores**self.alpha) * ious**self.beta
 
-    def _eligible(self, gt: FlatGroundTruth, grid: Grid) -> Tensor:
-        if self.is_close_gt:
-            radius = grid.signed_strides[:, 2] * _CENTER_RADIUS
-            return squared_distances(gt, grid.centers) < radius * radius
-        shape = [gt.gt_index.shape[0], grid.centers.shape[0]]
-        x, y, _, _ = split_edges(grid.centers)
-        return contains(gt.edges, x.expand(shape), y.expand(shape))
-
     def _quality(self, matched: Assignment, scores: Tensor, targets: Targets) -> Tensor:
         """The alignment, rescaled so that each object's maximum equals its maximum IoU."""
-        size, ious = scores.shape[2], matched.quality
-        index = paddle.stack([matched.points // size, matched.labels, matched.points % size], 1)
-        alignment = self._alignment(paddle.gather_nd(scores, index), ious) * matched.valid
-        max_per_object = paddle.geometric.send_u_recv(
-            paddle.stack([alignment, ious], axis=1),
-            arange(ious.shape[0]),
-            matched.gt_index,
-            reduce_op="max",
-            out_size=math.prod(targets.valid.shape),
-        )
-        max_alignment, max_iou = paddle.gather(max_per_object, matched.gt_index).unbind(axis=1)
+        ious, own = matched.quality, gather_scores(scores, matched.points, matched.labels)
+        alignment = self._alignment(own, ious) * matched.valid
+        pairs, objects = paddle.stack([alignment, ious], axis=1), math.prod(targets.valid.shape)
+        max_alignment, max_iou = group_maxima(pairs, matched.gt_index, objects).unbind(axis=1)
         return alignment / (max_alignment + self.eps) * max_iou
+
+
+@register
+@dataclass(frozen=True)
+class TaskAlignedAssigner(_TaskAligned):
+    """Ranks the points inside an object or, with `is_close_gt`, all those near its center."""
+
+    is_close_gt: bool = False
+
+    def _rate(self, alignment: Tensor, gt: FlatGroundTruth, grid: Grid) -> tuple[Tensor, Tensor]:
+        if self.is_close_gt:
+            radius = grid.signed_strides[:, 2] * _CENTER_RADIUS
+            eligible = (squared_distances(gt, grid.centers) < radius * radius).astype("float32")
+        else:
+            eligible = _inside(gt, grid)
+        return alignment * eligible, eligible
+
+
+@register
+@dataclass(frozen=True)
+class TaskAlignedAssigner_CR(_TaskAligned):
+    """For small objects: points within `center_radius` strides of the center may be positives too.
+
+    They come first for an object that contains no point.
+    """
+
+    center_radius: NonNegative | None = None
+
+    among_selectors = True
+
+    def _rate(self, alignment: Tensor, gt: FlatGroundTruth, grid: Grid) -> tuple[Tensor, Tensor]:
+        inside = _inside(gt, grid)
+        radii = grid.signed_strides * (self.center_radius or 0.0)
+        is_near = near_center(gt.edges, grid.centers, radii).astype("float32")
+        is_empty = 1 - inside.max(axis=1, keepdim=True)
+        return alignment + is_near * is_empty, paddle.maximum(inside, is_near)
+
+
+def _inside(gt: FlatGroundTruth, grid: Grid) -> Tensor:
+    shape = [gt.gt_index.shape[0], grid.centers.shape[0]]
+    x, y, _, _ = split_edges(grid.centers)
+    return contains(gt.edges, x.expand(shape), y.expand(shape)).astype("float32")

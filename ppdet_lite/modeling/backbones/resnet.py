@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 from string import ascii_lowercase
 from typing import Annotated, Literal
 
-import paddle
 from paddle import ParamAttr, Tensor, nn
-from paddle.nn.initializer import Constant
 from paddle.vision.ops import DeformConv2D
 
 from ppdet_lite.config import Between, Count, NonNegative, register
@@ -18,6 +16,7 @@ from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.backbones.stages import parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, batch_norm
+from ppdet_lite.modeling.layers.deformable import deform, offset_conv
 from ppdet_lite.modeling.layers.init import freeze
 
 _Depth = Literal[18, 34, 50, 101, 152]
@@ -32,8 +31,6 @@ _BLOCKS = {
     152: (3, 8, 36, 3),
 }
 _STEM_WIDTH = 64
-_POINTS = 3 * 3  # of a deformable kernel
-_MAX_OFFSET = 1e4  # in pixels of a feature map: outside any, and finite in float16
 
 
 @dataclass(frozen=True)
@@ -76,19 +73,14 @@ class DeformableConvNorm(nn.Layer):
     def __init__(self, width: int, stride: int, spec: _StageSpec) -> None:
         super().__init__()
         attr = ParamAttr(learning_rate=spec.lr_mult)
-        self.conv_offset = ops.Conv2D(width, 3 * _POINTS, 3, stride, 1, weight_attr=Constant(0.0))
+        self.conv_offset = offset_conv(width, stride)
         self.conv = DeformConv2D(
             width, width, 3, stride, 1, groups=spec.groups, weight_attr=attr, bias_attr=False
         )
         self.norm = spec.norm(width)
 
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
-        offsets, logits = paddle.split(self.conv_offset(x), [2 * _POINTS, _POINTS], axis=1)
-        # The backward pass crashes on the NaNs of a diverging run.
-        outside = paddle.full_like(offsets, _MAX_OFFSET)
-        offsets = paddle.where(offsets.abs() < outside, offsets, outside)
-        y = self.conv(x, offsets, ops.activate(logits, "sigmoid"))
-        return ops.norm_act(y, self.norm, "relu", addend)
+        return ops.norm_act(deform(self.conv, x, self.conv_offset(x)), self.norm, "relu", addend)
 
 
 class _Halve(nn.Layer):

@@ -1,4 +1,4 @@
-"""The base class and helpers of the anchor-free heads of PicoDet and PP-YOLOE."""
+"""The base class and helpers of the anchor-free heads."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from paddle import Tensor, nn
 from ppdet_lite.batches import Batch, Candidates, Images
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
+from ppdet_lite.modeling.assigners.matching import Assigner, Assignment, DenseOutputs
 from ppdet_lite.modeling.boxes import split_edges, to_original_pixels
 from ppdet_lite.modeling.grid import GridOutputs, gather_scores
 from ppdet_lite.modeling.layers.init import predictor
@@ -49,7 +49,7 @@ def check_level_count(strides: Sized, levels: Sequence[int], key: str) -> None:
 
 
 class GridHead(nn.Layer):
-    """A head that returns `GridOutputs`, and switches assigner at `static_assigner_epoch`."""
+    """Predicts at each anchor point, and switches assigner at `static_assigner_epoch`."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class GridHead(nn.Layer):
     def uses_static_assigner(self, batch: Batch) -> bool:
         return batch.epoch < self.static_assigner_epoch
 
-    def assign(self, outputs: GridOutputs, batch: Batch) -> Assignment:
+    def assign(self, outputs: DenseOutputs, batch: Batch) -> Assignment:
         assigner = self.static_assigner if self.uses_static_assigner(batch) else self.assigner
         return assigner(outputs, batch.targets)
 
@@ -86,7 +86,7 @@ class GridHead(nn.Layer):
         )
 
     def scores_to_learn(
-        self, outputs: GridOutputs, assignment: Assignment, positive: Tensor, batch: Batch
+        self, outputs: DenseOutputs, assignment: Assignment, positive: Tensor, batch: Batch
     ) -> Tensor:
         """The scores, with 0 for those that are ignored. A focal loss has no gradient there."""
         if batch.targets.ignored is None:
@@ -99,5 +99,5 @@ class GridHead(nn.Layer):
     def loss_normalizer(self, assignment: Assignment, batch: Batch) -> Tensor:
         return batch.mean_over_ranks(assignment.quality.sum()).clip(min=1.0)
 
-    def candidates(self, outputs: GridOutputs, images: Images) -> Candidates:
+    def candidates(self, outputs: DenseOutputs, images: Images) -> Candidates:
         return Candidates(to_original_pixels(outputs.boxes(), images.scale_factor), outputs.scores)

@@ -15,9 +15,9 @@ from paddle.nn.initializer import KaimingNormal
 
 from ppdet_lite.batches import Targets
 from ppdet_lite.config import Blueprint, Count, Fraction, NonNegativeInt, component, register
-from ppdet_lite.errors import ConfigError, DataError
+from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.assigners.masks import MaskAssigner
+from ppdet_lite.modeling.assigners.masks import MaskAssigner, require_masks
 from ppdet_lite.modeling.assigners.sampling import Samples
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.heads.bbox import BoxHeadLoss
@@ -116,11 +116,7 @@ class MaskHead(nn.Layer):
     def loss(
         self, features: list[Tensor], box_loss: BoxHeadLoss, targets: Targets
     ) -> dict[str, Tensor]:
-        if any(targets.counts) and MASKS not in targets.extra:
-            raise DataError(
-                "This model predicts masks, but the batch's objects have none. Use labels with "
-                "segmentations, and add gt_poly to the data set's data_fields."
-            )
+        require_masks(targets)
         with full_precision():
             is_positive = box_loss.samples.positive.astype("float32").unsqueeze(2)
             rois = self.roi_extractor.distribute(box_loss.samples.boxes * is_positive)

@@ -1,4 +1,4 @@
-"""The second version of PicoDet's head (Yu et al., 2021)."""
+"""The two versions of PicoDet's head (Yu et al., 2021)."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import Normal
 from paddle.regularizer import L2Decay
 
-from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Count, Epochs, Fraction, NonNegative, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.assigners.matching import Assigner
+from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
 from ppdet_lite.modeling.detector import from_input_shape
-from ppdet_lite.modeling.grid import GridOutputs, join_distance_logits, join_levels, make_grid
-from ppdet_lite.modeling.heads.grid_head import GatedStem, GridHead, check_level_count
+from ppdet_lite.modeling.grid import GridOutputs, join_levels
+from ppdet_lite.modeling.heads.gfl import GeneralizedFocalHead
+from ppdet_lite.modeling.heads.grid_head import GatedStem, check_level_count
+from ppdet_lite.modeling.heads.towers import add_scales
 from ppdet_lite.modeling.layers.conv_norm import (
     ConvNorm,
     NormType,
@@ -26,8 +27,8 @@ from ppdet_lite.modeling.layers.conv_norm import (
     batch_norm,
     group_norm,
 )
-from ppdet_lite.modeling.layers.init import constant_parameter, per_class, predictor, prior_bias
-from ppdet_lite.modeling.layers.precision import full_precision, to_float32
+from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
+from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.losses.classification import VarifocalLoss
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, IoULoss
 from ppdet_lite.modeling.nms import MultiClassNMS
@@ -79,7 +80,54 @@ class PicoFeat(nn.Layer):
 
 
 @register
-class PicoHeadV2(GridHead):
+class PicoHead(GeneralizedFocalHead):
+    """The first version, in which one convolution predicts a level's classes and distances."""
+
+    __shared__ = ("num_classes",)
+    __inject__ = ("conv_feat", "loss_class", "loss_dfl", "loss_bbox", "assigner", "nms")
+    from_config = from_input_shape(channels="in_channels")
+
+    def __init__(
+        self,
+        in_channels: Sequence[Count],
+        assigner: Assigner = component("SimOTAAssigner"),
+        nms: MultiClassNMS = component("MultiClassNMS"),
+        num_classes: Count = 80,
+        conv_feat: PicoFeat = component("PicoFeat"),
+        feat_in_chan: Count = 96,
+        fpn_stride: Sequence[Count] = (8, 16, 32),
+        cell_offset: Fraction = 0.0,
+        reg_max: Count = 16,
+        prior_prob: Fraction = 0.01,
+        loss_class: VarifocalLoss = component("VarifocalLoss"),
+        loss_dfl: DistributionFocalLoss = component("DistributionFocalLoss"),
+        loss_bbox: IoULoss = component("GIoULoss"),
+    ) -> None:
+        super().__init__(num_classes, assigner, assigner, 0, nms)
+        _check_neck(in_channels, fpn_stride, conv_feat, feat_in_chan)
+        if conv_feat.se is not None:
+            raise ConfigError("only PicoHeadV2 has a use for 'use_se'.", key="conv_feat")
+        self.set_losses(loss_class, loss_bbox, loss_dfl, use_sigmoid=True)
+        self.conv_feat = conv_feat
+        add_scales(self, fpn_stride, trainable=False)  # unused, but weights files hold them
+        self.set_grid(fpn_stride, cell_offset, reg_max)
+        self.widths = [num_classes, 4 * (reg_max + 1)]
+        for level, width in enumerate(in_channels):
+            conv = predictor(width, sum(self.widths), 1, bias=prior_bias(prior_prob))
+            self.add_sublayer(f"head_cls{level}", per_class(conv, after=self.widths[1]))
+
+    def forward(self, features: Sequence[Tensor]) -> GridOutputs:
+        maps = []
+        for level, feature in enumerate(features):
+            tower, _ = self.conv_feat(feature, level)
+            maps.append(getattr(self, f"head_cls{level}")(tower))
+        with full_precision():
+            logits, distance_logits = paddle.split(join_levels(maps), self.widths, axis=1)
+            return self.join_outputs(F.sigmoid(logits), [distance_logits], features)
+
+
+@register
+class PicoHeadV2(GeneralizedFocalHead):
     """`eval_size` is ignored: the anchor points follow the size of the input."""
 
     __shared__ = ("num_classes", "eval_size")
@@ -111,16 +159,10 @@ class PicoHeadV2(GridHead):
         eval_size: Sequence[Count] | None = None,
     ) -> None:
         super().__init__(num_classes, static_assigner, assigner, static_assigner_epoch, nms)
-        check_level_count(fpn_stride, in_channels, "fpn_stride")
-        _check_neck_width(in_channels, conv_feat, feat_in_chan)
-        self.strides, self.point_offset = fpn_stride, cell_offset
-        self.anchor_scale, self.reg_max = grid_cell_scale, reg_max
-        self.loss_class, self.loss_dfl, self.loss_bbox = loss_class, loss_dfl, loss_bbox
+        _check_neck(in_channels, fpn_stride, conv_feat, feat_in_chan)
+        self.set_losses(loss_class, loss_bbox, loss_dfl, use_sigmoid=False)
         self.conv_feat = conv_feat
-        self.distribution_project = nn.Layer()
-        self.distribution_project.register_buffer(
-            "project", paddle.arange(reg_max + 1, dtype="float32")
-        )
+        self.set_grid(fpn_stride, cell_offset, reg_max, grid_cell_scale)
         self.head_cls_list = nn.LayerList(
             per_class(predictor(width, num_classes, 1, bias=prior_bias(prior_prob)))
             for width in in_channels
@@ -136,11 +178,10 @@ class PicoHeadV2(GridHead):
 
     def _add_checkpoint_names(self) -> None:
         """PaddleDetection's weights hold each predictor under two names, and an unused scale."""
-        for level, stride in enumerate(self.strides):
+        for level in range(len(self.strides)):
             self.add_sublayer(f"head_cls{level}", self.head_cls_list[level])
             self.add_sublayer(f"head_reg{level}", self.head_reg_list[level])
-            unused = self.add_sublayer(f"p{stride.bit_length() - 1}_feat", nn.Layer())
-            unused.scale_reg = constant_parameter(unused, 1.0, trainable=False)
+        add_scales(self, self.strides, trainable=False)
 
     def forward(self, features: Sequence[Tensor]) -> GridOutputs:
         class_maps, distance_maps, alignment_maps = [], [], []
@@ -155,34 +196,16 @@ class PicoHeadV2(GridHead):
                 scores = aligned_scores(join_levels(class_maps), join_levels(alignment_maps))
             else:
                 scores = F.sigmoid(join_levels(class_maps))
-            return GridOutputs(
-                scores,
-                join_distance_logits(distance_maps, self.reg_max + 1),
-                to_float32(self.distribution_project.project.reshape([-1, 1])),
-                make_grid(features, self.strides, self.point_offset, self.anchor_scale),
-            )
+            return self.join_outputs(scores, distance_maps, features)
 
-    def loss(self, outputs: GridOutputs, batch: Batch) -> Losses:
-        assignment = self.assign(outputs, batch)
-        positives, quality = self.positives(outputs, assignment), assignment.quality
-        target_distances = positives.target_distances.clip(0, self.reg_max - 0.1)
-        box_losses = self.loss_bbox(positives.boxes, assignment.boxes)
-        if getattr(self.loss_bbox, "averages", False):
-            valid = assignment.valid
-            box_losses = (box_losses * valid).sum() / valid.sum().clip(min=1.0)
-        dfl_losses = self.loss_dfl(positives.distance_logits, target_distances)
-        is_positive = (quality > 0).astype("float32")
-        scores = self.scores_to_learn(outputs, assignment, is_positive, batch)
-        totals = {
-            "loss_vfl": self.loss_class(scores, positives.scores, quality, is_positive),
-            "loss_bbox": (box_losses * quality).sum(),
-            "loss_dfl": (dfl_losses * quality).sum(),
-        }
-        normalizer = self.loss_normalizer(assignment, batch)
-        return Losses({name: total / normalizer for name, total in totals.items()})
+    def weights(self, outputs: GridOutputs, assignment: Assignment) -> tuple[Tensor, Tensor]:
+        return assignment.quality, assignment.quality
 
 
-def _check_neck_width(in_channels: Sequence[int], towers: PicoFeat, feat_in_chan: int) -> None:
+def _check_neck(
+    in_channels: Sequence[int], strides: Sequence[int], towers: PicoFeat, feat_in_chan: int
+) -> None:
+    check_level_count(strides, in_channels, "fpn_stride")
     levels, width = len(in_channels), in_channels[0]
     if towers.widths[:levels] != list(in_channels):
         raise ConfigError(

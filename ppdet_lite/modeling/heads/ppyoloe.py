@@ -14,13 +14,15 @@ from paddle.nn.initializer import KaimingNormal
 
 from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Count, Epochs, Fraction, NonNegative, component, register
+from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
 from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.grid import GridOutputs, join_distance_logits, join_levels, make_grid
 from ppdet_lite.modeling.heads.grid_head import GatedStem, GridHead, check_level_count
+from ppdet_lite.modeling.heads.towers import Scale
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, NormType, RepVggBlock, group_norm
-from ppdet_lite.modeling.layers.init import constant_parameter, per_class, predictor, prior_bias
+from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, GIoULoss
@@ -42,9 +44,12 @@ def _stem(channels: int, act: ops.Activation, conv: _StemConv | None) -> GatedSt
 
 @register
 class PPYOLOEHead(GridHead):
-    """`eval_size` is ignored: the anchor points follow the size of the input."""
+    """A side's distance is 0 to `reg_max` strides, or in `reg_range`, whose end is left out.
 
-    __shared__ = ("num_classes", "eval_size")
+    `eval_size` is ignored: the anchor points follow the size of the input.
+    """
+
+    __shared__: tuple[str, ...] = ("num_classes", "eval_size")
     __inject__ = ("static_assigner", "assigner", "nms")
     from_config = from_input_shape(channels="in_channels")
 
@@ -65,17 +70,21 @@ class PPYOLOEHead(GridHead):
         eval_size: Sequence[Count] | None = None,
         loss_weight: Mapping[_Term, NonNegative] = _LOSS_WEIGHTS,
         attn_conv: _StemConv | None = "convbn",
+        reg_range: tuple[int, int] | None = None,
     ) -> None:
         super().__init__(num_classes, static_assigner, assigner, static_assigner_epoch, nms)
         check_level_count(fpn_strides, in_channels, "fpn_strides")
         self.strides, self.point_offset = fpn_strides, grid_cell_offset
-        self.anchor_scale, self.reg_max = grid_cell_scale, reg_max
+        start, end = reg_range or (0, reg_max + 1)
+        if end < max(start, 0) + 2:
+            raise ConfigError("it needs two bins or more from 0 on.", key="reg_range")
+        self.anchor_scale, self.reg_min, self.reg_max = grid_cell_scale, start, end - 1
         self.use_varifocal_loss = use_varifocal_loss
         weights = {**_LOSS_WEIGHTS, **loss_weight}
         self.loss_weights = {name: weights[key] for key, name in _LOSS_NAMES.items()}
-        bins = reg_max + 1
-        self.stem_cls = nn.LayerList(_stem(width, act, attn_conv) for width in in_channels)
-        self.stem_reg = nn.LayerList(_stem(width, act, attn_conv) for width in in_channels)
+        self.bins = bins = end - start
+        self.widths, self.stem_settings = in_channels, (act, attn_conv)
+        self.stem_cls, self.stem_reg = self.make_stems(), self.make_stems()
         self.pred_cls = nn.LayerList(
             per_class(predictor(width, num_classes, 3, std=0, bias=prior_bias(0.01)))
             for width in in_channels
@@ -85,7 +94,11 @@ class PPYOLOEHead(GridHead):
         )
         self.proj_conv = nn.Layer()  # weights files hold the bins' distances as a 1x1 kernel
         self.proj_conv.weight = self.create_parameter([1, bins, 1, 1], ParamAttr(trainable=False))
-        self.proj_conv.weight.set_value(paddle.arange(bins, dtype="float32").reshape([1, -1, 1, 1]))
+        distances = paddle.arange(start, end, dtype="float32")
+        self.proj_conv.weight.set_value(distances.reshape([1, -1, 1, 1]))
+
+    def make_stems(self) -> nn.LayerList:
+        return nn.LayerList(_stem(width, *self.stem_settings) for width in self.widths)
 
     def forward(self, features: Sequence[Tensor]) -> GridOutputs:
         class_maps, distance_maps = [], []
@@ -96,17 +109,22 @@ class PPYOLOEHead(GridHead):
         with full_precision():
             return GridOutputs(
                 F.sigmoid(join_levels(class_maps)),
-                join_distance_logits(distance_maps, self.reg_max + 1),
+                join_distance_logits(distance_maps, self.bins),
                 to_float32(self.proj_conv.weight.reshape([-1, 1])),
                 make_grid(features, self.strides, self.point_offset, self.anchor_scale),
             )
 
     def loss(
-        self, outputs: GridOutputs, batch: Batch, auxiliary: GridOutputs | None = None
+        self,
+        outputs: GridOutputs,
+        batch: Batch,
+        auxiliary: GridOutputs | None = None,
+        assignment: Assignment | None = None,
     ) -> Losses:
         """An `auxiliary` head gets the same targets. After ATSS, its outputs decide them."""
-        static = self.uses_static_assigner(batch)
-        assignment = self.assign(outputs if static or auxiliary is None else auxiliary, batch)
+        if assignment is None:
+            static = self.uses_static_assigner(batch)
+            assignment = self.assign(outputs if static or auxiliary is None else auxiliary, batch)
         normalizer = self.loss_normalizer(assignment, batch)
         terms = self._terms(outputs, assignment, normalizer, batch)
         if auxiliary is not None:
@@ -125,8 +143,8 @@ class PPYOLOEHead(GridHead):
         else:
             alpha = 0.25 if self.uses_static_assigner(batch) else None
             class_loss = focal_loss(scores, positives.scores, quality, valid, alpha=alpha)
-        target_distances = positives.target_distances.clip(0, self.reg_max - 0.01)
-        dfl = DistributionFocalLoss()(positives.distance_logits, target_distances)
+        target_bins = (positives.target_distances - self.reg_min).clip(0, self.bins - 1.01)
+        dfl = DistributionFocalLoss()(positives.distance_logits, target_bins)
         giou = GIoULoss()(positives.boxes, assignment.boxes)
         l1 = (positives.distances.detach() - positives.target_distances).abs().mean(axis=1)
         return {
@@ -135,15 +153,6 @@ class PPYOLOEHead(GridHead):
             "loss_dfl": (dfl * quality).sum() / normalizer,
             "loss_l1": (l1 * valid).sum() / valid.sum().clip(min=1.0),
         }
-
-
-class _Scale(nn.Layer):
-    def __init__(self) -> None:
-        super().__init__()
-        self.scale = constant_parameter(self, 1.0)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x * self.scale.astype(x.dtype)
 
 
 @register
@@ -178,7 +187,7 @@ class SimpleConvHead(nn.Layer):
         self.reg_convs = nn.Sequential(*[conv(width, feat_out, 3) for width in widths])
         self.gfl_cls = per_class(predictor(feat_out, num_classes, 3, bias=prior_bias(prior_prob)))
         self.gfl_reg = predictor(feat_out, 4 * (reg_max + 1), 3)
-        self.scales = nn.LayerList(_Scale() for _ in fpn_strides)
+        self.scales = nn.LayerList(Scale("scale") for _ in fpn_strides)
 
     def forward(self, features: Sequence[Tensor], main: GridOutputs) -> GridOutputs:
         """Predictions at the anchor points of the `main` head."""

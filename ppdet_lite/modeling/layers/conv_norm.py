@@ -118,6 +118,7 @@ def normalized_conv(
     norm_type: NormType,
     init: Initializer,
     *,
+    stride: int = 1,
     decay: float = 0.0,
     frozen: bool = False,
 ) -> ConvNorm:
@@ -127,9 +128,8 @@ def normalized_conv(
         # GroupNorm overwrites `trainable`, and is frozen only by a learning rate of 0.
         attr = ParamAttr(learning_rate=0.0 if frozen else 1.0, regularizer=L2Decay(decay))
         norm = partial(group_norm, attr=attr)
-    return ConvNorm(
-        in_channels, out_channels, kernel, weight_attr=init, norm=norm, names=("conv", "norm")
-    )
+    shape = in_channels, out_channels, kernel, stride
+    return ConvNorm(*shape, weight_attr=init, norm=norm, names=("conv", "norm"))
 
 
 class SeparableConv(nn.Layer):

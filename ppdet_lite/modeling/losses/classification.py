@@ -8,12 +8,12 @@ few `assigned` scores, whose target is `quality`. This needs no dense target ten
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import paddle.nn.functional as F
 from paddle import Tensor
 
-from ppdet_lite.config import NonNegative, register
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.config import Fraction, NonNegative, register
 from ppdet_lite.modeling.ops.scores import background_loss
 
 _EPS = 1e-12
@@ -39,12 +39,14 @@ def focal_loss(
     positive: Tensor,
     *,
     alpha: float | None,
+    gamma: float = 2,
     axis: int | None = None,
 ) -> Tensor:
-    """Cross entropy times the squared error. `alpha` balances foreground and background."""
+    """Cross entropy times the error to the power `gamma`. `alpha` weights the foreground."""
     error = assigned - quality
-    foreground = cross_entropy(assigned, quality) * error * error * positive
-    background = _background_loss(scores, assigned, positive, gamma=2, axis=axis)
+    modulation = error * error if gamma == 2 else (error.abs() + _EPS) ** gamma
+    foreground = cross_entropy(assigned, quality) * modulation * positive
+    background = _background_loss(scores, assigned, positive, gamma, axis)
     if alpha is None:
         return foreground.sum(axis) + background
     balance = quality * alpha + (1 - quality) * (1 - alpha)
@@ -53,20 +55,47 @@ def focal_loss(
 
 @register
 @dataclass(frozen=True)
+class FocalLoss:
+    """Lin et al., 2017. A positive's target is 1."""
+
+    use_sigmoid: Literal[True] = True
+    alpha: Fraction = 0.25
+    gamma: NonNegative = 2.0
+    loss_weight: NonNegative = 1.0
+
+    def __call__(self, scores: Tensor, assigned: Tensor, positive: Tensor) -> Tensor:
+        loss = focal_loss(scores, assigned, positive, positive, alpha=self.alpha, gamma=self.gamma)
+        return loss * self.loss_weight
+
+
+@register
+@dataclass(frozen=True)
+class QualityFocalLoss:
+    """Li et al., 2020. The head checks `use_sigmoid`."""
+
+    use_sigmoid: bool = True
+    beta: NonNegative = 2.0
+    loss_weight: NonNegative = 1.0
+
+    term: ClassVar[str] = "loss_qfl"
+
+    def __call__(
+        self, scores: Tensor, assigned: Tensor, quality: Tensor, positive: Tensor
+    ) -> Tensor:
+        loss = focal_loss(scores, assigned, quality, positive, alpha=None, gamma=self.beta)
+        return loss * self.loss_weight
+
+
+@register
+@dataclass(frozen=True)
 class VarifocalLoss:
-    """Zhang et al., 2021."""
+    """Zhang et al., 2021. The head checks `use_sigmoid`."""
 
     use_sigmoid: bool = True
     alpha: NonNegative = 0.75
     gamma: NonNegative = 2.0
     iou_weighted: bool = True
     loss_weight: NonNegative = 1.0
-
-    def __post_init__(self) -> None:
-        if self.use_sigmoid:
-            raise ConfigError(
-                "the head already applies a sigmoid. Set 'use_sigmoid: false'.", key="use_sigmoid"
-            )
 
     def __call__(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -14,9 +14,24 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.backbones.csp_resnet import rep_block, scale_size
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
+from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.drop_block import DropBlock
 from ppdet_lite.modeling.layers.pyramid import PyramidPooling, join_upsampled
+from ppdet_lite.modeling.necks.hybrid_encoder import position_embedding
+from ppdet_lite.modeling.ops.layer_norm import LayerNorm
+from ppdet_lite.modeling.transformers.layers import (
+    FeedForwardActivation,
+    Stack,
+    TransformerLayer,
+    as_tokens,
+)
+
+_TEMPERATURE = 10000
+_ENCODER_KEYS = (
+    *("num_layers", "nhead", "dim_feedforward", "activation", "normalize_before"),
+    *("dropout", "attn_dropout", "act_dropout"),
+)
 
 
 class _CSPStage(nn.Layer):
@@ -47,7 +62,11 @@ class _CSPStage(nn.Layer):
 
 @register
 class CustomCSPPAN(nn.Layer):
-    """Its inputs are ordered from fine to coarse, and its outputs from coarse to fine."""
+    """Its inputs are ordered from fine to coarse, and its outputs from coarse to fine.
+
+    With `use_trans`, the coarsest input first passes through a transformer's encoder. The keys
+    after it describe that encoder.
+    """
 
     __shared__ = ("width_mult", "depth_mult")
     from_config = from_input_shape(channels="in_channels")
@@ -66,8 +85,23 @@ class CustomCSPPAN(nn.Layer):
         drop_block: bool = False,
         block_size: Count = 3,
         keep_prob: Fraction = 0.9,
+        use_trans: bool = False,
+        num_layers: Count = 4,
+        nhead: Count = 4,
+        dim_feedforward: Count = 2048,
+        dropout: Fraction = 0.1,
+        activation: FeedForwardActivation = "gelu",
+        attn_dropout: Fraction | None = None,
+        act_dropout: Fraction | None = None,
+        normalize_before: bool = False,
     ) -> None:
         super().__init__()
+        self.encoder = None
+        if use_trans:
+            layer = partial(TransformerLayer, in_channels[-1], nhead, dim_feedforward, dropout)
+            settings = activation, attn_dropout, act_dropout, normalize_before
+            norm = LayerNorm(in_channels[-1]) if normalize_before else None
+            self.encoder = Stack((layer(*settings) for _ in range(num_layers)), norm)
         if len(out_channels) != len(in_channels):
             raise ConfigError(
                 f"the backbone gives {len(in_channels)} levels, so 'out_channels' needs as many.",
@@ -79,8 +113,8 @@ class CustomCSPPAN(nn.Layer):
         def stages(in_width: int, width: int, pooling: bool = False) -> nn.Layer:
             stage = partial(_CSPStage, depth=depth, act=act, pooling=pooling, use_alpha=use_alpha)
             in_widths = [in_width] + [width] * (stage_num - 1)
-            dropout = [DropBlock(block_size, keep_prob)] if drop_block else []
-            return nn.Sequential(*[stage(channels, width) for channels in in_widths], *dropout)
+            drop = [DropBlock(block_size, keep_prob)] if drop_block else []
+            return nn.Sequential(*[stage(channels, width) for channels in in_widths], *drop)
 
         coarsest, *finer = reversed(in_channels)
         self.fpn_stages = nn.LayerList([stages(coarsest, widths[0], spp)])
@@ -91,8 +125,20 @@ class CustomCSPPAN(nn.Layer):
         self.pan_routes = nn.LayerList(ConvNorm(w, w, 3, 2, act=act) for w in widths[1:])
         self.out_shape = [ShapeSpec(width) for width in widths]
 
+    def _ignored_keys(self) -> Iterator[tuple[str, str]]:
+        for key in _ENCODER_KEYS if self.encoder is None else ():
+            yield key, "only the encoder of 'use_trans' reads it"
+
+    def _encode(self, x: Tensor) -> Tensor:
+        if self.encoder is None:
+            return x
+        height, width = height_and_width(x)
+        position = position_embedding(height, width, x.shape[1], _TEMPERATURE, True)
+        tokens = self.encoder(as_tokens(x), position)
+        return tokens.transpose([0, 2, 1]).reshape([-1, x.shape[1], height, width])
+
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
-        levels = [self.fpn_stages[0](features[-1])]
+        levels = [self.fpn_stages[0](self._encode(features[-1]))]
         for i, route in enumerate(self.fpn_routes):
             joined = join_upsampled(route(levels[i]), features[-i - 2])
             levels.append(self.fpn_stages[i + 1](joined))

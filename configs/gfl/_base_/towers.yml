@@ -1,0 +1,45 @@
+# Shared by GFL and FCOS: a ResNet, five levels, the towers and a fine-tuning recipe.
+_BASE_: [../../_base_/coco.yml, ../../_base_/coco_classes.yml, ../../_base_/runtime.yml]
+
+ResNet: {return_idx: [1, 2, 3]}
+FPN: {out_channel: 256, extra_stage: 2, has_extra_convs: true, use_c5: false}
+FCOSFeat: {norm_type: gn}
+MultiClassNMS: {score_threshold: 0.025, nms_threshold: 0.6, nms_top_k: 1000, keep_top_k: 100}
+
+epoch: 12
+snapshot_epoch: 1
+
+LearningRate:
+  base_lr: 0.01
+  reference_batch_size: 16
+  schedulers:
+    - {name: PiecewiseDecay, milestones: [67%, 92%]}
+    - {name: LinearWarmup, epochs: 5%, start_factor: 0.01}
+
+OptimizerBuilder:
+  clip_grad_by_norm: 35
+  optimizer: {type: Momentum, momentum: 0.9}
+  regularizer: {type: L2, factor: 1.0e-4}
+
+TrainReader:
+  batch_size: 2
+  shuffle: true
+  drop_last: true
+  sample_transforms:
+    - Decode: {}
+    - RandomResize: {target_size: [[640, 1333], [800, 1333]], random_range: true, interp: 1}
+    - RandomFlip: {}
+    - &normalize {NormalizeImage: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}}
+    - Permute: {}
+  batch_transforms: &pad [PadBatch: {pad_to_stride: 32}]
+
+EvalReader: &reader
+  batch_size: 1
+  sample_transforms:
+    - Decode: {}
+    - Resize: {target_size: [800, 1333], keep_ratio: true, interp: 1}
+    - *normalize
+    - Permute: {}
+  batch_transforms: *pad
+
+TestReader: *reader

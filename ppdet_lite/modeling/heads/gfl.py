@@ -1,0 +1,211 @@
+"""Generalized focal loss (Li et al., 2020), and its second version (Li et al., 2021)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import paddle
+import paddle.nn.functional as F
+from paddle import Tensor, nn
+
+from ppdet_lite.batches import Batch, Candidates, Images, Losses
+from ppdet_lite.config import Count, Fraction, NonNegative, component, register
+from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.assigners.atss import OriginalATSS
+from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
+from ppdet_lite.modeling.detector import from_input_shape
+from ppdet_lite.modeling.grid import GridOutputs, join_distance_logits, join_levels, make_grid
+from ppdet_lite.modeling.heads.grid_head import GridHead, check_level_count
+from ppdet_lite.modeling.heads.target_settings import TargetSettings
+from ppdet_lite.modeling.heads.towers import FCOSFeat, add_scales
+from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
+from ppdet_lite.modeling.layers.precision import full_precision, to_float32
+from ppdet_lite.modeling.losses.classification import QualityFocalLoss, VarifocalLoss
+from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, IoULoss
+from ppdet_lite.modeling.nms import MultiClassNMS
+from ppdet_lite.modeling.tensors import topk
+
+
+class GeneralizedFocalHead(GridHead):
+    """The base of GFL's and PicoDet's heads, whose config chooses each loss.
+
+    A score's target is the IoU of its box. A constructor calls `set_losses` and `set_grid`.
+    """
+
+    def set_losses(
+        self,
+        of_classes: QualityFocalLoss | VarifocalLoss,
+        of_boxes: IoULoss,
+        of_bins: DistributionFocalLoss,
+        *,
+        use_sigmoid: bool,
+    ) -> None:
+        """Our losses take probabilities. `use_sigmoid` is what PaddleDetection's would need."""
+        if getattr(of_classes, "use_sigmoid", use_sigmoid) != use_sigmoid:
+            fault = "gives logits" if use_sigmoid else "already applies a sigmoid"
+            raise ConfigError(
+                f"the head {fault}. Set 'use_sigmoid: {str(use_sigmoid).lower()}'.",
+                key="loss_class",
+            )
+        self.loss_class, self.loss_bbox, self.loss_dfl = of_classes, of_boxes, of_bins
+
+    def set_grid(
+        self, strides: Sequence[int], offset: float, reg_max: int, anchor_scale: float = 1.0
+    ) -> None:
+        self.strides, self.point_offset = strides, offset
+        self.reg_max, self.anchor_scale = reg_max, anchor_scale
+        self.distribution_project = nn.Layer()
+        distances = paddle.arange(reg_max + 1, dtype="float32")
+        self.distribution_project.register_buffer("project", distances)
+
+    def join_outputs(
+        self, scores: Tensor, distance_maps: Sequence[Tensor], features: Sequence[Tensor]
+    ) -> GridOutputs:
+        return GridOutputs(
+            scores,
+            join_distance_logits(distance_maps, self.reg_max + 1),
+            to_float32(self.distribution_project.project.reshape([-1, 1])),
+            make_grid(features, self.strides, self.point_offset, self.anchor_scale),
+        )
+
+    def loss(self, outputs: GridOutputs, batch: Batch) -> Losses:
+        assignment = self.assign(outputs, batch)
+        positives, valid = self.positives(outputs, assignment), assignment.valid
+        box_losses = self.loss_bbox(positives.boxes, assignment.boxes)
+        if getattr(self.loss_bbox, "averages", False):
+            box_losses = (box_losses * valid).sum() / valid.sum().clip(min=1.0)
+        target_distances = positives.target_distances.clip(0, self.reg_max - 0.1)
+        dfl_losses = self.loss_dfl(positives.distance_logits, target_distances)
+        is_positive = (assignment.quality > 0).astype("float32")
+        scores = self.scores_to_learn(outputs, assignment, is_positive, batch)
+        class_loss = self.loss_class(scores, positives.scores, assignment.quality, is_positive)
+        class_weights, box_weights = self.weights(outputs, assignment)
+        class_total, box_total = (
+            batch.mean_over_ranks(paddle.stack([class_weights.sum(), box_weights.sum()]))
+            .clip(min=1.0)
+            .unbind()
+        )
+        return Losses(
+            {
+                getattr(self.loss_class, "term", "loss_vfl"): class_loss / class_total,
+                "loss_bbox": (box_losses * box_weights).sum() / box_total,
+                "loss_dfl": (dfl_losses * box_weights).sum() / box_total,
+            }
+        )
+
+    def weights(self, outputs: GridOutputs, assignment: Assignment) -> tuple[Tensor, Tensor]:
+        """What each positive adds to the class loss's normaliser, and the weight of its box."""
+        best_scores = outputs.scores.detach().max(axis=1).flatten().gather(assignment.points)
+        return assignment.valid, best_scores * assignment.valid
+
+
+@register
+class DGQP(nn.Layer):
+    """Predicts a box's quality from the `reg_topk` likeliest bins of each of its sides."""
+
+    def __init__(
+        self, reg_topk: Count = 4, reg_channels: Count = 64, add_mean: bool = True
+    ) -> None:
+        super().__init__()
+        self.topk, self.add_mean = reg_topk, add_mean
+        self.dgqp_reg_conv1 = predictor(4 * (reg_topk + add_mean), reg_channels, 1)
+        self.dgqp_reg_conv2 = predictor(reg_channels, 1, 1)
+
+    def forward(self, distance_logits: Tensor) -> Tensor:
+        """From [B, M, 4, bins], the logits [B, 1, M]."""
+        with full_precision():
+            best, _ = topk(F.softmax(distance_logits), self.topk)
+            if self.add_mean:
+                best = paddle.concat([best, best.mean(axis=3, keepdim=True)], axis=3)
+            statistics = best.flatten(2).transpose([0, 2, 1]).unsqueeze(2)
+        hidden = ops.activate(self.dgqp_reg_conv1(statistics), "relu")
+        return self.dgqp_reg_conv2(hidden).flatten(2)
+
+
+@register
+class GFLHead(GeneralizedFocalHead):
+    """A `dgqp_module` makes it GFLv2, whose weights hold a last class that is always background.
+
+    Anchors are `grid_cell_scale` strides wide. TrainReader's Gt2GFLTarget gives the default, or 8.
+    """
+
+    __shared__ = ("num_classes", "TrainReader")
+    __inject__ = ("conv_feat", "dgqp_module", "loss_class", "loss_dfl", "loss_bbox", "nms")
+    from_config = from_input_shape(channels="in_channels")
+
+    def __init__(
+        self,
+        in_channels: Sequence[Count],
+        conv_feat: FCOSFeat = component("FCOSFeat"),
+        dgqp_module: DGQP | None = None,
+        num_classes: Count = 80,
+        fpn_stride: Sequence[Count] = (8, 16, 32, 64, 128),
+        prior_prob: Fraction = 0.01,
+        loss_class: QualityFocalLoss = component("QualityFocalLoss"),
+        loss_dfl: DistributionFocalLoss = component("DistributionFocalLoss"),
+        loss_bbox: IoULoss = component("GIoULoss"),
+        reg_max: Count = 16,
+        nms: MultiClassNMS = component("MultiClassNMS"),
+        cell_offset: Fraction = 0.0,
+        grid_cell_scale: NonNegative | None = None,
+        TrainReader: Mapping[str, Any] | None = None,
+    ) -> None:
+        assigner: Assigner = OriginalATSS()
+        super().__init__(num_classes, assigner, assigner, 0, nms)
+        check_level_count(fpn_stride, in_channels, "fpn_stride")
+        conv_feat.check_neck(in_channels, "conv_feat")
+        self.set_losses(loss_class, loss_bbox, loss_dfl, use_sigmoid=dgqp_module is None)
+        if dgqp_module and dgqp_module.topk > reg_max + 1:
+            raise ConfigError(f"reg_topk must be at most {reg_max + 1}.", key="dgqp_module")
+        self.reader = reader = TargetSettings(TrainReader, "Gt2GFLTarget")
+        default_scale = 8 if reader.stated is None else reader.get("grid_cell_scale", 4)
+        self.conv_feat, self.dgqp_module = conv_feat, dgqp_module
+        width, spare = conv_feat.feat_out, int(dgqp_module is not None)
+        classifier = predictor(width, num_classes + spare, 3, bias=prior_bias(prior_prob))
+        self.gfl_head_cls = per_class(classifier, after=spare)
+        self.gfl_head_reg = predictor(width, 4 * (reg_max + 1), 3)
+        self.scales = add_scales(self, fpn_stride)
+        self.set_grid(fpn_stride, cell_offset, reg_max, grid_cell_scale or default_scale)
+
+    def forward(self, features: Sequence[Tensor]) -> GridOutputs:
+        class_maps, distance_maps = [], []
+        for level, feature in enumerate(features):
+            for_classes, for_boxes = self.conv_feat(feature)
+            class_maps.append(self.gfl_head_cls(for_classes))
+            distance_maps.append(self.scales[level](self.gfl_head_reg(for_boxes)))
+        with full_precision():
+            outputs = self.join_outputs(F.sigmoid(join_levels(class_maps)), distance_maps, features)
+        if self.dgqp_module is None:
+            return outputs
+        quality_logits = self.dgqp_module(outputs.distance_logits)
+        with full_precision():
+            return outputs._replace(scores=outputs.scores * F.sigmoid(to_float32(quality_logits)))
+
+    def candidates(self, outputs: GridOutputs, images: Images) -> Candidates:  # type: ignore[override]
+        return super().candidates(self._without_spare_class(outputs), images)
+
+    def loss(self, outputs: GridOutputs, batch: Batch) -> Losses:
+        self.reader.check(
+            downsample_ratios=self.strides,
+            cell_offset=self.point_offset,
+            grid_cell_scale=self.anchor_scale,
+        )
+        return super().loss(outputs, batch)
+
+    def scores_to_learn(self, outputs: Any, *arguments: Any) -> Tensor:
+        scores = super().scores_to_learn(self._without_spare_class(outputs), *arguments)
+        if self.dgqp_module is None:
+            return scores
+        return paddle.concat([scores, outputs.scores[:, -1:]], axis=1)
+
+    def weights(self, outputs: GridOutputs, assignment: Assignment) -> tuple[Tensor, Tensor]:
+        """In PaddleDetection's GFLv2, the boxes' weights pass through a second sigmoid."""
+        valid, best_scores = super().weights(outputs, assignment)
+        return valid, best_scores if self.dgqp_module is None else F.sigmoid(best_scores) * valid
+
+    def _without_spare_class(self, outputs: GridOutputs) -> GridOutputs:
+        if self.dgqp_module is None:
+            return outputs
+        return outputs._replace(scores=outputs.scores[:, : self.num_classes])

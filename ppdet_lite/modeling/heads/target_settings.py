@@ -1,0 +1,32 @@
+"""PaddleDetection builds some heads' targets in a reader's transform, and configures them there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ppdet_lite.config.values import thaw
+from ppdet_lite.errors import ConfigError
+
+
+class TargetSettings:
+    """The arguments that a reader's section gives its batch transform `transform`, if any."""
+
+    def __init__(self, reader: Mapping[str, Any] | None, transform: str) -> None:
+        self.transform = transform
+        self.stated: Mapping[str, Any] | None = None
+        for step in thaw((reader or {}).get("batch_transforms")) or ():
+            if isinstance(step, dict) and transform in (*step, step.get("name")):
+                self.stated = step.get(transform, step) or {}
+
+    def get(self, key: str, default: Any) -> Any:
+        return (self.stated or {}).get(key, default)
+
+    def check(self, **expected: Any) -> None:
+        """Call it only in training, so that evaluation accepts any TrainReader."""
+        for key, value in thaw(expected).items():
+            if (stated := self.get(key, value)) != value:
+                raise ConfigError(
+                    f"TrainReader's {self.transform} has the {key} {stated}, but the model has "
+                    f"{value}. Make them equal, or remove the unneeded {self.transform}."
+                )
