@@ -123,6 +123,12 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule]] = {
         "for_distill": Only(False),
         "use_shared_conv": SAME_RESULT,
     },
+    "PPYOLOERHead": {
+        **_TRT,
+        **_ONNX,
+        "static_assigner": UNREAD,
+        "static_assigner_epoch": Only(-1, "Set it to -1, as the published configs do."),
+    },
     "ATSSAssigner": {**_CLASSES, "eps": UNREAD, "sm_use": Only(False)},
     "GIoULoss": {"eps": Only(1e-10), "reduction": Only("none")},
     "SIoULoss": {"reduction": Only("none")},
@@ -193,7 +199,7 @@ MISSING_CLASSES = frozenset(
     VisionTransformer
     BiFPN ESPAN HRFPN MaskHybridEncoder
     DeformableDETRHead DeformableTransformer DINOTransformer MaskDINOHead MaskRTDETR
-    PPYOLOEContrastHead PPYOLOERHead
+    PPYOLOEContrastHead
     BBoxLibraAssigner
     AutoAugment DecodeCache MultiscaleTestResize PhotoMetricDistortion RandomSelects
     SemiCOCODataSet SlicedCOCODataSet SniperCOCODataSet

@@ -187,6 +187,7 @@ VARIANTS = {
         "YOLO",
         [*_PATCH_PPYOLOE, "CustomCSPPAN={num_layers: 1, nhead: 2, dim_feedforward: 16}"],
     ),
+    "ppyoloe_r": Family("ppyoloe_r_s", "YOLO", _PPYOLOE),
     "yolov3_v3": Family("yolov3_mobilenet_v3", "YOLO", [*_YOLOV3, "MobileNetV3.scale=0.35"]),
     "mask_c4": Family(
         "faster_rcnn_r50_c4",

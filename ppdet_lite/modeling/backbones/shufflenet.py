@@ -18,7 +18,7 @@ from ppdet_lite.modeling.backbones.stages import parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
-from ppdet_lite.modeling.layers.init import make_divisible
+from ppdet_lite.modeling.layers.init import make_divisible, start_depthwise_as_identity
 
 _Factor = Annotated[float, Between(0.1)]
 _STEM_WIDTH = 24
@@ -116,6 +116,7 @@ class _ShuffleBackbone(nn.Layer):
                 shapes.append(ShapeSpec(width, 2 ** (stage + 1)))
         self.return_idx = parse_stages("feature_maps", feature_maps, range(2, len(shapes) + 1))
         self.out_shape = [shapes[index + 1] for index in self.return_idx]
+        start_depthwise_as_identity(self)
 
     def forward(self, image: Tensor) -> list[Tensor]:
         return run_stages(ops.max_pool(self._conv1(image), 3, 2), self.blocks, self.return_idx)

@@ -27,7 +27,12 @@ from ppdet_lite.modeling.layers.conv_norm import (
     batch_norm,
     group_norm,
 )
-from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
+from ppdet_lite.modeling.layers.init import (
+    per_class,
+    predictor,
+    prior_bias,
+    start_depthwise_as_identity,
+)
 from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.losses.classification import VarifocalLoss
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, IoULoss
@@ -68,6 +73,7 @@ class PicoFeat(nn.Layer):
             pointwise = [conv(norm=norm) for _ in range(num_convs)]
             self.add_sublayer(f"cls_conv_dw{level}", nn.LayerList(depthwise))
             self.add_sublayer(f"cls_conv_pw{level}", nn.LayerList(pointwise))
+        start_depthwise_as_identity(self)
 
     def forward(self, x: Tensor, level: int) -> tuple[Tensor, Tensor]:
         """The tower's output, before and after its channel gate."""

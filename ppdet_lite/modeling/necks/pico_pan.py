@@ -15,6 +15,7 @@ from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.backbones.lcnet import lcnet_block
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, SeparableConv
+from ppdet_lite.modeling.layers.init import start_depthwise_as_identity
 from ppdet_lite.modeling.layers.pyramid import join_upsampled
 
 _conv_norm = partial(ConvNorm, weight_attr=KaimingUniform(), norm=nn.BatchNorm2D)
@@ -55,6 +56,7 @@ class _PicoPAN(nn.Layer):
         self.downsamples = nn.LayerList(downsampler() for _ in steps)
         self.bottom_up_blocks = nn.LayerList(block() for _ in steps)
         self.out_shape = [ShapeSpec(width)] * (len(in_channels) + self.has_extra_level)
+        start_depthwise_as_identity(self)
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         levels = [project(features[i]) for i, project in enumerate(self.conv_t["convs"])]
