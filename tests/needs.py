@@ -59,6 +59,10 @@ NEEDS = {
             shutil.which("chromedriver") and any(map(shutil.which, ("chromium", "google-chrome")))
         ),
     ),
+    "cpp": (
+        "CMake, and CMAKE_PREFIX_PATH with the libraries of deploy/cpp",
+        lambda: shutil.which("cmake") and os.environ.get("CMAKE_PREFIX_PATH"),
+    ),
     "gpu": ("a GPU", _gpus),
     "gpus": ("two GPUs", lambda: _gpus() > 1),
     "kernels": ("the compiled C kernels", lambda: _has_kernels("portable", "avx2", "avx512")),

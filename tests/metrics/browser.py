@@ -26,6 +26,6 @@ def chromium(profile):
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     for flag in (*FLAGS.split(), f"--user-data-dir={profile}", *["--no-sandbox"] * is_root):
         options.add_argument(flag)
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
         yield browser

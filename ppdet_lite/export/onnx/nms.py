@@ -115,11 +115,13 @@ def _top_scores(op: Builder, scores: str, nms: Suppression) -> str:
     is_candidate = op("Greater", scores, float(nms.score_threshold))
     counts = op("ReduceSum", op("Cast", is_candidate, to=TensorProto.FLOAT), [2], keepdims=0)
     crowded = _positions(op, op("Greater", counts, float(nms.nms_top_k)))
-    rows = op("GatherND", scores, crowded)
+    # With a spare row, since a TopK of no rows crashes ONNX Runtime 1.24.
+    rows = op("Pad", op("GatherND", scores, crowded), [0, 0, 1, 0], _NO_SCORE)
     limit = op("Min", op("Shape", scores, start=2), [nms.nms_top_k])
     best, indices = op("TopK", rows, limit, outputs=2, axis=1, sorted=0)
     blank = op("Expand", [_NO_SCORE], op("Shape", rows))
-    return op("ScatterND", scores, crowded, op("ScatterElements", blank, indices, best, axis=1))
+    top = op("Slice", op("ScatterElements", blank, indices, best, axis=1), [0], [-1], [0])
+    return op("ScatterND", scores, crowded, top)
 
 
 def _positions(op: Builder, mask: str) -> str:

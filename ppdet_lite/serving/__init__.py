@@ -1,0 +1,1 @@
+"""HTTP servers. Their libraries are the extra `serve`."""
