@@ -1,9 +1,9 @@
-# A classifier on PicoDet-S's backbone at 128 pixels, trained from scratch.
+# A classifier on PicoDet-S's backbone at 64 pixels, trained from scratch.
 _BASE_: [_base_/common.yml]
 
 Classifier: {backbone: LCNet, dropout: 0.2}
-LCNet: {scale: 0.75, feature_maps: [5]}
-eval_size: [128, 128]
+LCNet: {scale: 0.75, feature_maps: [5], identity_init: true}
+eval_size: [64, 64]
 
-epoch: 100
-LearningRate: {base_lr: 0.004}
+epoch: 60
+LearningRate: {base_lr: 0.003}

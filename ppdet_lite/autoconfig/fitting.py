@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 _ORIGIN = Origin("--data")
 _DATASETS = ("TrainDataset", "EvalDataset", "TestDataset")
 _STOCK_DATA = ("dataset/coco", "dataset/voc", "dataset/imagenet")  # where published configs look
-_FORMAT_OF_MODEL: Mapping[Any, Format] = {"Classifier": "classification", "Encoder": "unlabelled"}
+_FORMAT_OF_MODEL: Mapping[str, Format] = {"Classifier": "classification", "Encoder": "unlabelled"}
 _MODEL_KEYS = ("data_fields", "load_crowd")  # kept from the config's data sets
 # These are kept if the user has set them.
 _SELECTION_KEYS = ("repeat", "sample_num", "allow_empty", "empty_ratio", "partial_labels")
@@ -126,10 +126,9 @@ def for_evaluation(
 def image_format(config: Config) -> Format | None:
     """The format of the data for a model of whole images. None for a detector."""
     stated = config.value_at("TrainDataset.format")
-    first = stated[0] if isinstance(stated, tuple) and stated else stated
-    return _FORMAT_OF_MODEL.get(
-        config.get("architecture"), first if first in IMAGE_FORMATS else None
-    )
+    formats = stated if isinstance(stated, tuple) else (stated,)
+    of_data = next((one for one in IMAGE_FORMATS if one in formats), None)
+    return _FORMAT_OF_MODEL.get(str(config.get("architecture")), of_data)
 
 
 def needs_trial_step(config: Config) -> bool:

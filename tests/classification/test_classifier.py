@@ -9,14 +9,18 @@ import paddle
 import pytest
 
 import ppdet_lite
+from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.cli import main
 from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.engine import Trainer
+from ppdet_lite.engine.network import inference_context
 from ppdet_lite.errors import UserError
+from ppdet_lite.jobs.models import load_trainer
 from ppdet_lite.loader.device import to_device
 from ppdet_lite.metrics.accuracy import Accuracy
 from ppdet_lite.modeling.architectures.classifier import Classifier
+from ppdet_lite.modeling.backbones.lcnet import LCNet
 from ppdet_lite.structures import Sample
 from ppdet_lite.tasks import Classification
 from ppdet_lite.transforms import CenterCrop, Context, Pipeline, RandomResizedCrop
@@ -26,6 +30,7 @@ from tests.engine import toy
 from tests.engine.project import same_weights
 from tests.gpu_rules.autocast import autocast
 from tests.gpu_rules.kernels import gpu_kernels
+from tests.weights.test_hub import first_stages_of_timms_resnet18, write_model
 
 
 @pytest.fixture(scope="module")
@@ -183,3 +188,29 @@ def test_check_data_counts_images_and_convert_refuses_them(colours, capsys):
 def test_compare_shows_top1(model, capsys):
     assert main(["compare", str(model.run.folder), str(model.run.folder)]) == 0
     assert "Top-1" in capsys.readouterr().out
+
+
+def test_timms_head_reaches_only_a_classifier(tmp_path):
+    head = {"fc.weight": np.arange(6, dtype="f4").reshape(2, 3), "fc.bias": np.ones(2, "f4")}
+    folder = write_model(tmp_path / "timm", first_stages_of_timms_resnet18() | head)
+    arrays = read_weights(folder, load_config("resnet18_cls")).arrays
+    np.testing.assert_array_equal(arrays["head.weight"], head["fc.weight"].T)
+    backbone = {f"backbone.{name}" for name in read_weights(folder).arrays}
+    assert arrays.keys() == backbone | {"head.weight", "head.bias"}
+
+
+@pytest.mark.slow
+@pytest.mark.needs("network")
+def test_resnet18_gives_timms_logits():
+    classifier = load_trainer(load_config("resnet18_cls"), "test").model
+    wave = np.sin(np.arange(3 * 64 * 64, dtype="f4") / 7).reshape(1, 3, 64, 64)
+    with inference_context(classifier):
+        logits = classifier.logits(paddle.to_tensor(wave)).numpy()[0, ::200]
+    of_timm = [-6.1696, -4.6082, -5.3502, -5.0922, -6.7216]  # from timm 1.0.32
+    np.testing.assert_allclose(logits, of_timm, atol=1e-3)
+
+
+def test_lcnets_identity_init_passes_each_kernels_centre():
+    layer = LCNet(0.25, identity_init=True).blocks5[1].dw_conv
+    kernels = np.abs(layer.conv.weight.numpy()).reshape(-1, 25)
+    assert (kernels.argmax(axis=1) == 12).all() and (layer.bn.bias.numpy() > 0).all()

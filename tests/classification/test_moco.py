@@ -11,6 +11,7 @@ import pytest
 import ppdet_lite
 from ppdet_lite.config import dump_yaml, register
 from ppdet_lite.engine import Callback, MoCo
+from ppdet_lite.engine.normalization import running_statistics
 from ppdet_lite.errors import UserError
 from ppdet_lite.loader.device import to_device
 from ppdet_lite.modeling.architectures.classifier import Encoder
@@ -34,7 +35,8 @@ class SaveKeys(Callback):
     def on_train_end(self, state):
         moco, rank = self.run.objective, self.run.strategy.rank
         images = paddle.split(state.batches[0].images.image, 2, axis=2)[1]
-        moco.key_encoder.eval()  # so that a key does not depend on the other images
+        moco.key_encoder.eval()  # so that a key depends on neither the other images nor the rank
+        self.run.strategy.copy_from_main(running_statistics(moco.key_encoder))
         with paddle.no_grad():
             shuffled = moco._keys_of_all_ranks(images)[moco._own_rows(images)]
             error = (shuffled - moco._embed(*moco.key_encoder, images)).abs().max()

@@ -21,10 +21,9 @@ TrainReader:
   batch_size: 32
   sample_transforms:
     - Decode: {}
-    - RandomResizedCrop: {scale: [0.35, 1], interp: 3}  # to eval_size
+    - RandomResizedCrop: {scale: [0.5, 1], interp: 3}  # to eval_size
     - RandomFlip: {}
-    - RandomColorJitter: {}
-    - RandomGrayscale: {}
+    - RandomColorJitter: {prob: 0.5}
     - NormalizeImage: {}
     - Permute: {}
 

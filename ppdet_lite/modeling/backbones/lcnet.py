@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
+import numpy as np
 from paddle import Tensor, nn
 from paddle.nn.initializer import KaimingNormal
 
@@ -39,15 +40,29 @@ def lcnet_block(
     )
 
 
+def _start_as_identity(depthwise: ConvNorm) -> None:
+    """The kernel passes its centre, and the norm's bias keeps the activation nearly linear."""
+    kernels = depthwise.conv.weight.numpy() * 0.1
+    centre = kernels.shape[-1] // 2
+    kernels[:, :, centre, centre] += 0.3
+    depthwise.conv.weight.set_value(kernels)
+    depthwise.bn.bias.set_value(np.full(len(kernels), 2, kernels.dtype))
+
+
 @register
 class LCNet(nn.Layer):
-    """Feature map n has a stride of 2**n."""
+    """Feature map n has a stride of 2**n.
+
+    With `identity_init`, the depthwise layers start close to the identity. The network has no
+    shortcuts, and from scratch it then learns much sooner.
+    """
 
     def __init__(
         self,
         scale: NonNegative = 1.0,
         feature_maps: Sequence[Literal[2, 3, 4, 5]] = (3, 4, 5),
         act: ops.Activation = "hard_swish",
+        identity_init: bool = False,
     ) -> None:
         super().__init__()
         self.feature_maps = sorted(set(feature_maps))
@@ -59,6 +74,8 @@ class LCNet(nn.Layer):
             first_block = block(widths[stage - 1], width, first, stride=1 if stage == 2 else 2)
             rest = [block(width, width, kernel) for kernel in others]
             self.add_sublayer(f"blocks{stage}", nn.Sequential(first_block, *rest))
+            for one in (first_block, *rest) if identity_init else ():
+                _start_as_identity(one.dw_conv)
         self.out_shape = [ShapeSpec(widths[level + 1], 2**level) for level in self.feature_maps]
 
     def forward(self, image: Tensor) -> list[Tensor]:
