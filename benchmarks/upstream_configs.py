@@ -66,6 +66,7 @@ def write_data(folder: Path, classes: int) -> None:
                     "category_id": label,
                     "bbox": [x1, y1, x2 - x1, y2 - y1],
                     "segmentation": [[x1, y1, x2, y1, x2, y2, x1, y2]],
+                    "keypoints": [(x1 + x2) / 2, (y1 + y2) / 2, 2] * 17,
                 }
             )
         image.save(folder / f"{index}.png")

@@ -203,7 +203,7 @@ class Model:
         if isinstance(images, str | os.PathLike) and expand_home(images).is_dir():
             raise UserError(f"{images} is a folder. Use: for result in model.stream(FOLDER).")
         predictor = self._predictors.get(classes, max_det, iou=iou, imgsz=imgsz, **settings)
-        min_score = predictor.resolve_threshold(threshold)
+        predictor = predictor.above(min_score := predictor.resolve_threshold(threshold))
         if is_one_source(images) and not (is_pattern(images) or is_video(images)):
             return predictor(images).above(min_score)
         results = prediction.results(predictor, listed_sources(images))
@@ -233,7 +233,7 @@ class Model:
         ...     print(result.frame, len(result))
         """
         predictor = self._predictors.get(classes, max_det, iou=iou, imgsz=imgsz, **settings)
-        min_score = predictor.resolve_threshold(threshold)
+        predictor = predictor.above(min_score := predictor.resolve_threshold(threshold))
         results = prediction.stream(predictor, listed_sources(images))
         return (result.above(min_score) for result in results)
 
@@ -317,14 +317,8 @@ class Model:
             )
 
 
-def config_of_weights(weights: str | Path) -> Config:
-    """The config that these weights store, set to load them."""
-    config = models.config_in_weights(weights, "Name one: load(CONFIG, weights=FILE).")
-    return config.override({"weights": weights}, "the argument")
-
-
 def _after_training(config: Config, weights: Path) -> Config:
-    return config_of_weights(weights).overlaid(config.only(*_KEPT_AFTER_TRAINING))
+    return models.config_of_weights(weights).overlaid(config.only(*_KEPT_AFTER_TRAINING))
 
 
 def _split_callbacks(callbacks: Any) -> tuple[list[Callback], dict[str, Any]]:

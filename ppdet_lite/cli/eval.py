@@ -29,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--model_dir", metavar="DIR", help="evaluate this exported model instead of weights")
     add("--json_eval", action="store_true", help="evaluate the bbox.json in --output_eval")
+    options.add_detector_argument(parser)
     options.add_slicing_arguments(parser)
     options.add_unsupported_flags(parser, "--slim_config --bias")
 
@@ -37,8 +38,14 @@ def run(args: Namespace) -> int:
     config = options.config_from(args)
     if args.gpus is not None and args.json_eval:
         raise UserError("--gpus has no effect on saved results. Leave it out.")
-    if args.gpus and (args.model_dir or args.slice_infer) and len(parse_ids(args.gpus)) > 1:
-        flag = "--model_dir" if args.model_dir else "--slice_infer"
+    if (
+        args.gpus
+        and (args.model_dir or args.slice_infer or args.detector)
+        and len(parse_ids(args.gpus)) > 1
+    ):
+        flag = (
+            "--model_dir" if args.model_dir else "--detector" if args.detector else "--slice_infer"
+        )
         raise UserError(f"{flag} runs on one GPU. Give --gpus one id.")
     return run_on_gpus(args, config, partial(_evaluate, args), uses_paddle=not args.model_dir)
 

@@ -71,6 +71,7 @@ def add_prediction_arguments(parser: ArgumentParser) -> None:
         **options.format_choice(options.WRITTEN_FORMATS),
         help="copy the images to OUTPUT_DIR/FORMAT, with the detections as labels: %(choices)s",
     )
+    options.add_detector_argument(parser)
     options.add_slicing_arguments(parser)
 
 

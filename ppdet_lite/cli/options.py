@@ -149,6 +149,14 @@ def add_evaluation_data_arguments(parser: ArgumentParser, *, several: bool = Fal
     parser.add_argument("--split", choices=splits, help="the split of the data to evaluate on")
 
 
+def add_detector_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--detector",
+        metavar="MODEL",
+        help="for a top-down pose model: the config, weights or export that finds its boxes",
+    )
+
+
 def add_slicing_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("sliced inference (small objects, large images)").add_argument
     pair: dict[str, Any] = {"nargs": 2, "metavar": ("H", "W")}

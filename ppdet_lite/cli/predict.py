@@ -43,9 +43,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ppdet_lite.runtime import BackendOptions
 
+    keys = {"TestReader.batch_size": args.batch_size, "detector": args.detector}
     infer.run_prediction(
         args,
-        Config().override({"TestReader.batch_size": args.batch_size}, "the flag for"),
+        Config().override(keys, "the flag for"),
         model_dir=args.model_dir,
         backend=BackendOptions(**options.given_fields(args, BackendOptions)),
         ids="coco" if args.use_coco_category else "indices",

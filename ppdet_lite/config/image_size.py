@@ -25,7 +25,7 @@ def with_image_size(config: Config, size: Size, origin: Origin) -> Config:
 
     `size` is a height and a width. If images keep their aspect ratio, it limits the two sides.
     """
-    steps = dict(_steps(config.get("EvalReader") or config.get("TestReader")))
+    steps = dict(reader_steps(config.get("EvalReader") or config.get("TestReader")))
     resize = next((steps[name] for name in _EVALUATION_RESIZES if name in steps), Config())
     before = resize.get("target_size") or config.get("eval_size")
     if not _is_size(before):
@@ -112,7 +112,8 @@ class _Scaling:
 _DEFAULT_SIZES = {"Mosaic": {"input_dim": 640}, "RandomScaledCrop": {"target_size": 512}}
 
 
-def _steps(reader: Any) -> Iterator[tuple[str, Config]]:
+def reader_steps(reader: Any) -> Iterator[tuple[str, Config]]:
+    """The name and the arguments of each transform in a reader's section."""
     for key in TRANSFORM_LISTS if isinstance(reader, Config) else ():
         for step in reader.get(key) or ():
             yield name_and_arguments(step)

@@ -216,6 +216,7 @@ class ModelSettings:
     pixel_scale: PixelScale | None = None  # for images of more than 8 bits
     weights: str | None = None
     pretrain_weights: str | Literal[False] | None = None
+    detector: str | None = None  # gives a top-down pose model its boxes: weights or an export
     export: ExportSettings = ExportSettings()
     exclude_nms: bool = False
     exclude_post_process: bool = False
@@ -266,7 +267,8 @@ class Settings:
 
 def metric_class_name(metric: object) -> str | None:
     """The name of the user's class that `metric` selects. None for the built-in metrics."""
-    return None if metric in (None, "COCO", "VOC", "RBOX") else f"{metric}Metric"
+    is_built_in = metric in (None, "COCO", "VOC", "RBOX", "KeyPointTopDownCOCOEval")
+    return None if is_built_in else f"{metric}Metric"
 
 
 def _non_default_keys(group: Any, reason: str) -> Iterator[tuple[str, str]]:

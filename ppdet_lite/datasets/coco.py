@@ -18,9 +18,11 @@ from ppdet_lite.datasets.misreading import refuse_misread
 from ppdet_lite.datasets.paths import FileFinder, required_file, required_folder
 from ppdet_lite.datasets.polygons import note_outline
 from ppdet_lite.datasets.selection import Selection
+from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Category, Classes, ColumnTypes
+from ppdet_lite.structures import KEYPOINTS, Category, Classes, ColumnTypes
+from ppdet_lite.structures.keypoints import NamedPoints
 
 _ANNOTATION_KEYS = {"image_id", "category_id", "bbox", "area", "iscrowd", "difficult", "ignore"}
 _LISTS = ("images", "annotations", "categories")
@@ -66,6 +68,11 @@ class COCOInstSegDataset(COCODataSet):
     """PaddleX's name for a `COCODataSet` of masks."""
 
 
+@register
+class KeypointTopDownCocoDataset(COCODataSet):
+    """PaddleDetection's name for a `COCODataSet` whose objects a top-down pose model crops."""
+
+
 class CocoFile(JsonFile):
     """A parsed file, whose annotations keep only the fields for boxes and for `columns`."""
 
@@ -76,12 +83,15 @@ class CocoFile(JsonFile):
         wanted = {column.key_in_labels(name) for name, column in columns.items()}
         self._columns, self._kept = columns, _ANNOTATION_KEYS | _IMAGE_KEYS | wanted
         self._dropped: set[str] = set()
+        self._point_counts: dict[str, int] = {}  # by category id
         super().__init__(path, self._drop_unused_fields)
 
     def _drop_unused_fields(self, record: Record) -> Record:
         """Freeing them as soon as each annotation is parsed saves most of the memory."""
         if "image_id" in record:
             note_outline(record.get("segmentation"), self._dropped)
+            if isinstance(points := record.get(KEYPOINTS), list) and any(points):
+                self._point_counts[str(record.get("category_id"))] = max(len(points) // 3, 1)
             needed = () if is_plain(record) else ("segmentation", "attributes")
             for key in record.keys() - self._kept:
                 is_needed = key in needed or not record.get("bbox")  # it may be a misspelt one
@@ -109,6 +119,7 @@ class CocoFile(JsonFile):
         builder = TableBuilder(self._columns, self.locate)
         builder.fields |= self._kept | self._dropped
         rows = self._add_images(builder, finder, findings)
+        point_names = self._add_skeletons(builder)
         id_counts, first_ids = Counter(rows.values()), dict[object, int | str]()
 
         def add(record: Record) -> None:
@@ -131,6 +142,8 @@ class CocoFile(JsonFile):
                 findings.add("off_outline", builder.paths[image])
             if box.polygon:
                 builder.fields.add("segmentation")
+            if builder.reads(KEYPOINTS) and not is_empty(points := record.get(KEYPOINTS)):
+                record = record | {KEYPOINTS: NamedPoints(point_names[category], points)}
             builder.add_object(
                 image,
                 box.corners,
@@ -147,6 +160,18 @@ class CocoFile(JsonFile):
         if not len(table.boxes):
             self._refuse_misspelt_keys()
         return table
+
+    def _add_skeletons(self, builder: TableBuilder) -> dict[int | str, tuple[str, ...]]:
+        """Add those of the categories that have keypoints. Return each one's names of points."""
+
+        def add(record: Record) -> tuple[int | str, tuple[str, ...]]:
+            count = self._point_counts.get(str(record["id"]), 0)
+            stated = StatedSkeleton.of_category(str(self.path), record, count)
+            if count:
+                builder.add_skeleton(stated)
+            return identifier(record["id"], "id"), stated.names
+
+        return dict(self.each("categories", add))
 
     def _refuse_misspelt_keys(self) -> None:
         """Otherwise the file's images would count as background."""

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from ppdet_lite.datasets.dataset import Dataset, LabelledDataset
 from ppdet_lite.datasets.findings import some_of
+from ppdet_lite.datasets.object_crops import ObjectCrops
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import ColumnTypes
+from ppdet_lite.structures import KEYPOINTS, ColumnTypes
 
 _MAX_UNUSABLE_FRACTION = 0.1
 
@@ -57,7 +58,10 @@ def refuse_too_many(
 
 
 def require_columns(dataset: Dataset, columns: ColumnTypes) -> Dataset:
-    """The data set with the columns that a model is trained on, all of which it must have."""
+    """The data set with the columns that a model is trained on, all of which it must have.
+
+    A top-down pose model gets a sample for each object.
+    """
     if not columns:
         return dataset
     dataset = dataset.with_columns(columns)
@@ -70,4 +74,7 @@ def require_columns(dataset: Dataset, columns: ColumnTypes) -> Dataset:
                     f"'{column.key_in_labels(name)}'. Use labels that have them, or a model "
                     f"without {name}."
                 )
+    needs_crops = getattr(columns.get(KEYPOINTS), "one_per_sample", False)
+    if needs_crops and not isinstance(dataset, ObjectCrops):
+        return ObjectCrops(dataset, for_training=True)
     return dataset

@@ -25,7 +25,7 @@ from ppdet_lite.datasets.writers import WRITERS, LabelWriter, WrittenFormat
 from ppdet_lite.datasets.writers.image_names import name_images
 from ppdet_lite.datasets.writers.losses import as_held, loss_sentences
 from ppdet_lite.datasets.writers.writer import Splits
-from ppdet_lite.structures import CORNERS, MASKS, Classes, ColumnTypes, Masks, Sample
+from ppdet_lite.structures import CORNERS, KEYPOINTS, MASKS, Classes, ColumnTypes, Masks, Sample
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
 from ppdet_lite.transforms.label_sizes import check_label_sizes, open_sample
 from ppdet_lite.transforms.objects import warp_boxes, warp_objects
@@ -78,7 +78,7 @@ def plan_conversion(
             table = catalog.merged_table([split], classes, columns, sources.choice)
             if found := dict(_labels(table, writer, losses, corrections, catalog.layout.root)):
                 own[split] = found
-            if table.fields & {"keypoints", "attributes"} - columns.keys():
+            if "attributes" in table.fields:
                 losses.add("unread", f"split '{split}'")
         if (has_splits and catalog.pool) or (writer.needs_val and catalog.pool in ("all", "train")):
             own = _with_drawn_val(own, catalog)
@@ -156,7 +156,12 @@ def _labels(
                 ignored=bool(origins[row] >= 0 and table.ignored[rows[origins[row]]]),
             )
             own = {name: column.select(np.array([row])) for name, column in objects.extra.items()}
-            if writer.needs_clipping and CORNERS not in own and _passes_edge(one.box, size):
+            spans = [own[KEYPOINTS].bounds(np.full((1, 4), np.nan))[0]] if KEYPOINTS in own else []
+            if (
+                writer.needs_clipping
+                and CORNERS not in own
+                and _passes_edge([one.box, *spans], size)
+            ):
                 losses.add("clipped", path.name)
                 one = one._replace(box=tuple(np.clip(one.box, 0, size[::-1] * 2).tolist()))
                 own = {name: column.clip(size)[0] for name, column in own.items()}
@@ -194,6 +199,6 @@ def _to_upright(sample: Sample) -> tuple[Size, Matrix, Size]:
     return labelled_size, matrix, file.size
 
 
-def _passes_edge(box: Box, size: Size) -> bool:
-    fractions = np.divide(box, size[::-1] * 2)
+def _passes_edge(boxes: Sequence[Box], size: Size) -> bool:
+    fractions = np.divide(boxes, size[::-1] * 2)
     return bool(abs(fractions - 0.5).max() > 0.5 + _EDGE_FRACTION)

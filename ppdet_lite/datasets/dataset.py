@@ -15,9 +15,10 @@ from ppdet_lite.datasets.classes import match_classes
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.hashing import hash_samples
 from ppdet_lite.datasets.selection import Selection
+from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import CORNERS, MASKS, Classes, ColumnTypes, Masks, Sample
+from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Masks, Sample
 
 DataField = Literal["image", "gt_bbox", "gt_class", "gt_score", "gt_poly", "is_crowd", "difficult"]
 
@@ -177,6 +178,10 @@ class LabelledDataset(Dataset):
     def classes(self) -> Classes:
         return self._classes
 
+    @property
+    def skeletons(self) -> Sequence[StatedSkeleton]:
+        return self._table.skeletons
+
     def with_classes(self, classes: Classes) -> LabelledDataset:
         """Classes match by name, unless one list has only numbers. The files' ids are kept."""
         table = self._table
@@ -212,7 +217,7 @@ class LabelledDataset(Dataset):
                     f"{column.first_missing} has no '{column.key}', but other objects do. "
                     "Give every object one, or remove those without."
                 )
-            images = table.image_rows[rows if name != CORNERS else []]  # a box has its own
+            images = table.image_rows[rows[:0] if column.type.is_optional else rows]
             findings.add("from_box", *(table.paths[n] for n in images[np.isin(images, self._rows)]))
 
     def stated_id(self, image_id: int) -> int | str:

@@ -9,16 +9,19 @@ from dataclasses import replace
 from typing import Any
 
 from ppdet_lite.config import Blueprint, Config, Workspace
+from ppdet_lite.config.image_size import reader_steps
 from ppdet_lite.datasets.completeness import require_all_images, require_complete
 from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.data_folders import DataFolders
 from ppdet_lite.datasets.dataset import Dataset
+from ppdet_lite.datasets.object_crops import ObjectCrops
 from ppdet_lite.datasets.training_images import training_images_in
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.history import History
 
 logger = logging.getLogger(__name__)
 
+_CROPPING = ("TopDownAffine", "TopDownEvalAffine")
 _FILE_KEYS = ("dataset_dir", "anno_path")
 
 
@@ -28,6 +31,14 @@ def evaluation_dataset(workspace: Workspace) -> Dataset:
 
 
 def evaluation_sets(config: Config, history: History) -> dict[str, Dataset]:
+    """`labelled_sets`, as EvalReader takes them: object by object, if it crops those."""
+    datasets = labelled_sets(config, history)
+    if not any(name in _CROPPING for name, _ in reader_steps(config.get("EvalReader"))):
+        return datasets
+    return {name: ObjectCrops.for_evaluation(one) for name, one in datasets.items()}
+
+
+def labelled_sets(config: Config, history: History) -> dict[str, Dataset]:
     """EvalDataset under the name "", then `eval_datasets`, without the model's training images."""
     if not config.get("EvalDataset"):
         raise ConfigError("The config has no section 'EvalDataset'. Add it, or pass --data PATH.")

@@ -15,21 +15,21 @@ _MARGIN = 0.1  # a box may pass the edge of its image by this fraction of its si
 _POINT_MARGIN = 0.3  # and keypoints may lie this far outside their box
 
 
-def keypoint_row_lengths(rows: Sequence[Sequence[float]]) -> set[int]:
-    """The lengths of the rows that hold keypoints. A row is a line's values after its class."""
+def keypoint_shapes(rows: Sequence[Sequence[float]]) -> dict[int, tuple[int, int]]:
+    """The `kpt_shape` of rows that hold keypoints, by length. A row is a line without its class."""
     by_length: dict[int, list[Sequence[float]]] = {}
     for row in rows:
         if len(row) > 5:
             by_length.setdefault(len(row), []).append(row)
     least = _MIN_ROW_FRACTION * sum(map(len, by_length.values()))
     return {
-        length
+        length: shape
         for length, members in by_length.items()
-        if _are_keypoints(np.array(members[:_MAX_ROWS]), is_common=len(members) >= least)
+        if (shape := _shape(np.array(members[:_MAX_ROWS]), is_common=len(members) >= least))
     }
 
 
-def _are_keypoints(rows: NDArray[np.float64], *, is_common: bool) -> bool:
+def _shape(rows: NDArray[np.float64], *, is_common: bool) -> tuple[int, int] | None:
     """A keypoint is an x and a y, and may have a visibility or a score as its third value."""
     has_track_ids = (rows[:, -1] % 1 == 0).all()
     for values in (rows[:, 4:], rows[:, 4:-1])[: 1 + has_track_ids]:
@@ -37,13 +37,13 @@ def _are_keypoints(rows: NDArray[np.float64], *, is_common: bool) -> bool:
             points = values.reshape(len(rows), -1, step)
             has_flags = step == 3 and np.isin(points[..., 2], (0, 1, 2)).all()
             if has_flags and points.shape[1] > 1 and (is_common or (points[..., 2] == 2).any()):
-                return True
+                return points.shape[1], step
             if is_common:
                 votes = list(map(_vote, rows[:, :4].reshape(-1, 2, 2), points[..., :2]))
                 support = len(votes) - votes.count(False) if has_flags else votes.count(True)
                 if support > max(2 * votes.count(False), len(votes) / 4):
-                    return True
-    return False
+                    return points.shape[1], step
+    return None
 
 
 def _vote(box: Points, points: Points) -> bool | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,12 @@ from ppdet_lite.datasets.classes import class_name
 from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.label_files import JsonFile
+from ppdet_lite.datasets.labelme_points import Point, share_out
 from ppdet_lite.datasets.polygons import Points, bounds, ellipse, ellipse_in, rectangle
+from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.datasets.table import TableBuilder
 from ppdet_lite.errors import DataError
+from ppdet_lite.structures.keypoints import KEYPOINTS, VISIBLE
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _POLYGONS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
@@ -44,21 +48,45 @@ def add_image(image: Path, path: Path | None, builder: TableBuilder, findings: F
         raise DataError(f"{path}: {error}. Fix it.") from None
     row = builder.add_image(str(image), size)
     objects: dict[tuple[str, bool, object], list[Points]] = {}
+    groups: dict[object, str | None] = {}
+    points: list[Point] = []
 
     def collect(shape: dict[str, Any]) -> None:
         kind = str(shape.get("shape_type") or "polygon").strip().lower()
+        group = None if shape.get("group_id") in (None, "") else str(shape["group_id"])
+        if kind == "point":
+            with suppress(FieldError):  # a faulty point is reported as left out
+                return points.append(_point(shape, group))
         if kind in _WITHOUT_AREA:
             return findings.add("not_a_region", path)
         if (name := class_name(shape.get("label"), "label")) == "__ignore__":
             return findings.add("ignored_region", path)
-        group = shape.get("group_id") if kind == "polygon" else None
         difficult = flag(shape.get("difficult"), "difficult")
-        key = name, difficult, len(objects) if group in (None, "") else str(group)
+        key = name, difficult, group if group and kind == "polygon" else len(objects)
+        groups[key] = group
         objects.setdefault(key, []).append(_polygon(kind, _points(shape.get("points"))))
 
     file.each("shapes", collect)
-    for (name, difficult, _), polygons in objects.items():
-        builder.add_polygons(row, polygons, builder.label(name), difficult=difficult)
+    boxes = [bounds(np.concatenate(polygons)) for polygons in objects.values() if points]
+    keypoints, left_out = share_out(points, list(groups.values()), boxes)
+    findings.add("not_a_region", *[path] * left_out)
+    for position, ((name, difficult, _), polygons) in enumerate(objects.items()):
+        fields = {KEYPOINTS: keypoints[position]} if position in keypoints else {}
+        for one in fields.values():
+            builder.add_skeleton(StatedSkeleton(str(path), len(one.names), one.names))
+        try:
+            label = builder.label(name)
+            builder.add_polygons(row, polygons, label, difficult=difficult, fields=fields)
+        except FieldError as error:
+            raise DataError(f"{path}: {error}.") from None
+
+
+def _point(shape: dict[str, Any], group: str | None) -> Point:
+    """The flag `occluded`, or X-AnyLabeling's `difficult`, marks a hidden point."""
+    flags = shape["flags"] if isinstance(shape.get("flags"), dict) else {}
+    is_hidden = bool(flags.get("occluded")) or flag(shape.get("difficult"), "difficult")
+    x, y = _points(shape.get("points"))[0].tolist()
+    return Point(class_name(shape.get("label"), "label"), x, y, VISIBLE - is_hidden, group)
 
 
 def _points(value: Any) -> Points:

@@ -27,10 +27,11 @@ from ppdet_lite.datasets.label_columns import label_columns
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.layouts.layout import IMAGE_FORMATS
 from ppdet_lite.datasets.layouts.tree import SPLITS
+from ppdet_lite.datasets.skeletons import describe_skeleton
 from ppdet_lite.datasets.sources import Data, DataSources
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import encoding_warnings
-from ppdet_lite.structures import Sample
+from ppdet_lite.structures import KEYPOINTS, Sample
 
 _AREA_LIMITS = {"small": 32**2, "medium": 96**2, "large": np.inf}  # COCO's
 _TINY_FRACTION = 0.0125  # of the image's side: four pixels at an input of 320
@@ -70,6 +71,8 @@ def survey(data: Data, format: Format | None = None) -> Survey:
             findings.add("no_val", catalog.layout.root)
         notes += [f"{catalog.layout.root}: {note}" if catalogs[1:] else note for note in own]
     columns = label_columns(catalogs)
+    if skeleton := getattr(columns.get(KEYPOINTS), "skeleton", None):
+        notes += describe_skeleton(skeleton)
     splits = {
         split: sources.dataset(split).with_columns(columns)
         for split in SPLITS

@@ -15,8 +15,9 @@ from ppdet_lite.datasets.classes import numbered
 from ppdet_lite.datasets.fields import FieldError
 from ppdet_lite.datasets.packed import PackedColumn, PackedStrings
 from ppdet_lite.datasets.polygons import bounds, note_outline
+from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Category, Classes, ColumnTypes, Objects
+from ppdet_lite.structures import KEYPOINTS, Category, Classes, ColumnTypes, Objects
 
 _IMAGE = np.dtype([("id", "i8"), ("height", "i8"), ("width", "i8")])
 _OBJECT_FIELDS = ("image_rows", "boxes", "areas", "crowd", "difficult", "ignored", "was_reversed")
@@ -43,6 +44,7 @@ class LabelTable:
     valid_rows: NDArray[np.intp]  # the objects whose box is not empty, sorted by image
     offsets: NDArray[np.intp]  # image i has valid_rows[offsets[i] : offsets[i + 1]]
     regions: Mapping[int, NDArray[np.float64]]  # the boxes to ignore, of the images that have any
+    skeletons: Sequence[StatedSkeleton]  # what the files say of their keypoints
 
     def image_exists(self) -> NDArray[np.bool_]:
         return np.fromiter(map(os.path.isfile, self.paths), bool)
@@ -133,11 +135,24 @@ class TableBuilder:
         self._columns = {name: PackedColumn(name, column) for name, column in columns.items()}
         self._locate = locate or (lambda: self.paths[len(self.paths) - 1])
         self.fields: set[str] = set()
+        self.skeletons: list[StatedSkeleton] = []
+        self._point_names: set[str] = set()
         self.regions: dict[int, NDArray[np.float64]] = {}
 
     def label(self, name: str) -> int:
         """Number the class names in order of appearance, for formats that do not list them."""
         return self._labels.setdefault(name, len(self._labels))
+
+    def add_skeleton(self, stated: StatedSkeleton) -> None:
+        """Record it, unless its points are all known."""
+        names = stated.names or [f"{stated.size} points"]
+        if not self._point_names.issuperset(names):
+            self._point_names.update(names)
+            self.skeletons.append(stated)
+            self.fields.add(KEYPOINTS)
+
+    def reads(self, column: str) -> bool:
+        return column in self._columns
 
     def add_image(
         self, path: str, size: tuple[int, int], image_id: int | None = None, *, copy: bool = False
@@ -222,6 +237,7 @@ class TableBuilder:
             valid_rows=valid,
             offsets=np.searchsorted(image_rows[valid], np.arange(len(images) + 1)),
             regions=self.regions,
+            skeletons=self.skeletons,
         )
 
 
@@ -254,6 +270,8 @@ def concat_tables(tables: Sequence[LabelTable]) -> LabelTable:
         builder.regions |= {images[n]: boxes for n, boxes in table.regions.items() if n in images}
         was_reversed.append(table.was_reversed[rows])
         builder.fields |= table.fields
+        for stated in table.skeletons:
+            builder.add_skeleton(stated)
         try:
             for name, column in columns.items():
                 column.extend(table.columns[name], rows)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +17,12 @@ from numpy.typing import NDArray
 from ppdet_lite.datasets.classes import clean_name
 from ppdet_lite.datasets.fields import FieldError, number
 from ppdet_lite.datasets.findings import Findings
-from ppdet_lite.datasets.keypoints import keypoint_row_lengths
+from ppdet_lite.datasets.keypoints import keypoint_shapes
 from ppdet_lite.datasets.label_files import text_lines
+from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.datasets.table import TableBuilder
 from ppdet_lite.errors import DataError
+from ppdet_lite.structures.keypoints import KEYPOINTS, VISIBLE, NamedPoints
 from ppdet_lite.transforms.reading import image_size
 
 MAX_CLASSES = 100_000
@@ -44,10 +47,12 @@ class YoloReader:
         self,
         names_for: Callable[[Path], Sequence[str]],
         files: Sequence[Path],
-        *,
-        has_keypoints: bool = False,
+        data_yaml: Path | None = None,
+        content: Mapping[str, Any] | None = None,
     ) -> None:
-        self._names_for, self._files, self._has_keypoints = names_for, files, has_keypoints
+        self._names_for, self._files = names_for, files
+        self._data_yaml, self._content = data_yaml, content or {}
+        self._has_keypoints = "kpt_shape" in self._content
 
     def add_image(
         self, image: Path, file: Path | None, builder: TableBuilder, findings: Findings
@@ -62,31 +67,43 @@ class YoloReader:
             return
         for line_number, (first, *rest) in _rows(file):
             try:
-                values = _values(rest)
+                values, fields = _values(rest), {}
                 if self._holds_keypoints(values):
                     if not self._has_keypoints:
                         findings.add("keypoints", file)
-                    builder.fields.add("keypoints")
+                    stated, shape = self._skeleton(file, first, len(values))
+                    builder.add_skeleton(stated)
+                    if builder.reads(KEYPOINTS) and values[5:]:
+                        triples = _keypoints(values[4:], shape, (width, height))
+                        fields[KEYPOINTS] = NamedPoints(stated.names, triples)
                     values = values[:4]
                 points = (_points(values) * (width, height)).round(_PIXEL_DECIMALS)
                 label = builder.label(_class_name(first, self._names_for(file.parent)))
+                if len(points) > 2:
+                    builder.add_polygons(row, [points], label)
+                else:
+                    builder.add_object(row, points.ravel().tolist(), label, fields=fields)
             except FieldError as error:
                 raise DataError(f"{file}:{line_number}: {error}.") from None
-            if len(points) > 2:
-                builder.add_polygons(row, [points], label)
-            else:
-                builder.add_object(row, points.ravel().tolist(), label)
+
+    def _skeleton(self, file: Path, class_word: str, length: int) -> tuple[StatedSkeleton, Any]:
+        """For a line with this many values: its skeleton and its `kpt_shape`."""
+        if self._has_keypoints:
+            stated = StatedSkeleton.of_yaml(str(self._data_yaml), self._content, class_word)
+            return stated, self._content["kpt_shape"]
+        shape = self._keypoint_shapes[length]
+        return StatedSkeleton(str(file), shape[0]), shape
 
     def _holds_keypoints(self, values: Sequence[float]) -> bool:
-        return self._has_keypoints or (len(values) > 5 and len(values) in self._keypoint_lengths)
+        return self._has_keypoints or (len(values) > 5 and len(values) in self._keypoint_shapes)
 
     @cached_property
-    def _keypoint_lengths(self) -> set[int]:
+    def _keypoint_shapes(self) -> dict[int, tuple[int, int]]:
         rows: list[list[float]] = []
         for file in self._files[:: max(len(self._files) // _SAMPLED_FILES, 1)]:
             with suppress(DataError, FieldError):
                 rows += (_values(words[1:]) for _, words in _rows(file))
-        return keypoint_row_lengths(rows)
+        return keypoint_shapes(rows)
 
 
 def class_numbers(files: Iterable[Path]) -> set[int]:
@@ -144,6 +161,26 @@ def _class_name(word: str, names: Sequence[str]) -> str:
     if not (name := names[int(index)] if names else str(int(index))):
         raise FieldError(f"the class is {word}, which the list of class names leaves blank")
     return name
+
+
+def _keypoints(values: Sequence[float], shape: Any, sides: tuple[int, int]) -> NDArray[np.float64]:
+    """x, y and visibility, in pixels. Without the third, a point at 0 or below has no label."""
+    try:
+        count, step = map(int, shape)
+    except (TypeError, ValueError):
+        count = step = 0
+    if step not in (2, 3) or len(values) - count * step not in (0, 1):  # a track id may follow
+        raise FieldError(
+            f"the box is followed by {len(values)} values, which do not fit the kpt_shape "
+            f"{reprlib.repr(shape)}. It must be the number of points, and 2 or 3 values for each"
+        )
+    points = np.reshape(values[: count * step], (count, step))
+    xy = points[:, :2]
+    flags = points[:, 2] if step == 3 else VISIBLE * ((xy >= 0).all(axis=1) & xy.any(axis=1))
+    flags = np.where(flags % 1, VISIBLE * (flags >= 0.5), flags)  # scores
+    if (largest := abs(xy[flags > 0]).max(initial=0)) >= _MAX_FRACTION:
+        raise _not_yolo(f"a keypoint's {largest:g} is not a fraction of the width or height")
+    return np.column_stack([(xy * sides).round(_PIXEL_DECIMALS), flags])
 
 
 def _points(values: Sequence[float]) -> NDArray[np.float64]:

@@ -12,7 +12,7 @@ from typing import Any
 from ppdet_lite.checkpoint.metrics_file import CLASS_AP_PREFIX
 from ppdet_lite.config.differences import differing_keys
 from ppdet_lite.datasets.data_folder import Split
-from ppdet_lite.datasets.evaluation_sets import evaluation_sets
+from ppdet_lite.datasets.evaluation_sets import labelled_sets
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import UserError
@@ -34,6 +34,7 @@ _PLOTS = {
     ("eval", "bbox_ap50"): "Validation AP50",
     ("eval", "mask_ap"): "Validation mask AP",
     ("eval", "top1"): "Validation top-1",
+    ("eval", "keypoint_ap"): "Validation keypoint AP",
     ("eval", "loss"): "Validation loss",
     ("train", "loss"): "Training loss",
     ("train", "learning_rate"): "Learning rate",
@@ -88,7 +89,7 @@ def _evaluate_together(
         configs.append(config)
         seen += history.image_hashes or b""
     for config in configs:
-        dataset = evaluation_sets(config, History(image_hashes=seen))[""]
+        dataset = labelled_sets(config, History(image_hashes=seen))[""]
         predictor = load_predictor(config, reader="EvalReader")
         with tempfile.TemporaryDirectory() as scratch:
             scorer = build_scorer(

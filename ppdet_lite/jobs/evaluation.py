@@ -17,8 +17,9 @@ from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.data_folder import Split
-from ppdet_lite.datasets.evaluation_sets import evaluation_sets, split_of, without_training_images
+from ppdet_lite.datasets.evaluation_sets import labelled_sets, split_of, without_training_images
 from ppdet_lite.datasets.layouts import Format
+from ppdet_lite.datasets.object_crops import ObjectCrops
 from ppdet_lite.datasets.sources import Data, DataSources
 from ppdet_lite.errors import SCORING_PACKAGES, DataError, UserError, WeightsError, require_packages
 from ppdet_lite.files import expand_home
@@ -28,6 +29,7 @@ from ppdet_lite.jobs.models import load_predictor, load_trainer, refuse_model_ov
 from ppdet_lite.logs import log_eval_speed, with_eval_progress
 from ppdet_lite.runtime import Predictor, Slicing
 from ppdet_lite.runtime.manifest import Manifest, require_training_images
+from ppdet_lite.runtime.top_down import detect_in_labelled_boxes, needs_boxes
 from ppdet_lite.tasks import Task
 from ppdet_lite.tasks.scorer import Evaluation, Scorer, combined, configured_metrics
 from ppdet_lite.tasks.stored import task_and_results
@@ -58,10 +60,10 @@ def evaluate(
         if slicing:
             raise UserError("--slice_infer has no effect on saved results. Leave it out.")
         return _evaluate_saved_results(config, history)
-    if not (model_dir or slicing):
+    if not (model_dir or slicing or config.get("detector")):
         return load_trainer(config, "eval").evaluate()
     model = load_predictor(config, model_dir=model_dir, slicing=slicing, reader="EvalReader")
-    source, datasets = str(model_dir or choose_weights(config)), evaluation_sets(config, history)
+    source, datasets = str(model_dir or choose_weights(config)), labelled_sets(config, history)
     build = partial(build_scorer, config, model.task, model_name=source, epoch=history.epoch)
     scorers = {name: build(name, folder=_output_folder(config, name)) for name in datasets}
     for scorer in scorers.values():
@@ -74,7 +76,7 @@ def evaluate(
 def _evaluate_saved_results(config: Config, history: History) -> Evaluation:
     """The files may hold results for training images. Those are read, but not scored."""
     refuse_model_overrides(config, "saved results")
-    unfiltered, evaluations = evaluation_sets(config, History()), {}
+    unfiltered, evaluations = labelled_sets(config, History()), {}
     for name, dataset in without_training_images(unfiltered, config, history).items():
         folder, ids = _output_folder(config, name), {sample.image_id for sample in dataset}
         task, found = task_and_results(folder, unfiltered[name])
@@ -103,8 +105,12 @@ def evaluate_predictor(predictor: Predictor, dataset: Dataset, scorer: Scorer) -
     dataset = dataset.with_classes(predictor.classes)
     check_label_sizes(dataset)
     started = time.monotonic()
-    results = with_eval_progress(predictor.predict(dataset), predictor.batch_size)
-    found = [result.unclipped for result in results]
+    if needs_boxes(predictor):
+        dataset = ObjectCrops.for_evaluation(dataset)
+        detections = detect_in_labelled_boxes(predictor, dataset)
+    else:
+        detections = (result.unclipped for result in predictor.predict(dataset))
+    found = list(with_eval_progress(detections, predictor.batch_size))
     seconds = time.monotonic() - started
     evaluation = scorer(dataset, found)
     log_eval_speed(len(found), seconds)

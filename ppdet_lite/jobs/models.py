@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
+import os
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.weights_choice import resolve_weights
-from ppdet_lite.config import CONFIG_FILE, Config
+from ppdet_lite.config import CONFIG_FILE, Config, bundled_configs, load_config
 from ppdet_lite.config.settings import DeviceSettings, EvalSettings, Settings, keys_of
 from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets.classes import rename_classes
@@ -17,7 +18,10 @@ from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.jobs import job
 from ppdet_lite.runtime import BackendOptions, Predictor, Slicing
 from ppdet_lite.runtime.backends import NoGpuError
-from ppdet_lite.weights import locate_weights
+from ppdet_lite.runtime.export_folder import find_export, onnx_file
+from ppdet_lite.runtime.manifest import Manifest
+from ppdet_lite.runtime.top_down import BehindDetector, needs_boxes
+from ppdet_lite.weights import is_url, locate_weights
 
 if TYPE_CHECKING:
     from ppdet_lite.engine import Trainer
@@ -26,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 _KEYS_FOR_EXPORTS = keys_of(EvalSettings) - {"eval_loss"} | {
     *("use_gpu", "compute_threads", "run_mode", "worker_num", "class_names", "pixel_scale"),
+    "detector",
     *("EvalReader.batch_size", "TestReader.batch_size"),
     *("EvalDataset", "TrainDataset", "TestDataset"),
     *("weights", "save_dir", "filename"),  # these only locate the config and its run
@@ -43,8 +48,29 @@ def load_predictor(
 ) -> Predictor:
     """Load the export in `model_dir`, or else the config's model. `reader` gives the batch size.
 
-    An export runs with `backend`, by default on the config's device and threads.
+    An export runs with `backend`, by default on the config's device and threads. The config's
+    `detector` runs first, on the same device, and takes the `slicing`.
     """
+    if not (source := config.get("detector")):
+        predictor = _load_one(config, model_dir, backend, slicing, reader)
+        if needs_boxes(predictor) and reader == "TestReader":
+            logger.warning("This model takes each image as one object. For more, add --detector.")
+        return predictor
+    own, exported = find_model(Settings.parse(config).model.detector or source)
+    own = own.overlaid(config.only("use_gpu", "gpu_id", "compute_threads"))
+    if backend and not exported:
+        own = own.override({"use_gpu": backend.device == "gpu"}, "the flag for")
+    pose = _load_one(config, model_dir, backend, None, reader)
+    return BehindDetector(_load_one(own, exported, backend, slicing, "TestReader"), pose)
+
+
+def _load_one(
+    config: Config,
+    model_dir: str | Path | None,
+    backend: BackendOptions | None,
+    slicing: Slicing | None,
+    reader: str,
+) -> Predictor:
     if model_dir is None:
         return load_trainer(config, "test").give_up_model(slicing, reader)
     refuse_model_overrides(config, "an exported model")
@@ -80,6 +106,32 @@ def export(
 ) -> Path:
     """Export the model, and return its folder. `options` are fields of `ExportOptions`."""
     return load_trainer(config, "test").export(output_dir, overwrite=overwrite, **options)
+
+
+def find_model(source: str | os.PathLike[str]) -> tuple[Config, Path | None]:
+    """Tell a config, weights and an export apart. An export's config is empty."""
+    name = os.fspath(source)
+    if name not in bundled_configs() and (exported := find_export(Path(name).expanduser())):
+        if onnx_file(exported):  # so that another tool's file is refused at once
+            Manifest.read(exported)
+        return Config(), exported
+    if _is_config_name(name):
+        return load_config(name), None
+    return config_of_weights(name if is_url(name) else Path(name).expanduser().absolute()), None
+
+
+def _is_config_name(name: str) -> bool:
+    """A bare word that names no file counts as a config, so that a typo gets a suggestion."""
+    if name in bundled_configs() or name.lower().endswith((".yml", ".yaml")):
+        return True
+    is_bare_word = Path(name).name == name and not name.endswith(".pdparams")
+    return is_bare_word and not (Path(name).exists() or Path(f"{name}.pdparams").exists())
+
+
+def config_of_weights(weights: str | Path) -> Config:
+    """The config that these weights store, set to load them."""
+    config = config_in_weights(weights, "Name one: load(CONFIG, weights=FILE).")
+    return config.override({"weights": weights}, "the argument")
 
 
 def config_in_weights(source: str | Path, remedy: str) -> Config:

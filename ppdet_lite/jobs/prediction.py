@@ -67,6 +67,8 @@ def predict(
         and threshold != predictor.task.default_threshold
     ):
         logger.info("Using the model's own threshold: %g", threshold)
+    if not outputs.save_results:
+        predictor = predictor.above(threshold)
     labels, count, start = None, 0, time.perf_counter()
 
     def handle(result: Result) -> None:
@@ -98,6 +100,8 @@ def load_with_iou(config: Config, iou: float | None = None, **model_options: Any
         return load_predictor(config, **model_options)
     if isinstance(iou, bool) or not (isinstance(iou, Real) and 0 <= iou <= 1):
         raise UserError(f"--iou is {iou!r}, but must be from 0 to 1.")
+    if config.get("detector"):
+        raise UserError("--iou has no effect with --detector. Set it in the detector's config.")
     if model_options.get("model_dir") is None:
         return load_predictor(_with_nms_threshold(config, float(iou)), **model_options)
     predictor = load_predictor(config, **model_options)

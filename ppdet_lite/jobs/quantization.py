@@ -14,7 +14,7 @@ from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.settings import RunMode, Settings
 from ppdet_lite.datasets import find_images
 from ppdet_lite.datasets.data_folder import Split
-from ppdet_lite.datasets.evaluation_sets import evaluation_sets
+from ppdet_lite.datasets.evaluation_sets import labelled_sets
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.jobs import job
@@ -64,7 +64,7 @@ def quantize(
     # Read the labels first, so that an error in them wastes no calibration.
     if config or data is not None or data_format or split:
         config, history = evaluation_config(config, data, data_format, split, source)
-        dataset = evaluation_sets(config, history)[""]
+        dataset = labelled_sets(config, history)[""]
     images = _calibration_images(config, image_dir, max_images)
     load = partial(load_predictor, config, backend=backend, reader="EvalReader")
     float32 = load(model_dir=source)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ppdet_lite.autoconfig import fitting
+from ppdet_lite.autoconfig.skeleton import with_skeleton_of_data
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.store import FINAL, CheckpointStore
 from ppdet_lite.checkpoint.weights_choice import weights_of_run, weights_override
@@ -101,7 +102,7 @@ def _check_callbacks(callbacks: Sequence[object]) -> None:
 def _loaded_trainer(config: Config, resume: str | Path | None) -> Trainer:
     from ppdet_lite.engine import Trainer
 
-    trainer = Trainer(config, "train")
+    trainer = Trainer(with_skeleton_of_data(config), "train")
     if not (resume and trainer.resume_weights(resume)):
         trainer.load_weights(trainer.settings.model.pretrain_weights or None)
     return trainer

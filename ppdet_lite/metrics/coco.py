@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,8 +20,9 @@ _AREAS = ("all", "small", "medium", "large")
 _IOU_RANGES = {"0.50:0.95": slice(None), "0.50": slice(0, 1), "0.75": slice(5, 6)}
 _UNDEFINED = -1.0  # COCO's value for a metric that has no ground truth
 
-# Each metric's IoU range, area range, and detection limit (None for `max_dets`).
-_METRICS = {
+Summary = Mapping[str, tuple[str, str, int | None]]
+"""Each metric's IoU range, area range, and detection limit (None for `max_dets`)."""
+_METRICS: Summary = {
     "ap": ("0.50:0.95", "all", None),
     "ap50": ("0.50", "all", None),
     "ap75": ("0.75", "all", None),
@@ -113,15 +114,18 @@ class COCOMaskMetric(COCOMetric):
         return replace(boxes, values=values, summary=summary, mask_per_class=masks.per_class)
 
 
-def summarize(accumulated: Any, limits: list[int], prefix: str, classes: Classes) -> Scores:
+def summarize(
+    accumulated: Any, limits: list[int], prefix: str, classes: Classes, metrics: Summary = _METRICS
+) -> Scores:
     """Like `COCOeval.summarize`, but for any `max_dets`, with AP by class, and without printing."""
     precision = np.asarray(accumulated["precision"])  # [IoU, recall, class, area, limit]
     recall = np.asarray(accumulated["recall"])  # [IoU, class, area, limit]
     values, by_class, lines = {}, {}, []
-    for name, (ious, area, own_limit) in _METRICS.items():
+    areas = [area for area in _AREAS if any(area in one for one in metrics.values())]
+    for name, (ious, area, own_limit) in metrics.items():
         limit, is_ap = min(own_limit or limits[-1], limits[-1]), name.startswith("ap")
         array = precision if is_ap else recall
-        selected = array[_IOU_RANGES[ious], ..., _AREAS.index(area), limits.index(limit)]
+        selected = array[_IOU_RANGES[ious], ..., areas.index(area), limits.index(limit)]
         values[f"{prefix}_{name}"] = value = _mean(selected)
         if is_ap:
             means = enumerate(map(_mean, np.moveaxis(selected, -1, 0)))

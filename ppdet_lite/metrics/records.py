@@ -17,7 +17,7 @@ from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.metrics.tables import to_xywh
 from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Detections, Masks
 
-BOXES_FILE, MASKS_FILE = "bbox.json", "mask.json"
+BOXES_FILE, MASKS_FILE, KEYPOINTS_FILE = "bbox.json", "mask.json", "keypoints.json"
 
 Record = dict[str, Any]
 
@@ -79,7 +79,8 @@ def read_detections(
         except (KeyError, TypeError, ValueError, OverflowError):
             raise DataError(
                 f"{path}: detection {number} needs an image_id, a category_id, a score, and a bbox "
-                "[x, y, width, height] or a run-length segmentation."
+                "[x, y, width, height] or a run-length segmentation. Any keypoints must be those "
+                "of the labels."
             ) from None
         rows[image_id].append((x, y, x + width, y + height, score, label))
         values[image_id].append(own)

@@ -85,7 +85,8 @@ class LabelFolder:
         for row, class_name in enumerate(result.names):
             found = result.detections.select(np.array([row]))
             one = Annotation(class_name, tuple(found.boxes[0].tolist()), score=found.scores.item())
-            held, lost = as_held(one.with_columns(found.extra).rounded(), self._writer)
+            columns = {key: column.as_labels(size) for key, column in found.extra.items()}
+            held, lost = as_held(one.with_columns(columns).rounded(), self._writer)
             if held and held.box[0] < held.box[2] and held.box[1] < held.box[3]:
                 kept.append(held)
                 for kind in lost:

@@ -131,6 +131,12 @@ class Predictor:
             )
         return other
 
+    def above(self, threshold: float) -> Predictor:
+        """A copy that drops the detections below `threshold`, before any further work on them."""
+        other = copy.copy(self)
+        other._selection = replace(self._selection, min_score=threshold)
+        return other
+
     def __call__(self, source: Source) -> Result:
         """The result for one path, image file's bytes, uint8 RGB array or PIL image."""
         [result] = self._results(self._batches(iter([source]), None))
@@ -202,7 +208,7 @@ class Predictor:
     def _results(self, batches: Iterator[tuple[list[_Input], HostBatch]]) -> Iterator[Result]:
         parts: list[Detections] = []
         for inputs, batch in batches:
-            for item, found in zip(inputs, self._detect(batch), strict=True):
+            for item, found in zip(inputs, self.detect(batch), strict=True):
                 if self.slicing:
                     parts.append(found)
                     if len(parts) < len(item.tiles):
@@ -210,7 +216,7 @@ class Predictor:
                     found, parts = self.slicing.combine(item.tiles, parts, self.task), []
                 yield self._result(item, found)
 
-    def _detect(self, batch: HostBatch) -> list[Detections]:
+    def detect(self, batch: HostBatch) -> list[Detections]:
         with self._network_lock:
             return detect_by_size(
                 batch.padded_sizes, lambda rows, size: self.network(batch.select(rows, size))

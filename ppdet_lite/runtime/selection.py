@@ -22,6 +22,7 @@ class Selection:
 
     labels: tuple[int, ...] | None = None
     max_det: int | None = None
+    min_score: float = 0.0
 
     def __post_init__(self) -> None:
         if self.max_det is not None and not (_is_integer(self.max_det) and self.max_det >= 1):
@@ -29,6 +30,8 @@ class Selection:
 
     def __call__(self, found: Detections) -> Detections:
         """`found` is sorted by score."""
+        if self.min_score:
+            found = found.above(self.min_score)
         if self.labels is not None:
             found = found.select(np.isin(found.labels, self.labels))
         if self.max_det is not None and len(found) > self.max_det:

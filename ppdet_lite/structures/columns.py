@@ -32,6 +32,7 @@ class Column:
 
     key: ClassVar[str | None] = None  # in COCO's files; by default the column's name
     label_key: ClassVar[str | None] = None  # if labels have it under another key than results
+    is_optional: ClassVar[bool] = False  # if it is usual for an object to have no value
 
     @classmethod
     def key_in_labels(cls, name: str) -> str:
@@ -92,6 +93,11 @@ class Column:
     def select(self, rows: NDArray[np.intp]) -> Self:
         return type(self)(self.values[rows])
 
+    @property
+    def can_mirror(self) -> bool:
+        """If not, transforms do not flip the image."""
+        return True
+
     def warp(self, matrix: Matrix, size: Size) -> Self:
         """The values after an affine transform onto an image of `size`."""
         return self
@@ -111,6 +117,10 @@ class Column:
     def outlines(self) -> Sequence[Segmentation] | None:
         """Each object's polygons or mask, if label files hold the column as those."""
         return None
+
+    def as_labels(self, size: Size) -> Self:
+        """Predicted values, as a label file should hold them."""
+        return self
 
     def draw(self, pixels: NDArray[np.uint8], colours: Sequence[Colour], line: int) -> None:
         """Draw on an RGB image, under the boxes. `line` is the width of their lines."""

@@ -27,6 +27,7 @@ class Corners(Column):
     """`values` is [N, 4, 2]: x and y, clockwise on the screen. Labels need not be rectangles."""
 
     label_key = Masks.key
+    is_optional = True
 
     @classmethod
     def parse(cls, stated: Any) -> Any:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ppdet_lite.files import expand_home
 from ppdet_lite.metrics.records import Record
 from ppdet_lite.outputs import OutputError, OutputFiles
-from ppdet_lite.structures import MASKS, Category, Classes, Detections
+from ppdet_lite.structures import KEYPOINTS, MASKS, Category, Classes, Detections
 from ppdet_lite.tasks.tabulation import CORNERS, Table, as_csv, as_html, as_table
 from ppdet_lite.tasks.task import Task
 from ppdet_lite.transforms.image_writing import write_image
@@ -109,6 +109,11 @@ class Result:
     def corners(self) -> NDArray[np.floating] | None:
         """[N, 4, 2], from a model of rotated boxes: x and y, clockwise. They are not clipped."""
         return self.extra.get("corners")
+
+    @property
+    def keypoints(self) -> NDArray[np.floating] | None:
+        """[N, K, 3]: x, y and a score, from a pose model. `task.skeleton.names` names them."""
+        return self.extra.get(KEYPOINTS)
 
     @property
     def names(self) -> list[str]:

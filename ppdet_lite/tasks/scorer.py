@@ -113,6 +113,7 @@ class Scorer:
 
     def __call__(self, dataset: LabelledImages, detections: Sequence[Detections]) -> Evaluation:
         self.check_outputs()
+        dataset, detections = self.task.for_scoring(dataset, detections)
         if self.folder is not None and self.writes_detections:
             self._write_detections(self.folder, dataset, detections)
         if self.settings.save_prediction_only:
@@ -149,7 +150,7 @@ class Scorer:
         """Write only the report, if one is wanted, for detections that were scored earlier."""
         if not self._writes_report:
             return None
-        dataset = dataset.with_columns(self.task.columns)
+        dataset = self.task.for_scoring(dataset, ())[0].with_columns(self.task.columns)
         scores = self.metrics[0].score(dataset, detections)
         analysis = self.task.analysis(self.settings, dataset, detections, scores)
         return self._write_report(analysis, dataset)

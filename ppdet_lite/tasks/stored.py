@@ -12,19 +12,26 @@ from typing import Any
 from ppdet_lite.config.arguments import build_dataclass
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Origin, freeze
+from ppdet_lite.datasets.skeletons import skeleton_of
 from ppdet_lite.errors import ExportError
-from ppdet_lite.metrics.records import Record, read_detections, read_results
+from ppdet_lite.metrics.records import KEYPOINTS_FILE, Record, read_detections, read_results
 from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.outputs import Opener
 from ppdet_lite.structures import Detections
 from ppdet_lite.tasks.classification import CLASSES_FILE, Classification
+from ppdet_lite.tasks.pose import PoseEstimation
 from ppdet_lite.tasks.rotated import RotatedDetection
 from ppdet_lite.tasks.segmentation import InstanceSegmentation
 from ppdet_lite.tasks.task import Task
 
 UPSTREAM_TASKS: dict[type, dict[str, Any]] = {Task: {}, InstanceSegmentation: {"mask": True}}
 """The tasks that PaddleDetection's deployment code runs too, and its manifest keys for each."""
-STORED_TASKS: tuple[type[Task], ...] = (InstanceSegmentation, RotatedDetection, Task)
+STORED_TASKS: tuple[type[Task], ...] = (
+    InstanceSegmentation,
+    RotatedDetection,
+    PoseEstimation,
+    Task,
+)
 """Result files are scored by the first of these tasks whose columns they have."""
 
 
@@ -62,6 +69,8 @@ def task_and_results(folder: Path, dataset: LabelledImages) -> tuple[Task, list[
     if getattr(dataset, "format", None) == "classification":
         return Classification(), read_detections(folder / CLASSES_FILE, dataset, has_boxes=False)
     tasks = [cls() for cls in STORED_TASKS]
+    if (folder / KEYPOINTS_FILE).exists() and (skeleton := skeleton_of(dataset)):
+        tasks = [PoseEstimation(skeleton) if type(one) is PoseEstimation else one for one in tasks]
     columns = {name: column for task in tasks for name, column in task.columns.items()}
     found = read_results([folder / name for name in _result_files()], dataset, columns)
     present = {name for one in found for name in one.extra}

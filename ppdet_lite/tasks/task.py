@@ -76,6 +76,12 @@ class Task:
             found.append(Detections(int(image_id), boxes, scores, labels, columns))
         return found
 
+    def for_scoring(
+        self, dataset: LabelledImages, detections: Sequence[Detections]
+    ) -> tuple[LabelledImages, Sequence[Detections]]:
+        """The images and the detections to score and save, from those that the model ran on."""
+        return dataset, detections
+
     def metrics(self, settings: EvalSettings) -> list[Metric]:
         """What scores the detections. The config's `metric` chooses how boxes are scored."""
         if settings.metric == "VOC":

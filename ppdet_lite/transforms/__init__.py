@@ -1,6 +1,6 @@
 """Image reading and transforms, shared by training, evaluation and deployment."""
 
-from ppdet_lite.transforms import from_python, rotating  # noqa: F401  These register transforms.
+from ppdet_lite.transforms import from_python, rotating, top_down  # noqa: F401  They register.
 from ppdet_lite.transforms.base import Context, describe
 from ppdet_lite.transforms.cropping import RandomCrop
 from ppdet_lite.transforms.geometric import RandomExpand, RandomFlip, RandomRotate90, RandomShift

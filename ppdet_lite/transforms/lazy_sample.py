@@ -52,6 +52,10 @@ class LazySample:
     def size(self) -> Size:
         return self.image.size
 
+    @property
+    def can_mirror(self) -> bool:
+        return all(column.can_mirror for column in self.objects.extra.values())
+
     def materialize(self) -> Sample:
         """Compute the pixels. The result's arrays are copies, which the caller may modify."""
         return replace(
@@ -95,7 +99,9 @@ class LazySample:
         return replace(sample, scale_factor=(self.scale_factor[0] * y, self.scale_factor[1] * x))
 
     def reorient(self, change: Orientation) -> LazySample:
-        """Flip, or rotate by a multiple of 90 degrees."""
+        """Flip, or rotate by a multiple of 90 degrees. A column may rule out a mirror image."""
+        if sum(change) % 2 and not self.can_mirror:
+            return self
         height, width = size = change.output_size(self.size)
         x, y = change.flip_x, change.flip_y
         matrix = scaling(1 - 2 * x, 1 - 2 * y, shift=(width * x, height * y))

@@ -41,6 +41,9 @@ def masked_batch(counts, epoch=0):
     low, high = np.split(batch.targets.boxes.numpy(), 2, axis=2)
     rotated = np.dstack([(low + high) / 2, high - low, np.float32(batch.targets.valid) / 4])
     extra = {"masks": masks, "corners": paddle.to_tensor(rotated)}
+    places = np.linspace(0, 1, 17, dtype=np.float32)[:, None]  # along the box's diagonal
+    points = low[:, :, None] + (high - low)[:, :, None] * places
+    extra["keypoints"] = paddle.to_tensor(np.concatenate([points, points[..., :1] > 0], axis=3))
     return batch._replace(targets=batch.targets._replace(extra=extra))
 
 

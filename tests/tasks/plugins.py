@@ -14,6 +14,7 @@ def annotate(labels):
     for annotation in labels["annotations"]:
         x, y, width, height = annotation["bbox"]
         annotation["segmentation"] = [[x, y, x + width, y, x, y + height]]
+        annotation["keypoints"] = [x + width // 2, y, 2, x + width, y + height, 2, x, y + height, 1]
         annotation["kilos"] = KILOS[names[annotation["category_id"]]]
 
 

@@ -12,11 +12,12 @@ import ppdet_lite
 from ppdet_lite.batches import Losses, Predictions
 from ppdet_lite.config import register
 from ppdet_lite.runtime import Slicing
-from ppdet_lite.tasks import InstanceSegmentation, RotatedDetection, Task
+from ppdet_lite.tasks import InstanceSegmentation, PoseEstimation, RotatedDetection, Task
 from ppdet_lite.transforms import Context, read_image
 from ppdet_lite.transforms.geometric import RandomFlip
 from tests.engine import toy
 from tests.engine.project import same_weights
+from tests.keypoints.figures import SKELETON
 from tests.tasks.plugins import use_architecture
 from tests.tasks.weighing import Weighing
 
@@ -24,6 +25,7 @@ TASKS = {
     Task: "Toy",
     InstanceSegmentation: "ToyWithMasks",
     RotatedDetection: "ToyWithCorners",
+    PoseEstimation: "ToyWithKeypoints",
     Weighing: "Scales",
 }
 """Each task, and a toy detector for it."""
@@ -67,7 +69,7 @@ class ToyWithCorners(toy.Toy):
 def task(request, project):
     toy.write_split(project.data, "train", 16, empty=range(4, 12))
     use_architecture(project, TASKS[request.param])
-    return request.param()
+    return PoseEstimation(SKELETON) if request.param is PoseEstimation else request.param()
 
 
 def test_every_built_in_task_has_a_row():

@@ -78,7 +78,7 @@ class DataYaml:
         lists = ClassLists.for_numbers(tree, files, findings, stated)
         if not names:
             names, self._notes = lists.names, self._notes + lists.notes
-        reader = yolo.YoloReader(lists.names_for, files, has_keypoints="kpt_shape" in self._content)
+        reader = yolo.YoloReader(lists.names_for, files, self._file, self._content)
         readers = split_readers(splits, reader.add_image, root, findings)
         special = (tree.findings.get("not_a_file") for tree in self._trees.values())
         findings.add("not_a_file", *dict.fromkeys(itertools.chain(*special)))

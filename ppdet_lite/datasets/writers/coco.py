@@ -12,6 +12,7 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from ppdet_lite.datasets.labelled_image import PIXEL_DECIMALS, Annotation, LabelledImage
+from ppdet_lite.datasets.skeletons import category_fields
 from ppdet_lite.datasets.writers.writer import MODEL_CREDIT, Feature, LabelWriter, Splits
 from ppdet_lite.structures.masks import compressed
 
@@ -34,20 +35,28 @@ class CocoWriter(LabelWriter):
     def encode(self, images: Sequence[LabelledImage]) -> str:
         ids = self._category_ids()
         objects = [(n, one) for n, image in enumerate(images, 1) for one in image.annotations]
+        shared = {"supercategory": ""} | (category_fields(self.skeleton) if self.skeleton else {})
         content = {
             "info": {"description": MODEL_CREDIT} if any(one.by_model for one in images) else {},
             "licenses": [],
-            "categories": [{"id": ids[name], "name": name, "supercategory": ""} for name in ids],
+            "categories": [{"id": ids[name], "name": name, **shared} for name in ids],
             "images": [
                 {"id": n, "file_name": image.name, "height": image.size[0], "width": image.size[1]}
                 for n, image in enumerate(images, 1)
             ],
             "annotations": [
                 {"id": n, "image_id": image, "category_id": ids[one.name], **_fields(one)}
+                | self._keypoint_fields(one)
                 for n, (image, one) in enumerate(objects, 1)
             ],
         }
         return json.dumps(content) + "\n"
+
+    def _keypoint_fields(self, one: Annotation) -> dict[str, Any]:
+        if not (points := self.keypoints_of(one)):
+            return {}
+        count = sum(visibility > 0 for *_, visibility in points)
+        return {"keypoints": [value for point in points for value in point], "num_keypoints": count}
 
     def _category_ids(self) -> dict[str, int]:
         """The classes' own, if they are in order and lack 0, which many tools take for no class."""

@@ -11,12 +11,14 @@ import numpy as np
 
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
 from ppdet_lite.datasets.writers.writer import MODEL_CREDIT, LabelWriter, Splits
+from ppdet_lite.structures.keypoints import KEYPOINTS, VISIBLE
 
 
 class LabelMeWriter(LabelWriter):
     suffix = ".json"
     file_per_image = True
     holds = frozenset({"polygons", "parts", "difficult"})
+    holds_fields = frozenset({KEYPOINTS})
 
     def image_folder(self, split: str) -> PurePosixPath:
         return PurePosixPath("" if split == "all" else split)
@@ -29,10 +31,11 @@ class LabelMeWriter(LabelWriter):
 
     def encode(self, images: Sequence[LabelledImage]) -> str:
         [image] = images
+        numbered = enumerate(image.annotations, 1)
         content: dict[str, Any] = {
             "version": "5.0.1",
             "flags": {},
-            "shapes": [one for pair in enumerate(image.annotations, 1) for one in _shapes(*pair)],
+            "shapes": [one for pair in numbered for one in self._shapes(*pair)],
             "imagePath": PurePosixPath(image.name).name,
             "imageData": None,
             "imageHeight": image.size[0],
@@ -40,15 +43,28 @@ class LabelMeWriter(LabelWriter):
         }
         return json.dumps(content, indent=2)
 
-
-def _shapes(group: int, one: Annotation) -> Iterator[dict[str, Any]]:
-    """The polygons of one object share a `group_id`."""
-    for points in one.polygons or [list(one.box)]:
-        yield {
-            "label": one.name,
-            "points": np.reshape(points, (-1, 2)).tolist(),
-            "group_id": group if len(one.polygons) > 1 else None,
+    def _shapes(self, group: int, one: Annotation) -> Iterator[dict[str, Any]]:
+        """The polygons and the keypoints of one object share a `group_id`."""
+        names = self.skeleton.names if self.skeleton else ()
+        keypoints = [pair for pair in zip(names, self.keypoints_of(one), strict=True) if pair[1][2]]
+        shared = {
+            "group_id": group if len(one.polygons) > 1 or keypoints else None,
             "description": "" if one.score is None else f"{MODEL_CREDIT}, score {one.score:.2f}",
-            "shape_type": "polygon" if one.polygons else "rectangle",
-            "flags": {},
-        } | ({"difficult": True} if one.difficult else {})
+        }
+        for points in one.polygons or [list(one.box)]:
+            yield {
+                "label": one.name,
+                "points": np.reshape(points, (-1, 2)).tolist(),
+                **shared,
+                "shape_type": "polygon" if one.polygons else "rectangle",
+                "flags": {},
+            } | ({"difficult": True} if one.difficult else {})
+        for name, (x, y, visibility) in keypoints:
+            flags = {"occluded": visibility < VISIBLE}
+            yield {
+                "label": name,
+                "points": [[x, y]],
+                **shared,
+                "shape_type": "point",
+                "flags": flags,
+            }

@@ -21,12 +21,12 @@ _SENTENCES = {
     "crowd": "{} cannot mark crowds, so these are left out",
     "ignored": "{} cannot mark objects as ignored, so these are left out",
     "difficult": "{} cannot mark objects as difficult, so these become ordinary ones",
-    "clipped": "{} cannot hold boxes that pass the image's edge, so these are clipped",
+    "clipped": "{} cannot hold labels that pass the image's edge, so these are clipped",
     "renamed": "{} cannot hold these images' names, or tell them apart, so they are renamed",
     "added": "Objects that were added have only a box",
     "unlabelled": "{} cannot mark a class as unlabelled, so it becomes background in these sources",
     "regions": "Ignore regions are not written, so they become background in these images",
-    "unread": "Keypoints and attributes are not converted",
+    "unread": "Attributes are not converted",
 }
 _OF_FIELD = "{} cannot hold {}, so these objects lose them"
 _OUTLINE_PIXELS = 0.5  # by which a box may change when it becomes the box round its outline
@@ -61,7 +61,8 @@ def as_held(one: Annotation, writer: LabelWriter) -> tuple[Annotation | None, li
     if one.difficult and "difficult" not in writer.holds:
         one, lost = one._replace(difficult=False), [*lost, "difficult"]
     held = {key: value for key, value in one.fields.items() if writer.holds_field(key)}
-    return one._replace(fields=held), [*lost, *(key for key in one.fields if key not in held)]
+    dropped = [key for key in one.fields if key not in held]
+    return one._replace(fields=held), [*lost, *(key for key in dropped if np.any(one.fields[key]))]
 
 
 def _has_own_box(one: Annotation) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,9 +10,11 @@ from pathlib import PurePosixPath
 from typing import ClassVar, Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ppdet_lite.datasets.labelled_image import LabelledImage
+import numpy as np
+
+from ppdet_lite.datasets.labelled_image import PIXEL_DECIMALS, Annotation, LabelledImage
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Classes, ColumnTypes
+from ppdet_lite.structures import KEYPOINTS, Classes, ColumnTypes, Skeleton
 
 Feature = Literal[
     "polygons",
@@ -38,7 +41,7 @@ class LabelWriter(ABC):
 
     suffix: ClassVar[str]
     file_per_image: ClassVar[bool]
-    holds: ClassVar[frozenset[Feature]]
+    holds: frozenset[Feature]
     holds_fields: ClassVar[frozenset[str]] = frozenset()  # the keys of `Annotation.fields`
     needs_clipping: ClassVar[bool] = False  # whether its tools reject boxes outside the image
     needs_rectangles: ClassVar[bool] = False  # whether it gives a rotated box by its angle only
@@ -57,6 +60,17 @@ class LabelWriter(ABC):
     @abstractmethod
     def data_set_files(self, splits: Splits) -> Iterator[tuple[str, str]]:
         """The path and the text of each file of a data set, laid out as the format's tools do."""
+
+    @property
+    def skeleton(self) -> Skeleton | None:
+        """That of the objects' keypoints, if they have any."""
+        return getattr(self.columns.get(KEYPOINTS), "skeleton", None)
+
+    def keypoints_of(self, one: Annotation) -> list[tuple[float, float, int]]:
+        """x, y and visibility for each point of the skeleton."""
+        flat = one.fields.get(KEYPOINTS) or [0] * 3 * len(self.skeleton or ())
+        points = np.round(flat, PIXEL_DECIMALS).reshape(-1, 3).tolist()
+        return [(x, y, math.ceil(visibility)) for x, y, visibility in points]
 
     def holds_field(self, key: str) -> bool:
         return key in self.holds_fields

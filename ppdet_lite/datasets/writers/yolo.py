@@ -10,15 +10,32 @@ import yaml
 
 from ppdet_lite.datasets.labelled_image import LabelledImage
 from ppdet_lite.datasets.polygons import rectangle
-from ppdet_lite.datasets.writers.writer import LabelWriter, Splits
+from ppdet_lite.datasets.skeletons import yaml_fields
+from ppdet_lite.datasets.writers.writer import Feature, LabelWriter, Splits
+from ppdet_lite.structures import KEYPOINTS
 
 
 class YoloWriter(LabelWriter):
     suffix = ".txt"
     file_per_image = True
-    holds = frozenset({"polygons"})
+    holds_fields = frozenset({KEYPOINTS})
     needs_clipping = True
     needs_val = True
+
+    @property
+    def holds(self) -> frozenset[Feature]:  # type: ignore[override]
+        """A line has keypoints or a polygon, never both."""
+        return frozenset(() if self.skeleton else ("polygons",))
+
+    def class_files(self) -> Iterator[tuple[str, str]]:
+        yield from super().class_files()
+        if self.skeleton:
+            yield self._data_yaml({})
+
+    def _data_yaml(self, folders: dict[str, str]) -> tuple[str, str]:
+        content = folders | {"names": dict(enumerate(self.labels))}
+        content |= yaml_fields(self.skeleton, len(self.labels)) if self.skeleton else {}
+        return "data.yaml", yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
 
     def image_folder(self, split: str) -> PurePosixPath:
         return PurePosixPath("images", "train" if split == "all" else split)
@@ -27,8 +44,7 @@ class YoloWriter(LabelWriter):
         folders = {folder.name: str(folder) for folder in map(self.image_folder, splits)}
         if "train" in folders:
             folders.setdefault("val", folders["train"])  # if no image can be held out
-        content = folders | {"names": dict(enumerate(self.labels))}
-        yield "data.yaml", yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
+        yield self._data_yaml(folders)
         for split, images in splits.items():
             folder = PurePosixPath("labels", self.image_folder(split).name)
             yield from ((self.label_path(folder, image), self.encode([image])) for image in images)
@@ -45,5 +61,7 @@ class YoloWriter(LabelWriter):
                     np.reshape(one.polygons[0], (-1, 2)) if one.polygons else rectangle(*one.box)
                 )
             fractions = " ".join(f"{value:.8f}" for value in (pixels / image.size[::-1]).ravel())
+            for x, y, visibility in self.keypoints_of(one):
+                fractions += f" {x / image.size[1]:.8f} {y / image.size[0]:.8f} {visibility}"
             lines.append(f"{self.labels[one.name]} {fractions}\n")
         return "".join(lines)

@@ -24,6 +24,7 @@ _METRICS = {
     "mask_ap": "Mask AP",
     "top1": "Top-1",
     "top5": "Top-5",
+    "keypoint_ap": "Keypoint AP",
 }
 _MAX_POINTS = 200
 
