@@ -34,7 +34,7 @@ Rule = Only | Literal["unread", "unread if true", "same result"]
 
 _NCHW = Only("NCHW")
 _AT_TOP = Only(False, "Set it at the top level instead.")
-_NO_MASKS = Only(False, "For masks, use a Mask R-CNN.")
+_NO_MASKS = Only(False, "For masks, use a Mask RT-DETR.")
 _CLASSES: Mapping[str, Rule] = {"num_classes": SAME_RESULT}
 _ONNX: Mapping[str, Rule] = {"export_onnx": SAME_RESULT}
 _ON_CPU: Mapping[str, Rule] = {"assign_on_cpu": SAME_RESULT}
@@ -65,8 +65,8 @@ TOP_LEVEL: Mapping[str, Rule] = {
 _PICO_PAN: Mapping[str, Rule] = {"spatial_scales": Only([1 / 8, 1 / 16, 1 / 32])}
 _MEAN: Mapping[str, Rule] = {"reduction": Only("mean")}
 
-# A class also has the rules of its bases. A dot reaches into a mapping.
-_BY_CLASS: Mapping[str, Mapping[str, Rule]] = {
+# A class also has the rules of its bases, unless None lifts one. A dot reaches into a mapping.
+_BY_CLASS: Mapping[str, Mapping[str, Rule | None]] = {
     "_Reader": {"inputs_def.fields": UNREAD, "pre_img_epoch": Only(-1)},
     "EvalReader": {"shuffle": UNREAD_IF_TRUE, "drop_last": UNREAD_IF_TRUE},
     "TestReader": {"shuffle": SAME_RESULT, "drop_last": Only(False)},
@@ -164,10 +164,10 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule]] = {
     "DETR": {
         "exclude_post_process": _AT_TOP,
         "post_process_semi": Only(None),
-        "with_mask": _NO_MASKS,
+        "with_mask": SAME_RESULT,
     },
     "RTDETRTransformer": {"eval_size": SAME_RESULT},
-    "RTDETRTransformerv2": {"eval_size": SAME_RESULT},
+    "MaskRTDETR": {"eval_size": SAME_RESULT},
     "DETRHead": {"nhead": UNREAD, "fpn_dims": UNREAD, "with_mask_head": _NO_MASKS},
     "DINOHead": {"eval_idx": Only(-1, "Set the transformer's eval_idx instead.")},
     "DETRLoss": {
@@ -176,16 +176,14 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule]] = {
         "vfl_iou_type": Only("bbox"),
         **dict.fromkeys(("uni_match_ind", "loss_coeff.mask", "loss_coeff.dice"), UNREAD),
     },
-    "HungarianMatcher": {
-        "with_mask": _NO_MASKS,
-        **dict.fromkeys(("num_sample_points", "matcher_coeff.mask", "matcher_coeff.dice"), UNREAD),
-    },
+    "MaskDINOLoss": {"loss_coeff.mask": None, "loss_coeff.dice": None},
+    "HungarianMatcher": {"num_sample_points": UNREAD},
     "DETRPostProcess": {
         **_CLASSES,
         "dual_queries": Only(False),
-        "with_mask": _NO_MASKS,
-        **dict.fromkeys(("dual_groups", "mask_stride", "mask_threshold"), UNREAD),
-        "use_avg_mask_score": UNREAD,
+        "dual_groups": UNREAD,
+        "mask_stride": Only(4),
+        "use_avg_mask_score": Only(False),
     },
 }
 _TAKE_ANY_KEY = {"_Reader", "ImageFolder", "CSPResNet"}
@@ -197,8 +195,8 @@ MISSING_CLASSES = frozenset(
     TopDownHRNet TTFNet YOLOF
     ConvNeXt FocalNet HRNet Res2Net SENet SwinTransformer
     VisionTransformer
-    BiFPN ESPAN HRFPN MaskHybridEncoder
-    DeformableDETRHead DeformableTransformer DINOTransformer MaskDINOHead MaskRTDETR
+    BiFPN ESPAN HRFPN
+    DeformableDETRHead DeformableTransformer DINOTransformer
     PPYOLOEContrastHead
     BBoxLibraAssigner
     AutoAugment DecodeCache MultiscaleTestResize PhotoMetricDistortion RandomSelects
@@ -223,8 +221,8 @@ def drop_upstream_keys(section: Config, cls: type) -> tuple[Config, list[tuple[s
     """The section without PaddleDetection's keys that `cls` lacks, and the unread ones of them."""
     parameters, takes_any_key = signature_of(cls)
     bases = [base.__name__ for base in reversed(cls.__mro__) if is_built_in(base)]
-    rules = {path: rule for base in bases for path, rule in _BY_CLASS.get(base, {}).items()}
-    rules = {path: rule for path, rule in rules.items() if path not in parameters}
+    stated = {path: rule for base in bases for path, rule in _BY_CLASS.get(base, {}).items()}
+    rules = {path: rule for path, rule in stated.items() if rule and path not in parameters}
     if not takes_any_key and not _TAKE_ANY_KEY.isdisjoint(bases):
         rules = dict.fromkeys(_stray_keys(section, parameters), UNREAD) | rules
     if "OptimizerBuilder" in bases and not section.builds_on_bundled():

@@ -15,6 +15,13 @@ from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.tensors import arange, topk
 
 
+class MaskSamples(NamedTuple):
+    """The mask prototypes and the objects' masks, at the same K pixels."""
+
+    prototypes: Tensor  # [B, P, K]
+    targets: Tensor  # [B, N, K], from 0 to 1
+
+
 class GroundTruth(NamedTuple):
     """A batch's boxes and labels, padded with zeros to N >= 1 objects per image."""
 
@@ -23,6 +30,7 @@ class GroundTruth(NamedTuple):
     valid: Tensor  # [B, N] bool: false for padding
     counts: tuple[int, ...]
     ignored: Ignored | None = None  # its boxes are normalised too, but stay corners
+    masks: MaskSamples | None = None
 
 
 class DecoderOutputs(NamedTuple):
@@ -31,7 +39,7 @@ class DecoderOutputs(NamedTuple):
     boxes: Tensor  # [L, B, Q, 4] float32
     logits: Tensor  # [L, B, Q, classes] float32; a softmax has one more, for "no object"
     edge_logits: Tensor | None = None  # [L - 2, B, Q, 4, bins]: D-FINE's, for the last layers
-    mask_weights: Tensor | None = None  # [L, B, Q, P] float32: of the mask prototypes
+    mask_coefficients: Tensor | None = None  # [L, B, Q, P] float32: one for each prototype
 
     def last_layer(self) -> DecoderOutputs:
         return DecoderOutputs(*(part if part is None else part[-1:] for part in self))
@@ -70,7 +78,13 @@ class TransformerOutputs(NamedTuple):
     denoising: DenoisingOutputs | None = None
     gt: GroundTruth | None = None  # in training, the encoded targets that the loss uses
     bins: Tensor | None = None  # for `edge_logits`: each bin's offset, in widths or heights
-    prototypes: Tensor | None = None  # [B, P, h, w], for `mask_weights`
+    prototypes: Tensor | None = None  # [B, P, h, w], for `mask_coefficients`
+
+
+def mask_logits(weights: Tensor, prototypes: Tensor) -> Tensor:
+    """[B, Q, h, w], from `weights` [B, Q, P] and `prototypes` [B, P, h, w]."""
+    logits = paddle.matmul(weights, prototypes.flatten(2))
+    return logits.reshape([0, 0, prototypes.shape[2], prototypes.shape[3]])
 
 
 def corners(boxes: Tensor) -> Tensor:

@@ -127,7 +127,7 @@ def test_a_loss_stalls_rarely_whatever_the_batch(name, model):
     losses_of(model, masked_batch((1, 1, 1, 1)))  # puts the constants on the device
     reads, uploads, waits = stalls(model, batch)
     assert reads.total() <= budget, reads
-    assert uploads.total() <= budget + 1, uploads
+    assert uploads.total() <= budget + 1 + (name == "mask_rtdetr"), uploads  # also its masks
     assert len(waits) <= (3 if is_rcnn else 0), waits  # proposals, their offsets, and RoIAlign
 
 

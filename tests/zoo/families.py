@@ -74,7 +74,7 @@ FAMILIES = {
         [
             *(_SQUARE, "ESNet.scale=0.125", "CSPPAN.out_channels=16", "PicoHead.feat_in_chan=16"),
             "PicoFeat={feat_in: 16, feat_out: 16, num_convs: 1}",
-            "PicoHead.prior_prob=0.3",  # scores weight the boxes, so low ones make the loss rise
+            "PicoHead.prior_prob=0.6",  # scores weight the boxes, so low ones make the loss rise
         ],
     ),
     "ppyoloe_seg": Family(
@@ -150,6 +150,17 @@ FAMILIES = {
         [
             *(option.replace("HybridEncoder", "DFINEEncoder") for option in _RTDETR),
             f"DFINETransformer={{{_DECODER}, num_denoising: 6}}",
+        ],
+    ),
+    "mask_rtdetr": Family(
+        "mask_rtdetr_s",
+        "DETR",
+        [
+            *(option.replace("HybridEncoder", "MaskHybridEncoder") for option in _RTDETR),
+            "PatchBackbone.strides=[4,8,16,32]",
+            "MaskHybridEncoder.mask_feat_channels=[8,8]",
+            "num_prototypes=8",
+            f"MaskRTDETR={{{_DECODER}, num_denoising: 6}}",
         ],
     ),
     "faster_rcnn": Family(

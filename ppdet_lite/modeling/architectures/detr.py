@@ -1,4 +1,4 @@
-"""Set-prediction detectors: DETR and RT-DETR."""
+"""Set-prediction detectors: DETR, RT-DETR, D-FINE and Mask RT-DETR."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import Detector, ExportTraits, Outputs
 from ppdet_lite.modeling.heads.detr import DETRPostProcess
 from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.losses.mask_dino import MaskDINOLoss
 from ppdet_lite.modeling.queries import GroundTruth
+from ppdet_lite.modeling.transformers.mask_rtdetr import MaskRTDETR
+from ppdet_lite.tasks import InstanceSegmentation
 
 
 @register
@@ -40,6 +43,14 @@ class DETR(Detector):
                 "the head, its loss, the matcher and the post-process must agree. Set "
                 f"'use_focal_loss: {str(head.use_focal_loss).lower()}' at the top, and only there."
             )
+        uses = {isinstance(head.loss, MaskDINOLoss), post_process.with_mask}
+        if isinstance(self.transformer, MaskRTDETR) and all(uses):
+            self.task = InstanceSegmentation()
+        elif isinstance(self.transformer, MaskRTDETR) or any(uses) or head.loss.matcher.with_mask:
+            raise ConfigError(
+                "masks need all of 'transformer: MaskRTDETR', the head's 'loss: MaskDINOLoss', and "
+                "'with_mask: true' at the top. A model without masks has none of them."
+            )
 
     def compute_outputs(self, batch: Batch) -> Outputs:
         with full_precision():
@@ -48,13 +59,16 @@ class DETR(Detector):
         return Outputs(stages, levels, head._replace(gt=gt))
 
     def compute_loss(self, outputs: Outputs, batch: Batch) -> Losses:
+        loss, gt = self.detr_head.loss, outputs.head.gt
         with full_precision():
-            return self.detr_head.loss(outputs.head, outputs.head.gt, batch.mean_over_ranks)
+            if isinstance(loss, MaskDINOLoss):
+                gt = gt._replace(masks=loss.sample_masks(batch, outputs.head.prototypes))
+            return loss(outputs.head, gt, batch.mean_over_ranks)
 
     def predict(self, images: Images) -> Predictions:
         outputs = self._run(images, None).head
         with full_precision():
-            return self.post_process(outputs.main, images)
+            return self.post_process(outputs.main, images, outputs.prototypes)
 
     def queries(self, images: Images) -> list[Tensor]:
         """Each query's box [B, Q, 4], as cx, cy, w, h from 0 to 1, and its class logits."""

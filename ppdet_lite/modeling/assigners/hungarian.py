@@ -14,18 +14,22 @@ from scipy.optimize import linear_sum_assignment
 from ppdet_lite.config import Fraction, NonNegative, register
 from ppdet_lite.modeling.assigners.parts import OBJECTS_AT_ONCE, in_parts
 from ppdet_lite.modeling.boxes import Edges, generalized_iou
+from ppdet_lite.modeling.losses.masks import pixel_losses
 from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, Matches
 from ppdet_lite.modeling.tensors import topk
 
-_Term = Literal["class", "bbox", "giou"]
-_COEFFICIENTS: Mapping[_Term, float] = {"class": 1.0, "bbox": 5.0, "giou": 2.0}
+_Term = Literal["class", "bbox", "giou", "mask", "dice"]
+_COEFFICIENTS: Mapping[_Term, float] = {"class": 1, "bbox": 5, "giou": 2, "mask": 1, "dice": 1}
 
 
 @register
 class HungarianMatcher:
-    """Matches each decoder layer separately. The costs of all are copied to the host at once."""
+    """Matches each decoder layer separately. The costs of all are copied to the host at once.
 
-    __shared__ = ("use_focal_loss",)
+    The costs `mask` and `dice` count only `with_mask`.
+    """
+
+    __shared__ = ("use_focal_loss", "with_mask")
 
     def __init__(
         self,
@@ -33,7 +37,9 @@ class HungarianMatcher:
         use_focal_loss: bool = False,
         alpha: Fraction = 0.25,
         gamma: NonNegative = 2.0,
+        with_mask: bool = False,
     ) -> None:
+        self.with_mask = with_mask
         self.coefficients = {**_COEFFICIENTS, **(matcher_coeff or {})}
         self.use_focal_loss, self.alpha, self.gamma = use_focal_loss, alpha, gamma
 
@@ -47,6 +53,9 @@ class HungarianMatcher:
                 OBJECTS_AT_ONCE * images,
                 _valid_rows(gt),
             )
+            if self.with_mask:
+                with_objects = np.flatnonzero(gt.counts).tolist()
+                table += paddle.concat([self._mask_costs(outputs, gt, n) for n in with_objects])
         costs = table.numpy().reshape(-1, layers, queries)
         # If a cost is not finite, neither is the loss, and the engine reports that.
         costs = np.nan_to_num(costs, copy=False, nan=0, posinf=0, neginf=0)
@@ -70,6 +79,21 @@ class HungarianMatcher:
             + distance * self.coefficients["bbox"]
             - generalized_iou(_edges(predicted), _edges(gt_boxes)) * self.coefficients["giou"]
         )
+
+    def _mask_costs(self, outputs: DecoderOutputs, gt: GroundTruth, image: int) -> Tensor:
+        """[objects, L * Q]: the cross entropy and the dice loss of all of an image's pairs."""
+        assert gt.masks is not None and outputs.mask_coefficients is not None
+        weights, prototypes = (
+            outputs.mask_coefficients[:, image].flatten(0, 1),
+            gt.masks.prototypes[image],
+        )
+        targets, logits = gt.masks.targets[image, : gt.counts[image]], weights @ prototypes
+        as_background = pixel_losses(logits, paddle.zeros_like(logits)).sum(1)
+        entropy = (as_background - targets @ prototypes.T @ weights.T) / logits.shape[1]
+        probabilities = F.sigmoid(logits)
+        shared = paddle.matmul(targets, probabilities, transpose_y=True)
+        dice = 1 - (2 * shared + 1) / (targets.sum(1, keepdim=True) + probabilities.sum(1) + 1)
+        return entropy * self.coefficients["mask"] + dice * self.coefficients["dice"]
 
     def _class_costs(self, logits: Tensor, images: Tensor, labels: Tensor) -> Tensor:
         scores = logits if self.use_focal_loss else F.softmax(logits)

@@ -1,22 +1,24 @@
-"""The heads of DETR and RT-DETR, and their post-processing."""
+"""The heads of the DETR family, and their post-processing."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import paddle
 import paddle.nn.functional as F
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Images, Predictions, Targets
-from ppdet_lite.config import Count, component, register
+from ppdet_lite.config import Between, Count, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.boxes import hw_to_xyxy, xyxy_to_cxcywh
 from ppdet_lite.modeling.layers.init import per_class
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.losses.set_prediction import DETRLoss
+from ppdet_lite.modeling.prototypes import PrototypeMasks
 from ppdet_lite.modeling.queries import (
     DecoderOutputs,
     GroundTruth,
@@ -27,6 +29,7 @@ from ppdet_lite.modeling.queries import (
     top_k,
 )
 from ppdet_lite.modeling.transformers.layers import MLP, linear
+from ppdet_lite.structures import MASKS
 
 
 def _has_own_heads(transformer: nn.Layer) -> bool:
@@ -89,20 +92,30 @@ class DINOHead(nn.Layer):
 
 
 @register
+class MaskDINOHead(DINOHead):
+    """The name that Mask RT-DETR's configs use."""
+
+
+@register
 @dataclass(frozen=True)
 class DETRPostProcess:
     """Keeps the top predictions, without NMS. With sigmoids, a query may give several classes.
 
     Boxes are normalised by the image's size (`origin`), or by its padded size (`pad`).
+    `with_mask`, an object is where the probability of its query's mask exceeds `mask_threshold`.
     """
 
-    __shared__ = ("use_focal_loss",)
+    __shared__ = ("use_focal_loss", "with_mask")
 
     num_top_queries: Count = 100
     use_focal_loss: bool = False
     bbox_decode_type: Literal["origin", "pad"] = "origin"
+    with_mask: bool = False
+    mask_threshold: Annotated[float, Between(0.001, 0.999)] = 0.5
 
-    def __call__(self, outputs: DecoderOutputs, images: Images) -> Predictions:
+    def __call__(
+        self, outputs: DecoderOutputs, images: Images, prototypes: Tensor | None = None
+    ) -> Predictions:
         logits = outputs.logits[-1]
         if self.use_focal_loss:
             top_logits, indices = top_k(logits.flatten(1), self.num_top_queries)
@@ -117,7 +130,13 @@ class DETRPostProcess:
         boxes = corners(batch_gather(outputs.boxes[-1], queries))
         boxes = boxes * hw_to_xyxy(size).unsqueeze(1)
         rows = paddle.concat([labels, scores.unsqueeze(2), boxes], axis=2)
-        return Predictions(rows.flatten(0, 1), paddle.ones_like(scores).sum(1).astype("int32"))
+        counts = paddle.ones_like(scores).sum(1).astype("int32")
+        if outputs.mask_coefficients is None or prototypes is None:
+            return Predictions(rows.flatten(0, 1), counts)
+        weights = batch_gather(outputs.mask_coefficients[-1], queries).flatten(0, 1)
+        threshold = math.log(self.mask_threshold / (1 - self.mask_threshold))
+        masks = PrototypeMasks(weights, prototypes, images, threshold, within_boxes=False)
+        return Predictions(rows.flatten(0, 1), counts, {MASKS: masks})
 
     def encode(self, targets: Targets, images: Images) -> GroundTruth:
         """The ground truth in the model's box format."""

@@ -53,8 +53,9 @@ def pixel_losses(logits: Tensor, targets: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
 
 
-def dice_loss(logits: Tensor, targets: Tensor) -> Tensor:
+def dice_loss(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
     """Milletari et al., 2016, along the last axis. Two empty masks have a loss of 0."""
     probabilities = F.sigmoid(logits)
-    shared, both = (probabilities * targets).sum(axis=-1), (probabilities + targets).sum(axis=-1)
+    parts = probabilities * targets, probabilities + targets
+    shared, both = ((part if weights is None else part * weights).sum(axis=-1) for part in parts)
     return 1 - (2 * shared + 1) / (both + 1)

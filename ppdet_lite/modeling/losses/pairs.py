@@ -28,6 +28,7 @@ class Pairs(NamedTuple):
     objects: Tensor  # [L * M]: flat indices into [B, N]
     boxes: Tensor  # [L * M, 4]
     labels: Tensor  # [L * M]
+    counts: list[int]  # of M, for each image in turn
     weight: float
     ignored: Tensor | None  # [L, B, Q, classes]: 1 where a query without a match is not background
 
@@ -79,6 +80,7 @@ def upload_pairs(matched: list[tuple[DecoderOutputs, Matches]], gt: GroundTruth)
     """The pairs of each set of queries, in one copy to the device."""
     indices = upload(*(side for one in matched for side in _flat_indices(*one)))
     boxes, labels = gt.boxes.flatten(0, 1), gt.labels.flatten()
+    sets = zip(matched, indices[::2], indices[1::2], strict=True)
     weight = float(any(gt.counts))
     return [
         Pairs(
@@ -86,11 +88,16 @@ def upload_pairs(matched: list[tuple[DecoderOutputs, Matches]], gt: GroundTruth)
             objects,
             paddle.gather(boxes, objects),
             paddle.gather(labels, objects),
+            _counts(outputs, matches),
             weight,
             None if gt.ignored is None else _ignored_scores(outputs, gt.ignored, queries, weight),
         )
-        for (outputs, _), queries, objects in zip(matched, indices[::2], indices[1::2], strict=True)
+        for (outputs, matches), queries, objects in sets
     ]
+
+
+def _counts(outputs: DecoderOutputs, matches: Matches) -> list[int]:
+    return np.bincount(matches.queries[0] // outputs.boxes.shape[2]).tolist() or [1]
 
 
 def _ignored_scores(

@@ -54,7 +54,7 @@ class DETRLoss:
         if use_vfl and not use_focal_loss:
             raise ConfigError("use_vfl needs 'use_focal_loss: true' at the top.", key="use_vfl")
         self.matcher = matcher
-        self.coefficients = {**_COEFFICIENTS, **(loss_coeff or {})}
+        self.coefficients: dict[str, float] = {**_COEFFICIENTS, **(loss_coeff or {})}
         self.aux_loss, self.use_focal_loss, self.use_vfl = aux_loss, use_focal_loss, use_vfl
 
     def __call__(
@@ -78,8 +78,14 @@ class DETRLoss:
         self, outputs: DecoderOutputs, pairs: Pairs, gt: GroundTruth, num_boxes: Tensor
     ) -> dict[str, Tensor]:
         """Each loss as a vector [L]."""
+        ious = pairs.ious(outputs.boxes) if self.use_vfl else None
+        return self._class_and_box_losses(outputs, pairs, ious, num_boxes)
+
+    def _class_and_box_losses(
+        self, outputs: DecoderOutputs, pairs: Pairs, ious: Tensor | None, num_boxes: Tensor
+    ) -> dict[str, Tensor]:
         if self.use_focal_loss:
-            quality = pairs.ious(outputs.boxes) if self.use_vfl else None
+            quality = ious if self.use_vfl else None
             class_loss = self._sigmoid_loss(outputs.logits, pairs, quality) / num_boxes
         else:
             class_loss = self._softmax_loss(outputs.logits, pairs)

@@ -29,7 +29,7 @@ _MAX_OBJECTS = 300  # of one image. Attention takes memory as the square of thei
 
 
 class NoisyQueries(NamedTuple):
-    """D = groups * 2 * N queries per image."""
+    """D = groups * 2 * N queries per image, or half as many without negative copies."""
 
     labels: Tensor  # [B, D]
     boxes: Tensor  # [B, D, 4]
@@ -54,6 +54,7 @@ class Denoising:
     copies: int
     label_noise: float
     box_noise: float
+    is_contrastive: bool = True  # or a group has no negative copies
 
     def __call__(self, gt: GroundTruth, other_queries: int) -> NoisyQueries:
         # A batch without objects still gets a group, so that all ranks use the same parameters.
@@ -61,8 +62,9 @@ class Denoising:
         size, total = chosen.shape[1], sum(gt.counts)
         is_crowded = size < gt.labels.shape[1]
         groups = max(self.copies // size, 1) if total else 1
-        source = np.tile(chosen, 2 * groups)
-        is_negative = np.arange(source.shape[1]) // size % 2 == 1
+        kinds = 2 if self.is_contrastive else 1
+        source = np.tile(chosen, kinds * groups)
+        is_negative = np.arange(source.shape[1]) // size % kinds == 1
         is_valid = source < np.array(gt.counts)[:, None]
         images, positives = np.nonzero(is_valid & ~is_negative)
         query_index = images * source.shape[1] + positives
@@ -71,7 +73,7 @@ class Denoising:
             self._draw_labels(is_valid.shape),
             self._draw_shifts(is_valid.shape, is_negative),
             is_valid[..., None].astype(np.float32),
-            np.repeat(np.arange(groups + 1), [2 * size] * groups + [other_queries]),
+            np.repeat(np.arange(groups + 1), [kinds * size] * groups + [other_queries]),
             *([chosen] if is_crowded else []),
         )
         labels, boxes = gt.labels, gt.boxes
@@ -81,8 +83,8 @@ class Denoising:
         # A group leaks the labels, so only its own queries see it. All see the other queries.
         is_visible = (group == group.unsqueeze(1)) | (group == groups)
         return NoisyQueries(
-            paddle.where(new_labels < 0, labels.tile([1, 2 * groups]), new_labels),
-            _shift_edges(boxes.tile([1, 2 * groups, 1]), shifts),
+            paddle.where(new_labels < 0, labels.tile([1, kinds * groups]), new_labels),
+            _shift_edges(boxes.tile([1, kinds * groups, 1]), shifts),
             valid,
             attention_bias(is_visible),
             len(positives) / total if total else 1,
