@@ -73,6 +73,7 @@ class Recipe:
             ],
             **self._optimization(images_per_step),
             **dict(self._assigner_switches()),
+            **self._mask_targets(),
             **(mosaic_choices(self.config, self.is_fixed) if self.images < _LARGE_DATASET else {}),
         }
 
@@ -163,6 +164,10 @@ class Recipe:
         for key, value, _ in self.config.leaves():
             if key.endswith(".static_assigner_epoch") and (_count(value) or isinstance(value, str)):
                 yield key, "12%" if self.from_scratch else "30%"
+
+    def _mask_targets(self) -> dict[str, bool]:
+        """PaddleDetection's targets for PP-YOLOE's masks are right at only one image size."""
+        return {"PPYOLOEInsHead.legacy_targets": False} if "PPYOLOEInsHead" in self.config else {}
 
 
 def _count(value: Any) -> int | None:
