@@ -17,7 +17,9 @@ from ppdet_lite.api.model import StrPath
 from ppdet_lite.runtime import Threshold
 from ppdet_lite.structures import MASKS
 from ppdet_lite.structures.corners import CORNERS
-from ppdet_lite.tasks.shapes import KEYPOINTS, SEEN, outline_of, sides_and_angle, to_label
+from ppdet_lite.structures.keypoints import KEYPOINTS, MIN_SCORE
+from ppdet_lite.tasks import PoseEstimation
+from ppdet_lite.tasks.shapes import outline_of, sides_and_angle, to_label
 
 
 def create(model: Model | StrPath, threshold: Threshold = None, **options: Any) -> Function:
@@ -46,9 +48,9 @@ class Function:
 
 
 def _label(name: str, label: int, example: Result) -> Any:
-    if KEYPOINTS not in example.task.columns:
+    if not isinstance(example.task, PoseEstimation):
         return cvat.label_spec(name, label)
-    names = example.task.skeleton.names  # type: ignore[attr-defined]
+    names = example.task.skeleton.names
     points = [cvat.keypoint_spec(point, number) for number, point in enumerate(names)]
     return cvat.skeleton_label_spec(name, label, points)
 
@@ -61,7 +63,8 @@ def _annotation(one: Result, masks_as_polygons: bool) -> Any:
     if KEYPOINTS in columns:
         points = enumerate(one.extra[KEYPOINTS][0].tolist())
         return cvat.skeleton(
-            label, [cvat.keypoint(n, [x, y], outside=score < SEEN) for n, (x, y, score) in points]
+            label,
+            [cvat.keypoint(n, [x, y], outside=score < MIN_SCORE) for n, (x, y, score) in points],
         )
     if MASKS in columns and masks_as_polygons:
         outline = outline_of(columns[MASKS].values[0])

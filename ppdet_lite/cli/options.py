@@ -231,7 +231,7 @@ def _config_without_file(args: Namespace, stated: Config) -> Config:
         from ppdet_lite.jobs.models import config_in_weights
 
         return config_in_weights(str(weights), "Name the model's config with -c.")
-    if getattr(args, "model_dir", None) and args.data:
+    if getattr(args, "model_dir", None) and getattr(args, "data", True):
         return Config()
     raise ConfigError(
         "Name a config with -c, such as -c picodet_s_320, or our weights with --weights FILE."

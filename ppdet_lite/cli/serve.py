@@ -20,7 +20,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--model_dir", type=Path, help="an export's folder or ONNX file; or else give --weights")
     options.add_config_arguments(parser)
-    parser.set_defaults(data=True)  # an export needs no config
     options.add_short_flags(parser, "imgsz", "device", "weights", "name")
     add("--cpu_threads", dest="compute_threads", type=int, help="(default: all usable cores)")
     add("--run_mode", choices=RUN_MODES, help="openvino: for ONNX on a CPU; trt_*: TensorRT")
@@ -33,6 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     infer.add_selection_arguments(parser)
     options.add_slicing_arguments(parser)
+    options.add_detector_argument(parser)
     add("--model_name", help="its name in KServe's paths (default: the folder's or the run's)")
     add("--label_studio_url", metavar="URL", help="the only address that images are fetched from")
     add_address_arguments(parser, port=8000)

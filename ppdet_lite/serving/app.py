@@ -70,8 +70,7 @@ def make_app(
         if _media_type(request) == "application/json":
             return await label_studio.predict(await request.body(), lowest)
         [text] = await batcher.predict(
-            [await _image_in(request)],
-            lambda found: Reply.of(found.above(lowest)).model_dump_json(),
+            [await _image_in(request)], lowest, lambda found: Reply.of(found).model_dump_json()
         )
         return Response(text, media_type="application/json")
 
@@ -79,9 +78,7 @@ def make_app(
     async def draw(request: Request, threshold: Threshold = None) -> Response:
         """The image with its detections drawn."""
         lowest = default_threshold if threshold is None else threshold
-        [jpeg] = await batcher.predict(
-            [await _image_in(request)], lambda found: _picture(found.above(lowest))
-        )
+        [jpeg] = await batcher.predict([await _image_in(request)], lowest, _picture)
         return _Jpeg(jpeg)
 
     @app.get("/", include_in_schema=False)

@@ -41,6 +41,7 @@ _THREADS = 2  # one decodes its batch while the other has the network
 class _Job:
     image: Image
     pixels: int
+    threshold: float
     reply: Callable[[Result], Any]
     future: Future[Any] = field(default_factory=Future)
 
@@ -58,10 +59,12 @@ class Batcher:
         self._threads = ThreadPoolExecutor(_THREADS, "batch")
         self._busy_threads = 0
 
-    async def predict(self, images: Sequence[Image], reply: Callable[[Result], T]) -> list[T]:
+    async def predict(
+        self, images: Sequence[Image], threshold: float, reply: Callable[[Result], T]
+    ) -> list[T]:
         """What `reply` makes of each image's result. It is called in the batch's thread."""
         jobs = await run_in_threadpool(
-            lambda: [_Job(image, self._count_pixels(image), reply) for image in images]
+            lambda: [_Job(image, self._count_pixels(image), threshold, reply) for image in images]
         )
         with self._lock:
             self._waiting.extend(jobs)
@@ -103,10 +106,11 @@ class Batcher:
         try:
             if not (readable := [job for job in batch if self._decode(job)]):
                 return
-            results = list(self.predictor.predict([job.image for job in readable]))
+            predictor = self.predictor.above(min(job.threshold for job in readable))
+            results = list(predictor.predict([job.image for job in readable]))
             self._batch_sizes.observe(len(readable))
             for job, result in zip(readable, results, strict=True):
-                outcome, job.image = job.reply(result), b""
+                outcome, job.image = job.reply(result.above(job.threshold)), b""
                 job.future.set_result(outcome)
         except Exception:
             unanswered = [job for job in batch if not job.future.done()]

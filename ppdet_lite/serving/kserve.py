@@ -122,7 +122,7 @@ def router(batcher: Batcher, name: str, default_threshold: float) -> APIRouter:
         )
         stated = asked.parameters.threshold
         threshold = default_threshold if stated is None else stated
-        tables = await batcher.predict(images, lambda result: _table(result.above(threshold)))
+        tables = await batcher.predict(images, threshold, _table)
         tensors, binary = [], b""
         for one in wanted:
             values = [value for table in tables for value in table.get(one.name, ())]

@@ -66,7 +66,7 @@ class Backend:
         interface = await self._interface(asked.label_config)
 
         def reply(result: Result) -> dict[str, Any]:
-            regions = interface.regions(result.above(threshold))
+            regions = interface.regions(result)
             score = sum(one["score"] for one in regions) / max(len(regions), 1)
             return {"model_version": self._version, "score": score, "result": regions}
 
@@ -77,7 +77,8 @@ class Backend:
                     interface.image_in(one.data) for one in asked.tasks[start : start + step]
                 ]
                 fetches = (run_in_threadpool(self._files.fetch, one) for one in addresses)
-                results += await self._batcher.predict(await asyncio.gather(*fetches), reply)
+                images = await asyncio.gather(*fetches)
+                results += await self._batcher.predict(images, threshold, reply)
         except HTTPException as error:  # Label Studio shows only the status
             logger.warning("A task of Label Studio's was refused: %r", error.detail)
             raise

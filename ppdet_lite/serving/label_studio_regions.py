@@ -13,10 +13,11 @@ from starlette.exceptions import HTTPException
 
 from ppdet_lite.structures import MASKS, Classes, quads
 from ppdet_lite.structures.corners import CORNERS
+from ppdet_lite.structures.keypoints import KEYPOINTS, MIN_SCORE
 from ppdet_lite.structures.masks import Rle
 from ppdet_lite.structures.patches import Patch
-from ppdet_lite.tasks import Result, Task
-from ppdet_lite.tasks.shapes import KEYPOINTS, SEEN, outline_of, sides_and_angle, to_label
+from ppdet_lite.tasks import PoseEstimation, Result, Task
+from ppdet_lite.tasks.shapes import outline_of, sides_and_angle, to_label
 
 Region = dict[str, Any]
 _MAX_CONFIG = 1 << 20  # characters
@@ -89,12 +90,12 @@ class Interface:
         return regions
 
     def _points(self, one: Result, parent: str) -> Iterator[Region]:
-        if KEYPOINTS not in one.task.columns:
+        if not isinstance(one.task, PoseEstimation):
             return
-        names = one.task.skeleton.names  # type: ignore[attr-defined]
+        names = one.task.skeleton.names
         for number, (name, point) in enumerate(zip(names, one.extra[KEYPOINTS][0], strict=True)):
             tool = next((tool for tool in self._point_tools if tool.label(name)), None)
-            if tool and point[2] >= SEEN:
+            if tool and point[2] >= MIN_SCORE:
                 x, y = _percent(point[:2], one)
                 region = _region(tool, name, {"x": x, "y": y, "width": 0.5}, one)
                 yield region | {"id": f"{parent}_{number}", "parentID": parent}

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 KEYPOINTS = "keypoints"  # the column's name
 VISIBLE = 2  # COCO's flag. A hidden point has 1, and one without a label 0
-_MIN_SCORE = 0.3  # for a predicted point to be drawn, or saved as a label
+MIN_SCORE = 0.3  # for a predicted point to be drawn, or saved as a label
 _SIDE_COLOURS = ((60, 230, 60), (255, 140, 0))  # of the first and the second point of a flip pair
 _SUBPIXEL_BITS = 4
 
@@ -115,7 +115,7 @@ class Keypoints(Column, metaclass=_ColumnType):
         return np.where(np.isnan(boxes), np.hstack([points.min(axis=1), points.max(axis=1)]), boxes)
 
     def as_labels(self, size: Size) -> Self:
-        is_sure = self.values[..., 2:] >= _MIN_SCORE
+        is_sure = self.values[..., 2:] >= MIN_SCORE
         flagged = np.where([False, False, True], VISIBLE, self.values.astype(np.float64))
         return type(self)(np.where(is_sure, flagged, 0)).clip(size)[0]
 
@@ -128,7 +128,7 @@ class Keypoints(Column, metaclass=_ColumnType):
             shown = {
                 point: (round(x * 2**_SUBPIXEL_BITS), round(y * 2**_SUBPIXEL_BITS))
                 for point, (x, y, score) in enumerate((values - (0.5, 0.5, 0)).tolist())
-                if score >= _MIN_SCORE and abs(x) + abs(y) < 1e6
+                if score >= MIN_SCORE and abs(x) + abs(y) < 1e6
             }
             for start, end in self.skeleton.edges:
                 if start in shown and end in shown:

@@ -194,6 +194,25 @@ class Result:
         files = self.records(clip=clip).values()
         return [reduce(operator.or_, parts) for parts in zip(*files, strict=True)]
 
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`. Its `data` has the names and the other columns.
+
+        >>> supervision.BoxAnnotator().annotate(frame, result.to_supervision())
+        """
+        import supervision
+
+        columns = self.extra
+        if "corners" in columns:
+            columns["xyxyxyxy"] = columns.pop("corners")
+        return supervision.Detections(
+            xyxy=self.boxes.copy(),
+            confidence=self.scores.copy(),
+            class_id=self.labels.copy(),
+            mask=columns.pop(MASKS, None),
+            tracker_id=columns.pop("track_id", None),
+            data={**columns, "class_name": np.array(self.names, str)},
+        )
+
     def records(self, *, clip: bool = True, file_name: str = "") -> dict[str, list[Record]]:
         """`to_coco`, divided among the task's result files. `file_name` replaces the source's.
 

@@ -13,9 +13,6 @@ from ppdet_lite.structures.masks import Rle
 from ppdet_lite.structures.patches import Patch
 from ppdet_lite.tasks.result import Result
 
-KEYPOINTS = "keypoints"
-SEEN = 0.3  # the score from which a keypoint counts as visible
-
 
 def to_label(result: Result) -> Result:
     """The rows that become labels. A classifier ranks all classes, and only its first is one."""

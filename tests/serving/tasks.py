@@ -7,7 +7,8 @@ import numpy as np
 from ppdet_lite.structures import MASKS, Detections, Masks
 from ppdet_lite.structures.corners import Corners
 from ppdet_lite.structures.masks import encode_mask
-from ppdet_lite.tasks import Classification, InstanceSegmentation, RotatedDetection
+from ppdet_lite.structures.skeleton import Skeleton
+from ppdet_lite.tasks import Classification, InstanceSegmentation, PoseEstimation, RotatedDetection
 
 WIDTH, HEIGHT = 200, 100
 BLANK = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
@@ -36,6 +37,12 @@ def classifying(predictor):
         return Classification().decode([scores], batch.image_ids, batch.extents)
 
     return replace(predictor, network=network, task=Classification())
+
+
+def with_keypoints(predictor):
+    task = PoseEstimation(Skeleton(("tip", "tail")))
+    points = task.columns["keypoints"].of([[[50, 20, 0.9], [70, 40, 0.1]]])
+    return finding(predictor, task, keypoints=points)
 
 
 def with_corners(predictor):

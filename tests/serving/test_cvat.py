@@ -52,3 +52,7 @@ def test_cvat_gets_the_shapes_of_each_task(predictor, as_model):
     assert [*box.points, box.rotation] == pytest.approx([27.5, 22.5, 77.5, 47.5, 36.87], abs=0.01)
     _, [tag] = annotate(as_model(tasks.classifying(predictor)))
     assert tag.label_id == 1 and "points" not in tag
+    spec, [skeleton] = annotate(as_model(tasks.with_keypoints(predictor)))
+    assert [one.name for one in spec.labels[1].sublabels] == ["tip", "tail"]
+    points = [(one.points, one.outside) for one in skeleton.elements]
+    assert points == [([50, 20], False), ([70, 40], True)]

@@ -124,3 +124,12 @@ def test_a_classifiers_best_class_is_the_choice(predictor):
     config = interface("Choices", labels='<Choice value="red"/><Choice value="green"/>')
     [region] = regions_of(tasks.classifying(predictor), config)
     assert region["value"] == {"choices": ["green"]}
+
+
+def test_the_points_that_are_seen_belong_to_their_box(predictor):
+    labels = '<Label value="green"/><Label value="tip"/><Label value="tail"/>'
+    config = interface("RectangleLabels", "KeyPointLabels", labels=labels)
+    box, point = regions_of(tasks.with_keypoints(predictor), config)
+    assert point["parentID"] == box["id"]
+    assert point["value"].items() >= {"x": 25, "y": 20}.items()
+    assert point["value"]["keypointlabels"] == ["tip"]
