@@ -126,6 +126,16 @@ FAMILIES = {
             "max_sizes: [[], 48, 96]}",
         ],
     ),
+    "retinanet": Family(
+        "retinanet_r50",
+        "RetinaNet",
+        [
+            *("RetinaNet.backbone=PatchBackbone", "FPN.out_channel=16", "RetinaHead.nms_pre=50"),
+            "RetinaFeat={feat_in: 16, feat_out: 16, num_convs: 1}",
+            "RetinaAnchorGenerator={octave_base_scale: 2, scales_per_octave: 1}",
+            *_RCNN[-2:],
+        ],
+    ),
     "detr": Family(
         "detr_r50",
         "DETR",

@@ -41,3 +41,12 @@ def test_a_config_trains_for_a_step_and_evaluates(name, shared, tmp_path):
     outcome, details = try_config(shared / "upstream-configs" / f"{name}.yml", tmp_path, True)
     assert outcome == "steps"
     assert "lacks" not in details
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["ppyolo", "yolox", "ssd", "retinanet"])
+def test_every_config_of_these_folders_loads(folder, shared):
+    files = sorted((shared / "upstream-configs" / folder).glob("*.yml"))
+    assert files
+    for file in files:
+        assert Settings.parse(check_config(Workspace(load_config(file)))).train.epoch

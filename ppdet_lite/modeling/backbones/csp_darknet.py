@@ -14,6 +14,7 @@ from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.csp import CrossStage
+from ppdet_lite.modeling.layers.init import start_depthwise_as_identity
 from ppdet_lite.modeling.layers.pyramid import PyramidPooling, check_even_size
 
 SiLU = Literal["silu", "swish"]
@@ -47,10 +48,9 @@ def spatial_conv(
 ) -> nn.Layer:
     if not depthwise:
         return silu_conv(in_channels, channels, kernel, stride)
-    return nn.Sequential(
-        ("dw_conv", silu_conv(in_channels, in_channels, kernel, stride, in_channels)),
-        ("pw_conv", silu_conv(in_channels, channels)),
-    )
+    per_channel = silu_conv(in_channels, in_channels, kernel, stride, in_channels)
+    start_depthwise_as_identity(per_channel)
+    return nn.Sequential(("dw_conv", per_channel), ("pw_conv", silu_conv(in_channels, channels)))
 
 
 def csp_layer(

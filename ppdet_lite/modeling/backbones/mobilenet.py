@@ -22,7 +22,7 @@ from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.backbones.stages import parse_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.conv_norm import ConvFactory, ConvNorm, batch_norm
-from ppdet_lite.modeling.layers.init import make_divisible
+from ppdet_lite.modeling.layers.init import make_divisible, start_depthwise_as_identity
 
 Scale = Annotated[float, Between(1 / 32)]
 ExtraWidths = Sequence[tuple[Count, Count]]
@@ -149,6 +149,7 @@ class MobileNet(SequentialBackbone):
             self.added_layers.append(f"conv7_{number + 1}")
             self.append(self.added_layers[-1], block, channels, 2)
         self.select_outputs(feature_maps, first_number=1)
+        start_depthwise_as_identity(self)
 
 
 class BlockSpec(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import paddle
 import paddle.nn.functional as F
 from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import Normal
@@ -16,7 +17,7 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.anchors import AnchorOutputs, join_anchors
 from ppdet_lite.modeling.backbones.vgg import ExtraBlock, extra_block
-from ppdet_lite.modeling.boxes import to_original_pixels
+from ppdet_lite.modeling.boxes import hw_to_xyxy, to_original_pixels
 from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.heads.grid_head import check_level_count
@@ -135,7 +136,9 @@ class SSDBox:
     prior_box_var: Variances = (0.1, 0.1, 0.2, 0.2)
 
     def __call__(self, outputs: AnchorOutputs, images: Images) -> Candidates:
-        priors = outputs.anchors * image_extent(*height_and_width(images.image))
+        padded = image_extent(*height_and_width(images.image))
+        # The padded size is never the smaller. But programs feed an exported SSD its `im_shape`.
+        priors = outputs.anchors * paddle.maximum(hw_to_xyxy(images.im_shape), padded).unsqueeze(1)
         boxes = apply_deltas(priors, outputs.deltas, [1 / one for one in self.prior_box_var])
         scores = F.softmax(outputs.logits).transpose([0, 2, 1])[:, :-1]
         return Candidates(to_original_pixels(boxes, images.scale_factor), scores)

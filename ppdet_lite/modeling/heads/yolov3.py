@@ -22,7 +22,6 @@ from ppdet_lite.config import (
     NonNegativeInt,
     component,
     register,
-    thaw,
 )
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
@@ -32,6 +31,7 @@ from ppdet_lite.modeling.boxes import hw_to_xyxy, to_original_pixels
 from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.heads.grid_head import check_level_count
+from ppdet_lite.modeling.heads.target_settings import TargetSettings
 from ppdet_lite.modeling.layers.init import per_class, prior_bias
 from ppdet_lite.modeling.layers.precision import to_float32
 from ppdet_lite.modeling.losses.yolov3 import YOLOv3Loss
@@ -51,14 +51,6 @@ def _output_conv(in_channels: int, anchors: int, classes: int, iou_aware: bool) 
     bias = ParamAttr(initializer=Assign(values), regularizer=L2Decay(0.0))
     conv = ops.Conv2D(in_channels, len(values), 1, weight_attr=Normal(std=0.01), bias_attr=bias)
     return per_class(conv, groups=anchors, before=BOX_FIELDS + 1, leading=ious)
-
-
-def _target_settings(reader: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    """The arguments of a reader's Gt2YoloTarget, where PaddleDetection configures the targets."""
-    for step in thaw((reader or {}).get("batch_transforms")) or ():
-        if isinstance(step, dict) and "Gt2YoloTarget" in (*step, step.get("name")):
-            return step.get("Gt2YoloTarget", step) or {}
-    return {}
 
 
 @register
@@ -103,7 +95,7 @@ class YOLOv3Head(nn.Layer):
         self.iou_aware, self.iou_aware_factor = iou_aware, iou_aware_factor
         self.num_classes, self.criterion = num_classes, loss
         self.anchors, self.anchor_masks, self.strides = anchors, anchor_masks, loss.downsample
-        self._reader_args = _target_settings(TrainReader)
+        self._reader_args = TargetSettings(TrainReader, "Gt2YoloTarget")
         default_thresh = self._reader_args.get("iou_thresh", 1.0)
         self.iou_thresh = default_thresh if iou_thresh is None else iou_thresh
         self.yolo_output = nn.LayerList(
@@ -126,27 +118,15 @@ class YOLOv3Head(nn.Layer):
         return levels
 
     def loss(self, levels: Sequence[AnchorMap], batch: Batch) -> Losses:
-        self._check_reader_args()
+        self._reader_args.check(
+            anchors=self.anchors, anchor_masks=self.anchor_masks, downsample_ratios=self.strides
+        )
         shapes, terms = match_shapes(batch.targets, self.anchors), []
         for level, mask in zip(levels, self.anchor_masks, strict=True):
             _check_stride(level, batch.images)
             targets = assign_level(shapes, level, mask, self.iou_thresh)
             terms.append(self.criterion(level, targets, batch))
         return Losses({name: paddle.add_n([level[name] for level in terms]) for name in terms[0]})
-
-    def _check_reader_args(self) -> None:
-        """Called only in training, so that evaluation accepts any TrainReader."""
-        expected = {
-            "anchors": self.anchors,
-            "anchor_masks": self.anchor_masks,
-            "downsample_ratios": self.strides,
-        }
-        for key, value in thaw(expected).items():
-            if self._reader_args.get(key, value) != value:
-                raise ConfigError(
-                    f"TrainReader's Gt2YoloTarget has the {key} {self._reader_args[key]}, but the "
-                    f"model has {value}. Make them equal, or remove the unneeded Gt2YoloTarget."
-                )
 
 
 @paddle.jit.not_to_static

@@ -16,6 +16,7 @@ from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.layers.conv_norm import ConvFactory
 from ppdet_lite.modeling.layers.drop_block import DropBlock
+from ppdet_lite.modeling.layers.init import start_depthwise_as_identity
 from ppdet_lite.modeling.layers.pyramid import PyramidPooling, join_upsampled
 from ppdet_lite.modeling.tensors import device_cache
 
@@ -173,6 +174,7 @@ class PPYOLOTinyFPN(_TopDown):
                 (f"{name}.route", conv(width, width, 5, groups=width)),
             ]
             self.add_level(route, conv(width, width), width)
+        start_depthwise_as_identity(self)
 
     def forward(self, stages: Sequence[Tensor]) -> list[Tensor]:
         return super().forward([*stages[:-1], self.spp(stages[-1])])
