@@ -11,7 +11,7 @@ import pytest
 from ppdet_lite.cli.options import DATA_FORMATS, WRITTEN_FORMATS
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.layouts import Format, find_layout
-from ppdet_lite.datasets.layouts.layout import FORMATS
+from ppdet_lite.datasets.layouts.layout import FORMATS, IMAGE_FORMATS
 from ppdet_lite.datasets.layouts.sniffing import find_files_by_format
 from ppdet_lite.datasets.layouts.tree import Tree
 from ppdet_lite.datasets.paths import list_folder
@@ -31,7 +31,7 @@ def formats_in(folder):
 
 def test_the_lists_of_formats_agree():
     assert EXPORTS.keys() == READERS.keys()
-    assert get_args(Format) == tuple(FORMATS) == DATA_FORMATS
+    assert get_args(Format) == (*FORMATS, *IMAGE_FORMATS) == DATA_FORMATS
     assert tuple(WRITERS) == WRITTEN_FORMATS
 
 
