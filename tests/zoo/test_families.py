@@ -37,6 +37,7 @@ def test_every_architecture_has_a_row():
     built_in = {name: cls for name, cls in REGISTRY.items() if is_built_in(cls)}
     architectures = {name for name, cls in built_in.items() if issubclass(cls, Detector)}
     architectures.remove("TopDownHRNet")  # it finds no boxes; see tests/keypoints
+    architectures -= {"Classifier", "Encoder"}  # likewise; see tests/classification
     assert {tiny_config(name)["architecture"] for name in FAMILIES} == architectures
 
 
