@@ -94,6 +94,7 @@ FAMILIES = {
     "ppyoloe_aux": Family(
         "ppyoloe_plus_t", "YOLO", [*_PPYOLOE, "SimpleConvHead={feat_in: 96, feat_out: 32}"]
     ),
+    "ppyoloe_pose": Family("ppyoloe_pose_s", "YOLO", [*_PPYOLOE, "KeypointHead.channels=8"]),
     "yolov3": Family("yolov3_mobilenet_v1", "YOLO", [*_YOLOV3, "MobileNet.scale=0.25"]),
     "ppyolo": Family(
         "ppyolov2_r50vd_dcn",
