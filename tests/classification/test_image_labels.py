@@ -95,6 +95,14 @@ def test_a_bad_line_is_named(tmp_path, line, message):
         read(tmp_path)
 
 
+@pytest.mark.parametrize("file", ["train", "labels"])
+def test_a_title_line_is_refused(tmp_path, file):
+    texts = {"train": "a/1.png 1\nb/2.png 0\n", "labels": "0 a\n1 b\n"}
+    put(tmp_path, "a/1.png", "b/2.png", **texts | {file: f"first second\n{texts[file]}"})
+    with pytest.raises(DataError, match=rf"{file}\.txt"):
+        read(tmp_path)
+
+
 def test_only_a_caller_that_asks_gets_class_folders(colours):
     sources = DataSources.required(colours)
     with pytest.raises(DataError, match="no labels in a known format"):

@@ -25,7 +25,7 @@ from ppdet_lite.errors import DataError
 from ppdet_lite.structures import ColumnTypes
 
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES + UNSUPPORTED_IMAGE_SUFFIXES))
-_LIST_START = re.compile(rf"[^\r\n]*({_SUFFIX})[ \t]+\d", re.IGNORECASE)
+_LIST_START = re.compile(rf".*({_SUFFIX})[ \t]+\d", re.IGNORECASE)
 _LIST_LINE = re.compile(rf"(.*(?:{_SUFFIX}))[ \t]+([0-9]{{1,5}})", re.IGNORECASE)
 _NAME_LINE = re.compile(r"([0-9]{1,5})[ \t]+(.+)")
 _NAME_FILE = re.compile(r"(.*_)?(label_list|labels?|classes|class_names)\.txt", re.IGNORECASE)
@@ -58,7 +58,8 @@ def unlabelled_layout(tree: Tree) -> Layout:
 
 
 def is_list(file: Path) -> bool:
-    return bool(_LIST_START.match(start_of(file)))
+    """One with a title counts too, so that it is refused and not passed over."""
+    return any(map(_LIST_START.match, start_of(file).splitlines()[:_LINES_TO_TRY]))
 
 
 def _table(pairs: Pairs, findings: Findings, columns: ColumnTypes) -> LabelTable:
@@ -148,8 +149,10 @@ def _read_names(file: Path) -> dict[int, str]:
     lines = [line for _, line in text_lines(file)]
     pairs = [match.groups() for match in map(_NAME_LINE.fullmatch, lines) if match]
     names = {int(number): clean_name(name) for number, name in pairs}
-    if not lines or len(names) < len(lines) or min(names) > 1:  # such as "10 euro" and "20 euro"
+    if not (0 in names or {1, 2} <= names.keys()):  # a name may be "10 euro"
         return dict(read_label_list(file))
+    if len(names) < len(lines):
+        raise DataError(f"{file}: each line needs its own class number and a name. Correct it.")
     repeated = {name for name, count in Counter(names.values()).items() if count > 1}
     return {n: f"{name} ({n})" if name in repeated else name for n, name in names.items()}
 
