@@ -6,10 +6,11 @@ import numpy as np
 import paddle
 import pytest
 
-from ppdet_lite.modeling.assigners.atss import ATSSAssigner
+from ppdet_lite.modeling.assigners.atss import ATSSAssigner, OriginalATSS
+from ppdet_lite.modeling.assigners.fcos import FCOSAssigner
 from ppdet_lite.modeling.assigners.matching import padded_nonzero
 from ppdet_lite.modeling.assigners.sim_ota import SimOTAAssigner
-from ppdet_lite.modeling.assigners.task_aligned import TaskAlignedAssigner
+from ppdet_lite.modeling.assigners.task_aligned import TaskAlignedAssigner, TaskAlignedAssigner_CR
 from ppdet_lite.modeling.boxes import generalized_iou
 from ppdet_lite.modeling.grid import GridOutputs, make_grid
 from tests.modeling.scenes import CLASSES, random_targets
@@ -44,11 +45,12 @@ def distances_from(box, points):
     return np.linalg.norm(points - (box[:2] + box[2:]) / 2, axis=1)
 
 
-def match_points(candidates, ious):
+def match_points(candidates, ious, among_selectors=False):
     matched = {}
     for point in set().union(*candidates):
         objects = [i for i, indices in enumerate(candidates) if point in indices]
-        matched[point] = objects[0] if len(objects) == 1 else ious[:, point].argmax()
+        rivals = objects if among_selectors or len(objects) == 1 else range(len(candidates))
+        matched[point] = max(rivals, key=ious[:, point].__getitem__)
     return matched
 
 
@@ -62,9 +64,11 @@ def reference_atss(assigner, grid, boxes, scores, predicted, _):
         near = np.concatenate(
             [indices[distance[indices].argsort()[: assigner.topk]] for indices in levels]
         )
-        threshold = iou[near].mean() + iou[near].std(ddof=1)
+        threshold = iou[near].mean() + iou[near].std(
+            ddof=0 if type(assigner) is OriginalATSS else 1
+        )
         candidates.append({c for c in near if iou[c] > threshold and inside(box, points)[c]})
-    matched = match_points(candidates, ious)
+    matched = match_points(candidates, ious, type(assigner) is OriginalATSS)
     return {c: (i, ious_of(boxes[i], predicted)[c]) for c, i in matched.items()}
 
 
@@ -73,11 +77,17 @@ def reference_task_aligned(assigner, grid, boxes, scores, predicted, _):
     ious = np.array([ious_of(box, predicted) for box in boxes])
     alignment = scores**assigner.alpha * ious**assigner.beta
     candidates = []
+    is_sod = type(assigner) is TaskAlignedAssigner_CR
     for box, aligned in zip(boxes, alignment, strict=True):
+        if is_sod:
+            close = np.abs(points - (box[:2] + box[2:]) / 2).max(axis=1) < strides
+            best = (-aligned - close * ~inside(box, points).any()).argsort()[: assigner.topk]
+            candidates.append(set(best[(close | inside(box, points))[best]]))
+            continue
         close = distances_from(box, points) < 2 * strides
         eligible = np.flatnonzero(close if assigner.is_close_gt else inside(box, points))
         candidates.append(set(eligible[(-aligned[eligible]).argsort()[: assigner.topk]]))
-    matched, result = match_points(candidates, ious), {}
+    matched, result = match_points(candidates, ious, is_sod), {}
     for point, i in matched.items():
         own = [c for c in matched if matched[c] == i]
         scale = ious[i, own].max() / (alignment[i, own].max() + assigner.eps)
@@ -107,6 +117,22 @@ def reference_sim_ota(assigner, grid, boxes, scores, predicted, all_scores):
     return {c: (i, ious[i, c]) for c, i in match_points(candidates, -cost).items()}
 
 
+def reference_fcos(assigner, grid, boxes, *_):
+    points, strides = grid.centers.numpy()[:, :2], grid.signed_strides.numpy()[:, 2]
+    level = np.repeat(range(len(STRIDES)), grid.level_sizes)
+    limits, result = np.array([0, *assigner.object_sizes_boundary, np.inf]), {}
+    for i in np.argsort(-(boxes[:, 2:] - boxes[:, :2]).prod(axis=1)):
+        start, end = boxes[i].reshape(2, 2)
+        farthest = np.maximum(points - start, end - points).max(axis=1)
+        fits = (
+            inside(boxes[i], points) & (farthest > limits[level]) & (farthest < limits[level + 1])
+        )
+        radius = (assigner.center_sampling_radius or np.inf) * strides
+        fits &= np.abs(points - (start + end) / 2).max(axis=1) < radius
+        result |= dict.fromkeys(np.flatnonzero(fits), (i, 1))
+    return result
+
+
 @pytest.mark.parametrize("counts", [(5, 0, 2), (0, 1, 30), (0, 0, 0)])
 @pytest.mark.parametrize(
     ("assigner", "reference"),
@@ -114,6 +140,10 @@ def reference_sim_ota(assigner, grid, boxes, scores, predicted, all_scores):
         (ATSSAssigner(), reference_atss),
         (TaskAlignedAssigner(), reference_task_aligned),
         (TaskAlignedAssigner(topk=5, alpha=0.5, beta=2, is_close_gt=True), reference_task_aligned),
+        (OriginalATSS(), reference_atss),
+        (TaskAlignedAssigner_CR(topk=3, center_radius=1), reference_task_aligned),
+        (FCOSAssigner((16, 24), 1), reference_fcos),
+        (FCOSAssigner((16, 24), 0), reference_fcos),
         (SimOTAAssigner(center_radius=1), reference_sim_ota),
         (SimOTAAssigner(use_vfl=False), reference_sim_ota),
     ],

@@ -187,3 +187,24 @@ def test_our_configs_describe_a_model(name):
     config = load_config(name)
     parts = Workspace(config).blueprint(config["architecture"]).walk()
     assert "MultiClassNMS" in {part.cls.__name__ for part in parts}
+
+
+def test_gflv2_scores_are_the_class_times_the_quality_without_the_spare_class():
+    """PaddleDetection applies a second sigmoid, which puts every score above 0.5."""
+    scores = tiny_model("gfl").candidates(random_images(1)).scores
+    assert scores.shape[1] == CLASSES
+    assert scores.mean().item() == pytest.approx(0.01 * 0.5, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("name", "override", "message"),
+    [
+        ("gfl", "TrainReader.batch_transforms=[Gt2GFLTarget: {cell_offset: 0.5}]", "cell_offset"),
+        ("fcos", "TrainReader.batch_transforms=[Gt2FCOSTarget: {num_shift: 0}]", "num_shift"),
+        ("fcos", "FCOSAssigner.object_sizes_boundary=[64]", "needs 4 numbers"),
+    ],
+)
+def test_targets_that_do_not_fit_the_head_are_refused_in_training(name, override, message):
+    model = tiny_model(name, override)
+    with pytest.raises(ConfigError, match=message):
+        model.loss(random_batch((1, 1)))

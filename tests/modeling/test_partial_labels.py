@@ -41,10 +41,10 @@ def head_outputs(name, counts):
         return model, batch, model.compute_outputs(batch)
 
 
-@pytest.mark.parametrize("name", ["picodet", "ppyoloe"])
+@pytest.mark.parametrize("name", ["picodet", "ppyoloe", "gfl", "fcos"])
 def test_grid_heads(name):
     model, batch, outputs = head_outputs(name, (3, 2))
-    head = model.head if name == "picodet" else model.yolo_head
+    head = getattr(model, model.head_name)
 
     def loss_of(scores, batch):
         return total(head.loss(outputs.head._replace(scores=scores), batch))
@@ -61,7 +61,7 @@ def test_grid_heads(name):
     expected[1, 2, is_free] = 0
     np.testing.assert_allclose(partial, expected, rtol=1e-5)
     expected = full.copy()
-    expected[1][:, is_free & in_corner] = 0
+    expected[1][:CLASSES, is_free & in_corner] = 0
     np.testing.assert_allclose(crowd, expected, rtol=1e-5)
 
 

@@ -92,7 +92,8 @@ class GridHead(nn.Layer):
         if batch.targets.ignored is None:
             return outputs.scores
         images, _, size = outputs.scores.shape
-        is_ignored = ignored_classes(batch.targets.ignored, split_edges(outputs.grid.centers))
+        points = outputs.grid.centers.clip(min=0.5)  # no region holds one on the image's very edge
+        is_ignored = ignored_classes(batch.targets.ignored, split_edges(points))
         is_ignored *= unassigned([images, size, 1], assignment.points, positive)
         return outputs.scores * (1 - is_ignored).transpose([0, 2, 1])
 

@@ -1,0 +1,1 @@
+_BASE_: [fcos_r50, _towers.yml]
