@@ -1,5 +1,5 @@
 # PP-YOLOE seg s, for masks in real time, starting from PaddlePaddle's COCO detector.
-_BASE_: [_base_/plus.yml]
+_BASE_: [_base_/plus_without_head.yml]
 
 pretrain_weights: &coco https://paddledet.bj.bcebos.com/models/ppyoloe_seg_s_80e_coco.pdparams
 weights: *coco

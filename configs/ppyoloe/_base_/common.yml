@@ -5,7 +5,6 @@ architecture: PPYOLOE
 norm_type: sync_bn
 CSPResNet: {use_large_stem: true}
 CustomCSPPAN: {out_channels: [768, 384, 192], act: swish, spp: true}
-PPYOLOEHead: {static_assigner_epoch: 30%}
 MultiClassNMS: {score_threshold: 0.01, nms_threshold: 0.7, nms_top_k: 1000, keep_top_k: 300}
 
 eval_size: [640, 640]

@@ -1,6 +1,8 @@
 # PP-YOLOE takes pixels standardised with ImageNet's statistics.
 _BASE_: [common.yml]
 
+PPYOLOEHead: {static_assigner_epoch: 30%}
+
 TrainReader:
   batch_transforms:
     - BatchRandomResize:

@@ -110,8 +110,10 @@ class DGQP(nn.Layer):
     ) -> None:
         super().__init__()
         self.topk, self.add_mean = reg_topk, add_mean
-        self.dgqp_reg_conv1 = predictor(4 * (reg_topk + add_mean), reg_channels, 1)
-        self.dgqp_reg_conv2 = predictor(reg_channels, 1, 1)
+        # PaddleDetection's weights hold each convolution under two names.
+        inputs = 4 * (reg_topk + add_mean)
+        self.dgqp_reg_conv1 = self.reg_conv1 = predictor(inputs, reg_channels, 1)
+        self.dgqp_reg_conv2 = self.reg_conv2 = predictor(reg_channels, 1, 1)
 
     def forward(self, distance_logits: Tensor) -> Tensor:
         """From [B, M, 4, bins], the logits [B, 1, M]."""
@@ -120,8 +122,8 @@ class DGQP(nn.Layer):
             if self.add_mean:
                 best = paddle.concat([best, best.mean(axis=3, keepdim=True)], axis=3)
             statistics = best.flatten(2).transpose([0, 2, 1]).unsqueeze(2)
-        hidden = ops.activate(self.dgqp_reg_conv1(statistics), "relu")
-        return self.dgqp_reg_conv2(hidden).flatten(2)
+        hidden = ops.activate(self.reg_conv1(statistics), "relu")
+        return self.reg_conv2(hidden).flatten(2)
 
 
 @register
