@@ -14,7 +14,7 @@ Rules = Sequence[tuple[str, str]]
 
 _VALUE = r"""(?:\[[^\]]*\]|'[^']*'|[^\s`,)]*[^\s`,).])"""
 _FLAGS = "data_format|data|split|format|output_dir|output_eval|threshold|run_mode|device"
-_FLAGS += "|epochs|batch|imgsz|lr|weights|name|classes|rename|max_det|iou"
+_FLAGS += "|epochs|batch|imgsz|lr|weights|name|classes|rename|max_det|iou|teacher|slim_config"
 _COMMON: Rules = (
     (r"--overwrite\b", "overwrite=True"),
     (r"eval --model_dir\b", "load(FOLDER).evaluate()"),

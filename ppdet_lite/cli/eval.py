@@ -31,7 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--json_eval", action="store_true", help="evaluate the bbox.json in --output_eval")
     options.add_detector_argument(parser)
     options.add_slicing_arguments(parser)
-    options.add_unsupported_flags(parser, "--slim_config --bias")
+    parser.add_argument("--slim_config", metavar="FILE", help="accepted, if it is for distillation")
+    options.add_unsupported_flags(parser, "--bias")
 
 
 def run(args: Namespace) -> int:

@@ -29,7 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="for PaddleX and FastDeploy: write inference.* straight into OUTPUT_DIR",
     )
     add("--overwrite", action="store_true", help="replace an export of other weights")
-    options.add_unsupported_flags(parser, "--slim_config --export_serving_model")
+    parser.add_argument("--slim_config", metavar="FILE", help="accepted, if it is for distillation")
+    options.add_unsupported_flags(parser, "--export_serving_model")
 
 
 def run(args: Namespace) -> None:

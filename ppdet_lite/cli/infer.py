@@ -29,7 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_config_arguments(parser)
     options.add_short_flags(parser, "batch", "imgsz", "device", "weights", "name")
     add_prediction_arguments(parser)
-    options.add_unsupported_flags(parser, "--slim_config --use_vdl --vdl_log_dir --do_eval")
+    parser.add_argument("--slim_config", metavar="FILE", help="accepted, if it is for distillation")
+    options.add_unsupported_flags(parser, "--use_vdl --vdl_log_dir --do_eval")
 
 
 def run(args: Namespace) -> None:

@@ -41,9 +41,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--vdl_log_dir", help="the folder for that log (default: the run's folder)")
     add("--save_prediction_only", **SWITCH, help="in evaluation, only write bbox.json")
     add("--profiler_options", help='profile some steps, such as "batch_range=[10, 20]"')
-    options.add_unsupported_flags(
-        parser, "--slim_config --use_wandb --save_proposals --proposals_path"
-    )
+    add("--teacher", metavar="WEIGHTS", help="also learn from this detector of the same classes")
+    add("--slim_config", metavar="FILE", help="one of PaddleDetection's files for distillation")
+    options.add_unsupported_flags(parser, "--use_wandb --save_proposals --proposals_path")
 
 
 def run(args: Namespace) -> int:

@@ -99,6 +99,8 @@ class TrainSettings:
     epoch: Count | None = None
     seed: NonNegativeInt | None = None
     objective: Any = None  # names a registered Objective
+    teacher: str | None = None  # weights, a run's folder or a config
+    slim_config: str | None = None
     accumulate_steps: Count = 1
     freeze: tuple[Regex, ...] = ()
     loss_weights: Mapping[str, NonNegative] = field(default_factory=dict)

@@ -47,15 +47,17 @@ TOP_LEVEL: Mapping[str, Rule] = {
         Only(False, "Models run on CPUs and CUDA GPUs."),
     ),
     **dict.fromkeys(("use_wandb", "wandb"), Only(False, "Use use_vdl or use_tensorboard.")),
-    **dict.fromkeys(("slim", "slim_type", "ssod_method", "hpi_config_path"), Only(None)),
-    **dict.fromkeys(("for_distill", "use_cot", "save_proposals", "export_eb"), Only(False)),
+    **dict.fromkeys(("slim_type", "ssod_method", "hpi_config_path"), Only(None)),
+    **dict.fromkeys(("use_cot", "save_proposals", "export_eb"), Only(False)),
     **_ONNX,
     **_ON_CPU,
     "IouType": Only("bbox"),
     "bias": Only(False),
     "data_format": _NCHW,
+    "for_distill": SAME_RESULT,
     "fp16": Only(False, "Use amp."),
     "save_threshold": Only(0, "Pass --save_threshold to infer."),
+    "slim": Only(None, "Pass a file for distillation as --slim_config."),
     "unstructured_prune": Only(False, "Use pruning."),
     "use_fused_allreduce_gradients": SAME_RESULT,
     "use_shared_conv": SAME_RESULT,
@@ -77,6 +79,13 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule | None]] = {
         "optimizer.use_multi_tensor": SAME_RESULT,
         "optimizer.rescale_grad": Only(1),
     },
+    "KeypointTopDownCocoDataset": {
+        **dict.fromkeys(("num_joints", "trainsize", "pixel_std", "image_thre"), SAME_RESULT),
+        "use_gt_bbox": Only(True, "To score a detector's boxes, use eval --detector."),
+        "bbox_file": SAME_RESULT,
+        "center_scale": Only(None),
+    },
+    "RandomFlipHalfBodyTransform": dict.fromkeys(("flip_pairs", "pixel_std"), SAME_RESULT),
     "Decode": {"rtn_im_file": SAME_RESULT},
     "Mosaic": {"remove_outside_box": Only(False)},
     "PadGT": {"pad_img": SAME_RESULT, "minimum_gtnum": SAME_RESULT},
@@ -111,7 +120,7 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule | None]] = {
     "YOLOv3": {"data_format": _NCHW, "for_mot": Only(False)},
     "YOLOv3Head": _LAYOUT,
     "PPYOLOE": {
-        "for_distill": Only(False),
+        "for_distill": SAME_RESULT,
         "feat_distill_place": UNREAD,
         "ssod_loss": UNREAD,
         "with_mask": SAME_RESULT,
@@ -120,9 +129,12 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule | None]] = {
         **_TRT,
         "exclude_nms": _AT_TOP,
         "exclude_post_process": _AT_TOP,
-        "for_distill": Only(False),
+        "for_distill": SAME_RESULT,
         "use_shared_conv": SAME_RESULT,
     },
+    "DistillPPYOLOELoss": dict.fromkeys(
+        ("teacher_width_mult", "student_width_mult", "feat_out_channels"), SAME_RESULT
+    ),
     "PPYOLOERHead": {
         **_TRT,
         **_ONNX,
@@ -191,7 +203,7 @@ _TAKE_ANY_KEY = {"_Reader", "ImageFolder", "CSPResNet"}
 
 MISSING_CLASSES = frozenset(
     """
-    BlazeFace CenterNet DeepSORT FairMOT JDE RetinaNet SOLOv2 TOOD
+    BlazeFace CenterNet DeepSORT FairMOT JDE SOLOv2 TOOD
     TopDownHRNet TTFNet YOLOF
     ConvNeXt FocalNet HRNet Res2Net SENet SwinTransformer
     VisionTransformer

@@ -16,7 +16,8 @@ from ppdet_lite.config import Workspace
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.engine.device import Hardware, seeded
-from ppdet_lite.engine.objective import build_objective, trained_parameters
+from ppdet_lite.engine.distillation import build_objective
+from ppdet_lite.engine.objective import trained_parameters
 from ppdet_lite.engine.precision import FLOAT32, Precision
 from ppdet_lite.engine.step import OutOfMemoryError, RankStatus, TrainStep, is_out_of_memory
 from ppdet_lite.engine.strategy import Strategy
@@ -78,7 +79,7 @@ class BatchTrial:
     def _try_steps(self, host: HostBatch) -> None:
         """Each rank runs alone, since one that ran out of memory would leave the others waiting."""
         headroom = self._reserve_headroom()
-        objective = build_objective(self.workspace, _copy_of(self.model))
+        objective = build_objective(self.workspace, _copy_of(self.model), self.dataset.classes)
         objective.train()
         build_optimizer = self.workspace.create("OptimizerBuilder")
         optimizer = build_optimizer(0.0, objective, trained_parameters(objective))

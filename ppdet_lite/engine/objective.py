@@ -65,7 +65,7 @@ class Objective(nn.Layer):
         return self
 
 
-def build_objective(workspace: Workspace, model: Detector) -> Objective:
+def configured_objective(workspace: Workspace, model: Detector) -> Objective:
     config = workspace.config
     if not config.get("objective"):
         return Objective(model)

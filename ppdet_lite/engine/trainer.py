@@ -24,6 +24,7 @@ from ppdet_lite.checkpoint.weights_choice import choose_weights, resolve_weights
 from ppdet_lite.config import Config, ConfigSnapshot, Workspace, parse_yaml
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.config.settings import Settings
+from ppdet_lite.config.slim import TEACHER_KEYS
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.datasets.evaluation_sets import evaluation_dataset, evaluation_sets, split_of
@@ -196,7 +197,10 @@ class Trainer:
             before = saved.state.get("conditions", {})
             self._hardware.threads = before.get("compute_threads", self._hardware.threads)
         if "config" in saved.state:
-            self._keep_precision_of(parse_yaml(saved.state["config"], "the checkpoint"))
+            run = parse_yaml(saved.state["config"], "the checkpoint")
+            self._keep_precision_of(run)
+            if teacher := run.only(*TEACHER_KEYS).without(*self.cfg):
+                self._update_config(self.cfg.overlaid(teacher))
         weights = saved.raw_weights or saved.weights
         self._update_config(model_setup.with_resumed_settings(self.cfg, weights, self.dataset))
         require_same_classes(self._resume, self.classes, self.dataset)

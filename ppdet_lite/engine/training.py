@@ -34,11 +34,12 @@ from ppdet_lite.engine.callbacks.watchdog import Watchdog
 from ppdet_lite.engine.callbacks.writers import MetricsFile, TensorBoard, VisualDL
 from ppdet_lite.engine.checkpointer import Checkpointer
 from ppdet_lite.engine.device import Hardware, preserve_rng, seeded
+from ppdet_lite.engine.distillation import build_objective
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.fingerprints import check_fingerprints
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop
-from ppdet_lite.engine.objective import build_objective, trained_parameters
+from ppdet_lite.engine.objective import trained_parameters
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.static_graph import static_graphs
 from ppdet_lite.engine.step import TrainStep
@@ -220,7 +221,7 @@ class Training:
     def _build_step(self, schedule: Schedule, seed: int, has_fixed_size: bool) -> TrainStep:
         strategy, precision = self.hardware.strategy, self.hardware.precision
         with seeded(seed):
-            objective = build_objective(self.workspace, self.model)
+            objective = build_objective(self.workspace, self.model, self.dataset.classes)
         strategy.prepare(objective)
         build_optimizer = self.workspace.create("OptimizerBuilder")
         optimizer = build_optimizer(schedule, objective, trained_parameters(objective))

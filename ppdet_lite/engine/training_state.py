@@ -21,7 +21,9 @@ from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.config import Config, Workspace, dump_yaml, parse_yaml
 from ppdet_lite.config.checks import unread_keys
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
+from ppdet_lite.config.slim import TEACHER_KEYS
 from ppdet_lite.engine.callbacks import ComposeCallback, Run
+from ppdet_lite.engine.distillation import Distillation
 from ppdet_lite.engine.fingerprints import Fingerprint
 from ppdet_lite.engine.objective import Objective, load_own_weights, own_tensors
 from ppdet_lite.engine.state import State
@@ -64,8 +66,8 @@ class TrainingState:
 
     def capture(self, state: State) -> Checkpoint:
         run = self.run
-        # The weights must load without the classes of the objective and the callbacks.
-        config = run.config.without("objective", *OPERATIONAL_KEYS)
+        # The weights must load without a teacher, and the classes of the objective and callbacks.
+        config = run.config.without("objective", *TEACHER_KEYS, *OPERATIONAL_KEYS)
         config = config.without(*unread_keys(Workspace(config)))
         evaluation = state.evaluations.get("")
         threshold = evaluation.threshold if evaluation else None
@@ -184,7 +186,14 @@ class TrainingState:
 
     def _restore_objective(self, point: ResumePoint) -> None:
         saved = point.checkpoint.state.get("objective", {})
-        if saved.get("name", Objective.__name__) != type(self.run.objective).__name__:
+        before, now = saved.get("name", Objective.__name__), type(self.run.objective).__name__
+        if before != now and Distillation.__name__ in (before, now):
+            raise CheckpointError(
+                f"{point.stem} was trained {'without' if now == Distillation.__name__ else 'with'} "
+                "a teacher, and resumes only so. To start a new run from it, pass "
+                f"-o pretrain_weights={point.stem} -o save_dir=ANOTHER and leave out -r."
+            )
+        if before != now:
             raise CheckpointError(
                 f"{point.stem} was trained with "
                 f"{'the objective ' + saved['name'] if saved else 'the default objective'}. To "

@@ -160,9 +160,12 @@ class NormalizeImage(LazyTransform):
         if 0 in self.std:
             raise ConfigError("std divides, so it cannot hold a 0.", key="std")
 
-    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+    @property
+    def normalization(self) -> Normalization:
         identity = [[0] * 3, [1] * 3]
         mean, std = np.array(identity if self.norm_type == "none" else (self.mean, self.std))
         scale = (1 / 255 if self.is_scale else 1) / std
-        normalization = Normalization(tuple(scale.tolist()), tuple((-mean / std).tolist()))
-        return replace(sample.normalize(), normalization=normalization)
+        return Normalization(tuple(scale.tolist()), tuple((-mean / std).tolist()))
+
+    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
+        return replace(sample.normalize(), normalization=self.normalization)

@@ -67,8 +67,8 @@ def test_weights_that_are_missing_or_have_other_classes_are_refused(capsys, proj
 
 def test_an_unsupported_paddledetection_flag_is_refused_by_name(capsys, project):
     with pytest.raises(SystemExit, match="2"):
-        main(["train", *project.arguments(), "--slim_config", "prune.yml"])
-    assert "--slim_config is not supported" in capsys.readouterr().err
+        main(["train", *project.arguments(), "--use_wandb", "true"])
+    assert "--use_wandb is not supported" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("flag", ["--data=", "--data_format=yolo"])

@@ -10,7 +10,6 @@ from ppdet_lite import compat
 from ppdet_lite.compat import modules
 from ppdet_lite.compat.core.workspace import merge_config
 from ppdet_lite.compat.engine import Trainer, TrainerCot
-from ppdet_lite.compat.slim import build_slim_model
 from ppdet_lite.compat.utils.cli import ArgsParser, merge_args
 from ppdet_lite.compat.utils.logger import setup_logger
 from ppdet_lite.errors import ConfigError, UserError
@@ -33,8 +32,6 @@ def test_what_we_lack_is_named():
     assert compat.utils.check.check_version() is None
     with pytest.raises(UserError, match="TrainerCot"):
         TrainerCot({})
-    with pytest.raises(ConfigError, match="slim_config"):
-        build_slim_model({}, "prune.yml")
 
 
 def parse(*argv):

@@ -16,6 +16,7 @@ import paddle
 from ppdet_lite.config import Config, Workspace, apply_overrides, thaw
 from ppdet_lite.config.checks import unread_keys
 from ppdet_lite.config.settings import DeviceSettings
+from ppdet_lite.config.slim import load_slim_config
 from ppdet_lite.engine.strategy import choose_strategy
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.logs import LOG_FORMAT
@@ -63,7 +64,11 @@ def engine_config(cfg: Mapping[str, Any]) -> Config:
 
 
 def build_slim_model(cfg: Any, slim_cfg: str, mode: str = "train") -> Any:
-    raise ConfigError(f"--slim_config is not supported. Leave out {slim_cfg}.")
+    """The Trainer builds the teacher. In the other modes the student is an ordinary model."""
+    load_slim_config(slim_cfg)
+    if mode == "train":
+        cfg["slim_config"] = slim_cfg
+    return cfg
 
 
 def check_config(cfg: Any) -> Any:
