@@ -31,9 +31,12 @@ def draw(
     canvas = ImageDraw.Draw(picture)
     boxes = np.clip(shown.boxes, 0, [width - 1, height - 1] * 2).round().astype(int)
     boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2])
-    if box_corners(shown) is None:  # or else the column has drawn them
+    if (corners := box_corners(shown)) is None:
         for box, label in zip(boxes.tolist(), shown.labels, strict=True):
             canvas.rounded_rectangle(box, line, outline=colour_of(label), width=line)
+    else:  # the column has drawn the boxes, and each caption goes to the upper left corner
+        upper_left = corners[np.arange(len(shown)), (corners @ (1, 2)).argmin(axis=1)]
+        boxes[:, :2] = np.nan_to_num(upper_left).clip(0, (width - 1, height - 1)).round()
     size = max(10, round((height + width) / 85))
     ids = shown.extra.get("track_id")
     prefixes = [f"#{id_} " for id_ in ids.values] if ids else [""] * len(shown)

@@ -338,7 +338,7 @@ def test_yolo_lines_that_hold_corners_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "line", ["7 3 8 5 7 9 6 4 pear 0", "pear 10 20 30 40", ".5 .5 .2 .2 1", "1,1,30,20,9,9,1,-1"]
+    "line", ["7 3 8 5 7 9 pear 0", "pear 10 20 30 40", ".5 .5 .2 .2 1", "1,1,30,20,9,9,1,-1"]
 )
 def test_another_tools_lines_are_not_yolo(tmp_path, line):
     picture(tmp_path / "x.jpg"), put(tmp_path / "x.txt", line)

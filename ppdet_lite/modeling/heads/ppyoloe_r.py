@@ -34,6 +34,9 @@ _Term = Literal["class", "iou", "dfl"]
 _LOSS_WEIGHTS: Mapping[_Term, float] = MappingProxyType({"class": 1.0, "iou": 2.5, "dfl": 0.05})
 _LOSS_NAMES: Mapping[_Term, str] = {"class": "loss_cls", "iou": "loss_iou", "dfl": "loss_dfl"}
 _FIRST_BIN_BIAS = 10.0  # the others have 1, so that boxes start upright
+# In strides. Boxes of one stride, as PaddleDetection starts with, match an object best on a level
+# that has only one or two anchor points in it, so that few points learn.
+_FIRST_SIDE = 4.0
 
 
 class RotatedOutputs(NamedTuple):
@@ -95,8 +98,9 @@ class PPYOLOERHead(GridHead):
         self.pred_angle = nn.LayerList(
             predictor(width, angle_max + 1, 3, std=0) for width in in_channels
         )
-        for conv in self.pred_angle:
-            conv.bias.set_value(paddle.to_tensor([_FIRST_BIN_BIAS] + [1.0] * angle_max))
+        for box, angle in zip(self.pred_reg, self.pred_angle, strict=True):
+            box.bias.set_value(paddle.to_tensor([0.0, 0.0, _FIRST_SIDE - 1, _FIRST_SIDE - 1]))
+            angle.bias.set_value(paddle.to_tensor([_FIRST_BIN_BIAS] + [1.0] * angle_max))
         self.angle_proj_conv = nn.Layer()  # weights files hold the bins' angles as a 1x1 kernel
         angles = paddle.linspace(0, math.pi / 2, angle_max + 1).reshape([1, -1, 1, 1])
         self.angle_proj_conv.weight = self.create_parameter(
