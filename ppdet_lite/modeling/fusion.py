@@ -100,7 +100,7 @@ def _conv_norm(layer: ConvNorm) -> _Forward:
 
 
 def _affine(layer: LearnableAffine) -> _Forward:
-    scale, bias = to_float32(layer.scale).item(), to_float32(layer.bias).item()
+    scale, bias = (float(to_float32(one)[0]) for one in (layer.scale, layer.bias))
     return lambda x: paddle.scale(x, scale, bias)
 
 

@@ -38,7 +38,7 @@ class DecoderOutputs(NamedTuple):
 
     boxes: Tensor  # [L, B, Q, 4] float32
     logits: Tensor  # [L, B, Q, classes] float32; a softmax has one more, for "no object"
-    edge_logits: Tensor | None = None  # [L - 2, B, Q, 4, bins]: D-FINE's, for the last layers
+    edge_logits: Tensor | None = None  # [layers, B, Q, 4, bins]: D-FINE's, of its last layers
     mask_coefficients: Tensor | None = None  # [L, B, Q, P] float32: one for each prototype
 
     def last_layer(self) -> DecoderOutputs:

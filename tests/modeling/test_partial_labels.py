@@ -31,6 +31,7 @@ def gradients(loss_of, values, batch, *regions):
         leaf = values.detach()
         leaf.stop_gradient = False
         paddle.seed(0)
+        np.random.seed(0)
         loss_of(leaf, one).backward()
         yield leaf.grad.numpy()
 
@@ -78,8 +79,9 @@ def detr_gradients(name, counts):
     return main, *gradients(loss_of, main.logits, batch, *regions)
 
 
-def test_rtdetr():
-    main, full, partial, nothing, left = detr_gradients("rtdetr", (3, 2))
+@pytest.mark.parametrize("name", ["rtdetr", "dfine", "mask_rtdetr"])
+def test_detrs_with_sigmoids(name):
+    main, full, partial, nothing, left = detr_gradients(name, (3, 2))
     is_matched = nothing[:, 1].any(axis=2)
     assert (is_matched.sum(axis=1) == 2).all()
     expected = full.copy()
@@ -168,7 +170,9 @@ def test_yolov3s_objectness():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ppyoloe_aux", "yolov3", "detr", "rtdetr", "cascade_mask"])
+@pytest.mark.parametrize(
+    "name", ["ppyoloe_aux", "yolov3", "detr", "rtdetr", "dfine", "cascade_mask"]
+)
 def test_every_family_keeps_a_gpus_rules_with_regions(name):
     model, complete = tiny_model(name, "eval_size=[64,64]"), masked_batch((3, 0))
     batch = with_region(complete, EVERYWHERE, ALL_CLASSES)

@@ -34,6 +34,11 @@ def test_cosine_without_warmup_equals_paddles():
         reference.step()
 
 
+def test_a_cosine_may_start_flat():
+    lr_at = schedule({"name": "CosineDecay", "flat_epochs": "60%"}, WARM)
+    assert at(lr_at, 4, 59, 60, 80) == [1, 1, 1, 0.5]
+
+
 def test_exponential_warmup_and_a_last_plateau():
     decay = {"name": "CosineDecay", "min_lr_ratio": 0.2, "last_plateau_epochs": "20%"}
     lr_at = schedule(decay, {"name": "ExpWarmup", "epochs": 2})

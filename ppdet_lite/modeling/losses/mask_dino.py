@@ -50,10 +50,11 @@ class MaskDINOLoss(DETRLoss):
 
     def sample_masks(self, batch: Batch, prototypes: Tensor) -> MaskSamples:
         planes = mask_targets(batch, batch.images.image.shape[2] // prototypes.shape[2])
-        points = np.random.permutation(math.prod(planes.shape[1:]))[: self.num_sample_points]
+        pixels = math.prod(planes.shape[1:])
+        points = np.random.permutation(pixels)[: self.num_sample_points]
         is_object = np.arange(batch.targets.labels.shape[1]) < np.c_[list(batch.targets.counts)]
         values = np.zeros((*is_object.shape, len(points)), np.uint8)
-        values[is_object] = planes[(slice(None), *np.unravel_index(points, planes.shape[1:]))]
+        values[is_object] = planes.reshape(-1, pixels)[:, points]
         coverage, indices = upload(values, points.astype(np.int32))
         sampled = paddle.gather(prototypes.flatten(2), indices, axis=2)
         return MaskSamples(sampled, coverage.astype("float32") / FULL_COVERAGE)

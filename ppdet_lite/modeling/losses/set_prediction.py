@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import paddle
 import paddle.nn.functional as F
@@ -54,7 +54,7 @@ class DETRLoss:
         if use_vfl and not use_focal_loss:
             raise ConfigError("use_vfl needs 'use_focal_loss: true' at the top.", key="use_vfl")
         self.matcher = matcher
-        self.coefficients: dict[str, float] = {**_COEFFICIENTS, **(loss_coeff or {})}
+        self.coefficients: dict[Any, float] = {**_COEFFICIENTS, **(loss_coeff or {})}
         self.aux_loss, self.use_focal_loss, self.use_vfl = aux_loss, use_focal_loss, use_vfl
 
     def __call__(

@@ -64,7 +64,7 @@ class MaskRTDETR(TwoStageTransformer):
         exempt_layer_norms_from_decay(self)
 
     @classmethod
-    def from_config(  # type: ignore[override]
+    def from_config(
         cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec]
     ) -> dict[str, Any]:
         *levels, prototypes = input_shape
@@ -81,10 +81,10 @@ class MaskRTDETR(TwoStageTransformer):
         selected, box_logits = self._select_queries(memory)
         proposals, queries = self._outputs([selected], [box_logits]), self._first_queries(selected)
         if self.mask_enhanced:
+            assert proposals.mask_coefficients is not None
             with paddle.no_grad(), full_precision():
-                box_logits = logit(
-                    _boxes_around(mask_logits(proposals.mask_coefficients[0], prototypes))
-                )
+                masks = mask_logits(proposals.mask_coefficients[0], prototypes)
+                box_logits = logit(_boxes_around(masks))
         if gt is None:
             main = self._predict(queries, box_logits, memory)
             return TransformerOutputs(main, prototypes=prototypes)
