@@ -1,5 +1,7 @@
 """Masks from prototypes: their targets, their loss and their decoding."""
 
+from dataclasses import replace
+
 import numpy as np
 import paddle
 import paddle.nn.functional as F
@@ -9,10 +11,14 @@ from ppdet_lite.batches import Images, Predictions
 from ppdet_lite.export.masks import mask_output
 from ppdet_lite.modeling.losses.masks import dice_loss, mask_targets
 from ppdet_lite.modeling.prototypes import PrototypeMasks
+from ppdet_lite.runtime import BackendOptions
+from ppdet_lite.runtime.comparison import Difference, compare_detections, synthetic_samples
+from ppdet_lite.runtime.exported import ExportedNetwork
 from ppdet_lite.structures import Masks
 from ppdet_lite.structures.masks import encode_mask
 from ppdet_lite.structures.patches import BOX_MASK_LEVELS
 from ppdet_lite.tasks import InstanceSegmentation
+from tests.export.small_models import lively_trainer, write_dataset
 from tests.modeling.scenes import masked_batch, random_batch
 from tests.zoo.families import tiny_model
 
@@ -110,3 +116,22 @@ def test_the_mask_loss_counts_each_positive_once(counts):
 def test_paddledetections_targets_warn_at_other_sizes_than_640(caplog):
     tiny_model("ppyoloe_seg", "PPYOLOEInsHead.legacy_targets=true").loss(masked_batch((1, 1)))
     assert "legacy_targets to false" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "format", ["paddle", pytest.param("onnx", marks=pytest.mark.needs("paddle3"))]
+)
+def test_an_export_gives_other_tools_whole_masks(format, tmp_path):
+    trainer = lively_trainer("ppyoloe_seg", write_dataset(tmp_path))
+    network = ExportedNetwork(trainer.export(tmp_path / "export", format=format), BackendOptions())
+    batch = network.manifest.pipeline()(synthetic_samples())
+    expected = network(batch)
+    network.manifest = replace(network.manifest, box_masks=None)
+    outputs = network.run_graph(batch)
+    assert outputs[2].shape[1:] == tuple(np.rint(batch.im_shape / batch.scale_factor).max(axis=0))
+    assert np.unique(outputs[2]).tolist() == [0, 1]
+    difference = Difference.largest(
+        map(compare_detections, expected, network.decode(outputs, batch))
+    )
+    assert difference.compared >= 30 and difference.is_small
