@@ -43,6 +43,7 @@ def make_grid(
     return _build_grid(shapes, tuple(strides), offset, anchor_scale)
 
 
+@paddle.jit.not_to_static
 def height_and_width(feature: Tensor) -> tuple[Any, Any]:
     """Integers, or tensors in a static graph with a dynamic image size."""
     shape = feature.shape if min(feature.shape[2:]) > 0 else paddle.shape(feature)
