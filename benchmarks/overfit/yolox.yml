@@ -2,6 +2,7 @@ _BASE_: [yolox_tiny, _common.yml]
 
 width_mult: 0.25
 eval_size: [320, 320]
+epoch: 30
 LearningRate: {base_lr: 0.004}
 OptimizerBuilder:
   optimizer: {use_nesterov: null}

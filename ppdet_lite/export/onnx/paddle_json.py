@@ -54,7 +54,7 @@ def _cut_out(block: dict[str, Any], operators: Container[str]) -> list[Cut]:
     operations = block["ops"]
     values = {value["%"]: value for operation in operations for value in _results(operation)}
     unpacked = {op["I"][0]["%"]: op for op in operations if op["#"] == "0.split"}
-    io_names = _io_names(operations)
+    io_names = _io_names(operations) | _parameter_names(operations)
     names = {number: f"{CUT_PREFIX}{number}" for number in values} | io_names
     cuts, removed = [], set()
     all_inputs: dict[str, Any] = {}
@@ -119,6 +119,11 @@ def _io_names(operations: list[Operation]) -> dict[int, str]:
         for operation in operations
         if operation["#"] in sides
     }
+
+
+def _parameter_names(operations: list[Operation]) -> dict[int, str]:
+    """By value. paddle2onnx keeps these names, which are each parameter's fourth attribute."""
+    return {one["O"]["%"]: one["A"][3] for one in operations if one["#"] == "p"}
 
 
 def _operation(kind: str, inputs: list[Any], output: Any, **attributes: Any) -> Operation:
