@@ -117,7 +117,7 @@ class YOLOXHead(nn.Layer):
         )
         self.conv_reg = nn.LayerList(_branch(width, box_biases, depthwise) for _ in levels)
         for branch in self.conv_cls:
-            per_class(branch[-1])
+            per_class(list(branch.children())[-1])
 
     def forward(self, features: Sequence[Tensor]) -> YOLOXOutputs:
         stems = [conv(features[level]) for level, conv in enumerate(self.stem_conv)]

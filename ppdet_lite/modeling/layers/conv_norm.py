@@ -79,7 +79,7 @@ class ConvNorm(nn.Layer):
         weight_attr: ParamAttr | Initializer | None = None,
         norm: Callable[[int], nn.Layer] = batch_norm,
         names: tuple[str, str] = ("conv", "bn"),
-        padding: int | str | None = None,
+        padding: int | Literal["SAME"] | None = None,
     ) -> None:
         super().__init__()
         self.act = act
