@@ -63,7 +63,7 @@ def _prototype_output(
 def _whole_masks(
     masks: PrototypeMasks, boxes: Tensor, counts: Tensor, images: Images, rows: Tensor, size: Tensor
 ) -> Tensor:
-    """As `Prototypes.patch`, for `rows` that may end one after the last detection."""
+    """As `Prototypes.patches`, for `rows` that may end one after the last detection."""
     coefficients, boxes = (
         paddle.concat([one, paddle.zeros([1, width])]).gather(rows)
         for one, width in ((masks.coefficients, masks.prototypes.shape[1]), (boxes, 4))

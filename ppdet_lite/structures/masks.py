@@ -23,6 +23,7 @@ Segmentation = list[NDArray[np.float64]] | Rle
 
 MASKS = "masks"  # the column's name
 _MIN_CLOSE_IOU = 0.9
+_LARGE_PATCH = 6  # from a sixth of the image on, it is faster to encode all of the image
 _OPACITY = 0.4
 
 
@@ -74,8 +75,7 @@ class Masks(Column):
     ) -> Masks:
         """An array is whole masks [N, H, W], or box masks [N, 1, S, S] that span the boxes."""
         if isinstance(output, Prototypes):
-            patches = (output.patch(*pair, size) for pair in zip(rows, boxes, strict=True))
-            return cls.of(_encode(patch, size) for patch in patches)
+            return cls.of(_encode(patch, size) for patch in output.patches(rows, boxes, size))
         if output.ndim != 4:
             return cls.from_output(output, rows, size)
         pairs = zip(output[rows, 0], boxes, strict=True)
@@ -197,7 +197,12 @@ def _draw_mask(
 
 
 def _encode(patch: Patch, size: Size) -> Rle:
-    return encode_mask(patch.pixels, *size, patch.x, patch.y)
+    if patch.pixels.size * _LARGE_PATCH < size[0] * size[1]:
+        return encode_mask(patch.pixels, *size, patch.x, patch.y)
+    image = np.zeros(size, np.uint8, order="F")
+    visible = patch.within(image)
+    visible[:] = patch.pixels[: visible.shape[0], : visible.shape[1]]
+    return _with_text_counts(coco_mask.encode(image))
 
 
 def _warp_rle(rle: Rle, matrix: Matrix, size: Size) -> Rle:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,8 @@ from ppdet_lite.structures.geometry import Size
 from ppdet_lite.structures.patches import Patch
 
 _HEADER = 8
+_MASKS_AT_ONCE = 32
+_BLOCK = 64  # pixels
 
 
 @dataclass(frozen=True)
@@ -51,22 +54,29 @@ class Prototypes:
     def shape(self) -> tuple[int, ...]:
         return self.coefficients.shape
 
-    def patch(self, row: int, box: NDArray[Any], size: Size) -> Patch:
-        """A detection's mask in its original image, of `size`. Only the cells in reach are read."""
+    def patches(self, rows: NDArray[np.intp], boxes: NDArray[Any], size: Size) -> Iterator[Patch]:
+        """The masks of one image's detections, at its original `size`."""
+        for start in range(0, len(rows), _MASKS_AT_ONCE):
+            part, image = slice(start, start + _MASKS_AT_ONCE), self.images[rows[0]]
+            logits = np.tensordot(self.coefficients[rows[part]], self.maps[image], 1)
+            for plane, box in zip(logits, boxes[part], strict=True):
+                yield self._patch(plane, image, box, size)
+
+    def _patch(self, logits: NDArray[Any], image: int, box: NDArray[Any], size: Size) -> Patch:
+        """Only the pixels that the mask can reach are computed."""
         if not np.isfinite(box).all():
             return Patch()
-        image = self.images[row]
         y, x = (self._axis(image, axis, box[1 - axis :: 2], size[axis]) for axis in (0, 1))
-        if not (y.weights.size and x.weights.size):
+        if not (len(y.positions) and len(x.positions)):
             return Patch()
-        values = np.tensordot(self.coefficients[row], self.maps[image, :, y.cells, x.cells], 1)
+        values = logits[y.cells, x.cells]
         if self.within_boxes:
             values = np.tanh(values * 0.5) * 0.5 + 0.5  # a sigmoid that cannot overflow
         is_set = values > self.threshold
         if not is_set.any():
             return Patch()
         y, x = y.reaching(is_set.any(axis=1)), x.reaching(is_set.any(axis=0))
-        columns = x.weights @ (y.weights @ values).T > self.threshold
+        columns = x.resize(np.ascontiguousarray(y.resize(values).T)) > self.threshold
         return Patch(columns.view(np.uint8).T, x.start, y.start) if columns.size else Patch()
 
     def _axis(self, image: int, axis: int, edges: NDArray[Any], pixels: int) -> _Axis:
@@ -77,22 +87,35 @@ class Prototypes:
         centers = (np.arange(first, last, dtype=np.float32) + 0.5) * scale
         positions = (centers * (cells / length) - 0.5).clip(0, cells - 1)
         low, high = int(positions.min(initial=cells)), math.ceil(positions.max(initial=0)) + 1
-        weights = (1 - np.abs(positions[:, None] - np.arange(low, high, dtype=np.float32))).clip(0)
         centers = centers.clip(0.5, length - 0.5)
-        inside = (np.minimum(centers - start, end - centers) + 0.5).clip(0, 1).astype(np.float32)
-        return _Axis(int(first), slice(low, high), weights * inside[:, None])
+        inside = (np.minimum(centers - start, end - centers) + 0.5).clip(0, 1)
+        return _Axis(int(first), slice(low, high), positions - low, inside)
 
 
-@dataclass(frozen=True)
-class _Axis:
-    """Bilinear resizing along one axis, from some cells to the pixels from `start` on."""
+class _Axis(NamedTuple):
+    """Linear resizing along one axis, from some cells to the pixels from `start` on."""
 
     start: int
     cells: slice
-    weights: NDArray[np.float32]  # [pixels, cells]
+    positions: NDArray[np.float32]  # of each pixel, among the cells
+    inside: NDArray[np.float32]  # how much of each pixel lies in the box
 
     def reaching(self, is_wanted: NDArray[np.bool_]) -> _Axis:
         """Without the pixels at either end that no wanted cell reaches."""
-        reached = np.flatnonzero(self.weights @ is_wanted.astype(np.float32))
-        first, last = (reached[0], reached[-1] + 1) if len(reached) else (0, 0)
-        return _Axis(self.start + int(first), self.cells, self.weights[first:last])
+        wanted = np.flatnonzero(is_wanted)
+        first, last = np.searchsorted(self.positions, [wanted[0] - 1, wanted[-1] + 1])
+        kept = slice(first, last)
+        return _Axis(self.start + int(first), self.cells, self.positions[kept], self.inside[kept])
+
+    def resize(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """From [cells, n] to [pixels, n]. Each block of pixels reads only the cells near it."""
+        resized = np.empty((len(self.positions), values.shape[1]), np.float32)
+        blocks = np.arange(len(resized)) // _BLOCK
+        lows = self.positions[::_BLOCK].astype(int)
+        offsets = self.positions - lows[blocks].astype(np.float32)
+        near = np.arange(math.ceil(offsets.max(initial=0)) + 1, dtype=np.float32)
+        weights = np.maximum(1 - np.abs(offsets[:, None] - near), 0) * self.inside[:, None]
+        for block, low in enumerate(lows):
+            pixels, read = slice(block * _BLOCK, (block + 1) * _BLOCK), values[low:][: len(near)]
+            np.matmul(weights[pixels, : len(read)], read, out=resized[pixels])
+        return resized
