@@ -29,9 +29,8 @@ class BehindDetector(Predictor):
         if isinstance(detector.task, TopDownPoseEstimation):
             raise UserError("--detector names a top-down pose model. Name one that finds boxes.")
         classes, self._labels = _shared_classes(detector.classes, pose.classes)
-        arguments = {field.name: getattr(detector, field.name) for field in fields(detector)}
-        super().__init__(**arguments | {"classes": classes, "task": pose.task})
-        self._pose = pose
+        super().__init__(**{one.name: getattr(detector, one.name) for one in fields(detector)})
+        self.classes, self.task, self._pose = classes, pose.task, pose
 
     def _result(self, item: Any, found: Detections) -> Result:
         boxes = replace(found, labels=self._labels[found.labels], extra={})

@@ -80,7 +80,8 @@ class TopDownHRNet(Detector):
         self.shift_heatmap = shift_heatmap
         steps = dict(reader_steps(TrainReader))
         self.rounds_targets = "ToHeatmapsTopDown" in steps
-        self.targets = steps.get("ToHeatmapsTopDown") or steps.get("ToHeatmapsTopDown_DARK") or {}
+        stated = steps.get("ToHeatmapsTopDown") or steps.get("ToHeatmapsTopDown_DARK")
+        self.target_settings: Mapping[str, Any] = stated or {}
 
     def compute_outputs(self, batch: Batch) -> Outputs:
         features = self.backbone(batch.images.image)
@@ -88,7 +89,7 @@ class TopDownHRNet(Detector):
 
     def compute_loss(self, outputs: Outputs, batch: Batch) -> Losses:
         size = outputs.head.shape[:1:-1]
-        if list(self.targets.get("hmsize", size)) != size:
+        if list(self.target_settings.get("hmsize", size)) != size:
             raise ConfigError(f"The model's heatmaps are {size}. Set hmsize to that.")
         with full_precision():
             points = batch.targets.extra[KEYPOINTS][:, 0]
@@ -98,10 +99,12 @@ class TopDownHRNet(Detector):
 
     def predict(self, images: Images) -> Predictions:
         """The column holds the heatmaps, which the task decodes."""
-        heatmaps = self._heatmaps(images.image)
-        if self.flip_order is not None:
-            mirrored = _mirror(self._heatmaps(_mirror(images.image)))
-            mirrored = paddle.gather(mirrored, constant(self.flip_order, "int64"), axis=1)
+        if self.flip_order is None:
+            heatmaps = self._heatmaps(images.image)
+        else:
+            both = self._heatmaps(paddle.concat([images.image, _mirror(images.image)]))
+            heatmaps, mirrored = both.reshape([2, -1, *both.shape[1:]]).unbind(0)
+            mirrored = paddle.gather(_mirror(mirrored), constant(self.flip_order, "int64"), axis=1)
             if self.shift_heatmap:
                 mirrored = paddle.concat([mirrored[..., :1], mirrored[..., :-1]], axis=3)
             heatmaps = (heatmaps + mirrored) * 0.5
@@ -118,7 +121,7 @@ class TopDownHRNet(Detector):
         self, points: Tensor, size: Sequence[int], image_width: int
     ) -> tuple[Tensor, Tensor]:
         """A Gaussian [B, K, H, W] for each of `points` [B, K, 3], and whether it is learnt."""
-        sigma = self.targets.get("sigma", size[1] / 32)
+        sigma = self.target_settings.get("sigma", size[1] / 32)
         *centres, visibility = points.unsqueeze(3).unbind(axis=2)
         weights, profiles = (visibility > 0).astype("float32"), []
         for centre, side in zip(centres, size, strict=True):

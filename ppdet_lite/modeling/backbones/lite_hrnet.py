@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import paddle
@@ -86,7 +86,7 @@ class _Projection(nn.Layer):
         return ops.norm_act(layers[-2](x), layers[-1], self.act)
 
     def fuse(self) -> None:
-        layers = list(self.children())
+        layers: list[Any] = list(self.children())
         for number in range(1, len(layers), 2):
             self.add_sublayer(str(number), fold_norm(layers[number - 1], layers[number]))
 
@@ -203,7 +203,8 @@ class _Module(nn.Layer):
     def forward(self, branches: Sequence[Tensor]) -> list[Tensor]:
         """As the published weights need, the finest branch counts twice and is summed first."""
         inputs, outputs = list(self.layers(branches)), []
-        for target, layers in enumerate(self.fuse_layers):
+        for target in range(len(inputs)):
+            layers = list(self.fuse_layers[target].children())
             total = 2 * layers[0](inputs[0])
             for source in range(1, len(inputs)):
                 total = total + _enlarge(layers[source](inputs[source]), source - target)
