@@ -3,4 +3,4 @@ _BASE_: [overfit/ppyoloe_plus.yml]
 
 architecture: PPYOLOEPose
 class_names: null
-epoch: 20
+epoch: 18
