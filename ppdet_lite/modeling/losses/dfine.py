@@ -161,6 +161,6 @@ def _distillation(
     divergences = ((teacher - students) * teacher.exp()).sum([2, 3]) * (_TEMPERATURE**2 / 4)
     scores = F.sigmoid(outputs.logits[-1].detach().max(axis=2)).flatten()
     is_free = unassigned(scores.shape, matched, paddle.full(matched.shape, weight, "float32"))
-    of_matched = (paddle.gather(divergences, matched, axis=1) * ious).sum() / len(matched)
+    of_matched = (paddle.gather(divergences.T, matched) * ious.T).sum() / len(matched)
     of_free = (divergences * (scores * is_free)).sum() / is_free.sum().clip(1)
     return of_matched * share + of_free * (1 - share)

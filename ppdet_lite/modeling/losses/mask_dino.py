@@ -56,7 +56,9 @@ class MaskDINOLoss(DETRLoss):
         values = np.zeros((*is_object.shape, len(points)), np.uint8)
         values[is_object] = planes.reshape(-1, pixels)[:, points]
         coverage, indices = upload(values, points.astype(np.int32))
-        sampled = paddle.gather(prototypes.flatten(2), indices, axis=2)
+        # Paddle 2 gets the gradient of a gather wrong along any axis but the first.
+        by_pixel = prototypes.flatten(2).transpose([2, 0, 1])
+        sampled = paddle.gather(by_pixel, indices).transpose([1, 2, 0])
         return MaskSamples(sampled, coverage.astype("float32") / FULL_COVERAGE)
 
     def _losses_by_layer(
