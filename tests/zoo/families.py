@@ -89,7 +89,11 @@ FAMILIES = {
     "gfl": Family(
         "gflv2_r50", "GFL", [*_TOWERS, "GFL.backbone=PatchBackbone", "GFLHead.reg_max=4"]
     ),
-    "fcos": Family("fcos_r50", "FCOS", [*_TOWERS, "FCOS.backbone=PatchBackbone"]),
+    "fcos": Family(  # random weights give boxes without area, whose IoU needs the added pixel
+        "fcos_r50",
+        "FCOS",
+        [*_TOWERS, "FCOS.backbone=PatchBackbone", "MultiClassNMS.normalized=false"],
+    ),
     "ppyoloe": Family("ppyoloe_plus_s", "YOLO", _PPYOLOE),
     "ppyoloe_aux": Family(
         "ppyoloe_plus_t", "YOLO", [*_PPYOLOE, "SimpleConvHead={feat_in: 96, feat_out: 32}"]
