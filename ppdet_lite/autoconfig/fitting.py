@@ -31,7 +31,8 @@ logger = logging.getLogger(__name__)
 
 _ORIGIN = Origin("--data")
 _DATASETS = ("TrainDataset", "EvalDataset", "TestDataset")
-_STOCK_DATA = ("dataset/coco", "dataset/voc", "dataset/imagenet")  # where published configs look
+# Where published configs look.
+_STOCK_DATA = ("dataset/coco", "dataset/voc", "dataset/imagenet", "dataset/dota")
 _FORMAT_OF_MODEL: Mapping[str, Format] = {"Classifier": "classification", "Encoder": "unlabelled"}
 _MODEL_KEYS = ("data_fields", "load_crowd")  # kept from the config's data sets
 # These are kept if the user has set them.

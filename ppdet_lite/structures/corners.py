@@ -71,7 +71,7 @@ class Corners(Column):
         """A box keeps its angle, and shrinks to what is visible. So a corner may stay outside."""
         values, boxes = self.values.copy(), quads.enclosing_boxes(self.values)
         inside = boxes.clip(0, size[::-1] * 2)
-        is_visible = (inside[:, 2:] > inside[:, :2]).all(axis=1)
+        is_visible = (inside[:, 2] > inside[:, 0]) & (inside[:, 3] > inside[:, 1])
         for row in np.flatnonzero(is_visible & (inside != boxes).any(axis=1)):
             visible = clip_polygon(values[row], size)
             is_visible[row] = len(visible) >= 3

@@ -103,7 +103,8 @@ class RandomRotatedCrop(LazyTransform):
     def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
         rng, sides = context.rng, np.array(sample.size[::-1])
         scale = np.exp(rng.uniform(*np.log(self.scale)))
-        angle = rng.uniform(0, 360) if context.happens(self.rotate_prob) else 90 * rng.integers(4)
+        is_slanted = context.happens(self.rotate_prob)
+        angle = rng.uniform(0, 360) if is_slanted else context.choose((0, 90, 180, 270))
         side = min(self.crop_size, max(sample.size))
         reach = np.minimum(side / scale, sides) / 2
         centre = rng.uniform(0, sides)
@@ -161,12 +162,15 @@ class Poly2RBox(LazyTransform):
 def _draw(values: float | Sequence[float], mode: _Mode, context: Context) -> float:
     if not isinstance(values, Sequence):
         return values
-    return context.rng.uniform(*sorted(values)) if mode == "range" else context.choose(values)
+    if mode == "range":
+        return context.rng.uniform(min(values), max(values))
+    return context.choose(values)
 
 
 def _rotation(degrees: float, scale: float) -> Matrix:
     """[2, 2], clockwise on the screen. Rounding keeps quarter turns exact."""
-    return cv2.getRotationMatrix2D((0, 0), -float(degrees), 1)[:, :2].round(12) * scale
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return np.array([[cos, -sin], [sin, cos]]).round(12) * scale
 
 
 def _warped(

@@ -27,6 +27,7 @@ from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss
 from ppdet_lite.modeling.nms import MultiClassNMS, padded_indices
+from ppdet_lite.modeling.rotated_boxes import Rotated
 from ppdet_lite.structures import CORNERS
 from ppdet_lite.tasks.rotated import RotatedDetection
 
@@ -50,7 +51,10 @@ class RotatedOutputs(NamedTuple):
     def boxes(self) -> Tensor:
         return rotated_boxes.enclosing_boxes(split_edges(self.rotated_boxes))
 
-    def rotated_boxes_at(self, points: Tensor) -> rotated_boxes.Rotated:
+    def boxes_at(self, points: Tensor) -> Tensor:
+        return rotated_boxes.enclosing_boxes(self.rotated_boxes_at(points))
+
+    def rotated_boxes_at(self, points: Tensor) -> Rotated:
         return split_edges(paddle.gather(self.rotated_boxes.flatten(0, 1), points))
 
 
