@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
+TOKEN_VARIABLE = "PPDET_LITE_TOKEN"  # for our servers and their clients
+
 _HIDDEN = "***"
 # In these schemes, a lone word before `@` is an account, a container or a model, not a token.
 _ACCOUNT_SCHEMES = {"abfs", "abfss", "az", "hdfs", "hf", "sftp", "smb", "ssh", "wasb", "wasbs"}

@@ -89,8 +89,12 @@ def loader(job: Job) -> Measurements:
     from ppdet_lite.engine import Trainer
 
     trainer = Trainer(load_config(job["config"]))
-    batches = trainer.workspace.create("TrainReader")(trainer.dataset, 0)
-    return probe.time_loader(batches.epoch, job)
+    reader = trainer.workspace.create("TrainReader")
+    if reader.servers:
+        from ppdet_lite.benchmark.servers import time_servers
+
+        return time_servers(reader, trainer.dataset, trainer.model.task.columns, job)
+    return probe.time_loader(reader(trainer.dataset, 0).epoch, job)
 
 
 def inference(job: Job) -> Measurements:

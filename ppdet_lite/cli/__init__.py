@@ -24,6 +24,7 @@ COMMANDS = {
     "predict": "run an exported model on images, a video or a camera",
     "track": "track and count objects in a video, and score the tracks",
     "serve": "answer HTTP requests with a model's detections",
+    "serve-data": "decode and augment training images for runs on other machines",
     "quantize": "quantize an ONNX export to INT8, and report its AP and speed",
     "check-data": "check a data set, print its statistics and draw samples",
     "fix-labels": "write a copy of a data set with the corrections that you have accepted",

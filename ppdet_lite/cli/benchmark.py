@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 TASKS = {
     "step": "time a training step and its parts",
-    "loader": "time the training loader alone",
+    "loader": "time the training loader alone, or the data servers in TrainReader.servers",
     "operations": "count the GPU kernels and device-to-host copies of a step",
     "inference": "time the model on one EvalReader batch",
     "backbone": "time the backbone and neck on a CPU, forward and backward (needs no data)",

@@ -142,6 +142,15 @@ class Config(Mapping[str, Any]):
         kept = {key: value for key, value in self.items() if key not in dropped}
         return Config(kept, {key: self._origins[key] for key in kept}, self.tag)
 
+    def without_at(self, path: str) -> Config:
+        """The config without the key at a dotted path, which it need not have."""
+        key, _, rest = path.partition(".")
+        if not rest:
+            return self.without(key)
+        if not isinstance(section := self.get(key), Config):
+            return self
+        return self.overlaid(Config({key: section.without_at(rest)}, {key: self.origin(key)}))
+
     def overlaid(self, other: Config) -> Config:
         """A shallow merge: each key of `other` replaces the same key here."""
         return Config(self._values | other._values, self._origins | other._origins, self.tag)

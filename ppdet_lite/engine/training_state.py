@@ -40,6 +40,7 @@ _UNSAVEABLE = (
     "The state of the %s cannot be saved. It may hold only numbers, text, lists, dicts and NumPy "
     "arrays."
 )
+_SERVERS = "TrainReader.servers"  # they change no result
 _DATA_PATHS = (".dataset_dir", ".image_dir", ".anno_path", ".label_list")
 
 
@@ -68,7 +69,7 @@ class TrainingState:
         run = self.run
         # The weights must load without a teacher, and the classes of the objective and callbacks.
         config = run.config.without("objective", *TEACHER_KEYS, *OPERATIONAL_KEYS)
-        config = config.without(*unread_keys(Workspace(config)))
+        config = config.without(*unread_keys(Workspace(config))).without_at(_SERVERS)
         evaluation = state.evaluations.get("")
         threshold = evaluation.threshold if evaluation else None
         raw = Weights(
@@ -229,7 +230,9 @@ def _can_be_saved(state: Any) -> bool:
 
 
 def _flatten(config: Config) -> dict[str, Any]:
-    pairs = ((path, value) for path, value, _ in redact_config(config).leaves())
+    pairs = (
+        (path, value) for path, value, _ in redact_config(config).without_at(_SERVERS).leaves()
+    )
     return {path: value for path, value in pairs if path != "weights"}  # training does not read it
 
 

@@ -142,7 +142,8 @@ def config_in_weights(source: str | Path, remedy: str) -> Config:
         raise ConfigError(f"{weights.source} contains no config. {remedy}")
     file = locate_weights(source).resolve()
     name = file.parent.name if (file.parent / CONFIG_FILE).is_file() else file.stem
-    return weights.config.with_value("filename", name or "model", Origin(str(file), line=1))
+    config = weights.config.without_at("TrainReader.servers")  # they would be sent our token
+    return config.with_value("filename", name or "model", Origin(str(file), line=1))
 
 
 def load_trainer(config: Config, mode: Literal["eval", "test"]) -> Trainer:

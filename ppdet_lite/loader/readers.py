@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,18 +11,20 @@ from ppdet_lite import machine
 from ppdet_lite.config import Count, Epochs, NonNegative, PixelScale, register
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.completeness import require_all_images
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.errors import ConfigError, import_extra
 from ppdet_lite.loader.cache import ImageCache
 from ppdet_lite.loader.loader import Loader
 from ppdet_lite.loader.sampler import Sampler, TrainingSampler
 from ppdet_lite.loader.source import BatchSource
 from ppdet_lite.loader.transform_schedule import EpochRange, TransformSchedule
+from ppdet_lite.redaction import TOKEN_VARIABLE
 from ppdet_lite.transforms import Pipeline, check_label_sizes
 from ppdet_lite.transforms.base import check_sample_transforms, name_of
 from ppdet_lite.transforms.geometric import refuse_offset_padding
 
 _MAX_DEFAULT_WORKERS = 8
 _BEFORE_AUGMENT = ("Decode", "Mixup", "Cutmix", "Mosaic", "RandomMosaic")
+_ADDRESS = re.compile(r"(?:https?://)?(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -68,13 +71,16 @@ class _Reader:
         if worker_num is None:
             worker_num = min(machine.cores_of_this_rank(), _MAX_DEFAULT_WORKERS)
         workers = max(0, min(worker_num, machine.usable_cores(), len(sampler)))
-        pipeline, cache = self.pipeline.for_images(dataset), self._make_cache(dataset, workers)
-        return Loader(BatchSource(dataset, pipeline, sampler, cache), workers)
+        pipeline, cache = self.pipeline.for_images(dataset), self.make_cache(dataset, workers)
+        return self._make_loader(BatchSource(dataset, pipeline, sampler, cache), workers)
+
+    def _make_loader(self, source: BatchSource, workers: int) -> Loader:
+        return Loader(source, workers)
 
     def _make_sampler(self, dataset: Dataset, seed: int, rank: int, world_size: int) -> Sampler:
         return Sampler(len(dataset), self.batch_size, seed, rank, world_size)
 
-    def _make_cache(self, dataset: Dataset, workers: int) -> ImageCache | None:
+    def make_cache(self, dataset: Dataset, workers: int) -> ImageCache | None:
         return None
 
 
@@ -84,7 +90,7 @@ class TrainReader(_Reader):
     """Shuffles and augments. An unreadable image is replaced by another, and reported.
 
     `augment` are further sample transforms. They run once the image is decoded and mixed, since
-    the later steps may resize, pad or normalise it.
+    the later steps may resize, pad or normalise it. `servers` run `ppdet-lite serve-data`.
     """
 
     __inject__ = (*_Reader.__inject__, "augment")
@@ -98,8 +104,16 @@ class TrainReader(_Reader):
     fuse_transforms: bool = True
     cache_mb: NonNegative | None = None
     augment: Sequence[Any] | None = ()
+    servers: Sequence[str] | None = ()
 
     def __post_init__(self) -> None:
+        for number, address in enumerate(self.servers or (), 1):
+            if not ((match := _ADDRESS.fullmatch(address)) and 0 < int(match[1]) < 2**16):
+                raise ConfigError(  # it is not quoted, since it may hold a token
+                    f"entry {number} of servers is not HOST:PORT. Correct it. A token goes in the "
+                    f"variable {TOKEN_VARIABLE}.",
+                    key="servers",
+                )
         for key in ("sample_transforms", "augment"):
             check_sample_transforms(getattr(self, key) or (), key)
         steps = list(self.sample_transforms or ())
@@ -119,6 +133,14 @@ class TrainReader(_Reader):
     def _ignored_keys(self) -> Sequence[tuple[str, str]]:
         return self._schedule.ignored_keys
 
+    def _make_loader(self, source: BatchSource, workers: int) -> Loader:
+        if not self.servers:
+            return Loader(source, workers)
+        import_extra("safetensors", "train")
+        from ppdet_lite.loader.remote import RemoteLoader
+
+        return RemoteLoader(source, workers, list(dict.fromkeys(self.servers)))
+
     def _make_sampler(self, dataset: Dataset, seed: int, rank: int, world_size: int) -> Sampler:
         size, repeat = self.batch_size, dataset.repeat
         if (images := len(dataset) * repeat) < (needed := size * world_size):
@@ -133,7 +155,7 @@ class TrainReader(_Reader):
             len(dataset), size, seed, rank, world_size, repeat, self.shuffle, self.drop_last
         )
 
-    def _make_cache(self, dataset: Dataset, workers: int) -> ImageCache | None:
+    def make_cache(self, dataset: Dataset, workers: int) -> ImageCache | None:
         if self.cache_mb is None:
             return ImageCache.for_large_jpegs(len(dataset), max(workers, 1))
         limit = int(self.cache_mb * 2**20)

@@ -14,28 +14,31 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import cv2
 from threadpoolctl import threadpool_limits
 
 from ppdet_lite.errors import UserError
 from ppdet_lite.loader.channel import Channel
-from ppdet_lite.loader.sampler import BatchIndex
-from ppdet_lite.loader.source import BatchSource
 from ppdet_lite.process import ENDING_SIGNALS
-from ppdet_lite.transforms import HostBatch
 from ppdet_lite.transforms.base import PipelineError
 
 _PARENT_CHECK_SECONDS = 0.5
 
 
+class Source(Protocol):
+    """A `BatchSource`, or its like in a data server."""
+
+    def load(self, index: Any, worker: int, /) -> Any: ...
+
+
 class Reply(NamedTuple):
-    outcome: HostBatch | Exception
+    outcome: Any  # what the source loaded, or an exception
     records: list[logging.LogRecord]  # logged since the last reply, for the parent's handlers
 
 
-def serve(inherited: BatchSource | None, number: int, channel: Channel, parent: int) -> None:
+def serve(inherited: Source | None, number: int, channel: Channel, parent: int) -> None:
     """Load the requested batches, in order, until the parent exits.
 
     A forked worker inherits its source. A spawned one receives it as its first message.
@@ -51,7 +54,7 @@ def serve(inherited: BatchSource | None, number: int, channel: Channel, parent: 
     cv2.setNumThreads(0)  # 1 would wait for the parent's threads, which a fork does not have
     threadpool_limits(1, user_api="blas")
 
-    inbox: queue.SimpleQueue[BatchIndex] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(channel.connection, inbox, parent), daemon=True).start()
     with suppress(ConnectionError):
         while True:
@@ -59,7 +62,7 @@ def serve(inherited: BatchSource | None, number: int, channel: Channel, parent: 
             channel.send_reply(Reply(outcome, [records.get() for _ in range(records.qsize())]))
 
 
-def _receive_source(connection: Connection) -> BatchSource | UserError:
+def _receive_source(connection: Connection) -> Source | UserError:
     try:
         return connection.recv()
     except (Exception, SystemExit) as error:
@@ -70,9 +73,7 @@ def _receive_source(connection: Connection) -> BatchSource | UserError:
         )
 
 
-def _load_or_error(
-    source: BatchSource | UserError, index: BatchIndex, number: int
-) -> HostBatch | Exception:
+def _load_or_error(source: Source | UserError, index: Any, number: int) -> Any:
     if isinstance(source, UserError):
         return source
     try:
@@ -85,7 +86,7 @@ def _load_or_error(
         return PipelineError(f"{error}\n\nIn the loader's worker:\n{traceback.format_exc()}")
 
 
-def _listen(connection: Connection, inbox: queue.SimpleQueue[BatchIndex], parent: int) -> NoReturn:
+def _listen(connection: Connection, inbox: queue.SimpleQueue[Any], parent: int) -> NoReturn:
     """Queue the incoming indices. Exit when the parent does, even in the middle of a batch."""
     with suppress(EOFError, OSError):
         # The connection stays open after the parent exits if another of its forks is running.

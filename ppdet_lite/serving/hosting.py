@@ -23,10 +23,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ppdet_lite.errors import UserError
 from ppdet_lite.process import ENDING_SIGNALS
+from ppdet_lite.redaction import TOKEN_VARIABLE
 
 logger = logging.getLogger(__name__)
 
-TOKEN_VARIABLE = "PPDET_LITE_TOKEN"
 _SECONDS_TO_FINISH = 120
 _SECONDS_TO_DISCARD = 5
 

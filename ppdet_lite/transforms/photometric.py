@@ -165,7 +165,7 @@ class NormalizeImage(LazyTransform):
         identity = [[0] * 3, [1] * 3]
         mean, std = np.array(identity if self.norm_type == "none" else (self.mean, self.std))
         scale = (1 / 255 if self.is_scale else 1) / std
-        return Normalization(tuple(scale.tolist()), tuple((-mean / std).tolist()))
+        return Normalization(tuple(scale.tolist()), tuple(((0 - mean) / std).tolist()))
 
     def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
         return replace(sample.normalize(), normalization=self.normalization)
