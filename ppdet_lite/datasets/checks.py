@@ -18,6 +18,7 @@ from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.duplicates import NEAR_DUPLICATE_CORRELATION, VECTOR_SIDE, thumbnail_vector
 from ppdet_lite.datasets.findings import Findings, some_of
 from ppdet_lite.datasets.hashing import hash_files
+from ppdet_lite.datasets.object_crops import ObjectCrops
 from ppdet_lite.datasets.selection import CROWD_REMEDY
 from ppdet_lite.errors import DataError
 from ppdet_lite.machine import usable_cores
@@ -51,6 +52,9 @@ def check_before_training(
     pixel_scale: PixelScale | None = None,
 ) -> None:
     """Run the quick checks. Training can skip a few bad images, but evaluation would stop."""
+    train, *eval_sets = (
+        one.whole if isinstance(one, ObjectCrops) else one for one in (train, *eval_sets)
+    )
     require_complete(train)
     check_label_sizes(train)
     splits = {"train": train} | {f"val{n or ''}": one for n, one in enumerate(eval_sets)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copyreg
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -162,7 +162,7 @@ def _positions(
 @cache
 def _column_type(skeleton: Skeleton, one_per_sample: bool) -> type[Keypoints]:
     attributes = {"skeleton": skeleton, "one_per_sample": one_per_sample}
-    return _ColumnType("Keypoints", (Keypoints,), attributes)
+    return cast(type[Keypoints], _ColumnType("Keypoints", (Keypoints,), attributes))
 
 
 def _reduce(cls: Any) -> Any:

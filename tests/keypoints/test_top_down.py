@@ -11,6 +11,7 @@ import ppdet_lite
 from ppdet_lite.batches import Predictions
 from ppdet_lite.config import Workspace, load_config, register
 from ppdet_lite.datasets import DataFolder
+from ppdet_lite.datasets.checks import check_before_training
 from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.errors import UserError
 from ppdet_lite.modeling import ShapeSpec
@@ -105,6 +106,15 @@ def test_training_crops_keep_the_points_on_their_dots(figures, skeleton):
         seen.add(tuple(tuple(crop.image[y, x].tolist()) for x, y, _ in points))
     top, left, right = COLOURS
     assert seen == ({COLOURS, (top, right, left)} if skeleton.flip_pairs else {COLOURS})
+
+
+def test_the_crops_of_one_image_are_not_reported_as_copies(figures, caplog):
+    columns = TopDownPoseEstimation(SKELETON).columns
+    train, val = (
+        require_columns(DataFolder(str(figures), one), columns) for one in ("train", "val")
+    )
+    check_before_training(train, [val], 0)
+    assert "copies" not in caplog.text
 
 
 def test_a_target_peaks_at_its_point_and_needs_a_label_near_the_crop():
