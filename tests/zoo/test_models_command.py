@@ -26,7 +26,7 @@ def test_every_config_is_listed_with_what_it_is(capsys):
 
 
 def test_a_word_narrows_the_list_and_numbers_sort_by_size(capsys):
-    assert list(listed(capsys, "MOBILENET")) == ["yolov3_mobilenet_v1", "yolov3_mobilenet_v3"]
+    assert list(listed(capsys, "3_MOBILENET")) == ["yolov3_mobilenet_v1", "yolov3_mobilenet_v3"]
     names = list(listed(capsys, "faster"))
     assert names.index("faster_rcnn_r34") < names.index("faster_rcnn_r101")
     with pytest.raises(UserError, match="Did you mean 'picodet'"):

@@ -87,7 +87,7 @@ class _Pooling(PyramidPooling):
         self.conv1 = silu_conv(channels, channels // 2)
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(self.conv1(x))
+        return PyramidPooling.forward(self, self.conv1(x))
 
 
 @register

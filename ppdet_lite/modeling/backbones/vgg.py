@@ -36,7 +36,7 @@ class ExtraBlock(NamedTuple):
 class _ConvReLU(ops.Conv2D):
     def forward(self, x: Tensor) -> Tensor:
         self._check_size(x)
-        return ops.activate(super().forward(x), "relu")
+        return ops.activate(ops.Conv2D.forward(self, x), "relu")
 
     @paddle.jit.not_to_static
     def _check_size(self, x: Tensor) -> None:

@@ -45,7 +45,7 @@ class _SeparablePredictor(ConvNorm):
         self.pw_conv = ops.Conv2D(channels, outputs, 1, weight_attr=attr, bias_attr=False)
 
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
-        return self.pw_conv(super().forward(x, addend))
+        return self.pw_conv(ConvNorm.forward(self, x, addend))
 
 
 class _ExtraLevels(nn.Layer):

@@ -177,4 +177,4 @@ class PPYOLOTinyFPN(_TopDown):
         start_depthwise_as_identity(self)
 
     def forward(self, stages: Sequence[Tensor]) -> list[Tensor]:
-        return super().forward([*stages[:-1], self.spp(stages[-1])])
+        return _TopDown.forward(self, [*stages[:-1], self.spp(stages[-1])])
