@@ -135,8 +135,8 @@ class DETRPostProcess:
             return Predictions(rows.flatten(0, 1), counts)
         weights = batch_gather(outputs.mask_coefficients[-1], queries).flatten(0, 1)
         threshold = math.log(self.mask_threshold / (1 - self.mask_threshold))
-        masks: Any = PrototypeMasks(weights, prototypes, images, threshold, within_boxes=False)
-        return Predictions(rows.flatten(0, 1), counts, {MASKS: masks})
+        masks = PrototypeMasks(weights, prototypes, images, threshold, within_boxes=False)
+        return Predictions(rows.flatten(0, 1), counts, {MASKS: masks})  # type: ignore[dict-item]
 
     def encode(self, targets: Targets, images: Images) -> GroundTruth:
         """The ground truth in the model's box format."""

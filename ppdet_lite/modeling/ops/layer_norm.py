@@ -26,7 +26,7 @@ class LayerNorm(nn.LayerNorm):
         if paddle.in_dynamic_mode() and gain.stop_gradient and x.place.is_cpu_place():
             # Paddle's gradient of x would leave out a frozen gain.
             return F.layer_norm(x, gain.shape, epsilon=_EPSILON) * gain + self.bias
-        return super().forward(x)
+        return nn.LayerNorm.forward(self, x)  # Paddle 2 cannot export `super()`
 
 
 class _LayerNorm(PyLayer):
