@@ -16,8 +16,8 @@ from ppdet_lite.config import Workspace
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.engine.device import Hardware, seeded
-from ppdet_lite.engine.distillation import build_objective
 from ppdet_lite.engine.objective import trained_parameters
+from ppdet_lite.engine.objectives.distillation import build_objective
 from ppdet_lite.engine.precision import FLOAT32, Precision
 from ppdet_lite.engine.step import OutOfMemoryError, RankStatus, TrainStep, is_out_of_memory
 from ppdet_lite.engine.strategy import Strategy

@@ -34,12 +34,12 @@ from ppdet_lite.engine.callbacks.watchdog import Watchdog
 from ppdet_lite.engine.callbacks.writers import MetricsFile, TensorBoard, VisualDL
 from ppdet_lite.engine.checkpointer import Checkpointer
 from ppdet_lite.engine.device import Hardware, preserve_rng, seeded
-from ppdet_lite.engine.distillation import build_objective
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.fingerprints import check_fingerprints
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop
 from ppdet_lite.engine.objective import trained_parameters
+from ppdet_lite.engine.objectives.distillation import build_objective
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.static_graph import static_graphs
 from ppdet_lite.engine.step import TrainStep

@@ -23,9 +23,9 @@ from ppdet_lite.config.checks import unread_keys
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
 from ppdet_lite.config.slim import TEACHER_KEYS
 from ppdet_lite.engine.callbacks import ComposeCallback, Run
-from ppdet_lite.engine.distillation import Distillation
 from ppdet_lite.engine.fingerprints import Fingerprint
 from ppdet_lite.engine.objective import Objective, load_own_weights, own_tensors
+from ppdet_lite.engine.objectives.distillation import Distillation
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.history import History

@@ -9,7 +9,7 @@ import paddle
 import pytest
 
 from ppdet_lite.config import dump_yaml
-from ppdet_lite.engine import distillation, teacher
+from ppdet_lite.engine.objectives import distillation, teacher
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Category
 from ppdet_lite.weights import Weights, model_arrays

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import paddle.nn.functional as F
 from paddle import Tensor, nn
 
@@ -119,8 +121,10 @@ class FGDFeatureLoss(FeatureLoss):
         return spatial.unsqueeze(1) * spatial.shape[1], channel.unsqueeze(2) * channel.shape[1]
 
 
-def resized(maps: Tensor, size: list[int], mode: str = "bilinear") -> Tensor:
-    return maps if maps.shape[2:] == size else F.interpolate(maps, size, mode=mode)  # type: ignore[arg-type]
+def resized(
+    maps: Tensor, size: list[int], mode: Literal["bilinear", "nearest"] = "bilinear"
+) -> Tensor:
+    return maps if maps.shape[2:] == size else F.interpolate(maps, size, mode=mode)
 
 
 def _standardized(features: Tensor) -> Tensor:

@@ -64,7 +64,7 @@ def _config_and_weights(student: Config, slim: Config | None) -> tuple[Config, W
         config = load_config(source)
         weights = read_weights(choose_weights(config), config)
         return with_trained_settings(config, weights), weights
-    if not source and slim and not (source := slim.get("pretrain_weights")):
+    if not source and slim and not (source := slim.get("pretrain_weights", "")):
         message = "it names no pretrain_weights for the teacher. Add them, or --teacher WEIGHTS."
         raise ConfigError(message, where=student["slim_config"])
     weights = read_weights(resolve_weights(source), config)

@@ -12,7 +12,7 @@ from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.slim import TEACHER_KEYS, load_slim_config
 from ppdet_lite.engine.network import inference_context
 from ppdet_lite.engine.objective import Objective, configured_objective
-from ppdet_lite.engine.teacher import Teacher
+from ppdet_lite.engine.objectives.teacher import Teacher
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.distillation.method import Imitation, Pair

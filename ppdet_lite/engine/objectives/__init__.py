@@ -1,0 +1,1 @@
+"""The built-in training methods besides a model's own loss."""
