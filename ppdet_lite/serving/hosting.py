@@ -67,6 +67,7 @@ class Listener:
         config = uvicorn.Config(
             Guard(app, self._token, open_paths),
             log_config=None,
+            log_level="warning",  # Paddle gives the root logger a handler
             access_log=False,
             lifespan="off",
             ws="none",
