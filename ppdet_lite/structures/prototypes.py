@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ppdet_lite.structures.geometry import Size
 from ppdet_lite.structures.patches import Patch
@@ -100,7 +100,7 @@ class _Axis(NamedTuple):
     positions: NDArray[np.float32]  # of each pixel, among the cells
     inside: NDArray[np.float32]  # how much of each pixel lies in the box
 
-    def reaching(self, is_wanted: NDArray[np.bool_]) -> _Axis:
+    def reaching(self, is_wanted: ArrayLike) -> _Axis:
         """Without the pixels at either end that no wanted cell reaches."""
         wanted = np.flatnonzero(is_wanted)
         first, last = np.searchsorted(self.positions, [wanted[0] - 1, wanted[-1] + 1])
