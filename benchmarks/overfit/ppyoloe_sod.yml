@@ -8,6 +8,7 @@ LearningRate: {base_lr: 0.004}
 CustomCSPPAN: {num_layers: 1, dim_feedforward: 256}
 PPYOLOEHead:
   reg_range: [-2, 7]
+  static_assigner_epoch: 20%
   assigner: {name: TaskAlignedAssigner_CR, center_radius: 1, beta: 2, topk: 4}
 TrainReader:
   batch_transforms:

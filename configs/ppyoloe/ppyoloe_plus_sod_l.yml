@@ -6,5 +6,4 @@ weights: *coco
 CustomCSPPAN: {use_trans: true}
 PPYOLOEHead:
   reg_range: [-2, 17]
-  static_assigner_epoch: -1
   assigner: {name: TaskAlignedAssigner_CR, center_radius: 1}
