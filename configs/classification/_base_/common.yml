@@ -31,6 +31,7 @@ EvalReader:
   batch_size: 32
   sample_transforms: &prepare
     - Decode: {}
+    - CenterCrop: {fraction: 1}
     - Resize: {interp: 3}
     - NormalizeImage: {}
     - Permute: {}
