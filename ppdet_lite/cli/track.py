@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ppdet_lite.cli import infer, options
 from ppdet_lite.cli.options import BOOLEAN
@@ -46,7 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--frame_rate", type=float, metavar="N", help="of images or detections (default: 30)")
     infer.add_selection_arguments(parser)
     add = parser.add_argument_group("counting, in pixels; give as many as you need").add_argument
-    shape = {"type": _shape, "action": "append", "default": []}
+    shape: dict[str, Any] = {"type": _shape, "action": "append", "default": []}
     add("--line", **shape, metavar="[NAME=]X1,Y1,X2,Y2", help="count the crossings each way")
     add("--zone", **shape, metavar="[NAME=]X,Y,X,Y,...", help="a polygon, or two corners")
     add("--anchor", choices=("center", "bottom"), default="center", help="the point of a box")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
@@ -42,13 +43,13 @@ class DecoderOutputs(NamedTuple):
     mask_coefficients: Tensor | None = None  # [L, B, Q, P] float32: one for each prototype
 
     def last_layer(self) -> DecoderOutputs:
-        return DecoderOutputs(*(part if part is None else part[-1:] for part in self))
+        return self._make(part if part is None else part[-1:] for part in self)
 
     def after(self, earlier: DecoderOutputs) -> DecoderOutputs:
         """With the layers of `earlier` in front."""
-        pairs = zip(earlier, self, strict=True)
+        pairs: Iterable[tuple[Any, Any]] = zip(earlier, self, strict=True)
         with full_precision():
-            return DecoderOutputs(*(b if a is None else paddle.concat([a, b]) for a, b in pairs))
+            return self._make(b if a is None else paddle.concat([a, b]) for a, b in pairs)
 
     def split_last(self, queries: int) -> tuple[DecoderOutputs, DecoderOutputs]:
         """The outputs of the other queries, and those of the last `queries`."""

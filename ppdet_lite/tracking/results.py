@@ -38,7 +38,7 @@ class TrackResult(Result):
         """The image, as RGB, with the objects, their ids and trails, the lines and the zones."""
         pixels, width = self.image.copy(), line_width(self.image)
         shown = self.above(threshold or 0)
-        for track, label in zip(shown.ids, shown.labels, strict=True):
+        for track, label in zip(shown.extra[TRACK_ID], shown.labels, strict=True):
             points = np.array([self.counters.anchor_of(one.box) for one in self.trails[track]])
             cv2.polylines(pixels, [_whole(points)], False, colour_of(label), width, cv2.LINE_AA)
         for one in self.counters.all:
@@ -62,13 +62,9 @@ def tracked_results(
                 counters.warn_if_outside(*result.image.shape[:2])
             tracked = tracker.update(result.detections, result.time)
             same = {one.name: getattr(result, one.name) for one in fields(Result)}
+            same |= {"unclipped": tracked, "threshold": 0.0}
             counts: Counts = {}
-            frame = TrackResult(
-                **same | {"unclipped": tracked, "threshold": 0.0},
-                counts=counts,
-                trails=tracker.trails,
-                counters=counters,
-            )
+            frame = TrackResult(**same, counts=counts, trails=tracker.trails, counters=counters)
             counters.update(dict(zip(frame.ids.tolist(), frame.names, strict=True)), frame.trails)
             counts |= counters.counts
             yield frame

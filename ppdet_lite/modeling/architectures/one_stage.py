@@ -38,7 +38,7 @@ class OneStageDetector(Detector):
         super().__init__()
         self.backbone = backbone
         self.neck: Any = None if neck is None else neck(input_shape=backbone.out_shape)
-        levels = (backbone if neck is None else self.neck).out_shape
+        levels = backbone.out_shape if neck is None else self.neck.out_shape
         self.add_sublayer(self.head_name, head(input_shape=levels))
         self.post_process = post_process
         self.num_classes = self._head().num_classes

@@ -57,6 +57,7 @@ def start_depthwise_as_identity(module: nn.Layer) -> None:
                     kernels *= 0.09 / side / kernels.std()
                     kernels[:, :, side // 2, side // 2] += 0.3
                     conv.weight.set_value(kernels)
+                    assert norm.bias is not None
                     norm.bias.set_value(np.full(channels, 2, kernels.dtype))
 
 

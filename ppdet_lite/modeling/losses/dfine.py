@@ -90,6 +90,7 @@ class DFINELoss:
         """[L]. Unlike in RT-DETR's varifocal loss, the background's weights get no gradient."""
         logits, ious = outputs.logits, pairs.ious(outputs.boxes)
         scores = F.sigmoid(logits.detach())
+        foreground: Tensor | int
         if self.use_mal:
             targets, foreground, background = ious**_MAL_GAMMA, 1, scores**_MAL_GAMMA
         else:
