@@ -2,7 +2,7 @@
 _BASE_: [_base_/common.yml]
 
 Classifier: {backbone: LCNet, dropout: 0.2}
-LCNet: {scale: 0.75, feature_maps: [5], identity_init: true}
+LCNet: {scale: 0.75, feature_maps: [5]}
 eval_size: [64, 64]
 
 epoch: 60

@@ -2,7 +2,7 @@
 _BASE_: [_base_/moco.yml]
 
 Encoder: {backbone: LCNet}
-LCNet: {scale: 0.75, feature_maps: [5], identity_init: true}
+LCNet: {scale: 0.75, feature_maps: [5]}
 eval_size: [96, 96]
 
 LearningRate:

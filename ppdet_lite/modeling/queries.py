@@ -43,13 +43,14 @@ class DecoderOutputs(NamedTuple):
     mask_coefficients: Tensor | None = None  # [L, B, Q, P] float32: one for each prototype
 
     def last_layer(self) -> DecoderOutputs:
-        return self._make(part if part is None else part[-1:] for part in self)
+        parts: list[Any] = [part if part is None else part[-1:] for part in self]
+        return DecoderOutputs(*parts)
 
     def after(self, earlier: DecoderOutputs) -> DecoderOutputs:
         """With the layers of `earlier` in front."""
         pairs: Iterable[tuple[Any, Any]] = zip(earlier, self, strict=True)
         with full_precision():
-            return self._make(b if a is None else paddle.concat([a, b]) for a, b in pairs)
+            return DecoderOutputs(*(b if a is None else paddle.concat([a, b]) for a, b in pairs))
 
     def split_last(self, queries: int) -> tuple[DecoderOutputs, DecoderOutputs]:
         """The outputs of the other queries, and those of the last `queries`."""

@@ -210,7 +210,7 @@ def test_resnet18_gives_timms_logits():
     np.testing.assert_allclose(logits, of_timm, atol=1e-3)
 
 
-def test_lcnets_identity_init_passes_each_kernels_centre():
-    layer = LCNet(0.25, identity_init=True).blocks5[1].dw_conv
+def test_lcnet_starts_by_passing_each_kernels_centre():
+    layer = LCNet(0.25).blocks5[1].dw_conv
     kernels = np.abs(layer.conv.weight.numpy()).reshape(-1, 25)
     assert (kernels.argmax(axis=1) == 12).all() and (layer.bn.bias.numpy() > 0).all()

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-import numpy as np
 from paddle import Tensor, nn
 from paddle.nn.initializer import KaimingNormal
 
@@ -16,7 +15,7 @@ from ppdet_lite.modeling.backbones.mobilenet import SqueezeExcite
 from ppdet_lite.modeling.backbones.stages import run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
-from ppdet_lite.modeling.layers.init import make_divisible
+from ppdet_lite.modeling.layers.init import make_divisible, start_depthwise_as_identity
 
 # Stage n is 2**(n + 3) channels wide at scale 1, and has a block for each of these kernels.
 _KERNELS = {2: (3,), 3: (3, 3), 4: (3, 3), 5: (3, 5, 5, 5, 5, 5), 6: (5, 5)}
@@ -40,29 +39,15 @@ def lcnet_block(
     )
 
 
-def _start_as_identity(depthwise: ConvNorm) -> None:
-    """The kernel passes its centre, and the norm's bias keeps the activation nearly linear."""
-    kernels = depthwise.conv.weight.numpy() * 0.1
-    centre = kernels.shape[-1] // 2
-    kernels[:, :, centre, centre] += 0.3
-    depthwise.conv.weight.set_value(kernels)
-    depthwise.bn.bias.set_value(np.full(len(kernels), 2, kernels.dtype))
-
-
 @register
 class LCNet(nn.Layer):
-    """Feature map n has a stride of 2**n.
-
-    With `identity_init`, the depthwise layers start close to the identity. The network has no
-    shortcuts, and from scratch it then learns much sooner.
-    """
+    """Feature map n has a stride of 2**n."""
 
     def __init__(
         self,
         scale: NonNegative = 1.0,
         feature_maps: Sequence[Literal[2, 3, 4, 5]] = (3, 4, 5),
         act: ops.Activation = "hard_swish",
-        identity_init: bool = False,
     ) -> None:
         super().__init__()
         self.feature_maps = sorted(set(feature_maps))
@@ -74,8 +59,7 @@ class LCNet(nn.Layer):
             first_block = block(widths[stage - 1], width, first, stride=1 if stage == 2 else 2)
             rest = [block(width, width, kernel) for kernel in others]
             self.add_sublayer(f"blocks{stage}", nn.Sequential(first_block, *rest))
-            for one in (first_block, *rest) if identity_init else ():
-                _start_as_identity(one.dw_conv)
+        start_depthwise_as_identity(self)
         self.out_shape = [ShapeSpec(widths[level + 1], 2**level) for level in self.feature_maps]
 
     def forward(self, image: Tensor) -> list[Tensor]:
