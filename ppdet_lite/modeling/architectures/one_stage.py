@@ -37,8 +37,9 @@ class OneStageDetector(Detector):
     ) -> None:
         super().__init__()
         self.backbone = backbone
-        self.neck = None if neck is None else neck(input_shape=backbone.out_shape)
-        levels = backbone.out_shape if self.neck is None else self.neck.out_shape
+        built = None if neck is None else neck(input_shape=backbone.out_shape)
+        self.neck: Any = built
+        levels = (backbone if built is None else built).out_shape
         self.add_sublayer(self.head_name, head(input_shape=levels))
         self.post_process = post_process
         self.num_classes = self._head().num_classes
