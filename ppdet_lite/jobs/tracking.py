@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,6 +30,7 @@ from ppdet_lite.runtime.video import (
 )
 from ppdet_lite.runtime.video_writing import video_writer
 from ppdet_lite.runtime.writers import OnResult, write_results
+from ppdet_lite.structures import Detections
 from ppdet_lite.tasks import Result
 from ppdet_lite.tracking.configs import SCORE_KEYS, tracker_blueprint
 from ppdet_lite.tracking.counting import Counters, Counts, Shapes
@@ -103,10 +105,8 @@ class Tracks(Iterator[TrackResult]):
         options: TrackOptions,
     ) -> None:
         self._predictor, self._options = predictor, options
-        self._sequence, self._counters = (
-            Sequence(video, frame_rate=frame_rate),
-            options.new_counters(),
-        )
+        self._sequence = Sequence(video, frame_rate=frame_rate)
+        self._counters, self._saved = options.new_counters(), TrackReport()
         results = video_results(predictor, video, frame_rate)
         self._results = tracked_results(results, options.new_tracker(predictor), self._counters)
 
@@ -116,7 +116,7 @@ class Tracks(Iterator[TrackResult]):
 
     @property
     def counts(self) -> Counts:
-        return self._counters.counts
+        return self._saved.counts.get("", self._counters.counts)
 
     @advice(FOR_MODEL)
     def save(
@@ -125,7 +125,8 @@ class Tracks(Iterator[TrackResult]):
         """In place of a loop: write the files that the command writes, and return the counts."""
         self.close()
         options = replace(self._options, save_video=save_videos, fill_gaps=fill_gaps)
-        return track(self._predictor, [self._sequence], expand_home(output_dir), options).counts[""]
+        self._saved = track(self._predictor, [self._sequence], expand_home(output_dir), options)
+        return self.counts
 
     def close(self) -> None:
         """Release the video or the camera."""
@@ -141,7 +142,8 @@ def track(
     truths = {one.name: read_truth(one.truth) for one in sequences if one.truth}
     report, scored = TrackReport(), {}
     for one in sequences:
-        counters, tracker = options.new_counters(), options.new_tracker(predictor)
+        frames, own = _detections(one.detections, options) if one.detections else ([], options)
+        counters, tracker = own.new_counters(), own.new_tracker(predictor)
         names = ["tracks.txt", "counts.json"]
         names += [movie_name(one.name or one.frames)] if predictor and options.save_video else []
         wanted = [folder / one.name / name for name in names]
@@ -150,12 +152,20 @@ def track(
         if predictor:
             run.on_video(predictor, one)
         else:
-            run.on_detections(one)
+            run.on_detections(frames, checked_frame_rate(one.frame_rate))
         report.counts[one.name] = counters.counts
         if one.name in truths:
             scored[one.name] = truths[one.name], paths[0]
     report.scores = score(scored) if scored else {}
     return report
+
+
+def _detections(path: Path, options: TrackOptions) -> tuple[list[Detections], TrackOptions]:
+    """A file's frames, and the options with their threshold on the scale of those frames."""
+    if isinstance(options.threshold, str):
+        raise UserError(f"--threshold {options.threshold} needs a model. Give a number.")
+    frames, threshold = read_detections(path, options.threshold)
+    return frames, replace(options, threshold=threshold)
 
 
 @dataclass
@@ -188,9 +198,7 @@ class _Run:
         if video.problem:
             raise DataError(video.problem)
 
-    def on_detections(self, sequence: Sequence) -> None:
-        assert sequence.detections
-        rate, frames = checked_frame_rate(sequence.frame_rate), read_detections(sequence.detections)
+    def on_detections(self, frames: list[Detections], rate: Fraction) -> None:
         with_classes = any(found.labels.any() for found in frames)
         with self._writing(with_classes=with_classes) as writer:
             for found in frames:

@@ -137,7 +137,7 @@ class Stream(LiveVideo):
 
 
 class Camera(LiveVideo):
-    """A camera, opened with OpenCV: FFmpeg has no numbers for cameras on Windows."""
+    """A camera. OpenCV opens it by its number on every system, and chooses a mode that it has."""
 
     def __init__(self, number: int) -> None:
         self._number = number

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections import defaultdict, deque
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,12 @@ from ppdet_lite.files import read_text
 from ppdet_lite.structures import Detections
 from ppdet_lite.tracking.track import TRACK_ID, TRAIL_LENGTH, Observation, Trails
 
+logger = logging.getLogger(__name__)
+
 FRAME, ID, SCORE, CLASS = 0, 1, 6, 7
 _COLUMNS = ("frame", "id", "left", "top", "width", "height", "score", "x", "y", "z")
 _LARGEST = 1e9
+_HALF_SCORE = 0.3  # this fraction of the median becomes 0.5, and so 0.7 of it becomes 0.7
 
 
 def read_rows(path: Path) -> NDArray[np.float64]:
@@ -42,20 +46,14 @@ def read_rows(path: Path) -> NDArray[np.float64]:
     return table[np.argsort(table[:, FRAME], kind="stable")]
 
 
-def read_detections(path: Path) -> list[Detections]:
+def read_detections(path: Path, threshold: float | None) -> tuple[list[Detections], float | None]:
     """The frames that have detections, and an empty one after each run of them.
 
     An `image_id` is the file's frame minus 1. The eighth column is the class where it holds one.
+    `threshold` is in the file's units, and is returned in those of the frames: from 0 to 1.
     """
     rows = read_rows(path)
-    scores, labels = rows[:, SCORE], rows[:, CLASS]
-    if (scores == -1).all():
-        scores = np.ones(len(rows))
-    elif scores.min() < 0 or scores.max() > 1:
-        raise DataError(
-            f"The scores in {path} run from {scores.min():g} to {scores.max():g}. Scale the "
-            "seventh column to between 0 and 1."
-        )
+    (scores, threshold), labels = _scaled(rows[:, SCORE], threshold, path), rows[:, CLASS]
     if (labels < 0).any() or (labels % 1).any() or (rows[:, CLASS + 1 :] != -1).any():
         labels = np.zeros(len(rows))
     boxes = np.hstack([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:6]])
@@ -67,7 +65,30 @@ def read_detections(path: Path) -> list[Detections]:
     return [
         Detections(int(number) - 1, boxes[own], scores[own], labels[own].astype(np.int64))
         for number, own in zip(numbers, parts, strict=True)
-    ]
+    ], threshold
+
+
+def _scaled(
+    scores: NDArray[np.float64], threshold: float | None, path: Path
+) -> tuple[NDArray[np.float64], float | None]:
+    """MOTChallenge's own detectors score on open scales: ACF up to over 100, DPM from below 0."""
+    if (abs(scores - 0.5) < 0.501).all():  # allow for rounding
+        return scores.clip(0, 1), threshold
+    zero = min(scores.min(), 0)
+    if (scores == zero).all():  # -1 stands for no score
+        return np.ones(len(scores)), threshold
+    median = np.median(scores[scores > zero] - zero)
+
+    def scale(stated: Any) -> Any:
+        above = np.maximum(stated - zero, 0)
+        return above / (above + _HALF_SCORE * median)
+
+    logger.info(
+        "The scores in %s run from %g to %g. They are scaled to between 0 and 1, so that %.3g is "
+        "0.7. --threshold is in the file's units.",
+        *(path, scores.min(), scores.max(), zero + (1 - _HALF_SCORE) * median),
+    )
+    return scale(scores), None if threshold is None else float(scale(threshold))
 
 
 class TrackWriter:

@@ -26,8 +26,8 @@ def read_truth(path: Path) -> Rows:
     """Call it before the tracking, so that a bad file or a missing TrackEval is reported early."""
     if find_spec("trackeval") is None:
         raise UserError(
-            "Scoring tracks needs TrackEval: pip install --no-deps trackeval. Without --no-deps "
-            "it would replace OpenCV with a build that needs a screen's libraries."
+            "Scoring tracks needs TrackEval. Run `pip install --no-deps trackeval`. Without "
+            "--no-deps it would replace OpenCV with a build that needs a screen's libraries."
         )
     rows = read_rows(path)
     has_repeats = len(np.unique(rows[:, [FRAME, ID]], axis=0)) < len(rows)

@@ -34,7 +34,8 @@ def with_masks(predictor):
 def classifying(predictor):
     def network(batch):
         scores = np.float32([[0.25, 0.75]] * len(batch.image_ids))
-        return Classification().decode([scores], batch.image_ids, batch.extents)
+        sizes = np.array([[HEIGHT, WIDTH]] * len(scores))
+        return Classification().decode([scores], batch.image_ids, sizes)
 
     return replace(predictor, network=network, task=Classification())
 

@@ -1,3 +1,4 @@
+import base64
 import io
 import json
 import socket
@@ -59,6 +60,27 @@ def test_a_reply_has_the_tasks_columns(predictor):
         drawn = Image.open(io.BytesIO(http.post(f"{url}/draw", encoded(tasks.BLANK)).content))
     assert (decode_mask(found["mask"]) == tasks.MASK).all()
     assert max(drawn.getpixel((80, 50))) > 60 > max(drawn.getpixel((80, 32)))
+
+
+@pytest.mark.parametrize(
+    ("task", "expected"),
+    [
+        (tasks.classifying, {"box": [0, 0, tasks.WIDTH, tasks.HEIGHT]}),
+        (tasks.with_corners, {"corners": tasks.CORNERS}),
+        (tasks.with_keypoints, {"keypoints": [50, 20, 0.9, 70, 40, 0.1]}),
+    ],
+)
+def test_every_task_answers_alike_through_predict_and_kserve(predictor, task, expected):
+    image, [(key, values)] = encoded(tasks.BLANK), expected.items()
+    data = [base64.b64encode(image).decode()]
+    asked = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": data}]}
+    with serving(task(predictor)) as url:
+        found = http.post(f"{url}/predict", image).json()["detections"][0]
+        outputs = http.post(f"{url}/v2/models/cells/infer", json=asked).json()["outputs"]
+    assert (found["name"], found["score"]) == ("green", 0.75)
+    np.testing.assert_allclose(found[key], values, rtol=1e-6)
+    tensors = {one["name"]: one["data"] for one in outputs}
+    assert found[key] == (tensors["boxes"][:4] if key == "box" else json.loads(tensors[key][0]))
 
 
 BAD = {

@@ -65,6 +65,15 @@ def test_detections_may_be_none_or_far_apart_or_have_classes(track):
     assert json.loads(Path("output/counts.json").read_text())["zone 1"]["entered"] == {"3": 1}
 
 
+@pytest.mark.parametrize("scores", [(5, 40, 60, 130), (-0.5, 0.7, 1.1, 3.2), (-9, -3, -2, -1)])
+def test_scores_on_any_scale_are_read_and_the_threshold_is_on_that_scale(track, scores):
+    rows = [f"{n},-1,{99 * x},0,40,80,{one}\n" for n in (1, 2) for x, one in enumerate(scores)]
+    Path("det.txt").write_text("".join(rows))
+    for flags, lefts in (("", {99, 198, 297}), (f"--threshold={scores[2]}", {198, 297})):
+        assert track(f"--detections det.txt {flags}") == 0
+        assert set(tracks()[:, 2]) == lefts and 0 < tracks()[:, 6].min() <= tracks()[:, 6].max() < 1
+
+
 @pytest.mark.needs("trackeval")
 @pytest.mark.parametrize("ending", ["1,-1,-1,-1", "1,1,0.8", "1"])
 def test_ground_truth_gives_scores(track, capsys, ending):
@@ -80,7 +89,7 @@ def test_ground_truth_gives_scores(track, capsys, ending):
         ("", "Give one of"),
         ("--video_file a.mp4", "Name a model"),
         ("--detections words.txt", "words.txt:1: 'frame,id' is not a row"),
-        ("--detections scores.txt", "Scale the seventh column"),
+        ("--detections det.txt --threshold auto", "needs a model"),
         ("--detections det.txt --frame_rate 0", "--frame_rate is 0"),
         ("--detections det.txt --threshold 50", "from 0 to 1"),
         ("--detections det.txt --classes red", "--classes has no effect"),
@@ -98,7 +107,6 @@ def test_ground_truth_gives_scores(track, capsys, ending):
 def test_bad_input_is_refused_and_nothing_is_written(track, capsys, flags, message):
     for name in ("det.txt", "tracks.txt"):
         write_rows(name, [1, 2])
-    write_rows("scores.txt", [1], ending="37.5")
     Path("words.txt").write_text("frame,id\n")
     assert track(flags) == 2
     assert message in capsys.readouterr().err and not Path("output").exists()

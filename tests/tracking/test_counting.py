@@ -79,7 +79,8 @@ def test_python_gives_the_same_counts_with_ids_and_trails():
     assert (last.frame, last.time) == (FRAMES - 1, pytest.approx((FRAMES - 1) / 25))
     assert last[1:3].ids.tolist() == [one["track_id"] for one in last.to_dicts()][1:3]
     assert last.draw()[40, 185].any() and not last.image[40, 185].any()
-    assert model.track("street.mp4", **shapes).save("saved") == COUNTS
+    saved = model.track("street.mp4", **shapes)
+    assert saved.save("saved") == saved.counts == COUNTS
     assert len(read_video("saved/street.mp4")) == FRAMES
 
 
