@@ -24,11 +24,11 @@ class History:
 
     def with_images(self, hashes: NDArray[np.uint64]) -> History:
         """A copy that also lists the training images with these content hashes."""
-        known = np.union1d(self._hashes(), hashes).astype(HASH_DTYPE)
+        known = np.union1d(self.hashes(), hashes).astype(HASH_DTYPE)
         return replace(self, image_hashes=known.tobytes())
 
     def was_trained_on(self, hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
-        return np.isin(hashes, self._hashes())
+        return np.isin(hashes, self.hashes())
 
     def to_json(self) -> dict[str, Any]:
         """The fields that are not None, as JSON values."""
@@ -45,5 +45,5 @@ class History:
             raise ValueError("the list of training images is truncated")
         return cls(fields.get("run_id"), fields.get("epoch"), fields.get("threshold"), hashes)
 
-    def _hashes(self) -> NDArray[np.uint64]:
+    def hashes(self) -> NDArray[np.uint64]:
         return np.frombuffer(self.image_hashes or b"", HASH_DTYPE)

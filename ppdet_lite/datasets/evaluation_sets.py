@@ -96,8 +96,9 @@ def _unseen_part(dataset: Dataset, history: History) -> Dataset:
     if seen.all():
         raise DataError(
             f"{dataset.source}: the model is trained on all the images to be scored, so the score "
-            "would mislead. Evaluate on others. To score training images, name them: pass --data "
-            "PATH with --split all, or give EvalDataset the same files as TrainDataset."
+            "would mislead. Those of its earlier runs and its teacher count too. Evaluate on "
+            "others. To score training images, name them: pass --data PATH with --split all, or "
+            "give EvalDataset the same files as TrainDataset."
         )
     if not seen.any():
         return dataset

@@ -37,6 +37,7 @@ from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.fingerprints import require_same_classes
 from ppdet_lite.engine.freezing import FrozenLayers
 from ppdet_lite.engine.network import FusedNetwork, LiveNetwork, fused_context
+from ppdet_lite.engine.objectives.distillation import with_teachers_images
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.training import Training
 from ppdet_lite.errors import ConfigError, UserError
@@ -350,7 +351,7 @@ class Trainer:
         model.task.require_labels(self.dataset)
         run_id = resume.checkpoint.header.run_id if resume else uuid.uuid4().hex
         history = History(run_id, image_hashes=self._history().image_hashes)
-        history = with_training_images(history, self.dataset)
+        history = with_teachers_images(with_training_images(history, self.dataset), self.cfg)
         datasets = self._evaluation_sets(history) if validate else {}
         if not resume:
             scale = choose_pixel_scale(itertools.chain(*datasets.values()))

@@ -1,5 +1,7 @@
 """A run with a teacher: what it stores, how it resumes, and what it refuses."""
 
+import shutil
+
 import pytest
 
 from ppdet_lite import load
@@ -7,8 +9,10 @@ from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.format import read_checkpoint
 from ppdet_lite.cli import main
 from ppdet_lite.compat.slim import build_slim_model
-from ppdet_lite.errors import CheckpointError, ConfigError
+from ppdet_lite.datasets.evaluation_sets import labelled_sets
+from ppdet_lite.errors import CheckpointError, ConfigError, DataError
 from ppdet_lite.weights import model_arrays
+from tests.engine import toy
 from tests.engine.launching import on_two_ranks
 from tests.engine.project import Project, same_weights
 from tests.zoo import families  # noqa: F401  Registers PatchBackbone.
@@ -61,6 +65,19 @@ def test_nothing_of_the_teacher_is_kept_and_a_resume_is_exact(project, teacher):
         project.train("teacher=null", resume="auto")
     project.train(resume="auto")
     assert same_weights(project.weights(), project.weights(run="whole"))
+
+
+def test_the_teachers_training_images_are_not_scored(project, teacher):
+    toy.write_split(project.data, "other", 8)
+    own = ["TrainDataset.anno_path=other.json", "epoch=1", f"teacher={teacher}"]
+    with pytest.raises(DataError, match=r"trained on all the images.*its teacher"):
+        project.train(*own, "EvalDataset.anno_path=train.json", validate=True)
+    for name in "train_0.png", "train_1.png":
+        shutil.copy(project.data / name, project.data / name.replace("train", "val"))
+    project.train(*own)
+    student = project.trainer(mode="eval")
+    student.load_weights(project.folder())
+    assert len(labelled_sets(student.cfg, student.predictor(reader="EvalReader").history)[""]) == 5
 
 
 def test_every_command_takes_a_slim_config(project, teacher):

@@ -8,12 +8,14 @@ from typing import Any
 import paddle
 
 from ppdet_lite.batches import Batch, Images, Losses, Targets
+from ppdet_lite.checkpoint.format_1 import recover_history
 from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.slim import TEACHER_KEYS, load_slim_config
 from ppdet_lite.engine.network import inference_context
 from ppdet_lite.engine.objective import Objective, configured_objective
-from ppdet_lite.engine.objectives.teacher import Teacher
+from ppdet_lite.engine.objectives.teacher import Teacher, read_teacher
 from ppdet_lite.errors import CheckpointError, ConfigError
+from ppdet_lite.history import History
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.distillation.method import Imitation, Pair
 from ppdet_lite.modeling.distillation.slim import slim_method
@@ -37,6 +39,15 @@ def build_objective(workspace: Workspace, model: Detector, classes: Classes) -> 
     return Distillation(model, config, classes)
 
 
+def with_teachers_images(history: History, config: Config) -> History:
+    """A teacher passes on what it learnt from its training images, so they count as trained on."""
+    if not any(map(config.get, TEACHER_KEYS)):
+        return history
+    _, weights = read_teacher(config, _slim_config(config))
+    teachers = recover_history(weights, config.value_at("EvalDataset.dataset_dir"))
+    return history.with_images(teachers.hashes()) if teachers.image_hashes else history
+
+
 class Distillation(Objective):
     """The method's adapters are trained and checkpointed. Of the teacher only a checksum is."""
 
@@ -44,6 +55,9 @@ class Distillation(Objective):
         super().__init__(model)
         _require_outputs(model, "student")
         slim = _slim_config(config)
+        if other := [key for key in _RECIPE_KEYS if slim and slim.get(key) != config.get(key)]:
+            keys = ", ".join(other)
+            logger.warning("The student's config decides %s, not %s.", keys, config["slim_config"])
         self.add_teacher("teacher", Teacher(config, slim, classes))
         _require_outputs(self.teacher.model, "teacher")
         fuse(self.teacher)
@@ -73,11 +87,7 @@ def _slim_config(student: Config) -> Config | None:
     """As in PaddleDetection, the file's keys are merged over the student's."""
     if not (path := student.get("slim_config")):
         return None
-    slim = load_slim_config(path)
-    merged = student.without("class_names", "pretrain_weights").merged(slim)
-    if other := [key for key in _RECIPE_KEYS if merged.get(key) != student.get(key)]:
-        logger.warning("The student's config decides %s, not %s.", ", ".join(other), path)
-    return merged
+    return student.without("class_names", "pretrain_weights").merged(load_slim_config(path))
 
 
 def _require_outputs(model: Detector, role: str) -> None:

@@ -35,7 +35,7 @@ class Teacher(nn.Layer):
 
     def __init__(self, student: Config, slim: Config | None, classes: Classes) -> None:
         super().__init__()
-        config, weights = _config_and_weights(student, slim)
+        config, weights = read_teacher(student, slim)
         _refuse_own_folder(weights, student)
         self.source, self.checksum = weights.source, _checksum(weights)
         self.model = _loaded_model(config, weights, classes)
@@ -57,7 +57,7 @@ class Teacher(nn.Layer):
         return self.model.compute_outputs(batch._replace(images=images))
 
 
-def _config_and_weights(student: Config, slim: Config | None) -> tuple[Config, Weights]:
+def read_teacher(student: Config, slim: Config | None) -> tuple[Config, Weights]:
     """Our weights hold their config. Others need a config file or a slim config."""
     source, config = str(student.get("teacher") or ""), slim
     if source.endswith((".yml", ".yaml")) or source in bundled_configs():
