@@ -39,6 +39,23 @@ def test_without_splits_val_is_drawn(tmp_path):
     assert len(train) > len(val) > 0 and len(train | val) == len(train) + len(val) == 30
 
 
+@pytest.mark.parametrize(
+    "pattern", ["{0}/{0}/{1}", "seg_{0}/seg_{0}/{1}", "{0}/images/{1}", "{1}/{0}", "{0}/{1}/x"]
+)
+def test_nested_folders_keep_their_classes_and_splits(tmp_path, pattern):
+    images = [("train", "a"), ("train", "b"), ("val", "b"), ("test", "a"), ("test", "b")]
+    put(tmp_path, *(f"{pattern.format(*one)}/{n}.png" for n, one in enumerate(images)))
+    assert read(tmp_path, "train") == {"0.png": "a", "1.png": "b"}
+    assert read(tmp_path, "val") == {"2.png": "b"}
+    assert read(tmp_path, "test") == {"3.png": "a", "4.png": "b"}
+
+
+def test_a_folder_of_unlabelled_test_images_is_no_class(tmp_path):
+    put(tmp_path, "train/a/1.png", "train/b/2.png", "val/B/3.png", "test/unknown/4.png")
+    assert DataFolder(str(tmp_path), "all", "classification").classes == numbered("ab")
+    assert read(tmp_path, "val") == {"3.png": "b"}
+
+
 def test_a_class_may_be_called_train(tmp_path):
     assert read(put(tmp_path, "train/1.png", "bus/2.png")) == {"1.png": "train", "2.png": "bus"}
 
@@ -49,6 +66,8 @@ def test_a_class_may_be_called_train(tmp_path):
         (["1.png", "2.png"], "not in two or more classes"),
         (["train/1.png", "val/2.png"], "not in two or more classes"),
         (["train/images/1.png", "val/images/2.png"], "not in two or more classes"),
+        (["train/a/1.png", "val/a/2.png", "val/b/3.png"], "not in two or more classes"),
+        (["x/train/a/1.png", "x/val/a/2.png", "figures/3.png"], r"3\.png is in none"),
         (["train/a/1.png", "train/b/2.png", "samples/3.png"], "may be a split, or a class"),
     ],
 )

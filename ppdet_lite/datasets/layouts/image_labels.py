@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +34,8 @@ _LINES_TO_TRY = 20
 
 Pairs = Iterable[tuple[str, str]]
 """Each image's path, and the name of its class."""
+
+Subfolders = dict[str, list[Path]]
 
 
 def classification_layout(tree: Tree, file: Path | None = None) -> Layout:
@@ -70,23 +72,24 @@ def _table(pairs: Pairs, findings: Findings, columns: ColumnTypes) -> LabelTable
 
 
 def _folder_layout(tree: Tree) -> Layout:
-    top, folders = tree.root, _subfolders(tree.root, tree.images)
-    while len(folders) == 1 and "" not in folders:  # such as the folder of an unpacked archive
-        top /= next(iter(folders))
-        folders = _subfolders(top, tree.images)
+    top, folders = _unwrapped(tree.root, tree.images)
     splits = _split_folders(top, folders)
     pairs: dict[str, list[tuple[str, str]]] = {}
-    for folder, split in splits.items():
-        inside = folders[folder] if folder else tree.images
-        for name, images in _subfolders(top / folder, inside).items():
-            if name:
+    known: set[str] = set()
+    for folder in sorted(splits, key=lambda folder: splits[folder] != "train"):
+        _, classes = _unwrapped(top / folder, folders[folder] if folder else tree.images, known)
+        tree.findings.add("no_class_folder", *classes.pop("", ()))
+        known.update(map(_class_key, classes))
+        if len(known) < 2:
+            break
+        parts = {splits[folder]: classes} if folder else _splits_in_classes(top, classes)
+        for split, part in parts.items():
+            for name, images in part.items():
                 pairs.setdefault(split, []).extend((str(one), clean_name(name)) for one in images)
-            else:
-                tree.findings.add("no_class_folder", *images)
     if "" not in splits:
         others = (image for name in folders if name not in splits for image in folders[name])
         tree.findings.add("unlisted", *others)
-    if len({name for part in pairs.values() for _, name in part}) < 2:
+    if not pairs:
         raise DataError(
             f"{tree.root} holds {len(tree.images)} images, but not in two or more classes. Give "
             "each class a folder, as in train/cat/1.jpg or cat/1.jpg; or add a train_list.txt "
@@ -96,7 +99,38 @@ def _folder_layout(tree: Tree) -> Layout:
     return Layout("classification", tree.root, readers, tree.findings)
 
 
-def _subfolders(folder: Path, images: Iterable[Path]) -> dict[str, list[Path]]:
+def _unwrapped(
+    folder: Path, images: Sequence[Path], classes: Container[str] = ()
+) -> tuple[Path, Subfolders]:
+    """Enter a lone subfolder that is none of the `classes`, as in train/train or test/unknown."""
+    names = list(found := _subfolders(folder, images))
+    if len(names) != 1 or not names[0] or _class_key(names[0]) in classes:
+        return folder, found
+    return _unwrapped(folder / names[0], images, classes)
+
+
+def _class_key(folder: str) -> str:
+    return clean_name(folder).casefold()
+
+
+def _splits_in_classes(top: Path, classes: Subfolders) -> dict[str, Subfolders]:
+    """The classes by split, for cat/train/1.jpg. Without such folders the one split is "all"."""
+    parts: dict[str, Subfolders] = {}
+    for name, images in classes.items():
+        for folder, inside in _subfolders(top / name, images).items():
+            parts.setdefault(split_in_name(folder) or "all", {}).setdefault(name, []).extend(inside)
+    if len(parts.keys() - {"all"}) < 2:
+        return {"all": classes}
+    if "all" in parts:
+        image = next(iter(parts["all"].values()))[0]
+        raise DataError(
+            f"{top} has folders for splits, but {image} is in none. Move it into one, or name the "
+            "folder that holds the splits with --data."
+        )
+    return parts
+
+
+def _subfolders(folder: Path, images: Iterable[Path]) -> Subfolders:
     """The images by the subfolder that they are under. Those in `folder` itself have ""."""
     depth = len(folder.parts)
     return group_files(images, lambda one: one.parts[depth] if one.parts[depth + 1 :] else "")
