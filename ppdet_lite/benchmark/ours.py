@@ -104,8 +104,8 @@ def inference(job: Job) -> Measurements:
     trainer = Trainer(load_config(job["config"]), "eval")
     trainer.load_weights(job["weights"])
     images = next(iter(trainer.workspace.create("EvalReader")(trainer.dataset, 0))).images
-    with inference_context(trainer.model):
-        return probe.time_inference(lambda: trainer.model.predict(images).rows.numpy(), job)
+    with inference_context(trainer.model):  # [0] is a detector's rows, or a classifier's first row
+        return probe.time_inference(lambda: trainer.model.predict(images)[0].numpy(), job)
 
 
 def backbone(job: Job) -> Measurements:

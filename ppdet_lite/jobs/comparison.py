@@ -70,7 +70,7 @@ def compare(
         "baseline": baseline,
         "runs": entries,
         "keys": {key: _without_private_paths(values) for key, values in keys.items()},
-        "notes": list(_notes(entries, baseline, ignored)),
+        "notes": list(_notes(entries, baseline, ignored, has_data=data is not None)),
     }
     html = render_comparison(comparison, list(map(_curves, runs, reports)))
     files.write(page, html.encode(errors="replace"))
@@ -161,7 +161,10 @@ def _add_verdicts(entries: Sequence[Json], evaluations: Sequence[Evaluated | Non
     return name
 
 
-def _notes(entries: Sequence[Json], baseline: str | None, ignored: Sequence[str]) -> Iterator[str]:
+def _notes(
+    entries: Sequence[Json], baseline: str | None, ignored: Sequence[str], has_data: bool
+) -> Iterator[str]:
+    remedy = "" if has_data else " Add --data PATH to score all runs on the same images."
     by_reason = defaultdict(list)
     for entry in entries:
         if not entry["difference"] and entry["verdict"] != "baseline":
@@ -172,10 +175,7 @@ def _notes(entries: Sequence[Json], baseline: str | None, ignored: Sequence[str]
             consequence = f"so the scores cannot be compared with those of {baseline}"
         elif reason == _NO_EVALUATION:
             consequence = "so there is no score"
-        yield (
-            f"{some_of(names, 10)}: {reason}, {consequence}. "
-            "Add --data PATH to score all runs on the same images."
-        )
+        yield f"{some_of(names, 10)}: {reason}, {consequence}.{remedy}"
     if ignored:
         yield f"Files are not runs, and are left out: {some_of(ignored)}."
 

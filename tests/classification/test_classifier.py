@@ -9,6 +9,7 @@ import paddle
 import pytest
 
 import ppdet_lite
+from ppdet_lite.benchmark import ours
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.cli import main
 from ppdet_lite.config import Workspace, load_config
@@ -185,9 +186,17 @@ def test_check_data_counts_images_and_convert_refuses_them(colours, capsys):
     assert "without boxes" in capsys.readouterr().err
 
 
-def test_compare_shows_top1(model, capsys):
-    assert main(["compare", str(model.run.folder), str(model.run.folder)]) == 0
-    assert "Top-1" in capsys.readouterr().out
+def test_inference_is_benchmarked(model):
+    files = {"config": "config.yml", "weights": "model_final.pdparams"}
+    job = {key: str(model.run.folder / name) for key, name in files.items()}
+    assert ours.inference(job | {"steps": 1})["ms a batch"] > 0
+
+
+def test_compare_shows_top1(model, colours, capsys):
+    for flags in [], ["--data", str(colours)]:
+        assert main(["compare", str(model.run.folder), str(model.run.folder), *flags]) == 0
+        printed = capsys.readouterr().out
+        assert "Top-1" in printed and ("Add --data" in printed) == (not flags)
 
 
 def test_timms_head_reaches_only_a_classifier(tmp_path):
