@@ -45,6 +45,9 @@ def apply_overrides(config: Config, overrides: Iterable[str]) -> Config:
             if isinstance(config.value_at(parent), tuple):
                 message = f"'{parent}' is a list. Give the whole list, as key=[a, b]."
                 raise ConfigError(message, where=f"-o {override}")
+        if text.startswith(("[", "{")) and text.endswith((",", ":")):  # the shell has split it
+            message = "the value ends early. If it has spaces, put the whole override in quotes."
+            raise ConfigError(message, where=f"-o {override}")
         value = parse_yaml(text, f"-o {path}", is_config=True)
         config = config.override({".".join(keys): value}, "-o")
     return config

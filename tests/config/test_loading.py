@@ -151,3 +151,8 @@ def test_a_section_is_overridden_if_a_key_in_it_is(write):
     config = load_config(write("a.yml", "A: {b: {c: 1}, d: 2}\nE: {f: 3}"), ["A.b.c=5"])
     keys = ["A", "A.b", "A.b.c", "A.d", "E", "absent.key"]
     assert [key for key in keys if config.is_overridden(key)] == ["A", "A.b", "A.b.c"]
+
+
+def test_an_override_that_the_shell_has_split_is_explained():
+    with pytest.raises(ConfigError, match="put the whole override in quotes"):
+        load_config("lcnet_cls", ["TrainReader.servers=[cpu1:8100,", "cpu2:8100]"])
