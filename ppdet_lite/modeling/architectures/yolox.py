@@ -12,6 +12,7 @@ from ppdet_lite.config import Blueprint, Count, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.architectures.one_stage import OneStageDetector
 from ppdet_lite.modeling.detector import ExportTraits, Outputs
+from ppdet_lite.modeling.grid import Grid
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.tensors import constant
 
@@ -58,10 +59,8 @@ class YOLOX(OneStageDetector):
         outputs = self._run(resized)
         with full_precision():
             scale = constant([image.shape[3] / size[1], image.shape[2] / size[0]] * 2)
-            centers, signed_strides, anchors, level_sizes = grid = outputs.head.grid
-            grid = grid._make(
-                [centers * scale, signed_strides * scale, anchors * scale, level_sizes]
-            )
+            centers, signed_strides, anchors, level_sizes = outputs.head.grid
+            grid = Grid(centers * scale, signed_strides * scale, anchors * scale, level_sizes)
         return outputs._replace(head=outputs.head._replace(grid=grid))
 
     def _draw_size(self, size: list[int]) -> list[int]:
