@@ -203,8 +203,7 @@ _TAKE_ANY_KEY = {"_Reader", "ImageFolder", "CSPResNet"}
 
 MISSING_CLASSES = frozenset(
     """
-    BlazeFace CenterNet DeepSORT FairMOT JDE SOLOv2 TOOD
-    TopDownHRNet TTFNet YOLOF
+    BlazeFace CenterNet DeepSORT FairMOT JDE SOLOv2 TOOD TTFNet YOLOF
     ConvNeXt FocalNet HRNet Res2Net SENet SwinTransformer
     VisionTransformer
     BiFPN ESPAN HRFPN

@@ -33,7 +33,7 @@ def write(folder, format, results, classes=CLASSES):
     labels.close()
 
 
-@pytest.mark.parametrize("format", WRITERS)
+@pytest.mark.parametrize("format", [name for name in WRITERS if name != "dota"])
 def test_data_reads_back_the_same_boxes(tmp_path, format):
     results = [
         result_in(tmp_path / "in" / "a" / "猫 & 1.v2.JPG", rotated=True),

@@ -171,7 +171,7 @@ def test_labelme_shapes(tmp_path):
         {"label": "parts", "points": [[1, 1], [5, 1], [5, 5]], "group_id": 0},
         {"label": "disc", "points": [["20", "20"], [23, 24]], "shape_type": "circle"},
         {"label": "parts", "points": [[30, 30], [40, 30], [40, 44]], "group_id": 0},
-        {"label": "nose", "points": [[3, 3]], "shape_type": "point"},
+        {"label": "nose", "points": [[50, 3]], "shape_type": "point"},  # in no object
         {"label": "__ignore__", "points": [[1, 1], [5, 1], [5, 5]]},
         {"label": 7, "points": [[9, 2], [9, 8], [4, 8], [4, 2]], "shape_type": "rectangle"},
     ]

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from ppdet_lite.cli import main
-from tests.export.small_models import FAMILIES, lively_trainer, overrides, write_dataset
+from tests.export.small_models import lively_trainer, overrides, write_dataset
 from tests.images.commands import edit_labels
+from tests.zoo.families import FAMILIES
 
 
 @pytest.fixture

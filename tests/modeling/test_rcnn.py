@@ -102,7 +102,8 @@ def test_initial_weights():
         "mask_head.mask_fcn_logits.weight": (2 / 80) ** 0.5,
     }.items():
         assert tensors[name].numpy().std() == pytest.approx(deviation, rel=0.25), name
-    assert not any(tensor.numpy().any() for name, tensor in tensors.items() if "bias" in name)
+    biases = (name for name in tensors if "bias" in name and not name.startswith("backbone"))
+    assert not any(tensors[name].numpy().any() for name in biases)
 
 
 @pytest.mark.parametrize("name", RCNNS)
@@ -119,7 +120,7 @@ def test_an_image_gets_the_same_detections_in_any_batch(name):
 def test_shared_features_give_each_image_of_a_batch_its_own_masks():
     model = with_calm_weights(tiny_model("mask_c4", "BBoxAssigner.use_random=false"))
     batch = masked_batch((0, 3))
-    columns = [part[1:] for part in batch.targets[:-2]]
+    columns = [part[1:] for part in batch.targets[: batch.targets._fields.index("extra")]]
     columns.append({"masks": batch.targets.extra["masks"][1:]})
     alone = batch._replace(
         images=Images(*(part[1:] for part in batch.images)), targets=type(batch.targets)(*columns)

@@ -6,7 +6,7 @@ import paddle.nn.functional as F
 import pytest
 from pycocotools import mask as coco_mask
 
-from ppdet_lite.batches import Images
+from ppdet_lite.batches import Images, Predictions
 from ppdet_lite.export.masks import mask_output
 from ppdet_lite.modeling import ShapeSpec
 from ppdet_lite.modeling.anchors import AnchorGenerator
@@ -141,7 +141,8 @@ def test_pasting_is_bilinear_on_the_host_and_in_a_graph(threshold):
     box_masks = mask_head.MaskPostProcess(threshold)(masks)
     pasted = Masks.from_detections(box_masks.numpy(), np.arange(3), boxes, (30, 50))
     images = Images(None, tensor([[50, 100], [60, 20]]), tensor([[2, 2]] * 2))
-    whole, levels = (mask_output(box_masks, tensor(boxes), images, tensor([n])) for n in (0, 1))
+    found = Predictions(tensor(np.pad(boxes, ((0, 0), (2, 0)))), None, {"masks": box_masks})
+    whole, levels = (mask_output(found, images, tensor([n])) for n in (0, 1))
     centers = np.stack(np.meshgrid(np.arange(50), np.arange(30)), axis=2) + 0.5
     grid = [(centers - box[:2]) / (box[2:] - box[:2]) * 2 - 1 for box in boxes]
     expected = F.grid_sample(masks.unsqueeze(1), tensor(grid), align_corners=False)[:, 0]
