@@ -23,13 +23,16 @@ test-gpu: install
 	$(BIN)/pytest -m gpu
 
 # The GPU wheel of Paddle 2.6.2, which also runs on a CPU. It takes 3 GB.
+# The slowest tests of signals and of ranks run only on Paddle 3, to keep CI short.
 test-paddle2: install $(PADDLE2)/installed
 	PPDET_LITE_OTHER_PYTHON=$(abspath $(BIN))/python $(PADDLE2)/bin/python -m pytest $(PYTEST_FLAGS) \
 		tests/engine tests/optim tests/callbacks/test_monitors.py tests/callbacks/test_steering.py \
 		tests/modeling/test_bfloat16.py tests/modeling/test_fusion.py \
 		tests/cli/test_main_job.py tests/release/test_promises.py tests/release/test_other_paddle.py \
 		tests/gpu_rules/test_families.py::test_no_kernel_gets_what_it_refuses \
-		tests/export/test_export.py::test_an_export_holds_no_path_of_this_machine
+		tests/export/test_export.py::test_an_export_holds_no_path_of_this_machine \
+		--ignore tests/engine/test_stopping.py --ignore tests/engine/test_faults.py \
+		--deselect tests/engine/test_objective.py::test_two_ranks --deselect tests/engine/test_rcnn_training.py::test_two_ranks
 
 $(PADDLE2)/installed: $(VENV)/installed
 	test -x $(PADDLE2)/bin/python || $(PYTHON) -m venv --without-pip $(PADDLE2)

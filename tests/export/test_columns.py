@@ -118,7 +118,8 @@ def test_quantization_keeps_columns_and_label_files_warn_that_they_lack_them(
     flags = ["--save_results", "--save_labels", "yolo"]
     assert main(["predict", "--model_dir", f"{folder}_int8", *images, *flags]) == 0
     assert_saved_sizes_match("output/bbox.json")
-    assert "Only --save_results saves width, size" in "".join(capsys.readouterr())
+    printed = "".join(capsys.readouterr())
+    assert "cannot hold width" in printed and "cannot hold size" in printed
 
 
 @pytest.mark.parametrize("option", ["nms", "post_process"])

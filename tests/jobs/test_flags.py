@@ -57,7 +57,8 @@ def check_moved(config):
 @pytest.mark.slow
 def test_each_family_takes_the_flags():
     for name in {file.parent: name for name, file in bundled_configs().items()}.values():
-        check_moved(load_config(name))
+        if not name.startswith("tinypose"):  # its crops have the size `trainsize`
+            check_moved(load_config(name))
 
 
 @pytest.mark.slow

@@ -14,6 +14,8 @@ def with_calm_weights(model):
             inputs = tensor.shape[0] if tensor.ndim == 2 else np.prod(tensor.shape[1:])
             gain = 0.2 if "rpn_rois_delta" in name else 1.7 if "blocks" in name else 1
             tensor.set_value(np.float32(gain * rng.normal(size=tensor.shape) / np.sqrt(inputs)))
+        elif name.endswith("dw_conv.bn.bias"):
+            tensor.set_value(paddle.zeros_like(tensor))
     model.eval()
     return model
 
