@@ -83,8 +83,7 @@ class DFINETransformer(TwoStageTransformer):
         self, levels: list[Tensor], images: Images, gt: GroundTruth | None
     ) -> TransformerOutputs:
         """With `gt`, the encoder's proposals and the plain boxes come before the layers."""
-        # Paddle 2 cannot export `super()`.
-        outputs = TwoStageTransformer.forward(self, levels, images, gt)
+        outputs = super().forward(levels, images, gt)
         return outputs if gt is None else outputs._replace(bins=to_float32(self.bins))
 
     def _predict(self, x: Tensor, box_logits: Tensor, memory: list[Tensor]) -> DecoderOutputs:
