@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ppdet_lite.autoconfig.recipe import Recipe
+from ppdet_lite.autoconfig.recipe import EVALUATIONS, Recipe
 
 _MIN_STEPS_PER_EPOCH = 8
-_EVALUATIONS = 10
 _KEY_ENCODER_TURNOVERS = 20  # how often in a run MoCo's moving average forgets its past, at least
 
 
@@ -25,7 +24,7 @@ class ImageRecipe(Recipe):
         accumulate = _number(self.config.get("accumulate_steps"), 1)
         images_per_step = int(batch * self.machine.ranks * accumulate)
         choices: dict[str, Any] = {"TrainReader.batch_size": batch}
-        choices["snapshot_epoch"] = math.ceil(epochs / _EVALUATIONS)
+        choices["snapshot_epoch"] = math.ceil(epochs / EVALUATIONS)
         if str(self.config.value_at("OptimizerBuilder.optimizer.type")).startswith("Adam"):
             choices |= self._optimization(images_per_step)
         if self.config.get("objective") == "MoCo":

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ppdet_lite.config import Config
+from ppdet_lite.config.image_size import STRIDE
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
 from ppdet_lite.transforms.reading import image_size
 
-_STRIDE = 32
 _MIN_SIDE, _MIN_CROP = 640, 256
 _OBJECTS_PER_CROP = 2.5  # how many large objects fit along a crop's side
 _LARGE_PERCENTILE = 95
@@ -45,4 +45,4 @@ def input_sizes(config: Config, tables: Sequence[LabelTable], on_gpu: bool) -> d
 
 
 def _rounded_up(side: float) -> int:
-    return math.ceil(side / _STRIDE) * _STRIDE
+    return math.ceil(side / STRIDE) * STRIDE

@@ -22,7 +22,7 @@ _STEPS_PER_EPOCH = 32
 _MIN_BATCH = 4  # batch normalisation suffers below it
 _MAX_CPU_BATCH = 8  # a larger one is no faster
 _PADDLEDETECTION_GPUS = 8
-_EVALUATIONS = 10
+EVALUATIONS = 10
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Recipe:
         return {
             "TrainReader.batch_size": batch,
             "epoch": epochs,
-            "snapshot_epoch": math.ceil(epochs / _EVALUATIONS),
+            "snapshot_epoch": math.ceil(epochs / EVALUATIONS),
             "LearningRate.schedulers": [
                 self._decay(),
                 {"name": "LinearWarmup", "steps": warmup, "start_factor": 0.1},
