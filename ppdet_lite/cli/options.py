@@ -177,7 +177,7 @@ def given_fields(args: Namespace, options_class: type) -> dict[str, Any]:
     return {
         field.name: tuple(value) if isinstance(value, list) else value
         for field in fields(options_class)
-        if (value := getattr(args, field.name)) is not None
+        if (value := vars(args).get(field.name)) is not None
     }
 
 

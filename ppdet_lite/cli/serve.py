@@ -77,6 +77,7 @@ def run(args: Namespace) -> None:
             args.iou,
             model_dir=args.model_dir,
             slicing=options.slicing_from(args),
+            is_shared=True,
         ).with_options(args.classes, args.max_det)
         threshold = predictor.resolve_threshold(args.threshold)
         app = make_app(predictor, _model_name(args, config), threshold, limits, files)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -45,14 +46,17 @@ def load_predictor(
     backend: BackendOptions | None = None,
     slicing: Slicing | None = None,
     reader: str = "TestReader",
+    is_shared: bool = False,
 ) -> Predictor:
     """Load the export in `model_dir`, or else the config's model. `reader` gives the batch size.
 
     An export runs with `backend`, by default on the config's device and threads. The config's
-    `detector` runs first, on the same device, and takes the `slicing`.
+    `detector` runs first, on the same device, and takes the `slicing`. For `is_shared`, see
+    `BackendOptions`.
     """
+    load = partial(_load_one, backend=backend, is_shared=is_shared)
     if not (source := config.get("detector")):
-        predictor = _load_one(config, model_dir, backend, slicing, reader)
+        predictor = load(config, model_dir, slicing, reader)
         if needs_boxes(predictor) and reader == "TestReader":
             logger.warning("This model takes each image as one object. For more, add --detector.")
         return predictor
@@ -60,16 +64,17 @@ def load_predictor(
     own = own.overlaid(config.only("use_gpu", "gpu_id", "compute_threads"))
     if backend and not exported:
         own = own.override({"use_gpu": backend.device == "gpu"}, "the flag for")
-    pose = _load_one(config, model_dir, backend, None, reader)
-    return BehindDetector(_load_one(own, exported, backend, slicing, "TestReader"), pose)
+    pose = load(config, model_dir, None, reader)
+    return BehindDetector(load(own, exported, slicing, "TestReader"), pose)
 
 
 def _load_one(
     config: Config,
     model_dir: str | Path | None,
-    backend: BackendOptions | None,
     slicing: Slicing | None,
     reader: str,
+    backend: BackendOptions | None,
+    is_shared: bool,
 ) -> Predictor:
     if model_dir is None:
         return load_trainer(config, "test").give_up_model(slicing, reader)
@@ -83,12 +88,14 @@ def _load_one(
         pixel_scale=config["pixel_scale"] if config.is_overridden("pixel_scale") else None,
     )
     try:
-        predictor = load(backend or _configured_backend(device, config))
+        predictor = load(
+            backend or replace(_configured_backend(device, config), is_shared=is_shared)
+        )
     except NoGpuError:
         if backend or config.is_overridden("use_gpu") or device.run_mode != "paddle":
             raise
         logger.warning("use_gpu is true, but there is no GPU to use. Continuing on the CPU.")
-        predictor = load(BackendOptions("cpu", device.compute_threads))
+        predictor = load(BackendOptions("cpu", device.compute_threads, is_shared=is_shared))
     if (names := config.get("class_names")) and config.is_overridden("class_names"):
         predictor.classes = rename_classes(predictor.classes, names, config.origin("class_names"))
     return predictor

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ppdet_lite.errors import ExportError
 from ppdet_lite.runtime.backends import BackendOptions, TensorRTHints, open_backend
+from ppdet_lite.runtime.backends.onnx_runtime import OnnxRuntime
 from ppdet_lite.runtime.backends.openvino import OpenVino
 from ppdet_lite.runtime.decoding import Arrays, decode_levels
 from ppdet_lite.runtime.export_folder import graph_path, is_onnx
@@ -62,6 +63,10 @@ class ExportedNetwork:
         rows = enumerate(batch.padded_sizes)
         parts = [batch] if self._takes_batches else [batch.select([n], size) for n, size in rows]
         return [found for part in parts for found in self.decode(self.run_graph(part), part)]
+
+    @property
+    def runs_concurrently(self) -> bool:
+        return isinstance(self._backend, OnnxRuntime) and self._backend.runs_concurrently
 
     def set_iou(self, iou: float) -> None:
         """Change the IoU threshold of NMS, which is possible only outside the graph."""

@@ -8,7 +8,7 @@ import itertools
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -43,7 +43,7 @@ T = TypeVar("T")
 OnUnreadable = Callable[[DataError], None]
 Threshold = float | Literal["auto"] | None
 Network = Callable[[HostBatch], list[Detections]]
-"""A live or exported model. A Predictor never calls it from two threads at once."""
+"""A live or exported model. Threads take turns with it, unless it `runs_concurrently`."""
 
 
 class _Input(NamedTuple):
@@ -79,7 +79,8 @@ class Predictor:
             raise UserError(f"batch_size is {self.batch_size}, but must be at least 1.")
         if self.slicing:
             self.task.require_boxes("Slicing")
-        self._network_lock = threading.Lock()
+        is_concurrent = getattr(self.network, "runs_concurrently", False)
+        self._network_lock = nullcontext() if is_concurrent else threading.Lock()
         self._selection = Selection()
 
     @classmethod

@@ -34,7 +34,7 @@ Image = bytes | NDArray[np.uint8]
 """A file's content, or RGB pixels."""
 
 _NAME = Path("upload")
-_THREADS = 2  # one decodes its batch while the other has the network
+_THREADS = 2  # one decodes its batch, or fills idle cores, while the other runs the network
 
 
 @dataclass(eq=False)

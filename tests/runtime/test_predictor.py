@@ -48,11 +48,22 @@ def test_predict_accepts_a_single_image(predictor):
         assert [squares_in(result) for result in predictor.predict(source)] == [[square(3)]]
 
 
-def test_threads_get_their_own_results(predictor):
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_threads_get_their_own_results(model_dir, is_shared):
+    predictor = Predictor.from_export(model_dir, BackendOptions(is_shared=is_shared))
     numbers = list(range(16)) * 8
     with ThreadPoolExecutor(8) as pool:
         results = pool.map(predictor, [picture(square(number)) for number in numbers])
     assert [squares_in(result) for result in results] == [[square(number)] for number in numbers]
+
+
+def test_two_threads_are_in_a_shared_graph_at_once(model_dir, monkeypatch):
+    predictor = Predictor.from_export(model_dir, BackendOptions(is_shared=True))
+    both, run = threading.Barrier(2, timeout=60), predictor.network.run_graph
+    monkeypatch.setattr(predictor.network, "run_graph", lambda batch: (both.wait(), run(batch))[1])
+    with ThreadPoolExecutor(2) as pool:
+        results = pool.map(predictor, [picture(square(number)) for number in (0, 1)])
+    assert [squares_in(result) for result in results] == [[square(0)], [square(1)]]
 
 
 def test_closing_the_results_stops_the_decoding_thread(predictor):

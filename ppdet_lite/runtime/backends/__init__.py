@@ -28,7 +28,7 @@ class Backend(Protocol):
 
 @dataclass(frozen=True)
 class BackendOptions:
-    """Where and how a graph runs. The fields are named like the flags of `ppdet-lite predict`."""
+    """Where and how a graph runs. The flags of `ppdet-lite predict` are named like the fields."""
 
     device: Literal["cpu", "gpu"] = "cpu"
     cpu_threads: int | None = None  # None: all the cores that the process may use
@@ -37,6 +37,7 @@ class BackendOptions:
     trt_min_shape: int = 1  # image sides, for a model whose input size is not fixed
     trt_opt_shape: int = 640
     trt_max_shape: int = 1344
+    is_shared: bool = False  # several threads will keep the graph busy, as a server's do
 
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "gpu"):

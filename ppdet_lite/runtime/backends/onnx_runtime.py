@@ -40,6 +40,9 @@ class OnnxRuntime:
         settings.intra_op_num_threads = options.threads
         # Threads that spin between runs would slow down the decoding of the next image.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
+        self.runs_concurrently = options.is_shared and options.device == "cpu"
+        if self.runs_concurrently:  # a waiting thread leaves its core to another run
+            settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # ONNX Runtime opens only UTF-8 paths, so pass the graph as bytes and its folder separately.
         settings.add_session_config_entry(_WEIGHTS_FOLDER, os.fsencode(graph.absolute().parent))
         self._graph = graph
