@@ -13,6 +13,7 @@ import numpy as np
 from ppdet_lite.autoconfig.image_recipe import ImageRecipe
 from ppdet_lite.autoconfig.input_size import input_sizes
 from ppdet_lite.autoconfig.recipe import Machine, Recipe
+from ppdet_lite.autoconfig.skeleton import has_skeleton
 from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets.catalog import Catalog
@@ -55,7 +56,7 @@ def for_training(
     size of the weights that the config came from. `max_batch` limits each rank's batch size.
     """
     sources, is_fixed = DataSources.required(data, format), _fixed_key_predicate(config)
-    sources = sources.with_default_format(image_format(config))
+    sources = _as_model_reads(sources, config)
     if resumed:
         sources = _as_in_run(sources, DataSources.stored(resumed.get("TrainDataset")))
     catalogs = sources.catalogs(columns_of(config.value_at("TrainDataset.data_fields") or ()))
@@ -105,7 +106,7 @@ def for_evaluation(
     """
     run = DataSources.stored(trained and trained.get("TrainDataset"))
     sources = DataSources.required(data, format).with_choice_of(run)
-    sources = sources.with_default_format(image_format(config))
+    sources = _as_model_reads(sources, config)
     catalogs = sources.catalogs(columns_of(config.value_at("EvalDataset.data_fields") or ()))
     for one in catalogs:
         one.require_objects(split if split and split in one.splits else one.pool or "val")
@@ -165,6 +166,13 @@ def _fixed_key_predicate(config: Config) -> Callable[[str], bool]:
         or (config.is_set_by_user(key) and (not is_stock or origin.source in own_files))
     ]
     return lambda key: any(f"{path}.".startswith(f"{key}.") for path in keys)
+
+
+def _as_model_reads(sources: DataSources, config: Config) -> DataSources:
+    sources = sources.with_default_format(image_format(config))
+    if sources.has_keypoint_files and has_skeleton(config):
+        return sources.with_keypoint_files()
+    return sources
 
 
 def _as_in_run(sources: DataSources, run: DataSources | None) -> DataSources:

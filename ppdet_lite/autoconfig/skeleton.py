@@ -18,13 +18,19 @@ _KEY = "skeleton"
 _ORIGIN = Origin("the training data")
 
 
-def with_skeleton_of_data(config: Config) -> Config:
-    """The user's `skeleton` keys are kept. So are those from weights that have the data's points.
+def has_skeleton(config: Config) -> bool:
+    """Whether the config is of a pose model."""
+    if "architecture" not in config:
+        return False
+    import ppdet_lite.modeling  # noqa: F401  Loads Paddle, and registers the models.
 
-    The model's classes must be registered.
-    """
     probe = config if _KEY in config else config.with_value(_KEY, None, _ORIGIN)
-    if _KEY in unread_keys(Workspace(probe)) or not config.get("TrainDataset"):
+    return _KEY not in unread_keys(Workspace(probe))
+
+
+def with_skeleton_of_data(config: Config) -> Config:
+    """The user's `skeleton` keys are kept, as are those of weights with the data's points."""
+    if not has_skeleton(config) or not config.get("TrainDataset"):
         return config
     if (of_data := skeleton_of(Workspace(config).create("TrainDataset"))) is None:
         return config

@@ -33,7 +33,7 @@ WRITTEN_FORMATS = ("coco", "voc", "yolo", "labelme", "cvat", "label-studio", "do
 DATA_FORMATS = (
     *WRITTEN_FORMATS,
     *("via", "createml", "tensorflow", "retinanet", "open-images", "kitti", "visdrone"),
-    *("classification", "unlabelled"),
+    *("classification", "unlabelled", "coco-keypoints"),
 )
 
 

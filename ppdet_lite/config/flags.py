@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import PureWindowsPath
 from typing import Any, NoReturn
 
-from ppdet_lite.config.image_size import STRIDE, Size, with_image_size
+from ppdet_lite.config.image_size import STRIDE, Size, size_key, with_image_size
 from ppdet_lite.config.values import Config, Origin, freeze, thaw
 from ppdet_lite.errors import ConfigError
 
@@ -78,8 +78,8 @@ def _expand(
         if "architecture" not in config:
             message = "an export keeps the size that it was made with. Export the weights again."
             raise ConfigError(message, where=origin)
-        moved = with_image_size(config, size, origin)
-        return moved, {"eval_size": moved["eval_size"]}
+        moved, key = with_image_size(config, size, origin), size_key(config)
+        return moved, {key: moved[key]}
     if flag == "lr":
         if type(value) not in (int, float) or not 0 < value < math.inf:
             _refuse(value, "a number above 0, such as 0.002", origin)

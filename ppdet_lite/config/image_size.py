@@ -18,6 +18,8 @@ _EVALUATION_RESIZES = ("Resize", "RResize", "PadResize")
 _RANGE_STEPS = 6
 
 Size = tuple[int, int]
+_Change = Callable[[str, Config], dict[str, Any]]
+"""From a transform's name and arguments, the arguments to replace."""
 
 
 def with_image_size(config: Config, size: Size, origin: Origin) -> Config:
@@ -25,6 +27,8 @@ def with_image_size(config: Config, size: Size, origin: Origin) -> Config:
 
     `size` is a height and a width. If images keep their aspect ratio, it limits the two sides.
     """
+    if size_key(config) == "trainsize":
+        return _with_crop_size(config, size, origin)
     steps = dict(reader_steps(config.get("EvalReader") or config.get("TestReader")))
     resize = next((steps[name] for name in _EVALUATION_RESIZES if name in steps), Config())
     before = resize.get("target_size") or config.get("eval_size")
@@ -37,14 +41,45 @@ def with_image_size(config: Config, size: Size, origin: Origin) -> Config:
     if is_free:
         scaling = _Scaling(sorted(_pair(before)), sorted(size), stride=1)
     else:
-        scaling = _Scaling(list(_pair(before)), list(map(_on_stride, size)), STRIDE)
-        if tuple(scaling.after) != size:
-            message = "%s: this model needs multiples of %d, so the height is %d and the width %d."
-            logger.warning(message, origin, STRIDE, *scaling.after)
+        scaling = _Scaling(list(_pair(before)), _rounded(size, origin), STRIDE)
     config = config.without("eval_height", "eval_width")
     config = config.with_value("eval_size", scaling.after, origin)
+    return _with_steps(config, scaling.training_step, scaling.evaluation_step, origin)
+
+
+def size_key(config: Config) -> str:
+    """A top-down model has `trainsize`, the width and the height of its crops."""
+    return "trainsize" if _is_size(config.get("trainsize")) else "eval_size"
+
+
+def _with_crop_size(config: Config, size: Size, origin: Origin) -> Config:
+    """The heatmaps that the model learns, and the width of their peaks, move with the crops."""
+    before, after = _pair(config["trainsize"]), _rounded(size, origin)[::-1]
+    across, down = (new / old for new, old in zip(after, before, strict=True))
+
+    def change(name: str, arguments: Config) -> dict[str, Any]:
+        changed: dict[str, Any] = {"trainsize": None} if arguments.get("trainsize") else {}
+        if _is_size(arguments.get("hmsize")):
+            width, height = _pair(arguments["hmsize"])
+            changed["hmsize"] = [round(width * across), round(height * down)]
+            if isinstance(sigma := arguments.get("sigma"), int | float):
+                changed["sigma"] = sigma * down
+        return changed
+
+    return _with_steps(config.with_value("trainsize", after, origin), change, change, origin)
+
+
+def _rounded(size: Size, origin: Origin) -> list[int]:
+    sides = list(map(_on_stride, size))
+    if tuple(sides) != size:
+        message = "%s: this model needs multiples of %d, so the height is %d and the width %d."
+        logger.warning(message, origin, STRIDE, *sides)
+    return sides
+
+
+def _with_steps(config: Config, training: _Change, evaluation: _Change, origin: Origin) -> Config:
     for reader in ("TrainReader", "EvalReader", "TestReader"):
-        change = scaling.training_step if reader == "TrainReader" else scaling.evaluation_step
+        change = training if reader == "TrainReader" else evaluation
         for path in (f"{reader}.{key}" for key in TRANSFORM_LISTS):
             if (moved := _changed_steps(config.value_at(path), change)) != config.value_at(path):
                 config = config.with_frozen_value(path, moved, origin)
@@ -129,7 +164,7 @@ def name_and_arguments(step: Any) -> tuple[str, Config]:
     return name, arguments if isinstance(arguments, Config) else Config()
 
 
-def _changed_steps(steps: Any, change: Callable[[str, Config], dict[str, Any]]) -> Any:
+def _changed_steps(steps: Any, change: _Change) -> Any:
     """The arguments that do not change keep their origins, and so the milder rules for files."""
     if not isinstance(steps, tuple):
         return steps

@@ -81,7 +81,7 @@ class Catalog:
                 table = self.layout.readers[split](findings, {**self.columns, **columns})
             findings.raise_errors()
             assert table is not None
-            refuse_misread(table, self.layout.root, self.layout.format)
+            refuse_misread(table, self.layout.root, self.layout.syntax)
             self._tables[split] = table
         return replace(table, columns={name: table.columns[name] for name in columns})
 
@@ -109,7 +109,7 @@ class Catalog:
         table = concat_tables([_respell(table, names) for table in tables])
         used = [table.classes[label].name for label in np.unique(table.labels)]
         names = list(dict.fromkeys([*names, *used]))
-        is_coco = self.layout.format == "coco"
+        is_coco = self.layout.syntax == "coco"
         return table.with_classes(_keep_ids(names, table.classes) if is_coco else numbered(names))
 
     def has_split(self, split: str, seed: int = 0) -> bool:
@@ -185,7 +185,7 @@ class Catalog:
         if all(len(set(names)) == len(set(map(fold_case, names))) for names in lists):
             spellings: dict[str, str] = {}
             found = [spellings.setdefault(fold_case(name), name) for name in found]
-        ordered = found if self.layout.format == "coco" else [*listed, *sorted(found)]
+        ordered = found if self.layout.syntax == "coco" else [*listed, *sorted(found)]
         return tuple(dict.fromkeys(ordered))
 
 

@@ -108,11 +108,12 @@ def yaml_fields(skeleton: Skeleton, classes: int) -> dict[str, Any]:
 
 
 def _known(skeleton: Skeleton, sigmas_key: str) -> dict[str, Any]:
-    flips = {} if skeleton.flip_pairs is None else {"flip_idx": skeleton.flip_order}
+    flips = {"flip_idx": skeleton.flip_order} if skeleton.flip_pairs else {}
     return flips | ({sigmas_key: list(skeleton.sigmas)} if skeleton.sigmas else {})
 
 
-def _flip_pairs(flip_idx: Any, count: int) -> Pairs:
+def _flip_pairs(flip_idx: Any, count: int) -> Pairs | None:
+    """None if nothing swaps: Roboflow writes 0, 1, 2... for a skeleton whose sides nobody set."""
     order = list(map(int, flip_idx))
     is_shuffle = len(order) == count and sorted(order) == list(range(count))
     if not is_shuffle or any(order[partner] != point for point, partner in enumerate(order)):
@@ -120,7 +121,7 @@ def _flip_pairs(flip_idx: Any, count: int) -> Pairs:
             f"flip_idx must give each of the {count} keypoints its partner, or itself, counted "
             "from 0. Correct it."
         )
-    return tuple((point, partner) for point, partner in enumerate(order) if point < partner)
+    return tuple(pair for pair in enumerate(order) if pair[0] < pair[1]) or None
 
 
 def _edges(stated: Any, count: int) -> Pairs:

@@ -15,6 +15,7 @@ from ppdet_lite.datasets.data_folders import DataFolders
 from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.layouts import Format
+from ppdet_lite.datasets.layouts.layout import COCO_KEYPOINTS
 from ppdet_lite.datasets.layouts.recognition import UnknownFormatError
 from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.errors import DataError, UserError
@@ -86,6 +87,16 @@ class DataSources:
 
     def with_default_format(self, format: Format | None) -> DataSources:
         return replace(self, formats=tuple(one or format for one in self.formats))
+
+    @property
+    def has_keypoint_files(self) -> bool:
+        return any(one.layout.has_keypoint_files for one in self.catalogs())
+
+    def with_keypoint_files(self) -> DataSources:
+        """Read COCO's files of keypoints in place of the files of boxes beside them."""
+        pairs = zip(self.formats, self.catalogs(), strict=True)
+        formats = (COCO_KEYPOINTS if one.layout.has_keypoint_files else own for own, one in pairs)
+        return replace(self, formats=tuple(formats))
 
     def with_any_labels(self) -> DataSources:
         """Data without labels of objects is read as classification data, if it can be."""

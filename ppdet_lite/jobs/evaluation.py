@@ -30,7 +30,7 @@ from ppdet_lite.logs import log_eval_speed, with_eval_progress
 from ppdet_lite.runtime import Predictor, Slicing
 from ppdet_lite.runtime.manifest import Manifest, require_training_images
 from ppdet_lite.runtime.top_down import detect_in_labelled_boxes, needs_boxes
-from ppdet_lite.tasks import Task
+from ppdet_lite.tasks import PoseEstimation, Task
 from ppdet_lite.tasks.scorer import Evaluation, Scorer, combined, configured_metrics
 from ppdet_lite.tasks.stored import task_and_results
 from ppdet_lite.transforms import check_label_sizes
@@ -136,6 +136,8 @@ def evaluation_config(
         exported = manifest.history
         if data and not manifest.task.has_boxes:
             data = data.with_default_format("classification")
+        elif data and isinstance(manifest.task, PoseEstimation):
+            data = data.with_keypoint_files()
         history = replace(exported, image_hashes=exported.image_hashes or history.image_hashes)
     if data is not None:
         if weights and split is None and not history.image_hashes:

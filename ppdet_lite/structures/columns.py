@@ -87,6 +87,11 @@ class Column:
         """A batch's value for `Targets.extra`. An array is moved to the device as a tensor."""
         return padded(cls.concat(parts, (0, 0)).values, valid)
 
+    @classmethod
+    def from_collated(cls, rows: NDArray[Any]) -> Self | None:
+        """One image's column from its rows of `collate`'s array, to draw. None draws nothing."""
+        return None
+
     def __len__(self) -> int:
         return len(self.values)
 

@@ -63,6 +63,10 @@ class Corners(Column):
         rectangles = [quads.smallest_rectangle(one) for part in parts for one in part.values]
         return padded(np.reshape(rectangles, (-1, 5)), valid)
 
+    @classmethod
+    def from_collated(cls, rows: NDArray[Any]) -> Corners:
+        return cls.of([quads.of_rectangle(*row) for row in rows])
+
     def warp(self, matrix: Matrix, size: Size) -> Corners:
         moved = self.values @ matrix[:, :2].T + matrix[:, 2]
         return Corners(moved[:, _REVERSED] if np.linalg.det(matrix[:, :2]) < 0 else moved)

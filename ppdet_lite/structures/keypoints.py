@@ -86,6 +86,10 @@ class Keypoints(Column, metaclass=_ColumnType):
     def from_output(cls, output: NDArray[Any], rows: NDArray[np.intp], size: Size) -> Self:
         return cls(output[rows].reshape(-1, len(cls.skeleton), 3))
 
+    @classmethod
+    def from_collated(cls, rows: NDArray[Any]) -> Self:
+        return cls(rows)
+
     @property
     def is_labelled(self) -> NDArray[np.bool_]:
         """[N, K]."""

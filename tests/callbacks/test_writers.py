@@ -6,6 +6,7 @@ import subprocess
 from types import SimpleNamespace
 
 import numpy as np
+import paddle
 import pytest
 from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
@@ -15,12 +16,14 @@ from visualdl import LogReader
 from ppdet_lite.engine.callbacks.pictures import Pictures
 from ppdet_lite.engine.events import Row
 from ppdet_lite.engine.results import _panels
+from ppdet_lite.structures import CORNERS, Corners
 from ppdet_lite.structures.masks import encode_mask
-from ppdet_lite.tasks import InstanceSegmentation
+from ppdet_lite.tasks import InstanceSegmentation, RotatedDetection
 from ppdet_lite.tasks.result import Result
 from tests.engine import toy
 from tests.engine.project import ROOT, At, same_weights
 from tests.metrics.scenes import Scenes, found, scene
+from tests.modeling.scenes import random_batch
 
 DASHBOARDS = ("use_vdl=true", "use_tensorboard=true", "picture_iter=5")
 
@@ -113,6 +116,19 @@ def test_predictions_are_drawn_by_the_models_task():
     assert labels.shape == predictions.shape == (200, 400, 3)
     assert predictions[100, 180].any() and not predictions[100, 220].any()
     assert not labels[100, 180].any()
+
+
+def test_labels_are_drawn_with_their_columns():
+    diamond = Corners.of([[[32, 8], [56, 32], [32, 56], [8, 32]]])
+    collated = paddle.to_tensor(Corners.collate([diamond], np.ones((1, 1), bool)))
+    batch = random_batch((1,))
+    images = batch.images._replace(image=batch.images.image * 0)
+    batch = batch._replace(images=images, targets=batch.targets._replace(extra={CORNERS: collated}))
+    pictures = Pictures(1, None, dataset := Scenes([scene([[8, 8, 56, 56]], [0])]))
+    model = SimpleNamespace(task=RotatedDetection())
+    pictures.run = SimpleNamespace(model=model, classes=dataset.classes)
+    [tile] = pictures._draw_batch(batch)
+    assert tile[275, 275].any() and not tile[320:, 320:].any()
 
 
 def test_hyperparameters_and_odd_class_names_reach_visualdl(project, monkeypatch):

@@ -31,7 +31,7 @@ def formats_in(folder):
 
 def test_the_lists_of_formats_agree():
     assert EXPORTS.keys() == READERS.keys()
-    assert get_args(Format) == (*FORMATS, *IMAGE_FORMATS) == DATA_FORMATS
+    assert get_args(Format) == (*FORMATS, *IMAGE_FORMATS, "coco-keypoints") == DATA_FORMATS
     assert tuple(WRITERS) == WRITTEN_FORMATS
 
 

@@ -1,15 +1,19 @@
 """Keypoints in COCO's, YOLO's and LabelMe's files."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
+from ppdet_lite.autoconfig import fitting
+from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.skeletons import skeleton_of
 from ppdet_lite.errors import DataError
+from ppdet_lite.history import History
 from ppdet_lite.structures import Keypoints, Skeleton
 from ppdet_lite.structures.skeleton import COCO_SKELETON
 from tests.images.commands import edit_labels
@@ -118,6 +122,38 @@ def test_ultralytics_people_have_cocos_skeleton(figures):
     keys = {"kpt_shape": [17, 3], "flip_idx": COCO_SKELETON.flip_order}
     folder = one_image(figures, "a.txt", "0 0.5 0.5 0.8 0.8" + " 0.5 0.5 2" * 17, **keys)
     assert skeleton_of(DataFolder(folder, "all")) == COCO_SKELETON
+
+
+@pytest.mark.parametrize(("names", "pairs"), [(None, None), ({0: list(NAMES)}, ((1, 2),))])
+def test_a_flip_idx_that_swaps_nothing_does_not_tell_the_sides(figures, names, pairs):
+    keys = {"kpt_shape": [3, 2], "flip_idx": [0, 1, 2], "kpt_names": names}
+    folder = one_image(figures, "a.txt", "0 0.5 0.5 0.8 0.8" + " 0.5 0.5" * 3, **keys)
+    assert skeleton_of(DataFolder(folder, "all")).flip_pairs == pairs
+
+
+def test_each_yolo_class_has_its_own_names_of_points(figures):
+    names = {0: ["head", "tail"], 1: ["tip", "base"]}
+    keys = {"names": ["fish", "pole"], "kpt_shape": [2, 2], "kpt_names": names}
+    folder = one_image(figures, "a.txt", "1 0.5 0.5 0.8 0.8 0.5 0.5 0.6 0.6", **keys)
+    assert skeleton_of(DataFolder(folder, "all")).names == ("tip", "base")
+
+
+def test_in_cocos_own_layout_only_a_pose_model_reads_the_keypoints(figures):
+    def only_boxes(labels):
+        labels["categories"] = [{"id": 1, "name": "box"}]
+        for one in labels["annotations"]:
+            del one["keypoints"]
+
+    for split in ("train", "val"):
+        file = (figures / f"{split}.json").rename(figures / f"person_keypoints_{split}2017.json")
+        edit_labels(shutil.copy(file, figures / f"instances_{split}2017.json"), only_boxes)
+    for name, classes in ("ppyoloe_pose_s", ["figure"]), ("picodet_s_320", ["box"]):
+        trained = fitting.for_training(load_config(name), figures)
+        scored = fitting.for_evaluation(load_config(name), figures, history=History())
+        for config, section in (trained, "TrainDataset"), (scored, "EvalDataset"):
+            dataset = Workspace(config).create(section)
+            assert [one.name for one in dataset.classes] == classes
+            assert skeleton_of(dataset) == (SKELETON if classes == ["figure"] else None)
 
 
 def test_labelmes_points_go_by_group_or_else_by_the_one_box_round_them(figures):

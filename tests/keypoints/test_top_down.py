@@ -10,6 +10,7 @@ import pytest
 import ppdet_lite
 from ppdet_lite.batches import Predictions
 from ppdet_lite.config import Workspace, load_config, register
+from ppdet_lite.config.flags import apply_arguments
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.checks import check_before_training
 from ppdet_lite.datasets.completeness import require_columns
@@ -142,6 +143,19 @@ def test_lite_hrnet_has_paddledetections_tensors_and_keeps_a_gpus_rules():
         with paddle.no_grad():
             assert model.predict(batch.images).extra["keypoints"].shape == [2, 17, 16, 16]
     assert not faults and loss.dtype == paddle.float32 and 0 < loss.item() < 1
+
+
+def test_imgsz_moves_the_crops_and_the_heatmaps(figures):
+    steps = [
+        {"TopDownAffine": {"trainsize": [96, 128]}},
+        {"ToHeatmapsTopDown_DARK": {"hmsize": [24, 32], "sigma": 1}},
+    ]
+    Path("own.yml").write_text(
+        json.dumps({"_BASE_": ["tinypose_128x96"], "TrainReader": {"sample_transforms": steps}})
+    )
+    config = apply_arguments(load_config("own.yml"), {"imgsz": (256, 192)})
+    crop, heatmaps = Workspace(config).create("TrainReader").pipeline.sample_transforms
+    assert (crop.trainsize, heatmaps.hmsize, heatmaps.sigma) == ((192, 256), (48, 64), 2)
 
 
 def test_evaluation_puts_each_crops_points_back_in_its_image(figures):

@@ -72,3 +72,5 @@ def test_the_program_agrees_with_predict(tmp_path, capsys):
         assert (refusal.returncode, refusal.stdout) == (2, "") and fault in refusal.stderr
     manifest.write_text(text.replace("outputs: detections", "outputs: raw"))
     assert "finished boxes" in detect("--model_dir", old, "--image_file", photo).stderr
+    manifest.write_text(f"{text}task: RotatedDetection\n")
+    assert "finished boxes" in detect("--model_dir", old, "--image_file", photo).stderr

@@ -32,6 +32,7 @@ from ppdet_lite.errors import DataError
 from ppdet_lite.structures import ColumnTypes
 
 _OTHER_TASKS = re.compile("captions|person_keypoints|panoptic|stuff_|image_info", re.IGNORECASE)
+_KEYPOINTS = re.compile("person_keypoints", re.IGNORECASE)
 _USUAL_NAMES = re.compile("coco|annotations|instances", re.IGNORECASE)
 _COCO_WORDS = (
     [b'"images"', b'"file_name"'],
@@ -53,6 +54,11 @@ def find_coco_files(tree: Tree) -> list[Path]:
     per_image = [file for file in per_image if splits.isdisjoint([None, _split_of(file, tree)])]
     sample = per_image[:: max(len(per_image) // _SAMPLED_FILES, 1)]
     return found + per_image if any(contains_words(one, *_COCO_WORDS) for one in sample) else found
+
+
+def find_keypoint_files(tree: Tree) -> list[Path]:
+    named = (file for file in tree.with_suffix(".json") if _KEYPOINTS.match(file.name))
+    return list(filter(_is_coco, named))
 
 
 def _is_coco(file: Path) -> bool:

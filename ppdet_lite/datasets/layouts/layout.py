@@ -28,6 +28,7 @@ Format = Literal[
     "visdrone",
     "classification",
     "unlabelled",
+    "coco-keypoints",
 ]
 FORMATS: Mapping[Format, str] = {
     "coco": "COCO",
@@ -47,6 +48,8 @@ FORMATS: Mapping[Format, str] = {
 }
 IMAGE_FORMATS: Mapping[Format, str] = {"classification": "image", "unlabelled": "no"}
 """Those without boxes. They are read when asked for, since any folder of images may fit them."""
+COCO_KEYPOINTS: Format = "coco-keypoints"
+"""COCO's `person_keypoints_*.json`, where they lie beside its `instances_*.json`."""
 
 Reader = Callable[[Findings, ColumnTypes], LabelTable]
 """Reads one split's labels, with these columns."""
@@ -62,10 +65,16 @@ class Layout:
     notes: Sequence[str] = ()  # how the folder was read, for the log
     orphan_labels: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # have no image
     has_numbers: bool = False  # whether the labels give classes by number, as YOLO's do
+    has_keypoint_files: bool = False  # which only `COCO_KEYPOINTS` reads
+
+    @property
+    def syntax(self) -> Format:
+        """The format of the files themselves."""
+        return "coco" if self.format == COCO_KEYPOINTS else self.format
 
     @property
     def title(self) -> str:
-        return {**FORMATS, **IMAGE_FORMATS}[self.format]
+        return {**FORMATS, **IMAGE_FORMATS}[self.syntax]
 
     @property
     def is_nameless(self) -> bool:

@@ -40,7 +40,7 @@ class _OtherLabels:
     """They are looked for only if an image has no objects, and then once."""
 
     def __init__(self, layout: Layout, tree: Tree | None, open_layout: OpenLayout) -> None:
-        self._root, self._format = layout.root, layout.format
+        self._root, self._format = layout.root, layout.syntax
         self._tree, self._open_layout = tree, open_layout
 
     def read(self, reader: Reader, findings: Findings, columns: ColumnTypes) -> LabelTable:

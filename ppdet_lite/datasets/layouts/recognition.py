@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from ppdet_lite.datasets.findings import some_of
-from ppdet_lite.datasets.layouts.coco_files import coco_layout
+from ppdet_lite.datasets.layouts.coco_files import coco_layout, find_keypoint_files
 from ppdet_lite.datasets.layouts.data_yaml import DataYaml, is_data_yaml
 from ppdet_lite.datasets.layouts.image_labels import (
     classification_layout,
     is_list,
     unlabelled_layout,
 )
-from ppdet_lite.datasets.layouts.layout import FORMATS, IMAGE_FORMATS, Format, Layout
+from ppdet_lite.datasets.layouts.layout import (
+    COCO_KEYPOINTS,
+    FORMATS,
+    IMAGE_FORMATS,
+    Format,
+    Layout,
+)
 from ppdet_lite.datasets.layouts.named_images import NoLabelsError, named_images_layout
 from ppdet_lite.datasets.layouts.other_labels import without_false_background
 from ppdet_lite.datasets.layouts.per_image import per_image_layout
@@ -35,11 +42,13 @@ class UnknownFormatError(DataError):
 
 def find_layout(path: str | Path, wanted: Format | None = None) -> Layout:
     """`path` is a data set's folder, a YOLO data.yaml or a file that labels many images."""
-    if wanted is not None and wanted not in (*FORMATS, *IMAGE_FORMATS):
+    if wanted is not None and wanted not in (*FORMATS, *IMAGE_FORMATS, COCO_KEYPOINTS):
         raise DataError(f"{wanted!r} is no data format. Choose one of {', '.join(FORMATS)}.")
     path, list_once = absolute_path(path).resolve(), cache(list_folder)
     if wanted in IMAGE_FORMATS and path.exists():
         layout = _image_layout(path, wanted, list_once)
+    elif wanted == COCO_KEYPOINTS and path.exists():
+        layout = _keypoint_layout(path, list_once)
     elif path.is_dir():
         layout = _folder_layout(Tree.scan(path, list_once), wanted, list_once)
     elif not path.is_file():
@@ -73,6 +82,17 @@ def _image_layout(path: Path, wanted: Format | None, list_folder: ListFolder) ->
             "Name one of those; unpack an archive first."
         )
     return classification_layout(Tree.scan(path.parent, list_folder), path)
+
+
+def _keypoint_layout(path: Path, list_folder: ListFolder) -> Layout:
+    if not path.is_dir():
+        return _file_layout(path, "coco", list_folder)
+    tree = Tree.scan(path, list_folder)
+    if not (files := find_keypoint_files(tree)):
+        raise DataError(f"{path} has no person_keypoints_*.json. Leave out --data_format.")
+    layout = coco_layout(_with_images(tree, list_folder), files)
+    layout.findings.extend(tree.findings)
+    return replace(layout, format=COCO_KEYPOINTS)
 
 
 def _file_layout(file: Path, wanted: Format | None, list_folder: ListFolder) -> Layout:
@@ -123,6 +143,8 @@ def _folder_layout(tree: Tree, wanted: Format | None, list_folder: ListFolder) -
     with_images = tree if format in _FILE_PER_IMAGE else _with_images(tree, list_folder)
     layout = _layout_of(with_images, format, found[format])
     layout.findings.extend(tree.findings)
+    if format == "coco" and set(find_keypoint_files(tree)) - set(found[format]):
+        layout = replace(layout, has_keypoint_files=True)
     if not wanted:
         layout.findings.add("other_format", *(other for other in found if other != format))
     return checked(layout)

@@ -7,6 +7,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import paddle
 from numpy.typing import NDArray
 
 from ppdet_lite.batches import Batch
@@ -17,6 +18,7 @@ from ppdet_lite.engine.network import use_ema_weights
 from ppdet_lite.engine.state import State
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.structures import Detections
+from ppdet_lite.structures.columns import Columns
 from ppdet_lite.structures.geometry import scaling
 from ppdet_lite.tasks.drawing import draw
 
@@ -50,10 +52,13 @@ class Pictures(Callback):
         if (classes := batch.targets.image_labels) is not None:
             return list(map(self._draw_class, images, classes.numpy()))
         boxes, labels = batch.targets.boxes.numpy(), batch.targets.labels.numpy()
-        return [
-            self._draw_labels(image, boxes[n, :count], labels[n, :count])
-            for n, (image, count) in enumerate(zip(images, batch.targets.counts, strict=False))
-        ]
+        types, extra, tiles = self.run.model.task.columns, batch.targets.extra, []
+        arrays = {name: extra[name].numpy() for name in types if paddle.is_tensor(extra.get(name))}
+        for n, (image, count) in enumerate(zip(images, batch.targets.counts, strict=False)):
+            found = {name: types[name].from_collated(arrays[name][n, :count]) for name in arrays}
+            columns = {name: column for name, column in found.items() if column is not None}
+            tiles.append(self._draw_labels(image, boxes[n, :count], labels[n, :count], columns))
+        return tiles
 
     def _draw_predictions(self, predictor: Predictor) -> list[Image]:
         with use_ema_weights(self.run.model, self.run.ema):
@@ -62,8 +67,9 @@ class Pictures(Callback):
         tiles = []
         for result in results:
             sample = self._samples[result.detections.image_id]
+            objects = sample.objects
             tiles.append(
-                self._draw_labels(result.image, sample.objects.boxes, sample.objects.labels)
+                self._draw_labels(result.image, objects.boxes, objects.labels, objects.extra)
                 if sample.label is None
                 else self._draw_class(result.image, sample.label)
             )
@@ -72,10 +78,14 @@ class Pictures(Callback):
         return tiles
 
     def _draw_class(self, image: Image, label: int) -> Image:
-        return self._draw_labels(image, np.array([[0, 0, *image.shape[1::-1]]]), np.array([label]))
+        whole = np.array([[0, 0, *image.shape[1::-1]]])
+        return self._draw_labels(image, whole, np.array([label]), {})
 
-    def _draw_labels(self, image: Image, boxes: NDArray[Any], labels: NDArray[Any]) -> Image:
-        tile, objects = _fit_to_tile(image, Detections(0, boxes, np.ones(len(boxes)), labels))
+    def _draw_labels(
+        self, image: Image, boxes: NDArray[Any], labels: NDArray[Any], columns: Columns
+    ) -> Image:
+        objects = Detections(0, boxes, np.ones(len(boxes)), labels, columns)
+        tile, objects = _fit_to_tile(image, objects)
         return draw(tile, objects, self.run.classes, scores=False)
 
 
