@@ -6,7 +6,7 @@ PADDLE2 := $(VENV)-paddle2
 LOWEST := $(VENV)-lowest
 
 # With MAY_SKIP=gpu,shared a test that skips for any other reason fails.
-PYTEST_FLAGS = -n auto --maxprocesses 8 --dist worksteal -q $(if $(MAY_SKIP),--may-skip $(MAY_SKIP))
+PYTEST_FLAGS = -n auto --maxprocesses 8 --dist worksteal -q --tb=short $(if $(MAY_SKIP),--may-skip $(MAY_SKIP))
 
 .PHONY: demo test test-slow test-gpu test-paddle2 test-lowest lint install
 

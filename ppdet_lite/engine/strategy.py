@@ -202,7 +202,6 @@ class StoreBarrier:
     """
 
     def __init__(self) -> None:
-        self._store = tcp_store()
         self._world_size = dist.get_world_size()
         ranks: list[tuple[str, int, float]] = []
         host = socket.gethostname()
@@ -231,7 +230,7 @@ class StoreBarrier:
 
     def _add(self, key: str, amount: int) -> int:
         with block_signals():  # the store does not retry a read that a signal has interrupted
-            return self._store.add(key, amount)
+            return tcp_store().add(key, amount)
 
     def _cannot_complete(self, waited: float) -> bool:
         if self.ended_ranks() or self._add(_FAILURES_KEY, 0):

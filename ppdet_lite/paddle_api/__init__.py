@@ -162,7 +162,11 @@ def global_eval_mode() -> Iterator[None]:
 
 
 def tcp_store() -> Any:
-    """The key-value store that the ranks share. The main rank hosts it."""
+    """The key-value store that the ranks share. The main rank hosts it.
+
+    Keep no reference to it. Python may never free one, and the store's thread would then outlive
+    Paddle's libraries, and abort the main rank if another one disconnects meanwhile.
+    """
     return load_paddle().base.core.create_or_get_global_tcp_store()
 
 

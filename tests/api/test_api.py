@@ -76,7 +76,7 @@ ap = model.evaluate({str(trained.data)!r})["bbox_ap"]
 print(json.dumps([model.names, ap, model.predict({str(trained.images[0])!r}, 0).boxes.tolist()]))
 """
     finished = run([sys.executable, "-c", program], tmp_path)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     names, ap, boxes = json.loads(finished.output.splitlines()[-1])
     assert names == trained.model.names
     assert ap == report_in(tmp_path)["metrics"]["bbox_ap"]

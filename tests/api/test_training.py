@@ -164,7 +164,7 @@ assert "albumentations" not in sys.modules
 Albumentations(["Blur"])
 """
     finished = run([sys.executable, "-c", program], tmp_path)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
 
 
 @pytest.mark.parametrize(

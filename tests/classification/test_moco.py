@@ -130,7 +130,7 @@ def test_two_ranks_keep_the_same_queue_and_get_their_own_keys_back(colours):
     command = [sys.executable, str(ROOT / "tools/train.py"), "--import", __name__]
     command += ["-c", "moco_v2_lcnet", "--data", str(colours), "-o", *options]
     finished = on_two_ranks(command, Path.cwd())
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     one, other = (np.load(f"rank{rank}.npz") for rank in range(2))
     np.testing.assert_array_equal(one["queue"], other["queue"])
     assert len(np.unique(one["queue"], axis=0)) == 12

@@ -44,7 +44,7 @@ def test_the_deploy_and_infer_scripts_give_the_same_boxes(demo):
         output = demo / script.replace("/", "_")
         command = [sys.executable, ROOT / script, *flags, "--output_dir", output, "--save_results"]
         finished = run(command, demo)
-        assert finished.status == 0, finished.output
+        assert finished.status == 0, finished.ending
         records = json.loads((output / "bbox.json").read_text())
         found.append([[*one["bbox"], one["score"]] for one in records if one["score"] > 0.3])
     assert found[0]

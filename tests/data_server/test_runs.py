@@ -27,7 +27,7 @@ def serving_project(project, *options, **more):
 @pytest.mark.slow
 def test_two_servers_across_namespaces_give_the_same_bits_through_a_kill_and_a_restart(project):
     finished = run([*namespace("-n"), sys.executable, "-m", network.__spec__.name], project.root)
-    assert finished.status == 0 and not finished.orphans, finished.output
+    assert finished.status == 0 and not finished.orphans, finished.ending
     for name in "the first", "the second.", "the second, restarted":
         assert f"A batch from {name}" in finished.output
     assert "passed over: it does not answer" in project.log()

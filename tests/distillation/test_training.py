@@ -118,7 +118,7 @@ def test_two_ranks_resume_exactly(project, teacher):
         command = project.command("train", "TrainReader.batch_size=4", run=name)
         command += ["--import", "tests.zoo.families", "--teacher", str(teacher), *flags]
         finished = on_two_ranks(command, project.root)
-        assert finished.status == 0, finished.output
+        assert finished.status == 0, finished.ending
         return project.weights(run=name)
 
     whole = train("whole")

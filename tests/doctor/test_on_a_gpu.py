@@ -25,4 +25,4 @@ def test_a_check_of_the_doctor_passes(name, tmp_path):
     require(*NEEDS.get(name, ()))
     command = [sys.executable, "-c", PROGRAM, name]
     finished = run(on_loopback(command) if name == "ranks" else command, tmp_path)
-    assert (finished.status, finished.orphans) == (0, []), finished.output
+    assert (finished.status, finished.orphans) == (0, []), finished.ending

@@ -17,6 +17,7 @@ class Finished(NamedTuple):
     status: int
     output: str
     orphans: list[psutil.Process]
+    ending: str  # the last lines of the output and of each rank's log, for a failure's message
 
 
 def run(command, cwd, **options):
@@ -25,6 +26,7 @@ def run(command, cwd, **options):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo", "MARK": mark}
     log = cwd / f"{mark}.out"
     with log.open("wb") as file:
+        started = log.stat().st_mtime
         status = subprocess.run(
             command, cwd=cwd, env=environment, stdout=file, stderr=file, timeout=400, **options
         ).returncode
@@ -37,7 +39,15 @@ def run(command, cwd, **options):
     orphans = [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
     for process in orphans:
         process.kill()
-    return Finished(status, log.read_text(errors="replace"), orphans)
+    of_ranks = [one for one in cwd.glob("log*/workerlog.*") if one.stat().st_mtime >= started]
+    logs = [*sorted(of_ranks), log]
+    ending = "".join(last_lines(one, 36 // len(logs)) for one in logs)
+    return Finished(status, log.read_text(errors="replace"), orphans, f"status {status}{ending}")
+
+
+def last_lines(file, count):
+    lines = [line[:160] for line in file.read_text(errors="replace").splitlines() if line.strip()]
+    return "\n".join([f"\n==> the end of {file}", *lines[-count:]])
 
 
 def namespace(kind):

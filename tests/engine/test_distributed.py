@@ -17,6 +17,12 @@ def train(project, *options, flags=(), name="output"):
     return on_two_ranks([*command, "--eval", *flags], project.root)
 
 
+def train_and_end_at_the_worst_moment(project, *options, flags=(), name):
+    python, script, *arguments = project.command("train", *OPTIONS, *options, run=name)
+    command = [python, script, "--import", "tests.engine.exit_order", *arguments]
+    return on_two_ranks([*command, "--eval", *flags], project.root)
+
+
 def raw_weights(project, rank, name):
     return pickle.loads((project.folder(name) / f"rank{rank}.pickle").read_bytes())
 
@@ -26,8 +32,10 @@ def uninterrupted(tmp_path_factory):
     """A finished run on two ranks. So many images are empty that a rank often has no boxes."""
     project = Project(tmp_path_factory.mktemp("ranks"))
     toy.write_split(project.data, "train", 16, empty=range(4, 12))
-    finished = train(project, "worker_num=1", "callbacks=[SaveEachRank]", name="uninterrupted")
-    assert (finished.status, finished.orphans) == (0, []), finished.output
+    finished = train_and_end_at_the_worst_moment(
+        project, "callbacks=[SaveEachRank]", name="uninterrupted"
+    )
+    assert (finished.status, finished.orphans) == (0, []), finished.ending
     return project
 
 
@@ -40,8 +48,10 @@ def test_the_ranks_end_with_equal_weights(uninterrupted):
 @pytest.mark.slow
 def test_fleet_trains_as_data_parallel_does_and_log_ranks_chooses_who_logs(uninterrupted):
     options = ("callbacks=[SaveEachRank]", "log_ranks=1")
-    finished = train(uninterrupted, *options, flags=["--fleet"], name="fleet")
-    assert finished.status == 0, finished.output
+    finished = train_and_end_at_the_worst_moment(
+        uninterrupted, *options, flags=["--fleet"], name="fleet"
+    )
+    assert finished.status == 0, finished.ending
     assert "Epoch: [0]" in (uninterrupted.root / "log" / "workerlog.1").read_text()
     assert "Epoch: [0]" not in uninterrupted.log("fleet")
     assert same_weights(*(raw_weights(uninterrupted, rank, "fleet") for rank in (0, 1)))
@@ -64,7 +74,7 @@ def test_two_ranks_give_the_ap_of_one_on_an_odd_number_of_images(uninterrupted):
 
     command = uninterrupted.command("eval", f"weights={weights}", "output_eval=two")
     finished = on_two_ranks(command, uninterrupted.root)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     one, two = (
         json.loads((uninterrupted.root / n / "bbox.json").read_text()) for n in ("one", "two")
     )
@@ -75,7 +85,7 @@ def test_two_ranks_give_the_ap_of_one_on_an_odd_number_of_images(uninterrupted):
 @pytest.mark.slow
 def test_two_ranks_resume_exactly_after_sigterm_and_sigkill(uninterrupted):
     terminate = "callbacks=[SendSignal: {step: 4, launcher: true}]"
-    stopped = train(uninterrupted, "worker_num=1", terminate, name="broken")
+    stopped = train(uninterrupted, terminate, name="broken")
     assert stopped.status != 0 and not stopped.orphans
     log = (uninterrupted.root / "log/workerlog.0").read_text()
     command = re.search(r"To (?:go on|resume):\n(.*)", log)
@@ -86,8 +96,8 @@ def test_two_ranks_resume_exactly_after_sigterm_and_sigkill(uninterrupted):
     assert killed.status != 0 and not killed.orphans
     assert "model_final" not in uninterrupted.checkpoints("broken")
 
-    finished = train(uninterrupted, flags=["-r", "auto"], name="broken")
-    assert finished.status == 0, finished.output
+    finished = train(uninterrupted, "worker_num=1", flags=["-r", "auto"], name="broken")
+    assert (finished.status, finished.orphans) == (0, []), finished.ending
     expected, actual = (
         uninterrupted.folder(n) / "model_final.pdparams" for n in ("uninterrupted", "broken")
     )
@@ -118,14 +128,15 @@ def test_callbacks_act_on_all_ranks_together(uninterrupted):
     options = ["use_vdl=true", "picture_iter=3", "watchdog_minutes=5", "print_flops=true"]
     options += ["patience=1", "min_delta=1", "pruning={sparsity: 0.5, end_epoch: 1}"]
     options += [f"mirror=file://{uninterrupted.root / 'copy'}", "callbacks=[SaveEachRank]"]
-    finished = train(uninterrupted, *options, name="steered")
-    assert finished.status == 0, finished.output
+    finished = train_and_end_at_the_worst_moment(uninterrupted, *options, name="steered")
+    assert finished.status == 0, finished.ending
     weights = [raw_weights(uninterrupted, rank, "steered") for rank in (0, 1)]
     assert same_weights(*weights) and (weights[1]["box_head.weight"] == 0).mean() == 0.5
     assert {row["learning_rate"] for row in uninterrupted.rows("train", "steered")} == {0.02}
     assert [row["step"] for row in uninterrupted.rows("eval", "copy")] == [4, 8]
 
 
+@pytest.mark.slow
 def test_one_rank_resumes_from_two_and_says_that_it_is_not_exact(uninterrupted, caplog):
     state = uninterrupted.train(
         *OPTIONS, run="alone", resume=uninterrupted.folder("uninterrupted") / "1"
@@ -140,7 +151,7 @@ def test_two_nodes_give_the_update_of_one_rank_with_the_whole_batch(project):
     meeting = ["--master", "127.0.0.1:29611", "--nnodes", "2", "--nproc_per_node", "1"]
     nodes = [launcher(command, *meeting, "--rank", n, "--log_dir", f"log{n}") for n in "01"]
     finished = run(on_loopback(*nodes), project.root)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     project.train(*PLAIN, run="alone")
     for name, array in project.weights(run="alone").items():
         np.testing.assert_allclose(project.weights(run="nodes")[name], array, atol=1e-6)

@@ -10,7 +10,7 @@ from tests.engine.project import same_weights
 @pytest.mark.slow
 def test_kills_at_seeded_moments_lose_nothing(tmp_path):
     finished = run([sys.executable, "-m", "benchmarks.kills", "--kills", "6"], tmp_path)
-    assert (finished.status, finished.orphans) == (0, []), finished.output
+    assert (finished.status, finished.orphans) == (0, []), finished.ending
     assert "6 kills" in finished.output
 
 
@@ -24,7 +24,7 @@ def test_a_full_disk_ends_the_run_plainly_and_it_resumes_exactly(project):
         cp -r small output; exit $status
     """
     finished = run([*namespace("-m"), "bash", "-c", script], project.root)
-    assert finished.status == 2, finished.output
+    assert finished.status == 2, finished.ending
     assert "No space left on device. Earlier checkpoints are" in finished.output
     assert "Traceback" not in finished.output
     assert "best_model" in project.checkpoints()

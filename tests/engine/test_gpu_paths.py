@@ -42,7 +42,7 @@ def test_two_gpus_train_with_sync_norm_and_end_with_equal_weights(project, flags
     options = ("use_gpu=true", "norm_type=sync_bn", "epoch=12", "callbacks=[SaveEachRank]")
     command = [*project.command("train", *options, "TrainReader.batch_size=2"), "--eval", *flags]
     finished = run(on_loopback(launcher(command, "--gpus", "0,1")), project.root)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     ranks = [pickle.loads((project.folder() / f"rank{n}.pickle").read_bytes()) for n in (0, 1)]
     assert same_weights(*ranks)
     assert project.rows("eval")[-1]["bbox_ap50"] > 0.5

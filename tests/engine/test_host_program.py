@@ -27,7 +27,7 @@ IMAGE = np.zeros((32, 32, 3), np.uint8)
 
 def run_script(script, project):
     finished = run([sys.executable, "-c", f"if True:{script}"], project.root)
-    assert (finished.status, finished.orphans) == (0, []), finished.output
+    assert (finished.status, finished.orphans) == (0, []), finished.ending
 
 
 @pytest.mark.slow
@@ -158,5 +158,5 @@ def test_two_runs_in_threads_keep_their_logs_and_their_results_apart(project):
 def test_a_dashboard_needs_no_home_folder(project):
     command = project.command("train", "epoch=1", "use_vdl=true")
     finished = run(["env", f"HOME={project.config_file}/unwritable", *command], project.root)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     assert (project.folder() / "vdlrecords.0.log").stat().st_size

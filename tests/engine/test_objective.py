@@ -136,7 +136,7 @@ def test_a_runs_config_is_evaluated_without_the_objectives_class(project):
     project.train(TEACHER, "MeanTeacher.hidden=5", "epoch=1")
     arguments = ["--import", "tests.engine.toy", "-c", str(project.folder() / "config.yml")]
     finished = run([sys.executable, "-m", "ppdet_lite", "eval", *arguments], project.root)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
 
 
 @pytest.mark.slow
@@ -146,7 +146,7 @@ def test_two_ranks_train_the_own_layers_together_and_resume_exactly(project):
         command = project.command("train", *options, "epoch=2", run=name)
         command += ["--import", "tests.engine.objectives", *flags]
         finished = on_two_ranks(command, project.root)
-        assert finished.status == 0, finished.output
+        assert finished.status == 0, finished.ending
         files = [project.folder(name) / f"adapter{rank}.pickle" for rank in (0, 1)]
         return [pickle.loads(file.read_bytes()) for file in files]
 

@@ -61,7 +61,7 @@ def test_a_resumed_run_ends_as_an_uninterrupted_one(rcnn):
 def test_two_ranks_stay_together_without_boxes_and_score_masks(rcnn):
     command = rcnn.command("train", "callbacks=[SaveEachRank]", "epoch=1")
     finished = on_two_ranks([*command, "--eval"], rcnn.root)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     files = [rcnn.folder() / f"rank{rank}.pickle" for rank in (0, 1)]
     assert same_weights(*(pickle.loads(file.read_bytes()) for file in files))
     assert "mask_ap" in str(rcnn.rows("eval"))

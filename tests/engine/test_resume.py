@@ -57,7 +57,7 @@ def test_commands_stopped_by_signals_resume_exactly(project):
         fault = f"callbacks=[SendSignal: {{step: {step}, which: {which}}}]"
         command = [*project.command("train", *options, fault), "-r", "auto"]
         stopped = run(command, project.root)
-        assert (stopped.status, stopped.orphans) == (status, []), stopped.output
+        assert (stopped.status, stopped.orphans) == (status, []), stopped.ending
         assert "Traceback" not in stopped.output
         if which != "SIGKILL":
             assert shlex.split(stopped.output.splitlines()[-1]) == command

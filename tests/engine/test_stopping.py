@@ -65,7 +65,7 @@ def test_each_signal_that_ends_a_job_saves_though_the_workers_get_it_too(project
                 raise AssertionError(name)
     """
     finished = run([sys.executable, "-c", script], project.root, start_new_session=True)
-    assert (finished.status, finished.orphans) == (0, []), finished.output
+    assert (finished.status, finished.orphans) == (0, []), finished.ending
     project.train(resume="auto")
     project.train(run="uninterrupted")
     assert same_weights(project.weights(), project.weights(run="uninterrupted"))
@@ -134,7 +134,7 @@ def test_a_signal_saves_though_loading_hangs(project, workers):
 def test_ranks_wait_for_one_that_is_slower_than_gloos_timeout(project):
     options = ("TrainReader.batch_size=2", "callbacks=[Hang: {step: 1, rank: 1, seconds: 35}]")
     finished = on_two_ranks(project.command("train", "epoch=1", *options), project.root)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     assert project.checkpoints() == ["model_final"]
 
 
@@ -142,7 +142,7 @@ def test_ranks_wait_for_one_that_is_slower_than_gloos_timeout(project):
 def test_ranks_save_and_end_with_their_launcher(project):
     options = ("epoch=500", "snapshot_epoch=500", "callbacks=[HangUpLauncher: {step: 2}]")
     finished = on_two_ranks(project.command("train", *options), project.root)
-    assert not finished.orphans, finished.output
+    assert not finished.orphans, finished.ending
     [checkpoint] = project.checkpoints()
     assert checkpoint.startswith("step_")
 

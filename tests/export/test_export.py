@@ -217,4 +217,4 @@ def test_a_transform_that_replaces_a_built_in_one_is_refused(build):
     finished = launching.run(
         [sys.executable, "-m", "ppdet_lite", *words.split(), "num_classes=3"], Path.cwd()
     )
-    assert finished.status == 2 and "Rename the class" in finished.output, finished.output
+    assert finished.status == 2 and "Rename the class" in finished.output, finished.ending

@@ -208,7 +208,7 @@ def test_an_export_needs_no_home_and_no_path_in_utf8(tmp_path):
     places = ["env", f"HOME={model}/unwritable", f"TMPDIR={odd}"]
     words = command("-o", f"weights={FORMAT_1 / 'step_6'}", "--format", "onnx", model=model)
     finished = launching.run([*places, *words], tmp_path)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     assert predict(*Path("output_inference").iterdir()) == 0
 
 
@@ -221,6 +221,6 @@ def test_a_full_temporary_folder_is_named(tmp_path, format):
     words = command("-o", "weights=output/toy/model_final", "--format", format)
     script = f"mount -t tmpfs -o size=300k none small && TMPDIR=$PWD/small {shlex.join(words)}"
     finished = launching.run([*launching.namespace("-m"), "bash", "-c", script], tmp_path)
-    assert finished.status == 2, finished.output
+    assert finished.status == 2, finished.ending
     assert "is full" in finished.output and "TMPDIR" in finished.output
     assert not FOLDER.exists()

@@ -55,7 +55,7 @@ def test_evaluation_at_any_batch_size(trained, alone, workers):
 def test_evaluation_on_two_ranks(trained, alone, tmp_path):
     command = trained.command("eval", *KEEP_RATIO, "EvalReader.batch_size=3")
     finished = on_two_ranks([*command, "--output_eval", "ranks"], tmp_path)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     np.testing.assert_allclose(detections("ranks"), alone, atol=1e-4)
 
 

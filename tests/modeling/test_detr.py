@@ -214,6 +214,6 @@ def test_two_ranks_stay_equal_when_one_has_no_objects(tmp_path):
     imports = ["--import", "tests.zoo.families", "--import", "tests.engine.faults"]
     command = [sys.executable, str(ROOT / "tools" / "train.py"), *imports, "-c", "tiny.yml"]
     finished = on_two_ranks(command, tmp_path)
-    assert finished.status == 0, finished.output
+    assert finished.status == 0, finished.ending
     saved = sorted(tmp_path.glob("output/tiny/rank?.pickle"))
     assert same_weights(*(pickle.loads(file.read_bytes()) for file in saved))

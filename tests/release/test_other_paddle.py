@@ -19,7 +19,7 @@ def test_a_run_goes_to_the_other_paddle_and_comes_back(project, optimizer):
     project.interrupt(3, *options)
     _, *command = project.command("train", *options, "callbacks=[SendSignal: {step: 7}]")
     finished = run([OTHER, *command, "-r", "auto"], project.root)
-    assert finished.status == 143, finished.output
+    assert finished.status == 143, finished.ending
     project.train(*options, resume="auto")
     assert "step 8," in project.log() and "lacks" not in project.log()
     for name, array in project.weights(run="unbroken").items():
