@@ -1,6 +1,9 @@
+import re
+
 import pytest
 from packaging.requirements import Requirement
 
+from ppdet_lite.cuda.wheels import WHEELS
 from ppdet_lite.errors import TRAINING_PACKAGES
 from tests.engine.project import ROOT
 from tests.release.requirements import declared
@@ -39,3 +42,10 @@ def test_the_converter_is_required_only_where_it_has_wheels(python, machine):
     has_wheels = python == "3.12" or (python != "3.13" and machine == "x86_64")
     names = declared("cpu", python_version=python, platform_machine=machine)
     assert ("paddle2onnx" in names) == has_wheels
+
+
+def test_the_gpu_image_installs_a_wheel_that_we_advise():
+    text = (ROOT / "Dockerfile.gpu").read_text()
+    [build] = re.findall(r"^ARG CUDA=(.*)", text, re.MULTILINE)
+    [wheel] = (one for one in WHEELS if one.build == build)
+    assert wheel.command in text.replace("${CUDA}", build).replace(" --no-cache-dir", "")
