@@ -7,6 +7,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
+from types import ModuleType
 from typing import Any, NoReturn
 
 from ppdet_lite import __version__
@@ -16,26 +17,39 @@ from ppdet_lite.errors import UserError, naming_extras
 from ppdet_lite.logs import package_log
 from ppdet_lite.redaction import redacted
 
-COMMANDS = {
-    "train": "train a detector",
-    "eval": "evaluate weights or an exported model on labelled images",
-    "infer": "run a model's weights on images, a video or a camera",
-    "export": "export a model for deployment",
-    "predict": "run an exported model on images, a video or a camera",
-    "track": "track and count objects in a video, and score the tracks",
-    "serve": "answer HTTP requests with a model's detections",
-    "serve-data": "decode and augment training images for runs on other machines",
-    "quantize": "quantize an ONNX export to INT8, and report its AP and speed",
-    "check-data": "check a data set, print its statistics and draw samples",
-    "fix-labels": "write a copy of a data set with the corrections that you have accepted",
-    "convert": "write a data set again, in another label format",
-    "compare": "compare the scores, curves and configs of runs",
-    "models": "list the bundled configs",
-    "config": "print the merged config, with the origin of each value",
-    "benchmark": "measure speed and memory, optionally against PaddleDetection",
-    "doctor": "report versions, devices and fast paths, or check a GPU",
-    "demo": "train, evaluate, export and run a detector on synthetic shapes",
+COMMANDS_BY_JOB = {
+    "Start": {
+        "demo": "train, evaluate, export and run a detector on drawn shapes",
+        "doctor": "report versions, devices and fast paths, or check a GPU",
+        "models": "list the bundled configs",
+    },
+    "Prepare data": {
+        "check-data": "count and check a data set, draw samples, and find label errors",
+        "fix-labels": "write a copy of a data set with the corrections that you accepted",
+        "convert": "write a data set again, in another label format",
+    },
+    "Train": {
+        "train": "train a model, or resume a run",
+        "config": "print the merged config, with the origin of each value",
+        "serve-data": "decode and augment training images for runs on other machines",
+    },
+    "Measure": {
+        "eval": "score weights, an export or a bbox.json on labelled images",
+        "compare": "compare the scores, curves and configs of runs",
+        "benchmark": "measure speed and memory, optionally against PaddleDetection",
+    },
+    "Export": {
+        "export": "write a model for deployment, in Paddle's format or ONNX",
+        "quantize": "convert an ONNX export to INT8, and report its AP and speed",
+    },
+    "Run a model": {
+        "infer": "run weights on images, a video or a camera",
+        "predict": "run an export on images, a video or a camera",
+        "track": "track and count objects in a video, and score the tracks",
+        "serve": "answer HTTP requests with a model's detections",
+    },
 }
+COMMANDS = {name: summary for job in COMMANDS_BY_JOB.values() for name, summary in job.items()}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -57,23 +71,36 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 130
 
 
+def command_module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+
+
+def _overview() -> str:
+    lines = ["Object detection on PaddlePaddle."]
+    for job, commands in COMMANDS_BY_JOB.items():
+        lines += [f"\n{job}:", *(f"  {name:<12}{summary}" for name, summary in commands.items())]
+    return "\n".join(lines)
+
+
 @naming_extras()
 def _run(arguments: list[str]) -> int:
-    parser = _Parser("ppdet-lite", description="Object detection on PaddlePaddle.")
+    parser = _Parser(
+        "ppdet-lite", description=_overview(), formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        dest="command", metavar="COMMAND", required=True, help="COMMAND --help lists its flags"
+    )
     for name, summary in COMMANDS.items():
-        sentence = f"{summary[0].upper()}{summary[1:]}."
-        command = commands.add_parser(name, help=summary, description=sentence)
+        command = commands.add_parser(name, description=f"{summary[0].upper()}{summary[1:]}.")
         if arguments[:1] == [name]:
-            module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
             command.register("action", None, _StoreOnce)
-            module.add_arguments(command)
+            command_module(name).add_arguments(command)
     args = parser.parse_args(arguments, argparse.Namespace(words=arguments))
     with package_log(command=True):
         for name in getattr(args, "imports", ()):
             import_user_module(name)
-        return module.run(args) or 0
+        return command_module(args.command).run(args) or 0
 
 
 class _Parser(argparse.ArgumentParser):

@@ -35,11 +35,28 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("task", choices=TASKS, help="; ".join(f"{name}: {text}" for name, text in TASKS.items()))
     add_config_arguments(parser)
-    add("--size", type=int, help=f"train at this size only (for backbone: {_BACKBONE_SIZE})")
-    add("--steps", type=int, default=20, help="how many steps to time (default: %(default)s)")
-    add("--images", type=int, default=5000, help="for evaluation (default: %(default)s)")
-    add("--rounds", type=int, default=1, help="repeat this often, and report the median")
-    add("--threads", type=int, help="compute threads (default: as in training)")
+    add(
+        "--size",
+        type=int,
+        metavar="SIDE",
+        help=f"train at this size only (for backbone: {_BACKBONE_SIZE})",
+    )
+    add("--steps", type=int, default=20, metavar="N", help="steps to time (default: %(default)s)")
+    add(
+        "--images",
+        type=int,
+        default=5000,
+        metavar="N",
+        help="images for evaluation (default: %(default)s)",
+    )
+    add("--rounds", type=int, default=1, metavar="N", help="repeat, and report the median")
+    add(
+        "--cpu_threads",
+        "--threads",
+        type=int,
+        metavar="N",
+        help="the model's threads (default: as in training)",
+    )
     add("--fake_data", action="store_true", help="repeat one batch, to leave out the loader")
     add("--peer", type=Path, metavar="DIR", help="a PaddleDetection checkout to compare with")
     add("--peer_python", default=sys.executable, metavar="FILE", help="its Python interpreter")
@@ -67,7 +84,7 @@ def _check_flags(args: Namespace) -> None:
         raise UserError("--fake_data does not apply to PaddleDetection. Leave it out, or --peer.")
     if args.tuned_only and not args.peer:
         raise UserError("--tuned_only needs --peer. Name a PaddleDetection checkout.")
-    for name in ("steps", "images", "rounds", "size", "threads"):
+    for name in ("steps", "images", "rounds", "size", "cpu_threads"):
         if (value := getattr(args, name)) is not None and value < 1:
             raise UserError(f"--{name} must be at least 1.")
     misplaced = {
@@ -93,8 +110,8 @@ def _write_job(args: Namespace, folder: Path) -> Job:
         from ppdet_lite.benchmark.backbone import write_network
 
         size = args.size or _BACKBONE_SIZE
-        return job | write_network(folder, config_from(args), size, args.threads)
-    return job | inputs.write_model(folder, config_from(args), job, args.size, args.threads)
+        return job | write_network(folder, config_from(args), size, args.cpu_threads)
+    return job | inputs.write_model(folder, config_from(args), job, args.size, args.cpu_threads)
 
 
 def _sides(args: Namespace, job: Job) -> list[Side]:

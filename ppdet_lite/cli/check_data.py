@@ -22,7 +22,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_data_arguments(parser, required=True, several=True)
     add = parser.add_argument
     add("--json", action="store_true", help="print JSON, with every case of every finding")
-    add("--output_dir", default="output", help="for pictures and pages (default: %(default)s)")
+    add(
+        "--output_dir",
+        default="output",
+        metavar="DIR",
+        help="for pictures and pages (default: output)",
+    )
     label_errors.add_arguments(parser)
 
 

@@ -18,10 +18,15 @@ _MAX_VALUE_LENGTH = 32
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("runs", nargs="+", metavar="RUN", help="a run's folder; the first is the baseline")
+    add(
+        "runs",
+        nargs="+",
+        metavar="RUN",
+        help="a run's or an evaluation's folder; the first with a report is the baseline",
+    )
     add("--json", action="store_true", help="print JSON in place of the table")
-    add("--output_dir", default="output", help="for the page (default: %(default)s)")
-    options.add_evaluation_data_arguments(parser, several=True)
+    add("--output_dir", default="output", metavar="DIR", help="for the page (default: output)")
+    options.add_data_arguments(parser, several=True, split=True)
     options.add_import_argument(parser)
 
 

@@ -10,7 +10,12 @@ from ppdet_lite.cli.options import WRITTEN_FORMATS, add_data_arguments, data_fro
 def add_arguments(parser: ArgumentParser) -> None:
     add_data_arguments(parser, required=True, several=True)
     add = parser.add_argument
-    add("--to", **format_choice(WRITTEN_FORMATS), required=True, help="one of %(choices)s")
+    add(
+        "--to",
+        **format_choice(WRITTEN_FORMATS),
+        required=True,
+        help="the format to write: %(choices)s",
+    )
     add("--output_dir", required=True, metavar="DIR", help="a new or empty folder")
 
 

@@ -17,7 +17,13 @@ _IMAGES = {"train": 400, "val": 40, "test": 60, "new": 6}
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--output_dir", type=Path, default="output/demo", help="(default: %(default)s)")
+    add(
+        "--output_dir",
+        type=Path,
+        default="output/demo",
+        metavar="DIR",
+        help="for its data, run, export and pictures (default: %(default)s)",
+    )
     add_override_argument(parser)
 
 
@@ -32,12 +38,12 @@ def run(args: Namespace) -> int:
     run_folder, exports, pictures = folder / "shapes", folder / "export", folder / "pictures"
     paths = [_override(f"{part}Dataset.dataset_dir", data) for part in ("Train", "Eval")]
     overrides = ["-o", _override("save_dir", folder), *paths, *args.opt]
-    weights = ["-o", _override("weights", run_folder / "best_model")]
+    weights = ["--weights", run_folder / "best_model"]
     test_split = ["EvalDataset.anno_path=test.json", "EvalDataset.image_dir=test"]
     new_images = ["--image_dir", data / "new", "--output_dir", pictures]
     stages = [
         ["train", "-c", "shapes", "--eval", "--overwrite", *overrides],
-        ["eval", "--classwise", "--output_eval", run_folder, *weights, *test_split],
+        ["eval", "--classwise", "--output_dir", run_folder, *weights, "-o", *test_split],
         ["export", "--overwrite", "--output_dir", exports, *weights],
         ["predict", "--model_dir", exports / "shapes", *new_images],
     ]

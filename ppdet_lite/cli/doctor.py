@@ -22,9 +22,23 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--gpu", action="store_true", help="check the GPU; takes a few minutes")
     add = parser.add_argument_group("with --gpu").add_argument
     add("--device", choices=["gpu", "cpu"], help="cpu runs the same checks without a card")
-    add("--checks", nargs="+", metavar="NAME", help="only these, such as amp, picodet or resume")
-    add("--time_limit", type=float, help=f"seconds for each check (default: {TIME_LIMIT:g})")
-    add("--report", help=f"the JSON file for a bug report (default: {_GPU_DEFAULTS['report']})")
+    add(
+        "--checks",
+        nargs="+",
+        metavar="NAME",
+        help="only those with one of these words in their name, such as amp or picodet",
+    )
+    add(
+        "--time_limit",
+        type=float,
+        metavar="SECONDS",
+        help=f"the limit for each check (default: {TIME_LIMIT:g})",
+    )
+    add(
+        "--report",
+        metavar="FILE",
+        help=f"JSON for a bug report (default: {_GPU_DEFAULTS['report']})",
+    )
 
 
 def run(args: Namespace) -> int:

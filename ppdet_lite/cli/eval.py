@@ -9,29 +9,37 @@ from ppdet_lite.cli import options
 from ppdet_lite.cli.gpus import add_gpus_argument, parse_ids, run_on_gpus
 from ppdet_lite.cli.options import SWITCH
 from ppdet_lite.config import Config
-from ppdet_lite.config.settings import RUN_MODES
 from ppdet_lite.errors import UserError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config_arguments(parser)
     options.add_short_flags(parser, "batch", "imgsz", "device", "weights", "name")
-    options.add_evaluation_data_arguments(parser, several=True)
+    options.add_data_arguments(parser, several=True, split=True)
     add_gpus_argument(parser)
     add = parser.add_argument
-    add("--output_eval", metavar="DIR", help="the folder for bbox.json (default: the current one)")
+    add(
+        "--output_dir",
+        "--output_eval",
+        dest="output_eval",
+        metavar="DIR",
+        help="for bbox.json and the report (default: the current folder)",
+    )
     add("--classwise", **SWITCH, help="print each class's AP")
-    # In PaddleDetection, these are short for --classwise.
+    # In PaddleDetection, these are short for --output_eval and --classwise.
+    add("--out", "--output", dest="output_eval", help=SUPPRESS)
     add("--cl", "--cla", "--clas", "--class", dest="classwise", **SWITCH, help=SUPPRESS)
     add("--save_prediction_only", **SWITCH, help="only write bbox.json")
     add("--amp", **SWITCH, help="use mixed precision on a GPU")
-    add("--run_mode", choices=RUN_MODES, help="how an export runs, as in predict")
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--model_dir", metavar="DIR", help="evaluate this exported model instead of weights")
-    add("--json_eval", action="store_true", help="evaluate the bbox.json in --output_eval")
-    options.add_detector_argument(parser)
+    in_place_of_weights = parser.add_mutually_exclusive_group()
+    options.add_shared(in_place_of_weights, "model_dir")
+    in_place_of_weights.add_argument(
+        "--json_eval", action="store_true", help="score the bbox.json and mask.json in --output_dir"
+    )
+    options.add_shared(parser, "run_mode")
+    options.add_shared(parser, "detector")
     options.add_slicing_arguments(parser)
-    parser.add_argument("--slim_config", metavar="FILE", help="accepted, if it is for distillation")
+    options.add_shared(parser, "slim_config")
     options.add_unsupported_flags(parser, "--bias")
 
 

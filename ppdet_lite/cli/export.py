@@ -14,7 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--output_dir",
         default="output_inference",
-        help="the export goes to OUTPUT_DIR/<config name> (default: %(default)s)",
+        metavar="DIR",
+        help="the export goes to a sub-folder with the run's name (default: %(default)s)",
     )
     add(
         "--format",
@@ -22,14 +23,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="paddle",
         help="onnx is faster on a CPU, and runs without Paddle (default: %(default)s)",
     )
-    add("--nms", action=BooleanOptionalAction, help="put NMS in the graph")
+    add(
+        "--nms",
+        action=BooleanOptionalAction,
+        help="put NMS in the graph, which is the default, or leave it to the runtime",
+    )
     add(
         "--for_fd",
         action="store_true",
-        help="for PaddleX and FastDeploy: write inference.* straight into OUTPUT_DIR",
+        help="for PaddleX and FastDeploy: name the files inference.*, and make no sub-folder",
     )
-    add("--overwrite", action="store_true", help="replace an export of other weights")
-    parser.add_argument("--slim_config", metavar="FILE", help="accepted, if it is for distillation")
+    add("--overwrite", action="store_true", help="replace another run's export, or an edited one")
+    options.add_shared(parser, "slim_config")
     options.add_unsupported_flags(parser, "--export_serving_model")
 
 

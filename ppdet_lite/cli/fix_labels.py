@@ -10,9 +10,13 @@ from ppdet_lite.cli.options import WRITTEN_FORMATS, add_data_arguments, format_c
 def add_arguments(parser: ArgumentParser) -> None:
     add_data_arguments(parser, required=True)
     add = parser.add_argument
-    add("--choices", required=True, metavar="FILE", help="saved from check-data's page")
+    add("--choices", required=True, metavar="FILE", help="the file that check-data's page saved")
     add("--output_dir", required=True, metavar="DIR", help="a new or empty folder")
-    add("--to", **format_choice(WRITTEN_FORMATS), help="one of %(choices)s (default: the data's)")
+    add(
+        "--to",
+        **format_choice(WRITTEN_FORMATS),
+        help="the format to write: %(choices)s (default: the data's)",
+    )
 
 
 def run(args: Namespace) -> None:

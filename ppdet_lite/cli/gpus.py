@@ -18,7 +18,9 @@ logger = logging.getLogger(__name__)
 
 
 def add_gpus_argument(parser: ArgumentParser) -> None:
-    parser.add_argument("--gpus", metavar="IDS", help="the GPUs to use, such as 1 or 0,1,2,3")
+    parser.add_argument(
+        "--gpus", metavar="IDS", help="the GPUs, as Paddle's launcher takes them, such as 0,1,2,3"
+    )
 
 
 def run_on_gpus(

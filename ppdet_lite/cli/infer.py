@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_config_arguments(parser)
     options.add_short_flags(parser, "batch", "imgsz", "device", "weights", "name")
     add_prediction_arguments(parser)
-    parser.add_argument("--slim_config", metavar="FILE", help="accepted, if it is for distillation")
+    options.add_shared(parser, "slim_config")
     options.add_unsupported_flags(parser, "--use_vdl --vdl_log_dir --do_eval")
 
 
@@ -39,13 +40,21 @@ def run(args: Namespace) -> None:
 
 def add_prediction_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("input (one of)").add_argument
-    add("--image_file", "--infer_img", type=local_path, metavar="FILE")
-    add("--image_dir", "--infer_dir", type=local_path, metavar="DIR", help="includes sub-folders")
+    add("--image_file", "--infer_img", type=local_path, metavar="FILE", help="an image")
     add(
-        "--infer_list", type=local_path, metavar="FILE", help="image paths, relative to --image_dir"
+        "--image_dir",
+        "--infer_dir",
+        type=local_path,
+        metavar="DIR",
+        help="the images of a folder and its sub-folders, without earlier results in --output_dir",
     )
-    add("--video_file", type=video_source, metavar="FILE", help="or an rtsp:// address")
-    add("--camera_id", type=int, default=-1, help="record from this camera until Ctrl-C")
+    add(
+        "--infer_list",
+        type=local_path,
+        metavar="FILE",
+        help="an image's path on each line, relative to --image_dir",
+    )
+    add_video_arguments(add)
     add(
         "--to_label",
         type=int,
@@ -54,33 +63,54 @@ def add_prediction_arguments(parser: ArgumentParser) -> None:
     )
     add_selection_arguments(parser)
     add = parser.add_argument_group("output").add_argument
-    add("--output_dir", type=Path, default="output", metavar="DIR", help="(default: output)")
+    add(
+        "--output_dir",
+        type=Path,
+        default="output",
+        metavar="DIR",
+        help="for results, and pictures under their own names and sub-folders (default: output)",
+    )
     add(
         "--threshold",
         "--draw_threshold",
         type=score_or_auto,
         metavar="SCORE",
-        help="the lowest score to show and save, or 'auto' for the best threshold in validation "
+        help="the lowest score to show and save; auto is the one that was best in validation "
         "(default: show from 0.5, and save all)",
     )
-    add("--save_images", "--visualize", **BOOLEAN, default=True, help="on by default")
-    add("--save_results", **BOOLEAN, default=False, help="write the detections to bbox.json")
-    add("--save_threshold", type=float, metavar="SCORE", help="a separate threshold for bbox.json")
-    add("--rtn_im_file", **BOOLEAN, default=False, help="add each image's path to bbox.json")
+    add(
+        "--save_images",
+        "--visualize",
+        **BOOLEAN,
+        default=True,
+        help="draw the pictures (default: true)",
+    )
+    add("--save_results", **BOOLEAN, default=False, help="write bbox.json, and mask.json for masks")
+    add("--save_threshold", type=float, metavar="SCORE", help="another threshold for those files")
+    add("--rtn_im_file", **BOOLEAN, default=False, help="add each image's path to them, as im_file")
     add(
         "--save_labels",
         **options.format_choice(options.WRITTEN_FORMATS),
-        help="copy the images to OUTPUT_DIR/FORMAT, with the detections as labels: %(choices)s",
+        help="copy the images to a sub-folder, with the detections as labels: %(choices)s",
     )
-    options.add_detector_argument(parser)
+    options.add_shared(parser, "detector")
     options.add_slicing_arguments(parser)
+
+
+def add_video_arguments(add: Callable[..., object]) -> None:
+    add("--video_file", type=video_source, metavar="FILE", help="a video, or an rtsp:// address")
+    add("--camera_id", type=int, default=-1, metavar="N", help="a camera, until Ctrl-C")
 
 
 def add_selection_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("which detections").add_argument
-    add("--classes", nargs="+", metavar="CLASS", help="keep only these, by name or index")
-    add("--max_det", type=int, metavar="N", help="keep only the best N of each image")
-    add("--iou", type=float, help="the overlap above which NMS drops a box (default: the model's)")
+    add("--classes", nargs="+", metavar="CLASS", help="keep only these classes, by name or index")
+    add("--max_det", type=int, metavar="N", help="then keep only the best N of each image")
+    add(
+        "--iou",
+        type=float,
+        help="the overlap above which NMS drops a box; not for DETRs, nor exports with NMS inside",
+    )
 
 
 def run_prediction(args: Namespace, config: Config, ids: Any = "model", **job_options: Any) -> None:

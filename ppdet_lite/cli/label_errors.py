@@ -22,9 +22,9 @@ _MAX_PRINTED = 10
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config_arguments(parser)
     options.add_short_flags(parser, "weights", "name", "batch", "imgsz", "device")
-    add = parser.add_argument_group("label errors (with --weights or an export)").add_argument
-    add("--model_dir", metavar="DIR", help="an exported model, in place of weights")
-    add("--split", choices=("train", "val", "test", "all"), help="the images to check")
+    group = parser.add_argument_group("label errors (with --weights or an export)")
+    options.add_shared(group, "model_dir")
+    options.add_shared(group, "split", help="the images to check (default: all)")
     options.add_slicing_arguments(parser)
 
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import fields
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ppdet_lite.config import CONFIG_FILE, Config, apply_overrides, load_config
 from ppdet_lite.config.flags import FLAGS, apply_flags, gpu_ids
-from ppdet_lite.config.settings import SETTING_KEYS, Settings
+from ppdet_lite.config.settings import RUN_MODES, SETTING_KEYS, Settings
 from ppdet_lite.errors import ConfigError, UserError
 
 if TYPE_CHECKING:
+    from argparse import _ActionsContainer as Group
+
     from ppdet_lite.datasets.sources import DataSources
     from ppdet_lite.runtime import Slicing
 
@@ -59,32 +62,69 @@ def add_unsupported_flags(parser: ArgumentParser, flags: str) -> None:
         parser.add_argument(flag, action=_Unsupported, nargs="*", help=SUPPRESS)
 
 
+_SHARED: dict[str, dict[str, Any]] = {
+    "model_dir": {"type": Path, "metavar": "DIR", "help": "an export's folder, or its ONNX file"},
+    "run_mode": {
+        "choices": RUN_MODES,
+        "help": "how an export runs: paddle, the default, is its format's own backend; "
+        "openvino is for ONNX on a CPU, and the last two are TensorRT",
+    },
+    "cpu_threads": {
+        "type": int,
+        "metavar": "N",
+        "help": "the model's threads (default: all usable cores)",
+    },
+    "slim_config": {
+        "metavar": "FILE",
+        "help": "PaddleDetection's file for distillation, which only train needs",
+    },
+    "split": {
+        "choices": ("train", "val", "test", "all"),
+        "help": "the split of the data to score (default: val)",
+    },
+    "detector": {
+        "metavar": "MODEL",
+        "help": "for a top-down pose model: the config, weights or export that finds its boxes",
+    },
+}
+
+
+def add_shared(group: Group, name: str, **differences: Any) -> None:
+    """Add a flag that means the same in every command that takes it."""
+    group.add_argument(f"--{name}", **_SHARED[name] | differences)
+
+
 def add_config_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("-c", "--config", help="a YAML file, or the name of a bundled config")
-    add_override_argument(parser)
-    add_import_argument(parser)
+    group = parser.add_argument_group("config and overrides")
+    group.add_argument(
+        "-c",
+        "--config",
+        help="a YAML file, or the name of a bundled config; our weights store theirs",
+    )
+    add_override_argument(group)
+    add_import_argument(group)
 
 
-def add_override_argument(parser: ArgumentParser) -> None:
-    parser.add_argument(
+def add_override_argument(group: Group) -> None:
+    group.add_argument(
         "-o",
         "--opt",
         nargs="*",
         action="extend",
         default=[],
         metavar="KEY=VALUE",
-        help="override config keys, such as epoch=50 TrainReader.batch_size=8",
+        help="override config keys, such as use_ema=true TrainReader.cache_mb=0",
     )
 
 
-def add_import_argument(parser: ArgumentParser) -> None:
-    parser.add_argument(
+def add_import_argument(group: Group) -> None:
+    group.add_argument(
         "--import",
         dest="imports",
         action="append",
         default=[],
         metavar="FILE",
-        help="a Python file or module that registers your own components",
+        help="a Python file or module that registers your own classes",
     )
 
 
@@ -94,7 +134,7 @@ _SHORT_FLAGS: dict[str, dict[str, Any]] = {
     "imgsz": {"nargs": "+", "metavar": "SIDE", "help": "the image size: a side, or height, width"},
     "lr": {"type": float, "help": "the learning rate after the warm-up, used as it is"},
     "device": {"help": "cpu, gpu, or a GPU's id; train and eval also take several, as in 0,1"},
-    "weights": {"metavar": "FILE", "help": "weights, or a run's folder"},
+    "weights": {"metavar": "FILE", "help": "weights, or a run's folder; train starts from them"},
     "name": {"help": "the run's folder under save_dir (default: the config's name)"},
 }
 _READERS = {"eval": "EvalReader", "infer": "TestReader", "check-data": "TestReader"}
@@ -108,17 +148,17 @@ def add_short_flags(parser: ArgumentParser, *names: str) -> None:
 
 
 def add_data_arguments(
-    parser: ArgumentParser, *, required: bool = False, several: bool = False
+    parser: ArgumentParser, *, required: bool = False, several: bool = False, split: bool = False
 ) -> None:
     """With `several`, they are lists that `data_from` reads, and classes can be chosen."""
     lists: dict[str, Any] = {"nargs": "+", "action": "extend"} if several else {}
-    add = partial(parser.add_argument_group("data").add_argument, **lists)
+    group = parser.add_argument_group("data")
+    add = partial(group.add_argument, **lists)
     add(
         "--data",
         metavar="PATH",
         required=required,
-        help="a folder of images and their labels, in any of the formats below"
-        + "; several are joined" * several,
+        help="a folder of images and their labels" + "; several are joined" * several,
     )
     add(
         "--data_format",
@@ -126,8 +166,10 @@ def add_data_arguments(
         help="which labels to read, if a folder has several formats: %(choices)s",
     )
     if several:
-        add("--rename", type=_renaming, metavar="OLD=NEW", help="classes of one name are merged")
-        add("--classes", metavar="NAME", help="keep only these classes, by their new names")
+        add("--rename", type=_renaming, metavar="OLD=NEW", help="rename, and so merge, classes")
+        add("--classes", metavar="CLASS", help="keep only these classes, by their new names")
+    if split:
+        add_shared(group, "split")
 
 
 def _renaming(text: str) -> tuple[str, str]:
@@ -143,28 +185,19 @@ def data_from(args: Namespace) -> DataSources | None:
     return DataSources.of(args.data, args.data_format, args.classes, args.rename)
 
 
-def add_evaluation_data_arguments(parser: ArgumentParser, *, several: bool = False) -> None:
-    add_data_arguments(parser, several=several)
-    splits = ("train", "val", "test", "all")
-    parser.add_argument("--split", choices=splits, help="the split of the data to evaluate on")
-
-
-def add_detector_argument(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--detector",
-        metavar="MODEL",
-        help="for a top-down pose model: the config, weights or export that finds its boxes",
-    )
-
-
 def add_slicing_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("sliced inference (small objects, large images)").add_argument
+    add = parser.add_argument_group("sliced inference").add_argument
     pair: dict[str, Any] = {"nargs": 2, "metavar": ("H", "W")}
-    add("--slice_infer", action="store_true", help="predict tile by tile")
-    add("--slice_size", type=int, **pair, help="tile size (default: 640 640)")
-    add("--overlap_ratio", type=float, **pair, help="overlap of tiles (default: 0.25 0.25)")
-    add("--combine_method", choices=("nms", "concat"), help="nms (default) removes duplicates")
-    add("--match_threshold", type=float, help="overlap above which boxes match (default: 0.6)")
+    add("--slice_infer", action="store_true", help="find small objects in large images, by tiles")
+    add("--slice_size", type=int, **pair, help="the size of a tile (default: 640 640)")
+    add("--overlap_ratio", type=float, **pair, help="the overlap of tiles (default: 0.25 0.25)")
+    add("--combine_method", choices=("nms", "concat"), help="nms, the default, removes duplicates")
+    add(
+        "--match_threshold",
+        type=float,
+        metavar="OVERLAP",
+        help="of two boxes of a class that overlap by more, the worse is dropped (default: 0.6)",
+    )
     add(
         "--match_metric",
         choices=("iou", "ios"),

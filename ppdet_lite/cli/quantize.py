@@ -15,15 +15,20 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model_dir", type=Path, required=True, help="a model exported with --format onnx")
-    add("--output_dir", type=Path, help="the INT8 model's folder (default: MODEL_DIR_int8)")
-    add("--image_dir", type=Path, help="calibration images (default: TrainDataset's)")
-    add("--images", type=int, default=100, help="how many to use at most (default: 100)")
-    add("--cpu_threads", type=int, help="(default: all usable cores)")
-    add("--run_mode", choices=("paddle", "openvino"), help="how to time and score the models")
-    add("--overwrite", action="store_true", help="replace an export of other weights")
+    options.add_shared(parser, "model_dir", required=True)
+    add(
+        "--output_dir",
+        type=Path,
+        metavar="DIR",
+        help="for the INT8 model (default: the export's folder, with _int8)",
+    )
+    add("--image_dir", type=Path, metavar="DIR", help="calibration images (default: training's)")
+    add("--images", type=int, default=100, metavar="N", help="the most to use (default: 100)")
+    options.add_shared(parser, "cpu_threads")
+    add("--run_mode", choices=("paddle", "openvino"), help="how to time and score the two models")
+    add("--overwrite", action="store_true", help="replace another run's export, or an edited one")
     options.add_config_arguments(parser)
-    options.add_evaluation_data_arguments(parser)
+    options.add_data_arguments(parser, split=True)
 
 
 def run(args: Namespace) -> None:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import re
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ppdet_lite.cli import infer, options
 from ppdet_lite.config import Config
-from ppdet_lite.config.settings import RUN_MODES
 from ppdet_lite.errors import UserError, import_extra
 
 if TYPE_CHECKING:
@@ -18,28 +16,49 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model_dir", type=Path, help="an export's folder or ONNX file; or else give --weights")
+    options.add_shared(parser, "model_dir")
     options.add_config_arguments(parser)
     options.add_short_flags(parser, "imgsz", "device", "weights", "name")
-    add("--cpu_threads", dest="compute_threads", type=int, help="(default: all usable cores)")
-    add("--run_mode", choices=RUN_MODES, help="openvino: for ONNX on a CPU; trt_*: TensorRT")
-    add("--batch_size", type=int, default=4, help="the most images in a batch (default: 4)")
+    options.add_shared(parser, "cpu_threads", dest="compute_threads")
+    options.add_shared(parser, "run_mode")
+    add(
+        "--batch",
+        dest="batch_size",
+        type=int,
+        default=4,
+        metavar="N",
+        help="the most waiting images that run together (default: 4)",
+    )
     add(
         "--threshold",
         type=infer.score_or_auto,
         metavar="SCORE",
-        help="for requests that state none; 'auto' is the best in validation (default: 0.5)",
+        help="for requests that state none; auto is the best in validation (default: 0.5)",
     )
     infer.add_selection_arguments(parser)
     options.add_slicing_arguments(parser)
-    options.add_detector_argument(parser)
-    add("--model_name", help="its name in KServe's paths (default: the folder's or the run's)")
-    add("--label_studio_url", metavar="URL", help="the only address that images are fetched from")
+    options.add_shared(parser, "detector")
+    add(
+        "--model_name",
+        metavar="NAME",
+        help="its name in KServe's paths (default: the folder's or the run's)",
+    )
+    add("--label_studio_url", metavar="URL", help="the only address to fetch images from")
     add_address_arguments(parser, port=8000)
     add = parser.add_argument_group("limits").add_argument
-    add("--max_queue", type=int, metavar="N", help="requests in hand (default: 64)")
-    add("--max_body_mb", type=float, metavar="MB", help="the size of a request (default: 32)")
-    add("--max_pixels", type=int, metavar="N", help="of an image (default: 64000000)")
+    add("--max_queue", type=int, metavar="N", help="the most requests in hand (default: 64)")
+    add(
+        "--max_body_mb",
+        type=float,
+        metavar="MB",
+        help="the largest request or fetched image (default: 32)",
+    )
+    add(
+        "--max_pixels",
+        type=int,
+        metavar="N",
+        help="the largest image, by its header (default: 64000000)",
+    )
 
 
 def add_address_arguments(parser: ArgumentParser, port: int) -> None:

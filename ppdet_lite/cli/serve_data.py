@@ -13,8 +13,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_short_flags(parser, "epochs", "batch", "imgsz", "weights")
     options.add_data_arguments(parser, several=True)
     add = parser.add_argument
-    add("--workers", dest="worker_num", type=int, metavar="N", help="(default: all usable cores)")
-    add("--max_queue", type=int, default=256, metavar="N", help="requests in hand (default: 256)")
+    add(
+        "--workers",
+        dest="worker_num",
+        type=int,
+        metavar="N",
+        help="loader processes (default: one for each usable core)",
+    )
+    add(
+        "--max_queue",
+        type=int,
+        default=256,
+        metavar="N",
+        help="the most requests in hand (default: 256)",
+    )
     add("--fake_data", action="store_true", help="repeat one batch, to measure the network alone")
     serve.add_address_arguments(parser, port=8100)
 

@@ -25,34 +25,67 @@ _MODEL_FLAGS = ("classes", "iou", "max_det", "batch", "imgsz", "device", "slice_
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config_arguments(parser)
-    parser.add_argument("--model_dir", type=Path, help="an export's folder, or its ONNX file")
+    options.add_shared(parser, "model_dir")
     options.add_short_flags(parser, "batch", "imgsz", "device", "weights", "name")
     add = parser.add_argument_group("input (one of)").add_argument
-    add("--video_file", type=infer.video_source, metavar="FILE", help="or an rtsp:// address")
-    add("--camera_id", type=int, default=-1, help="track on this camera until Ctrl-C")
-    add("--image_dir", type=infer.local_path, metavar="DIR", help="the frames, as images")
-    add("--detections", type=infer.local_path, metavar="FILE", help="MOTChallenge's; no model")
-    add("--sequences", type=infer.local_path, metavar="DIR", help="MOTChallenge's folders")
+    infer.add_video_arguments(add)
+    path: dict[str, Any] = {"type": infer.local_path, "metavar": "FILE"}
+    folder: dict[str, Any] = path | {"metavar": "DIR"}
+    add("--image_dir", **folder, help="frames, in the order of the numbers in their names")
+    add("--detections", **path, help="MOTChallenge's det.txt, in place of a model")
+    add(
+        "--sequences",
+        **folder,
+        help="MOTChallenge's folders: each img1, or without a model each det/det.txt",
+    )
     add = parser.add_argument_group("tracking").add_argument
-    add("--tracker", choices=("bytetrack", "ocsort"), help="(default: the config's, or bytetrack)")
+    add("--tracker", choices=("bytetrack", "ocsort"), help="by default the config's, or bytetrack")
     add("--tracker_config", type=Path, metavar="FILE", help="PaddleDetection's tracker_config.yml")
     add(
         "--threshold",
         "--draw_threshold",
         type=infer.score_or_auto,
         metavar="SCORE",
-        help="the lowest score that starts a track, or 'auto' (default with a model: 0.5)",
+        help="the lowest score that starts a track, or auto (default: 0.5 with a model, and else "
+        "the tracker's own)",
     )
-    add("--frame_rate", type=float, metavar="N", help="of images or detections (default: 30)")
+    add(
+        "--frame_rate",
+        type=float,
+        metavar="N",
+        help="frames a second, of images or detections (default: 30)",
+    )
     infer.add_selection_arguments(parser)
     add = parser.add_argument_group("counting, in pixels; give as many as you need").add_argument
     shape: dict[str, Any] = {"type": _shape, "action": "append", "default": []}
     add("--line", **shape, metavar="[NAME=]X1,Y1,X2,Y2", help="count the crossings each way")
-    add("--zone", **shape, metavar="[NAME=]X,Y,X,Y,...", help="a polygon, or two corners")
-    add("--anchor", choices=("center", "bottom"), default="center", help="the point of a box")
+    add(
+        "--zone",
+        **shape,
+        metavar="[NAME=]X,Y,X,Y,...",
+        help="count inside a polygon, or two corners",
+    )
+    add(
+        "--anchor",
+        choices=("center", "bottom"),
+        default="center",
+        help="the point of a box that is counted (default: center)",
+    )
     add = parser.add_argument_group("output").add_argument
-    add("--output_dir", type=Path, default="output", metavar="DIR", help="(default: output)")
-    add("--save_videos", "--save_images", **BOOLEAN, default=True, help="on by default")
+    add(
+        "--output_dir",
+        type=Path,
+        default="output",
+        metavar="DIR",
+        help="for the tracks, the counts and the video (default: output)",
+    )
+    add(
+        "--save_videos",
+        "--save_images",
+        **BOOLEAN,
+        default=True,
+        help="draw the video (default: true)",
+    )
     add(
         "--fill_gaps",
         type=float,
@@ -60,7 +93,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="SECONDS",
         help="in tracks.txt, interpolate an object that is missed for this long (default: 1)",
     )
-    add("--ground_truth", "--gt", type=infer.local_path, metavar="FILE", help="score against it")
+    add("--ground_truth", **path, help="score the tracks against MOTChallenge's gt.txt")
     add("--save_mot_txts", **BOOLEAN, help="not needed: tracks.txt is always written")
     add("--scaled", **BOOLEAN, help="not needed: boxes are in the frame's pixels")
     options.add_slicing_arguments(parser)

@@ -29,20 +29,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_gpus_argument(parser)
     add = parser.add_argument
     add("--eval", action="store_true", help="evaluate while training, and keep the best model")
-    add("-r", "--resume", metavar="CHECKPOINT", help="a path or URL, or 'auto' for the newest")
+    add("-r", "--resume", metavar="CHECKPOINT", help="a path or URL; auto is the run's newest")
     add("--r", "--re", dest="resume", help=SUPPRESS)  # in PaddleDetection, short for --resume
     add("--overwrite", action="store_true", help="replace an earlier run in the same folder")
-    add("--seed", type=int, help="for initialization, data order and augmentation (default: 0)")
-    add("--enable_ce", **BOOLEAN, help="the same as --seed 0")
+    add("--seed", type=int, metavar="N", help="seed all that is random in training (default: 0)")
+    add("--enable_ce", **BOOLEAN, help="make the seed 0")
     add("--amp", **SWITCH, help="use mixed precision, on a GPU or a processor with bfloat16")
     add("--fleet", **SWITCH, help="use Paddle's fleet API for distributed training")
-    add("--to_static", **SWITCH, help="convert the model to a static graph for training")
+    add("--to_static", **SWITCH, help="train the backbone and the neck as static graphs")
     add("--use_vdl", **BOOLEAN, help="write a VisualDL log")
-    add("--vdl_log_dir", help="the folder for that log (default: the run's folder)")
+    add("--vdl_log_dir", metavar="DIR", help="the folder for that log (default: the run's folder)")
     add("--save_prediction_only", **SWITCH, help="in evaluation, only write bbox.json")
-    add("--profiler_options", help='profile some steps, such as "batch_range=[10, 20]"')
+    add("--profiler_options", metavar="TEXT", help='trace some steps: "batch_range=[10,20]"')
     add("--teacher", metavar="WEIGHTS", help="also learn from this detector of the same classes")
-    add("--slim_config", metavar="FILE", help="one of PaddleDetection's files for distillation")
+    options.add_shared(parser, "slim_config")
     options.add_unsupported_flags(parser, "--use_wandb --save_proposals --proposals_path")
 
 

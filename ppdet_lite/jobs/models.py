@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _KEYS_FOR_EXPORTS = keys_of(EvalSettings) - {"eval_loss"} | {
-    *("use_gpu", "compute_threads", "run_mode", "worker_num", "class_names", "pixel_scale"),
-    "detector",
+    *("use_gpu", "gpu_id", "compute_threads", "run_mode", "worker_num"),
+    *("class_names", "pixel_scale", "detector"),
     *("EvalReader.batch_size", "TestReader.batch_size"),
     *("EvalDataset", "TrainDataset", "TestDataset"),
     *("weights", "save_dir", "filename"),  # these only locate the config and its run
@@ -104,7 +104,9 @@ def _load_one(
 def _configured_backend(device: DeviceSettings, config: Config) -> BackendOptions:
     """A file's `use_gpu` is meant for training, so it gives way to OpenVINO."""
     on_gpu = device.use_gpu and (device.run_mode != "openvino" or config.is_overridden("use_gpu"))
-    return BackendOptions("gpu" if on_gpu else "cpu", device.compute_threads, device.run_mode)
+    if not on_gpu:
+        return BackendOptions("cpu", device.compute_threads, device.run_mode)
+    return BackendOptions("gpu", device.compute_threads, device.run_mode, gpu_id=device.gpu_id or 0)
 
 
 @job()

@@ -9,7 +9,7 @@ import typing
 from pathlib import Path
 
 import ppdet_lite.engine  # noqa: F401  Registers every component.
-from ppdet_lite.cli import COMMANDS
+from ppdet_lite.cli import COMMANDS, command_module
 from ppdet_lite.config import bundled_configs
 from ppdet_lite.config.arguments import signature_of
 from ppdet_lite.config.registry import REGISTRY
@@ -41,6 +41,7 @@ NOT_CONSTRUCTED_BY_USERS = {
     *("Batch", "Images", "Targets", "Context"),
 }
 INTERNAL = {
+    "BackendOptions": {"threads"},
     "Predictor": {"batch_size", "classes", "history", "network", "slicing", "task"},
     "SavedRun": {"config", "rows"},
 }
@@ -87,7 +88,7 @@ def lines():
             yield from describe(f"python ppdet_lite{module}.{name}", value)
     for command in COMMANDS:
         parser = argparse.ArgumentParser()
-        importlib.import_module(f"ppdet_lite.cli.{command.replace('-', '_')}").add_arguments(parser)
+        command_module(command).add_arguments(parser)
         for flag in parser._actions:
             if flag.help != argparse.SUPPRESS and flag.dest != "help":
                 default = "" if flag.default is None else _default(flag.default)

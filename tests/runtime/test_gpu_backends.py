@@ -11,6 +11,7 @@ import onnxruntime
 import paddle
 import pytest
 
+from ppdet_lite.cli import main
 from ppdet_lite.errors import ExportError, UserError
 from ppdet_lite.runtime.backends import (
     BackendOptions,
@@ -20,6 +21,7 @@ from ppdet_lite.runtime.backends import (
     paddle_inference,
 )
 from ppdet_lite.runtime.backends.engine_cache import engine_folder
+from tests.runtime.patches import write_pictures
 
 TENSORRT = BackendOptions("gpu", run_mode="trt_fp16")
 PROVIDERS = [f"{name}ExecutionProvider" for name in ("Tensorrt", "CUDA", "CPU")]
@@ -71,6 +73,14 @@ def test_onnx_runtime_never_leaves_the_gpu(cuda, model_dir):
     cuda.failure = RuntimeError("CUDA failure 100")
     with pytest.raises(NoGpuError, match="Check the driver"):
         open_backend(graph, TENSORRT)
+
+
+@pytest.mark.parametrize("command", ["predict", "track"])
+def test_device_chooses_the_gpu_of_an_export(cuda, model_dir, tmp_path, command):
+    write_pictures(images := tmp_path / "images", 1)
+    flags = ["--model_dir", model_dir, "--image_dir", images, "--output_dir", tmp_path / "found"]
+    assert main([command, *map(str, flags), "--device", "1"]) == 0
+    assert int(cuda.settings[0][0]["device_id"]) == 1
 
 
 def test_onnx_runtimes_engines_are_kept_for_one_graph_and_precision(cuda, model_dir, cache):
@@ -140,7 +150,7 @@ def builds(monkeypatch):
         convert=convert,
     )
     monkeypatch.setitem(sys.modules, "paddle.tensorrt.export", converter)
-    monkeypatch.setattr(paddle_inference, "_require_gpu", lambda: None)
+    monkeypatch.setattr(paddle_inference, "_require_gpu", lambda _: None)
     monkeypatch.setattr(paddle.device.cuda, "get_device_name", lambda _: "a card")
     for name in ("get_trt_compile_version", "get_trt_runtime_version"):
         monkeypatch.setattr(paddle.inference, name, lambda: (8, 6, 1))

@@ -37,6 +37,7 @@ class BackendOptions:
     trt_min_shape: int = 1  # image sides, for a model whose input size is not fixed
     trt_opt_shape: int = 640
     trt_max_shape: int = 1344
+    gpu_id: int = 0  # a position among the visible GPUs
     is_shared: bool = False  # several threads will keep the graph busy, as a server's do
 
     def __post_init__(self) -> None:
@@ -53,6 +54,8 @@ class BackendOptions:
             raise UserError("oneDNN runs on the CPU only. Leave --enable_mkldnn out.")
         if self.cpu_threads is not None and self.cpu_threads < 1:
             raise UserError(f"cpu_threads is {self.cpu_threads}, but must be at least 1.")
+        if self.gpu_id < 0 or (self.gpu_id and self.device != "gpu"):
+            raise UserError(f"gpu_id is {self.gpu_id}, but counts from 0 and needs --device gpu.")
         if not 1 <= self.trt_min_shape <= self.trt_opt_shape <= self.trt_max_shape:
             raise UserError("Set 1 <= trt_min_shape <= trt_opt_shape <= trt_max_shape.")
 

@@ -92,7 +92,7 @@ def _providers(onnxruntime: Any, graph: Path, options: BackendOptions) -> dict[s
         # ONNX Runtime names an engine after the graph's tensors and the GPU, but not the weights.
         cache = engine_folder([graph], onnxruntime.__version__, options.run_mode)
         chosen[_TENSORRT] = {
-            "device_id": selected_gpu(),
+            "device_id": selected_gpu(options.gpu_id),
             "trt_fp16_enable": options.run_mode == "trt_fp16",
             "trt_engine_cache_enable": True,
             "trt_engine_cache_path": str(cache),
@@ -102,5 +102,5 @@ def _providers(onnxruntime: Any, graph: Path, options: BackendOptions) -> dict[s
             raise NoGpuError(
                 f"This ONNX Runtime cannot use a GPU. {_INSTALL_FOR_GPU}, or use --device cpu."
             )
-        chosen[_CUDA] = {"device_id": selected_gpu()}
+        chosen[_CUDA] = {"device_id": selected_gpu(options.gpu_id)}
     return chosen | {_CPU: {}}

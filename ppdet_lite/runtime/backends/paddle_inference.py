@@ -30,7 +30,7 @@ class PaddleInference:
         if not (weights := graph.with_suffix(".pdiparams")).is_file():
             raise ExportError(f"{weights} is missing. Copy the whole folder.")
         if options.device == "gpu":
-            _require_gpu()
+            _require_gpu(selected_gpu(options.gpu_id))
         config = self._config(graph)
         if adjust:
             adjust(config)
@@ -56,7 +56,7 @@ class PaddleInference:
         config = self._paddle.inference.Config(*map(os.fsencode, files))  # a str must be UTF-8
         config.disable_glog_info()
         if self._options.device == "gpu":
-            config.enable_use_gpu(_INITIAL_GPU_POOL_MIB, selected_gpu())
+            config.enable_use_gpu(_INITIAL_GPU_POOL_MIB, selected_gpu(self._options.gpu_id))
             return config
         config.set_cpu_math_library_num_threads(self._options.threads)
         if self._options.enable_mkldnn:
@@ -78,16 +78,16 @@ class PaddleInference:
             ) from None
 
 
-def _require_gpu() -> None:
+def _require_gpu(gpu: int) -> None:
     count = load_paddle().device.cuda.device_count()
     if not count:
         raise NoGpuError(
             f"Paddle finds no GPU. {explain_unused_gpu() or NO_CARD}\n"
             "To use the CPU, pass --device cpu."
         )
-    if selected_gpu() >= count:
-        raise NoGpuError(f"There is no GPU {selected_gpu()}: Paddle finds {count}, from 0.")
-    require_working_gpu(selected_gpu(), "--device cpu")
+    if gpu >= count:
+        raise NoGpuError(f"There is no GPU {gpu}: Paddle finds {count}, from 0.")
+    require_working_gpu(gpu, "--device cpu")
 
 
 def error_summary(error: BaseException) -> str:

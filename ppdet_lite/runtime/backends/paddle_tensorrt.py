@@ -79,7 +79,7 @@ class PaddleTensorRT:
             [self._graph, self._graph.with_suffix(".pdiparams")],
             paddle.__version__,
             paddle.inference.get_trt_runtime_version(),
-            paddle.device.cuda.get_device_name(selected_gpu()),
+            paddle.device.cuda.get_device_name(selected_gpu(options.gpu_id)),
             (options.run_mode, *self._hints),
             (options.trt_min_shape, options.trt_opt_shape, options.trt_max_shape),
         )
