@@ -31,7 +31,10 @@ _IMAGE_KEYS = {"id", "file_name", "height", "width"}  # some tools give images a
 
 @register
 class COCODataSet(LabelledDataset):
-    """The images in `dataset_dir/image_dir`, labelled by the file `dataset_dir/anno_path`."""
+    """The images in `dataset_dir/image_dir`, labelled by the file `dataset_dir/anno_path`.
+
+    An epoch passes over them `repeat` times. `gt_poly` in `data_fields` reads the masks at once.
+    """
 
     def __init__(
         self,

@@ -25,9 +25,13 @@ class Selection:
     """PaddleDetection's arguments of the same names."""
 
     sample_num: int = -1
+    """Use only the first so many images; -1 is all."""
     load_crowd: bool = False
+    """Keep crowds as objects."""
     allow_empty: bool = False
+    """Keep images without objects. A data set for evaluation keeps them unless this is stated."""
     empty_ratio: float = 1.0
+    """The largest share of such images."""
 
     def choose(
         self, table: LabelTable, candidates: NDArray[np.intp], findings: Findings, source: Path

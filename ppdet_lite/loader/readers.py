@@ -29,28 +29,31 @@ _ADDRESS = re.compile(r"(?:https?://)?(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", r
 
 @dataclass(frozen=True)
 class InputsDef:
-    image_shape: Sequence[int | None] | None = None  # the input of an exported model
-    num_max_boxes: int | None = None  # no effect: a batch is padded to fit all its boxes
+    image_shape: Sequence[int | None] | None = None
+    """In `TestReader`: the input of an export."""
+    num_max_boxes: int | None = None
+    """No effect: a batch is padded to fit all its boxes."""
 
 
 @dataclass
 class _Reader:
-    """The keys that all readers have.
-
-    `collate_batch`, `use_shared_memory` and `num_classes` have no effect: targets have one layout,
-    batches never pass through /dev/shm, and no transform needs the number of classes.
-    """
+    """The keys that all readers have."""
 
     __inject__: ClassVar[tuple[str, ...]] = ("sample_transforms", "batch_transforms")
     __shared__ = ("pixel_scale",)
 
     sample_transforms: Sequence[Any] | None = ()
     batch_transforms: Sequence[Any] | None = ()
+    """These run on each image, and then on each batch."""
     batch_size: Count = 1
+    """For each rank. In evaluation and prediction, only images of one padded size run together, so
+    it does not change the boxes."""
     inputs_def: InputsDef = InputsDef()
     collate_batch: bool = True
     use_shared_memory: bool = False
     num_classes: int | None = None
+    """No effect: targets have one layout, batches never pass through `/dev/shm`, and no transform
+    needs the number of classes."""
     pixel_scale: PixelScale | None = None
 
     def __post_init__(self) -> None:
@@ -87,24 +90,34 @@ class _Reader:
 @register
 @dataclass
 class TrainReader(_Reader):
-    """Shuffles and augments. An unreadable image is replaced by another, and reported.
-
-    `augment` are further sample transforms. They run once the image is decoded and mixed, since
-    the later steps may resize, pad or normalise it. `servers` run `ppdet-lite serve-data`.
-    """
+    """Shuffles and augments. An unreadable image is replaced by another, and reported."""
 
     __inject__ = (*_Reader.__inject__, "augment")
 
     shuffle: bool = True
+    """Draw a new order for each epoch."""
     drop_last: bool = True
+    """Leave out an epoch's last batch if it is not full."""
     mixup_epoch: Epochs | None = None
     cutmix_epoch: Epochs | None = None
     mosaic_epoch: Epochs | None = None
+    """For how many epochs from the start `Mixup`, `Cutmix` and `Mosaic` run: 0 is all, and -1 none.
+    Without its key, the transform never runs."""
     transform_schedulers: Sequence[Mapping[str, EpochRange]] | None = None
+    """`[RandomCrop: {start_epoch: 0, stop_epoch: 80%}]` runs a transform only in those epochs."""
     fuse_transforms: bool = True
+    """Expand, crop, flip, colour and resize share one pass over the pixels. A JPEG is decoded at
+    1/2, 1/4 or 1/8 of its size if that leaves enough pixels for the resize, and `random_interp`
+    uses cubic in place of Lanczos. The boxes are the same either way."""
     cache_mb: NonNegative | None = None
+    """Memory for decoded images, for each rank. It does not change the batches. By default only
+    JPEGs that training shrinks 4 times or more are kept, in at most 1,024 MB or a sixteenth of the
+    machine's memory. 0 keeps none."""
     augment: Sequence[Any] | None = ()
+    """More transforms, without restating the config's. They run once the image is decoded and
+    mixed, since the later steps may resize, pad or normalise it."""
     servers: Sequence[str] | None = ()
+    """The `HOST:PORT` of each `ppdet-lite serve-data`. They do not change the batches."""
 
     def __post_init__(self) -> None:
         for number, address in enumerate(self.servers or (), 1):
@@ -185,11 +198,12 @@ class EvalReader(_SequentialReader):
 @register
 @dataclass
 class TestReader(_SequentialReader):
-    """For prediction and export. `fuse_normalize` moves normalisation into an exported model."""
+    """For prediction and export."""
 
     __test__ = False  # pytest would collect it by its name
 
     fuse_normalize: bool = False
+    """An export normalises the image itself, so its graph takes pixels from 0 to 255."""
 
 
 @register

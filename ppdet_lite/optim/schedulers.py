@@ -69,6 +69,11 @@ class Decay(ABC):
 @register
 @dataclass
 class LinearWarmup(Warmup):
+    """A linear rise from `start_factor` times `base_lr`.
+
+    `epochs` replaces `steps`, unless `epochs_first` is false.
+    """
+
     steps: NonNegativeInt = 500
     start_factor: NonNegative = 1 / 3
     epochs: Duration | None = None
@@ -85,6 +90,8 @@ class LinearWarmup(Warmup):
 @register
 @dataclass
 class ExpWarmup(Warmup):
+    """A rise as `base_lr` times (step / `steps`) ^ `power`. `epochs` replaces `steps`."""
+
     steps: NonNegativeInt = 1000
     epochs: Duration | None = None
     power: NonNegative = 2
@@ -96,7 +103,10 @@ class ExpWarmup(Warmup):
 @register
 @dataclass
 class PiecewiseDecay(Decay):
-    """Step decay: a constant learning rate that drops at each milestone."""
+    """From each milestone on, the learning rate is `base_lr` times the next `gamma`.
+
+    A single number g stands for g, g/10, g/100 and so on. `values` states the rates directly.
+    """
 
     gamma: NonNegative | Sequence[NonNegative] = (0.1, 0.01)
     milestones: Sequence[Duration] = (8, 11)
@@ -181,10 +191,15 @@ class _FiniteDecay(Decay):
 @register
 @dataclass
 class CosineDecay(_FiniteDecay):
+    """Half a cosine, from the end of the warm-up or of `flat_epochs` to the last plateau.
+
+    `max_epochs` is the whole run by default.
+    """
+
     use_warmup: bool = True
     min_lr_ratio: Fraction = 0.0
     last_plateau_epochs: Duration = 0
-    flat_epochs: Duration = 0  # the learning rate stays at its peak until then
+    flat_epochs: Duration = 0
 
     def rate(self, step: int, base_lr: float, timeline: Timeline) -> float:
         start = max(timeline.warmup_steps, timeline.step_at(self.flat_epochs))
@@ -212,7 +227,10 @@ class CosineDecay(_FiniteDecay):
 @register
 @dataclass
 class OneCycle(_FiniteDecay):
-    """A cosine increase to `base_lr` over the fraction `rise` of the cycle, then a cosine decay."""
+    """A cosine rise to `base_lr` over the fraction `rise` of `max_epochs`, then a cosine fall.
+
+    `max_epochs` is the whole run by default. It takes no warm-up.
+    """
 
     rise: Fraction = 0.3
     start_factor: Fraction = 0.04

@@ -116,6 +116,6 @@ class PadBatch(LazyBatchTransform):
 @register
 @dataclass(frozen=True)
 class PadMaskBatch(PadBatch):
-    """A model that needs a padding mask derives it from `im_shape`."""
+    """`PadBatch`, since a model that needs a padding mask derives it from `im_shape`."""
 
     return_pad_mask: Literal[True] = True

@@ -90,6 +90,8 @@ class RandomColorJitter(LazyTransform):
 @register
 @dataclass(frozen=True)
 class RandomGrayscale(LazyTransform):
+    """With `prob`, turn the image grey."""
+
     prob: Fraction = 0.2
 
     def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:

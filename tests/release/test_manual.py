@@ -1,16 +1,14 @@
 """What the README and the manual show must work."""
 
 import argparse
-import importlib
 import re
 import shlex
 
 import pytest
 
-from ppdet_lite.cli import COMMANDS
-from ppdet_lite.config.settings import SETTING_KEYS
+from ppdet_lite.cli import COMMANDS_BY_JOB, command_module, main
 from tests.engine.project import ROOT
-from tests.release import surface
+from tests.release import reference, surface
 from tests.release.manual import PAGES, blocks
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -34,22 +32,27 @@ def test_each_command_that_is_shown_parses():
     assert len(commands) > 10
     for name, *words in (shlex.split(command, comments=True) for command in commands):
         parser = argparse.ArgumentParser(name)
-        importlib.import_module(f"ppdet_lite.cli.{name.replace('-', '_')}").add_arguments(parser)
+        command_module(name).add_arguments(parser)
         parser.parse_args(words)
 
 
-def test_each_top_level_key_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
-    assert [key for key in sorted(SETTING_KEYS) if not re.search(rf"`{key}\b", manual)] == []
+def test_the_reference_is_current():
+    for page, text in reference.pages().items():
+        assert page.read_text() == text, f"{page.name} is outdated. Run: {reference.REGENERATE}"
 
 
 def test_each_public_name_is_in_the_manual():
     assert set(" ".join(surface.NAMES.values()).split()) - surface.SHOWN == set()
 
 
-def test_each_command_is_in_the_reference():
-    listed = re.findall(r"^\| `([a-z][\w-]+)` \|", (ROOT / "docs/commands.md").read_text(), re.M)
-    assert sorted(listed) == sorted(COMMANDS)
+def test_help_lists_each_command_once_under_its_job(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    text = capsys.readouterr().out
+    for job, commands in COMMANDS_BY_JOB.items():
+        [section] = re.findall(rf"^{job}:\n((?:  .*\n)+)", text, re.MULTILINE)
+        assert [line.split()[0] for line in section.splitlines()] == list(commands)
+        assert {text.count(summary) for summary in commands.values()} == {1}
 
 
 def test_each_file_that_the_architecture_names_exists():
