@@ -9,7 +9,6 @@ from typing import Any
 
 from ppdet_lite.config.arguments import UnknownKeyError, signature_of
 from ppdet_lite.config.hints import is_misspelling, key_paths, near_misses, suggest_paths
-from ppdet_lite.config.image_size import size_key
 from ppdet_lite.config.registry import REGISTRY, is_built_in
 from ppdet_lite.config.settings import SETTING_KEYS, Settings, metric_class_name
 from ppdet_lite.config.slim import load_slim_config
@@ -285,9 +284,6 @@ def _refuse_unused_size(config: Config, roots: list[Blueprint[Any]]) -> None:
     readers = [root for root in roots if root.cls.__name__ in ("EvalReader", "TestReader")]
     resizes = _readers_of("eval_size", [part for reader in readers for part in reader.walk()])
     size = thaw(config["eval_size"])
-    if not resizes and size_key(config) != "eval_size":
-        message = f"this would have no effect. Use --imgsz, or set {size_key(config)}."
-        raise ConfigError(message, where=config.origin("eval_size"))
     if resizes and all(thaw(r.section.get("target_size")) not in (None, size) for r in resizes):
         raise ConfigError(
             f"this would have no effect, since {resizes[0].section.origin('target_size')} states "

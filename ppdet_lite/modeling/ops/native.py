@@ -25,7 +25,7 @@ from ppdet_lite.modeling.ops.shape import Shape
 logger = logging.getLogger(__name__)
 
 _FOLDER = Path(__file__).parent / "kernels"
-_INTERFACE_VERSION = 4
+_INTERFACE_VERSION = 5
 _BY_LANES = {4: "portable", 8: "avx2", 16: "avx512"}
 _HUGE_FLOATS = 1 << 20  # from here on, huge pages spare most page faults
 _SWITCH = "PPDET_LITE_NO_KERNELS"

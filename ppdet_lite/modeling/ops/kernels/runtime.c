@@ -138,7 +138,7 @@ EXPORT void prefer_huge_pages(float *tensor, size_t floats) {
 }
 
 /* Increase this, and native.py's, whenever an exported function changes. */
-EXPORT int interface_version(void) { return 4; }
+EXPORT int interface_version(void) { return 5; }
 
 /* The floats in the widest vectors that the processor has and a library is built for. */
 EXPORT int processor_lanes(void) {
