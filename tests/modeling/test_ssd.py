@@ -14,11 +14,12 @@ from ppdet_lite.modeling.backbones.ghostnet import GhostNet
 from ppdet_lite.modeling.backbones.mobilenet import MobileNet, MobileNetV3
 from ppdet_lite.modeling.backbones.vgg import ExtraBlock, extra_block
 from ppdet_lite.modeling.losses.ssd import SSDLoss
+from ppdet_lite.modeling.ops import native
 from ppdet_lite.modeling.priors import AnchorGeneratorSSD
 from ppdet_lite.weights import Weights, load_pretrained, model_arrays
 from tests.gpu_rules.autocast import autocast
 from tests.gpu_rules.kernels import gpu_kernels
-from tests.modeling.scenes import random_images, total
+from tests.modeling.scenes import masked_batch, random_images, total
 from tests.modeling.test_partial_labels import (
     ALL_CLASSES,
     EVERYWHERE,
@@ -27,6 +28,7 @@ from tests.modeling.test_partial_labels import (
     gradients,
     head_outputs,
 )
+from tests.zoo.families import tiny_model
 
 
 def objects(*boxes):
@@ -112,3 +114,11 @@ def test_extra_blocks_need_no_imagenet_weights(kind, options, maps):
 def test_a_map_that_is_too_small_for_an_extra_block_is_refused():
     with pytest.raises(ConfigError, match="too small"):
         extra_block(3, ExtraBlock(4, 4, 0, 1), ("0", "2"))(paddle.zeros([1, 3, 2, 2]))
+
+
+@pytest.mark.parametrize(("images", "stride", "kernels"), [(2, 64, 0), (3, 64, 1), (2, 32, 1)])
+def test_only_a_step_with_norms_of_two_values_is_left_to_paddle(images, stride, kernels):
+    model, seen = tiny_model("ssd", f"PatchBackbone.strides=[8,16,{stride}]"), []
+    model.backbone.register_forward_pre_hook(lambda _, x: seen.append(native.accepts(*x)))
+    model.compute_outputs(masked_batch((1,) * images))
+    assert seen == [bool(kernels) and native.threads() is not None]

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 from paddle import Tensor, nn
 
 from ppdet_lite import paddle_api
+from ppdet_lite.batches import Batch
 from ppdet_lite.config import Blueprint, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.architectures.one_stage import OneStageDetector
 from ppdet_lite.modeling.detector import ExportTraits, Outputs
 from ppdet_lite.modeling.heads.ssd import SSDBox
 from ppdet_lite.modeling.nms import BBoxPostProcess
+from ppdet_lite.modeling.ops.native import without_kernels
 
 _R34_STRIDED = ("res4.res4a.branch2a.conv", "res4.res4a.short.conv")
 
@@ -41,6 +45,17 @@ class SSD(OneStageDetector):
             if not isinstance(layers.get(name), nn.Conv2D) or "res4.res4a.branch2c" in layers:
                 raise ConfigError("the backbone must be a ResNet-34.", key="r34_backbone")
             paddle_api.set_stride(layers[name], 1)
+
+    def compute_outputs(self, batch: Batch) -> Outputs:
+        """Paddle's own operators run a step in which a batch norm sees only two values.
+
+        That is SSDLite's last map with two images. The norm then amplifies rounding until it moves
+        the gradient by a tenth, and only the same operators give PaddleDetection's step.
+        """
+        image, stride = batch.images.image, self.backbone.out_shape[-1].stride
+        has_two_values = image.shape[0] == 2 and max(image.shape[2:]) <= (stride or 0)
+        with without_kernels() if has_two_values else nullcontext():
+            return self._run(image)
 
     def _run(self, image: Tensor) -> Outputs:
         stages = self.backbone(image)
