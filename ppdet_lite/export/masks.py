@@ -51,11 +51,13 @@ def _prototype_output(
     is_whole = 1 - is_packed
     count = paddle.shape(boxes)[:1].astype("int64") * is_whole
     size = _largest_original(images).astype("int64") * is_whole + is_packed
+    count, size = count.reshape([1]), size.reshape([2])  # Paddle 2 loses their lengths
     rows = paddle.arange(count + 1)  # a GPU's kernels refuse to work on no rows
     whole = _whole_masks(masks, boxes, counts, images, rows, size).astype("int32").flatten()
     packed = (masks.packed().flatten() * BOX_MASK_LEVELS).round().astype("int32")
     length = paddle.shape(packed).astype("int64")
     shape = paddle.concat([count + is_packed, size[:1], size[1:] * is_whole + length * is_packed])
+    shape = shape.reshape([3])
     end = is_packed + shape[:1] * shape[1:2] * shape[2:]
     return paddle.slice(paddle.concat([whole, packed]), [0], is_packed, end).reshape(shape)
 

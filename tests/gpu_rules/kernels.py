@@ -115,6 +115,8 @@ def _refusal(name, args):
             return "has a wrong gradient for its weight unless its input needs one too"
     if name in _INDEXING and (args[1].numpy() < 0).any():
         return "gets a negative index, and would leave its tensor"
+    if name == "gather" and needs_gradient and args[2] != 0:
+        return "has a wrong gradient along any axis but the first, on Paddle 2's CPU"
     if name == "index_sample" and not args[0].stop_gradient and args[1].shape[1] > 1:
         return "has a wrong gradient with several indices in a row"
     if name in ("deformable_conv", "grid_sample") and not np.isfinite(args[1].numpy()).all():

@@ -134,6 +134,7 @@ class FCOSHead(GridHead):
             scores = F.sigmoid(join_levels(class_maps))
             return FCOSOutputs(scores, distances, join_levels(quality_maps), grid)
 
+    @paddle.jit.not_to_static  # Paddle 2 fails to convert `_replace` and `super()`
     def candidates(self, outputs: FCOSOutputs, images: Images) -> Candidates:  # type: ignore[override]
         scores = outputs.scores * F.sigmoid(outputs.quality_logits)
         scored = outputs._replace(scores=scores.sqrt() if self.sqrt_score else scores)

@@ -32,4 +32,4 @@ class AffineConvNorm(ConvNorm):
         self.lab = LearnableAffine(lr_mult)
 
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
-        return self.lab(super().forward(x, addend))
+        return self.lab(ConvNorm.forward(self, x, addend))

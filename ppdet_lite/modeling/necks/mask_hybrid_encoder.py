@@ -74,6 +74,7 @@ class MaskHybridEncoder(HybridEncoder):
         self.out_shape.append(ShapeSpec(num_prototypes, 4))
 
     def forward(self, stages: list[Tensor]) -> list[Tensor]:
-        levels = super().forward(stages[1:])
+        # Paddle 2 cannot export a `super` without arguments.
+        levels = super(MaskHybridEncoder, self).forward(stages[1:])  # noqa: UP008
         features = self.upsample(self.mask_feat_head(levels)) + self.enc_mask_lateral(stages[0])
         return [*levels, self.enc_mask_output(features)]

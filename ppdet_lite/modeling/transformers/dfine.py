@@ -8,7 +8,6 @@ import paddle
 import paddle.nn.functional as F
 from paddle import Tensor, nn
 
-from ppdet_lite.batches import Images
 from ppdet_lite.config import Between, Positive, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
@@ -79,12 +78,12 @@ class DFINETransformer(TwoStageTransformer):
             MLP(4 * (_TOP_BINS + 1), _QUALITY_WIDTH, 1, zero_init_last=True) for _ in layers
         )
 
-    def forward(
-        self, levels: list[Tensor], images: Images, gt: GroundTruth | None
+    def _train(
+        self, x: Tensor, box_logits: Tensor, memory: list[Tensor], gt: GroundTruth
     ) -> TransformerOutputs:
-        """With `gt`, the encoder's proposals and the plain boxes come before the layers."""
-        outputs = super().forward(levels, images, gt)
-        return outputs if gt is None else outputs._replace(bins=to_float32(self.bins))
+        """The plain boxes come before the layers."""
+        outputs = super()._train(x, box_logits, memory, gt)
+        return outputs._replace(bins=to_float32(self.bins))
 
     def _predict(self, x: Tensor, box_logits: Tensor, memory: list[Tensor]) -> DecoderOutputs:
         _, layers = self._run_layers(self.eval_idx + 1, x, box_logits, memory, None)
