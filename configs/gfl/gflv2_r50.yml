@@ -6,4 +6,5 @@ weights: *coco
 ResNet: {depth: 50}
 GFLHead:
   dgqp_module: DGQP
+  legacy_scores: false
   loss_class: {name: QualityFocalLoss, use_sigmoid: false}

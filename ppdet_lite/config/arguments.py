@@ -61,7 +61,8 @@ def _read_signature(cls: Any) -> Signature:
     rest = [p.name for p in declared if p.kind is p.VAR_KEYWORD]
     if rest != ["inherited"]:
         return Signature(parameters, takes_any_key=bool(rest))
-    base = _read_signature([one for one in cls.__mro__ if "__init__" in vars(one)][1])
+    parent = [one for one in cls.__mro__ if "__init__" in vars(one)][1]
+    base = _read_signature(getattr(cls, "keys_from", parent))
     return base._replace(parameters=base.parameters | parameters)
 
 

@@ -27,7 +27,7 @@ def register(cls: T) -> T:
     `__shared__` lists arguments that default to the top-level key of the same name.
     `__inject__` lists arguments that name other components, which are built first.
     `from_config(section, **context)` may derive arguments from its parent's `context`.
-    A constructor with `**inherited` also takes the keys of its base class.
+    A constructor with `**inherited` also takes the keys of its base class, or of `keys_from`.
     A user's class replaces a built-in one of the same name, whichever is imported first.
     """
     name, winner = cls.__name__, cls

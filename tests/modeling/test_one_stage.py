@@ -190,10 +190,12 @@ def test_our_configs_describe_a_model(name):
 
 
 def test_gflv2_scores_are_the_class_times_the_quality_without_the_spare_class():
-    """PaddleDetection applies a second sigmoid, which puts every score above 0.5."""
-    scores = tiny_model("gfl").candidates(random_images(1)).scores
+    model, images = tiny_model("gfl"), random_images(1)
+    scores = model.candidates(images).scores
     assert scores.shape[1] == CLASSES
     assert scores.mean().item() == pytest.approx(0.01 * 0.5, rel=0.3)
+    legacy = tiny_model("gfl", "GFLHead.legacy_scores=true").candidates(images).scores
+    np.testing.assert_allclose(legacy, scores.sigmoid(), atol=1e-6)
 
 
 @pytest.mark.parametrize(

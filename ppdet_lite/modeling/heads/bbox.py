@@ -138,33 +138,47 @@ def box_losses(
         }
 
 
-@register
-class BBoxHead(nn.Layer):
-    """Predicts a score and a box for each class of each RoI."""
+class RoIHead(nn.Layer):
+    """The base of the heads that pool features for each proposal, and learn from some of them."""
 
-    __shared__ = ("num_classes",)
+    __shared__: tuple[str, ...] = ("num_classes",)
     __inject__ = ("head", "bbox_assigner", "bbox_loss")
     from_config = from_input_shape(shapes="levels")
 
     def __init__(
         self,
         levels: Sequence[ShapeSpec],
-        head: Blueprint[nn.Layer],
         roi_extractor: RoIAlign = RoIAlign(),  # noqa: B008
         bbox_assigner: BBoxAssigner = component("BBoxAssigner"),
-        with_pool: bool = False,
         num_classes: Count = 80,
-        bbox_weight: DeltaWeights = (10, 10, 5, 5),
         bbox_loss: IoULoss | None = None,
         loss_normalize_pos: bool = False,
     ) -> None:
         super().__init__()
-        self.regression = BoxRegression.of(bbox_loss, loss_normalize_pos, num_classes)
+        self.levels, self.num_classes = levels, num_classes
         self.roi_extractor, self.assigner = roi_extractor.for_levels(levels), bbox_assigner
-        self.head = head(input_shape=levels, resolution=roi_extractor.resolution)
-        self.with_pool, self.num_classes, self.delta_weights = with_pool, num_classes, bbox_weight
+        self.regression = BoxRegression.of(bbox_loss, loss_normalize_pos, num_classes)
+
+    def build(self, head: Blueprint[nn.Layer], **context: int) -> Any:
+        """The layers between the pooled features and the predictors."""
+        return head(input_shape=self.levels, resolution=self.roi_extractor.resolution, **context)
+
+
+@register
+class BBoxHead(RoIHead):
+    """Predicts a score and a box for each class of each RoI."""
+
+    def __init__(
+        self,
+        head: Blueprint[nn.Layer],
+        with_pool: bool = False,
+        bbox_weight: DeltaWeights = (10, 10, 5, 5),
+        **inherited: Any,
+    ) -> None:
+        super().__init__(**inherited)
+        self.head, self.with_pool, self.delta_weights = self.build(head), with_pool, bbox_weight
         self.bbox_score, self.bbox_delta = make_box_predictors(
-            self.head.out_shape[0].channels, num_classes, boxes=num_classes
+            self.head.out_shape[0].channels, self.num_classes, boxes=self.num_classes
         )
         per_class(self.bbox_delta, each=4)
 

@@ -10,23 +10,20 @@ import paddle.nn.functional as F
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch
-from ppdet_lite.config import Blueprint, Count, NonNegative, component, register
+from ppdet_lite.config import Blueprint, Count, NonNegative, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.assigners.sampling import BBoxAssigner
-from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
+from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.heads.bbox import (
     BoxHeadLoss,
     BoxHeadOutputs,
-    BoxRegression,
+    RoIHead,
     TwoFCHead,
     box_losses,
     make_box_predictors,
 )
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
-from ppdet_lite.modeling.losses.regression import IoULoss
 from ppdet_lite.modeling.rois import (
     DeltaWeights,
-    RoIAlign,
     RoIs,
     apply_deltas,
     clip_to_sizes,
@@ -34,20 +31,12 @@ from ppdet_lite.modeling.rois import (
 )
 
 
-@register
-class CascadeTwoFCHead(nn.LayerList):
-    """A `TwoFCHead` for each stage."""
+class StageHeads(nn.LayerList):
+    """The base of the lists that hold a head of the class `keys_from` for each stage."""
 
-    def __init__(
-        self,
-        in_channel: Count = 256,
-        out_channel: Count = 1024,
-        resolution: Count = 7,
-        num_cascade_stage: Count = 3,
-    ) -> None:
-        stages = range(num_cascade_stage)
-        super().__init__([TwoFCHead(in_channel, out_channel, resolution) for _ in stages])
-        self.out_shape = [ShapeSpec(out_channel)]
+    @property
+    def out_shape(self) -> list[ShapeSpec]:
+        return self[0].out_shape
 
     @classmethod
     def from_config(
@@ -62,51 +51,49 @@ class CascadeTwoFCHead(nn.LayerList):
 
 
 @register
-class CascadeHead(nn.Layer):
+class CascadeTwoFCHead(StageHeads):
+    keys_from = TwoFCHead
+
+    def __init__(self, num_cascade_stage: Count = 3, **inherited: Any) -> None:
+        super().__init__(TwoFCHead(**inherited) for _ in range(num_cascade_stage))
+
+
+@register
+class CascadeHead(RoIHead):
     """Each stage refines the boxes of the previous one. The stages' scores are averaged."""
 
-    __shared__ = ("num_classes", "num_cascade_stages")
-    __inject__ = ("head", "bbox_assigner", "bbox_loss")
-    from_config = from_input_shape(shapes="levels")
+    __shared__ = (*RoIHead.__shared__, "num_cascade_stages")
 
     def __init__(
         self,
-        levels: Sequence[ShapeSpec],
-        head: Blueprint[nn.LayerList],
-        roi_extractor: RoIAlign = RoIAlign(),  # noqa: B008
-        bbox_assigner: BBoxAssigner = component("BBoxAssigner"),
-        num_classes: Count = 80,
+        head: Blueprint[nn.Layer],
         bbox_weight: Sequence[DeltaWeights] = ((10, 10, 5, 5), (20, 20, 10, 10), (30, 30, 15, 15)),
         num_cascade_stages: Count = 3,
         reg_class_agnostic: Literal[True] = True,
         stage_loss_weights: Sequence[NonNegative] | None = None,
         add_gt_as_proposals: Sequence[bool] = (True, False, False),
-        bbox_loss: IoULoss | None = None,
-        loss_normalize_pos: bool = False,
+        **inherited: Any,
     ) -> None:
-        super().__init__()
-        self.regression = BoxRegression.of(bbox_loss, loss_normalize_pos, num_classes)
+        super().__init__(**inherited)
         stages = num_cascade_stages
         self.loss_weights = stage_loss_weights or [1 / stages] * stages
         for key, values in {
             "bbox_weight": bbox_weight,
             "stage_loss_weights": self.loss_weights,
             "add_gt_as_proposals": add_gt_as_proposals,
-            "the assigner's cascade_iou": bbox_assigner.cascade_iou,
+            "the assigner's cascade_iou": self.assigner.cascade_iou,
         }.items():
             if len(values) < stages:
                 raise ConfigError(f"{key} needs an entry for each of {stages} stages.", key=key)
-        self.roi_extractor, self.assigner = roi_extractor.for_levels(levels), bbox_assigner
-        self.num_classes, self.adds_gt = num_classes, add_gt_as_proposals
+        self.adds_gt = add_gt_as_proposals
         self.stage_delta_weights, self.delta_weights = bbox_weight[:stages], bbox_weight[stages - 1]
-        self.head: Any = head(
-            input_shape=levels, resolution=roi_extractor.resolution, stages=stages
-        )
+        self.head: Any = self.build(head, stages=stages)
         if not isinstance(self.head, nn.LayerList):
             raise ConfigError("head needs a part for each stage. Use CascadeTwoFCHead.", key="head")
         self.score_layers, self.delta_layers = [], []
+        width = self.head.out_shape[0].channels
         for stage in range(stages):
-            score, delta = make_box_predictors(self.head.out_shape[0].channels, num_classes, 1)
+            score, delta = make_box_predictors(width, self.num_classes, 1)
             self.score_layers.append(self.add_sublayer(f"bbox_score_stage{stage}", score))
             self.delta_layers.append(self.add_sublayer(f"bbox_delta_stage{stage}", delta))
 

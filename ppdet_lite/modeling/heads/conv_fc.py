@@ -13,7 +13,7 @@ from paddle.regularizer import L2Decay
 from ppdet_lite.config import Count, register
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.heads.bbox import TwoFCHead
-from ppdet_lite.modeling.heads.cascade import CascadeTwoFCHead
+from ppdet_lite.modeling.heads.cascade import StageHeads
 from ppdet_lite.modeling.layers.conv_norm import NormType, normalized_conv
 
 
@@ -61,26 +61,14 @@ class XConvNormHead(nn.Layer):
 
 
 @register
-class CascadeXConvNormHead(nn.LayerList):
-    """An `XConvNormHead` for each stage."""
+class CascadeXConvNormHead(StageHeads):
+    """Each stage's number follows `stage_name`."""
 
-    __shared__ = ("norm_type", "freeze_norm")
-    from_config = CascadeTwoFCHead.from_config
+    __shared__ = XConvNormHead.__shared__
+    keys_from = XConvNormHead
 
     def __init__(
-        self,
-        in_channel: Count = 256,
-        num_convs: Count = 4,
-        conv_dim: Count = 256,
-        out_channel: Count = 1024,
-        resolution: Count = 7,
-        norm_type: NormType = "gn",
-        freeze_norm: bool = False,
-        num_cascade_stage: Count = 3,
+        self, num_cascade_stage: Count = 3, stage_name: str = "stage", **inherited: Any
     ) -> None:
-        sizes = (in_channel, num_convs, conv_dim, out_channel, resolution)
-        super().__init__(
-            XConvNormHead(*sizes, norm_type, freeze_norm, f"stage{stage}_")
-            for stage in range(num_cascade_stage)
-        )
-        self.out_shape = [ShapeSpec(out_channel)]
+        names = [f"{stage_name}{stage}_" for stage in range(num_cascade_stage)]
+        super().__init__(XConvNormHead(stage_name=name, **inherited) for name in names)

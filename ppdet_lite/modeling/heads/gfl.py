@@ -19,46 +19,62 @@ from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.grid import GridOutputs, join_distance_logits, join_levels, make_grid
 from ppdet_lite.modeling.heads.grid_head import GridHead, check_level_count
 from ppdet_lite.modeling.heads.target_settings import TargetSettings
-from ppdet_lite.modeling.heads.towers import FCOSFeat, add_scales
+from ppdet_lite.modeling.heads.towers import FCOSFeat, Towers, add_scales
 from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.losses.classification import QualityFocalLoss, VarifocalLoss
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, IoULoss
 from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.modeling.tensors import topk
+from ppdet_lite.transforms.reading import warn_once
 
 
 class GeneralizedFocalHead(GridHead):
     """The base of GFL's and PicoDet's heads, whose config chooses each loss.
 
-    A score's target is the IoU of its box. A constructor calls `set_losses` and `set_grid`.
+    A score's target is the IoU of its box.
     """
 
-    def set_losses(
+    __shared__: tuple[str, ...] = ("num_classes",)
+    __inject__: tuple[str, ...] = (
+        "conv_feat", "loss_class", "loss_dfl", "loss_bbox", "assigner", "nms",
+    )  # fmt: skip
+    from_config = from_input_shape(channels="in_channels")
+
+    def __init__(
         self,
-        of_classes: QualityFocalLoss | VarifocalLoss,
-        of_boxes: IoULoss,
-        of_bins: DistributionFocalLoss,
-        *,
-        use_sigmoid: bool,
+        in_channels: Sequence[Count],
+        conv_feat: Towers,
+        assigner: Assigner,
+        num_classes: Count = 80,
+        fpn_stride: Sequence[Count] = (8, 16, 32),
+        cell_offset: Fraction = 0.0,
+        reg_max: Count = 16,
+        prior_prob: Fraction = 0.01,
+        loss_class: VarifocalLoss | QualityFocalLoss = component("VarifocalLoss"),
+        loss_dfl: DistributionFocalLoss = component("DistributionFocalLoss"),
+        loss_bbox: IoULoss = component("GIoULoss"),
+        nms: MultiClassNMS = component("MultiClassNMS"),
     ) -> None:
+        super().__init__(num_classes, assigner, assigner, 0, nms)
+        check_level_count(fpn_stride, in_channels, "fpn_stride")
+        conv_feat.check_neck(in_channels, "conv_feat")
+        self.conv_feat, self.class_bias = conv_feat, prior_bias(prior_prob)
+        self.strides, self.point_offset, self.anchor_scale = fpn_stride, cell_offset, 1.0
+        self.loss_class, self.loss_bbox, self.loss_dfl = loss_class, loss_bbox, loss_dfl
+        self.reg_max = reg_max
+        self.distribution_project = nn.Layer()
+        distances = paddle.arange(reg_max + 1, dtype="float32")
+        self.distribution_project.register_buffer("project", distances)
+
+    def check_class_loss(self, *, use_sigmoid: bool) -> None:
         """Our losses take probabilities. `use_sigmoid` is what PaddleDetection's would need."""
-        if getattr(of_classes, "use_sigmoid", use_sigmoid) != use_sigmoid:
+        if getattr(self.loss_class, "use_sigmoid", use_sigmoid) != use_sigmoid:
             fault = "gives logits" if use_sigmoid else "already applies a sigmoid"
             raise ConfigError(
                 f"the head {fault}. Set 'use_sigmoid: {str(use_sigmoid).lower()}'.",
                 key="loss_class",
             )
-        self.loss_class, self.loss_bbox, self.loss_dfl = of_classes, of_boxes, of_bins
-
-    def set_grid(
-        self, strides: Sequence[int], offset: float, reg_max: int, anchor_scale: float = 1.0
-    ) -> None:
-        self.strides, self.point_offset = strides, offset
-        self.reg_max, self.anchor_scale = reg_max, anchor_scale
-        self.distribution_project = nn.Layer()
-        distances = paddle.arange(reg_max + 1, dtype="float32")
-        self.distribution_project.register_buffer("project", distances)
 
     def join_outputs(
         self, scores: Tensor, distance_maps: Sequence[Tensor], features: Sequence[Tensor]
@@ -130,46 +146,48 @@ class DGQP(nn.Layer):
 class GFLHead(GeneralizedFocalHead):
     """A `dgqp_module` makes it GFLv2, whose weights hold a last class that is always background.
 
+    With `legacy_scores`, its predicted scores pass through a second sigmoid as in PaddleDetection,
+    and so lie between 0.5 and 0.73.
+
     Anchors are `grid_cell_scale` strides wide. TrainReader's Gt2GFLTarget gives the default, or 8.
     """
 
-    __shared__ = ("num_classes", "TrainReader")
-    __inject__ = ("conv_feat", "dgqp_module", "loss_class", "loss_dfl", "loss_bbox", "nms")
-    from_config = from_input_shape(channels="in_channels")
+    __shared__ = (*GeneralizedFocalHead.__shared__, "TrainReader")
+    __inject__ = (*GeneralizedFocalHead.__inject__, "dgqp_module")
 
     def __init__(
         self,
-        in_channels: Sequence[Count],
         conv_feat: FCOSFeat = component("FCOSFeat"),
+        assigner: Assigner = OriginalATSS(),  # noqa: B008
         dgqp_module: DGQP | None = None,
-        num_classes: Count = 80,
+        legacy_scores: bool = True,
         fpn_stride: Sequence[Count] = (8, 16, 32, 64, 128),
-        prior_prob: Fraction = 0.01,
         loss_class: QualityFocalLoss = component("QualityFocalLoss"),
-        loss_dfl: DistributionFocalLoss = component("DistributionFocalLoss"),
-        loss_bbox: IoULoss = component("GIoULoss"),
-        reg_max: Count = 16,
-        nms: MultiClassNMS = component("MultiClassNMS"),
-        cell_offset: Fraction = 0.0,
         grid_cell_scale: NonNegative | None = None,
         TrainReader: Mapping[str, Any] | None = None,
+        **inherited: Any,
     ) -> None:
-        assigner: Assigner = OriginalATSS()
-        super().__init__(num_classes, assigner, assigner, 0, nms)
-        check_level_count(fpn_stride, in_channels, "fpn_stride")
-        conv_feat.check_neck(in_channels, "conv_feat")
-        self.set_losses(loss_class, loss_bbox, loss_dfl, use_sigmoid=dgqp_module is None)
-        if dgqp_module and dgqp_module.topk > reg_max + 1:
-            raise ConfigError(f"reg_topk must be at most {reg_max + 1}.", key="dgqp_module")
+        inherited |= {"fpn_stride": fpn_stride, "loss_class": loss_class}
+        super().__init__(conv_feat=conv_feat, assigner=assigner, **inherited)
+        self.check_class_loss(use_sigmoid=dgqp_module is None)
+        bins = self.reg_max + 1
+        if dgqp_module and dgqp_module.topk > bins:
+            raise ConfigError(f"reg_topk must be at most {bins}.", key="dgqp_module")
+        self.dgqp_module = dgqp_module
+        self.legacy_scores = legacy_scores and dgqp_module is not None
+        if self.legacy_scores:
+            warn_once(
+                "PaddleDetection's GFLv2 scores every box above 0.5. For scores from 0 to 1, set "
+                "GFLHead.legacy_scores to false."
+            )
         self.reader = reader = TargetSettings(TrainReader, "Gt2GFLTarget")
         default_scale = 8 if reader.stated is None else reader.get("grid_cell_scale", 4)
-        self.conv_feat, self.dgqp_module = conv_feat, dgqp_module
+        self.anchor_scale = grid_cell_scale or default_scale
         width, spare = conv_feat.feat_out, int(dgqp_module is not None)
-        classifier = predictor(width, num_classes + spare, 3, bias=prior_bias(prior_prob))
+        classifier = predictor(width, self.num_classes + spare, 3, bias=self.class_bias)
         self.gfl_head_cls = per_class(classifier, after=spare)
-        self.gfl_head_reg = predictor(width, 4 * (reg_max + 1), 3)
+        self.gfl_head_reg = predictor(width, 4 * bins, 3)
         self.scales = add_scales(self, fpn_stride)
-        self.set_grid(fpn_stride, cell_offset, reg_max, grid_cell_scale or default_scale)
 
     def forward(self, features: Sequence[Tensor]) -> GridOutputs:
         class_maps, distance_maps = [], []
@@ -185,8 +203,12 @@ class GFLHead(GeneralizedFocalHead):
         with full_precision():
             return outputs._replace(scores=outputs.scores * F.sigmoid(to_float32(quality_logits)))
 
+    @paddle.jit.not_to_static  # Paddle 2 fails to convert `_replace` and `super()`
     def candidates(self, outputs: GridOutputs, images: Images) -> Candidates:  # type: ignore[override]
-        return super().candidates(self._without_spare_class(outputs), images)
+        outputs = self._without_spare_class(outputs)
+        if self.legacy_scores:
+            outputs = outputs._replace(scores=F.sigmoid(outputs.scores))
+        return super().candidates(outputs, images)
 
     def loss(self, outputs: GridOutputs, batch: Batch) -> Losses:
         self.reader.check(

@@ -4,76 +4,74 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import paddle
 import paddle.nn.functional as F
-from paddle import ParamAttr, Tensor, nn
+from paddle import Tensor, nn
 from paddle.nn.initializer import Normal
-from paddle.regularizer import L2Decay
 
-from ppdet_lite.config import Count, Epochs, Fraction, NonNegative, component, register
+from ppdet_lite.config import Count, Epochs, NonNegative, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
-from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.grid import GridOutputs, join_levels
 from ppdet_lite.modeling.heads.gfl import GeneralizedFocalHead
-from ppdet_lite.modeling.heads.grid_head import GatedStem, check_level_count
-from ppdet_lite.modeling.heads.towers import add_scales
+from ppdet_lite.modeling.heads.grid_head import GatedStem
+from ppdet_lite.modeling.heads.towers import Towers, add_scales
 from ppdet_lite.modeling.layers.conv_norm import (
     ConvNorm,
-    NormType,
     SeparableConv,
-    batch_norm,
-    group_norm,
 )
 from ppdet_lite.modeling.layers.init import (
     per_class,
     predictor,
-    prior_bias,
     start_depthwise_as_identity,
 )
 from ppdet_lite.modeling.layers.precision import full_precision
-from ppdet_lite.modeling.losses.classification import VarifocalLoss
-from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, IoULoss
-from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.modeling.ops.scores import aligned_scores
 
 
 @register
-class PicoFeat(nn.Layer):
+class PicoFeat(Towers):
     """A tower of depthwise-separable convolutions for each level."""
 
     def __init__(
         self,
-        feat_in: Count = 256,
         feat_out: Count = 96,
         num_fpn_stride: Count = 3,
         num_convs: Count = 2,
-        norm_type: NormType = "bn",
         share_cls_reg: bool = False,
         act: ops.Activation = "hard_swish",
         use_se: bool = False,
+        **inherited: Any,
     ) -> None:
-        super().__init__()
+        super().__init__(feat_out=feat_out, num_convs=num_convs, **inherited)
         if not share_cls_reg:
             raise ConfigError(
                 "separate towers are not supported. Set 'share_cls_reg: true'.", key="share_cls_reg"
             )
-        if feat_in != feat_out:
-            raise ConfigError(f"'feat_out' must equal 'feat_in', {feat_in}.", key="feat_out")
+        if self.feat_in != feat_out:
+            raise ConfigError(f"'feat_out' must equal 'feat_in', {self.feat_in}.", key="feat_out")
         self.widths = [feat_out] * num_fpn_stride
         init, names = Normal(std=0.01), ("conv", "norm")
         conv = partial(ConvNorm, feat_out, feat_out, act=act, weight_attr=init, names=names)
-        no_decay = ParamAttr(regularizer=L2Decay(0.0))
-        norm = partial(group_norm, attr=no_decay) if norm_type == "gn" else batch_norm
         self.se = nn.LayerList(GatedStem(feat_out, conv()) for _ in self.widths) if use_se else None
         for level in range(num_fpn_stride):
-            depthwise = [conv(5, groups=feat_out, norm=norm) for _ in range(num_convs)]
-            pointwise = [conv(norm=norm) for _ in range(num_convs)]
+            depthwise = [conv(5, groups=feat_out, norm=self.new_norm) for _ in range(num_convs)]
+            pointwise = [conv(norm=self.new_norm) for _ in range(num_convs)]
             self.add_sublayer(f"cls_conv_dw{level}", nn.LayerList(depthwise))
             self.add_sublayer(f"cls_conv_pw{level}", nn.LayerList(pointwise))
         start_depthwise_as_identity(self)
+
+    def check_neck(self, in_channels: Sequence[int], key: str) -> None:
+        levels, width = len(in_channels), in_channels[0]
+        if self.widths[:levels] != list(in_channels):
+            raise ConfigError(
+                f"the neck gives {levels} levels of {width} channels. In '{key}' set "
+                f"'num_fpn_stride' to {levels}, and 'feat_in' and 'feat_out' to {width}.",
+                key=key,
+            )
 
     def forward(self, x: Tensor, level: int) -> tuple[Tensor, Tensor]:
         """The tower's output, before and after its channel gate."""
@@ -85,41 +83,32 @@ class PicoFeat(nn.Layer):
         return x, self.se[level](x, ops.channel_means(x))
 
 
-@register
-class PicoHead(GeneralizedFocalHead):
-    """The first version, in which one convolution predicts a level's classes and distances."""
-
-    __shared__ = ("num_classes",)
-    __inject__ = ("conv_feat", "loss_class", "loss_dfl", "loss_bbox", "assigner", "nms")
-    from_config = from_input_shape(channels="in_channels")
-
+class _PicoBase(GeneralizedFocalHead):
     def __init__(
         self,
-        in_channels: Sequence[Count],
-        assigner: Assigner = component("SimOTAAssigner"),
-        nms: MultiClassNMS = component("MultiClassNMS"),
-        num_classes: Count = 80,
         conv_feat: PicoFeat = component("PicoFeat"),
         feat_in_chan: Count = 96,
-        fpn_stride: Sequence[Count] = (8, 16, 32),
-        cell_offset: Fraction = 0.0,
-        reg_max: Count = 16,
-        prior_prob: Fraction = 0.01,
-        loss_class: VarifocalLoss = component("VarifocalLoss"),
-        loss_dfl: DistributionFocalLoss = component("DistributionFocalLoss"),
-        loss_bbox: IoULoss = component("GIoULoss"),
+        **inherited: Any,
     ) -> None:
-        super().__init__(num_classes, assigner, assigner, 0, nms)
-        _check_neck(in_channels, fpn_stride, conv_feat, feat_in_chan)
-        if conv_feat.se is not None:
+        super().__init__(conv_feat=conv_feat, **inherited)
+        self.width = width = conv_feat.feat_out
+        if feat_in_chan != width:
+            raise ConfigError(f"set it to the neck's width, {width}.", key="feat_in_chan")
+
+
+@register
+class PicoHead(_PicoBase):
+    """The first version, in which one convolution predicts a level's classes and distances."""
+
+    def __init__(self, assigner: Assigner = component("SimOTAAssigner"), **inherited: Any) -> None:
+        super().__init__(assigner=assigner, **inherited)
+        if self.conv_feat.se is not None:
             raise ConfigError("only PicoHeadV2 has a use for 'use_se'.", key="conv_feat")
-        self.set_losses(loss_class, loss_bbox, loss_dfl, use_sigmoid=True)
-        self.conv_feat = conv_feat
-        add_scales(self, fpn_stride, trainable=False)  # unused, but weights files hold them
-        self.set_grid(fpn_stride, cell_offset, reg_max)
-        self.widths = [num_classes, 4 * (reg_max + 1)]
-        for level, width in enumerate(in_channels):
-            conv = predictor(width, sum(self.widths), 1, bias=prior_bias(prior_prob))
+        self.check_class_loss(use_sigmoid=True)
+        add_scales(self, self.strides, trainable=False)  # unused, but weights files hold them
+        self.widths = [self.num_classes, 4 * (self.reg_max + 1)]
+        for level in range(len(self.strides)):
+            conv = predictor(self.width, sum(self.widths), 1, bias=self.class_bias)
             self.add_sublayer(f"head_cls{level}", per_class(conv, after=self.widths[1]))
 
     def forward(self, features: Sequence[Tensor]) -> GridOutputs:
@@ -133,52 +122,36 @@ class PicoHead(GeneralizedFocalHead):
 
 
 @register
-class PicoHeadV2(GeneralizedFocalHead):
+class PicoHeadV2(_PicoBase):
     """`eval_size` is ignored: the anchor points follow the size of the input."""
 
-    __shared__ = ("num_classes", "eval_size")
-    __inject__ = (
-        "conv_feat", "loss_class", "loss_dfl", "loss_bbox", "static_assigner", "assigner", "nms",
-    )  # fmt: skip
-    from_config = from_input_shape(channels="in_channels")
+    __shared__ = (*_PicoBase.__shared__, "eval_size")
+    __inject__ = (*_PicoBase.__inject__, "static_assigner")
 
     def __init__(
         self,
-        in_channels: Sequence[Count],
-        conv_feat: PicoFeat = component("PicoFeat"),
-        num_classes: Count = 80,
-        fpn_stride: Sequence[Count] = (8, 16, 32),
-        prior_prob: Fraction = 0.01,
         use_align_head: bool = True,
-        loss_class: VarifocalLoss = component("VarifocalLoss"),
-        loss_dfl: DistributionFocalLoss = component("DistributionFocalLoss"),
-        loss_bbox: IoULoss = component("GIoULoss"),
         static_assigner_epoch: Epochs = 60,
         static_assigner: Assigner = component("ATSSAssigner"),
         assigner: Assigner = component("TaskAlignedAssigner"),
-        reg_max: Count = 16,
-        feat_in_chan: Count = 96,
-        nms: MultiClassNMS = component("MultiClassNMS"),
-        cell_offset: Fraction = 0.0,
         act: ops.Activation = "hard_swish",
         grid_cell_scale: NonNegative = 5.0,
         eval_size: Sequence[Count] | None = None,
+        **inherited: Any,
     ) -> None:
-        super().__init__(num_classes, static_assigner, assigner, static_assigner_epoch, nms)
-        _check_neck(in_channels, fpn_stride, conv_feat, feat_in_chan)
-        self.set_losses(loss_class, loss_bbox, loss_dfl, use_sigmoid=False)
-        self.conv_feat = conv_feat
-        self.set_grid(fpn_stride, cell_offset, reg_max, grid_cell_scale)
+        super().__init__(assigner=assigner, **inherited)
+        self.check_class_loss(use_sigmoid=False)
+        self.static_assigner, self.static_assigner_epoch = static_assigner, static_assigner_epoch
+        self.anchor_scale, width, levels = grid_cell_scale, self.width, self.strides
         self.head_cls_list = nn.LayerList(
-            per_class(predictor(width, num_classes, 1, bias=prior_bias(prior_prob)))
-            for width in in_channels
+            per_class(predictor(width, self.num_classes, 1, bias=self.class_bias)) for _ in levels
         )
         self.head_reg_list = nn.LayerList(
-            predictor(width, 4 * (reg_max + 1), 1) for width in in_channels
+            predictor(width, 4 * (self.reg_max + 1), 1) for _ in levels
         )
         self.cls_align = nn.LayerList(
             SeparableConv(width, 1, 5, act=act, activate_output=False)
-            for width in (in_channels if use_align_head else ())
+            for _ in (levels if use_align_head else ())
         )
         self._add_checkpoint_names()
 
@@ -206,18 +179,3 @@ class PicoHeadV2(GeneralizedFocalHead):
 
     def weights(self, outputs: GridOutputs, assignment: Assignment) -> tuple[Tensor, Tensor]:
         return assignment.quality, assignment.quality
-
-
-def _check_neck(
-    in_channels: Sequence[int], strides: Sequence[int], towers: PicoFeat, feat_in_chan: int
-) -> None:
-    check_level_count(strides, in_channels, "fpn_stride")
-    levels, width = len(in_channels), in_channels[0]
-    if towers.widths[:levels] != list(in_channels):
-        raise ConfigError(
-            f"the neck gives {levels} levels of {width} channels. In 'conv_feat' set "
-            f"'num_fpn_stride' to {levels}, and 'feat_in' and 'feat_out' to {width}.",
-            key="conv_feat",
-        )
-    if feat_in_chan != width:
-        raise ConfigError(f"set 'feat_in_chan' to the neck's width, {width}.", key="feat_in_chan")

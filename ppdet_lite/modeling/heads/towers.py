@@ -1,8 +1,9 @@
-"""The convolutions that all levels share in FCOS, GFL and RetinaNet."""
+"""Towers: the convolutions between the neck and the predictors of a dense head."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import Normal
@@ -35,7 +36,7 @@ class _DeformableConv(nn.Layer):
 class _TowerBlock(nn.Layer):
     """Unlike `ConvNorm`, its convolution has a bias."""
 
-    def __init__(self, inputs: int, outputs: int, norm: NormType | None, deformable: bool) -> None:
+    def __init__(self, inputs: int, outputs: int, norm: nn.Layer, deformable: bool) -> None:
         super().__init__()
         bias = ParamAttr(learning_rate=_BIAS_LR_MULT)
         self.conv: nn.Layer = (
@@ -43,18 +44,14 @@ class _TowerBlock(nn.Layer):
             if deformable
             else ops.Conv2D(inputs, outputs, 3, 1, 1, weight_attr=Normal(std=0.01), bias_attr=bias)
         )
-        if norm == "gn":
-            self.norm = group_norm(outputs, ParamAttr(regularizer=L2Decay(0.0)))
-        else:
-            self.norm = batch_norm(outputs) if norm else nn.Identity()
+        self.norm = norm
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.norm_act(self.conv(x), self.norm, "relu")
 
 
-@register
-class FCOSFeat(nn.Layer):
-    """A classification tower and a regression tower of 3x3 convolutions."""
+class Towers(nn.Layer):
+    """The base of towers that are `num_convs` deep and `feat_out` wide."""
 
     def __init__(
         self,
@@ -62,14 +59,15 @@ class FCOSFeat(nn.Layer):
         feat_out: Count = 256,
         num_convs: Count = 4,
         norm_type: NormType | None = "bn",
-        use_dcn: bool = False,
     ) -> None:
         super().__init__()
-        self.feat_in, self.feat_out, self.num_convs = feat_in, feat_out, num_convs
-        for depth in range(num_convs):
-            for tower in ("cls", "reg"):
-                block = _TowerBlock(feat_out if depth else feat_in, feat_out, norm_type, use_dcn)
-                self.add_sublayer(f"fcos_head_{tower}_tower_conv_{depth}", block)
+        self.feat_in, self.feat_out = feat_in, feat_out
+        self.num_convs, self.norm_type = num_convs, norm_type
+
+    def new_norm(self, channels: int) -> nn.Layer:
+        if self.norm_type == "gn":
+            return group_norm(channels, ParamAttr(regularizer=L2Decay(0.0)))
+        return batch_norm(channels) if self.norm_type else nn.Identity()
 
     def check_neck(self, in_channels: Sequence[int], key: str) -> None:
         """`key` is the head's name for these towers."""
@@ -79,6 +77,20 @@ class FCOSFeat(nn.Layer):
                 f"wide, and '{key}' needs that width as 'feat_in'.",
                 key=key,
             )
+
+
+@register
+class FCOSFeat(Towers):
+    """A classification tower and a regression tower of 3x3 convolutions, shared by all levels."""
+
+    def __init__(self, use_dcn: bool = False, **inherited: Any) -> None:
+        super().__init__(**inherited)
+        width = self.feat_out
+        for depth in range(self.num_convs):
+            for tower in ("cls", "reg"):
+                inputs = width if depth else self.feat_in
+                block = _TowerBlock(inputs, width, self.new_norm(width), use_dcn)
+                self.add_sublayer(f"fcos_head_{tower}_tower_conv_{depth}", block)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         for_classes = for_boxes = x
