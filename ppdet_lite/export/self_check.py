@@ -38,7 +38,7 @@ class SelfCheck:
         for batch in self._batches:
             outputs = _run_live(partial(output_tensors, model), batch)
             sizes = batch.im_shape / batch.scale_factor
-            self.expected += model.task.decode(outputs, batch.image_ids, sizes)
+            self.expected += model.task.for_comparison().decode(outputs, batch.image_ids, sizes)
         self.has_box_masks = type(model.task) is InstanceSegmentation and outputs[2].ndim == 4
 
     def exported_detections(self, folder: Path) -> list[Detections]:
@@ -52,6 +52,7 @@ class SelfCheck:
 
     def _open(self, folder: Path) -> Iterator[tuple[ExportedNetwork, HostBatch]]:
         network = ExportedNetwork(folder, BackendOptions())
+        network.task = network.task.for_comparison()
         pipeline = network.manifest.pipeline()
         return ((network, pipeline(self._samples[part])) for part in _BATCHES)
 

@@ -42,7 +42,7 @@ class ExportedNetwork:
         self.manifest = manifest = Manifest.read(folder)
         is_final = manifest.outputs in ("detections", "queries", "scores")
         self._nms = None if is_final else manifest.nms()
-        self._task = manifest.task
+        self.task = manifest.task
         self._stricter_nms = manifest.stricter_nms()
         has_fixed_size = not manifest.use_dynamic_shape
         hints = TensorRTHints(batch_size, manifest.min_subgraph_size, has_fixed_size)
@@ -77,8 +77,8 @@ class ExportedNetwork:
             )
         if self._nms:
             self._nms = replace(nms, nms_threshold=iou)
-        elif isinstance(self._task, RotatedDetection):
-            self._task = replace(self._task, nms_threshold=iou)
+        elif isinstance(self.task, RotatedDetection):
+            self.task = replace(self.task, nms_threshold=iou)
         elif not (self.manifest.NMS and nms.nms_threshold == iou):
             raise ExportError(
                 f"--iou cannot be set for {self.folder}: its graph gives finished boxes. Use the "
@@ -109,7 +109,7 @@ class ExportedNetwork:
                 raise self._mismatch("needs the key DETRPostProcess")
             outputs = decoder(outputs[0], outputs[1], batch)
         sizes = batch.im_shape / batch.scale_factor
-        found = self._task.decode(outputs, batch.image_ids, sizes)
+        found = self.task.decode(outputs, batch.image_ids, sizes)
         label = max(one.labels.max(initial=-1) for one in found)
         if label >= (count := len(self.manifest.label_list)):
             raise self._mismatch(f"detects class {label}, but label_list has {count} names")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +13,8 @@ from ppdet_lite.config import Fraction, register
 from ppdet_lite.metrics.rotated import RotatedCOCOMetric
 from ppdet_lite.structures import CORNERS, ColumnTypes, Corners, Detections, quads
 from ppdet_lite.tasks.task import Task
+
+_COMPARED_BOXES = 300
 
 
 @register
@@ -38,6 +40,10 @@ class RotatedDetection(Task):
     ) -> list[Detections]:
         return [self._suppress(one) for one in super().decode(outputs, image_ids, original_sizes)]
 
+    def for_comparison(self) -> RotatedDetection:
+        """Without NMS: it is no part of the graph, and among tied scores a rounding decides it."""
+        return replace(self, nms_threshold=1.0, keep_top_k=_COMPARED_BOXES, nms_eta=1.0)
+
     def areas(self, found: Detections) -> NDArray[Any]:
         return quads.areas(found.extra[CORNERS].values)
 
@@ -54,6 +60,9 @@ class RotatedDetection(Task):
 
     def _greedy_nms(self, ranked: NDArray[Any]) -> Iterator[int]:
         """While the threshold is over 0.5, each box that is kept multiplies it by `nms_eta`."""
+        if self.nms_threshold == self.nms_eta == 1:
+            yield from range(len(ranked))
+            return
         x1, y1, x2, y2 = quads.enclosing_boxes(ranked).T
         max_iou, threshold = np.zeros(len(ranked)), self.nms_threshold
         for best in range(len(ranked)):

@@ -76,6 +76,10 @@ class Task:
             found.append(Detections(int(image_id), boxes, scores, labels, columns))
         return found
 
+    def for_comparison(self) -> Task:
+        """The task that decodes both sides in the check of an export."""
+        return self
+
     def for_scoring(
         self, dataset: LabelledImages, detections: Sequence[Detections]
     ) -> tuple[LabelledImages, Sequence[Detections]]:

@@ -10,6 +10,7 @@ from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.metrics import COCOMetric
 from ppdet_lite.metrics.report import REPORT_JSON, REPORT_PAGE
 from ppdet_lite.runtime import Slicing
+from ppdet_lite.runtime.comparison import compare_detections
 from ppdet_lite.structures import CORNERS, Corners, quads
 from ppdet_lite.tasks import RotatedDetection, Scorer
 from ppdet_lite.tasks.stored import task_and_results
@@ -98,3 +99,18 @@ def test_tiles_merge_a_ship_with_itself_and_not_with_its_neighbour():
     assert merged.scores.tolist() == [0.9, 0.85]
     np.testing.assert_allclose(merged.extra[CORNERS].values, SHIPS, atol=0.51)
     assert len(Slicing().combine(tiles, parts)) == 1
+
+
+def test_tied_scores_do_not_fail_the_check_of_an_export():
+    corners = corners_of([(100, 100, 90, 30, 0.5), (110, 100, 90, 30, 0.5), (300, 200, 9, 9, 0)])
+
+    def difference(task):
+        found = []
+        for scores in ([1, 1 - 1e-7, 0.5], [1 - 1e-7, 1, 0.5]):
+            rows = np.column_stack([[0, 0, 0], scores, quads.enclosing_boxes(corners)])
+            found += task.decode([rows, np.array([3]), corners], [1], np.array([[300, 400]]))
+        return compare_detections(*found)
+
+    assert not difference(RotatedDetection()).is_small
+    checked = difference(RotatedDetection().for_comparison())
+    assert checked.compared == 3 and checked.is_small
