@@ -52,13 +52,20 @@ def size_key(config: Config) -> str:
     return "trainsize" if _is_size(config.get("trainsize")) else "eval_size"
 
 
+def stated_size(config: Config) -> Any:
+    """The value of `size_key`, with the height first."""
+    key = size_key(config)
+    return _pair(config[key])[::-1] if key == "trainsize" else config.get(key)
+
+
 def _with_crop_size(config: Config, size: Size, origin: Origin) -> Config:
     """The heatmaps that the model learns, and the width of their peaks, move with the crops."""
     before, after = _pair(config["trainsize"]), _rounded(size, origin)[::-1]
     across, down = (new / old for new, old in zip(after, before, strict=True))
 
     def change(name: str, arguments: Config) -> dict[str, Any]:
-        changed: dict[str, Any] = {"trainsize": None} if arguments.get("trainsize") else {}
+        has_size = name == "TopDownAffine" or arguments.get("trainsize")
+        changed: dict[str, Any] = {"trainsize": None} if has_size else {}  # it follows the key
         if _is_size(arguments.get("hmsize")):
             width, height = _pair(arguments["hmsize"])
             changed["hmsize"] = [round(width * across), round(height * down)]

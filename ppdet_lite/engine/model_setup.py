@@ -6,7 +6,13 @@ import logging
 
 from ppdet_lite.config import Config, PixelScale, Workspace, dump_yaml
 from ppdet_lite.config.arguments import signature_of
-from ppdet_lite.config.image_size import TRANSFORM_LISTS, Size, with_image_size
+from ppdet_lite.config.image_size import (
+    TRANSFORM_LISTS,
+    Size,
+    size_key,
+    stated_size,
+    with_image_size,
+)
 from ppdet_lite.config.settings import SETTING_KEYS, AmpSettings, keys_of
 from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets import Dataset
@@ -97,7 +103,8 @@ def with_trained_settings(config: Config, weights: Weights) -> Config:
     taken = []
     if size := _size_to_take(config, weights):
         config = with_image_size(config, size, Origin(str(weights.source)))
-        taken.append(f"eval_size={dump_yaml(size, one_line=True)}")
+        key = size_key(config)
+        taken.append(f"{key}={dump_yaml(config[key], one_line=True)}")
     for key, value, origin in weights.config.leaves():
         if not _is_model_key(key) or value == config.value_at(key) or config.is_overridden(key):
             continue
@@ -116,13 +123,13 @@ def with_trained_settings(config: Config, weights: Weights) -> Config:
 
 
 def _size_to_take(config: Config, weights: Weights) -> Size | None:
-    """Their `eval_size`, if it was changed together with the training sizes, as `--imgsz` does."""
+    """Their image size, if it was changed together with the training sizes, as `--imgsz` does."""
     trained = weights.config or Config()
-    size = trained.get("eval_size")
-    if size == config.get("eval_size") or config.is_overridden("eval_size"):
+    key, size = size_key(trained), stated_size(trained)
+    if size == stated_size(config) or config.is_overridden(key):
         return None
     origins = map(trained.origin_at, _TRAINING_TRANSFORMS)
-    is_changed = isinstance(size, tuple) and trained.origin("eval_size").line is None
+    is_changed = isinstance(size, tuple) and trained.origin(key).line is None
     return size if is_changed and any(one and one.line is None for one in origins) else None
 
 
@@ -131,7 +138,7 @@ def with_resumed_settings(config: Config, weights: Weights, dataset: Dataset) ->
 
     A run that stored no scale did not stretch its images, and so must not begin to.
     """
-    if (size := _size_to_take(config, weights)) and not config.is_set_by_user("eval_size"):
+    if (size := _size_to_take(config, weights)) and not config.is_set_by_user(size_key(config)):
         moved = with_image_size(config, size, Origin(str(weights.source)))
         config = moved.with_overrides_of(config)
     for key, value, origin in (weights.config or Config()).leaves():

@@ -49,8 +49,6 @@ def train(
         resume = folder if resume == "auto" else resume
     config = _with_weights_as_pretrained(config)
     resumed = _config_of_run(_resume_folder(config, resume)) if resume else None
-    if resumed and "trainsize" in resumed and not config.is_set_by_user("trainsize"):
-        config = config.overlaid(resumed.only("trainsize"))  # as `--imgsz` left it
     if resumed and not DataSources.stored(resumed.get("TrainDataset")):
         resumed = None  # only a run that was started with --data passes on its data and recipe
     if data is None and resumed and fitting.has_stock_data(config, "TrainDataset"):

@@ -1,7 +1,9 @@
 """PP-TinyPose: its crops, its heatmaps, and a detector before it."""
 
 import json
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import paddle
@@ -14,6 +16,7 @@ from ppdet_lite.config.flags import apply_arguments
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.checks import check_before_training
 from ppdet_lite.datasets.completeness import require_columns
+from ppdet_lite.engine.model_setup import with_resumed_settings, with_trained_settings
 from ppdet_lite.errors import UserError
 from ppdet_lite.modeling import ShapeSpec
 from ppdet_lite.structures import Skeleton
@@ -156,6 +159,12 @@ def test_imgsz_moves_the_crops_and_the_heatmaps(figures):
     config = apply_arguments(load_config("own.yml"), {"imgsz": (256, 192)})
     crop, heatmaps = Workspace(config).create("TrainReader").pipeline.sample_transforms
     assert (crop.trainsize, heatmaps.hmsize, heatmaps.sigma) == ((192, 256), (48, 64), 2)
+    weights = SimpleNamespace(config=config, classes=(), source="weights")
+    for take in (
+        with_trained_settings,
+        partial(with_resumed_settings, dataset=DataFolder(str(figures))),
+    ):
+        assert take(load_config("own.yml"), weights)["trainsize"] == (192, 256)
 
 
 def test_evaluation_puts_each_crops_points_back_in_its_image(figures):
