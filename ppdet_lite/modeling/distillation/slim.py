@@ -112,7 +112,7 @@ class KnowledgeDistillationKLDivLoss:
 class LDGFLHead(GFLHead):
     """A GFLHead that also holds the losses of `slim_method: LD`."""
 
-    __inject__ = (*GFLHead.__inject__, "loss_ld", "loss_ld_vlr", "loss_kd")  # type: ignore[assignment]
+    __inject__ = (*GFLHead.__inject__, "loss_ld", "loss_ld_vlr", "loss_kd")
 
     def __init__(
         self,
