@@ -72,6 +72,8 @@ def save_graph(
     with warnings.catch_warnings(), capture_stderr(), ExitStack() as stack:
         warnings.simplefilter("ignore")  # they are advice for the author of the model's code
         stack.enter_context(paddle_api.skip_source_mapping())
+        stack.enter_context(paddle_api.convert_methods_once())
+        stack.enter_context(paddle_api.index_library_functions())
         if is_final and options.for_fd:
             stack.enter_context(mock.patch.object(F, "interpolate", _interpolate_for_onednn))
         static = paddle.jit.to_static(layer, [spec], full_graph=True)

@@ -277,6 +277,42 @@ def skip_source_mapping() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def convert_methods_once() -> Iterator[None]:
+    """`to_static` rewrites a method's source anew at each call, since it caches bound methods."""
+    functions = _private("jit.dy2static.program_translator._FUNCTION_CACHE")
+    if functions is None:
+        yield
+        return
+    convert, converted = functions.convert_with_cache, {}
+
+    def convert_once(function: Any) -> Any:
+        unbound = getattr(function, "__func__", function)
+        if unbound not in converted:
+            converted[unbound] = convert(function)
+        return converted[unbound]
+
+    with mock.patch.object(functions, "convert_with_cache", convert_once):
+        yield
+
+
+@contextmanager
+def index_library_functions() -> Iterator[None]:
+    """`to_static` leaves NumPy and the like alone, and lists all their functions at each call."""
+    calls = _private("jit.dy2static.convert_call_func")
+    if not hasattr(calls, "get_module_functions"):
+        yield
+        return
+    listed = map(calls.get_module_functions, calls.BUILTIN_LIKELY_MODULES)
+    ids, otherwise = {id(one) for module in listed for one in module}, calls.is_unsupported
+    with mock.patch.multiple(
+        calls,
+        get_module_functions=lambda module: (),
+        is_unsupported=lambda function: id(function) in ids or otherwise(function),
+    ):
+        yield
+
+
 def strip_call_stacks(pdmodel: bytes) -> bytes:
     """Paddle 2 stores the Python stack that made each operator, with its absolute paths."""
     framework_pb2 = importlib.import_module("paddle.base.proto.framework_pb2")

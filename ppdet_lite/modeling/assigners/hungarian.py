@@ -9,7 +9,6 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 from paddle import Tensor
-from scipy.optimize import linear_sum_assignment
 
 from ppdet_lite.config import Fraction, NonNegative, register
 from ppdet_lite.modeling.assigners.parts import OBJECTS_AT_ONCE, in_parts
@@ -44,6 +43,8 @@ class HungarianMatcher:
         self.use_focal_loss, self.alpha, self.gamma = use_focal_loss, alpha, gamma
 
     def __call__(self, outputs: DecoderOutputs, gt: GroundTruth) -> Matches:
+        from scipy.optimize import linear_sum_assignment  # late, since it takes half a second
+
         layers, images, queries, _ = outputs.boxes.shape
         if not any(gt.counts):
             return Matches(*np.zeros((2, layers, 0), np.int64))
