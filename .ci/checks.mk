@@ -4,6 +4,9 @@ include Makefile
 SHARED := ../shared
 CHECKS := conformance conformance-more conformance-paddle2 label-cases migration-configs migration-programs rehearsal rehearsal-paddle2
 
+# The checks share the cores with the tests.
+export OMP_NUM_THREADS := 1
+
 .PHONY: shared $(CHECKS)
 
 shared: $(CHECKS)
@@ -11,11 +14,8 @@ shared: $(CHECKS)
 conformance: install
 	$(BIN)/python $(SHARED)/conformance/check.py
 
-# SSDLite's record holds the rounding of Paddle's own batch norm, amplified by norms over two values.
-MORE := $(SHARED)/conformance/check.py --cases $(SHARED)/conformance/more-cases
 conformance-more: install
-	$(BIN)/python $(MORE) fcos gfl mask_rtdetr picodet ppyolo_tiny ppyolov2 retinanet seg_ sod_ yolox
-	PPDET_LITE_NO_KERNELS=1 $(BIN)/python $(MORE) ssdlite
+	$(BIN)/python $(SHARED)/conformance/check.py --cases $(SHARED)/conformance/more-cases
 
 conformance-paddle2: $(PADDLE2)/installed
 	$(PADDLE2)/bin/python $(SHARED)/conformance/check.py picodet ppyoloe
@@ -26,8 +26,8 @@ label-cases: install
 migration-configs: install
 	$(BIN)/python $(SHARED)/migration/check.py configs
 
-migration-programs: install
-	$(BIN)/python $(SHARED)/migration/check.py programs
+migration-programs: install  # with the default threads, as users have
+	env -u OMP_NUM_THREADS $(BIN)/python $(SHARED)/migration/check.py programs
 
 rehearsal: install
 	$(BIN)/python $(SHARED)/gpu/rehearse.py

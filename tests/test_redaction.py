@@ -73,6 +73,7 @@ def test_text_without_a_secret_is_unchanged(text):
     assert redacted(text) == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "piece",
     ["a", "a://", "ab:/", "a://b:", "a://b:1/", "\\", "a:", "@", "1", "'", "?", " ", "?a &"],

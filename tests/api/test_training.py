@@ -64,6 +64,7 @@ def test_a_model_and_its_folder_have_the_runs_results(trained, model):
     assert pickle.loads(pickle.dumps(trained.model)).run == trained.model.run
 
 
+@pytest.mark.slow
 def test_each_call_starts_a_numbered_run_from_the_same_weights(project, model, caplog):
     caplog.set_level("INFO")
     first = model.train(project.data)
@@ -126,6 +127,7 @@ def test_a_run_with_albumentations_resumes_to_the_same_bits(project, model, capl
     assert "TrainReader.augment from" in caplog.text and "no longer exact" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_resume_from_the_folder_keeps_a_stated_limit_of_nms(project, model, monkeypatch, caplog):
     limit = {"TestReader.batch_size": 3}  # the toy has no NMS, so this key stands for its limit
     monkeypatch.setattr("ppdet_lite.engine.model_setup.raised_nms_limits", lambda *_: limit)
@@ -137,6 +139,7 @@ def test_a_resume_from_the_folder_keeps_a_stated_limit_of_nms(project, model, mo
     assert "is raised to" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_function_is_not_stored_so_a_resume_needs_it_again(project, model):
     def darken(sample, context):
         sample.image[:] //= context.choose([1, 2])

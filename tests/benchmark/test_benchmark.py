@@ -91,6 +91,7 @@ def test_amp_is_refused_where_training_would_use_float32(benchmark, monkeypatch,
     assert "no mixed precision to time" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_evaluation_is_compared_with_the_peer(tmp_path, capsys):
     (tmp_path / "ppdet" / "metrics").mkdir(parents=True)
     (tmp_path / "ppdet" / "metrics" / "coco_utils.py").write_text(FAKE_PEER)

@@ -26,6 +26,7 @@ def test_a_trigger_in_minutes_fires_once_in_each_period():
     assert [Every(minutes=1).after_step(one) for one in states] == [False, True, False, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "kept"),
     [

@@ -27,6 +27,7 @@ class Named:
         return next(self.scores)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "more", "best"),
     [
@@ -72,6 +73,7 @@ def test_a_terminal_gets_one_line_for_each_evaluation(project, monkeypatch):
     assert "Average Precision" in terminal.getvalue()
 
 
+@pytest.mark.slow
 def test_a_run_ends_with_its_best_score_weights_time_and_next_command(project, capsys):
     project.interrupt(9, validate=True, run="my runs")
     arguments = project.arguments("eval_report=true", run="my runs")

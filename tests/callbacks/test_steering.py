@@ -70,6 +70,7 @@ def test_pruning_rises_gradually_and_holds_in_the_raw_and_the_ema_weights(projec
         }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [5, 9])
 def test_a_pruned_run_resumes_exactly(project, step):
     project.train(PRUNING, run="uninterrupted")
@@ -91,7 +92,7 @@ def small_ppyoloe(tmp_path):
         {"TrainDataset": data, "EvalDataset": data, "save_dir": str(tmp_path), "class_names": None}
         | {"epoch": 1, "eval_size": [64, 64], "width_mult": 0.125, "worker_num": 0}
         | {"TrainReader": {"batch_size": 2, "sample_transforms": reader, "batch_transforms": []}}
-        | {"compute_threads": 1, "plot_results": False}
+        | {"depth_mult": 0.1, "compute_threads": 1, "plot_results": False}
     )
 
 
@@ -109,6 +110,7 @@ def test_sparsity_holds_in_an_export_that_fuses_repvgg_blocks(small_ppyoloe, tmp
     assert len(kernels) > 20 and min((kernel == 0).mean() for kernel in kernels) >= 0.5
 
 
+@pytest.mark.slow
 def test_to_static_gives_the_same_training_and_leaves_a_dynamic_model(project):
     options = ("Toy.plain=true", "OptimizerBuilder.optimizer.type=Momentum")
     project.train(*options, run="dynamic", validate=True)

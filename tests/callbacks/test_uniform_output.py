@@ -43,6 +43,7 @@ def folders(run="output"):
     return sorted(path.name for path in Path(run).iterdir() if path.is_dir())
 
 
+@pytest.mark.slow
 def test_each_listed_file_exists_and_the_export_has_its_checkpoints_weights(project):
     project.train(*SCORED, "epoch=2", "pdx_model_name=YOLOv3-Toy", scores=[0.9, 0.4])
     assert listed() == {"last_1": ("model_final", 0.4), "last_2": ("0", 0.9)} | {
@@ -70,6 +71,7 @@ def test_each_listed_file_exists_and_the_export_has_its_checkpoints_weights(proj
     assert same_weights(project.weights(), project.weights(run="plain"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["output", "elsewhere"])
 def test_a_resume_from_a_copy_is_exact_and_keeps_the_best_model(project, exports, run):
     project.train(*SCORED, scores=[0.9, 0.4, 0.5], run="whole")
@@ -127,6 +129,7 @@ def test_paddlexs_own_files_are_kept(project, exports):
         assert Path("output", name).read_text() == "theirs"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [ExportError, ValueError])
 def test_a_failed_export_does_not_end_the_run(project, monkeypatch, error):
     def fail(*arguments):

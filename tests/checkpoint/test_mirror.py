@@ -128,6 +128,7 @@ def test_a_server_that_comes_back_catches_up(project, server):
     assert server.names() == local_names(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_reachable", [True, False])
 def test_a_job_that_returns_to_an_earlier_machine_loses_nothing(project, monkeypatch, is_reachable):
     options = (f"mirror=file://{project.root / 'copy'}", "best_metric=mine", "epoch=5")
@@ -143,6 +144,7 @@ def test_a_job_that_returns_to_an_earlier_machine_loses_nothing(project, monkeyp
     assert [row["step"] for row in project.rows("eval", "copy")] == [4, 8, 12, 16, 20]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_ours", [True, False], ids=["ours", "PaddleDetection's"])
 def test_another_runs_mirror_is_replaced_only_when_asked(project, is_ours):
     mirror = f"mirror=file://{project.root / 'copy'}"

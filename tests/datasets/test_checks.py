@@ -160,6 +160,7 @@ def test_a_file_over_the_size_limit_is_refused(tmp_path, capsys):
     assert "dump.json is larger than 4 GiB" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, totals, faults, note",
     [

@@ -36,6 +36,7 @@ def write_folders(root, layout, count):
     return root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout", ["yolo", "yolo yaml", "voc apart", "voc lists", "coco", "coco joined"]
 )

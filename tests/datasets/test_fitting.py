@@ -64,6 +64,7 @@ def test_keys_in_the_users_file_are_kept(data, tmp_path):
     assert "num_classes" not in config
 
 
+@pytest.mark.slow
 def test_every_config_of_ours_can_be_fitted(data):
     import ppdet_lite.engine  # noqa: F401
 

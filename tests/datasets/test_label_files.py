@@ -52,6 +52,7 @@ def label_files(folder):
     return sorted(file for file in folder.iterdir() if file.suffix != ".jpg")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FORMATS)
 @seeded
 @given(
@@ -67,6 +68,7 @@ def test_labels_survive_any_encoding_and_line_ending(kind, content, encoding, ne
         assert read(name) == members
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_damaged_file_is_read_or_named_but_never_crashes(tmp_path, kind):
     file = label_files(write_splits(kind, tmp_path, all=scenes(2)))[-1]

@@ -174,6 +174,7 @@ def test_a_wrong_result_a_crash_and_a_hang_each_fail_alone(plant, monkeypatch, c
     assert not survivors(pids)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("linux")
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_no_process_and_no_file(plant, tmp_path, monkeypatch, ending):

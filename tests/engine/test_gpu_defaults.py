@@ -91,6 +91,7 @@ def test_auto_evaluates_in_float32_unless_the_weights_are_half(amp, level, is_mi
     assert m["auto_cast"].called == is_mixed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "now", "amp"),
     [
@@ -181,6 +182,7 @@ def card(monkeypatch):
     return card
 
 
+@pytest.mark.slow
 def test_the_trial_uses_the_largest_size_and_the_most_crowded_image(project, card):
     labels = json.loads((project.data / "train.json").read_text())
     labels["annotations"] += [labels["annotations"][5] | {"id": 100 + n} for n in range(6)]
@@ -209,6 +211,7 @@ def test_a_trial_that_fails_for_another_reason_keeps_the_batch_size(project, mon
     assert "trial step failed" in caplog.text
 
 
+@pytest.mark.slow
 def test_data_fits_the_batch_and_keeps_it_unless_the_user_states_one(project, card):
     text = project.config_file.read_text().replace("  batch_size: 4\n", "")
     project.config_file.write_text(text)

@@ -64,6 +64,37 @@ def either_api(request):
         request.getfixturevalue("public_only")
 
 
+SCALE = 2.0
+
+
+class Scaling(paddle.nn.Layer):
+    def __init__(self, shift):
+        super().__init__()
+        self.shift = shift
+
+    def scaled(self, x):
+        return x * SCALE + float(np.abs(self.shift))
+
+
+class Chain(paddle.nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = Scaling(-1.0), Scaling(5.0)
+
+    def forward(self, x):
+        return self.second.scaled(self.first.scaled(x))
+
+
+@pytest.mark.parametrize(("scale", "expected"), [(2.0, 11), (3.0, 17)])
+def test_a_method_that_is_converted_once_sees_its_own_layer_and_the_present_globals(
+    either_api, monkeypatch, scale, expected
+):
+    monkeypatch.setitem(globals(), "SCALE", scale)
+    with paddle_api.convert_methods_once(), paddle_api.index_library_functions():
+        static = paddle.jit.to_static(Chain(), full_graph=True)
+        assert static(paddle.ones([1])).item() == expected
+
+
 def test_tensors_are_divided_in_place(either_api):
     tensors = [paddle.to_tensor([2.0, 4.0]), paddle.to_tensor([[8.0]])]
     optimization.divide_in_place(tensors, paddle.to_tensor([2.0]))

@@ -115,6 +115,7 @@ def test_a_step_is_skipped_if_float32_does_not_fit_the_memory(project, forward):
     assert project.train("amp=auto").skipped_steps == 1
 
 
+@pytest.mark.slow
 def test_the_batch_trial_leaves_room_for_float32(project, forward):
     forward.spoils = mock.Mock(side_effect=[False, False, OutOfMemoryError(""), *[False] * 4])
     assert project.trainer("amp=auto").largest_batch_size() == 2

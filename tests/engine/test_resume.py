@@ -25,6 +25,7 @@ def losses(project, run):
     return [(row["kind"], row["step"], row.get("loss")) for row in project.rows(run=run)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "hook"),
     [
@@ -114,6 +115,7 @@ def test_a_finished_run_is_left_as_it_is(project):
     assert "already finished" in project.log()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("home", ["output", "first"])
 def test_resuming_an_earlier_checkpoint_keeps_later_ones_and_the_records_complete(project, home):
     project.train(run=home, validate=True)
@@ -136,6 +138,7 @@ def test_a_checkpoint_saved_while_a_resume_began_is_not_ignored(project):
     assert "step_11" in project.checkpoints()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_score", [True, False])
 def test_paddledetections_best_model_survives_a_resume_in_its_folder(project, has_score):
     project.train("epoch=2", validate=True)
@@ -159,6 +162,7 @@ def test_a_resume_keeps_the_seed_and_the_threads(project):
     assert same_weights(project.weights(), project.weights(run="uninterrupted"))
 
 
+@pytest.mark.slow
 def test_the_best_model_survives_a_resume_from_before_it(project):
     project.train("best_metric=mine", scores=[0.1, 0.9, 0.2])
     best = project.weights("best_model.pdparams")

@@ -74,6 +74,7 @@ def test_weights_that_another_program_left_are_moved_not_replaced(project):
     assert (project.folder() / "superseded_1/model_final.pdparams").read_bytes() == b"mine: 1\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hook", ["on_step_begin", "on_step_end", "on_eval_end", "on_epoch_end"])
 def test_a_renamed_folder_is_made_again_with_its_best_model_and_records(project, hook):
     rename = At(8, lambda run, _: run.folder.rename(project.root / "renamed"), hook)

@@ -79,6 +79,7 @@ def test_a_run_continues_under_nohup_and_past_a_signal_that_the_program_uses(pro
     assert (state.outcome, heard) == ("finished", [signal.SIGUSR1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "step", "hook", "saved"),
     [

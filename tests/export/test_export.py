@@ -31,6 +31,7 @@ def graph_of(folder):
     return graph.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "override", "has_nms"),
     [
@@ -140,6 +141,7 @@ def test_onednn_is_used_only_after_a_trial(build, dataset, monkeypatch, caplog):
     assert "runs without" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slicing", ["", "--slice_infer --slice_size 160 200"])
 def test_the_commands_agree_on_weights_and_their_export(build, dataset, capfd, slicing):
     weights = {name: value.numpy() for name, value in build().model.state_dict().items()}

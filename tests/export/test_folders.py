@@ -168,6 +168,7 @@ def test_only_an_export_that_older_versions_would_misread_has_a_higher_format(ru
     assert Predictor.from_export(FOLDER).pipeline.pixel_scale == 4095
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["paddle", "onnx"])
 def test_a_folder_whose_path_is_not_utf8_is_written_and_run(runs, format):
     folder = Path(GBK, "toy")

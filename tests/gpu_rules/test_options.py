@@ -43,6 +43,7 @@ def test_optional_layers_keep_the_rules(operator):
     assert not faults
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["GIoULoss", "DIouLoss", "SIoULoss"])
 def test_an_rcnn_with_group_norm_and_other_losses_keeps_the_rules(loss):
     model = tiny_model(

@@ -79,6 +79,7 @@ def test_an_export_at_any_batch_size(trained, alone):
     np.testing.assert_allclose([result.scores[0] for result in results], alone[:, 5], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["detr", "mask_rcnn"])
 def test_real_detectors_that_keep_the_aspect_ratio(family, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -52,6 +52,7 @@ def double_labels(project):
         edit_labels(project.data / f"{split}.json", edit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("TrainReader.cache_mb=1", "worker_num=1")])
 @pytest.mark.parametrize("change", ["halved", "doubled"])
 def test_training_scales_labels_with_their_images(project, change, options):
@@ -211,6 +212,7 @@ def test_a_stated_size_that_the_boxes_contradict_is_refused(project, capsys, sid
     assert f"labels say {side} x {side}" in message and "stated size may be wrong" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [None, 0, 1, 16])
 def test_boxes_are_not_scaled_if_the_stated_size_is_absent_or_clearly_wrong(project, side):
     assert run(project, "train", *UNAUGMENTED, name="original") == 0

@@ -130,6 +130,7 @@ def test_a_tiff_that_cannot_be_decoded_is_named_by_its_type(tmp_path):
         read_image(path)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("linux")
 @pytest.mark.parametrize("name", ["pipe.jpg", "pipe.json"])
 def test_a_pipe_is_named_and_not_waited_for(tmp_path, name):

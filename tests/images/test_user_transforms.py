@@ -39,6 +39,7 @@ class LosesLabels:
         return replace(sample, objects=replace(sample.objects, labels=sample.objects.labels[:0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize(("reader", "image"), [("TrainReader", "train_3"), ("EvalReader", "val_3")])
 @pytest.mark.parametrize(

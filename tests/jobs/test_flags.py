@@ -132,6 +132,7 @@ def test_a_flag_that_contradicts_an_override_is_refused(flag, value, key, same, 
     assert f"{flag}: this contradicts -o {key}" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_run_is_found_by_its_name_and_its_weights_remember_the_size(project, tmp_path):
     flags = ("--epochs", 1, "--batch", 2, "--imgsz", 96, "--lr", 0.002, "--device", "cpu")
     assert run(project, "train", *flags, "--name", "mine") == 0

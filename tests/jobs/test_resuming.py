@@ -27,6 +27,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_each_way_equals_an_uninterrupted_run(project, way):
     project.train(run="uninterrupted")
@@ -94,6 +95,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_other_data_is_refused(project, capsys, change):
     assert run(project, "train", "--eval", "--data", project.data, options=["epoch=1"]) == 0
@@ -113,6 +115,7 @@ def test_the_order_of_a_transforms_arguments_is_no_change(project):
     assert "Changed since" not in project.log()
 
 
+@pytest.mark.slow
 def test_data_that_only_moved_resumes_exactly(project):
     photos = unsplit(project.root / "photos", 30)
     options = ["epoch=3", "snapshot_steps=4", "keep_last=20"]

@@ -131,6 +131,7 @@ def peak_lr(project, run):
     return max(row["learning_rate"] for row in project.rows("train", run=run))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [{}, {"LearningRate": {"base_lr": 0.002}}])
 @pytest.mark.parametrize("optimizer", ["AdamW", "Momentum"])
 def test_the_learning_rate_is_the_same_round_after_round(project, optimizer, first):

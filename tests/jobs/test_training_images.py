@@ -48,6 +48,7 @@ def renamed(folder):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [IMAGES, IMAGES + 7])
 @pytest.mark.parametrize("how", ["weights", "copy", "export", "sliced", "call"])
 def test_training_images_are_skipped_in_a_folder_that_was_renamed_moved_or_has_grown(
@@ -149,6 +150,7 @@ def test_training_images_are_skipped_in_a_data_set_of_the_config(trained):
     assert scored_ids("photos") == set(range(1, IMAGES + 1)) - trained.seen
 
 
+@pytest.mark.slow
 def test_the_user_may_name_the_training_images(trained):
     model = ppdet_lite.load(trained.best)
     assert len(model.evaluate(trained.photos, split="all").detections) == IMAGES
@@ -199,6 +201,7 @@ def test_an_export_is_scored_on_eval_datasets(trained):
     assert evaluation["night/bbox_ap"] == evaluation["bbox_ap"]
 
 
+@pytest.mark.slow
 def test_the_threshold_is_stored_in_the_weights_and_the_export(project):
     model = ppdet_lite.load(project.config_file)
     best = model.train(epoch=6, eval_report=True)

@@ -27,6 +27,7 @@ def eval_scores(project, *options):
     return [row["score"] for row in json.loads((project.root / "bbox.json").read_text())]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_data", [False, True])
 def test_the_run_comes_before_published_weights(project, with_data):
     add_to_config(project, "weights: http://127.0.0.1:9/published.pdparams")
@@ -57,6 +58,7 @@ def test_a_runs_folder_resolves_to_its_weights(project):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stated", ["", "weights: output/toy/best_model"])
 def test_the_best_model_is_skipped_once_training_continues_without_validation(project, stated):
     add_to_config(project, stated)
@@ -88,6 +90,7 @@ def test_training_ignores_the_weights_of_a_config_file(project):
     assert run(project, "train", options=NO_UPDATES) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["eval", "export"])
 @pytest.mark.parametrize("is_copy", [False, True])
 def test_weights_with_a_flipped_bit_are_refused(project, capsys, name, is_copy):

@@ -39,6 +39,7 @@ def skeleton_in(source, figures):
     return ppdet_lite.load(source)(figures / "val_1.png").task.skeleton
 
 
+@pytest.mark.slow
 def test_the_skeleton_comes_from_the_data_and_stays_with_the_weights(toy, project, figures):
     rename_points(figures, ["007", "no", "1"])
     toy.train(figures, epochs=1, skeleton={"flip_pairs": [[0, 2]]})

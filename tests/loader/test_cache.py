@@ -76,6 +76,7 @@ def overwrite_pixels(sample, context):
     return sample
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "steps",
     [[RandomDistort(), RandomExpand(2), RandomCrop()], [Mosaic(1, 12)], [overwrite_pixels]],

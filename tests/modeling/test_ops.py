@@ -426,6 +426,7 @@ def test_nan_reaches_outputs_and_gradients_but_no_other_image():
         assert np.isnan(layer.weight.grad.numpy()).any()
 
 
+@pytest.mark.slow
 def test_static_graphs_use_paddle(kernels):
     network, x = Network(), paddle.to_tensor(noise(2, 4, 6, 6))
     network.eval()

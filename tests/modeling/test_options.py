@@ -55,6 +55,7 @@ def test_a_box_heads_iou_loss_grows_with_the_classes_unless_normalized(loss, exp
         assert value.item() == pytest.approx(expected * scale, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_rcnn_heads_use_their_configured_losses():
     batch = random_batch((2, 1))
     plain = tiny_model("faster_rcnn")(batch).terms

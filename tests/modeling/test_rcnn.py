@@ -106,6 +106,7 @@ def test_initial_weights():
     assert not any(tensors[name].numpy().any() for name in biases)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RCNNS)
 def test_an_image_gets_the_same_detections_in_any_batch(name):
     model, images = with_calm_weights(tiny_model(name)), uneven_images([(70, 50), (33, 90)])

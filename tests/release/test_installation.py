@@ -48,18 +48,25 @@ def install(folder, requirement, variables=None):
     return str(folder / "venv" / "bin" / "ppdet-lite")
 
 
-@pytest.mark.parametrize(
-    ("kind", "variables", "kernels"), [("wheel", None, "on"), ("git", NO_COMPILER, "off")]
-)
-def test_an_installed_command_does_the_main_job(sources, tmp_path, kind, variables, kernels):
-    program = install(tmp_path, f"ppdet-lite[cpu] @ {sources[kind]}", variables)
-    report = call(program, "doctor", cwd=tmp_path)
-    assert f"CPU kernels        {kernels}" in report and str(tmp_path / "venv") in report
+def install_and_train(folder, source, kernels, variables=None):
+    program = install(folder, f"ppdet-lite[cpu] @ {source}", variables)
+    report = call(program, "doctor", cwd=folder)
+    assert f"CPU kernels        {kernels}" in report and str(folder / "venv") in report
 
     for split in ("train", "val"):
-        draw_split(tmp_path / "output/demo/data", split, 8)
+        draw_split(folder / "output/demo/data", split, 8)
     short = ["epoch=1", "worker_num=0", "compute_threads=1"]
-    call(program, "train", "-c", "shapes", "-o", *short, cwd=tmp_path)
+    call(program, "train", "-c", "shapes", "-o", *short, cwd=folder)
+    return program
+
+
+def test_an_installation_without_a_compiler_trains(sources, tmp_path):
+    install_and_train(tmp_path, sources["git"], "off", NO_COMPILER)
+    assert (tmp_path / "output/shapes/model_final.pdparams").is_file()
+
+
+def test_an_installed_command_does_the_main_job(sources, tmp_path):
+    program = install_and_train(tmp_path, sources["wheel"], "on")
     any_score = ["-o", "PicoHeadV2.nms.score_threshold=0"]
     assert "Average Precision" in call(program, "eval", "-c", "shapes", *any_score, cwd=tmp_path)
     records = json.loads((tmp_path / "bbox.json").read_text())

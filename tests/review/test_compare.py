@@ -64,6 +64,7 @@ def verdicts(comparison):
     return [run["verdict"] for run in comparison["runs"]]
 
 
+@pytest.mark.slow
 def test_a_real_difference_is_told_from_noise(compare, capsys):
     runs = write_run("a"), write_run("b", seed=1), write_run("c", 0.3), write_run("d", 3)
     comparison = compare(*runs, runs[0])

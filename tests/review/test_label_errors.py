@@ -128,6 +128,7 @@ def test_a_correction_is_scaled_and_turned_with_its_image():
     assert sample.objects.boxes.tolist() == [[12, 44, 32, 76]] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

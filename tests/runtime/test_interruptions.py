@@ -41,6 +41,7 @@ def run(model_dir, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
 @pytest.mark.parametrize("source", ["--image_dir images", "--video_file clip.mp4"])
 def test_a_signal_keeps_the_results_of_finished_images(run, source, number):
@@ -62,6 +63,7 @@ def test_under_nohup_a_closed_terminal_changes_nothing(run):
     assert len(records()) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opening", [os.pipe, os.openpty])
 def test_a_closed_pipe_or_terminal_does_not_stop_prediction(run, opening):
     write_pictures(Path("images"), 3)

@@ -110,6 +110,7 @@ def test_odd_sizes_colours_and_the_pixel_aspect_ratio_are_kept(predict):
         assert container.streams.video[0].sample_aspect_ratio == Fraction(4, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stem", [os.fsdecode("视频".encode("gbk")), "12:30 %d?#", "v" * 251])
 def test_any_legal_path_works(model_dir, tmp_path, monkeypatch, stem):
     monkeypatch.chdir(tmp_path)

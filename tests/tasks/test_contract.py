@@ -83,6 +83,7 @@ def test_gradients_are_finite_on_batches_with_and_without_objects(task, project)
     assert all(np.isfinite(row["grad_norm"]) for row in project.rows("train"))
 
 
+@pytest.mark.slow
 def test_a_resume_is_exact(task, project):
     project.train("epoch=2", run="unbroken")
     project.interrupt(3, "epoch=2")

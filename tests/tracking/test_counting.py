@@ -58,6 +58,7 @@ def street(track, monkeypatch):
     monkeypatch.setattr(Predictor, "_result", find_squares)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("street")
 @pytest.mark.parametrize("tracker", ["bytetrack", "ocsort"])
 def test_counts_are_exact_also_for_objects_that_linger_on_the_line(track, tracker, capsys):

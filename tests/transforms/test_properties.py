@@ -57,6 +57,7 @@ def scenes(draw, sides=(40, 100)):
     return painted(boxes, (height, width), draw(st.sampled_from([None, "polygons", "masks"])))
 
 
+@pytest.mark.slow
 @repeatable
 @given(scenes(), chains(EXACT), seeds, st.booleans())
 def test_boxes_and_masks_stay_aligned_with_the_image(sample, chain, seed, fuse):

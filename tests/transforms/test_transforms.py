@@ -179,6 +179,7 @@ def test_mixup_weights_objects_by_the_blend_ratio():
         np.testing.assert_array_equal(extent(mask_of(segment, (100, 120))), box)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("segments", ["polygons", "masks"])
 @pytest.mark.parametrize("mixup", [False, True])
 def test_mosaic_keeps_objects_aligned_with_the_image(segments, mixup):

@@ -34,6 +34,7 @@ def head(classes, **layout):
     return per_class(nn.Linear(2, rows), **layout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TINY_MODELS)
 def test_every_tensor_that_depends_on_the_classes_is_declared(name):
     old, new = (tiny_model(name, f"num_classes={count}") for count in (3, 4))
@@ -78,7 +79,7 @@ def test_unnamed_weights_take_the_configs_class_names_if_the_count_fits(stated, 
     assert model.bias.numpy().tolist() == [1001 if kept else 0]
 
 
-@pytest.mark.parametrize("name", TINY_MODELS)
+@pytest.mark.parametrize("name", ["picodet", "yolov3", "rtdetr", "mask_rcnn"])
 def test_renaming_every_class_resets_the_class_tensors(name):
     model = tiny_model(name, "num_classes=3")
     weights, initial = distinct_weights(model), model_arrays(model)

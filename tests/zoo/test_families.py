@@ -1,6 +1,7 @@
 """The contract that every family keeps. families.py has the table."""
 
 import json
+import shutil
 from contextlib import nullcontext
 
 import numpy as np
@@ -16,6 +17,8 @@ from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.config.registry import REGISTRY, is_built_in
 from ppdet_lite.engine import Trainer
 from ppdet_lite.engine.network import fused_context
+from ppdet_lite.export import exporter
+from ppdet_lite.export.graph import save_graph
 from ppdet_lite.modeling import Detector
 from ppdet_lite.modeling.architectures.one_stage import PPYOLOE, PPYOLOEWithAuxHead
 from ppdet_lite.runtime import BackendOptions, Predictor
@@ -79,6 +82,7 @@ def test_an_auxiliary_head_keeps_the_learning_rate_from_scratch():
     assert PPYOLOEWithAuxHead.scratch_learning_rate == PPYOLOE.scratch_learning_rate == 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_few_steps_lower_the_loss(name):
     # Boxes that start far larger than the image match so poorly that the loss first rises.
@@ -188,7 +192,27 @@ def test_fusing_changes_no_detection(name_and_trainer, dataset):
     assert difference.compared >= 30 and difference.is_small
 
 
+@pytest.fixture(scope="module")
+def graphs():
+    return {}
+
+
+@pytest.fixture
+def traced_once(name_and_trainer, graphs, tmp_path_factory, monkeypatch):
+    """Both formats start from the same graph, and tracing it is most of an export's time."""
+
+    def save_copy(model, inputs, outputs, options, folder):
+        key = name_and_trainer[0], repr(inputs), outputs
+        if key not in graphs:
+            kept = tmp_path_factory.mktemp("graph")
+            graphs[key] = save_graph(model, inputs, outputs, options, kept)
+        return shutil.copytree(graphs[key].parent, folder, dirs_exist_ok=True) / graphs[key].name
+
+    monkeypatch.setattr(exporter, "save_graph", save_copy)
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("traced_once")
 @pytest.mark.parametrize("format", ["paddle", "onnx"])
 def test_an_export_predicts_what_the_live_model_does(name_and_trainer, format, dataset, tmp_path):
     if format == "onnx":
@@ -196,18 +220,19 @@ def test_an_export_predicts_what_the_live_model_does(name_and_trainer, format, d
     name, trainer = name_and_trainer
     folder = trainer.export(tmp_path, format=format)
     assert yaml.safe_load((folder / "infer_cfg.yml").read_bytes())["arch"] == FAMILIES[name].arch
-    runs = [("paddle", 1), ("paddle", 3)]
+    runs = {"paddle": (1, 3)}
     if format == "onnx":
-        runs.append(("openvino", 3))
+        runs["openvino"] = (3,)
         operators = {node.op_type for node in onnx.load(folder / "model.onnx").graph.node}
         assert name != "picodet" or "HardSwish" in operators
-    for run_mode, batch_size in runs:
+    for run_mode, batch_sizes in runs.items():
         exported = Predictor.from_export(folder, BackendOptions(cpu_threads=1, run_mode=run_mode))
-        expected = detect(trainer.predictor(reader="EvalReader"), dataset, batch_size)
-        found = detect(exported, dataset, batch_size)
-        difference = Difference.largest(map(compare_detections, expected, found))
-        assert difference.compared >= 30 and difference.unmatched == 0
-        assert difference.box <= 0.5 and difference.score <= 0.002
+        for batch_size in batch_sizes:
+            expected = detect(trainer.predictor(reader="EvalReader"), dataset, batch_size)
+            found = detect(exported, dataset, batch_size)
+            difference = Difference.largest(map(compare_detections, expected, found))
+            assert difference.compared >= 30 and difference.unmatched == 0
+            assert difference.box <= 0.5 and difference.score <= 0.002
 
 
 @pytest.mark.slow
