@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import Literal
+from typing import Any, Literal
 
 import paddle
 import paddle.nn.functional as F
@@ -16,7 +16,7 @@ from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Count, Epochs, Fraction, NonNegative, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
+from ppdet_lite.modeling.assigners.matching import Assigner, Assignment, DenseOutputs
 from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.grid import GridOutputs, join_distance_logits, join_levels, make_grid
 from ppdet_lite.modeling.heads.grid_head import GatedStem, GridHead, check_level_count
@@ -30,7 +30,8 @@ from ppdet_lite.modeling.nms import MultiClassNMS
 
 _Term = Literal["class", "iou", "dfl"]
 _StemConv = Literal["convbn", "repvgg"]
-_LOSS_WEIGHTS: Mapping[_Term, float] = MappingProxyType({"class": 1.0, "iou": 2.5, "dfl": 0.5})
+LossWeights = Mapping[_Term, NonNegative]
+_LOSS_WEIGHTS: LossWeights = MappingProxyType({"class": 1.0, "iou": 2.5, "dfl": 0.5})
 _LOSS_NAMES: Mapping[_Term, str] = {"class": "loss_cls", "iou": "loss_iou", "dfl": "loss_dfl"}
 
 
@@ -42,16 +43,17 @@ def _stem(channels: int, act: ops.Activation, conv: _StemConv | None) -> GatedSt
     return GatedStem(channels, nn.Identity())
 
 
-@register
-class PPYOLOEHead(GridHead):
-    """A side's distance is 0 to `reg_max` strides, or in `reg_range`, whose end is left out.
+class EfficientHead(GridHead):
+    """The base of the upright and the rotated head: gated stems, and three weighted losses.
 
-    `eval_size` is ignored: the anchor points follow the size of the input.
+    A term that `loss_weight` leaves out has its weight in `default_weights`.
     """
 
-    __shared__: tuple[str, ...] = ("num_classes", "eval_size")
-    __inject__ = ("static_assigner", "assigner", "nms")
+    __shared__: tuple[str, ...] = ("num_classes",)
+    __inject__: tuple[str, ...] = ("assigner", "nms")
     from_config = from_input_shape(channels="in_channels")
+    default_weights = _LOSS_WEIGHTS
+    stem_conv: _StemConv | None = "convbn"
 
     def __init__(
         self,
@@ -59,46 +61,76 @@ class PPYOLOEHead(GridHead):
         num_classes: Count = 80,
         act: ops.Activation = "swish",
         fpn_strides: Sequence[Count] = (32, 16, 8),
-        grid_cell_scale: NonNegative = 5.0,
         grid_cell_offset: Fraction = 0.5,
-        reg_max: Count = 16,
-        static_assigner_epoch: Epochs = 4,
         use_varifocal_loss: bool = True,
-        static_assigner: Assigner = component("ATSSAssigner"),
         assigner: Assigner = component("TaskAlignedAssigner"),
         nms: MultiClassNMS = component("MultiClassNMS"),
+        loss_weight: LossWeights = _LOSS_WEIGHTS,
+    ) -> None:
+        super().__init__(num_classes, assigner, assigner, 0, nms)
+        check_level_count(fpn_strides, in_channels, "fpn_strides")
+        self.widths, self.act = in_channels, act
+        self.strides, self.point_offset = fpn_strides, grid_cell_offset
+        self.use_varifocal_loss = use_varifocal_loss
+        weights = {**self.default_weights, **loss_weight}
+        self.loss_weights = {name: weights[key] for key, name in _LOSS_NAMES.items()}
+
+    def make_stems(self) -> nn.LayerList:
+        return nn.LayerList(_stem(width, self.act, self.stem_conv) for width in self.widths)
+
+    def class_loss(
+        self, outputs: DenseOutputs, assigned: Tensor, assignment: Assignment, batch: Batch
+    ) -> Tensor:
+        """The sum over all points. `assigned` is each positive's score for its class."""
+        quality, valid = assignment.quality, assignment.valid
+        scores = self.scores_to_learn(outputs, assignment, valid, batch)
+        if self.use_varifocal_loss:
+            return varifocal_loss(scores, assigned, quality, valid)
+        alpha = 0.25 if self.uses_static_assigner(batch) else None
+        return focal_loss(scores, assigned, quality, valid, alpha=alpha)
+
+
+@register
+class PPYOLOEHead(EfficientHead):
+    """A side's distance is 0 to `reg_max` strides, or in `reg_range`, whose end is left out.
+
+    `eval_size` is ignored: the anchor points follow the size of the input.
+    """
+
+    __shared__ = (*EfficientHead.__shared__, "eval_size")
+    __inject__ = (*EfficientHead.__inject__, "static_assigner")
+
+    def __init__(
+        self,
+        grid_cell_scale: NonNegative = 5.0,
+        reg_max: Count = 16,
+        static_assigner_epoch: Epochs = 4,
+        static_assigner: Assigner = component("ATSSAssigner"),
         eval_size: Sequence[Count] | None = None,
-        loss_weight: Mapping[_Term, NonNegative] = _LOSS_WEIGHTS,
         attn_conv: _StemConv | None = "convbn",
         reg_range: tuple[int, int] | None = None,
+        **inherited: Any,
     ) -> None:
-        super().__init__(num_classes, static_assigner, assigner, static_assigner_epoch, nms)
-        check_level_count(fpn_strides, in_channels, "fpn_strides")
-        self.strides, self.point_offset = fpn_strides, grid_cell_offset
+        super().__init__(**inherited)
+        self.static_assigner, self.static_assigner_epoch = static_assigner, static_assigner_epoch
         start, end = reg_range or (0, reg_max + 1)
         if end < max(start, 0) + 2:
             raise ConfigError("it needs two bins or more from 0 on.", key="reg_range")
         self.anchor_scale, self.reg_min, self.reg_max = grid_cell_scale, start, end - 1
-        self.use_varifocal_loss = use_varifocal_loss
-        weights = {**_LOSS_WEIGHTS, **loss_weight}
-        self.loss_weights = {name: weights[key] for key, name in _LOSS_NAMES.items()}
         self.bins = bins = end - start
-        self.widths, self.stem_settings = in_channels, (act, attn_conv)
+        self.stem_conv = attn_conv
         self.stem_cls, self.stem_reg = self.make_stems(), self.make_stems()
         self.pred_cls = nn.LayerList(
-            per_class(predictor(width, num_classes, 3, std=0, bias=prior_bias(0.01)))
-            for width in in_channels
+            per_class(predictor(width, self.num_classes, 3, std=0, bias=prior_bias(0.01)))
+            for width in self.widths
         )
         self.pred_reg = nn.LayerList(
-            predictor(width, 4 * bins, 3, std=0, bias=1.0) for width in in_channels
+            predictor(width, 4 * bins, 3, std=0, bias=1.0) for width in self.widths
         )
         self.proj_conv = nn.Layer()  # weights files hold the bins' distances as a 1x1 kernel
         self.proj_conv.weight = self.create_parameter([1, bins, 1, 1], ParamAttr(trainable=False))
         distances = paddle.arange(start, end, dtype="float32")
         self.proj_conv.weight.set_value(distances.reshape([1, -1, 1, 1]))
-
-    def make_stems(self) -> nn.LayerList:
-        return nn.LayerList(_stem(width, *self.stem_settings) for width in self.widths)
 
     def forward(self, features: Sequence[Tensor]) -> GridOutputs:
         class_maps, distance_maps = [], []
@@ -137,12 +169,7 @@ class PPYOLOEHead(GridHead):
     ) -> dict[str, Tensor]:
         positives = self.positives(outputs, assignment)
         quality, valid = assignment.quality, assignment.valid
-        scores = self.scores_to_learn(outputs, assignment, valid, batch)
-        if self.use_varifocal_loss:
-            class_loss = varifocal_loss(scores, positives.scores, quality, valid)
-        else:
-            alpha = 0.25 if self.uses_static_assigner(batch) else None
-            class_loss = focal_loss(scores, positives.scores, quality, valid, alpha=alpha)
+        class_loss = self.class_loss(outputs, positives.scores, assignment, batch)
         target_bins = (positives.target_distances - self.reg_min).clip(0, self.bins - 1.01)
         dfl = DistributionFocalLoss()(positives.distance_logits, target_bins)
         giou = GIoULoss()(positives.boxes, assignment.boxes)

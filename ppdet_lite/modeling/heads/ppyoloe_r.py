@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import paddle
 import paddle.nn.functional as F
 from paddle import ParamAttr, Tensor, nn
 
 from ppdet_lite.batches import Batch, Images, Losses
-from ppdet_lite.config import Count, Fraction, NonNegative, component, register
+from ppdet_lite.config import Count, component, register
 from ppdet_lite.modeling import ops, rotated_boxes
 from ppdet_lite.modeling.assigners.matching import gather_matched
 from ppdet_lite.modeling.assigners.rotated import RotatedTaskAlignedAssigner
 from ppdet_lite.modeling.boxes import split_edges
-from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.grid import Grid, gather_scores, join_levels, join_points, make_grid
-from ppdet_lite.modeling.heads.grid_head import GatedStem, GridHead, check_level_count
-from ppdet_lite.modeling.layers.conv_norm import ConvNorm
+from ppdet_lite.modeling.heads.ppyoloe import EfficientHead, LossWeights
 from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
-from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss
-from ppdet_lite.modeling.nms import MultiClassNMS, padded_indices
+from ppdet_lite.modeling.nms import padded_indices
 from ppdet_lite.modeling.rotated_boxes import Rotated
 from ppdet_lite.structures import CORNERS
 from ppdet_lite.tasks.rotated import RotatedDetection
 
-_Term = Literal["class", "iou", "dfl"]
-_LOSS_WEIGHTS: Mapping[_Term, float] = MappingProxyType({"class": 1.0, "iou": 2.5, "dfl": 0.05})
-_LOSS_NAMES: Mapping[_Term, str] = {"class": "loss_cls", "iou": "loss_iou", "dfl": "loss_dfl"}
+_LOSS_WEIGHTS: LossWeights = MappingProxyType({"class": 1.0, "iou": 2.5, "dfl": 0.05})
 _FIRST_BIN_BIAS = 10.0  # the others have 1, so that boxes start upright
 # In strides. Boxes of one stride, as PaddleDetection starts with, match an object best on a level
 # that has only one or two anchor points in it, so that few points learn.
@@ -59,48 +54,36 @@ class RotatedOutputs(NamedTuple):
 
 
 @register
-class PPYOLOERHead(GridHead):
+class PPYOLOERHead(EfficientHead):
     """The graph only selects by `nms`'s score threshold and `nms_top_k`, and the task suppresses.
 
     No runtime but Paddle's has an NMS for rotated boxes.
     """
 
-    __shared__ = ("num_classes",)
-    __inject__ = ("assigner", "nms")
-    from_config = from_input_shape(channels="in_channels")
+    default_weights = _LOSS_WEIGHTS
 
     def __init__(
         self,
-        in_channels: Sequence[Count] = (1024, 512, 256),
         num_classes: Count = 15,
-        act: ops.Activation = "swish",
-        fpn_strides: Sequence[Count] = (32, 16, 8),
-        grid_cell_offset: Fraction = 0.5,
         angle_max: Count = 90,
-        use_varifocal_loss: bool = True,
         assigner: RotatedTaskAlignedAssigner = component("RotatedTaskAlignedAssigner"),
-        nms: MultiClassNMS = component("MultiClassNMS"),
-        loss_weight: Mapping[_Term, NonNegative] = _LOSS_WEIGHTS,
+        loss_weight: LossWeights = _LOSS_WEIGHTS,
+        **inherited: Any,
     ) -> None:
-        selection = replace(nms, nms_threshold=1.0, keep_top_k=-1, normalized=True, nms_eta=1.0)
-        super().__init__(num_classes, assigner, assigner, 0, selection)
-        check_level_count(fpn_strides, in_channels, "fpn_strides")
-        self.task = RotatedDetection(nms.nms_threshold, nms.keep_top_k, nms.nms_eta)
-        self.strides, self.point_offset, self.angle_max = fpn_strides, grid_cell_offset, angle_max
-        self.use_varifocal_loss = use_varifocal_loss
-        weights = {**_LOSS_WEIGHTS, **loss_weight}
-        self.loss_weights = {name: weights[key] for key, name in _LOSS_NAMES.items()}
-        self.stem_cls, self.stem_reg, self.stem_angle = (
-            nn.LayerList(GatedStem(width, ConvNorm(width, width, act=act)) for width in in_channels)
-            for _ in range(3)
+        super().__init__(
+            num_classes=num_classes, assigner=assigner, loss_weight=loss_weight, **inherited
         )
+        nms, self.angle_max = self.nms, angle_max
+        self.nms = replace(nms, nms_threshold=1.0, keep_top_k=-1, normalized=True, nms_eta=1.0)
+        self.task = RotatedDetection(nms.nms_threshold, nms.keep_top_k, nms.nms_eta)
+        self.stem_cls, self.stem_reg, self.stem_angle = (self.make_stems() for _ in range(3))
         self.pred_cls = nn.LayerList(
             per_class(predictor(width, num_classes, 3, bias=prior_bias(0.01)))
-            for width in in_channels
+            for width in self.widths
         )
-        self.pred_reg = nn.LayerList(predictor(width, 4, 3) for width in in_channels)
+        self.pred_reg = nn.LayerList(predictor(width, 4, 3) for width in self.widths)
         self.pred_angle = nn.LayerList(
-            predictor(width, angle_max + 1, 3, std=0) for width in in_channels
+            predictor(width, angle_max + 1, 3, std=0) for width in self.widths
         )
         for box, angle in zip(self.pred_reg, self.pred_angle, strict=True):
             box.bias.set_value(paddle.to_tensor([0.0, 0.0, _FIRST_SIDE - 1, _FIRST_SIDE - 1]))
@@ -135,12 +118,8 @@ class PPYOLOERHead(GridHead):
     def loss(self, outputs: RotatedOutputs, batch: Batch) -> Losses:
         assignment = self.assign(outputs, batch)
         points, quality, valid = assignment.points, assignment.quality, assignment.valid
-        scores = self.scores_to_learn(outputs, assignment, valid, batch)
         assigned = gather_scores(outputs.scores, points, assignment.labels)
-        if self.use_varifocal_loss:
-            class_loss = varifocal_loss(scores, assigned, quality, valid)
-        else:
-            class_loss = focal_loss(scores, assigned, quality, valid, alpha=None)
+        class_loss = self.class_loss(outputs, assigned, assignment, batch)
         wanted = split_edges(gather_matched(batch.targets.extra[CORNERS], assignment))
         box_loss = rotated_boxes.prob_iou_loss(outputs.rotated_boxes_at(points), wanted)
         bins = (wanted[4] * (self.angle_max * 2 / math.pi)).clip(0, self.angle_max - 0.01)
