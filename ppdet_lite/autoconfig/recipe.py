@@ -73,7 +73,7 @@ class Recipe:
             ],
             **self._optimization(images_per_step),
             **dict(self._assigner_switches()),
-            **self._mask_targets(),
+            **dict(self._component_choices()),
             **(mosaic_choices(self.config, self.is_fixed) if self.images < _LARGE_DATASET else {}),
         }
 
@@ -138,9 +138,9 @@ class Recipe:
 
     def _adamw(self, images_per_step: int) -> dict[str, Any]:
         """In a few thousand steps, AdamW gets much further than Momentum."""
-        from ppdet_lite.modeling import Detector  # loads Paddle and registers the detectors
+        from ppdet_lite.modeling import Detector
 
-        detector = REGISTRY.get(str(self.config.get("architecture")))
+        detector = _registered(str(self.config.get("architecture")))
         lr = getattr(detector, "scratch_learning_rate", Detector.scratch_learning_rate)
         lr *= math.sqrt(min(images_per_step, 16) / 4)
         configured = self.config.value_at("OptimizerBuilder.optimizer") or {}
@@ -165,9 +165,17 @@ class Recipe:
             if key.endswith(".static_assigner_epoch") and (_count(value) or isinstance(value, str)):
                 yield key, "12%" if self.from_scratch else "30%"
 
-    def _mask_targets(self) -> dict[str, bool]:
-        """PaddleDetection's targets for PP-YOLOE's masks are right at only one image size."""
-        return {"PPYOLOEInsHead.legacy_targets": False} if "PPYOLOEInsHead" in self.config else {}
+    def _component_choices(self) -> Iterator[tuple[str, Any]]:
+        """A class may state `recommended` arguments, where its defaults are PaddleDetection's."""
+        for name in self.config:
+            for key, value in getattr(_registered(name), "recommended", {}).items():
+                yield f"{name}.{key}", value
+
+
+def _registered(name: str) -> type | None:
+    import ppdet_lite.modeling  # noqa: F401  # loads Paddle and registers the models' classes
+
+    return REGISTRY.get(name)
 
 
 def _count(value: Any) -> int | None:

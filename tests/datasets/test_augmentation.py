@@ -51,8 +51,10 @@ def test_deim_keeps_its_flat_learning_rate(data):
     assert fitted(data, config="deim_n").LearningRate.schedulers[0].flat_epochs == "50%"
 
 
-def test_ppyoloes_masks_are_trained_in_the_right_place_at_any_size():
-    config = load_config("ppyoloe_seg_s").without("PPYOLOEInsHead")
-    config = config.override({"PPYOLOEInsHead": {"num_masks": 32}})
-    choices = Recipe(config, lambda key: False, 100, Machine()).choices()
-    assert choices["PPYOLOEInsHead.legacy_targets"] is False
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("ppyoloe_seg_s", "PPYOLOEInsHead.legacy_targets"), ("gflv2_r50", "GFLHead.legacy_scores")],
+)
+def test_the_recipe_turns_off_paddledetections_faults(name, key):
+    config = load_config(name).override({key: True})
+    assert Recipe(config, lambda key: False, 100, Machine()).choices()[key] is False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import paddle
@@ -154,6 +155,7 @@ class GFLHead(GeneralizedFocalHead):
 
     __shared__ = (*GeneralizedFocalHead.__shared__, "TrainReader")
     __inject__ = (*GeneralizedFocalHead.__inject__, "dgqp_module")
+    recommended = MappingProxyType({"legacy_scores": False})
 
     def __init__(
         self,

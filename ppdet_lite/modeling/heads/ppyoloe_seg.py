@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ class PPYOLOEInsHead(PPYOLOEHead):
 
     __shared__ = (*PPYOLOEHead.__shared__, "width_mult")
     task = InstanceSegmentation()
+    recommended = MappingProxyType({"legacy_targets": False})
 
     def __init__(
         self,
