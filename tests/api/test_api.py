@@ -88,6 +88,7 @@ print(json.dumps([model.names, ap, model.predict({str(trained.images[0])!r}, 0).
         ppdet_lite.load(folder).evaluate()
 
 
+@pytest.mark.slow
 def test_training_starts_from_the_loaded_weights(trained, tmp_path):
     model = ppdet_lite.load(trained.best, worker_num=0, compute_threads=1)
     frozen = {"LearningRate": {"base_lr": np.float32(1e-12)}, "use_ema": False}

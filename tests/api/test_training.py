@@ -100,6 +100,7 @@ def test_verbose_also_applies_to_the_programs_handlers(model, caplog):
     assert caplog.records
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flip", [RandomFlip(prob=1), A.HorizontalFlip(p=1)])
 def test_boxes_follow_a_flip(model, flip):
     plain, flipped = Batches(), Batches()

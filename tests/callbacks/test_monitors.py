@@ -141,6 +141,7 @@ def test_a_gpu_build_with_no_gpu_refuses_to_profile(monkeypatch):
         Profiler(ProfilerOptions())
 
 
+@pytest.mark.slow
 @pytest.mark.needs("profiler")
 def test_the_profiler_writes_a_chrome_trace_of_its_steps(project):
     state = project.train("profiler_options='batch_range=[2, 5]; exit_on_finished=False'")

@@ -51,6 +51,7 @@ def test_evaluation_has_an_interval_of_its_own(project):
     assert project.checkpoints() == ["2", "best_model", "model_final"]
 
 
+@pytest.mark.slow
 def test_best_metric_may_be_the_loss_on_a_second_validation_set(project):
     toy.write_split(project.data, "night", 5)
     night = "eval_datasets.night={name: COCODataSet, dataset_dir: data, anno_path: night.json}"

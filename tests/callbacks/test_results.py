@@ -48,12 +48,14 @@ class Renamed(Counter):
     pass
 
 
+@pytest.mark.slow
 def test_unused_callback_state_gives_a_warning(project):
     project.interrupt(5, callbacks=[Counter()])
     project.train(callbacks=[Renamed()], resume="auto")
     assert "state_key = 'Counter'" in project.log()
 
 
+@pytest.mark.slow
 def test_a_renamed_callback_gets_its_state_by_its_state_key(project):
     project.interrupt(5, callbacks=[Counter()])
     renamed = Renamed()
@@ -62,6 +64,7 @@ def test_a_renamed_callback_gets_its_state_by_its_state_key(project):
     assert renamed.steps == 12
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_one_line_for_each_evaluation(project, monkeypatch):
     monkeypatch.setattr(sys, "stdout", terminal := Terminal())
     assert main(["train", *project.arguments(), "--eval"]) == 0

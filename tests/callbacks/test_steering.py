@@ -25,12 +25,14 @@ def test_a_file_changes_the_learning_rate_of_a_run_and_of_its_resume(project):
     assert project.log().count("Did you mean 'learning_rate'?") == 1
 
 
+@pytest.mark.slow
 def test_overwriting_a_run_ignores_its_steering_file(project):
     project.train(*CONSTANT, callbacks=[write(1, "learning_rate: 0")])
     project.train(*CONSTANT, overwrite=True)
     assert {row["learning_rate"] for row in project.rows()} == {0.01}
 
 
+@pytest.mark.slow
 def test_frozen_layers_keep_their_weights_and_statistics(project):
     project.train("epoch=1", run="first")
     trainer = project.trainer("freeze=['^backbone']")

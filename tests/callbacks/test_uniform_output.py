@@ -84,6 +84,7 @@ def test_a_resume_from_a_copy_is_exact_and_keeps_the_best_model(project, exports
     assert listed(run)["best"] == ("best_model", 0.9) and summary(run)["done_flag"]
 
 
+@pytest.mark.slow
 def test_a_resume_makes_the_copies_that_are_missing(project, exports):
     project.train(UNIFORM)
     shutil.rmtree("output/model_final")
@@ -92,11 +93,13 @@ def test_a_resume_makes_the_copies_that_are_missing(project, exports):
     assert Path("output/model_final/inference/inference.yml").read_text() == "epoch: 2"
 
 
+@pytest.mark.slow
 def test_keep_last_also_limits_the_copies(project, exports):
     project.train(UNIFORM, "epoch=4", "keep_last=1")
     assert folders() == ["2", "model_final", "toy"]
 
 
+@pytest.mark.slow
 def test_a_second_run_into_one_folder_keeps_the_first_and_the_users_folders(project, exports):
     project.train(*SCORED, "epoch=2", scores=[0.9, 0.4])
     first, listed_first = project.weights(), listed()
@@ -112,6 +115,7 @@ def test_a_second_run_into_one_folder_keeps_the_first_and_the_users_folders(proj
     assert (project.folder() / "earlier_1/metrics.jsonl").is_file()
 
 
+@pytest.mark.slow
 def test_overwrite_replaces_another_runs_copies_and_keeps_the_users_files(project, exports):
     project.train(UNIFORM)
     Path("output/0/notes.txt").write_text("mine")

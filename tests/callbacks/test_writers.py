@@ -82,6 +82,7 @@ def test_a_dashboard_turned_on_at_a_resume_gets_the_earlier_metrics(project):
     assert visualdl_scalars(project.root / "boards/mine") == scalars_of_rows(project.rows())
 
 
+@pytest.mark.slow
 def test_a_truncated_metrics_file_is_repaired(project):
     project.interrupt(6)
     path = project.folder() / "metrics.jsonl"

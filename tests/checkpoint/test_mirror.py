@@ -290,6 +290,7 @@ def test_a_misspelt_path_is_not_taken_for_a_mirror_without_checkpoints(project, 
     assert project.train(mirror, "epoch=1", resume="auto").outcome == "finished"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_users_file_is_kept_but_a_run_without_checkpoints_is_replaced(project, overwrite):
     mirror, mine = f"mirror={project.root / 'copy'}", project.folder("copy") / "config.yml"

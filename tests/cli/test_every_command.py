@@ -36,6 +36,7 @@ def test_overrides_and_the_same_value_may_be_repeated(capsys):
     assert "771" in printed and "772" in printed
 
 
+@pytest.mark.slow
 def test_check_data_into_a_closed_pipe_has_no_traceback(project, tmp_path):
     reader, writer = os.pipe()
     os.close(reader)

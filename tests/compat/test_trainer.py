@@ -147,6 +147,7 @@ def test_what_a_trainer_would_ignore_is_refused(cfg):
         trainer.train()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parts", ["create", "trainer"])
 def test_an_own_loop_trains_as_the_trainer_does(cfg, parts):
     cfg.update(epoch=2, use_ema=False, Toy={"plain": True})

@@ -59,6 +59,7 @@ def test_the_stored_config_has_no_keys_of_the_old_class(project):
     assert ppdet_lite.load(weights).names == ["red", "blue"]
 
 
+@pytest.mark.slow
 def test_weights_trained_on_a_data_folder_are_scored_on_a_coco_data_set(project):
     weights = ppdet_lite.load(project.config_file).train("data", epoch=1)
     toy.write_split(project.root / "other", "night", 3)

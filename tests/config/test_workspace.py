@@ -103,6 +103,7 @@ def test_two_classes_of_the_users_cannot_have_one_name():
         register(type("Twin", (), {"__module__": "second"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imported_first", ["", "import ppdet_lite.transforms"])
 def test_a_users_class_replaces_a_built_in_one_whichever_is_imported_first(imported_first):
     program = f"""{imported_first}

@@ -127,6 +127,7 @@ def test_the_findings_are_printed_where_the_sheet_cannot_be_written(tmp_path, ca
     assert f"{tmp_path}/file cannot be written" in printed.err
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_gives_no_traceback_and_keeps_the_sheet(tmp_path):
     data = write_splits("voc", tmp_path / "data", all=scenes(5))
     reader, writer = os.pipe()

@@ -21,6 +21,7 @@ def photograph(path, seed):
     Image.fromarray(blotches).resize((64, 48), Image.Resampling.BICUBIC).save(path, quality=95)
 
 
+@pytest.mark.slow
 def test_no_image_changes_split_as_the_folder_grows(tmp_path):
     members = scenes(150)
     before = val_names(write_splits("voc", tmp_path, all=members[:30]))

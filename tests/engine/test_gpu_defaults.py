@@ -192,6 +192,7 @@ def test_the_trial_uses_the_largest_size_and_the_most_crowded_image(project, car
     assert card.shapes == [(size, 48, 48, 7) for size in (16, 8, 4, 4)]
 
 
+@pytest.mark.slow
 def test_the_trial_leaves_no_trace_and_all_ranks_take_the_smallest_size(project, monkeypatch):
     trainer = project.trainer()
     weights, state = model_arrays(trainer.model), np.random.get_state()[1].copy()

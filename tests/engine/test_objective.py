@@ -45,6 +45,7 @@ def test_own_layers_are_trained_and_reach_neither_the_weights_nor_evaluation(pro
     assert not any("teacher" in path for path in [*optimized, *own])
 
 
+@pytest.mark.slow
 def test_a_resume_is_exact(project):
     options = ("objective={name: MeanTeacher, momentum: 0.5}", "epoch=2")
     project.train(*options, run="uninterrupted")

@@ -73,6 +73,7 @@ def test_the_printed_command_resumes_and_does_not_overwrite():
     assert resume_command(words) == "ppdet-lite train -c 'a b.yml' -r auto"
 
 
+@pytest.mark.slow
 def test_the_resumed_checkpoint_is_not_kept_in_memory(project):
     def check(run, state):
         gc.collect()
@@ -154,6 +155,7 @@ def test_paddledetections_best_model_survives_a_resume_in_its_folder(project, ha
     assert same_weights(project.weights(f"{place}best_model.pdparams"), best)
 
 
+@pytest.mark.slow
 def test_a_resume_keeps_the_seed_and_the_threads(project):
     project.train("seed=3", "compute_threads=2", run="uninterrupted")
     project.interrupt(5, "seed=3", "compute_threads=2")

@@ -100,6 +100,7 @@ def test_a_deleted_folder_is_made_again_and_locked_and_gets_a_checkpoint_at_once
     assert same_weights(project.weights("best_model.pdparams"), project.weights())
 
 
+@pytest.mark.slow
 def test_a_run_whose_folder_another_has_taken_saves_where_its_own_went(project):
     def displace(run, state):
         run.folder.rename(project.root / "renamed")

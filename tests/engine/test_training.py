@@ -15,6 +15,7 @@ from ppdet_lite.weights import model_arrays
 from tests.engine.project import PLAIN, At, same_weights
 
 
+@pytest.mark.slow
 def test_a_run_learns_and_leaves_its_files(project):
     state = project.train("epoch=12", "snapshot_epoch=4", validate=True)
     assert (state.step, state.outcome) == (48, "finished")
@@ -36,6 +37,7 @@ def test_the_log_line_is_paddledetections(project):
     assert re.search(line, project.log())
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_weights_and_the_workers_do_not(project):
     project.train("seed=5", run="one")
     project.train("seed=5", "worker_num=2", run="same")
@@ -44,6 +46,7 @@ def test_the_seed_decides_the_weights_and_the_workers_do_not(project):
     assert not same_weights(project.weights(run="one"), project.weights(run="other"))
 
 
+@pytest.mark.slow
 def test_evaluation_leaves_training_as_it_would_have_been(project):
     project.train(run="plain")
     project.train("eval_loss=true", run="evaluated", validate=True)
@@ -66,6 +69,7 @@ def test_without_ema_there_is_no_pdema(project):
     assert not list(project.folder().glob("*.pdema"))
 
 
+@pytest.mark.slow
 def test_the_best_model_scores_again_what_training_logged(project):
     project.train("epoch=6", validate=True)
     trainer = project.trainer(mode="eval")
@@ -147,6 +151,7 @@ def test_a_callback_can_finish_a_run_early(project):
     assert "Stopping early: enough" in project.log()
 
 
+@pytest.mark.slow
 def test_accumulation_gives_the_update_of_the_larger_batch(project):
     whole = project.train(*PLAIN, run="whole")
     halves = project.train(*PLAIN, "TrainReader.batch_size=2", "accumulate_steps=2", run="halves")
@@ -155,6 +160,7 @@ def test_accumulation_gives_the_update_of_the_larger_batch(project):
         np.testing.assert_allclose(project.weights(run="halves")[name], array, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_earlier_run_is_replaced_only_when_asked(project):
     project.train("epoch=3")
     earlier = project.weights()
@@ -222,6 +228,7 @@ def test_two_runs_cannot_share_a_folder(project):
     assert project.checkpoints() == ["0", "1", "model_final"]
 
 
+@pytest.mark.slow
 def test_two_trainers_share_nothing(project):
     narrow, wide = project.trainer("Toy.width=2", run="a"), project.trainer("Toy.width=6", run="b")
     assert wide.model.box_head.weight.shape == [96, 4]

@@ -50,6 +50,7 @@ def test_the_runtime_does_the_steps_that_the_graph_lacks(build, dataset, format,
     assert_same_boxes(trainer, Predictor.from_export(folder), dataset)
 
 
+@pytest.mark.slow
 def test_the_manifest_has_paddledetections_keys_and_names_stay_text(build):
     manifest = yaml.safe_load((build().export() / "infer_cfg.yml").read_text(encoding="utf-8"))
     assert manifest["label_list"] == [category["name"] for category in CATEGORIES]
@@ -98,6 +99,7 @@ def test_a_converter_that_fails_gives_its_reason(build, monkeypatch):
     assert not Path("new").exists()
 
 
+@pytest.mark.slow
 def test_an_export_replaces_an_earlier_one_but_not_the_users_files(build):
     folder = build().export()
     for name in ("model.onnx", "inference.yml"):

@@ -82,6 +82,7 @@ def test_the_same_run_replaces_its_export_from_any_checkpoint_in_any_format(runs
     assert predict(FOLDER) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("earlier", ["of format 1", "edited"])
 def test_an_export_that_cannot_be_made_again_is_kept(runs, capsys, earlier):
     if earlier == "edited":

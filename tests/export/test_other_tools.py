@@ -71,6 +71,7 @@ def test_for_fd_writes_what_paddlex_and_fastdeploy_read(build, dataset):
     assert_same_boxes(trainer, Predictor.from_export("out"), dataset)
 
 
+@pytest.mark.slow
 def test_for_fd_replaces_its_own_export_and_not_the_users_files(build):
     Path("out").mkdir()
     Path("out/inference.pdiparams").write_text("mine")
@@ -114,6 +115,7 @@ def test_paddle_3_with_its_old_graphs_is_refused(build, monkeypatch):
         build().export()
 
 
+@pytest.mark.slow
 def test_trt_selects_tensorrts_nms_and_keeps_the_boxes(build, dataset):
     trainer = build("trt=true")
     folder = trainer.export()

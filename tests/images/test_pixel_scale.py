@@ -36,6 +36,7 @@ def brightness(results):
     return [int(np.median(result.image)) for result in results]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("factor", "options"),
     [(16, ["worker_num=1"]), (256, ["TrainReader.cache_mb=1"]), (4, ["pixel_scale=1023"])],

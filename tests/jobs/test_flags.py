@@ -150,6 +150,7 @@ def test_a_run_is_found_by_its_name_and_its_weights_remember_the_size(project, t
     assert command("eval", "--weights", folder, "--imgsz", 64, "--batch", 3, *scores) == 0
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_size(project):
     assert run(project, "train", "--epochs", 3, "--imgsz", 64, run="whole") == 0
     whole = project.folder("whole")

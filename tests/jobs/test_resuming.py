@@ -49,6 +49,7 @@ def test_a_bundled_config_resumes_with_the_data_and_overrides_of_its_run(project
     assert list(read_weights("output/picodet_xs_320/model_final").config["eval_size"]) == [64, 64]
 
 
+@pytest.mark.slow
 def test_a_call_resumes_from_the_checkpoint_that_it_names(project):
     project.train(run="uninterrupted")
     project.interrupt(6, run="runs")

@@ -26,6 +26,7 @@ def without_names(project):
     return project.root / "plain.pdparams"
 
 
+@pytest.mark.slow
 def test_class_names_take_precedence_over_the_order_of_the_data(project):
     project.train("epoch=6")
     expected = ppdet_lite.load(project.config_file).evaluate()["bbox_ap"]
@@ -144,6 +145,7 @@ def test_the_learning_rate_is_the_same_round_after_round(project, optimizer, fir
     assert peaks == pytest.approx(peaks[:1] * 3)
 
 
+@pytest.mark.slow
 def test_an_edited_copy_of_a_runs_config_takes_effect(project):
     photos = unsplit(project.root / "photos", 20)
     assert run(project, "train", "--data", photos, options=["epoch=1", "log_iter=1"]) == 0
@@ -192,6 +194,7 @@ def test_a_change_after_the_trainer_was_made_is_refused(project):
         trainer.train()
 
 
+@pytest.mark.slow
 def test_errors_suggest_flags_or_arguments_to_suit_the_caller(project, capsys):
     project.train("epoch=1")
     project.train("epoch=1", run="other")

@@ -121,6 +121,7 @@ def as_format_1(project, photos):
     return ppdet_lite.load("old.pdparams", worker_num=0), model.evaluate().detections
 
 
+@pytest.mark.slow
 def test_weights_of_format_1_recover_their_training_split(project):
     photos = unsplit(project.root / "photos", 20)
     model, held_out = as_format_1(project, photos)

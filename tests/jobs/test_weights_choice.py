@@ -50,6 +50,7 @@ def test_a_run_that_was_stopped_uses_its_latest_weights(project):
     assert eval_scores(project) == eval_scores(project, f"weights={project.folder()}/step_6")
 
 
+@pytest.mark.slow
 def test_a_runs_folder_resolves_to_its_weights(project):
     project.train(validate=True)
     image = project.data / "val_0.png"
@@ -73,6 +74,7 @@ def test_the_best_model_is_skipped_once_training_continues_without_validation(pr
     assert eval_scores(project) == eval_scores(project, best)
 
 
+@pytest.mark.slow
 def test_training_starts_from_the_weights_that_the_user_names(project, capsys):
     project.train(run="first")
     first = project.folder("first") / "model_final"

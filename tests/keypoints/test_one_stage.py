@@ -80,6 +80,7 @@ def test_saved_results_with_left_and_right_swapped_show_as_such(figures, project
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["coco", "yolo", "labelme"])
 def test_saved_labels_hold_the_points_that_the_model_is_sure_of(toy, project, figures, format):
     toy.train(figures, epochs=1)

@@ -201,6 +201,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed", [True, False])
 def test_a_busy_worker_exits_with_its_parent(dataset, tmp_path, killed):
     command = [sys.executable, "-c", PARENT, str(tmp_path)]

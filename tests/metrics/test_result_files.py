@@ -94,6 +94,7 @@ def test_the_masks_of_an_earlier_model_do_not_stay(evaluate, tmp_path):
     assert written() == RESULTS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [*SOURCES, "--json_eval"])
 def test_a_report_holds_no_absolute_path(evaluate, tmp_path, source):
     assert evaluate() == evaluate("--output_eval", str(Path.cwd()), source=source) == 0
@@ -141,6 +142,7 @@ def test_the_pictures_show_the_labels_beside_the_detections():
     assert sorted(marks) == sorted(expected.items())
 
 
+@pytest.mark.slow
 def test_the_report_names_its_split_and_epoch(config):
     for split, count in (("train", 8), ("valid", 4), ("test", 3)):
         toy.write_split(Path("photos", split), split, count)

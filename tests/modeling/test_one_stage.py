@@ -66,6 +66,7 @@ def test_the_assigner_changes_at_a_fraction_of_the_epochs():
     assert [head.assign(None, random_batch((1,), e)) for e in (2, 3)] == ["static", "aligned"]
 
 
+@pytest.mark.slow
 def test_the_auxiliary_head_stops_training_the_backbone_at_its_epoch():
     model = as_if_trained(tiny_model("ppyoloe_aux", "PPYOLOEWithAuxHead.detach_epoch=2"))
 

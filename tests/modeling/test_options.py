@@ -68,6 +68,7 @@ def test_the_rcnn_heads_use_their_configured_losses():
         tiny_model("faster_rcnn", "BBoxHead.bbox_loss=SmoothL1Loss")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["DIouLoss", "SIoULoss"])
 def test_picodet_trains_with_another_iou_loss(name):
     model = tiny_model("picodet", f"PicoHeadV2.loss_bbox={{name: {name}}}")

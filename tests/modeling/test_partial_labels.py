@@ -42,6 +42,7 @@ def head_outputs(name, counts):
         return model, batch, model.compute_outputs(batch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["picodet", "ppyoloe", "gfl", "fcos"])
 def test_grid_heads(name):
     model, batch, outputs = head_outputs(name, (3, 2))
@@ -79,6 +80,7 @@ def detr_gradients(name, counts):
     return main, *gradients(loss_of, main.logits, batch, *regions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rtdetr", "dfine", "mask_rtdetr"])
 def test_detrs_with_sigmoids(name):
     main, full, partial, nothing, left = detr_gradients(name, (3, 2))

@@ -64,6 +64,7 @@ def test_a_mask_model_refuses_objects_without_masks():
         tiny_model("cascade_mask")(random_batch((2, 0)))
 
 
+@pytest.mark.slow
 def test_paddles_global_generator_decides_the_samples(model):
     def loss(seed):
         paddle.seed(seed)
@@ -118,6 +119,7 @@ def test_an_image_gets_the_same_detections_in_any_batch(name):
         assert np.all((alone.boxes >= 0) & (alone.boxes <= [width, height] * 2))
 
 
+@pytest.mark.slow
 def test_shared_features_give_each_image_of_a_batch_its_own_masks():
     model = with_calm_weights(tiny_model("mask_c4", "BBoxAssigner.use_random=false"))
     batch = masked_batch((0, 3))
@@ -136,6 +138,7 @@ def test_a_batch_without_detections():
     assert [(len(each), len(each.extra["masks"])) for each in found] == [(0, 0)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "override", "message"),
     [

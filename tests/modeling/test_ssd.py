@@ -88,6 +88,7 @@ def test_what_the_labels_leave_open_is_not_mined():
     np.testing.assert_allclose(nothing[1], 0, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options", "maps"),
     [

@@ -96,6 +96,7 @@ def test_two_images_decide_nothing(compare):
     assert verdicts(compare(*runs))[1] == "too few images to tell"
 
 
+@pytest.mark.slow
 def test_runs_that_cannot_be_paired_are_named_and_get_no_interval(compare):
     relabelled = labelled()
     relabelled.samples[7].objects.boxes[0] += 9

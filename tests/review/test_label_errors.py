@@ -62,6 +62,7 @@ def files_in(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_each_kind_is_found_and_nothing_else(check, capsys):
     suspects = check()["suspects"]
     assert len(suspects) == 4 and faults_in(suspects) == FAULTS
@@ -96,6 +97,7 @@ def test_the_corrected_copy_keeps_splits_polygons_and_flags(check):
                 assert one.get("difficult", 0) == (row == 2 and not is_added)
 
 
+@pytest.mark.slow
 def test_yolo_stays_yolo_also_without_class_names(check):
     assert main(["convert", "--data", "squares", "--to", "yolo", "--output_dir", "yolo"]) == 0
     Path("yolo/data.yaml").unlink()

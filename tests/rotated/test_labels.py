@@ -114,6 +114,7 @@ def test_a_box_that_is_no_rectangle_is_kept_or_reported(tmp_path):
     assert_same_corners(objects_in(tmp_path / "out")[0].extra[CORNERS].values, [uneven], 0)
 
 
+@pytest.mark.slow
 def test_hit_uavs_three_formats_agree(shared):
     folder = shared / "data" / "hituav-obb"
     formats = (objects_in(folder, "val", format=one) for one in ("voc", "dota", "coco"))

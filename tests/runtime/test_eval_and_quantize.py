@@ -58,6 +58,7 @@ def test_further_data_sets_are_scored_too(run):
     assert Path("night/bbox.json").read_text() == Path("bbox.json").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--run_mode openvino"])
 def test_quantize_reports_both_models_and_leaves_the_scores_unrounded(run, capfd, flags):
     assert run(f"{QUANTIZE} -c data.yml {flags}") == 0

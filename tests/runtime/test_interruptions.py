@@ -56,6 +56,7 @@ def test_a_signal_keeps_the_results_of_finished_images(run, source, number):
         assert visible_files() == ["0.png", "1.png", "2.png", "3.png", "bbox.json"]
 
 
+@pytest.mark.slow
 def test_under_nohup_a_closed_terminal_changes_nothing(run):
     write_pictures(Path("images"), 8)
     prelude = "signal.signal(1, signal.SIG_IGN)" + SIGNAL_WHILE_SAVING.format(number=1)
@@ -74,6 +75,7 @@ def test_a_closed_pipe_or_terminal_does_not_stop_prediction(run, opening):
     assert len(records()) == 3
 
 
+@pytest.mark.slow
 def test_a_full_disk_on_standard_output_is_an_error(run):
     write_pictures(Path("images"), 3)
     with Path("/dev/full").open("w") as stdout:

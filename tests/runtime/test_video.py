@@ -70,6 +70,7 @@ def test_a_truncated_video_is_reported_and_its_start_kept(predict, capfd, name):
     assert len(read_video("output/clip.mp4")) >= len(corners()) > 10
 
 
+@pytest.mark.slow
 def test_a_long_video_that_lacks_its_last_seconds_is_reported(predict):
     write_video("clip.mkv", range(0, 200_000, 1000), codec="mjpeg")
     data = Path("clip.mkv").read_bytes()

@@ -6,6 +6,7 @@ from tests.runtime.patches import picture, square
 from tests.serving import tasks
 
 
+@pytest.mark.slow
 def test_supervision_draws_and_measures_a_result(predictor):
     import supervision
 

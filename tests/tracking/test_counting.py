@@ -70,6 +70,7 @@ def test_counts_are_exact_also_for_objects_that_linger_on_the_line(track, tracke
     assert sorted(rows[:6, 7]) == [0, 0, 0, 0, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("street")
 def test_python_gives_the_same_counts_with_ids_and_trails():
     model = ppdet_lite.load("model")

@@ -71,6 +71,7 @@ def test_boxes_and_masks_stay_aligned_with_the_image(sample, chain, seed, fuse):
             )
 
 
+@pytest.mark.slow
 @repeatable
 @given(scenes(sides=(1, 60)), chains(EXACT + RESIZES + OTHERS), seeds)
 def test_fusing_changes_no_object_and_no_input(sample, chain, seed):
@@ -89,6 +90,7 @@ def test_fusing_changes_no_object_and_no_input(sample, chain, seed):
     assert len(sample.objects) or fused.counts == (0,)
 
 
+@pytest.mark.slow
 @repeatable
 @given(chains([*EXACT, RandomDistort()]), st.sampled_from([48, 100, 230]), st.integers(0, 4), seeds)
 def test_fused_pixels_are_close_to_unfused_ones(chain, size, interp, seed):

@@ -111,6 +111,7 @@ def test_losses_stay_float32_under_amp(name, level):
     assert all(term.dtype == paddle.float32 and np.isfinite(term.item()) for term in terms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "case", "overrides"),
     [
