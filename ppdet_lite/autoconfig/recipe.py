@@ -10,8 +10,10 @@ from typing import Any
 
 from ppdet_lite.autoconfig.augmentation import mosaic_choices
 from ppdet_lite.config import Config, thaw
+from ppdet_lite.config.flags import with_schedule_for
 from ppdet_lite.config.image_size import name_and_arguments
 from ppdet_lite.config.registry import REGISTRY
+from ppdet_lite.config.values import Origin
 from ppdet_lite.paddle_api import load_paddle
 
 _SCRATCH_SAMPLES, _FINE_TUNING_SAMPLES = 12_000, 6_000  # images times epochs, on a CPU
@@ -72,6 +74,7 @@ class Recipe:
                 {"name": "LinearWarmup", "steps": warmup, "start_factor": 0.1},
             ],
             **self._optimization(images_per_step),
+            **self._stretched_phases(epochs),
             **dict(self._assigner_switches()),
             **dict(self._component_choices()),
             **(mosaic_choices(self.config, self.is_fixed) if self.images < _LARGE_DATASET else {}),
@@ -158,6 +161,15 @@ class Recipe:
             self.config.value_at(f"OptimizerBuilder.clip_grad_by_{by}") for by in ("norm", "value")
         )
         return choices if any(clips) else choices | {"OptimizerBuilder.clip_grad_by_norm": 10}
+
+    def _stretched_phases(self, epochs: int) -> dict[str, Any]:
+        """A phase that is stated in epochs, such as YOLOX's mosaic, keeps its share of the run."""
+        stretched = with_schedule_for(self.config, epochs, Origin("--data"))
+        return {
+            key: thaw(value)
+            for key, value, _ in stretched.leaves()
+            if value != self.config.value_at(key) and not key.startswith("LearningRate.")
+        }
 
     def _assigner_switches(self) -> Iterator[tuple[str, str]]:
         """Switch early from the static assigner to the dynamic one, which trains better."""

@@ -20,7 +20,10 @@ _MIN_LR_MULTIPLIER = 0.01  # a parameter group's learning rate below this is nev
 
 _MAX_SIDE = 16384
 _FRACTIONAL_EPOCHS = {"milestones", "max_epochs", "last_plateau_epochs", "period_epochs", "epochs"}
-_WHOLE_EPOCHS = {"static_assigner_epoch", "detach_epoch", "start_epoch", "stop_epoch", "end_epoch"}
+_WHOLE_EPOCHS = {
+    *("static_assigner_epoch", "detach_epoch", "l1_epoch"),
+    *("start_epoch", "stop_epoch", "end_epoch"),
+}
 _MIXING_EPOCHS = {"mixup_epoch", "cutmix_epoch", "mosaic_epoch"}  # 0 means all epochs
 
 
@@ -68,7 +71,7 @@ def _expand(
     """The config with the dependent keys moved, and the keys that the flag stands for."""
     if flag == "epochs":
         epochs = _count(value, origin)
-        return _with_schedule_for(config, epochs, origin), {"epoch": epochs}
+        return with_schedule_for(config, epochs, origin), {"epoch": epochs}
     if flag == "batch":
         trains = ["TrainReader"] if "TrainReader" in config else []
         readers = [reader] if reader else [*trains, "EvalReader", "TestReader"]
@@ -145,7 +148,7 @@ def _differ(key: str, stated: Any, new: Any) -> bool:
     return str(stated) != str(new) and stated != new
 
 
-def _with_schedule_for(config: Config, epochs: int, origin: Origin) -> Config:
+def with_schedule_for(config: Config, epochs: int, origin: Origin) -> Config:
     """Stretch each number of epochs with the run. Percentages follow by themselves."""
     before = config.get("epoch")
     if not isinstance(before, int) or before < 1 or before == epochs:

@@ -47,6 +47,13 @@ def test_a_run_that_began_without_a_mosaic_resumes_without_one(data, tmp_path):
     assert thaw(fitted(data, resumed=earlier).TrainReader) == thaw(first.TrainReader)
 
 
+def test_phases_in_epochs_keep_their_share_of_the_run():
+    stated = {"epoch": 300, "TrainReader.mosaic_epoch": 285, "YOLOXHead.l1_epoch": 285}
+    config = load_config("yolox_s").override(stated)
+    choices = Recipe(config, lambda key: False, 100, Machine()).choices()
+    assert [choices[key] for key in stated] == [60, 57, 57]
+
+
 def test_deim_keeps_its_flat_learning_rate(data):
     assert fitted(data, config="deim_n").LearningRate.schedulers[0].flat_epochs == "50%"
 
