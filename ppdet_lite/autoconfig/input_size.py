@@ -15,8 +15,8 @@ from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
 from ppdet_lite.transforms.reading import image_size
 
-_MIN_SIDE, _MIN_CROP = 640, 256
-_OBJECTS_PER_CROP = 2.5  # how many large objects fit along a crop's side
+_MIN_SIDE, _MIN_CROP = 640, 224
+_OBJECTS_PER_CROP = 2  # how many large objects fit along a crop's side
 _LARGE_PERCENTILE = 95
 _SAMPLED_IMAGES = 200  # of each table
 

@@ -18,6 +18,7 @@ from ppdet_lite.paddle_api import load_paddle
 
 _SCRATCH_SAMPLES, _FINE_TUNING_SAMPLES = 12_000, 6_000  # images times epochs, on a CPU
 _GPU_SAMPLES_FACTOR = 4
+_CROPS_FACTOR = 5 / 3  # a CPU's small crops each hold few objects
 _MIN_EPOCHS, _MAX_EPOCHS = 30, 300
 _LARGE_DATASET = 5_000  # with this many images, the config's epochs are kept
 _STEPS_PER_EPOCH = 32
@@ -104,9 +105,10 @@ class Recipe:
         if self.images >= _LARGE_DATASET:
             return configured
         samples = _SCRATCH_SAMPLES if self.from_scratch else _FINE_TUNING_SAMPLES
-        samples *= _GPU_SAMPLES_FACTOR if self.machine.on_gpu else 1
+        on_cpu = _CROPS_FACTOR if self.config.get("crop_size") else 1
+        epochs = samples * (_GPU_SAMPLES_FACTOR if self.machine.on_gpu else on_cpu) / self.images
         least = _MIN_EPOCHS if self.from_scratch else min(configured, _MIN_EPOCHS)
-        return min(max(round(samples / self.images), least), _MAX_EPOCHS)
+        return min(max(int(round(epochs, -1 if epochs > 100 else 0)), least), _MAX_EPOCHS)
 
     def _decay(self) -> dict[str, Any]:
         """DEIM's flat start is part of its method."""

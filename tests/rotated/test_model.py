@@ -5,6 +5,7 @@ import pytest
 
 import ppdet_lite
 from ppdet_lite.autoconfig.input_size import input_sizes
+from ppdet_lite.autoconfig.recipe import Machine, Recipe
 from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.datasets.table import TableBuilder
 from ppdet_lite.runtime import BackendOptions, Predictor
@@ -33,12 +34,12 @@ def test_the_assigner_picks_by_the_exact_iou():
     ious = shapely_ious(corners_of(guesses), corners_of(wanted[0]))[:, 0] * is_inside
     best = np.sort(np.argsort(-ious)[:13])
     assert is_inside.sum() > 13 and assignment.points.tolist() == best.tolist()
-    np.testing.assert_allclose(assignment.quality, ious[best] ** 6 / ious.max() ** 5, atol=1e-4)
+    np.testing.assert_allclose(assignment.quality, ious[best] ** 2 / ious.max(), atol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("side", "length", "on_gpu", "expected"),
-    [(640, 60, False, (640, 256)), (640, 60, True, (640, 640)), (4096, 800, False, (1024, 512))],
+    [(640, 60, False, (640, 224)), (640, 60, True, (640, 640)), (4096, 800, False, (1024, 416))],
 )
 def test_the_sizes_follow_the_data(side, length, on_gpu, expected):
     builder = TableBuilder({})
@@ -90,3 +91,10 @@ def test_an_export_predicts_what_the_live_model_does(format, tmp_path):
         quads.enclosing_boxes(result.corners), result.unclipped.boxes, atol=0.01
     )
     assert len(model.predict(image, 0, iou=0.9)) > len(result)
+
+
+@pytest.mark.parametrize(("on_gpu", "epochs"), [(False, 50), (True, 120)])
+def test_a_cpus_small_crops_get_more_epochs(on_gpu, epochs):
+    config = load_config("ppyoloe_r_s", ["pretrain_weights="])
+    recipe = Recipe(config, lambda key: False, 400, Machine(on_gpu=on_gpu))
+    assert recipe.choices()["epoch"] == epochs

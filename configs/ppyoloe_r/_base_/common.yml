@@ -13,6 +13,8 @@ norm_type: sync_bn
 PPYOLOE: {yolo_head: PPYOLOERHead}
 CSPResNet: {use_large_stem: true, use_alpha: true}
 CustomCSPPAN: {out_channels: [768, 384, 192], act: swish, spp: true, use_alpha: true}
+# With the paper's 6, only one or two points of an object learn while its boxes are poor.
+RotatedTaskAlignedAssigner: {beta: 2}
 MultiClassNMS: {score_threshold: 0.05, nms_threshold: 0.1, nms_top_k: 2000, keep_top_k: -1}
 
 # --data lowers both to suit the images and the machine.
