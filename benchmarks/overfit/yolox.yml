@@ -4,6 +4,8 @@ width_mult: 0.25
 eval_size: [320, 320]
 epoch: 30
 LearningRate: {base_lr: 0.004}
+# The IoU loss hardly moves a box that is far too large, as those of small objects start.
+YOLOXHead: {l1_epoch: 0}
 OptimizerBuilder:
   optimizer: {use_nesterov: null}
 TrainReader:
