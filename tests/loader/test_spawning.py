@@ -35,7 +35,8 @@ with EvalReader([double])(dataset, 1) as batches:
 @pytest.mark.slow
 def test_a_script_without_a_guard_runs_once_with_its_own_classes(dataset, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    assert run([sys.executable, "script.py"], tmp_path) == (0, "started\n(202,)\n", [])
+    finished = run([sys.executable, "script.py"], tmp_path)
+    assert (finished.status, finished.output, finished.orphans) == (0, "started\n(202,)\n", [])
 
 
 @pytest.mark.slow
