@@ -153,8 +153,12 @@ class Predictor:
         raises DataError, unless `on_unreadable` is given: then it is reported there and skipped.
         """
         many: Any = [sources] if is_one_source(sources) else sources
-        with closing(_prefetch(self._batches(many, on_unreadable))) as batches:
-            yield from self._results(batches)
+        batches = self._batches(many, on_unreadable)
+        if isinstance(many, list | tuple) and len(many) <= self.batch_size:
+            yield from self._results(batches)  # a thread for each call would leak native memory
+        else:
+            with closing(_prefetch(batches)) as prefetched:
+                yield from self._results(prefetched)
 
     def resolve_threshold(self, threshold: Threshold) -> float:
         """The score threshold to use: None is 0.5, and "auto" is the one that validation found.

@@ -66,6 +66,11 @@ def test_two_threads_are_in_a_shared_graph_at_once(model_dir, monkeypatch):
     assert [squares_in(result) for result in results] == [[square(0)], [square(1)]]
 
 
+def test_a_single_batch_starts_no_thread(predictor, monkeypatch):
+    monkeypatch.setattr(threading.Thread, "start", None)
+    assert [squares_in(one) for one in predictor.predict([picture(square(1))])] == [[square(1)]]
+
+
 def test_closing_the_results_stops_the_decoding_thread(predictor):
     results = predictor.predict([picture()] * 99)
     next(results)
