@@ -14,8 +14,8 @@ import time
 from statistics import mean
 
 import ppdet_lite
+from ppdet_lite.autoconfig.flags import apply_arguments
 from ppdet_lite.config import load_config
-from ppdet_lite.config.flags import apply_arguments
 from ppdet_lite.jobs.training import train
 
 

@@ -17,8 +17,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ppdet_lite.autoconfig.flags import apply_arguments
 from ppdet_lite.config import load_config
-from ppdet_lite.config.flags import apply_arguments
 from ppdet_lite.jobs.evaluation import evaluate
 from ppdet_lite.jobs.models import config_in_weights
 from ppdet_lite.jobs.training import train

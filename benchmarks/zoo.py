@@ -3,7 +3,7 @@
 python benchmarks/zoo.py [NAME ...]                  measures these configs, or all
 python benchmarks/zoo.py --readmes PaddleDetection   checks the published APs against a checkout
 
-To add a config, give it a line with its published AP in ppdet_lite/config/catalog.yml.
+To add a config, give it a line with its published AP in ppdet_lite/cli/catalog.yml.
 """
 
 from __future__ import annotations
@@ -24,13 +24,13 @@ import numpy as np
 import yaml
 
 from ppdet_lite.benchmark.sides import processor_name
+from ppdet_lite.cli.catalog import BY_NEED, FIGURES_FILE, HEADER, Catalog, Figures, read_catalog
 from ppdet_lite.config import Workspace, load_config
-from ppdet_lite.config.catalog import BY_NEED, FIGURES_FILE, HEADER, Catalog, Figures, read_catalog
 from ppdet_lite.config.checks import check_config
-from ppdet_lite.engine.device import use_threads
-from ppdet_lite.engine.network import fused_context
+from ppdet_lite.hardware.device import use_threads
 from ppdet_lite.loader.device import to_device
 from ppdet_lite.modeling import Detector, ops
+from ppdet_lite.modeling.inference import fused_context
 from ppdet_lite.modeling.transformers import layers
 from ppdet_lite.paddle_api import load_paddle
 from ppdet_lite.structures import Sample

@@ -14,10 +14,10 @@ from PIL import Image
 
 from ppdet_lite.api import Model, Result, load
 from ppdet_lite.api.model import StrPath
+from ppdet_lite.columns import MASKS
+from ppdet_lite.columns.corners import CORNERS
+from ppdet_lite.columns.keypoints import KEYPOINTS, MIN_SCORE
 from ppdet_lite.runtime import Threshold
-from ppdet_lite.structures import MASKS
-from ppdet_lite.structures.corners import CORNERS
-from ppdet_lite.structures.keypoints import KEYPOINTS, MIN_SCORE
 from ppdet_lite.tasks import PoseEstimation
 from ppdet_lite.tasks.shapes import outline_of, sides_and_angle, to_label
 

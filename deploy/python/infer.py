@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ppdet_lite.columns import MASKS
 from ppdet_lite.compat.adapters.results import draw, from_arrays, to_arrays
 from ppdet_lite.config import thaw
 from ppdet_lite.errors import UserError
@@ -25,7 +26,7 @@ from ppdet_lite.runtime.exported import graph_inputs
 from ppdet_lite.runtime.manifest import Manifest
 from ppdet_lite.runtime.sources import Source, open_source, source_path
 from ppdet_lite.runtime.writers import mirror_paths
-from ppdet_lite.structures import MASKS, Category, Detections
+from ppdet_lite.structures import Category, Detections
 from ppdet_lite.transforms.host_batch import detect_by_size
 from ppdet_lite.transforms.image_writing import encode_image
 

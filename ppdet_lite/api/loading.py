@@ -7,7 +7,7 @@ from typing import Any
 from ppdet_lite.advice import FOR_MODEL, advice
 from ppdet_lite.api.model import Model, StrPath
 from ppdet_lite.api.predicting import CALL_OPTIONS
-from ppdet_lite.config.flags import apply_arguments
+from ppdet_lite.autoconfig.flags import apply_arguments
 from ppdet_lite.errors import UserError
 from ppdet_lite.jobs.models import find_model
 from ppdet_lite.logs import package_log

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ppdet_lite.advice import FOR_MODEL, advice
 from ppdet_lite.api.predicting import Predictors, listed_sources
+from ppdet_lite.autoconfig.flags import apply_arguments
 from ppdet_lite.checkpoint.weights_choice import weights_override
 from ppdet_lite.config import Config
-from ppdet_lite.config.flags import apply_arguments
 from ppdet_lite.config.settings import OPERATIONAL_KEYS, Settings
 from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.layouts import Format

@@ -10,9 +10,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from ppdet_lite.autoconfig.flags import apply_arguments
 from ppdet_lite.config import Config
 from ppdet_lite.config.arguments import build_dataclass
-from ppdet_lite.config.flags import apply_arguments
 from ppdet_lite.config.settings import EvalSettings, LimitSettings, TrainSettings, keys_of
 from ppdet_lite.datasets import find_images
 from ppdet_lite.errors import UserError, did_you_mean

@@ -1,1 +1,1 @@
-"""Configure a model for `--data`: its data sets, and a training recipe that suits them."""
+"""Derive config values from the short flags, from the data, and from trained weights."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ppdet_lite.config import Config, thaw
-from ppdet_lite.config.image_size import name_and_arguments
+from ppdet_lite.config.components import name_and_arguments
 from ppdet_lite.datasets.dataset import columns_of
 
 _STEPS, _SCHEDULE = "TrainReader.sample_transforms", "TrainReader.transform_schedulers"

@@ -71,7 +71,7 @@ def for_training(
         folder["split_of"] = drawn
     sizes = _log_sources(sources, folder)
 
-    from ppdet_lite.engine.model_setup import raised_nms_limits  # loads Paddle
+    from ppdet_lite.autoconfig.data_fit import raised_nms_limits  # loads Paddle
 
     images, machine = max(sum(one["train"] for one in sizes), 1), Machine.detect(config)
     kind = ImageRecipe if image_format(config) else Recipe

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ppdet_lite.config import Config
-from ppdet_lite.config.image_size import STRIDE
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
+from ppdet_lite.structures.geometry import STRIDE
 from ppdet_lite.transforms.reading import image_size
 
 _MIN_SIDE, _MIN_CROP = 640, 224

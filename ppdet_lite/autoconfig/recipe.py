@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppdet_lite.autoconfig.augmentation import mosaic_choices
+from ppdet_lite.autoconfig.flags import with_schedule_for
 from ppdet_lite.config import Config, thaw
-from ppdet_lite.config.flags import with_schedule_for
-from ppdet_lite.config.image_size import name_and_arguments
+from ppdet_lite.config.components import name_and_arguments
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Origin
 from ppdet_lite.paddle_api import load_paddle

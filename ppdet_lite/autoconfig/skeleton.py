@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 from dataclasses import asdict
 
+from ppdet_lite.columns import Skeleton
 from ppdet_lite.config import Config, Workspace
 from ppdet_lite.config.arguments import build_dataclass
 from ppdet_lite.config.checks import unread_keys
 from ppdet_lite.config.values import Origin, freeze
 from ppdet_lite.datasets.skeletons import describe_skeleton, skeleton_of
-from ppdet_lite.structures import Skeleton
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from ppdet_lite.benchmark import probe
 from ppdet_lite.benchmark.recording import Recorder
 from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.checks import check_config
-from ppdet_lite.engine.device import seeded
 from ppdet_lite.errors import UserError
+from ppdet_lite.hardware.device import seeded
 from ppdet_lite.machine import default_compute_threads
 from ppdet_lite.modeling.transformers.layers import MultiHeadAttention
 

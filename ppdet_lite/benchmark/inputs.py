@@ -25,7 +25,7 @@ def write_model(
 ) -> dict[str, Any]:
     """Write the config, and weights for inference. Return the keys to add to `job`."""
     from ppdet_lite.engine import Trainer
-    from ppdet_lite.engine.device import gpu_count, worker_count
+    from ppdet_lite.hardware.device import gpu_count, worker_count
 
     trainer = Trainer(config, "eval" if job["task"] == "inference" else "train")
     config, device = trainer.workspace.config, trainer.settings.device
@@ -57,7 +57,7 @@ def write_model(
 
 def _require_amp(config: Config) -> None:
     """Training would go on in float32, and the table would not say so."""
-    from ppdet_lite.engine.device import Hardware
+    from ppdet_lite.hardware.device import Hardware
 
     config = config.override({"amp": True})
     if str(Hardware(Settings.parse(config), config).precision) == "float32":

@@ -99,7 +99,7 @@ def loader(job: Job) -> Measurements:
 
 def inference(job: Job) -> Measurements:
     from ppdet_lite.engine import Trainer
-    from ppdet_lite.engine.network import inference_context
+    from ppdet_lite.modeling.inference import inference_context
 
     trainer = Trainer(load_config(job["config"]), "eval")
     trainer.load_weights(job["weights"])
@@ -111,7 +111,7 @@ def inference(job: Job) -> Measurements:
 def backbone(job: Job) -> Measurements:
     paddle = load_paddle()
     from ppdet_lite.benchmark.backbone import BackboneAndNeck
-    from ppdet_lite.engine.device import use_threads
+    from ppdet_lite.hardware.device import use_threads
 
     paddle.set_device("cpu")
     use_threads(job["threads"])

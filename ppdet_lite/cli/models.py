@@ -7,8 +7,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from ppdet_lite.cli.catalog import BY_NEED, HEADER, read_catalog
 from ppdet_lite.config import bundled_configs
-from ppdet_lite.config.catalog import BY_NEED, HEADER, read_catalog
 from ppdet_lite.errors import UserError, did_you_mean
 from ppdet_lite.tables import format_table
 

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ppdet_lite.autoconfig.flags import FLAGS, apply_flags, gpu_ids
 from ppdet_lite.config import CONFIG_FILE, Config, apply_overrides, load_config
-from ppdet_lite.config.flags import FLAGS, apply_flags, gpu_ids
 from ppdet_lite.config.settings import RUN_MODES, SETTING_KEYS, Settings
 from ppdet_lite.errors import ConfigError, UserError
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
+from ppdet_lite.autoconfig.flags import apply_flags
 from ppdet_lite.cli import infer, options
 from ppdet_lite.cli.options import BOOLEAN
 from ppdet_lite.config import Config
-from ppdet_lite.config.flags import apply_flags
 
 _UNSUPPORTED = """
     --action_file --collect_trt_shape_info --enable_mkldnn_bfloat16 --random_pad --reid_batch_size

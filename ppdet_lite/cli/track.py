@@ -7,10 +7,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ppdet_lite.autoconfig.flags import apply_flags
 from ppdet_lite.cli import infer, options
 from ppdet_lite.cli.options import BOOLEAN
 from ppdet_lite.config import Config, apply_overrides, load_config
-from ppdet_lite.config.flags import apply_flags
 from ppdet_lite.errors import UserError
 from ppdet_lite.tables import format_table
 

@@ -11,7 +11,6 @@ from ppdet_lite.config.arguments import UnknownKeyError, signature_of
 from ppdet_lite.config.hints import is_misspelling, key_paths, near_misses, suggest_paths
 from ppdet_lite.config.registry import REGISTRY, is_built_in
 from ppdet_lite.config.settings import SETTING_KEYS, Settings, metric_class_name
-from ppdet_lite.config.slim import load_slim_config
 from ppdet_lite.config.upstream_keys import MISSING_CLASSES, TOP_LEVEL, apply_rule, without_key
 from ppdet_lite.config.values import Config, is_arguments_only, thaw
 from ppdet_lite.config.workspace import Blueprint, UnknownComponentError, Workspace
@@ -59,8 +58,6 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
         used = without_key(used, key, origin)
     if "TrainReader" in needed:
         used = _check_mixing_epochs(used, roots)
-    if config.get("slim_config") and config.is_overridden("slim_config"):
-        load_slim_config(config["slim_config"])  # eval and export only refuse other kinds
     _check_overrides(used, roots, paths)
     return used
 

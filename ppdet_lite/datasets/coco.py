@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from ppdet_lite.columns import KEYPOINTS
+from ppdet_lite.columns.keypoints import NamedPoints
 from ppdet_lite.config import Count, register
 from ppdet_lite.datasets.classes import class_name
 from ppdet_lite.datasets.coco_boxes import BoxReader, is_plain
@@ -21,8 +23,7 @@ from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import KEYPOINTS, Category, Classes, ColumnTypes
-from ppdet_lite.structures.keypoints import NamedPoints
+from ppdet_lite.structures import Category, Classes, ColumnTypes
 
 _ANNOTATION_KEYS = {"image_id", "category_id", "bbox", "area", "iscrowd", "difficult", "ignore"}
 _LISTS = ("images", "annotations", "categories")

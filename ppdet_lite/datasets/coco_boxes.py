@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppdet_lite.columns import Masks
 from ppdet_lite.datasets.fields import FieldError, number
 from ppdet_lite.datasets.label_files import Record
 from ppdet_lite.datasets.polygons import bounds, rectangle, rotated
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Masks
 
 Corners = tuple[float, ...]
 

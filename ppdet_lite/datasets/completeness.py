@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ppdet_lite.columns import KEYPOINTS
 from ppdet_lite.datasets.dataset import Dataset, LabelledDataset
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.object_crops import ObjectCrops
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import KEYPOINTS, ColumnTypes
+from ppdet_lite.structures import ColumnTypes
 
 _MAX_UNUSABLE_FRACTION = 0.1
 

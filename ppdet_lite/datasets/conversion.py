@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import CORNERS, KEYPOINTS, MASKS, Masks
 from ppdet_lite.datasets.catalog import Catalog, shared_catalogs
 from ppdet_lite.datasets.completeness import require_complete
 from ppdet_lite.datasets.corrections import Corrections
@@ -25,7 +26,7 @@ from ppdet_lite.datasets.writers import WRITERS, LabelWriter, WrittenFormat
 from ppdet_lite.datasets.writers.image_names import name_images
 from ppdet_lite.datasets.writers.losses import as_held, loss_sentences
 from ppdet_lite.datasets.writers.writer import Splits
-from ppdet_lite.structures import CORNERS, KEYPOINTS, MASKS, Classes, ColumnTypes, Masks, Sample
+from ppdet_lite.structures import Classes, ColumnTypes, Sample
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
 from ppdet_lite.transforms.label_sizes import check_label_sizes, open_sample
 from ppdet_lite.transforms.objects import warp_boxes, warp_objects

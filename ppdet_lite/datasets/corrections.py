@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import Masks
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.hashing import hash_bytes, hash_samples
 from ppdet_lite.datasets.labelled_image import Box
 from ppdet_lite.datasets.paths import fold_case
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import read_text
-from ppdet_lite.structures import Classes, Column, Masks, Objects, Sample
+from ppdet_lite.structures import Classes, Column, Objects, Sample
 from ppdet_lite.structures.geometry import Size, scaling
 from ppdet_lite.transforms.objects import concat_objects, warp_objects
 

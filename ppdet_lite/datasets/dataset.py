@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import MASKS, Masks
 from ppdet_lite.datasets.classes import match_classes
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.hashing import hash_samples
@@ -18,7 +19,7 @@ from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Masks, Sample
+from ppdet_lite.structures import Classes, ColumnTypes, Sample
 
 DataField = Literal["image", "gt_bbox", "gt_class", "gt_score", "gt_poly", "is_crowd", "difficult"]
 

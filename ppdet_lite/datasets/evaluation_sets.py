@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ppdet_lite.config import Blueprint, Config, Workspace
-from ppdet_lite.config.image_size import reader_steps
+from ppdet_lite.config.components import reader_steps
 from ppdet_lite.datasets.completeness import require_all_images, require_complete
 from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.data_folders import DataFolders

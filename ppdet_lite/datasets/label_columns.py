@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ppdet_lite.columns import CORNERS, KEYPOINTS, Corners, Keypoints
 from ppdet_lite.datasets.catalog import Catalog
 from ppdet_lite.datasets.polygons import OTHER_OUTLINE, ROTATED_BOX
 from ppdet_lite.datasets.skeletons import joined_skeleton
-from ppdet_lite.structures import CORNERS, KEYPOINTS, ColumnTypes, Corners, Keypoints
+from ppdet_lite.structures import ColumnTypes
 
 LABEL_COLUMNS: ColumnTypes = {CORNERS: Corners}
 """Masks are not among them, since they take ten times the memory of boxes."""

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
+from ppdet_lite.columns import quads
+from ppdet_lite.columns.masks import Masks, Rle, Segmentation
 from ppdet_lite.datasets.polygons import rectangle
-from ppdet_lite.structures import quads
 from ppdet_lite.structures.columns import Columns
 from ppdet_lite.structures.geometry import Size
-from ppdet_lite.structures.masks import Masks, Rle, Segmentation
 
 PIXEL_DECIMALS = 2
 _RECTANGLE_PIXELS, _RECTANGLE_FRACTION = 0.05, 0.002  # by which rounding moves a corner

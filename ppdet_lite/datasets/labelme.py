@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ppdet_lite.columns.keypoints import KEYPOINTS, VISIBLE
 from ppdet_lite.datasets.classes import class_name
 from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
 from ppdet_lite.datasets.findings import Findings
@@ -18,7 +19,6 @@ from ppdet_lite.datasets.polygons import Points, bounds, ellipse, ellipse_in, re
 from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.datasets.table import TableBuilder
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures.keypoints import KEYPOINTS, VISIBLE
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _POLYGONS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ppdet_lite.structures.keypoints import NamedPoints
+from ppdet_lite.columns.keypoints import NamedPoints
 
 
 class Point(NamedTuple):

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ppdet_lite.columns import KEYPOINTS, Keypoints
+from ppdet_lite.columns.skeleton import COCO_SKELETON
 from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.skeletons import skeleton_of
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import KEYPOINTS, Classes, ColumnTypes, Keypoints, Sample
-from ppdet_lite.structures.skeleton import COCO_SKELETON
+from ppdet_lite.structures import Classes, ColumnTypes, Sample
 from ppdet_lite.transforms.label_sizes import label_size
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ppdet_lite.columns import Skeleton
+from ppdet_lite.columns.skeleton import Pairs, numbers_as_names
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.errors import ConfigError, DataError
-from ppdet_lite.structures import Skeleton
-from ppdet_lite.structures.skeleton import Pairs, numbers_as_names
 
 
 class StatedSkeleton(NamedTuple):

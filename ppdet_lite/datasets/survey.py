@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import KEYPOINTS
 from ppdet_lite.datasets.catalog import Catalog, shared_catalogs
 from ppdet_lite.datasets.checks import (
     check_classes,
@@ -31,7 +32,7 @@ from ppdet_lite.datasets.skeletons import describe_skeleton
 from ppdet_lite.datasets.sources import Data, DataSources
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import encoding_warnings
-from ppdet_lite.structures import KEYPOINTS, Sample
+from ppdet_lite.structures import Sample
 
 _AREA_LIMITS = {"small": 32**2, "medium": 96**2, "large": np.inf}  # COCO's
 _TINY_FRACTION = 0.0125  # of the image's side: four pixels at an input of 320

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import KEYPOINTS
 from ppdet_lite.datasets.classes import numbered
 from ppdet_lite.datasets.fields import FieldError
 from ppdet_lite.datasets.packed import PackedColumn, PackedStrings
 from ppdet_lite.datasets.polygons import bounds, note_outline
 from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import KEYPOINTS, Category, Classes, ColumnTypes, Objects
+from ppdet_lite.structures import Category, Classes, ColumnTypes, Objects
 
 _IMAGE = np.dtype([("id", "i8"), ("height", "i8"), ("width", "i8")])
 _OBJECT_FIELDS = ("image_rows", "boxes", "areas", "crowd", "difficult", "ignored", "was_reversed")

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns.keypoints import KEYPOINTS, VISIBLE, NamedPoints
 from ppdet_lite.datasets.classes import clean_name
 from ppdet_lite.datasets.fields import FieldError, number
 from ppdet_lite.datasets.findings import Findings
@@ -22,7 +23,6 @@ from ppdet_lite.datasets.label_files import text_lines
 from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.datasets.table import TableBuilder
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures.keypoints import KEYPOINTS, VISIBLE, NamedPoints
 from ppdet_lite.transforms.reading import image_size
 
 MAX_CLASSES = 100_000

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ppdet_lite.cuda.check import convolution_fault
 from ppdet_lite.doctor.checks import Outcome, Setup
 from ppdet_lite.doctor.models import IMAGES, NO_RANDOMNESS, RandomModel, small_config
-from ppdet_lite.engine.device import seeded
+from ppdet_lite.hardware.device import seeded
 from ppdet_lite.modeling.ops.native import without_kernels
 from ppdet_lite.runtime.comparison import Difference, compare_detections
 from ppdet_lite.structures import Detections, Sample

@@ -71,7 +71,7 @@ def paddle_build() -> Iterator[tuple[str, str]]:
         remedy = advice_for_this_machine() or error
         yield "Paddle", f"not installed, so only ONNX exports can be run. {remedy}"
         return
-    from ppdet_lite.engine.device import gpu_count, use_threads
+    from ppdet_lite.hardware.device import gpu_count, use_threads
     from ppdet_lite.machine import default_compute_threads
     from ppdet_lite.modeling import ops
 

@@ -13,7 +13,7 @@ from typing import Any
 from ppdet_lite.doctor.checks import Outcome, Setup
 from ppdet_lite.doctor.models import RandomModel, small_config
 from ppdet_lite.doctor.training import Steps, flatten
-from ppdet_lite.engine.device import gpu_count
+from ppdet_lite.hardware.device import gpu_count
 from ppdet_lite.weights import model_arrays
 
 _LOG_CHARACTERS = 3500

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from ppdet_lite.doctor.checks import Outcome, Setup
 from ppdet_lite.doctor.models import NO_RANDOMNESS, RandomModel, small_config
 from ppdet_lite.engine import Callback, State, Trainer
-from ppdet_lite.engine.device import seeded
 from ppdet_lite.engine.step import StepResult
+from ppdet_lite.hardware.device import seeded
 from ppdet_lite.weights import model_arrays
 
 _AMP_TOLERANCE = 0.1  # of the loss; half precision also changes which boxes are matched

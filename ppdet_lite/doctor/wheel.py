@@ -8,7 +8,7 @@ from ppdet_lite.cuda import NO_CARD, GpuError, explain_unused_gpu, require_worki
 from ppdet_lite.cuda.check import convolution_fault
 from ppdet_lite.doctor.checks import Outcome, Setup
 from ppdet_lite.doctor.environment import paddle_build
-from ppdet_lite.engine.device import gpu_count
+from ppdet_lite.hardware.device import gpu_count
 
 
 def check_wheel(setup: Setup) -> Outcome:

@@ -13,10 +13,10 @@ from ppdet_lite.engine.callbacks import (  # noqa: E402
     Run,
     StopTraining,
 )
-from ppdet_lite.engine.objective import Objective  # noqa: E402
-from ppdet_lite.engine.objectives.moco import MoCo  # noqa: E402
 from ppdet_lite.engine.state import State  # noqa: E402
 from ppdet_lite.engine.trainer import Trainer  # noqa: E402
+from ppdet_lite.objectives.base import Objective  # noqa: E402
+from ppdet_lite.objectives.moco import MoCo  # noqa: E402
 
 __all__ = [
     "Callback",

@@ -5,32 +5,28 @@ from __future__ import annotations
 import copy
 import gc
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
 import paddle
 from paddle import Tensor
 
 from ppdet_lite.config import Workspace
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.engine.device import Hardware, seeded
-from ppdet_lite.engine.objective import trained_parameters
-from ppdet_lite.engine.objectives.distillation import build_objective
-from ppdet_lite.engine.precision import FLOAT32, Precision
 from ppdet_lite.engine.step import OutOfMemoryError, RankStatus, TrainStep, is_out_of_memory
-from ppdet_lite.engine.strategy import Strategy
+from ppdet_lite.hardware.device import Hardware, seeded
+from ppdet_lite.hardware.precision import FLOAT32, Precision
+from ppdet_lite.hardware.strategy import Strategy
 from ppdet_lite.loader.device import to_device
-from ppdet_lite.loader.sampler import BatchIndex, TrainingSampler
-from ppdet_lite.loader.source import BatchSource
+from ppdet_lite.loader.hardest_image import hardest_image
 from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.objectives.base import trained_parameters
+from ppdet_lite.objectives.distillation import build_objective
 from ppdet_lite.paddle_api import is_paddle_2
-from ppdet_lite.transforms import HostBatch, Pipeline
+from ppdet_lite.transforms import HostBatch
 
 logger = logging.getLogger(__name__)
 
-_DRAWS = 48  # of the augmentation. They miss the largest of ten sizes once in 150 runs.
 _HEADROOM = 0.1  # of the GPU's memory: for fragmentation, the EMA, NCCL and the next batch
 
 
@@ -108,37 +104,3 @@ def _copy_of(model: Detector) -> Detector:
     for ours, theirs in zip(copied.parameters(), model.parameters(), strict=True):
         ours.stop_gradient = theirs.stop_gradient
     return copied
-
-
-@dataclass(frozen=True)
-class _ChosenImages(TrainingSampler):
-    indices: tuple[int, ...]
-
-    def sample_index(self, epoch: int, position: int) -> int:
-        return self.indices[position % len(self.indices)]
-
-
-def hardest_image(dataset: Dataset, pipeline: Pipeline, epochs: int) -> HostBatch:
-    """The most crowded image after augmentation, padded to the largest height and width."""
-    sampler = _ChosenImages(_DRAWS, 1, 0, 0, 1, 1, False, True, tuple(_extreme_images(dataset)))
-    source = BatchSource(dataset, pipeline, sampler)
-    draws = (source.load(BatchIndex(n * epochs // _DRAWS, n)) for n in range(_DRAWS))
-    crowded = next(draws)
-    size = np.array(crowded.image_shape[2:])
-    for draw in draws:
-        crowded = max(crowded, draw, key=lambda one: one.counts)
-        size = np.maximum(size, draw.image_shape[2:])
-    rows, columns = size - crowded.image_shape[2:]
-    return replace(
-        crowded,
-        pixels=np.pad(crowded.pixels, ((0, 0), (0, rows), (0, columns), (0, 0))),
-        padded_sizes=(tuple(size.tolist()),),
-    )
-
-
-def _extreme_images(dataset: Dataset) -> Iterator[int]:
-    """The indices of the most crowded, the tallest, the widest and the largest image."""
-    rows = [(len(sample.objects), *(sample.size or (1, 1))) for sample in dataset]
-    objects, height, width = np.array(rows, np.float64).T
-    for measure in objects, height / width, width / height, height * width:
-        yield int(measure.argmax())

@@ -14,12 +14,13 @@ from paddle import nn
 from ppdet_lite.batches import Batch
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.completeness import require_columns
-from ppdet_lite.engine.device import Hardware, seeded
-from ppdet_lite.engine.network import LiveNetwork, fused_context, inference_context
-from ppdet_lite.engine.normalization import BATCH_NORMS
+from ppdet_lite.engine.network import LiveNetwork
 from ppdet_lite.engine.step import with_total
+from ppdet_lite.hardware.device import Hardware, seeded
 from ppdet_lite.logs import NOT_ON_TERMINAL, log_eval_speed, with_eval_progress
 from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.modeling.inference import fused_context, inference_context
+from ppdet_lite.modeling.normalization import BATCH_NORMS
 from ppdet_lite.structures import Detections
 from ppdet_lite.tasks.scorer import Evaluation, Scorer
 

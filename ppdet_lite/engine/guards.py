@@ -10,8 +10,8 @@ from ppdet_lite.batches import Batch
 from ppdet_lite.config.settings import TrainSettings
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.step import StepResult
-from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.errors import DataError, TrainingError
+from ppdet_lite.hardware.strategy import Strategy
 
 logger = logging.getLogger(__name__)
 

@@ -12,17 +12,17 @@ from typing import Any
 from ppdet_lite.batches import Batch
 from ppdet_lite.engine.callbacks import ComposeCallback
 from ppdet_lite.engine.checkpointer import Checkpointer
-from ppdet_lite.engine.device import seeded, use_threads
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.network import use_ema_weights
-from ppdet_lite.engine.normalization import running_statistics
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.step import RankStatus, StepResult, TrainStep
 from ppdet_lite.engine.stopping import FINISH, Interrupted, StopFlag
-from ppdet_lite.engine.strategy import Strategy
+from ppdet_lite.hardware.device import seeded, use_threads
+from ppdet_lite.hardware.strategy import Strategy
 from ppdet_lite.loader import Loader
 from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.modeling.normalization import running_statistics
 from ppdet_lite.optim import ModelEMA
 
 

@@ -2,43 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import paddle
 
 from ppdet_lite.batches import Batch, Images
-from ppdet_lite.engine.precision import Precision
+from ppdet_lite.hardware.precision import Precision
 from ppdet_lite.loader.device import to_device
 from ppdet_lite.modeling.detector import Detector, output_tensors
-from ppdet_lite.modeling.fusion import fuse, fused
+from ppdet_lite.modeling.fusion import fuse
+from ppdet_lite.modeling.inference import inference_context
 from ppdet_lite.optim import ModelEMA
 from ppdet_lite.paddle_api import global_eval_mode, preserve_train_mode
 from ppdet_lite.structures import Detections
 from ppdet_lite.transforms import HostBatch
 from ppdet_lite.transforms.host_batch import detect_by_size
-
-
-@contextmanager
-def inference_context(model: Detector) -> Iterator[None]:
-    """Evaluation mode without gradients. Afterwards each layer is in the mode that it had."""
-    modes = [(layer, layer.training) for layer in model.sublayers(include_self=True)]
-    try:
-        with preserve_train_mode(), paddle.no_grad():
-            model.eval()
-            yield
-    finally:
-        for layer, training in modes:
-            layer.training = training
-
-
-@contextmanager
-def fused_context(model: Detector) -> Iterator[None]:
-    """`inference_context` for many batches. The weights must not change inside."""
-    with inference_context(model), fused(model):
-        yield
 
 
 def use_ema_weights(model: Detector, ema: ModelEMA | None) -> AbstractContextManager[Any]:

@@ -8,11 +8,11 @@ from typing import Any
 
 from ppdet_lite.config import Config
 from ppdet_lite.config.settings import Settings, metric_class_name
-from ppdet_lite.engine.device import Hardware
 from ppdet_lite.engine.evaluator import Evaluator
-from ppdet_lite.engine.network import inference_context
 from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.hardware.device import Hardware
 from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.modeling.inference import inference_context
 from ppdet_lite.outputs import refuse_address
 from ppdet_lite.tasks import Task
 from ppdet_lite.transforms import Pipeline

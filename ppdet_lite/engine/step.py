@@ -15,11 +15,12 @@ import paddle
 from paddle import Tensor
 
 from ppdet_lite.batches import Batch, Losses
-from ppdet_lite.engine import cudnn, normalization
-from ppdet_lite.engine.objective import Objective
-from ppdet_lite.engine.precision import FLOAT32, Precision
-from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.errors import ConfigError, TrainingError, did_you_mean
+from ppdet_lite.hardware import cudnn
+from ppdet_lite.hardware.precision import FLOAT32, Precision
+from ppdet_lite.hardware.strategy import Strategy
+from ppdet_lite.modeling import normalization
+from ppdet_lite.objectives.base import Objective
 from ppdet_lite.optim import Optimizer
 
 logger = logging.getLogger(__name__)

@@ -15,7 +15,15 @@ from typing import Any, Literal, TypeVar, cast
 
 import ppdet_lite.modeling  # noqa: F401  Importing a package registers its components.
 from ppdet_lite.advice import FOR_TRAINER, advice
+from ppdet_lite.autoconfig.classes import check_num_classes, classes_of, classes_to_predict
+from ppdet_lite.autoconfig.data_fit import DataFit, with_pixel_scale
+from ppdet_lite.autoconfig.from_weights import (
+    with_precision_of_run,
+    with_resumed_settings,
+    with_trained_settings,
+)
 from ppdet_lite.checkpoint import read_weights
+from ppdet_lite.checkpoint.fingerprints import require_same_classes
 from ppdet_lite.checkpoint.format_1 import recover_history
 from ppdet_lite.checkpoint.resume import find_resume_point
 from ppdet_lite.checkpoint.run_folder import ResumePoint
@@ -24,28 +32,27 @@ from ppdet_lite.checkpoint.weights_choice import choose_weights, resolve_weights
 from ppdet_lite.config import Config, ConfigSnapshot, Workspace, parse_yaml
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.config.settings import Settings
-from ppdet_lite.config.slim import TEACHER_KEYS
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.datasets.evaluation_sets import evaluation_dataset, evaluation_sets, split_of
 from ppdet_lite.datasets.training_images import with_training_images
-from ppdet_lite.engine import model_setup
 from ppdet_lite.engine.batch_trial import BatchTrial
 from ppdet_lite.engine.callbacks import Callback
-from ppdet_lite.engine.device import Hardware, seeded
 from ppdet_lite.engine.evaluator import Evaluator
-from ppdet_lite.engine.fingerprints import require_same_classes
-from ppdet_lite.engine.freezing import FrozenLayers
-from ppdet_lite.engine.network import FusedNetwork, LiveNetwork, fused_context
-from ppdet_lite.engine.objectives.distillation import with_teachers_images
+from ppdet_lite.engine.network import FusedNetwork, LiveNetwork
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.training import Training
 from ppdet_lite.errors import ConfigError, UserError
 from ppdet_lite.files import expand_home
+from ppdet_lite.hardware.device import Hardware, seeded
 from ppdet_lite.history import History
 from ppdet_lite.logs import package_log
 from ppdet_lite.metrics import Metric
 from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.modeling.freezing import FrozenLayers
+from ppdet_lite.modeling.inference import fused_context
+from ppdet_lite.objectives.distillation import with_teachers_images
+from ppdet_lite.objectives.slim import TEACHER_KEYS, load_slim_config
 from ppdet_lite.runtime import Outputs, Predictor, Slicing, Threshold, predict_files
 from ppdet_lite.structures import Classes
 from ppdet_lite.tasks.scorer import Evaluation, Scorer, combined, configured_metrics
@@ -97,6 +104,8 @@ class Trainer:
         if self.settings.device.run_mode != "paddle":
             message = "run_mode is for exports. Export the weights first, or leave it out."
             raise ConfigError(message, where=self.cfg.origin("run_mode"))
+        if self.cfg.get("slim_config") and self.cfg.is_overridden("slim_config"):
+            load_slim_config(self.cfg["slim_config"])  # eval and export only refuse other kinds
         self._require(*_SECTIONS[mode])
         self._hardware = Hardware(self.settings, self.cfg)
         self._callbacks: list[Callback] = []
@@ -117,13 +126,11 @@ class Trainer:
     @_entry_point
     def classes(self) -> Classes:
         if self.mode == "train":
-            return model_setup.check_num_classes(
-                self.cfg, self.dataset.classes, self.dataset.source
-            )
+            return check_num_classes(self.cfg, self.dataset.classes, self.dataset.source)
         is_named = self._weights is not None and bool(self._weights.classes)
         has_dataset = self.mode == "eval" or bool(self.cfg.get("TestDataset"))
         dataset = self.dataset if has_dataset and not is_named else None
-        return model_setup.classes_to_predict(self.cfg, self._weights, dataset)
+        return classes_to_predict(self.cfg, self._weights, dataset)
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -134,8 +141,8 @@ class Trainer:
         return Workspace(config)
 
     @cached_property
-    def _data_fit(self) -> model_setup.DataFit:
-        return model_setup.DataFit(self.cfg, self.dataset, is_resumed=self._resume is not None)
+    def _data_fit(self) -> DataFit:
+        return DataFit(self.cfg, self.dataset, is_resumed=self._resume is not None)
 
     @cached_property
     @_entry_point
@@ -174,7 +181,7 @@ class Trainer:
             source = choose_weights(self.cfg if weights else self.cfg.without("weights"))
         loaded = read_weights(source, self.cfg)
         logger.info("Weights: %s", loaded.source)
-        if (config := model_setup.with_trained_settings(self.cfg, loaded)) is not self.cfg:
+        if (config := with_trained_settings(self.cfg, loaded)) is not self.cfg:
             if "model" in vars(self):  # the caller may hold a reference to it
                 load_strictly(self.model, loaded)
             self.cfg = check_config(Workspace(config), _SECTIONS[self.mode])
@@ -203,7 +210,7 @@ class Trainer:
             if teacher := run.only(*TEACHER_KEYS).without(*self.cfg):
                 self._update_config(self.cfg.overlaid(teacher))
         weights = saved.raw_weights or saved.weights
-        self._update_config(model_setup.with_resumed_settings(self.cfg, weights, self.dataset))
+        self._update_config(with_resumed_settings(self.cfg, weights, self.dataset))
         require_same_classes(self._resume, self.classes, self.dataset)
         load_strictly(self.model, weights)
         self._record_weights(weights)
@@ -219,7 +226,7 @@ class Trainer:
             before = self._resume.checkpoint.weights.config or self.cfg
             return before.value_at("TrainReader.batch_size") or self.cfg["TrainReader"].batch_size
         model, hardware = self.model, self._hardware
-        self._frozen.unfreeze_unloaded(None)
+        self._frozen.unfreeze_unloaded()
         trial = BatchTrial(self.workspace, self.settings, hardware, model, self.dataset)
         with hardware.strategy.report_first_failure():
             return trial.largest_batch_size()
@@ -317,13 +324,13 @@ class Trainer:
             )
 
     def _keep_precision_of(self, run: Config) -> None:
-        if (config := model_setup.with_precision_of_run(self.cfg, run)) is not self.cfg:
+        if (config := with_precision_of_run(self.cfg, run)) is not self.cfg:
             self._update_config(config)
             self.settings = Settings.parse(config)
             self._hardware.set_precision(self.settings.amp)
 
     def _load_pretrained(self, weights: Weights) -> None:
-        weights = replace(weights, classes=model_setup.classes_of(weights, self.cfg))
+        weights = replace(weights, classes=classes_of(weights, self.cfg))
         report = load_pretrained(self.model, weights, self.classes, self.settings.model.class_names)
         self._frozen.mark_loaded(report.loaded)
         self._record_weights(weights)
@@ -355,7 +362,7 @@ class Trainer:
         datasets = self._evaluation_sets(history) if validate else {}
         if not resume:
             scale = choose_pixel_scale(itertools.chain(*datasets.values()))
-            self._update_config(model_setup.with_pixel_scale(self.cfg, scale))
+            self._update_config(with_pixel_scale(self.cfg, scale))
         return Training(
             workspace=self.workspace,
             settings=self.settings,
@@ -366,7 +373,9 @@ class Trainer:
             build_predictor=self.predictor,
             run_id=run_id,
             history=history,
-            unfrozen=self._frozen.unfreeze_unloaded(resume),
+            unfrozen=self._frozen.unfreeze_unloaded(
+                resume.checkpoint.state.get("thawed", ()) if resume else None
+            ),
             user_callbacks=self._callbacks,
             overwrite=overwrite,
         )

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ppdet_lite.checkpoint.artifacts import CURVES_FILE, METRICS_FILE, RUN_ARTIFACTS
+from ppdet_lite.checkpoint.fingerprints import check_fingerprints
 from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.run_folder import ResumePoint, RunFolder
 from ppdet_lite.checkpoint.store import CheckpointStore
@@ -17,7 +18,7 @@ from ppdet_lite.config import CONFIG_FILE, Config, Workspace
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.checks import check_before_training
-from ppdet_lite.engine import cudnn, preflight, results
+from ppdet_lite.engine import preflight, results
 from ppdet_lite.engine.callbacks import Callback, ComposeCallback, Run
 from ppdet_lite.engine.callbacks.limits import EarlyStopping, TimeBudget
 from ppdet_lite.engine.callbacks.log_printer import LogPrinter
@@ -33,22 +34,22 @@ from ppdet_lite.engine.callbacks.uniform_output import UniformOutput
 from ppdet_lite.engine.callbacks.watchdog import Watchdog
 from ppdet_lite.engine.callbacks.writers import MetricsFile, TensorBoard, VisualDL
 from ppdet_lite.engine.checkpointer import Checkpointer
-from ppdet_lite.engine.device import Hardware, preserve_rng, seeded
 from ppdet_lite.engine.evaluator import Evaluator
-from ppdet_lite.engine.fingerprints import check_fingerprints
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop
-from ppdet_lite.engine.objective import trained_parameters
-from ppdet_lite.engine.objectives.distillation import build_objective
 from ppdet_lite.engine.state import State
-from ppdet_lite.engine.static_graph import static_graphs
 from ppdet_lite.engine.step import TrainStep
 from ppdet_lite.engine.stopping import StopFlag
 from ppdet_lite.engine.training_state import Conditions, TrainingState
 from ppdet_lite.errors import ConfigError, DataError
+from ppdet_lite.hardware import cudnn
+from ppdet_lite.hardware.device import Hardware, preserve_rng, seeded
 from ppdet_lite.history import History
 from ppdet_lite.metrics.report import REPORT_FILES
 from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.modeling.static_graph import static_graphs
+from ppdet_lite.objectives.base import trained_parameters
+from ppdet_lite.objectives.distillation import build_objective
 from ppdet_lite.optim import ModelEMA
 from ppdet_lite.optim.learning_rate import Schedule
 from ppdet_lite.runtime import Predictor

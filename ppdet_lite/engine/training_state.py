@@ -16,19 +16,19 @@ from typing import Any
 
 import numpy as np
 
+from ppdet_lite.checkpoint.fingerprints import Fingerprint
 from ppdet_lite.checkpoint.format import Checkpoint, Header
 from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.config import Config, Workspace, dump_yaml, parse_yaml
 from ppdet_lite.config.checks import unread_keys
 from ppdet_lite.config.settings import OPERATIONAL_KEYS
-from ppdet_lite.config.slim import TEACHER_KEYS
 from ppdet_lite.engine.callbacks import ComposeCallback, Run
-from ppdet_lite.engine.fingerprints import Fingerprint
-from ppdet_lite.engine.objective import Objective, load_own_weights, own_tensors
-from ppdet_lite.engine.objectives.distillation import Distillation
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.history import History
+from ppdet_lite.objectives.base import Objective, load_own_weights, own_tensors
+from ppdet_lite.objectives.distillation import Distillation
+from ppdet_lite.objectives.slim import TEACHER_KEYS
 from ppdet_lite.optim import Optimizer
 from ppdet_lite.weights import Weights, model_arrays, write_pickle
 from ppdet_lite.weights.pickles import load_pickle

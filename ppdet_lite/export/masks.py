@@ -12,10 +12,10 @@ import paddle.nn.functional as F
 from paddle import Tensor
 
 from ppdet_lite.batches import Images, Predictions
+from ppdet_lite.columns import MASKS
+from ppdet_lite.columns.patches import BOX_MASK_LEVELS, BOX_MASK_THRESHOLD
 from ppdet_lite.modeling.prototypes import PrototypeMasks
 from ppdet_lite.modeling.tensors import constant
-from ppdet_lite.structures import MASKS
-from ppdet_lite.structures.patches import BOX_MASK_LEVELS, BOX_MASK_THRESHOLD
 
 
 @paddle.jit.not_to_static

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from ppdet_lite.checkpoint.metrics_file import CLASS_AP_PREFIX
-from ppdet_lite.config.differences import differing_keys
 from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.evaluation_sets import labelled_sets
 from ppdet_lite.datasets.findings import some_of
@@ -18,6 +17,7 @@ from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import UserError
 from ppdet_lite.history import History
 from ppdet_lite.jobs import job
+from ppdet_lite.jobs.differences import differing_keys
 from ppdet_lite.jobs.evaluation import build_scorer, evaluate_predictor, evaluation_config
 from ppdet_lite.jobs.models import config_in_weights, load_predictor
 from ppdet_lite.jobs.runs import SavedRun, read_report, read_run

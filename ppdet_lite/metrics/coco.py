@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import MASKS
 from ppdet_lite.errors import DataError
 from ppdet_lite.metrics.scores import LabelledImages, Scores, by_class_name
 from ppdet_lite.metrics.tables import DetectionTable, GroundTruth, to_xywh
-from ppdet_lite.structures import MASKS, Classes, Detections
+from ppdet_lite.structures import Classes, Detections
 from ppdet_lite.structures.columns import columns_by_name
 
 _DEFAULT_MAX_DETS = 100

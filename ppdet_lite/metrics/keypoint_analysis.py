@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from ppdet_lite.columns import Skeleton
 from ppdet_lite.metrics.analysis import BoxAnalysis, SampleHasher
 from ppdet_lite.metrics.keypoints import all_keypoints, labelled_skeleton, point_similarities
 from ppdet_lite.metrics.matching import MatchType
 from ppdet_lite.metrics.report.data import Json
-from ppdet_lite.structures import Skeleton
 
 _NEAR = 0.5  # the similarity from which a point counts as found
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import KEYPOINTS, Keypoints, Skeleton
 from ppdet_lite.metrics.coco import COCOMetric, Summary, summarize
 from ppdet_lite.metrics.scores import Scores
 from ppdet_lite.metrics.tables import DetectionTable, to_xywh
-from ppdet_lite.structures import KEYPOINTS, Detections, Keypoints, Objects, Skeleton
+from ppdet_lite.structures import Detections, Objects
 
 _MAX_DETS = 20
 _SUMMARY: Summary = {

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from ppdet_lite.columns import MASKS, Masks
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import collector_paused, read_text
 from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.metrics.tables import to_xywh
-from ppdet_lite.structures import MASKS, Classes, ColumnTypes, Detections, Masks
+from ppdet_lite.structures import Classes, ColumnTypes, Detections
 
 BOXES_FILE, MASKS_FILE, KEYPOINTS_FILE = "bbox.json", "mask.json", "keypoints.json"
 

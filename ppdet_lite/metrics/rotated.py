@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import quads
 from ppdet_lite.metrics.coco import COCOMetric, summarize
 from ppdet_lite.metrics.scores import Scores
 from ppdet_lite.metrics.tables import DetectionTable
-from ppdet_lite.structures import quads
 
 
 class RotatedCOCOMetric(COCOMetric):

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
+from ppdet_lite.columns import quads
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Detections, Objects, Sample, quads
+from ppdet_lite.structures import Detections, Objects, Sample
 from ppdet_lite.structures.columns import box_corners
 
 if TYPE_CHECKING:

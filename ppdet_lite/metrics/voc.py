@@ -9,10 +9,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import quads
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.metrics.scores import LabelledImages, Scores, by_class_name
 from ppdet_lite.metrics.tables import DetectionTable
-from ppdet_lite.structures import Detections, quads
+from ppdet_lite.structures import Detections
 
 INTEGRAL_NOTE = (
     "map_type integral is PaddleDetection's rule, not that of Pascal VOC 2010 and later, which "

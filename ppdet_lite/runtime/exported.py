@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns.patches import BOX_MASK_LEVELS
 from ppdet_lite.errors import ExportError
 from ppdet_lite.runtime.backends import BackendOptions, TensorRTHints, open_backend
 from ppdet_lite.runtime.backends.onnx_runtime import OnnxRuntime
@@ -17,7 +18,6 @@ from ppdet_lite.runtime.export_folder import graph_path, is_onnx
 from ppdet_lite.runtime.manifest import Manifest
 from ppdet_lite.runtime.nms import NMS, Suppression
 from ppdet_lite.structures import Detections
-from ppdet_lite.structures.patches import BOX_MASK_LEVELS
 from ppdet_lite.tasks import RotatedDetection
 from ppdet_lite.transforms import HostBatch
 

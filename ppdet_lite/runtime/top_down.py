@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from ppdet_lite.columns import KEYPOINTS
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.object_crops import ObjectCrops
 from ppdet_lite.errors import UserError
 from ppdet_lite.runtime.predictor import Predictor
-from ppdet_lite.structures import KEYPOINTS, Classes, Detections, Objects, Sample
+from ppdet_lite.structures import Classes, Detections, Objects, Sample
 from ppdet_lite.tasks import Result, TopDownPoseEstimation
 from ppdet_lite.tasks.pose import placed_in
 

@@ -11,11 +11,12 @@ from defusedxml.ElementTree import fromstring
 from numpy.typing import NDArray
 from starlette.exceptions import HTTPException
 
-from ppdet_lite.structures import MASKS, Classes, quads
-from ppdet_lite.structures.corners import CORNERS
-from ppdet_lite.structures.keypoints import KEYPOINTS, MIN_SCORE
-from ppdet_lite.structures.masks import Rle
-from ppdet_lite.structures.patches import Patch
+from ppdet_lite.columns import MASKS, quads
+from ppdet_lite.columns.corners import CORNERS
+from ppdet_lite.columns.keypoints import KEYPOINTS, MIN_SCORE
+from ppdet_lite.columns.masks import Rle
+from ppdet_lite.columns.patches import Patch
+from ppdet_lite.structures import Classes
 from ppdet_lite.tasks import PoseEstimation, Result, Task
 from ppdet_lite.tasks.shapes import outline_of, sides_and_angle, to_label
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.exceptions import HTTPException
 
-from ppdet_lite.structures import MASKS
+from ppdet_lite.columns import MASKS
 from ppdet_lite.tasks import Result
 
 M = TypeVar("M", bound=BaseModel)

@@ -15,7 +15,8 @@ from ppdet_lite.structures.geometry import Matrix, Size
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from ppdet_lite.structures import Detections, Objects, Segmentation
+    from ppdet_lite.columns import Segmentation
+    from ppdet_lite.structures import Detections, Objects
 
 Colour = tuple[int, ...]
 

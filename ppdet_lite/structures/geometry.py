@@ -9,6 +9,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+STRIDE = 32  # the necks join levels down to this one
+
 Size = tuple[int, int]
 """Height and width."""
 

@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import KEYPOINTS, Keypoints, Skeleton
+from ppdet_lite.columns.skeleton import COCO_SKELETON
 from ppdet_lite.config import register
 from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.datasets.object_crops import ObjectCrops
@@ -19,9 +21,8 @@ from ppdet_lite.metrics.keypoint_analysis import KeypointAnalysis
 from ppdet_lite.metrics.keypoints import COCOKeypointMetric, point_similarities
 from ppdet_lite.metrics.records import BOXES_FILE, KEYPOINTS_FILE
 from ppdet_lite.metrics.scores import LabelledImages
-from ppdet_lite.structures import KEYPOINTS, ColumnTypes, Detections, Keypoints, Skeleton
+from ppdet_lite.structures import ColumnTypes, Detections
 from ppdet_lite.structures.geometry import scaling
-from ppdet_lite.structures.skeleton import COCO_SKELETON
 from ppdet_lite.tasks.heatmaps import find_peaks
 from ppdet_lite.tasks.task import Task
 

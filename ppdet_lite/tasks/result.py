@@ -14,10 +14,11 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import KEYPOINTS, MASKS
 from ppdet_lite.files import expand_home
 from ppdet_lite.metrics.records import Record
 from ppdet_lite.outputs import OutputError, OutputFiles
-from ppdet_lite.structures import KEYPOINTS, MASKS, Category, Classes, Detections
+from ppdet_lite.structures import Category, Classes, Detections
 from ppdet_lite.tasks.tabulation import CORNERS, Table, as_csv, as_html, as_table
 from ppdet_lite.tasks.task import Task
 from ppdet_lite.transforms.image_writing import write_image

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import CORNERS, Corners, quads
 from ppdet_lite.config import Fraction, register
 from ppdet_lite.metrics.rotated import RotatedCOCOMetric
-from ppdet_lite.structures import CORNERS, ColumnTypes, Corners, Detections, quads
+from ppdet_lite.structures import ColumnTypes, Detections
 from ppdet_lite.tasks.task import Task
 
 _COMPARED_BOXES = 300

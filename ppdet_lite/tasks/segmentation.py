@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import MASKS, Masks
+from ppdet_lite.columns.prototypes import Prototypes
 from ppdet_lite.metrics import COCOMaskMetric
 from ppdet_lite.metrics.records import BOXES_FILE, MASKS_FILE
-from ppdet_lite.structures import MASKS, ColumnTypes, Detections, Masks
-from ppdet_lite.structures.prototypes import Prototypes
+from ppdet_lite.structures import ColumnTypes, Detections
 from ppdet_lite.tasks.task import Task
 
 

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.structures.masks import Rle
-from ppdet_lite.structures.patches import Patch
+from ppdet_lite.columns.masks import Rle
+from ppdet_lite.columns.patches import Patch
 from ppdet_lite.tasks.result import Result
 
 

@@ -16,11 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
+from ppdet_lite.columns import Masks
+from ppdet_lite.columns.masks import MASKS, Segmentation, compressed, decode_mask, encode_mask
 from ppdet_lite.config import register
 from ppdet_lite.errors import ConfigError, did_you_mean, import_extra
 from ppdet_lite.process import seeded_python_rng
-from ppdet_lite.structures import Column, IgnoreRegions, Masks, Objects, Sample
-from ppdet_lite.structures.masks import MASKS, Segmentation, compressed, decode_mask, encode_mask
+from ppdet_lite.structures import Column, IgnoreRegions, Objects, Sample
 from ppdet_lite.transforms.base import Context, name_of
 from ppdet_lite.transforms.objects import clip_objects
 

@@ -9,9 +9,9 @@ from typing import Literal
 import cv2
 import numpy as np
 
+from ppdet_lite.columns import quads
 from ppdet_lite.config import Count, Fraction, NonNegative, Positive, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.structures import quads
 from ppdet_lite.structures.columns import box_corners
 from ppdet_lite.structures.geometry import Matrix, Size, warp_image
 from ppdet_lite.transforms.base import Context, LazyTransform, check_ranges

@@ -13,9 +13,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import KEYPOINTS, Keypoints
 from ppdet_lite.config import Count, Fraction, NonNegative, NonNegativeInt, Positive, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.structures import KEYPOINTS, Keypoints
 from ppdet_lite.transforms.base import Context, LazyTransform
 from ppdet_lite.transforms.lazy_image import LazyImage
 from ppdet_lite.transforms.lazy_sample import LazySample

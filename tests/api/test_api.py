@@ -11,8 +11,9 @@ import ppdet_lite
 from ppdet_lite import UserError
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.cli import main
-from ppdet_lite.structures import Detections, Masks
-from ppdet_lite.structures.masks import encode_mask
+from ppdet_lite.columns import Masks
+from ppdet_lite.columns.masks import encode_mask
+from ppdet_lite.structures import Detections
 from ppdet_lite.tasks import InstanceSegmentation
 from tests.engine.launching import run
 from tests.engine.project import ROOT, same_weights

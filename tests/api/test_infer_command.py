@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ppdet_lite.cli import main
+from ppdet_lite.columns import Masks
+from ppdet_lite.columns.masks import encode_mask
 from ppdet_lite.runtime import Predictor
-from ppdet_lite.structures import Masks
-from ppdet_lite.structures.masks import encode_mask
 from ppdet_lite.tasks import InstanceSegmentation
 from tests.runtime.commands import records
 

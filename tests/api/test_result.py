@@ -10,9 +10,10 @@ import pytest
 from PIL import Image
 
 from ppdet_lite import Result, UserError
+from ppdet_lite.columns import Masks
+from ppdet_lite.columns.masks import encode_mask
 from ppdet_lite.datasets.classes import numbered
-from ppdet_lite.structures import Column, Detections, Masks
-from ppdet_lite.structures.masks import encode_mask
+from ppdet_lite.structures import Column, Detections
 from ppdet_lite.tasks import InstanceSegmentation
 
 IMAGE = np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8)

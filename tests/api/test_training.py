@@ -131,7 +131,7 @@ def test_a_run_with_albumentations_resumes_to_the_same_bits(project, model, capl
 @pytest.mark.slow
 def test_a_resume_from_the_folder_keeps_a_stated_limit_of_nms(project, model, monkeypatch, caplog):
     limit = {"TestReader.batch_size": 3}  # the toy has no NMS, so this key stands for its limit
-    monkeypatch.setattr("ppdet_lite.engine.model_setup.raised_nms_limits", lambda *_: limit)
+    monkeypatch.setattr("ppdet_lite.autoconfig.data_fit.raised_nms_limits", lambda *_: limit)
     caplog.set_level("INFO")
     interrupt(model, TestReader={"batch_size": 2})
     ppdet_lite.load(project.folder()).train(resume=True)

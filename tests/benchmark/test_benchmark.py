@@ -7,7 +7,7 @@ from ppdet_lite.benchmark.sides import Side
 from ppdet_lite.cli import main
 from ppdet_lite.config import load_config
 from ppdet_lite.datasets.shapes import draw_split
-from ppdet_lite.engine.precision import Precision
+from ppdet_lite.hardware.precision import Precision
 
 FAKE_PEER = """\
 def cocoapi_eval(detections, kind, anno_file):

@@ -15,13 +15,13 @@ from ppdet_lite.cli import main
 from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.engine import Trainer
-from ppdet_lite.engine.network import inference_context
 from ppdet_lite.errors import UserError
 from ppdet_lite.jobs.models import load_trainer
 from ppdet_lite.loader.device import to_device
 from ppdet_lite.metrics.accuracy import Accuracy
 from ppdet_lite.modeling.architectures.classifier import Classifier
 from ppdet_lite.modeling.backbones.lcnet import LCNet
+from ppdet_lite.modeling.inference import inference_context
 from ppdet_lite.structures import Sample
 from ppdet_lite.tasks import Classification
 from ppdet_lite.transforms import CenterCrop, Context, Pipeline, RandomResizedCrop

@@ -11,10 +11,10 @@ import pytest
 import ppdet_lite
 from ppdet_lite.config import dump_yaml, register
 from ppdet_lite.engine import Callback, MoCo
-from ppdet_lite.engine.normalization import running_statistics
 from ppdet_lite.errors import UserError
 from ppdet_lite.loader.device import to_device
 from ppdet_lite.modeling.architectures.classifier import Encoder
+from ppdet_lite.modeling.normalization import running_statistics
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import NormalizeImage, Pipeline, RandomResizedCrop, TwoViews
 from ppdet_lite.weights import load_pretrained, model_arrays, read_pdparams

@@ -13,8 +13,8 @@ from ppdet_lite.cuda import GpuError, check, explain_unused_gpu, require_working
 from ppdet_lite.cuda.driver import Card, Driver, dotted, find_driver
 from ppdet_lite.cuda.wheels import UNINSTALL, WHEELS, installation_advice
 from ppdet_lite.doctor.checks import Setup
-from ppdet_lite.engine import device
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.hardware import device
 from ppdet_lite.paddle_api import load_paddle
 from tests.engine.project import ROOT
 

@@ -9,6 +9,7 @@ import pytest
 from ppdet_lite.autoconfig import fitting
 from ppdet_lite.autoconfig.recipe import Machine
 from ppdet_lite.autoconfig.skeleton import with_skeleton_of_data
+from ppdet_lite.columns import Masks
 from ppdet_lite.config import load_config
 from ppdet_lite.datasets import COCODataSet
 from ppdet_lite.datasets.completeness import require_columns
@@ -18,7 +19,7 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.jobs.data_serving import load_supplier
 from ppdet_lite.loader.encoding import decode, encode
 from ppdet_lite.loader.transform_schedule import EpochRange
-from ppdet_lite.structures import Column, Masks
+from ppdet_lite.structures import Column
 from ppdet_lite.transforms.photometric import NormalizeImage
 from tests.classification.colours import write_classes
 from tests.data_server.servers import contents, load, serving, serving_reader

@@ -10,6 +10,7 @@ import psutil
 import pytest
 from PIL import Image
 
+from ppdet_lite.columns import Masks
 from ppdet_lite.errors import ConfigError, UserError
 from ppdet_lite.loader import remote
 from ppdet_lite.loader.encoding import decode, encode
@@ -17,7 +18,6 @@ from ppdet_lite.loader.protocol import Request
 from ppdet_lite.loader.supplier import Supplier
 from ppdet_lite.redaction import TOKEN_VARIABLE
 from ppdet_lite.serving import data as routes
-from ppdet_lite.structures import Masks
 from ppdet_lite.transforms.geometric import RandomFlip
 from tests.data_server.servers import contents, load, serving_reader
 from tests.datasets.samples import annotation

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ppdet_lite.columns import Masks
 from ppdet_lite.datasets import COCODataSet
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import Category, Masks
+from ppdet_lite.structures import Category
 from tests.datasets.samples import annotation, coco, contents, touch, write_coco
 
 CLEAN = [(f"{n}.jpg", (50, 100), [[1, 2, 11, 22]], [0]) for n in (1, 2)]

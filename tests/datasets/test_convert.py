@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 from ppdet_lite.cli import main
+from ppdet_lite.columns import MASKS, Masks
+from ppdet_lite.columns.masks import encode_mask
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.catalog import open_catalog
 from ppdet_lite.datasets.writers import WRITERS
-from ppdet_lite.structures import MASKS, Masks
-from ppdet_lite.structures.masks import encode_mask
 from ppdet_lite.transforms import read_image
 from tests.datasets.formats import (
     HEIGHT,

@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
+from ppdet_lite.columns import Masks
 from ppdet_lite.datasets import Dataset, ImageFolder
 from ppdet_lite.datasets.hashing import hash_files, hash_pixels
-from ppdet_lite.structures import Category, Masks, Sample
+from ppdet_lite.structures import Category, Sample
 
 
 def noise(seed):

@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from ppdet_lite.columns import Masks
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.classes import numbered
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.metrics import COCOMetric
-from ppdet_lite.structures import Detections, Masks
+from ppdet_lite.structures import Detections
 from ppdet_lite.transforms import read_image
 from tests.datasets.formats import (
     FORMATS,

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from ppdet_lite.columns.masks import decode_mask
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.layouts import find_layout
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures.masks import decode_mask
 from tests.datasets.exports import (
     csv_text,
     cvat_box,

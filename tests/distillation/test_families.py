@@ -9,8 +9,8 @@ import paddle
 import pytest
 
 from ppdet_lite.config import dump_yaml
-from ppdet_lite.engine.objectives import distillation, teacher
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.objectives import distillation, teacher
 from ppdet_lite.structures import Category
 from ppdet_lite.weights import Weights, model_arrays
 from tests.gpu_rules.autocast import autocast, half_weights

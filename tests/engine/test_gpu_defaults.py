@@ -12,10 +12,10 @@ import ppdet_lite
 from ppdet_lite.autoconfig.recipe import Machine
 from ppdet_lite.config import Workspace, bundled_configs, load_config, parse_yaml
 from ppdet_lite.config.settings import AmpSettings
-from ppdet_lite.engine import cudnn
-from ppdet_lite.engine.precision import Precision, for_card
-from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.hardware import cudnn
+from ppdet_lite.hardware.precision import Precision, for_card
+from ppdet_lite.hardware.strategy import Strategy
 from ppdet_lite.weights import model_arrays
 from tests.engine import toy
 from tests.engine.project import same_weights

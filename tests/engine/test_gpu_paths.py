@@ -8,8 +8,8 @@ from paddle import nn
 
 from ppdet_lite.config import Config
 from ppdet_lite.config.settings import DeviceSettings
-from ppdet_lite.engine import device
-from ppdet_lite.engine.normalization import convert_to_sync_norm
+from ppdet_lite.hardware import device
+from ppdet_lite.modeling.normalization import convert_to_sync_norm
 from ppdet_lite.weights import model_arrays
 from tests.engine.launching import launcher, on_loopback, run
 from tests.engine.project import same_weights

@@ -12,8 +12,8 @@ from ppdet_lite.checkpoint.format import read_checkpoint
 from ppdet_lite.config import register
 from ppdet_lite.config.settings import AmpSettings
 from ppdet_lite.engine import Callback, Objective
-from ppdet_lite.engine.precision import Precision
 from ppdet_lite.errors import CheckpointError, ConfigError
+from ppdet_lite.hardware.precision import Precision
 from ppdet_lite.weights import model_arrays
 from tests.engine.faults import SpoilImages
 from tests.engine.launching import on_two_ranks, run
@@ -74,7 +74,7 @@ def test_own_gradients_are_clipped_and_a_skipped_step_changes_nothing(project):
 
 def test_amp_decorates_the_own_layers_too(project, monkeypatch):
     precision = Precision(AmpSettings(True, "O2", "bfloat16"), on_gpu=True)
-    monkeypatch.setattr("ppdet_lite.engine.device.Precision", lambda *_: precision)
+    monkeypatch.setattr("ppdet_lite.hardware.device.Precision", lambda *_: precision)
     decorate = mock.Mock(side_effect=ZeroDivisionError)
     with mock.patch.object(paddle.amp, "decorate", decorate), pytest.raises(ZeroDivisionError):
         project.train(TEACHER)

@@ -10,9 +10,9 @@ from paddle.amp import grad_scaler
 from paddle.amp.auto_cast import amp_global_state
 
 from ppdet_lite.config.settings import AmpSettings
-from ppdet_lite.engine.precision import Precision
 from ppdet_lite.engine.step import OutOfMemoryError
 from ppdet_lite.errors import ConfigError, TrainingError
+from ppdet_lite.hardware.precision import Precision
 from tests.engine import toy
 from tests.engine.project import At, same_weights
 
@@ -35,8 +35,8 @@ def scaler_on(monkeypatch):
         ):
             yield
 
-    for module in "device", "batch_trial":
-        monkeypatch.setattr(f"ppdet_lite.engine.{module}.Precision", as_on_a_gpu)
+    for module in "hardware.device", "engine.batch_trial":
+        monkeypatch.setattr(f"ppdet_lite.{module}.Precision", as_on_a_gpu)
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ def test_the_scaler_is_resumed(project, scaler_on):
 
 
 def test_accumulated_master_gradients_are_refused_on_several_ranks(project, scaler_on, monkeypatch):
-    monkeypatch.setattr("ppdet_lite.engine.strategy.Strategy.world_size", 2)
+    monkeypatch.setattr("ppdet_lite.hardware.strategy.Strategy.world_size", 2)
     with pytest.raises(ConfigError, match="master_grad: false"):
         project.train("amp=true", "amp_level=O2", "master_grad=true", "accumulate_steps=2")
 

@@ -4,12 +4,12 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from ppdet_lite.autoconfig.data_fit import DataFit
 from ppdet_lite.config import load_config
 from ppdet_lite.core.workspace import create
 from ppdet_lite.core.workspace import load_config as load_current_config
 from ppdet_lite.engine import Callback, StopTraining, Trainer
 from ppdet_lite.engine.events import Saved
-from ppdet_lite.engine.model_setup import DataFit
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.weights import model_arrays
 from tests.engine.project import PLAIN, At, same_weights
@@ -134,7 +134,7 @@ def test_an_error_in_on_train_end_does_not_prevent_the_last_save(project):
 def test_the_training_data_is_scanned_once_however_often_the_config_changes(project):
     project.interrupt(1, "pixel_scale=255")
     trainer = project.trainer()
-    with mock.patch("ppdet_lite.engine.model_setup.DataFit", wraps=DataFit) as find:
+    with mock.patch("ppdet_lite.engine.trainer.DataFit", wraps=DataFit) as find:
         built_first = trainer.workspace
         trainer.resume_weights("auto")
         assert trainer.workspace is not built_first and find.call_count == 1
@@ -256,7 +256,7 @@ def test_a_program_written_for_paddledetection(project):
 
 
 def test_amp_without_a_gpu_warns_and_uses_float32(project, caplog, monkeypatch):
-    monkeypatch.setattr("ppdet_lite.engine.device.gpu_count", lambda: 0)
+    monkeypatch.setattr("ppdet_lite.hardware.device.gpu_count", lambda: 0)
     monkeypatch.setattr("ppdet_lite.modeling.ops.onednn.bfloat16_instructions", lambda: None)
     assert project.train("amp=true", "epoch=1").step == 4
     assert "AMP needs a GPU" in caplog.text

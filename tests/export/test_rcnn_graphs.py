@@ -4,12 +4,12 @@ import numpy as np
 import paddle
 import pytest
 
+from ppdet_lite.columns.patches import BOX_MASK_LEVELS
 from ppdet_lite.export import ExportOptions
 from ppdet_lite.export.graph import GraphInputs, deployable_copy, save_graph
 from ppdet_lite.export.onnx.conversion import convert_to_onnx
 from ppdet_lite.modeling.detector import output_tensors
 from ppdet_lite.runtime.comparison import compare_detections
-from ppdet_lite.structures.patches import BOX_MASK_LEVELS
 from tests.modeling.rcnns import uneven_images, with_calm_weights
 from tests.zoo.families import tiny_model
 

@@ -6,11 +6,11 @@ import paddle
 import pytest
 
 from ppdet_lite.config import Config
-from ppdet_lite.engine.freezing import FrozenLayers
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ShapeSpec, ops
 from ppdet_lite.modeling.backbones.hgnet_v2 import PPHGNetV2
 from ppdet_lite.modeling.backbones.resnet import ResNet
+from ppdet_lite.modeling.freezing import FrozenLayers
 from ppdet_lite.modeling.layers import ConvNorm
 from ppdet_lite.modeling.layers.drop_block import DropBlock
 from ppdet_lite.modeling.rois import RoIAlign, RoIs

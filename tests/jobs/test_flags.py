@@ -5,10 +5,10 @@ import yaml
 
 from benchmarks.upstream_configs import config_files
 from ppdet_lite import UserError
+from ppdet_lite.autoconfig.flags import apply_arguments
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.config import Workspace, bundled_configs, load_config, thaw
 from ppdet_lite.config.checks import check_config
-from ppdet_lite.config.flags import apply_arguments
 from ppdet_lite.engine import Trainer
 from ppdet_lite.engine.preflight import _short_sides
 from ppdet_lite.export.preprocess import Preprocess

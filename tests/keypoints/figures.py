@@ -12,8 +12,8 @@ import paddle
 from PIL import Image
 
 from ppdet_lite.batches import Predictions
+from ppdet_lite.columns import Skeleton
 from ppdet_lite.config import register
-from ppdet_lite.structures import Skeleton
 from ppdet_lite.tasks import PoseEstimation
 from tests.engine import toy
 from tests.jobs.commands import QUICK

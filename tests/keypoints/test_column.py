@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ppdet_lite.columns import Keypoints, Skeleton
+from ppdet_lite.columns.skeleton import COCO_SKELETON
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.structures import Keypoints, Skeleton
-from ppdet_lite.structures.skeleton import COCO_SKELETON
 from ppdet_lite.transforms import Context, Mosaic, RandomFlip, RandomRotate90, read_sample
 from ppdet_lite.transforms.cropping import RandomSizeCrop
 from tests.keypoints.figures import COLOURS, NAMES, SKELETON

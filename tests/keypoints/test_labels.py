@@ -9,13 +9,13 @@ import pytest
 import yaml
 
 from ppdet_lite.autoconfig import fitting
+from ppdet_lite.columns import Keypoints, Skeleton
+from ppdet_lite.columns.skeleton import COCO_SKELETON
 from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.skeletons import skeleton_of
 from ppdet_lite.errors import DataError
 from ppdet_lite.history import History
-from ppdet_lite.structures import Keypoints, Skeleton
-from ppdet_lite.structures.skeleton import COCO_SKELETON
 from tests.images.commands import edit_labels
 from tests.jobs.commands import command
 from tests.keypoints.figures import NAMES, SKELETON

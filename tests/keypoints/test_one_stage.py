@@ -9,9 +9,9 @@ import pytest
 
 import ppdet_lite
 from ppdet_lite.batches import Images
+from ppdet_lite.columns import Skeleton
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.skeletons import skeleton_of
-from ppdet_lite.structures import Skeleton
 from ppdet_lite.transforms import read_image
 from tests.images.commands import edit_labels
 from tests.jobs.commands import QUICK, command

@@ -10,17 +10,17 @@ import paddle
 import pytest
 
 import ppdet_lite
+from ppdet_lite.autoconfig.flags import apply_arguments
+from ppdet_lite.autoconfig.from_weights import with_resumed_settings, with_trained_settings
 from ppdet_lite.batches import Predictions
+from ppdet_lite.columns import Skeleton
+from ppdet_lite.columns.skeleton import COCO_SKELETON
 from ppdet_lite.config import Workspace, load_config, register
-from ppdet_lite.config.flags import apply_arguments
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.checks import check_before_training
 from ppdet_lite.datasets.completeness import require_columns
-from ppdet_lite.engine.model_setup import with_resumed_settings, with_trained_settings
 from ppdet_lite.errors import UserError
 from ppdet_lite.modeling import ShapeSpec
-from ppdet_lite.structures import Skeleton
-from ppdet_lite.structures.skeleton import COCO_SKELETON
 from ppdet_lite.tasks import TopDownPoseEstimation
 from ppdet_lite.tasks.heatmaps import find_peaks
 from ppdet_lite.transforms import Context, Pipeline, top_down

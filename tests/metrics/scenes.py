@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ppdet_lite.structures import Category, Detections, Masks, Objects, Sample
+from ppdet_lite.columns import Masks
+from ppdet_lite.structures import Category, Detections, Objects, Sample
 from ppdet_lite.tasks import InstanceSegmentation, Task
 
 SIZE = (300, 400)

@@ -7,10 +7,10 @@ from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from ppdet_lite.columns import Masks
 from ppdet_lite.datasets import COCODataSet
 from ppdet_lite.errors import DataError
 from ppdet_lite.metrics import COCOMaskMetric, COCOMetric, read_detections
-from ppdet_lite.structures import Masks
 from tests.metrics.scenes import (
     SIZE,
     Scenes,

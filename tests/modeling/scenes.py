@@ -5,7 +5,7 @@ import paddle
 
 import ppdet_lite.modeling  # noqa: F401
 from ppdet_lite.batches import Batch, Images, Targets
-from ppdet_lite.structures import Masks
+from ppdet_lite.columns import Masks
 
 CLASSES = 3
 

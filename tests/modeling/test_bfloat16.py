@@ -9,7 +9,7 @@ import paddle.nn.functional as F
 import pytest
 
 from ppdet_lite.config.settings import AmpSettings
-from ppdet_lite.engine.precision import Precision
+from ppdet_lite.hardware.precision import Precision
 from ppdet_lite.modeling.ops import bfloat16, native, onednn
 from ppdet_lite.modeling.ops.convolution import conv2d
 from ppdet_lite.modeling.ops.shape import Shape

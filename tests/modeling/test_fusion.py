@@ -5,8 +5,8 @@ import paddle
 import pytest
 from paddle import nn
 
-from ppdet_lite.engine.network import fused_context, inference_context
 from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.inference import fused_context, inference_context
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, RepVggBlock, SeparableConv, group_norm
 from ppdet_lite.modeling.ops.native import without_kernels
 

@@ -8,15 +8,15 @@ import paddle.nn.functional as F
 import pytest
 
 from ppdet_lite.batches import Images, Predictions
+from ppdet_lite.columns import Masks
+from ppdet_lite.columns.masks import encode_mask
+from ppdet_lite.columns.patches import BOX_MASK_LEVELS
 from ppdet_lite.export.masks import mask_output
 from ppdet_lite.modeling.losses.masks import dice_loss, mask_targets
 from ppdet_lite.modeling.prototypes import PrototypeMasks
 from ppdet_lite.runtime import BackendOptions
 from ppdet_lite.runtime.comparison import Difference, compare_detections, synthetic_samples
 from ppdet_lite.runtime.exported import ExportedNetwork
-from ppdet_lite.structures import Masks
-from ppdet_lite.structures.masks import encode_mask
-from ppdet_lite.structures.patches import BOX_MASK_LEVELS
 from ppdet_lite.tasks import InstanceSegmentation
 from tests.export.small_models import lively_trainer, write_dataset
 from tests.modeling.scenes import masked_batch, random_batch

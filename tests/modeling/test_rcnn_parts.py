@@ -7,6 +7,8 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from ppdet_lite.batches import Images, Predictions
+from ppdet_lite.columns import Masks
+from ppdet_lite.columns.patches import BOX_MASK_LEVELS
 from ppdet_lite.export.masks import mask_output
 from ppdet_lite.modeling import ShapeSpec
 from ppdet_lite.modeling.anchors import AnchorGenerator
@@ -15,8 +17,6 @@ from ppdet_lite.modeling.heads import mask as mask_head
 from ppdet_lite.modeling.heads.rpn import ProposalGenerator, RPNOutputs
 from ppdet_lite.modeling.necks.fpn import FPN
 from ppdet_lite.modeling.rois import RoIAlign, RoIs, apply_deltas, get_deltas
-from ppdet_lite.structures import Masks
-from ppdet_lite.structures.patches import BOX_MASK_LEVELS
 
 OBJECT, FAR = [0, 0, 10, 10], [50, 50, 60, 60]
 

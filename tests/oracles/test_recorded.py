@@ -14,9 +14,9 @@ import paddle
 from ppdet_lite.batches import Images
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.config import Workspace, load_config
-from ppdet_lite.engine.network import inference_context
 from ppdet_lite.errors import WeightsError
 from ppdet_lite.modeling.assigners.hungarian import HungarianMatcher
+from ppdet_lite.modeling.inference import inference_context
 from ppdet_lite.modeling.losses.dfine import DFINELoss
 from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, TransformerOutputs
 from ppdet_lite.modeling.transformers.denoising import Denoising

@@ -30,7 +30,8 @@ NAMES = {
     ".modeling.layers": "per_class",
     ".optim": "Decay Warmup",
     ".runtime": "Predictor BackendOptions Slicing",
-    ".structures": "Sample Objects Detections Column Masks",
+    ".structures": "Sample Objects Detections Column",
+    ".columns": "Masks",
     ".tasks": "Task InstanceSegmentation",
     ".transforms": "Context",
 }

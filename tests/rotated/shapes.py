@@ -3,7 +3,8 @@
 import numpy as np
 from shapely import Polygon
 
-from ppdet_lite.structures import CORNERS, Corners, Detections, quads
+from ppdet_lite.columns import CORNERS, Corners, quads
+from ppdet_lite.structures import Detections
 
 
 def rectangles(count, seed=0, side=100):

@@ -5,9 +5,10 @@ import cv2
 import numpy as np
 import pytest
 
+from ppdet_lite.columns import CORNERS, Corners, quads
+from ppdet_lite.columns.masks import encode_mask
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.structures import CORNERS, Corners, Objects, Sample, quads
-from ppdet_lite.structures.masks import encode_mask
+from ppdet_lite.structures import Objects, Sample
 from ppdet_lite.transforms import Context, Mosaic, RandomCrop, RandomExpand, RandomRotate90
 from ppdet_lite.transforms.rotating import (
     Poly2RBox,

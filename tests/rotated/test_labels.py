@@ -4,6 +4,7 @@ import math
 import numpy as np
 import pytest
 
+from ppdet_lite.columns import CORNERS, Corners
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.conversion import plan_conversion
 from ppdet_lite.datasets.survey import survey
@@ -11,7 +12,7 @@ from ppdet_lite.datasets.writers import WRITERS
 from ppdet_lite.errors import DataError
 from ppdet_lite.jobs.conversion import convert
 from ppdet_lite.runtime.label_files import LabelFolder
-from ppdet_lite.structures import CORNERS, Category, Corners
+from ppdet_lite.structures import Category
 from ppdet_lite.tasks import Result, RotatedDetection
 from ppdet_lite.transforms import read_image
 from tests.datasets.exports import cvat_box, cvat_image, cvat_text, studio_region, studio_task

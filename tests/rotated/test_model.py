@@ -6,11 +6,11 @@ import pytest
 import ppdet_lite
 from ppdet_lite.autoconfig.input_size import input_sizes
 from ppdet_lite.autoconfig.recipe import Machine, Recipe
+from ppdet_lite.columns import CORNERS, quads
 from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.datasets.table import TableBuilder
 from ppdet_lite.runtime import BackendOptions, Predictor
 from ppdet_lite.runtime.comparison import Difference, compare_detections
-from ppdet_lite.structures import CORNERS, quads
 from tests.export.small_models import detect, lively_trainer, paddle, write_dataset
 from tests.modeling.scenes import masked_batch
 from tests.needs import require

@@ -6,12 +6,12 @@ import re
 import numpy as np
 import pytest
 
+from ppdet_lite.columns import CORNERS, Corners, quads
 from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.metrics import COCOMetric
 from ppdet_lite.metrics.report import REPORT_JSON, REPORT_PAGE
 from ppdet_lite.runtime import Slicing
 from ppdet_lite.runtime.comparison import compare_detections
-from ppdet_lite.structures import CORNERS, Corners, quads
 from ppdet_lite.tasks import RotatedDetection, Scorer
 from ppdet_lite.tasks.stored import task_and_results
 from tests.datasets.formats import picture

@@ -4,9 +4,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from ppdet_lite.columns import Masks
+from ppdet_lite.columns.masks import decode_mask, encode_mask
 from ppdet_lite.runtime import Predictor, Slicing
-from ppdet_lite.structures import Detections, Masks
-from ppdet_lite.structures.masks import decode_mask, encode_mask
+from ppdet_lite.structures import Detections
 from tests.runtime.patches import picture, squares_in
 
 TILES = [(0, 0, 40, 30), (20, 0, 60, 30)]

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppdet_lite.structures import MASKS, Detections, Masks
-from ppdet_lite.structures.corners import Corners
-from ppdet_lite.structures.masks import encode_mask
-from ppdet_lite.structures.skeleton import Skeleton
+from ppdet_lite.columns import MASKS, Masks
+from ppdet_lite.columns.corners import Corners
+from ppdet_lite.columns.masks import encode_mask
+from ppdet_lite.columns.skeleton import Skeleton
+from ppdet_lite.structures import Detections
 from ppdet_lite.tasks import Classification, InstanceSegmentation, PoseEstimation, RotatedDetection
 
 WIDTH, HEIGHT = 200, 100

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 
-from ppdet_lite.structures.masks import decode_mask
+from ppdet_lite.columns.masks import decode_mask
 from tests.runtime.patches import picture, square
 from tests.serving import tasks
 from tests.serving.servers import http, png, serving

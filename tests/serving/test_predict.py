@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ppdet_lite.columns.masks import decode_mask
 from ppdet_lite.serving import limits
-from ppdet_lite.structures.masks import decode_mask
 from tests.runtime.patches import picture, square
 from tests.serving import tasks
 from tests.serving.servers import encoded, http, metric, png, serving, squares, wait_until

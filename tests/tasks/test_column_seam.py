@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ppdet_lite.columns import Masks
+from ppdet_lite.columns.masks import encode_mask
 from ppdet_lite.config import register
 from ppdet_lite.datasets import COCODataSet, label_columns
 from ppdet_lite.datasets.conversion import plan_conversion
@@ -15,8 +17,7 @@ from ppdet_lite.errors import UserError
 from ppdet_lite.metrics import read_detections
 from ppdet_lite.runtime.dataset_preview import draw_dataset_preview
 from ppdet_lite.runtime.label_files import LabelFolder
-from ppdet_lite.structures import Category, Column, Detections, Masks
-from ppdet_lite.structures.masks import encode_mask
+from ppdet_lite.structures import Category, Column, Detections
 from ppdet_lite.tasks import Result, Task
 from ppdet_lite.tasks.stored import manifest_keys, task_of_manifest
 from ppdet_lite.transforms import read_image

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from ppdet_lite.structures import Masks, Objects, Sample
+from ppdet_lite.columns import Masks
+from ppdet_lite.structures import Objects, Sample
 from ppdet_lite.transforms import Context
 
 BOXES = ((10, 8, 50, 40), (60, 20, 110, 60), (20, 55, 48, 85))

@@ -7,10 +7,11 @@ import albumentations as A
 import numpy as np
 import pytest
 
+from ppdet_lite.columns import Masks
+from ppdet_lite.columns.masks import encode_mask
 from ppdet_lite.config import Workspace
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.structures import Column, IgnoreRegions, Masks, Objects, Sample
-from ppdet_lite.structures.masks import encode_mask
+from ppdet_lite.structures import Column, IgnoreRegions, Objects, Sample
 from ppdet_lite.transforms import Context, RandomFlip
 from ppdet_lite.transforms.albumentations import Albumentations
 from ppdet_lite.transforms.from_python import as_entries

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ppdet_lite.columns import Masks
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.structures import Column, Masks, Objects
+from ppdet_lite.structures import Column, Objects
 from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
 from ppdet_lite.transforms.mixing import Mixup, Mosaic
 from ppdet_lite.transforms.pipeline import Pipeline

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco_mask
 
-from ppdet_lite.structures import Category, Detections, Masks
+from ppdet_lite.columns import Masks
+from ppdet_lite.columns.masks import decode_mask, encode_mask
+from ppdet_lite.columns.patches import Patch
+from ppdet_lite.structures import Category, Detections
 from ppdet_lite.structures.geometry import scaling, warp_image
-from ppdet_lite.structures.masks import decode_mask, encode_mask
-from ppdet_lite.structures.patches import Patch
 from ppdet_lite.tasks import InstanceSegmentation
 
 SIZE, PHOTOGRAPH = (61, 83), (3000, 4000)

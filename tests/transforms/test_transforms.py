@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
+from ppdet_lite.columns import Masks
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.structures import Masks, Objects
+from ppdet_lite.structures import Objects
 from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
 from ppdet_lite.transforms.geometric import Pad, RandomExpand, RandomFlip, RandomRotate90
 from ppdet_lite.transforms.mixing import Mixup, Mosaic

@@ -14,9 +14,9 @@ from safetensors import numpy as safetensors
 from ppdet_lite.batches import Images
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.config import Workspace, load_config
-from ppdet_lite.engine.network import inference_context
 from ppdet_lite.errors import UserError, WeightsError
 from ppdet_lite.modeling.backbones.resnet import ResNet
+from ppdet_lite.modeling.inference import inference_context
 from ppdet_lite.weights import load_pretrained, load_strictly
 
 STATISTICS = ("running_mean", "running_var", "weight", "bias")

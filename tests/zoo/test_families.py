@@ -16,11 +16,11 @@ from benchmarks.upstream_configs import write_data
 from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.config.registry import REGISTRY, is_built_in
 from ppdet_lite.engine import Trainer
-from ppdet_lite.engine.network import fused_context
 from ppdet_lite.export import exporter
 from ppdet_lite.export.graph import save_graph
 from ppdet_lite.modeling import Detector
 from ppdet_lite.modeling.architectures.one_stage import PPYOLOE, PPYOLOEWithAuxHead
+from ppdet_lite.modeling.inference import fused_context
 from ppdet_lite.runtime import BackendOptions, Predictor
 from ppdet_lite.runtime.comparison import Difference, compare_detections
 from tests.export.small_models import CATEGORIES, detect, lively_trainer, write_dataset

@@ -8,8 +8,8 @@ import pytest
 import ppdet_lite.engine  # noqa: F401  Registers every component.
 from benchmarks import zoo
 from ppdet_lite.cli import models
+from ppdet_lite.cli.catalog import BY_NEED, read_catalog
 from ppdet_lite.config import Workspace, bundled_configs, load_config
-from ppdet_lite.config.catalog import BY_NEED, read_catalog
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.errors import UserError
 from ppdet_lite.modeling.fusion import fused

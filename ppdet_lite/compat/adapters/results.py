@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ppdet_lite.columns import MASKS, Masks
+from ppdet_lite.columns.masks import decode_mask, encode_mask
 from ppdet_lite.errors import UserError
 from ppdet_lite.metrics.records import Record, coco_records
-from ppdet_lite.structures import MASKS, Category, Detections, Masks
-from ppdet_lite.structures.masks import decode_mask, encode_mask
+from ppdet_lite.structures import Category, Detections
 from ppdet_lite.tasks import InstanceSegmentation, Task
 from ppdet_lite.tasks.drawing import colour_of
 

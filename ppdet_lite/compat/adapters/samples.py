@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from ppdet_lite.columns import MASKS, Masks
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.structures import MASKS, Column, Masks, Objects, Sample
+from ppdet_lite.structures import Column, Objects, Sample
 from ppdet_lite.transforms.lazy_sample import LazySample
 
 Dict = dict[str, Any]

@@ -16,10 +16,10 @@ import paddle
 from ppdet_lite.config import Config, Workspace, apply_overrides, thaw
 from ppdet_lite.config.checks import unread_keys
 from ppdet_lite.config.settings import DeviceSettings
-from ppdet_lite.config.slim import load_slim_config
-from ppdet_lite.engine.strategy import choose_strategy
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.hardware.strategy import choose_strategy
 from ppdet_lite.logs import LOG_FORMAT
+from ppdet_lite.objectives.slim import load_slim_config
 
 __all__ = [
     "ArgsParser", "build_slim_model", "check_config", "check_gcu", "check_gpu", "check_mlu",

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ppdet_lite.columns.masks import Rle, encode_mask
 from ppdet_lite.datasets.fields import FieldError
 from ppdet_lite.structures.geometry import Size
-from ppdet_lite.structures.masks import Rle, encode_mask
 from ppdet_lite.transforms.reading import MAX_PIXELS
 
 _OPAQUE = 128  # a stroke's edge fades out

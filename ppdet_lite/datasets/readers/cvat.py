@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from ppdet_lite.columns.masks import Rle, encode_mask
 from ppdet_lite.datasets import polygons
 from ppdet_lite.datasets.classes import class_name, clean_name
 from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
@@ -21,7 +22,6 @@ from ppdet_lite.datasets.readers.reader import (
     without_repeated_boxes,
 )
 from ppdet_lite.structures.geometry import Size
-from ppdet_lite.structures.masks import Rle, encode_mask
 from ppdet_lite.transforms.reading import MAX_PIXELS
 
 _MAX_BYTES = 4 << 30

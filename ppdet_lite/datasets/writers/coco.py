@@ -11,10 +11,10 @@ import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from ppdet_lite.columns.masks import compressed
 from ppdet_lite.datasets.labelled_image import PIXEL_DECIMALS, Annotation, LabelledImage
 from ppdet_lite.datasets.skeletons import category_fields
 from ppdet_lite.datasets.writers.writer import MODEL_CREDIT, Feature, LabelWriter, Splits
-from ppdet_lite.structures.masks import compressed
 
 
 class CocoWriter(LabelWriter):

@@ -7,6 +7,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
+from ppdet_lite.columns.masks import Rle
+from ppdet_lite.columns.patches import Patch
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
 from ppdet_lite.datasets.writers.writer import (
     LabelWriter,
@@ -15,8 +17,6 @@ from ppdet_lite.datasets.writers.writer import (
     number_text,
     xml_text,
 )
-from ppdet_lite.structures.masks import Rle
-from ppdet_lite.structures.patches import Patch
 
 _SIDES = ("xtl", "ytl", "xbr", "ybr")
 

@@ -10,9 +10,9 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
+from ppdet_lite.columns import quads
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
 from ppdet_lite.datasets.writers.writer import LabelWriter, Splits, xml_text
-from ppdet_lite.structures import quads
 from ppdet_lite.structures.geometry import Size
 
 

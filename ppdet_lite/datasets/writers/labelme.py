@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ppdet_lite.columns.keypoints import KEYPOINTS, VISIBLE
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
 from ppdet_lite.datasets.writers.writer import MODEL_CREDIT, LabelWriter, Splits
-from ppdet_lite.structures.keypoints import KEYPOINTS, VISIBLE
 
 
 class LabelMeWriter(LabelWriter):

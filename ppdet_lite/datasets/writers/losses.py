@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ppdet_lite.columns.masks import compressed
 from ppdet_lite.datasets.findings import Findings, some_of
 from ppdet_lite.datasets.labelled_image import Annotation
 from ppdet_lite.datasets.polygons import bounds
 from ppdet_lite.datasets.writers.writer import Feature, LabelWriter
-from ppdet_lite.structures.masks import compressed
 
 _SENTENCES = {
     "polygons": "{} cannot hold polygons, so these objects keep only their boxes",

@@ -12,9 +12,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 
+from ppdet_lite.columns import KEYPOINTS, Skeleton
 from ppdet_lite.datasets.labelled_image import PIXEL_DECIMALS, Annotation, LabelledImage
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import KEYPOINTS, Classes, ColumnTypes, Skeleton
+from ppdet_lite.structures import Classes, ColumnTypes
 
 Feature = Literal[
     "polygons",

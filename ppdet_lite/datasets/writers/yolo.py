@@ -8,11 +8,11 @@ from pathlib import PurePosixPath
 import numpy as np
 import yaml
 
+from ppdet_lite.columns import KEYPOINTS
 from ppdet_lite.datasets.labelled_image import LabelledImage
 from ppdet_lite.datasets.polygons import rectangle
 from ppdet_lite.datasets.skeletons import yaml_fields
 from ppdet_lite.datasets.writers.writer import Feature, LabelWriter, Splits
-from ppdet_lite.structures import KEYPOINTS
 
 
 class YoloWriter(LabelWriter):

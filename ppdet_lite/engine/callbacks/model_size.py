@@ -13,9 +13,9 @@ from paddle.vision.ops import DeformConv2D
 
 from ppdet_lite.batches import Images
 from ppdet_lite.engine.callbacks.base import Callback
-from ppdet_lite.engine.network import inference_context
 from ppdet_lite.engine.state import State
 from ppdet_lite.modeling.detector import Detector
+from ppdet_lite.modeling.inference import inference_context
 
 logger = logging.getLogger(__package__)
 

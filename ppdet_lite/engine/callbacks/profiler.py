@@ -11,9 +11,9 @@ import paddle
 from ppdet_lite.config import Config, NonNegativeInt, apply_overrides
 from ppdet_lite.config.arguments import build_dataclass
 from ppdet_lite.engine.callbacks.base import Callback, StopTraining
-from ppdet_lite.engine.device import gpu_count
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.hardware.device import gpu_count
 
 logger = logging.getLogger(__package__)
 

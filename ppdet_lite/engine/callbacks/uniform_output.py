@@ -16,12 +16,12 @@ from ppdet_lite.checkpoint.format import Checkpoint, Header, read_checkpoint
 from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
 from ppdet_lite.config import Workspace, dump_yaml
 from ppdet_lite.engine.callbacks.base import Callback
-from ppdet_lite.engine.device import seeded
 from ppdet_lite.engine.events import Event, Saved
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import CheckpointError
 from ppdet_lite.export import ExportOptions, check_exportable, export_weights
 from ppdet_lite.files import PARTIAL_SUFFIX
+from ppdet_lite.hardware.device import seeded
 from ppdet_lite.outputs import OUTPUT_INDEX, move_aside, unused_paths
 from ppdet_lite.runtime.native_io import temporary_folder
 from ppdet_lite.weights import write_pickle

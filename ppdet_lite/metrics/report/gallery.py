@@ -10,11 +10,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns import quads
 from ppdet_lite.config import PixelScale
 from ppdet_lite.errors import DataError
 from ppdet_lite.metrics.matching import FALSE_POSITIVES, Matches, MatchType
 from ppdet_lite.metrics.scores import unique_names
-from ppdet_lite.structures import Sample, quads
+from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import choose_pixel_scale, read_sample
 
 _MAX_SIDE = 800

@@ -5,12 +5,12 @@ from __future__ import annotations
 from paddle import nn
 
 from ppdet_lite.batches import Batch, Images, Losses, Predictions
+from ppdet_lite.columns import KEYPOINTS
 from ppdet_lite.config import Blueprint, component, register
 from ppdet_lite.modeling.architectures.one_stage import PPYOLOE
 from ppdet_lite.modeling.detector import Outputs
 from ppdet_lite.modeling.heads.keypoints import KeypointHead
 from ppdet_lite.modeling.layers.precision import full_precision
-from ppdet_lite.structures import KEYPOINTS
 from ppdet_lite.tasks import PoseEstimation
 
 

@@ -8,6 +8,7 @@ import paddle
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Images, Losses, Predictions
+from ppdet_lite.columns import MASKS
 from ppdet_lite.config import Blueprint, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.boxes import to_original_pixels
@@ -18,7 +19,6 @@ from ppdet_lite.modeling.heads.rpn import RPNHead
 from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.nms import BBoxPostProcess
 from ppdet_lite.modeling.rois import RoIs, clip_to_sizes, has_area, repeat_for_rois
-from ppdet_lite.structures import MASKS
 from ppdet_lite.tasks import InstanceSegmentation, Task
 
 

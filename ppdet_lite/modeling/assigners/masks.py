@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from ppdet_lite.batches import Targets
+from ppdet_lite.columns import MASKS, Segmentation
+from ppdet_lite.columns.patches import Patch
 from ppdet_lite.config import Count, register
 from ppdet_lite.errors import DataError
-from ppdet_lite.structures import MASKS, Segmentation
-from ppdet_lite.structures.patches import Patch
 
 _Floats = NDArray[np.float64]
 _MIN_SIDE = 0.1  # pixels

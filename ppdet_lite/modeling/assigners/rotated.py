@@ -9,6 +9,7 @@ import paddle
 from paddle import Tensor
 
 from ppdet_lite.batches import Targets
+from ppdet_lite.columns import CORNERS
 from ppdet_lite.config import register
 from ppdet_lite.modeling import rotated_boxes
 from ppdet_lite.modeling.assigners.matching import (
@@ -23,7 +24,6 @@ from ppdet_lite.modeling.assigners.task_aligned import TaskAlignedAssigner
 from ppdet_lite.modeling.boxes import Edges, iou, split_edges
 from ppdet_lite.modeling.rotated_boxes import Rotated
 from ppdet_lite.modeling.tensors import arange, topk
-from ppdet_lite.structures import CORNERS
 
 _POINTS_PER_OBJECT, _OBJECTS_PER_POINT = 256, 8
 

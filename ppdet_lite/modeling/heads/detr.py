@@ -12,6 +12,7 @@ import paddle.nn.functional as F
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Images, Predictions, Targets
+from ppdet_lite.columns import MASKS
 from ppdet_lite.config import Between, Count, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.boxes import hw_to_xyxy, xyxy_to_cxcywh
@@ -29,7 +30,6 @@ from ppdet_lite.modeling.queries import (
     top_k,
 )
 from ppdet_lite.modeling.transformers.layers import MLP, linear
-from ppdet_lite.structures import MASKS
 
 
 def _has_own_heads(transformer: nn.Layer) -> bool:

@@ -9,6 +9,8 @@ import paddle.nn.functional as F
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Images, Losses
+from ppdet_lite.columns import KEYPOINTS, Skeleton
+from ppdet_lite.columns.skeleton import COCO_SKELETON
 from ppdet_lite.config import Count, NonNegative, register
 from ppdet_lite.modeling.assigners.matching import Assignment, gather_matched
 from ppdet_lite.modeling.detector import from_input_shape
@@ -18,8 +20,6 @@ from ppdet_lite.modeling.layers.init import predictor
 from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.nms import padded_indices
 from ppdet_lite.modeling.tensors import constant
-from ppdet_lite.structures import KEYPOINTS, Skeleton
-from ppdet_lite.structures.skeleton import COCO_SKELETON
 
 _OFFSET_UNIT = 2  # in strides
 

@@ -14,6 +14,8 @@ from paddle import Tensor, nn
 from paddle.nn.initializer import KaimingNormal
 
 from ppdet_lite.batches import Targets
+from ppdet_lite.columns import MASKS
+from ppdet_lite.columns.patches import BOX_MASK_THRESHOLD
 from ppdet_lite.config import Blueprint, Count, Fraction, NonNegativeInt, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
@@ -26,8 +28,6 @@ from ppdet_lite.modeling.layers.init import per_class
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.rois import RoIAlign, RoIs
 from ppdet_lite.modeling.tensors import upload
-from ppdet_lite.structures import MASKS
-from ppdet_lite.structures.patches import BOX_MASK_THRESHOLD
 
 _MIN_THRESHOLD = 1e-4
 

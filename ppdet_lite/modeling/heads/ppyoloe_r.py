@@ -13,6 +13,7 @@ import paddle.nn.functional as F
 from paddle import ParamAttr, Tensor, nn
 
 from ppdet_lite.batches import Batch, Images, Losses
+from ppdet_lite.columns import CORNERS
 from ppdet_lite.config import Count, component, register
 from ppdet_lite.modeling import ops, rotated_boxes
 from ppdet_lite.modeling.assigners.matching import gather_matched
@@ -25,7 +26,6 @@ from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss
 from ppdet_lite.modeling.nms import padded_indices
 from ppdet_lite.modeling.rotated_boxes import Rotated
-from ppdet_lite.structures import CORNERS
 from ppdet_lite.tasks.rotated import RotatedDetection
 
 _LOSS_WEIGHTS: LossWeights = MappingProxyType({"class": 1.0, "iou": 2.5, "dfl": 0.05})

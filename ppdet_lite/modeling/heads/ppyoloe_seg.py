@@ -12,6 +12,7 @@ import paddle
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Candidates, Images, Losses
+from ppdet_lite.columns import MASKS
 from ppdet_lite.config import Count, Epochs, Fraction, NonNegative, register
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.matching import Assignment
@@ -23,7 +24,6 @@ from ppdet_lite.modeling.losses.masks import FULL_COVERAGE, mask_targets, pixel_
 from ppdet_lite.modeling.nms import gather_kept
 from ppdet_lite.modeling.prototypes import PrototypeMasks
 from ppdet_lite.modeling.tensors import arange, constant, upload
-from ppdet_lite.structures import MASKS
 from ppdet_lite.tasks import InstanceSegmentation
 from ppdet_lite.transforms.reading import warn_once
 

@@ -10,10 +10,10 @@ from paddle import Tensor
 from pycocotools import mask as coco_mask
 
 from ppdet_lite.batches import Batch
+from ppdet_lite.columns import MASKS, Segmentation
+from ppdet_lite.columns.patches import Patch
 from ppdet_lite.modeling.assigners.masks import require_masks
-from ppdet_lite.structures import MASKS, Segmentation
 from ppdet_lite.structures.geometry import Size
-from ppdet_lite.structures.patches import Patch
 
 FULL_COVERAGE = 255
 

@@ -10,19 +10,19 @@ import numpy as np
 import paddle
 from paddle import nn
 
+from ppdet_lite.autoconfig.from_weights import with_trained_settings
 from ppdet_lite.batches import Batch, Images
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.weights_choice import choose_weights, resolve_weights
 from ppdet_lite.config import Config, Workspace, bundled_configs, load_config
-from ppdet_lite.config.image_size import STRIDE
 from ppdet_lite.config.settings import Settings
-from ppdet_lite.engine.model_setup import with_trained_settings
 from ppdet_lite.errors import ConfigError, WeightsError
 from ppdet_lite.modeling.detector import Detector, Outputs
 from ppdet_lite.modeling.distillation.features import resized
 from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.tensors import constant
 from ppdet_lite.structures import Classes
+from ppdet_lite.structures.geometry import STRIDE
 from ppdet_lite.transforms.photometric import NormalizeImage
 from ppdet_lite.weights import Weights, is_url, load_pretrained, load_strictly
 from ppdet_lite.weights.normalization import with_normalization_of

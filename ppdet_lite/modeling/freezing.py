@@ -10,10 +10,9 @@ from typing import Any
 
 from paddle import nn
 
-from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.config import Config
-from ppdet_lite.engine.normalization import BATCH_NORMS
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling.normalization import BATCH_NORMS
 from ppdet_lite.paddle_api import set_use_global_stats
 
 logger = logging.getLogger(__name__)
@@ -68,11 +67,9 @@ class FrozenLayers:
         for name in tensors:
             self._initial.pop(_layer_of(name), None)
 
-    def unfreeze_unloaded(self, resume: ResumePoint | None) -> tuple[str, ...]:
-        """Unfreeze and return the layers that got no weights when the run began."""
-        names = (
-            tuple(resume.checkpoint.state.get("thawed", ())) if resume else self._find_unloaded()
-        )
+    def unfreeze_unloaded(self, of_run: Sequence[str] | None = None) -> tuple[str, ...]:
+        """Unfreeze and return the layers that got no weights. A resumed run knows them."""
+        names = self._find_unloaded() if of_run is None else tuple(of_run)
         of_config = self._layers.keys() - self._by_pattern
         layers = [
             self._layers[name]

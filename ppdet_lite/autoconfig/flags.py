@@ -11,9 +11,10 @@ from collections.abc import Callable, Mapping
 from pathlib import PureWindowsPath
 from typing import Any, NoReturn
 
-from ppdet_lite.config.image_size import STRIDE, Size, size_key, with_image_size
+from ppdet_lite.autoconfig.image_size import size_key, with_image_size
 from ppdet_lite.config.values import Config, Origin, freeze, thaw
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.structures.geometry import STRIDE, Size
 
 FLAGS = ("epochs", "batch", "imgsz", "lr", "device", "weights", "name")
 _MIN_LR_MULTIPLIER = 0.01  # a parameter group's learning rate below this is never a multiplier

@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 from paddle import Tensor, nn
 
 from ppdet_lite.config.settings import DeviceSettings
-from ppdet_lite.engine.normalization import concat, convert_to_sync_norm, split_into
 from ppdet_lite.errors import OtherRankError, UserError
+from ppdet_lite.modeling.normalization import concat, convert_to_sync_norm, split_into
 from ppdet_lite.optim import Optimizer
 from ppdet_lite.paddle_api import tcp_store
 from ppdet_lite.process import block_signals, is_alive

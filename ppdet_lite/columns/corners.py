@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.structures import quads
+from ppdet_lite.columns import quads
+from ppdet_lite.columns.masks import Masks, Segmentation, clip_polygon
+from ppdet_lite.columns.patches import Patch
 from ppdet_lite.structures.columns import Colour, Column, padded
 from ppdet_lite.structures.geometry import Matrix, Size
-from ppdet_lite.structures.masks import Masks, Segmentation, clip_polygon
-from ppdet_lite.structures.patches import Patch
 
 CORNERS = "corners"  # the column's name
 

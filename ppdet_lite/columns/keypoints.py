@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns.skeleton import COCO_SKELETON, Skeleton, numbers_as_names
 from ppdet_lite.structures.columns import Colour, Column
 from ppdet_lite.structures.geometry import Matrix, Size
-from ppdet_lite.structures.skeleton import COCO_SKELETON, Skeleton, numbers_as_names
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -18,9 +18,9 @@ from ppdet_lite.config import Config
 from ppdet_lite.config.settings import AmpSettings, DeviceSettings, Settings
 from ppdet_lite.cuda import NO_CARD, explain_unused_gpu, require_working_gpu
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.engine.precision import Precision, for_card
-from ppdet_lite.engine.strategy import choose_strategy
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.hardware.precision import Precision, for_card
+from ppdet_lite.hardware.strategy import choose_strategy
 from ppdet_lite.loader import Loader
 from ppdet_lite.logs import package_log
 from ppdet_lite.machine import cores_of_this_rank, default_compute_threads, selected_gpu

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ppdet_lite.config.components import TRANSFORM_LISTS, name_and_arguments, reader_steps
 from ppdet_lite.config.values import Config, Origin, freeze
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.structures.geometry import STRIDE, Size
 
 logger = logging.getLogger(__name__)
 
-STRIDE = 32  # the necks join levels down to this one
-TRANSFORM_LISTS = ("sample_transforms", "batch_transforms")
 _EVALUATION_RESIZES = ("Resize", "RResize", "PadResize")
 _RANGE_STEPS = 6
 
-Size = tuple[int, int]
 _Change = Callable[[str, Config], dict[str, Any]]
 """From a transform's name and arguments, the arguments to replace."""
 
@@ -152,23 +151,6 @@ class _Scaling:
 
 
 _DEFAULT_SIZES = {"Mosaic": {"input_dim": 640}, "RandomScaledCrop": {"target_size": 512}}
-
-
-def reader_steps(reader: Any) -> Iterator[tuple[str, Config]]:
-    """The name and the arguments of each transform in a reader's section."""
-    for key in TRANSFORM_LISTS if isinstance(reader, Config) else ():
-        for step in reader.get(key) or ():
-            yield name_and_arguments(step)
-
-
-def name_and_arguments(step: Any) -> tuple[str, Config]:
-    """For each way in which a config can name a component."""
-    if not isinstance(step, Config):
-        return str(step), Config()
-    if step.tag or "name" in step or len(step) != 1:
-        return str(step.tag or step.get("name")), step
-    [(name, arguments)] = step.items()
-    return name, arguments if isinstance(arguments, Config) else Config()
 
 
 def _changed_steps(steps: Any, change: _Change) -> Any:

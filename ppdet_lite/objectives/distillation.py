@@ -10,16 +10,16 @@ import paddle
 from ppdet_lite.batches import Batch, Images, Losses, Targets
 from ppdet_lite.checkpoint.format_1 import recover_history
 from ppdet_lite.config import Config, Workspace
-from ppdet_lite.config.slim import TEACHER_KEYS, load_slim_config
-from ppdet_lite.engine.network import inference_context
-from ppdet_lite.engine.objective import Objective, configured_objective
-from ppdet_lite.engine.objectives.teacher import Teacher, read_teacher
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.history import History
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.distillation.method import Imitation, Pair
 from ppdet_lite.modeling.distillation.slim import slim_method
 from ppdet_lite.modeling.fusion import fuse
+from ppdet_lite.modeling.inference import inference_context
+from ppdet_lite.objectives.base import Objective, configured_objective
+from ppdet_lite.objectives.slim import TEACHER_KEYS, load_slim_config
+from ppdet_lite.objectives.teacher import Teacher, read_teacher
 from ppdet_lite.structures import Classes
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ppdet_lite.columns.patches import Patch
 from ppdet_lite.structures.geometry import Size
-from ppdet_lite.structures.patches import Patch
 
 _HEADER = 8
 _MASKS_AT_ONCE = 32

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import paddle
@@ -13,15 +13,17 @@ from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Count, Fraction, Positive, register
-from ppdet_lite.engine.objective import Objective
-from ppdet_lite.engine.state import State
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.modeling.architectures.classifier import Encoder
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.ops.linear import Linear
 from ppdet_lite.modeling.tensors import arange, upload
+from ppdet_lite.objectives.base import Objective
 from ppdet_lite.transforms.whole_image import VIEWS_KEY
+
+if TYPE_CHECKING:
+    from ppdet_lite.engine import State
 
 
 @register

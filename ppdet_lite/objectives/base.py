@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import paddle
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Workspace
-from ppdet_lite.engine.state import State
-from ppdet_lite.engine.strategy import Strategy
 from ppdet_lite.errors import CheckpointError, ConfigError
+from ppdet_lite.hardware.strategy import Strategy
 from ppdet_lite.modeling.detector import Detector
+
+if TYPE_CHECKING:
+    from ppdet_lite.engine import State
 
 
 class Objective(nn.Layer):

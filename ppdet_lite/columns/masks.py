@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
+from ppdet_lite.columns.patches import Patch
+from ppdet_lite.columns.prototypes import Prototypes
 from ppdet_lite.structures.columns import Colour, Column
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
-from ppdet_lite.structures.patches import Patch
-from ppdet_lite.structures.prototypes import Prototypes
 
 Rle = dict[str, Any]
 """`{"size": [height, width], "counts": ...}`."""

@@ -1,1 +1,0 @@
-"""The built-in training methods besides a model's own loss."""

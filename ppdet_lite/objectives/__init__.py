@@ -1,0 +1,1 @@
+"""What a training step minimises: the model's own loss, distillation or MoCo."""
