@@ -11,6 +11,8 @@ from ppdet_lite.redaction import redacted, shareable_path
 
 # Class names are kept, even if they look like paths.
 _CLASS_LISTS = ("classes", "class_names", "keep_classes", "rename")
+# A resume restates these sections, which must not change the file. Nothing reads their origins.
+_RECIPE = ("LearningRate", "OptimizerBuilder")
 
 
 def shareable_config(config: Config | None) -> Any:
@@ -34,7 +36,8 @@ def private_paths(config: Config | None) -> dict[str, str]:
 
 def adjusted_keys(config: Config | None) -> list[str]:
     """The keys that come from no file: set by `-o` or an argument, or derived from the data."""
-    return sorted(key for key, _, origin in (config or Config()).leaves() if origin.line is None)
+    leaves = (config or Config()).without(*_RECIPE).leaves()
+    return sorted(key for key, _, origin in leaves if origin.line is None)
 
 
 def restore_config(

@@ -9,7 +9,8 @@ from tests.engine.project import same_weights
 
 @pytest.mark.slow
 def test_kills_at_seeded_moments_lose_nothing(tmp_path):
-    finished = run([sys.executable, "-m", "benchmarks.kills", "--kills", "6"], tmp_path)
+    flags = ["--kills", "6", "--kinds", "boxes", "moco"]
+    finished = run([sys.executable, "-m", "benchmarks.kills", *flags], tmp_path)
     assert (finished.status, finished.orphans) == (0, []), finished.ending
     assert "6 kills" in finished.output
 
