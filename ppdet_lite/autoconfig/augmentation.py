@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ppdet_lite.config import Config, thaw
-from ppdet_lite.config.components import name_and_arguments
 from ppdet_lite.datasets.dataset import columns_of
+from ppdet_lite.transforms.configured import name_and_arguments
 
 _STEPS, _SCHEDULE = "TrainReader.sample_transforms", "TrainReader.transform_schedulers"
 _REPLACED = {"Decode", "RandomCrop", "RandomExpand"}

@@ -7,12 +7,12 @@ import logging
 from ppdet_lite.autoconfig.data_fit import NMS_LIMIT_KEYS, with_pixel_scale
 from ppdet_lite.autoconfig.image_size import size_key, stated_size, with_image_size
 from ppdet_lite.config import Config, dump_yaml
-from ppdet_lite.config.components import TRANSFORM_LISTS
 from ppdet_lite.config.settings import SETTING_KEYS, AmpSettings, keys_of
 from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.structures.geometry import Size
 from ppdet_lite.transforms import find_pixel_scale
+from ppdet_lite.transforms.configured import TRANSFORM_LISTS
 from ppdet_lite.weights import Weights
 
 logger = logging.getLogger(__name__)

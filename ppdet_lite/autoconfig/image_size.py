@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ppdet_lite.config.components import TRANSFORM_LISTS, name_and_arguments, reader_steps
 from ppdet_lite.config.values import Config, Origin, freeze
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures.geometry import STRIDE, Size
+from ppdet_lite.transforms.configured import TRANSFORM_LISTS, name_and_arguments, reader_steps
 
 logger = logging.getLogger(__name__)
 

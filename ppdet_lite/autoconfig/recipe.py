@@ -11,10 +11,10 @@ from typing import Any
 from ppdet_lite.autoconfig.augmentation import mosaic_choices
 from ppdet_lite.autoconfig.flags import with_schedule_for
 from ppdet_lite.config import Config, thaw
-from ppdet_lite.config.components import name_and_arguments
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Origin
 from ppdet_lite.paddle_api import load_paddle
+from ppdet_lite.transforms.configured import name_and_arguments
 
 _SCRATCH_SAMPLES, _FINE_TUNING_SAMPLES = 12_000, 6_000  # images times epochs, on a CPU
 _GPU_SAMPLES_FACTOR = 4

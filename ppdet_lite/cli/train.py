@@ -53,8 +53,8 @@ def run(args: Namespace) -> int:
 
 
 def _train(args: Namespace, config: Config) -> int:
-    from ppdet_lite.engine.stopping import Interrupted
     from ppdet_lite.jobs.training import train
+    from ppdet_lite.stopping import Interrupted
 
     launcher = None if is_our_rank() else _launcher_command()
     command = resume_command(launcher or sys.orig_argv)

@@ -12,7 +12,6 @@ from ppdet_lite.config.arguments import (
     Positive,
 )
 from ppdet_lite.config.loading import CONFIG_FILE, apply_overrides, bundled_configs, load_config
-from ppdet_lite.config.mutable import ConfigSnapshot
 from ppdet_lite.config.registry import component, register
 from ppdet_lite.config.values import Config, thaw
 from ppdet_lite.config.workspace import Blueprint, Workspace
@@ -23,7 +22,6 @@ __all__ = [
     "Between",
     "Blueprint",
     "Config",
-    "ConfigSnapshot",
     "Count",
     "Epochs",
     "Fraction",

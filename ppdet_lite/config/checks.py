@@ -11,10 +11,11 @@ from ppdet_lite.config.arguments import UnknownKeyError, signature_of
 from ppdet_lite.config.hints import is_misspelling, key_paths, near_misses, suggest_paths
 from ppdet_lite.config.registry import REGISTRY, is_built_in
 from ppdet_lite.config.settings import SETTING_KEYS, Settings, metric_class_name
-from ppdet_lite.config.upstream_keys import MISSING_CLASSES, TOP_LEVEL, apply_rule, without_key
-from ppdet_lite.config.values import Config, is_arguments_only, thaw
+from ppdet_lite.config.upstream import apply_rule, without_key
+from ppdet_lite.config.values import Config, is_arguments_only
 from ppdet_lite.config.workspace import Blueprint, UnknownComponentError, Workspace
 from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.upstream_keys import MISSING_CLASSES, TOP_LEVEL
 
 logger = logging.getLogger(__name__)
 
@@ -39,26 +40,24 @@ def check_config(workspace: Workspace, needed: Collection[str] = ROOT_SECTIONS) 
     paths = [*SETTING_KEYS, *_shared_keys(reachable), *key_paths(used)]
     try:
         # The model comes first: its other keys mean nothing if we lack one of its classes.
-        roots = list(_model_blueprint(workspace))
+        if has_model := isinstance(config.get("architecture"), str):
+            workspace.require_classes(config["architecture"], config.origin("architecture"))
         for key in unread:
             _report_unread(key, config, reachable, paths)
-        if not roots:
+        if not has_model:
             raise ConfigError(
                 "the config names no 'architecture'. Pass a model's config, not one of its bases.",
                 where=config.origin("filename").source if "filename" in config else None,
             )
-        roots += _root_blueprints(workspace, needed)
+        parts = [part for root in root_blueprints(workspace, needed) for part in root.walk()]
     except UnknownKeyError as error:
         raise _suggest_other_section(error, config, paths) from None
-    parts = [part for root in roots for part in root.walk()]
     for path, origin in dict.fromkeys(key for part in parts for key in part.unread):
         key = path.rpartition(".")[2]
         hint = suggest_paths(key, SETTING_KEYS, exact=True)
         logger.warning("%s: nothing reads the key '%s'.%s", origin, path, hint)
         used = without_key(used, key, origin)
-    if "TrainReader" in needed:
-        used = _check_mixing_epochs(used, roots)
-    _check_overrides(used, roots, paths)
+    _check_overrides(used, parts, paths)
     return used
 
 
@@ -72,15 +71,10 @@ def unread_keys(workspace: Workspace) -> list[str]:
     return [key for key in config if key not in read]
 
 
-def _model_blueprint(workspace: Workspace) -> Iterator[Blueprint[Any]]:
+def root_blueprints(workspace: Workspace, needed: Collection[str]) -> Iterator[Blueprint[Any]]:
+    """The model, and the other components that no component contains."""
     config = workspace.config
-    if isinstance(config.get("architecture"), str):
-        workspace.require_classes(config["architecture"], config.origin("architecture"))
-        yield workspace.blueprint(config["architecture"], config.origin("architecture"))
-
-
-def _root_blueprints(workspace: Workspace, needed: Collection[str]) -> Iterator[Blueprint[Any]]:
-    config = workspace.config
+    yield workspace.blueprint(config["architecture"], config.origin("architecture"))
     if Settings.parse(config).run.callbacks and "TrainReader" in needed:
         for callback in config["callbacks"]:
             yield workspace.blueprint(callback, config.origin("callbacks"))
@@ -178,25 +172,6 @@ def _report_stray_key(key: str, config: Config, paths: list[str]) -> None:
     logger.warning("%s: %s", origin, message)
 
 
-def _check_mixing_epochs(config: Config, roots: list[Blueprint[Any]]) -> Config:
-    """Report a transform that lacks the key that turns it on, and state that it is off."""
-    readers = [root for root in roots if root.cls.__name__ == "TrainReader"]
-    for part in (part for reader in readers for part in reader.walk()):
-        name, origin = part.cls.__name__, part.origin
-        path = f"TrainReader.{name.lower()}_epoch"
-        if name not in ("Mixup", "Cutmix", "Mosaic") or config.value_at(path) is not None:
-            continue
-        message = (
-            f"{name} never runs without {path}. Set that to 0 for all epochs, to 80% for most, "
-            "or to -1 for none."
-        )
-        if origin is None or origin.is_override or config.builds_on_bundled():
-            raise ConfigError(message, where=origin)
-        logger.warning("%s: %s", origin, message)
-        config = config.with_value(path, -1, origin)
-    return config
-
-
 def _check_size_anchor(key: str, config: Config) -> None:
     """A config that a program has written, as PaddleX does, keeps the key but not its anchor."""
     size, origin = config.get("eval_size"), config.origin(key)
@@ -234,22 +209,17 @@ def _is_typo_of(name: str, valid: Collection[str]) -> bool:
     return bool(difflib.get_close_matches(name.lower(), similar, cutoff=0.8))
 
 
-def _check_overrides(config: Config, roots: list[Blueprint[Any]], paths: Collection[str]) -> None:
-    """Refuse overrides that would have no effect. `roots` are the top-level components."""
-    parts = [part for root in roots for part in root.walk()]
+def _check_overrides(config: Config, parts: list[Blueprint[Any]], paths: Collection[str]) -> None:
+    """Refuse overrides that would have no effect. `parts` are all the components."""
     _refuse_shadowed(config, parts)
-    overridden = {key for key in config if config.origin(key).is_override and config[key]}
-    sets_group_norm = "norm_type" in overridden and config["norm_type"] == "gn"
-    if sets_group_norm and not _readers_of("norm_type", parts):
+    sets_group_norm = config.is_overridden("norm_type") and config["norm_type"] == "gn"
+    if sets_group_norm and not readers_of("norm_type", parts):
         hint = suggest_paths("norm_type", [path for path in paths if "." in path], exact=True)
         where = config.origin("norm_type")
         raise ConfigError(f"no component of this config reads it.{hint}", where=where)
-    size_readers = _readers_of("eval_size", parts)
-    if "eval_size" in overridden and all(is_built_in(part.cls) for part in size_readers):
-        _refuse_unused_size(config, roots)
 
 
-def _readers_of(key: str, parts: list[Blueprint[Any]]) -> list[Blueprint[Any]]:
+def readers_of(key: str, parts: list[Blueprint[Any]]) -> list[Blueprint[Any]]:
     return [part for part in parts if key in getattr(part.cls, "__shared__", ())]
 
 
@@ -259,7 +229,7 @@ def _refuse_shadowed(config: Config, parts: list[Blueprint[Any]]) -> None:
         if isinstance(value, Config):
             section, readers = value, [part for part in parts if part.cls.__name__ == name]
         elif name not in SETTING_KEYS:
-            section, readers = config.only(name), _readers_of(name, parts)
+            section, readers = config.only(name), readers_of(name, parts)
         else:
             continue
         for key in section:
@@ -274,16 +244,3 @@ def _refuse_shadowed(config: Config, parts: list[Blueprint[Any]]) -> None:
                     f"this would have no effect, since {shadowing[0]} states '{key}' too. {remedy}",
                     where=origin,
                 )
-
-
-def _refuse_unused_size(config: Config, roots: list[Blueprint[Any]]) -> None:
-    """Among the built-in classes, only a Resize without a target_size uses eval_size."""
-    readers = [root for root in roots if root.cls.__name__ in ("EvalReader", "TestReader")]
-    resizes = _readers_of("eval_size", [part for reader in readers for part in reader.walk()])
-    size = thaw(config["eval_size"])
-    if resizes and all(thaw(r.section.get("target_size")) not in (None, size) for r in resizes):
-        raise ConfigError(
-            f"this would have no effect, since {resizes[0].section.origin('target_size')} states "
-            "the target_size of Resize. Remove that in EvalReader and TestReader, or change it.",
-            where=config.origin("eval_size"),
-        )

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
 from ppdet_lite.config.arguments import signature_of
 from ppdet_lite.config.registry import REGISTRY
-from ppdet_lite.config.values import Config
+from ppdet_lite.config.values import Config, edit_sections
 from ppdet_lite.errors import ConfigError
 
 OPTIMIZER_KEYS = {
@@ -22,17 +21,16 @@ OPTIMIZER_KEYS = {
 _DATA_PATHS = ("anno_path", "image_dir", "label_list")  # each relative to dataset_dir
 
 
-def drop_stale_keys(value: Any) -> Any:
+def drop_stale_keys(config: Config) -> Config:
     """Remove, at every depth, the keys that were written for a class that has been replaced."""
-    if isinstance(value, tuple):
-        return tuple(drop_stale_keys(item) for item in value)
-    if not isinstance(value, Config):
-        return value
-    if any(value.origin(key).replaced_class for key in value):
-        value = value.without(*_keys_of_old_class(value))
-        value = value.without(*_paths_of_old_data(value))
-    items = {key: drop_stale_keys(item) for key, item in value.items()}
-    return Config(items, {key: value.origin(key) for key in value}, value.tag)
+    return edit_sections(config, _without_stale_keys)
+
+
+def _without_stale_keys(section: Config) -> Config:
+    if any(section.origin(key).replaced_class for key in section):
+        section = section.without(*_keys_of_old_class(section))
+        section = section.without(*_paths_of_old_data(section))
+    return section
 
 
 def _keys_of_old_class(section: Config) -> Iterator[str]:

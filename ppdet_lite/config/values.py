@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import ItemsView, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -245,3 +245,31 @@ def thaw(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [thaw(item) for item in value]
     return value
+
+
+def edit_sections(value: Any, edit: Callable[[Config], Config]) -> Any:
+    """Apply `edit` to each section at any depth, outer ones first."""
+    if isinstance(value, tuple):
+        return tuple(edit_sections(item, edit) for item in value)
+    if not isinstance(value, Config):
+        return value
+    value = edit(value)
+    items = {key: edit_sections(item, edit) for key, item in value.items()}
+    return Config(items, value._origins, value.tag)
+
+
+def as_config(mapping: Mapping[str, Any]) -> Config:
+    """A mapping may convert itself, with `to_config`. A plain dict's keys are not overrides."""
+    if isinstance(mapping, Config):
+        return mapping
+    to_config = getattr(type(mapping), "to_config", None)
+    return to_config(mapping) if to_config else freeze(mapping, Origin("the config"))
+
+
+def changed_values(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
+    """The two values, or None, at each dotted path where they differ. A tag counts as `name`."""
+    before, after = (
+        {path: value for path, value, _ in as_config(thaw(one)).leaves()} for one in (old, new)
+    )
+    pairs = {path: (before.get(path), after.get(path)) for path in before | after}
+    return {path: (a, b) for path, (a, b) in pairs.items() if a is not b and a != b}

@@ -19,11 +19,11 @@ from ppdet_lite.config.arguments import (
     signature_of,
 )
 from ppdet_lite.config.class_changes import drop_stale_keys
-from ppdet_lite.config.mutable import as_config
 from ppdet_lite.config.registry import REGISTRY, is_built_in
-from ppdet_lite.config.upstream_keys import MISSING_CLASSES, drop_upstream_keys
-from ppdet_lite.config.values import Config, Origin, freeze, is_arguments_only, thaw
+from ppdet_lite.config.upstream import drop_upstream_keys
+from ppdet_lite.config.values import Config, Origin, as_config, freeze, is_arguments_only, thaw
 from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.upstream_keys import MISSING_CLASSES
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from ppdet_lite import config
 from ppdet_lite.config import Workspace, register
-from ppdet_lite.config.mutable import MutableConfig, merge_into
 from ppdet_lite.config.values import Origin, freeze
+from ppdet_lite.core.mutable import MutableConfig, merge_into
 from ppdet_lite.errors import ConfigError
 
 __all__ = ["create", "load_config", "merge_config", "register"]

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from ppdet_lite.config import Blueprint, Config, Workspace
-from ppdet_lite.config.components import reader_steps
 from ppdet_lite.datasets.completeness import require_all_images, require_complete
 from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.data_folders import DataFolders
@@ -18,6 +17,7 @@ from ppdet_lite.datasets.object_crops import ObjectCrops
 from ppdet_lite.datasets.training_images import training_images_in
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.history import History
+from ppdet_lite.transforms.configured import reader_steps
 
 logger = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.datasets.shapes import draw_split
 from ppdet_lite.doctor.checks import Setup
 from ppdet_lite.engine import Trainer
-from ppdet_lite.engine.step import with_total
 from ppdet_lite.hardware.device import Hardware
 from ppdet_lite.loader.device import to_device
+from ppdet_lite.objectives.base import with_total
 from ppdet_lite.structures import Detections, Sample
 from ppdet_lite.transforms import read_sample
 from ppdet_lite.weights import Weights, load_strictly

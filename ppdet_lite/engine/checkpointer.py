@@ -1,4 +1,4 @@
-"""Decide when to save a checkpoint, which model is the best, and which checkpoints to delete."""
+"""Decide when to save a checkpoint, and which model is the best."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from functools import wraps
 from typing import NamedTuple
 
 from ppdet_lite.checkpoint.format import Checkpoint
+from ppdet_lite.checkpoint.retention import remove_old
 from ppdet_lite.checkpoint.run_folder import RunFolder
-from ppdet_lite.checkpoint.store import BEST, FINAL, is_periodic
+from ppdet_lite.checkpoint.store import BEST, FINAL
 from ppdet_lite.engine.callbacks import Every, Run
 from ppdet_lite.engine.events import Saved
 from ppdet_lite.engine.state import State
@@ -22,7 +23,6 @@ from ppdet_lite.weights import read_pickle
 
 logger = logging.getLogger(__package__)
 
-_MID_EPOCH_KEPT = 2
 
 _Hook = Callable[["Checkpointer", State], None]
 
@@ -157,18 +157,7 @@ class Checkpointer:
         logger.info("Save checkpoint: %s", self._store.folder / name, extra=NOT_ON_TERMINAL)
         self._run.emit(Saved(name, tuple(self._store.files(name))))
         if state.outcome != "failed":
-            self._remove_old()
-
-    def _remove_old(self) -> None:
-        keep_last, hours = self._settings.keep_last, self._settings.keep_every_hours
-        headers = {n: h for n, h in self._store.headers().items() if is_periodic(n)}
-        periods = {0.0}
-        for index, (name, header) in enumerate(headers.items()):
-            period = header.seconds // (3600 * hours) if hours else 0.0
-            kept = keep_last or (math.inf if name.isdigit() else _MID_EPOCH_KEPT)
-            if len(headers) - index > kept and period in periods:
-                self._store.remove(name)
-            periods.add(period)
+            remove_old(self._store, self._settings.keep_last, self._settings.keep_every_hours)
 
     def _read_paddledetection_best(self) -> Best | None:
         """The score of a best model that PaddleDetection saved. Without one it is moved aside."""

@@ -15,12 +15,12 @@ from ppdet_lite.batches import Batch
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.engine.network import LiveNetwork
-from ppdet_lite.engine.step import with_total
 from ppdet_lite.hardware.device import Hardware, seeded
 from ppdet_lite.logs import NOT_ON_TERMINAL, log_eval_speed, with_eval_progress
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.inference import fused_context, inference_context
 from ppdet_lite.modeling.normalization import BATCH_NORMS
+from ppdet_lite.objectives.base import with_total
 from ppdet_lite.structures import Detections
 from ppdet_lite.tasks.scorer import Evaluation, Scorer
 
@@ -48,7 +48,8 @@ class Evaluator:
         scorer: Scorer,
         loss_weights: Mapping[str, float],
     ) -> None:
-        self.network = LiveNetwork(model, hardware.precision)
+        self.network = LiveNetwork(model, hardware)
+        self._precision = hardware.precision
         self.scorer = scorer
         self._strategy = hardware.strategy
         self._loss_weights = loss_weights
@@ -87,7 +88,7 @@ class Evaluator:
         """The heads run in training mode. Normalisation and dropout stay in evaluation mode."""
         model = self.network.model
         seed = map(abs, batch.image_ids)  # for sampled RoIs and denoising queries
-        with seeded(*seed), inference_context(model), self.network.precision.inference_autocast():
+        with seeded(*seed), inference_context(model), self._precision.inference_autocast():
             for layer in model.sublayers(include_self=True):
                 layer.training = not isinstance(layer, (*BATCH_NORMS, nn.Dropout, nn.Dropout2D))
             losses = model.loss(batch._replace(epoch=_AFTER_ALL_STAGES))

@@ -6,48 +6,48 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ppdet_lite.batches import Batch
-from ppdet_lite.engine.callbacks import ComposeCallback
+from ppdet_lite.checkpoint.conditions import Conditions
+from ppdet_lite.engine.callbacks import ComposeCallback, Run
 from ppdet_lite.engine.checkpointer import Checkpointer
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.network import use_ema_weights
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.step import RankStatus, StepResult, TrainStep
-from ppdet_lite.engine.stopping import FINISH, Interrupted, StopFlag
 from ppdet_lite.hardware.device import seeded, use_threads
-from ppdet_lite.hardware.strategy import Strategy
 from ppdet_lite.loader import Loader
-from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.normalization import running_statistics
-from ppdet_lite.optim import ModelEMA
+from ppdet_lite.stopping import FINISH, Interrupted, StopFlag
 
 
 @dataclass(kw_only=True)
 class TrainLoop:
     """The checkpointer runs after the callbacks, so that a checkpoint includes their changes."""
 
-    model: Detector
+    training: Run
     loader: Loader
     step: TrainStep
     schedule: Callable[[int], float]
-    ema: ModelEMA | None
     evaluators: Mapping[str, Evaluator]
-    eval_epoch: int
     callbacks: ComposeCallback
     checkpointer: Checkpointer
     guards: Guards
-    strategy: Strategy
     stop: StopFlag
-    seed: int
-    threads: int
-    accumulate_steps: int
+    conditions: Conditions
     state: State
-    _stop_of_all_ranks: int = field(default=0, init=False)
-    _is_updating: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        run = self.training
+        self.model, self.ema, self.strategy = run.model, run.ema, run.strategy
+        self.accumulate_steps = run.settings.train.accumulate_steps
+        self.eval_epoch = (
+            run.settings.evaluation.eval_epoch or run.settings.snapshots.snapshot_epoch
+        )
+        self._stop_of_all_ranks, self._is_updating = 0, False
 
     def run(self) -> None:
         with self._begin_and_end_training():
@@ -67,8 +67,10 @@ class TrainLoop:
         with self.stop.interruptible():
             self.strategy.wait_for_ranks()
         learning_rate = self.schedule(self.state.schedule_step)
-        with seeded(self.seed, self.state.step, self.strategy.rank):
-            use_threads(self.threads)  # another model of the program may have changed them
+        with seeded(self.conditions.seed, self.state.step, self.strategy.rank):
+            use_threads(
+                self.conditions.compute_threads
+            )  # another model of the program may have changed them
             result = self.step.compute(batches, lambda: self._rank_status(batches))
         self._update_weights(result, learning_rate)
         self.checkpointer.check_folder(self.state)

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from ppdet_lite.batches import Batch, Images
-from ppdet_lite.hardware.precision import Precision
+from ppdet_lite.hardware.device import Hardware
 from ppdet_lite.loader.device import to_device
 from ppdet_lite.modeling.detector import Detector, output_tensors
 from ppdet_lite.modeling.fusion import fuse
@@ -31,10 +31,10 @@ class LiveNetwork:
     """Adapts a model to the runtime's `Network` interface."""
 
     model: Detector
-    precision: Precision
+    hardware: Hardware
 
     def __call__(self, batch: HostBatch) -> list[Detections]:
-        with inference_context(self.model):
+        with self.hardware.in_use(), inference_context(self.model):
             return self.detect(to_device(batch))
 
     def detect(self, batch: Batch) -> list[Detections]:
@@ -43,7 +43,7 @@ class LiveNetwork:
             if len(rows) < len(batch.image_ids):
                 image, *rest = (paddle.index_select(one, paddle.to_tensor(rows)) for one in images)
                 images = Images(image[:, :, : size[0], : size[1]].contiguous(), *rest)
-            with self.precision.inference_autocast():
+            with self.hardware.precision.inference_autocast():
                 outputs = output_tensors(self.model, images)
             arrays = [one.astype("float32") if one.is_floating_point() else one for one in outputs]
             image_ids = [batch.image_ids[row] for row in rows]
@@ -56,12 +56,13 @@ class LiveNetwork:
 class FusedNetwork(LiveNetwork):
     """The model stays fused and in evaluation mode, so nothing else may hold it."""
 
-    def __init__(self, model: Detector, precision: Precision) -> None:
-        super().__init__(model, precision)
-        with preserve_train_mode():
-            model.eval()
-        fuse(model)
+    def __init__(self, model: Detector, hardware: Hardware) -> None:
+        super().__init__(model, hardware)
+        with hardware.in_use():
+            with preserve_train_mode():
+                model.eval()
+            fuse(model)
 
     def __call__(self, batch: HostBatch) -> list[Detections]:
-        with global_eval_mode(), paddle.no_grad():
+        with self.hardware.in_use(), global_eval_mode(), paddle.no_grad():
             return self.detect(to_device(batch))

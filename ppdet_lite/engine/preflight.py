@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ppdet_lite.config import Config
@@ -15,19 +15,8 @@ from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.inference import inference_context
 from ppdet_lite.outputs import refuse_address
 from ppdet_lite.tasks import Task
-from ppdet_lite.transforms import Pipeline
-from ppdet_lite.transforms.pipeline import RandomSelect
-from ppdet_lite.transforms.resizing import (
-    BatchRandomResize,
-    RandomResize,
-    RandomShortSideResize,
-    Resize,
-    as_size,
-)
 
 logger = logging.getLogger(__name__)
-
-_SIZE_TOLERANCE = 1.5
 
 
 def check_settings(settings: Settings, config: Config, hardware: Hardware, model: Detector) -> None:
@@ -72,35 +61,3 @@ def try_one_batch(evaluator: Evaluator) -> None:
     with evaluator.loader as loader, inference_context(evaluator.network.model):
         if (batch := next(iter(loader), None)) is not None:
             evaluator.network.detect(batch)
-
-
-def warn_of_size_mismatch(training: Pipeline, evaluation: Pipeline) -> None:
-    trained, evaluated = _short_sides(training), _short_sides(evaluation)
-    if not trained or not evaluated:
-        return
-    smallest, largest, size = min(trained), max(trained), evaluated[-1]
-    if not smallest / _SIZE_TOLERANCE <= size <= largest * _SIZE_TOLERANCE:
-        logger.warning(
-            "The model trains at %s px but is evaluated and exported at %d px (eval_size), so it "
-            "will score poorly. Bring eval_size and the target_size in TrainReader together.",
-            smallest if smallest == largest else f"{smallest} to {largest}",
-            size,
-        )
-
-
-def _short_sides(pipeline: Pipeline) -> list[int]:
-    """The short sides that images are resized to. Batch transforms override sample transforms."""
-    of_batches = list(_resize_targets(pipeline.batch_transforms))
-    return of_batches or list(_resize_targets(pipeline.sample_transforms))
-
-
-def _resize_targets(transforms: Iterable[Any]) -> Iterator[int]:
-    for one in transforms:
-        if isinstance(one, RandomSelect):
-            yield from _resize_targets([*one.transforms1, *one.transforms2])
-        elif isinstance(one, RandomShortSideResize):
-            yield from one.short_side_sizes
-        elif isinstance(one, Resize | RandomResize | BatchRandomResize):
-            is_list = getattr(one, "random_size", False) or getattr(one, "random_range", False)
-            sizes: Any = one.target_size if is_list else [one.target_size]
-            yield from (min(as_size(size)) for size in sizes)

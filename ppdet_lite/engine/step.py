@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,22 +14,18 @@ import numpy as np
 import paddle
 from paddle import Tensor
 
-from ppdet_lite.batches import Batch, Losses
-from ppdet_lite.errors import ConfigError, TrainingError, did_you_mean
+from ppdet_lite.batches import Batch
 from ppdet_lite.hardware import cudnn
+from ppdet_lite.hardware.memory import OutOfMemoryError, explain_out_of_memory
 from ppdet_lite.hardware.precision import FLOAT32, Precision
 from ppdet_lite.hardware.strategy import Strategy
 from ppdet_lite.modeling import normalization
-from ppdet_lite.objectives.base import Objective
+from ppdet_lite.objectives.base import Objective, float32_scalar, times, with_total
 from ppdet_lite.optim import Optimizer
 
 logger = logging.getLogger(__name__)
 
 _RECENT_STEPS = 20  # if half of them had to be repeated in float32, float16 saves no time
-
-
-class OutOfMemoryError(TrainingError):
-    """A step did not fit the device's memory."""
 
 
 class RankStatus(NamedTuple):
@@ -61,29 +57,6 @@ class StepResult:
         """True if skipped, except for the routine overflows of dynamic loss scaling."""
         is_overflow = self.nonfinite == ("gradients",) and (self.loss_scale or 0) > 1
         return not (self.applied or is_overflow)
-
-
-def with_total(losses: Losses, factors: Mapping[str, float]) -> dict[str, Tensor]:
-    """The terms as float32 scalars, and their sum `loss`. `factors` multiply the terms' weights."""
-    for name in factors.keys() - losses.terms.keys():
-        hint = did_you_mean(name, losses.terms)
-        raise ConfigError(f"loss_weights names '{name}', which this model lacks.{hint}")
-    terms = {name: _float32_scalar(term) for name, term in losses.terms.items()}
-    weighted = [
-        _times(term, losses.weights.get(name, 1.0) * factors.get(name, 1.0))
-        for name, term in terms.items()
-        if losses.weights.get(name, 1.0)
-    ]
-    return terms | {"loss": paddle.add_n(weighted)}
-
-
-def _float32_scalar(term: Tensor) -> Tensor:
-    term = term if term.dtype == paddle.float32 else term.astype("float32")
-    return term.reshape([]) if term.ndim else term
-
-
-def _times(tensor: Tensor, factor: float) -> Tensor:
-    return tensor if factor == 1 else tensor * factor
 
 
 @dataclass
@@ -135,7 +108,7 @@ class TrainStep:
         applied = False
         try:
             search = cudnn.algorithm_search() if self.uses_cudnn_search else nullcontext()
-            with search, _explain_out_of_memory(batches):
+            with search, explain_out_of_memory(batches):
                 names, losses = self._backward(batches, precision)
                 precision.unscale(self.optimizer)
                 images = sum(map(_size, batches))
@@ -162,11 +135,11 @@ class TrainStep:
                 with precision.autocast():
                     losses = self._wrapped(batch._replace(mean_over_ranks=self.strategy.mean))
                     terms = with_total(losses, self.loss_weights)
-                    scaled = precision.scale(_times(terms["loss"], fraction))
+                    scaled = precision.scale(times(terms["loss"], fraction))
                 if is_last:
                     self.strategy.wait_for_ranks()
                 scaled.backward()
-            parts.append(_times(paddle.stack([term.detach() for term in terms.values()]), fraction))
+            parts.append(times(paddle.stack([term.detach() for term in terms.values()]), fraction))
         return list(terms), sum(parts[1:], parts[0])
 
     def _gather_result(
@@ -178,7 +151,7 @@ class TrainStep:
         status: RankStatus,
     ) -> StepResult:
         checks = [
-            _float32_scalar(normalization.concat(self._statistics).mean()),
+            float32_scalar(normalization.concat(self._statistics).mean()),
             self.optimizer.clip_gradients(),
         ]
         values = [losses, paddle.stack(checks), *([] if scale is None else [scale])]
@@ -206,30 +179,3 @@ class TrainStep:
 
 def _size(batch: Batch) -> int:
     return batch.images.image.shape[0]
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """Paddle wraps its MemoryError in a backward pass. cuDNN and cuBLAS have their own errors."""
-    marks = ("ResourceExhausted", "_STATUS_ALLOC_FAILED")
-    return isinstance(error, MemoryError) or any(mark in str(error) for mark in marks)
-
-
-@contextmanager
-def _explain_out_of_memory(batches: Sequence[Batch]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not is_out_of_memory(error):
-            raise
-        size = _size(batches[0])
-        height, width = batches[0].images.image.shape[2:]
-        parts = next((n for n in range(2, size + 1) if size % n == 0), None)
-        advice = (
-            f"Try -o TrainReader.batch_size={size // parts} accumulate_steps="
-            f"{len(batches) * parts}, which keeps the same images in each update."
-            if parts
-            else "Use smaller images, a smaller model, or --amp if it is off."
-        )
-        raise OutOfMemoryError(
-            f"Out of memory with a batch of {size} at {width}x{height}. {advice}"
-        ) from None

@@ -29,23 +29,24 @@ from ppdet_lite.checkpoint.resume import find_resume_point
 from ppdet_lite.checkpoint.run_folder import ResumePoint
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.checkpoint.weights_choice import choose_weights, resolve_weights
-from ppdet_lite.config import Config, ConfigSnapshot, Workspace, parse_yaml
+from ppdet_lite.config import Config, Workspace, parse_yaml
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.config.settings import Settings
+from ppdet_lite.config.values import as_config, changed_values
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.datasets.evaluation_sets import evaluation_dataset, evaluation_sets, split_of
 from ppdet_lite.datasets.training_images import with_training_images
-from ppdet_lite.engine.batch_trial import BatchTrial
 from ppdet_lite.engine.callbacks import Callback
 from ppdet_lite.engine.evaluator import Evaluator
-from ppdet_lite.engine.network import FusedNetwork, LiveNetwork
+from ppdet_lite.engine.network import LiveNetwork
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.training import Training
 from ppdet_lite.errors import ConfigError, UserError
 from ppdet_lite.files import expand_home
 from ppdet_lite.hardware.device import Hardware, seeded
 from ppdet_lite.history import History
+from ppdet_lite.loader.config_checks import check_readers
 from ppdet_lite.logs import package_log
 from ppdet_lite.metrics import Metric
 from ppdet_lite.modeling.detector import Detector
@@ -79,7 +80,7 @@ def _entry_point(method: Method) -> Method:
 
     @wraps(method)
     def wrapper(self: Trainer, *arguments: Any, **options: Any) -> Any:
-        with advice(FOR_TRAINER), self._hardware.in_use():
+        with advice(FOR_TRAINER), self.hardware.in_use():
             return method(self, *arguments, **options)
 
     return cast(Method, wrapper)
@@ -98,8 +99,8 @@ class Trainer:
             raise UserError(f"mode is '{mode}', but must be 'train', 'eval' or 'test'.")
         self._created_at = time.time()
         self.mode = mode
-        self._given = ConfigSnapshot(cfg)
-        self.cfg = check_config(Workspace(detector_config(self._given.config)), _SECTIONS[mode])
+        self._watch(cfg)
+        self.cfg = self._checked(detector_config(as_config(cfg)))
         self.settings = Settings.parse(self.cfg)
         if self.settings.device.run_mode != "paddle":
             message = "run_mode is for exports. Export the weights first, or leave it out."
@@ -107,11 +108,11 @@ class Trainer:
         if self.cfg.get("slim_config") and self.cfg.is_overridden("slim_config"):
             load_slim_config(self.cfg["slim_config"])  # eval and export only refuse other kinds
         self._require(*_SECTIONS[mode])
-        self._hardware = Hardware(self.settings, self.cfg)
+        self.hardware = Hardware(self.settings, self.cfg)
         self._callbacks: list[Callback] = []
         self._metrics: list[Metric] = []
         self._weights: Weights | None = None  # the last loaded, without their arrays
-        self._resume: ResumePoint | None = None
+        self.resume_point: ResumePoint | None = None
         self.is_mirror_behind = False  # whether the last run's final copy to the mirror failed
 
     @cached_property
@@ -142,7 +143,7 @@ class Trainer:
 
     @cached_property
     def _data_fit(self) -> DataFit:
-        return DataFit(self.cfg, self.dataset, is_resumed=self._resume is not None)
+        return DataFit(self.cfg, self.dataset, is_resumed=self.resume_point is not None)
 
     @cached_property
     @_entry_point
@@ -155,7 +156,7 @@ class Trainer:
                 f"{type(model).__name__} is not a Detector.", where=self.cfg.origin("architecture")
             )
         if self.mode == "train":
-            self._frozen = FrozenLayers(model, self.cfg, self.settings.train.freeze)
+            self.frozen = FrozenLayers(model, self.cfg, self.settings.train.freeze)
         return model
 
     def register_callbacks(self, callbacks: Iterable[Callback]) -> None:
@@ -184,7 +185,7 @@ class Trainer:
         if (config := with_trained_settings(self.cfg, loaded)) is not self.cfg:
             if "model" in vars(self):  # the caller may hold a reference to it
                 load_strictly(self.model, loaded)
-            self.cfg = check_config(Workspace(config), _SECTIONS[self.mode])
+            self.cfg = self._checked(config)
             self._invalidate("workspace", "model")
         self._record_weights(loaded)
         if loaded.classes:
@@ -194,16 +195,18 @@ class Trainer:
     @_entry_point
     def resume_weights(self, checkpoint: str | Path) -> bool:
         """Make `train` resume from a checkpoint. False if it is "auto" and there is none yet."""
-        strategy, mirror = self._hardware.strategy, self.settings.run.mirror_url
+        strategy, mirror = self.hardware.strategy, self.settings.run.mirror_url
         store = CheckpointStore(self.settings.run.folder)
         with strategy.report_first_failure():
-            self._resume = strategy.on_main(lambda: find_resume_point(checkpoint, store, mirror))
-        if self._resume is None:
+            self.resume_point = strategy.on_main(
+                lambda: find_resume_point(checkpoint, store, mirror)
+            )
+        if self.resume_point is None:
             return False
-        saved = self._resume.checkpoint
+        saved = self.resume_point.checkpoint
         if not self.settings.device.compute_threads:  # their number affects the gradients
             before = saved.state.get("conditions", {})
-            self._hardware.threads = before.get("compute_threads", self._hardware.threads)
+            self.hardware.threads = before.get("compute_threads", self.hardware.threads)
         if "config" in saved.state:
             run = parse_yaml(saved.state["config"], "the checkpoint")
             self._keep_precision_of(run)
@@ -211,36 +214,23 @@ class Trainer:
                 self._update_config(self.cfg.overlaid(teacher))
         weights = saved.raw_weights or saved.weights
         self._update_config(with_resumed_settings(self.cfg, weights, self.dataset))
-        require_same_classes(self._resume, self.classes, self.dataset)
+        require_same_classes(self.resume_point, self.classes, self.dataset)
         load_strictly(self.model, weights)
         self._record_weights(weights)
         return True
-
-    @_entry_point
-    def largest_batch_size(self) -> int:
-        """TrainReader's batch size, halved until a step fits in memory. Load the weights first.
-
-        A resumed run was tried when it began, so it gives the batch size that it had.
-        """
-        if self._resume:
-            before = self._resume.checkpoint.weights.config or self.cfg
-            return before.value_at("TrainReader.batch_size") or self.cfg["TrainReader"].batch_size
-        model, hardware = self.model, self._hardware
-        self._frozen.unfreeze_unloaded()
-        trial = BatchTrial(self.workspace, self.settings, hardware, model, self.dataset)
-        with hardware.strategy.report_first_failure():
-            return trial.largest_batch_size()
 
     @_entry_point
     def train(self, validate: bool = False, *, overwrite: bool = False) -> State:
         """Train to the end. Afterwards `model` has the weights of `model_final.pdparams`."""
         if self.mode != "train":
             raise UserError(f"This Trainer's mode is '{self.mode}'. Training needs mode='train'.")
-        self._given.refuse_changes()
-        with self._hardware.strategy.report_first_failure(), ExitStack() as resources:
+        self._refuse_changes()
+        with self.hardware.strategy.report_first_failure(), ExitStack() as resources:
             training = self._build_training(resources, validate, overwrite)
-            training.prepare(resources, self._resume, log_since=self._created_at)
-            self._resume = None  # frees the checkpoint, which is several times the model's size
+            training.prepare(resources, self.resume_point, log_since=self._created_at)
+            self.resume_point = (
+                None  # frees the checkpoint, which is several times the model's size
+            )
             history = training.history
             self._weights = Weights({}, source=str(self.settings.run.folder), history=history)
             state = training.run()
@@ -250,8 +240,8 @@ class Trainer:
     @_entry_point
     def evaluate(self) -> Evaluation:
         """Evaluate on EvalDataset. The metrics of `eval_datasets` are named `NAME/metric`."""
-        self._given.refuse_changes()
-        with self._hardware.strategy.report_first_failure(), ExitStack() as resources:
+        self._refuse_changes()
+        with self.hardware.strategy.report_first_failure(), ExitStack() as resources:
             datasets = self._evaluation_sets(self._history())
             evaluators = self._evaluators(resources, datasets, in_training=False)
             return combined({name: one() or Evaluation() for name, one in evaluators.items()})
@@ -259,13 +249,13 @@ class Trainer:
     @_entry_point
     def predictor(self, slicing: Slicing | None = None, reader: str = "TestReader") -> Predictor:
         """The model, with the same interface as an exported one."""
-        self._given.refuse_changes()
+        self._refuse_changes()
         self._require(reader)
         built = self.workspace.create(reader)
         parts = self.workspace.blueprint(self.cfg["architecture"]).walk()
         limits = [part.arguments[key] for part in parts for key in part.arguments.keys() & _CAPS]
         return Predictor(
-            self._hardware.in_use()(LiveNetwork(self.model, self._hardware.precision)),
+            LiveNetwork(self.model, self.hardware),
             built.pipeline,
             self.classes,
             task=self.model.task,
@@ -274,14 +264,6 @@ class Trainer:
             history=self._weights.history if self._weights else History(),
             max_detections=max(limits, default=None),
         )
-
-    @_entry_point
-    def give_up_model(self, slicing: Slicing | None, reader: str) -> Predictor:
-        """A faster `predictor`, whose model is fused. The Trainer has that model no more."""
-        predictor = self.predictor(slicing, reader)
-        network = FusedNetwork(self.model, self._hardware.precision)
-        self._invalidate("model")
-        return replace(predictor, network=self._hardware.in_use()(network))
 
     @_entry_point
     def predict(
@@ -314,7 +296,7 @@ class Trainer:
         """
         from ppdet_lite.export import ExportOptions, export_model
 
-        self._given.refuse_changes()
+        self._refuse_changes()
         chosen = ExportOptions.from_settings(self.settings.model, **options)
         folder = expand_home(output_dir) / ("" if chosen.for_fd else self.settings.run.filename)
         history = self._history()
@@ -323,16 +305,32 @@ class Trainer:
                 self.model, self.workspace, self.classes, folder, chosen, history, overwrite
             )
 
+    def _checked(self, config: Config) -> Config:
+        needed = _SECTIONS[self.mode]
+        return check_readers(check_config(Workspace(config), needed), needed)
+
+    def _watch(self, cfg: Mapping[str, Any]) -> None:
+        self._given = cfg, as_config(cfg)
+
+    def _refuse_changes(self) -> None:
+        given, before = self._given
+        if changed := changed_values(before, as_config(given)):
+            raise ConfigError(
+                f"The config changed after this Trainer was made, so {', '.join(changed)} would "
+                "have no effect. Change it first and then make the Trainer, or give each Trainer "
+                "a config of its own: Trainer(cfg.copy())."
+            )
+
     def _keep_precision_of(self, run: Config) -> None:
         if (config := with_precision_of_run(self.cfg, run)) is not self.cfg:
             self._update_config(config)
             self.settings = Settings.parse(config)
-            self._hardware.set_precision(self.settings.amp)
+            self.hardware.set_precision(self.settings.amp)
 
     def _load_pretrained(self, weights: Weights) -> None:
         weights = replace(weights, classes=classes_of(weights, self.cfg))
         report = load_pretrained(self.model, weights, self.classes, self.settings.model.class_names)
-        self._frozen.mark_loaded(report.loaded)
+        self.frozen.mark_loaded(report.loaded)
         self._record_weights(weights)
 
     def _record_weights(self, weights: Weights) -> None:
@@ -354,7 +352,7 @@ class Trainer:
         return recover_history(self._weights, folder) if self._weights else History()
 
     def _build_training(self, resources: ExitStack, validate: bool, overwrite: bool) -> Training:
-        model, resume = self.model, self._resume
+        model, resume = self.model, self.resume_point
         model.task.require_labels(self.dataset)
         run_id = resume.checkpoint.header.run_id if resume else uuid.uuid4().hex
         history = History(run_id, image_hashes=self._history().image_hashes)
@@ -366,14 +364,14 @@ class Trainer:
         return Training(
             workspace=self.workspace,
             settings=self.settings,
-            hardware=self._hardware,
+            hardware=self.hardware,
             model=model,
             evaluators=self._evaluators(resources, datasets, in_training=True),
             dataset=require_columns(self.dataset, model.task.columns),
             build_predictor=self.predictor,
             run_id=run_id,
             history=history,
-            unfrozen=self._frozen.unfreeze_unloaded(
+            unfrozen=self.frozen.unfreeze_unloaded(
                 resume.checkpoint.state.get("thawed", ()) if resume else None
             ),
             user_callbacks=self._callbacks,
@@ -394,7 +392,7 @@ class Trainer:
                 self.model.task.require_labels(dataset)
             evaluators[name] = Evaluator(
                 self.model,
-                self._hardware,
+                self.hardware,
                 dataset.with_classes(self.classes),
                 self.workspace.create("EvalReader"),
                 self._scorer(name, metrics, in_training),

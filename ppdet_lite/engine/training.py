@@ -6,43 +6,32 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
-from ppdet_lite.checkpoint.artifacts import CURVES_FILE, METRICS_FILE, RUN_ARTIFACTS
+from ppdet_lite.checkpoint.artifacts import CURVES_FILE, METRICS_FILE
+from ppdet_lite.checkpoint.conditions import Conditions
 from ppdet_lite.checkpoint.fingerprints import check_fingerprints
-from ppdet_lite.checkpoint.mirror import Mirror
 from ppdet_lite.checkpoint.run_folder import ResumePoint, RunFolder
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.config import CONFIG_FILE, Config, Workspace
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.checks import check_before_training
-from ppdet_lite.engine import preflight, results
-from ppdet_lite.engine.callbacks import Callback, ComposeCallback, Run
-from ppdet_lite.engine.callbacks.limits import EarlyStopping, TimeBudget
-from ppdet_lite.engine.callbacks.log_printer import LogPrinter
+from ppdet_lite.engine import preflight
+from ppdet_lite.engine.callbacks import Callback, ComposeCallback, Run, defaults
 from ppdet_lite.engine.callbacks.mirroring import Mirroring
-from ppdet_lite.engine.callbacks.model_size import ModelSize
-from ppdet_lite.engine.callbacks.monitors import DataWaitMonitor, GpuMonitor, HostMemory
-from ppdet_lite.engine.callbacks.pictures import Pictures
-from ppdet_lite.engine.callbacks.profiler import Profiler, ProfilerOptions
-from ppdet_lite.engine.callbacks.pruning import Pruning
-from ppdet_lite.engine.callbacks.reporter import Reporter
+from ppdet_lite.engine.callbacks.results import Results, log_start, log_summary
 from ppdet_lite.engine.callbacks.steering import Steering
 from ppdet_lite.engine.callbacks.uniform_output import UniformOutput
-from ppdet_lite.engine.callbacks.watchdog import Watchdog
-from ppdet_lite.engine.callbacks.writers import MetricsFile, TensorBoard, VisualDL
 from ppdet_lite.engine.checkpointer import Checkpointer
 from ppdet_lite.engine.evaluator import Evaluator
 from ppdet_lite.engine.guards import Guards
 from ppdet_lite.engine.loop import TrainLoop
 from ppdet_lite.engine.state import State
 from ppdet_lite.engine.step import TrainStep
-from ppdet_lite.engine.stopping import StopFlag
-from ppdet_lite.engine.training_state import Conditions, TrainingState
+from ppdet_lite.engine.training_state import TrainingState
 from ppdet_lite.errors import ConfigError, DataError
-from ppdet_lite.hardware import cudnn
 from ppdet_lite.hardware.device import Hardware, preserve_rng, seeded
 from ppdet_lite.history import History
 from ppdet_lite.metrics.report import REPORT_FILES
@@ -53,7 +42,9 @@ from ppdet_lite.objectives.distillation import build_objective
 from ppdet_lite.optim import ModelEMA
 from ppdet_lite.optim.learning_rate import Schedule
 from ppdet_lite.runtime import Predictor
+from ppdet_lite.stopping import StopFlag
 from ppdet_lite.transforms import Pipeline
+from ppdet_lite.transforms.sizes import has_fixed_size, warn_of_size_mismatch
 from ppdet_lite.weights import Weights, load_strictly
 from ppdet_lite.weights.connections import restore_launcher_proxies
 
@@ -76,7 +67,7 @@ class Training:
     unfrozen: tuple[str, ...]
     user_callbacks: Sequence[Callback]
     overwrite: bool
-    mirroring: Mirroring | None = field(default=None, init=False)
+    mirroring: Mirroring | None = None
 
     def prepare(self, resources: ExitStack, resume: ResumePoint | None, log_since: float) -> None:
         """Build and check everything. Only then is the run's folder locked and changed."""
@@ -86,9 +77,7 @@ class Training:
         preflight.check_settings(settings, self._config, self.hardware, self.model)
         evaluated = [evaluator.dataset for evaluator in self.evaluators.values()]
         tolerance = settings.train.max_bad_image_share
-        splits = {"train": self.dataset} | (
-            {"val": self.evaluators[""].dataset} if evaluated else {}
-        )
+        splits = dict(zip(("train", "val"), (self.dataset, *evaluated), strict=False))
         fingerprints = check_fingerprints(splits, resume, self._config, tolerance)
 
         reader = self.workspace.create("TrainReader")
@@ -101,102 +90,55 @@ class Training:
         build_schedule = self.workspace.create("LearningRate")
         schedule = build_schedule(steps_per_epoch, conditions.images_per_step)
         steering = Steering(schedule, settings.log.log_iter)
-        is_fixed = cudnn.has_fixed_size(reader.pipeline, settings.train.epoch)
+        is_fixed = has_fixed_size(reader.pipeline, state.epochs)
         step = self._build_step(schedule, conditions.seed, is_fixed)
 
         stop = StopFlag(strategy.is_main)
         callbacks = ComposeCallback([steering], strategy.is_main, stop)
-        run = self._run = Run(
-            id=self.run_id,
-            folder=settings.run.folder,
-            config=self._config,
-            settings=settings,
-            best_metric=settings.snapshots.stated_metric or self.model.task.best_metric,
-            validates=bool(self.evaluators) and not settings.evaluation.save_prediction_only,
-            classes=self.dataset.classes,
-            model=self.model,
-            objective=step.objective,
-            ema=self._build_ema(),
-            precision=self.hardware.precision,
-            strategy=strategy,
-            emit=lambda event: callbacks.on_event(event, self._loop.state),
-        )
-        if run.validates:
-            preflight.check_best_metric(run.best_metric, self._config, self.evaluators)
-        callbacks.extend(self._default_callbacks(callbacks, state))
-        callbacks.extend([*self._configured_callbacks(), *self.user_callbacks])
-        if url := settings.run.mirror_url:
-            # Not in the upload thread: changing the environment there is unsafe.
-            resources.enter_context(restore_launcher_proxies())
-            first_step = resume.checkpoint.header.step if resume else 0
-            self.mirroring = Mirroring(Mirror(url, overwrite=self.overwrite, first_step=first_step))
-            callbacks.extend([self.mirroring])
-        if settings.run.uniform_output_enabled:
-            resumed = resume.stem if resume else None
-            uniform_output = UniformOutput(self.workspace, self.overwrite, resumed)
-            callbacks.extend([uniform_output])
+        run = self._run = self._build_run(step, callbacks)
+        callbacks.extend(self._callbacks(callbacks, state))
+        copies = list(self._copying_callbacks(resources, resume))
+        callbacks.extend(copies)
         callbacks.attach(run)
 
         folder = self._run_folder()
         saved = TrainingState(
             run, step.optimizer, callbacks, conditions, self.history, fingerprints, self.unfrozen
         )
-        self._loop = TrainLoop(
-            model=self.model,
+        self.loop = TrainLoop(
+            training=run,
             loader=loader,
             step=step,
             schedule=steering.learning_rate,
-            ema=run.ema,
             evaluators=self.evaluators,
-            eval_epoch=settings.evaluation.eval_epoch or settings.snapshots.snapshot_epoch,
             callbacks=callbacks,
             checkpointer=Checkpointer(run, folder, saved.capture),
             guards=Guards(settings.train, len(self.dataset), strategy),
-            strategy=strategy,
             stop=stop,
-            seed=conditions.seed,
-            threads=conditions.compute_threads,
-            accumulate_steps=settings.train.accumulate_steps,
+            conditions=conditions,
             state=saved.restore(resume, state) if resume else state,
         )
 
         saved.check_saveable()
-        if settings.run.uniform_output_enabled:
-            strategy.on_main(uniform_output.check)
         scale = reader.pipeline.pixel_scale
         strategy.on_main(lambda: check_before_training(self.dataset, evaluated, tolerance, scale))
         self._try_evaluation(reader.pipeline)
+        for callback in copies:
+            strategy.on_main(callback.check)
         if settings.train.to_static:  # after the trial, which needs no static graph
             resources.enter_context(static_graphs(self.model))
-        if url:
-            mirror = Mirror(url, overwrite=self.overwrite)
-            strategy.on_main(lambda: mirror.check(run.id, RUN_ARTIFACTS))
         strategy.on_main(lambda: resources.enter_context(folder.prepared(resume, log_since)))
-        self._log_start(conditions, state)
+        log_start(run, self.hardware, conditions, state)
 
     def run(self) -> State:
-        """The results follow the last checkpoint, and the mirror's last copy includes them."""
-        run, loop = self._run, self._loop
+        run, loop = self._run, self.loop
         with loop.stop.handle_signals(), preserve_rng():
-            try:
-                loop.run()
-                if run.strategy.is_main:
-                    self._write_results()
-            finally:
-                if self.mirroring:
-                    self.mirroring.finish()
+            loop.run()
             if run.strategy.is_main:
-                results.log_summary(run, loop.checkpointer.best, loop.state)
+                log_summary(run, loop.checkpointer.best, loop.state)
         if run.ema:
             load_strictly(self.model, Weights(run.ema.weights(self.model)))
         return loop.state
-
-    def _write_results(self) -> None:
-        if self.settings.log.plot_results:
-            results.plot_results(self._run)
-        if self._run.validates and self.settings.evaluation.eval_report and self._predictor:
-            best = self._loop.checkpointer.best
-            results.write_best_report(self._run, best, self.evaluators[""], self._predictor)
 
     @property
     def _config(self) -> Config:
@@ -231,6 +173,27 @@ class Training:
         searches = has_fixed_size and self.hardware.on_gpu
         return TrainStep(objective, optimizer, precision, strategy, loss_weights, searches)
 
+    def _build_run(self, step: TrainStep, callbacks: ComposeCallback) -> Run:
+        settings = self.settings
+        run = Run(
+            id=self.run_id,
+            folder=settings.run.folder,
+            config=self._config,
+            settings=settings,
+            best_metric=settings.snapshots.stated_metric or self.model.task.best_metric,
+            validates=bool(self.evaluators) and not settings.evaluation.save_prediction_only,
+            classes=self.dataset.classes,
+            model=self.model,
+            objective=step.objective,
+            ema=self._build_ema(),
+            precision=self.hardware.precision,
+            strategy=self.hardware.strategy,
+            emit=lambda event: callbacks.on_event(event, self.loop.state),
+        )
+        if run.validates:
+            preflight.check_best_metric(run.best_metric, self._config, self.evaluators)
+        return run
+
     def _build_ema(self) -> ModelEMA | None:
         ema = self.settings.ema
         if not ema.use_ema:
@@ -244,62 +207,29 @@ class Training:
             ema.ema_filter_no_grad,
         )
 
-    def _default_callbacks(self, callbacks: ComposeCallback, state: State) -> Iterator[Callback]:
-        """In the order in which they run: pruning, monitors, writers, limits."""
-        log, limits = self.settings.log, self.settings.limits
-        if self.settings.train.pruning:
-            yield Pruning(self.settings.train.pruning, self.model)
+    def _callbacks(self, all_: ComposeCallback, state: State) -> Iterator[Callback]:
+        """In the order in which they run."""
+        run, hardware, evaluator = self._run, self.hardware, self.evaluators.get("")
+        pictured = evaluator.dataset if evaluator else self.dataset
+        yield from defaults.monitors(run, hardware, state)
+        yield from defaults.writers(run, hardware, all_.readings, lambda: self._predictor, pictured)
+        yield from defaults.limits(run)
+        yield from defaults.registered(self.workspace)
+        yield from self.user_callbacks
+        yield Results(lambda: self.loop.checkpointer.best, evaluator, lambda: self._predictor)
 
-        yield HostMemory()
-        yield DataWaitMonitor(self.hardware.workers)
-        if self.hardware.on_gpu:
-            yield GpuMonitor()
-        if log.watchdog_minutes:
-            yield Watchdog(log.watchdog_minutes)
-        if log.print_params or log.print_flops:
-            yield ModelSize(log.print_params, log.print_flops)
-        if log.profiler_options is not None:
-            options = ProfilerOptions.parse(log.profiler_options)
-            if options.batch_range[0] >= state.steps_left:
-                raise ConfigError(
-                    f"profiler_options: the run has {state.steps_left} steps, and ends before "
-                    "batch_range begins. Lower that."
-                )
-            yield Profiler(options)
-
-        strategy = self.hardware.strategy
-        prints_line = strategy.world_size == 1 or strategy.rank in log.logging_ranks
-        reporter = Reporter(log.log_iter, callbacks.readings)
-        printer = LogPrinter(prints_line, log.prints_memory and self.hardware.on_gpu)
-        reporter.main_rank_only = printer.main_rank_only = not prints_line
-        yield from (reporter, printer)
-        yield MetricsFile()  # before the dashboards, which read missing rows from its file
-        use_vdl = log.use_vdl or (log.vdl_log_dir and "use_vdl" not in self._config)
-        if use_vdl:
-            yield VisualDL(log.vdl_log_dir)
-        if log.use_tensorboard:
-            yield TensorBoard()
-        if log.picture_iter and (use_vdl or log.use_tensorboard):
-            dataset = self.evaluators[""].dataset if self.evaluators else self.dataset
-            yield Pictures(log.picture_iter, self._predictor, dataset)
-
-        if limits.patience:
-            if not self._run.validates:
-                raise ConfigError(
-                    "patience needs evaluations to count. Pass --eval, or leave it out."
-                )
-            yield EarlyStopping(self._run.best_metric, limits.patience, limits.min_delta)
-        if limits.max_hours is not None:
-            yield TimeBudget(limits.max_hours)
-
-    def _configured_callbacks(self) -> Iterator[Callback]:
-        for entry in self._config.get("callbacks") or ():
-            blueprint = self.workspace.blueprint(entry, self._config.origin("callbacks"))
-            if not issubclass(blueprint.cls, Callback):
-                raise ConfigError(
-                    f"{blueprint.cls.__name__} is not a Callback.", where=blueprint.origin
-                )
-            yield blueprint()
+    def _copying_callbacks(
+        self, resources: ExitStack, resume: ResumePoint | None
+    ) -> Iterator[UniformOutput | Mirroring]:
+        """They come last, since they copy what the others write."""
+        if self.settings.run.uniform_output_enabled:
+            yield UniformOutput(self.workspace, self.overwrite, resume.stem if resume else None)
+        if url := self.settings.run.mirror_url:
+            # Not in the upload thread: changing the environment there is unsafe.
+            resources.enter_context(restore_launcher_proxies())
+            first_step = resume.checkpoint.header.step if resume else 0
+            self.mirroring = Mirroring(url, self.overwrite, first_step)
+            yield self.mirroring
 
     def _run_folder(self) -> RunFolder:
         to_write = [CONFIG_FILE, METRICS_FILE]
@@ -324,14 +254,4 @@ class Training:
         if not self.evaluators:
             with suppress(DataError):  # training skips an unreadable image
                 self._predictor(self.dataset[0])
-        preflight.warn_of_size_mismatch(training, self._predictor.pipeline)
-
-    def _log_start(self, conditions: Conditions, state: State) -> None:
-        device = "GPU" if self.hardware.on_gpu else f"CPU, {conditions.compute_threads} thread(s)"
-        device += f", in {self.hardware.precision}"
-        logger.info(
-            f"Training {self.settings.model.architecture} on {conditions.dataset_size} images of "
-            f"{len(self.dataset.classes)} classes: {state.epochs} epochs of "
-            f"{state.steps_per_epoch} steps, {conditions.images_per_step} images a step, "
-            f"{conditions.world_size} rank(s) on the {device}. Results go to {self._run.folder}."
-        )
+        warn_of_size_mismatch(training, self._predictor.pipeline)

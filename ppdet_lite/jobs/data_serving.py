@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from ppdet_lite.autoconfig import fitting
 from ppdet_lite.autoconfig.skeleton import with_skeleton_of_data
 from ppdet_lite.config import Config
-from ppdet_lite.config.components import TRANSFORM_LISTS
 from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.jobs import job, require_data
 from ppdet_lite.machine import usable_cores
+from ppdet_lite.transforms.configured import TRANSFORM_LISTS
 from ppdet_lite.transforms.photometric import NormalizeImage
 from ppdet_lite.transforms.rotating import RandomRotatedCrop
 

@@ -77,7 +77,11 @@ def _load_one(
     is_shared: bool,
 ) -> Predictor:
     if model_dir is None:
-        return load_trainer(config, "test").give_up_model(slicing, reader)
+        from ppdet_lite.engine.network import FusedNetwork
+
+        trainer = load_trainer(config, "test")  # nothing else holds its model, so that may be fused
+        predictor = trainer.predictor(slicing, reader)
+        return replace(predictor, network=FusedNetwork(trainer.model, trainer.hardware))
     refuse_model_overrides(config, "an exported model")
     device, batch_size = Settings.parse(config).device, config.value_at(f"{reader}.batch_size")
     load = partial(

@@ -69,7 +69,9 @@ def train(
         )
         trainer = _loaded_trainer(fit(), resume)
         if fitting.needs_trial_step(config):
-            chosen, fits = trainer.cfg["TrainReader"]["batch_size"], trainer.largest_batch_size()
+            from ppdet_lite.jobs.batch_trial import largest_batch_size  # loads Paddle
+
+            chosen, fits = trainer.cfg["TrainReader"]["batch_size"], largest_batch_size(trainer)
             if fits < chosen:
                 del trainer
                 trainer = _loaded_trainer(fit(max_batch=fits), resume)

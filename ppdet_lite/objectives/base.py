@@ -11,7 +11,7 @@ from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Workspace
-from ppdet_lite.errors import CheckpointError, ConfigError
+from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.hardware.strategy import Strategy
 from ppdet_lite.modeling.detector import Detector
 
@@ -83,19 +83,24 @@ def trained_parameters(objective: Objective) -> dict[str, Tensor]:
     return {path.removeprefix("objective.model."): parameter for path, parameter in named}
 
 
-def load_own_weights(objective: Objective, arrays: Mapping[str, Any]) -> None:
-    tensors = own_tensors(objective)
-    shapes = {(name, tuple(one.shape)) for name, one in tensors.items()}
-    if different := shapes ^ {(name, one.shape) for name, one in arrays.items()}:
-        raise CheckpointError(
-            f"The objective's {min(different)[0]} differs from the checkpoint's. Resume with the "
-            "config that the run was started with."
-        )
-    for name, tensor in tensors.items():
-        tensor.set_value(paddle.to_tensor(arrays[name]).astype(tensor.dtype))
+def with_total(losses: Losses, factors: Mapping[str, float]) -> dict[str, Tensor]:
+    """The terms as float32 scalars, and their sum `loss`. `factors` multiply the terms' weights."""
+    for name in factors.keys() - losses.terms.keys():
+        hint = did_you_mean(name, losses.terms)
+        raise ConfigError(f"loss_weights names '{name}', which this model lacks.{hint}")
+    terms = {name: float32_scalar(term) for name, term in losses.terms.items()}
+    weighted = [
+        times(term, losses.weights.get(name, 1.0) * factors.get(name, 1.0))
+        for name, term in terms.items()
+        if losses.weights.get(name, 1.0)
+    ]
+    return terms | {"loss": paddle.add_n(weighted)}
 
 
-def own_tensors(objective: Objective) -> dict[str, Any]:
-    """The parameters and buffers that are not the model's."""
-    of_model = {id(tensor) for tensor in objective.model.state_dict().values()}
-    return {name: one for name, one in objective.state_dict().items() if id(one) not in of_model}
+def float32_scalar(term: Tensor) -> Tensor:
+    term = term if term.dtype == paddle.float32 else term.astype("float32")
+    return term.reshape([]) if term.ndim else term
+
+
+def times(tensor: Tensor, factor: float) -> Tensor:
+    return tensor if factor == 1 else tensor * factor

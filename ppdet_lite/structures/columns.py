@@ -43,9 +43,9 @@ class Column:
     def parse(cls, stated: Any) -> Any:
         """One object's value from its JSON form. Raises ValueError with what it must be."""
         try:
-            if np.isfinite(value := np.asarray(stated, np.float64)).all():
+            if (abs(value := np.asarray(stated, np.float64)) < 2.0**53).all():
                 return value
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             pass
         raise ValueError("must be a number or a list of numbers")
 

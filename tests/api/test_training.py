@@ -39,7 +39,7 @@ class NamedInConfig(Callback):
 
 @pytest.fixture
 def model(project, monkeypatch):
-    monkeypatch.setattr("ppdet_lite.engine.stopping._BURST_SECONDS", 0)
+    monkeypatch.setattr("ppdet_lite.stopping._BURST_SECONDS", 0)
     return ppdet_lite.load(project.config_file, epochs=2)
 
 

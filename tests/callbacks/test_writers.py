@@ -13,11 +13,11 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 from visualdl import LogReader
 
+from ppdet_lite.checkpoint.curves import _panels
 from ppdet_lite.columns import CORNERS, Corners
 from ppdet_lite.columns.masks import encode_mask
 from ppdet_lite.engine.callbacks.pictures import Pictures
 from ppdet_lite.engine.events import Row
-from ppdet_lite.engine.results import _panels
 from ppdet_lite.tasks import InstanceSegmentation, RotatedDetection
 from ppdet_lite.tasks.result import Result
 from tests.engine import toy

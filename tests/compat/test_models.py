@@ -7,9 +7,9 @@ from ppdet_lite.compat.core.workspace import create, load_config, merge_config, 
 from ppdet_lite.compat.metrics import get_infer_results
 from ppdet_lite.compat.modeling import CustomCSPPAN, HybridEncoder, LCNet, ResNet, ShapeSpec
 from ppdet_lite.config import Workspace, thaw
-from ppdet_lite.engine.step import with_total
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.hardware.device import seeded
+from ppdet_lite.objectives.base import with_total
 from tests.export.small_models import write_dataset
 from tests.zoo.families import TINY_MODELS, tiny_config
 

@@ -7,11 +7,12 @@ import pytest
 import ppdet_lite.engine  # noqa: F401  Registers every component.
 from ppdet_lite.config import Workspace, dump_yaml, load_config
 from ppdet_lite.config.arguments import signature_of
-from ppdet_lite.config.checks import check_config
+from ppdet_lite.config.checks import ROOT_SECTIONS, check_config
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.settings import SETTING_KEYS, Settings
-from ppdet_lite.config.upstream_keys import _BY_CLASS, MISSING_CLASSES, TOP_LEVEL
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.loader.config_checks import check_readers
+from ppdet_lite.upstream_keys import BY_CLASS, MISSING_CLASSES, TOP_LEVEL
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def check(tmp_path):
     def checked(text, *options, base="picodet_xs_320"):
         file = tmp_path / "my.yml"
         file.write_text(f"_BASE_: [{base}]\n{text}\n")
-        return check_config(Workspace(load_config(file, options)))
+        return check_readers(check_config(Workspace(load_config(file, options))), ROOT_SECTIONS)
 
     return checked
 
@@ -139,5 +140,5 @@ def test_pretrain_weights_may_be_false(check):
 def test_no_rule_is_for_a_key_that_we_take():
     assert SETTING_KEYS.isdisjoint(TOP_LEVEL) and MISSING_CLASSES.isdisjoint(REGISTRY)
     classes = {base.__name__: base for cls in REGISTRY.values() for base in cls.__mro__}
-    for name, rules in _BY_CLASS.items():
+    for name, rules in BY_CLASS.items():
         assert rules.keys().isdisjoint(signature_of(classes[name]).parameters), name

@@ -13,8 +13,8 @@ import pytest
 
 from ppdet_lite.config import load_config
 from ppdet_lite.engine import Callback, Trainer
-from ppdet_lite.engine.stopping import Interrupted
 from ppdet_lite.metrics import Scores
+from ppdet_lite.stopping import Interrupted
 from tests.engine import toy
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -54,7 +54,7 @@ class Project:
 
     def interrupt(self, step, *options, hook="on_step_end", callbacks=(), **more):
         terminate = At(step, lambda *_: os.kill(os.getpid(), signal.SIGTERM), hook)
-        no_launcher = mock.patch("ppdet_lite.engine.stopping._BURST_SECONDS", 0)
+        no_launcher = mock.patch("ppdet_lite.stopping._BURST_SECONDS", 0)
         with no_launcher, pytest.raises(Interrupted):
             self.train(*options, callbacks=[terminate, *callbacks], **more)
 

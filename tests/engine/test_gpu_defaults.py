@@ -16,6 +16,8 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.hardware import cudnn
 from ppdet_lite.hardware.precision import Precision, for_card
 from ppdet_lite.hardware.strategy import Strategy
+from ppdet_lite.jobs.batch_trial import largest_batch_size
+from ppdet_lite.transforms.sizes import has_fixed_size
 from ppdet_lite.weights import model_arrays
 from tests.engine import toy
 from tests.engine.project import same_weights
@@ -107,7 +109,7 @@ def test_a_resume_keeps_its_precision_when_the_default_has_changed(project, befo
     trainer = project.trainer(*now)
     trainer.resume_weights("auto")
     assert trainer.settings.amp.amp == amp
-    assert trainer._hardware.precision.settings.amp in (amp, False)
+    assert trainer.hardware.precision.settings.amp in (amp, False)
     trainer.train()
     assert ("no longer exact" in project.log()) == bool(now)
 
@@ -135,7 +137,7 @@ RESIZE = "Resize: {target_size: [32, 32]}"
 )
 def test_a_fixed_size_is_recognised(reader, is_fixed):
     config = parse_yaml(f"TrainReader: {{{reader}}}", "a test")
-    assert cudnn.has_fixed_size(Workspace(config).create("TrainReader").pipeline, 3) == is_fixed
+    assert has_fixed_size(Workspace(config).create("TrainReader").pipeline, 3) == is_fixed
 
 
 @pytest.mark.parametrize(
@@ -188,7 +190,7 @@ def test_the_trial_uses_the_largest_size_and_the_most_crowded_image(project, car
     labels["annotations"] += [labels["annotations"][5] | {"id": 100 + n} for n in range(6)]
     (project.data / "train.json").write_text(json.dumps(labels))
     card.pixels = 5 * 48 * 48
-    assert project.trainer("TrainReader.batch_size=16").largest_batch_size() == 4
+    assert largest_batch_size(project.trainer("TrainReader.batch_size=16")) == 4
     assert card.shapes == [(size, 48, 48, 7) for size in (16, 8, 4, 4)]
 
 
@@ -200,7 +202,7 @@ def test_the_trial_leaves_no_trace_and_all_ranks_take_the_smallest_size(project,
     drawn = paddle.rand([2]).numpy()
     paddle.seed(1)
     monkeypatch.setattr(Strategy, "gather", lambda self, value: [value, 3])
-    assert trainer.largest_batch_size() == 3
+    assert largest_batch_size(trainer) == 3
     assert same_weights(model_arrays(trainer.model), weights)
     assert all(parameter.grad is None for parameter in trainer.model.parameters())
     np.testing.assert_equal([np.random.get_state()[1], paddle.rand([2]).numpy()], [state, drawn])
@@ -208,7 +210,7 @@ def test_the_trial_leaves_no_trace_and_all_ranks_take_the_smallest_size(project,
 
 def test_a_trial_that_fails_for_another_reason_keeps_the_batch_size(project, monkeypatch, caplog):
     monkeypatch.setattr(toy.Toy, "__deepcopy__", mock.Mock(side_effect=TypeError("no")), False)
-    assert project.trainer().largest_batch_size() == 4
+    assert largest_batch_size(project.trainer()) == 4
     assert "trial step failed" in caplog.text
 
 

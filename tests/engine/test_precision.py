@@ -10,9 +10,10 @@ from paddle.amp import grad_scaler
 from paddle.amp.auto_cast import amp_global_state
 
 from ppdet_lite.config.settings import AmpSettings
-from ppdet_lite.engine.step import OutOfMemoryError
 from ppdet_lite.errors import ConfigError, TrainingError
+from ppdet_lite.hardware.memory import OutOfMemoryError
 from ppdet_lite.hardware.precision import Precision
+from ppdet_lite.jobs.batch_trial import largest_batch_size
 from tests.engine import toy
 from tests.engine.project import At, same_weights
 
@@ -35,7 +36,7 @@ def scaler_on(monkeypatch):
         ):
             yield
 
-    for module in "hardware.device", "engine.batch_trial":
+    for module in "hardware.device", "jobs.batch_trial":
         monkeypatch.setattr(f"ppdet_lite.{module}.Precision", as_on_a_gpu)
 
 
@@ -98,7 +99,7 @@ def test_auto_leaves_float16_if_it_keeps_overflowing(project, forward):
     assert trainer.train().skipped_steps == 0
     assert forward.dtypes == ["float16", "float32"] * 10 + ["float32"] * 10
     assert project.log().count("goes on in float32") == 1
-    assert trainer._hardware.precision.loss_scale.item() == 4096, "it grows only while it is used"
+    assert trainer.hardware.precision.loss_scale.item() == 4096, "it grows only while it is used"
     assert all(np.isfinite(array).all() for array in project.weights().values())
 
 
@@ -118,7 +119,7 @@ def test_a_step_is_skipped_if_float32_does_not_fit_the_memory(project, forward):
 @pytest.mark.slow
 def test_the_batch_trial_leaves_room_for_float32(project, forward):
     forward.spoils = mock.Mock(side_effect=[False, False, OutOfMemoryError(""), *[False] * 4])
-    assert project.trainer("amp=auto").largest_batch_size() == 2
+    assert largest_batch_size(project.trainer("amp=auto")) == 2
     assert forward.dtypes[-4:] == ["float16"] * 2 + ["float32"] * 2
 
 

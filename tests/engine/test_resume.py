@@ -82,7 +82,7 @@ def test_the_resumed_checkpoint_is_not_kept_in_memory(project):
     project.interrupt(1, "epoch=1")
     trainer = project.trainer("epoch=1")
     trainer.resume_weights("auto")
-    checkpoint = weakref.ref(trainer._resume.checkpoint)
+    checkpoint = weakref.ref(trainer.resume_point.checkpoint)
     trainer.register_callbacks([At(2, check)])
     assert trainer.train().step == 4
 

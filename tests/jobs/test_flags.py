@@ -10,8 +10,8 @@ from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.config import Workspace, bundled_configs, load_config, thaw
 from ppdet_lite.config.checks import check_config
 from ppdet_lite.engine import Trainer
-from ppdet_lite.engine.preflight import _short_sides
 from ppdet_lite.export.preprocess import Preprocess
+from ppdet_lite.transforms.sizes import short_sides
 from tests.engine.project import same_weights
 from tests.jobs.commands import command, run
 from tests.zoo.test_upstream_configs import UNSUPPORTED
@@ -24,7 +24,7 @@ def flagged(name, /, *overrides, **settings):
 def sides(config):
     """The short sides in training, and the size of an export's input if it has only one."""
     workspace = Workspace(check_config(Workspace(config)))
-    trained = _short_sides(workspace.create("TrainReader").pipeline)
+    trained = short_sides(workspace.create("TrainReader").pipeline)
     return trained, Preprocess(workspace).graph_inputs(["image"]).size
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ppdet_lite.config.arguments import signature_of
 from ppdet_lite.config.registry import REGISTRY
-from ppdet_lite.config.upstream_keys import drop_upstream_keys
+from ppdet_lite.config.upstream import drop_upstream_keys
 from ppdet_lite.config.values import Origin, freeze
 
 # The order of PaddleDetection's arguments, where ours differs.

@@ -93,7 +93,7 @@ class Hooks(engine.Callback):
     def on_train_begin(self, state: State) -> None:
         window = self.run.settings.log.log_iter
         epoch = state.epoch + state.epoch_is_over
-        loop = self.training._loop
+        loop = self.training.loop
         lr = optimizers.Scheduler(loop.schedule)
         vars(self.trainer).update(optimizer=loop.step.optimizer.paddle, lr=lr, ema=self.run.ema)
         self.status.update(

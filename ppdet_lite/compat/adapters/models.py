@@ -20,12 +20,12 @@ from ppdet_lite.checkpoint.weights_choice import resolve_weights
 from ppdet_lite.compat.adapters import data, results, transforms
 from ppdet_lite.compat.adapters.built_ins import built_in_classes, native_arguments
 from ppdet_lite.config.registry import is_built_in
-from ppdet_lite.engine.step import with_total
 from ppdet_lite.errors import UserError
 from ppdet_lite.logs import package_log
 from ppdet_lite.modeling.architectures.detr import DETR
 from ppdet_lite.modeling.detector import Detector, output_tensors
 from ppdet_lite.modeling.losses.set_prediction import DINOLoss
+from ppdet_lite.objectives.base import with_total
 from ppdet_lite.structures import Detections
 from ppdet_lite.weights import Weights, load_pretrained, load_strictly
 

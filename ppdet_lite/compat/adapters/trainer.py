@@ -20,7 +20,7 @@ from ppdet_lite.compat.adapters.scripts import (
     init_parallel_env,
     set_random_seed,
 )
-from ppdet_lite.config import ConfigSnapshot, Workspace
+from ppdet_lite.config import Workspace
 from ppdet_lite.errors import UserError
 from ppdet_lite.logs import package_log
 from ppdet_lite.runtime import Outputs, predict_files
@@ -45,7 +45,7 @@ class _Engine(engine.Trainer):
         evaluators = super()._evaluators(*arguments, **options)
         if main := evaluators.get(""):
             has_own = not all(isinstance(one, BuiltInMetric) for one in self.hooks.trainer._metrics)
-            if has_own and self._hardware.strategy.world_size > 1:
+            if has_own and self.hardware.strategy.world_size > 1:
                 raise UserError("A Metric would see only its rank's images. Evaluate on one rank.")
             network, reader = main.network, self.workspace.create("EvalReader")
             detect = partial(self.hooks.evaluate_batch, network, reader)
@@ -63,7 +63,7 @@ class Trainer:
         self.use_ema, self.use_amp = cfg.get("use_ema", False), cfg.get("amp", False)
         self._callbacks: list[Any] = []
         self._engine = _Engine(engine_config(cfg), self.mode)  # type: ignore[arg-type]
-        self._engine._given = ConfigSnapshot(cfg)
+        self._engine._watch(cfg)
         self._engine.hooks = self._hooks = Hooks(self)
         self._engine.register_callbacks([self._hooks])
         self._metrics: list[Any] = [] if self.mode == "test" else [self._hooks.built_in_metric]
@@ -82,11 +82,11 @@ class Trainer:
     def loader(self) -> data.Loader:
         reader = self._engine.workspace.create(f"{self.mode.title()}Reader")
         self.dataset.native = self._engine.dataset.with_columns(self.model.task.columns)
-        return data.Loader(reader)(self.dataset, self._engine._hardware.workers)
+        return data.Loader(reader)(self.dataset, self._engine.hardware.workers)
 
     @cached_property
     def lr(self) -> optimizers.Scheduler:
-        images = self.loader.batch_size * self._engine._hardware.strategy.world_size
+        images = self.loader.batch_size * self._engine.hardware.strategy.world_size
         build = self._engine.workspace.create("LearningRate")
         return optimizers.Scheduler(build(len(self.loader), images))
 
@@ -106,7 +106,7 @@ class Trainer:
 
     def resume_weights(self, weights: str) -> None:
         self._engine.resume_weights(weights)
-        saved = self._engine._resume.checkpoint.state if self._engine._resume else {}
+        saved = self._engine.resume_point.checkpoint.state if self._engine.resume_point else {}
         at = saved.get("position")
         self.start_epoch = at["epoch"] + at["epoch_is_over"] if at else saved.get("epochs_done", 0)
 

@@ -14,12 +14,12 @@ from ppdet_lite.config import Config, Count, NonNegative
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.engine.events import Event
 from ppdet_lite.engine.state import State
-from ppdet_lite.engine.stopping import FINISH, StopFlag
 from ppdet_lite.hardware.precision import Precision
 from ppdet_lite.hardware.strategy import Strategy
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.objectives.base import Objective
 from ppdet_lite.optim import ModelEMA
+from ppdet_lite.stopping import FINISH, StopFlag
 from ppdet_lite.structures import Classes
 
 logger = logging.getLogger(__name__)

@@ -23,12 +23,18 @@ _COPIED = (OUTPUT_INDEX, *RUN_ARTIFACTS)  # the list of files that we wrote is c
 class Mirroring(Callback):
     """Each save starts a copy of all that the mirror lacks, so it also retries a failed copy."""
 
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+    def __init__(self, url: str, overwrite: bool, first_step: int) -> None:
+        self._url, self._overwrite = url, overwrite
+        self._mirror = Mirror(url, overwrite=overwrite, first_step=first_step)
         self._requested = threading.Event()
         self._is_finishing = False
         self.is_behind = False
         self._thread: threading.Thread | None = None
+
+    def check(self) -> None:
+        """Refuse a mirror that cannot be written, or that holds another run."""
+        # With a connection of its own, which the loader's workers must not inherit.
+        Mirror(self._url, overwrite=self._overwrite).check(self.run.id, RUN_ARTIFACTS)
 
     def on_train_begin(self, state: State) -> None:
         if state.step:
@@ -43,8 +49,8 @@ class Mirroring(Callback):
         if isinstance(event, Saved):
             self._request()
 
-    def finish(self) -> None:
-        """Copy once more and wait for it. Call this when all of the run's files are written."""
+    def close(self) -> None:
+        """Copy once more and wait for it. As the last callback, it finds all files written."""
         if self._thread is None:
             return
         logger.info("Waiting for the mirror %s.", self._mirror)

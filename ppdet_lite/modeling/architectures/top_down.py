@@ -13,13 +13,13 @@ from ppdet_lite.batches import Batch, Images, Losses, Predictions
 from ppdet_lite.columns import KEYPOINTS, Skeleton
 from ppdet_lite.columns.skeleton import COCO_SKELETON
 from ppdet_lite.config import Count, NonNegative, NonNegativeInt, component, register
-from ppdet_lite.config.components import reader_steps
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import Detector, ExportTraits, Outputs
 from ppdet_lite.modeling.layers.init import predictor
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.tensors import arange, constant
 from ppdet_lite.tasks import TopDownPoseEstimation
+from ppdet_lite.transforms.configured import reader_steps
 
 _REACH = 3  # in sigmas. A point that lies further outside its heatmap is not learnt
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Config, Origin, freeze, thaw
-from ppdet_lite.errors import ConfigError
 
 
 class MutableConfig(dict[str, Any]):
@@ -37,43 +36,20 @@ class MutableConfig(dict[str, Any]):
         getattr(self, key)
         del self[key]
 
+    def to_config(self) -> Config:
+        return _apply_edits(self._source, self, "cfg")
+
     def copy(self) -> MutableConfig:
         """A deep copy."""
-        return MutableConfig(as_config(self))
+        return MutableConfig(self.to_config())
 
     def override(self, changes: Mapping[str, Any], source: str = "override") -> MutableConfig:
         """A copy with `changes` applied in turn. A key may be a dotted path."""
-        return MutableConfig(as_config(self).override(changes, source))
+        return MutableConfig(self.to_config().override(changes, source))
 
 
 def merge_into(config: MutableConfig, changes: Mapping[str, Any], source: str) -> None:
-    _reset(config, as_config(config).override(changes, source))
-
-
-def as_config(mapping: Mapping[str, Any]) -> Config:
-    """Convert any mapping to a `Config`. A plain dict's keys are not overrides."""
-    if isinstance(mapping, Config):
-        return mapping
-    if isinstance(mapping, MutableConfig):
-        return _apply_edits(mapping._source, mapping, "cfg")
-    return freeze(mapping, Origin("the config"))
-
-
-class ConfigSnapshot:
-    """Freezes a mapping as `config`, and detects later changes to the mapping."""
-
-    def __init__(self, mapping: Mapping[str, Any]) -> None:
-        self._mapping = mapping
-        self.config = as_config(mapping)
-
-    def refuse_changes(self) -> None:
-        old, new = _values_by_path(self.config), _values_by_path(as_config(self._mapping))
-        if changed := [path for path in old | new if not _is_equal(old.get(path), new.get(path))]:
-            raise ConfigError(
-                f"The config changed after this Trainer was made, so {', '.join(changed)} would "
-                "have no effect. Change it first and then make the Trainer, or give each Trainer "
-                "a config of its own: Trainer(cfg.copy())."
-            )
+    _reset(config, config.to_config().override(changes, source))
 
 
 def _reset(config: MutableConfig, source: Config) -> None:
@@ -121,8 +97,3 @@ def _freeze_edited(new: Any, origin: Origin) -> Any:
 def _is_equal(one: Any, other: Any) -> bool:
     one, other = (thaw(freeze(value, Origin(""))) for value in (one, other))
     return one is other or one == other
-
-
-def _values_by_path(config: Config) -> dict[str, Any]:
-    """Thawing first turns each tag into a `name` key, so that tags are compared too."""
-    return {path: value for path, value, _ in as_config(thaw(config)).leaves()}

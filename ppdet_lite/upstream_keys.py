@@ -2,17 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
-
-from ppdet_lite.config.arguments import signature_of
-from ppdet_lite.config.hints import is_misspelling, near_misses
-from ppdet_lite.config.registry import is_built_in
-from ppdet_lite.config.settings import SETTING_KEYS
-from ppdet_lite.config.values import Config, Origin, thaw
-from ppdet_lite.config.yaml_text import dump_yaml
-from ppdet_lite.errors import ConfigError
 
 
 @dataclass(frozen=True)
@@ -68,7 +60,7 @@ _PICO_PAN: Mapping[str, Rule] = {"spatial_scales": Only([1 / 8, 1 / 16, 1 / 32])
 _MEAN: Mapping[str, Rule] = {"reduction": Only("mean")}
 
 # A class also has the rules of its bases, unless None lifts one. A dot reaches into a mapping.
-_BY_CLASS: Mapping[str, Mapping[str, Rule | None]] = {
+BY_CLASS: Mapping[str, Mapping[str, Rule | None]] = {
     "_Reader": {"inputs_def.fields": UNREAD, "pre_img_epoch": Only(-1)},
     "EvalReader": {"shuffle": UNREAD_IF_TRUE, "drop_last": UNREAD_IF_TRUE},
     "TestReader": {"shuffle": SAME_RESULT, "drop_last": Only(False)},
@@ -198,7 +190,7 @@ _BY_CLASS: Mapping[str, Mapping[str, Rule | None]] = {
         "use_avg_mask_score": Only(False),
     },
 }
-_TAKE_ANY_KEY = {"_Reader", "ImageFolder", "CSPResNet"}
+TAKE_ANY_KEY = {"_Reader", "ImageFolder", "CSPResNet"}
 """In PaddleDetection these classes have `**kwargs`, so they ignore every other key."""
 
 MISSING_CLASSES = frozenset(
@@ -215,66 +207,3 @@ MISSING_CLASSES = frozenset(
     """.split()  # noqa: SIM905
 )
 """The ones that configs most often name. They are not misspellings of ours."""
-
-
-def apply_rule(rule: Rule, name: str, value: Any, origin: Origin) -> bool:
-    """Refuse a value that we lack, or an override that nothing reads. True if nothing reads it."""
-    if isinstance(rule, Only) and value is not None and thaw(value) != rule.value:
-        stated = "" if isinstance(value, Config) else f": {dump_yaml(value, one_line=True)}"
-        raise ConfigError(f"'{name}{stated}' is not supported. {rule.remedy}", where=origin)
-    is_unread = rule == UNREAD or (rule == UNREAD_IF_TRUE and bool(value))
-    if is_unread and origin.is_override:
-        raise ConfigError(f"nothing reads the key '{name}'. Remove it.", where=origin)
-    return is_unread
-
-
-def drop_upstream_keys(section: Config, cls: type) -> tuple[Config, list[tuple[str, Origin]]]:
-    """The section without PaddleDetection's keys that `cls` lacks, and the unread ones of them."""
-    parameters, takes_any_key = signature_of(cls)
-    bases = [base.__name__ for base in reversed(cls.__mro__) if is_built_in(base)]
-    stated = {path: rule for base in bases for path, rule in _BY_CLASS.get(base, {}).items()}
-    rules = {path: rule for path, rule in stated.items() if rule and path not in parameters}
-    if not takes_any_key and not _TAKE_ANY_KEY.isdisjoint(bases):
-        rules = dict.fromkeys(_stray_keys(section, parameters), UNREAD) | rules
-    if "OptimizerBuilder" in bases and not section.builds_on_bundled():
-        rules |= dict.fromkeys(_overruled_optimizer_keys(section), UNREAD)
-    unread = []
-    for path, rule in rules.items():
-        if origin := section.origin_at(path):
-            name = f"{cls.__name__}.{path}"
-            if apply_rule(rule, name, section.value_at(path), origin):
-                unread.append((name, origin))
-            section = without_key(section, path.rpartition(".")[2], origin)
-    return section, unread
-
-
-def _stray_keys(section: Config, parameters: Collection[str]) -> Iterator[str]:
-    """The unknown keys in a file that are not plainly mistakes."""
-    for key in section:
-        if key in parameters or section.origin(key).is_override or is_misspelling(key, parameters):
-            continue
-        is_misplaced = near_misses(key, [*parameters, *SETTING_KEYS])
-        if not (is_misplaced and section.builds_on_bundled()):
-            yield key
-
-
-def _overruled_optimizer_keys(section: Config) -> Iterator[str]:
-    """PaddleDetection ignores these for another key's sake, where `OptimizerBuilder` objects."""
-    for path, is_overruled in (
-        ("optimizer.weight_decay", section.value_at("optimizer.type") != "AdamW"),
-        ("clip_grad_by_value", section.get("clip_grad_by_norm")),
-    ):
-        is_in_file = section.value_at(path) is not None and not section.is_overridden(path)
-        if is_overruled and is_in_file:
-            yield path
-
-
-def without_key(value: Any, key: str, origin: Origin) -> Any:
-    """Remove, at any depth, the key that was written at `origin`."""
-    if isinstance(value, tuple):
-        return tuple(without_key(item, key, origin) for item in value)
-    if not isinstance(value, Config):
-        return value
-    kept = value.without(key) if key in value and value.origin(key) == origin else value
-    items = {name: without_key(item, key, origin) for name, item in kept.items()}
-    return Config(items, {name: kept.origin(name) for name in kept}, kept.tag)

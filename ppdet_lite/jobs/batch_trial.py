@@ -13,8 +13,10 @@ from paddle import Tensor
 from ppdet_lite.config import Workspace
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.engine.step import OutOfMemoryError, RankStatus, TrainStep, is_out_of_memory
+from ppdet_lite.engine import Trainer
+from ppdet_lite.engine.step import RankStatus, TrainStep
 from ppdet_lite.hardware.device import Hardware, seeded
+from ppdet_lite.hardware.memory import OutOfMemoryError, is_out_of_memory
 from ppdet_lite.hardware.precision import FLOAT32, Precision
 from ppdet_lite.hardware.strategy import Strategy
 from ppdet_lite.loader.device import to_device
@@ -30,8 +32,23 @@ logger = logging.getLogger(__name__)
 _HEADROOM = 0.1  # of the GPU's memory: for fragmentation, the EMA, NCCL and the next batch
 
 
+def largest_batch_size(trainer: Trainer) -> int:
+    """TrainReader's batch size, halved until a step fits in memory. Load the weights first.
+
+    A resumed run was tried when it began, so it gives the batch size that it had.
+    """
+    if trainer.resume_point:
+        before = trainer.resume_point.checkpoint.weights.config or trainer.cfg
+        return before.value_at("TrainReader.batch_size") or trainer.cfg["TrainReader"].batch_size
+    model, hardware = trainer.model, trainer.hardware
+    with hardware.in_use(), hardware.strategy.report_first_failure():
+        trainer.frozen.unfreeze_unloaded()
+        trial = _Trial(trainer.workspace, trainer.settings, hardware, model, trainer.dataset)
+        return trial.largest_batch_size()
+
+
 @dataclass(frozen=True)
-class BatchTrial:
+class _Trial:
     """It changes neither the model nor any random generator."""
 
     workspace: Workspace

@@ -1,4 +1,4 @@
-"""Read the components that a config names, without building them."""
+"""Read the transforms that a config names, without building them."""
 
 from __future__ import annotations
 
