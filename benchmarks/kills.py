@@ -110,8 +110,7 @@ class Run:
         self.leftovers = set(self.folder.glob(STAGED))  # of the last kill
 
         def train() -> None:
-            os.dup2(writer, 1)
-            os.dup2(writer, 2)
+            sys.stdout = sys.stderr = os.fdopen(writer, "w", buffering=1)
             status = command_line(self.command)
             (self.save_dir.parent / "modules.json").write_text(json.dumps(list(sys.modules)))
             raise SystemExit(status)
