@@ -28,6 +28,14 @@ def raised_nms_limits(config: Config, most_objects: int) -> dict[str, int]:
     }
 
 
+def max_detections(workspace: Workspace) -> int | None:
+    """The most detections that the model gives for an image, if its config states a limit."""
+    parts = workspace.blueprint(workspace.config["architecture"]).walk()
+    keys = ("keep_top_k", "num_top_queries")
+    limits = [part.arguments[key] for part in parts for key in keys if key in part.arguments]
+    return max(limits, default=None)
+
+
 class DataFit:
     """The config values that depend on the training data. Finding them reads all of its labels."""
 

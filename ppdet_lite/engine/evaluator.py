@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from paddle import nn
 
 from ppdet_lite.batches import Batch
+from ppdet_lite.config import Workspace
+from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.engine.network import LiveNetwork
@@ -41,22 +42,20 @@ class Evaluator:
 
     def __init__(
         self,
-        model: Detector,
+        workspace: Workspace,
         hardware: Hardware,
+        model: Detector,
         dataset: Dataset,
-        reader: Any,
         scorer: Scorer,
-        loss_weights: Mapping[str, float],
     ) -> None:
         self.network = LiveNetwork(model, hardware)
-        self._precision = hardware.precision
         self.scorer = scorer
-        self._strategy = hardware.strategy
-        self._loss_weights = loss_weights
+        self._strategy, self._precision = hardware.strategy, hardware.precision
+        self._loss_weights = Settings.parse(workspace.config).train.loss_weights
         # Only the loss needs the task's columns in the batches, and only the metrics in `dataset`.
         if scorer.settings.eval_loss:
             dataset = require_columns(dataset, model.task.columns)
-        self.loader = hardware.loader(reader, dataset)
+        self.loader = hardware.loader(workspace.create("EvalReader"), dataset)
         if not scorer.settings.save_prediction_only:
             dataset = dataset.with_columns(model.task.columns)
         self.dataset = dataset

@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeVar, cast
 import ppdet_lite.modeling  # noqa: F401  Importing a package registers its components.
 from ppdet_lite.advice import FOR_TRAINER, advice
 from ppdet_lite.autoconfig.classes import check_num_classes, classes_of, classes_to_predict
-from ppdet_lite.autoconfig.data_fit import DataFit, with_pixel_scale
+from ppdet_lite.autoconfig.data_fit import DataFit, max_detections, with_pixel_scale
 from ppdet_lite.autoconfig.from_weights import (
     with_precision_of_run,
     with_resumed_settings,
@@ -72,7 +72,6 @@ _SECTIONS: dict[str, tuple[str, ...]] = {
     "eval": ("EvalDataset", "EvalReader"),
     "test": ("TestReader",),
 }
-_CAPS = {"keep_top_k", "num_top_queries"}  # on the detections in an image
 
 
 def _entry_point(method: Method) -> Method:
@@ -207,11 +206,8 @@ class Trainer:
         if not self.settings.device.compute_threads:  # their number affects the gradients
             before = saved.state.get("conditions", {})
             self.hardware.threads = before.get("compute_threads", self.hardware.threads)
-        if "config" in saved.state:
-            run = parse_yaml(saved.state["config"], "the checkpoint")
-            self._keep_precision_of(run)
-            if teacher := run.only(*TEACHER_KEYS).without(*self.cfg):
-                self._update_config(self.cfg.overlaid(teacher))
+        if "config" in saved.state:  # PaddleDetection's checkpoints have none
+            self._keep_choices_of(parse_yaml(saved.state["config"], "the checkpoint"))
         weights = saved.raw_weights or saved.weights
         self._update_config(with_resumed_settings(self.cfg, weights, self.dataset))
         require_same_classes(self.resume_point, self.classes, self.dataset)
@@ -252,8 +248,6 @@ class Trainer:
         self._refuse_changes()
         self._require(reader)
         built = self.workspace.create(reader)
-        parts = self.workspace.blueprint(self.cfg["architecture"]).walk()
-        limits = [part.arguments[key] for part in parts for key in part.arguments.keys() & _CAPS]
         return Predictor(
             LiveNetwork(self.model, self.hardware),
             built.pipeline,
@@ -262,7 +256,7 @@ class Trainer:
             batch_size=built.batch_size,
             slicing=slicing,
             history=self._weights.history if self._weights else History(),
-            max_detections=max(limits, default=None),
+            max_detections=max_detections(self.workspace),
         )
 
     @_entry_point
@@ -321,7 +315,9 @@ class Trainer:
                 "a config of its own: Trainer(cfg.copy())."
             )
 
-    def _keep_precision_of(self, run: Config) -> None:
+    def _keep_choices_of(self, run: Config) -> None:
+        """A resumed run keeps its teacher and its precision."""
+        self._update_config(self.cfg.overlaid(run.only(*TEACHER_KEYS).without(*self.cfg)))
         if (config := with_precision_of_run(self.cfg, run)) is not self.cfg:
             self._update_config(config)
             self.settings = Settings.parse(config)
@@ -390,14 +386,9 @@ class Trainer:
         for name, dataset in datasets.items():
             if not self.settings.evaluation.save_prediction_only:
                 self.model.task.require_labels(dataset)
-            evaluators[name] = Evaluator(
-                self.model,
-                self.hardware,
-                dataset.with_classes(self.classes),
-                self.workspace.create("EvalReader"),
-                self._scorer(name, metrics, in_training),
-                self.settings.train.loss_weights,
-            )
+            dataset = dataset.with_classes(self.classes)
+            scorer = self._scorer(name, metrics, in_training)
+            evaluators[name] = Evaluator(self.workspace, self.hardware, self.model, dataset, scorer)
             resources.enter_context(evaluators[name].loader)
         return evaluators
 

@@ -21,6 +21,8 @@ from ppdet_lite.objectives.base import Objective, configured_objective
 from ppdet_lite.objectives.slim import TEACHER_KEYS, load_slim_config
 from ppdet_lite.objectives.teacher import Teacher, read_teacher
 from ppdet_lite.structures import Classes
+from ppdet_lite.structures.geometry import Size
+from ppdet_lite.transforms.resizing import as_size
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +64,7 @@ class Distillation(Objective):
         _require_outputs(self.teacher.model, "teacher")
         fuse(self.teacher)
         with inference_context(model):
-            example = self._run(_blank_batch(config.get("eval_size") or _EXAMPLE_SIZE))
+            example = self._run(_blank_batch(as_size(config.get("eval_size") or _EXAMPLE_SIZE)))
         self.method = slim_method(Workspace(slim), example) if slim else Imitation(example)
 
     def forward(self, batch: Batch) -> Losses:
@@ -98,8 +100,7 @@ def _require_outputs(model: Detector, role: str) -> None:
         )
 
 
-def _blank_batch(size: Any) -> Batch:
-    size = [size, size] if isinstance(size, int) else list(size)
+def _blank_batch(size: Size) -> Batch:
     ones, zeros = paddle.ones([1, 2]), paddle.zeros([1, 1])
     images = Images(paddle.zeros([1, 3, *size]), ones * paddle.to_tensor(size, "float32"), ones)
     labels, valid = zeros.astype("int64"), zeros.astype("bool")

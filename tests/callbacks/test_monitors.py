@@ -115,6 +115,12 @@ def test_the_watchdog_is_off_during_evaluation_and_after_the_run(project):
     assert armed == [*[True] * 4, False, *[True] * 4, False, False]
 
 
+def test_flops_are_counted_at_an_eval_size_of_one_number(project):
+    project.config_file.write_text(project.config_file.read_text() + "eval_size: 32\n")
+    project.train("epoch=1", "print_flops=true")
+    assert "at 32x32" in project.log()
+
+
 def test_parameters_and_flops_are_logged(project):
     project.train("epoch=1", run="first")
     trainer = project.trainer("print_params=true", "print_flops=true", "freeze=[class_head]")

@@ -16,6 +16,7 @@ from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.state import State
 from ppdet_lite.modeling.detector import Detector
 from ppdet_lite.modeling.inference import inference_context
+from ppdet_lite.transforms.resizing import as_size
 
 logger = logging.getLogger(__package__)
 
@@ -29,7 +30,8 @@ class ModelSize(Callback):
             total, trainable = count_parameters(self.run.model)
             logger.info("Parameters: %s, of which %s are trained.", f"{total:,}", f"{trainable:,}")
         if self._flops_due:
-            size = self.run.config.get("eval_size") or state.batches[0].images.image.shape[2:]
+            trained = state.batches[0].images.image.shape[2:]
+            size = as_size(self.run.config.get("eval_size") or trained)
             with self.run.precision.autocast():
                 count = count_multiply_adds(self.run.model, *size)
             message = "FLOPs: %.4g G multiply-adds in convolutions and linear layers, at %dx%d."
