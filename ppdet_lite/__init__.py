@@ -13,7 +13,7 @@ from ppdet_lite.errors import UserError
 if TYPE_CHECKING:
     from ppdet_lite.api import Evaluation, Model, Result, SavedRun, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Evaluation", "Model", "Result", "SavedRun", "UserError", "load"]
 
 if not TYPE_CHECKING:  # with a module __getattr__, type checkers accept any misspelt name
