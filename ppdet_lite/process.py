@@ -75,30 +75,27 @@ def shared_context(
     return shared
 
 
-@shared_context
-def preserve_python_rng() -> Iterator[None]:
-    """Restore the global random generators of Python and NumPy on exit."""
-    import numpy as np
-
-    python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
-    yield
-    random.setstate(python_state)
-    np.random.set_state(numpy_state)
-
-
 @contextmanager
-def seeded_python_rng(seed: int) -> Iterator[None]:
-    """Seed the global generators of Python and NumPy for this block only. `seed` has 32 bits."""
+def seeded_python_rng(seed: int | None = None) -> Iterator[None]:
+    """Restore the global generators of Python and NumPy on exit. `seed` has 32 bits."""
     import numpy as np
 
     python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
-    random.seed(seed)
-    np.random.seed(seed)
+    if seed is not None:
+        random.seed(seed)
+        np.random.seed(seed)
     try:
         yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@shared_context
+def preserve_python_rng() -> Iterator[None]:
+    """Restore those generators once the last of several calls has ended."""
+    with seeded_python_rng():
+        yield
 
 
 @contextmanager

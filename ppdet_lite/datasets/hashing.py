@@ -13,10 +13,8 @@ A LabelMe file is hashed as the image that it embeds.
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import itertools
-import json
 import os
 import re
 import stat
@@ -29,10 +27,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import DataError
-from ppdet_lite.files import decode_text
 from ppdet_lite.machine import usable_cores
 from ppdet_lite.structures import Sample
-from ppdet_lite.transforms.reading import MAX_BYTES
+from ppdet_lite.transforms.reading import MAX_BYTES, embedded_image
 
 _JPEG, _PNG = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not a stuffed byte, a restart or padding
@@ -86,15 +83,13 @@ def _hash_file(path: str) -> int:
             if path not in _cache or _cache[path][0] != version:
                 _cache[path] = version, hash_bytes(_image_data(Path(path)))
             return _cache[path][1]
-    except (OSError, ValueError, KeyError, TypeError, DataError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, DataError):
         pass
     return hash_bytes([b"unreadable ", path.encode(errors="surrogatepass")])
 
 
 def _image_data(path: Path) -> Iterable[bytes]:
-    data = path.read_bytes()
-    if path.suffix.lower() == ".json":
-        data = base64.b64decode(json.loads(decode_text(data, path, DataError))["imageData"])
+    data = embedded_image(path) if path.suffix.lower() == ".json" else path.read_bytes()
     if data.startswith(_JPEG):
         return _jpeg_data(data)
     return _png_data(data) if data.startswith(_PNG) else [data]

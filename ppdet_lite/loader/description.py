@@ -39,8 +39,7 @@ def describe_data(dataset: Dataset) -> Description:
 
 def describe_transforms(source: BatchSource) -> Description:
     """The first batch also shows what arguments do not, such as another build of OpenCV."""
-    pipeline = source.pipeline
-    steps = [*pipeline.sample_transforms, *pipeline.batch_transforms]
+    pipeline, steps = source.pipeline, source.pipeline.steps
     return {
         "list of transforms": ", ".join(map(name_of, steps)),
         **{f"transform {number}": _text(step) for number, step in enumerate(steps, 1)},
@@ -51,7 +50,7 @@ def describe_transforms(source: BatchSource) -> Description:
 
 
 def difference(ours: Description, theirs: Mapping[str, Any]) -> str | None:
-    """The first one, in words."""
+    """Describe the first difference, if there is one."""
     for key, value in ours.items():
         if theirs.get(key) != value:
             there, here = (str(one)[:_MAX_QUOTED] for one in (theirs.get(key), value))

@@ -19,8 +19,6 @@ from ppdet_lite.transforms.host_batch import Normalization
 Arrays = dict[str, NDArray[Any]]
 
 _TREE = "tree"
-_FOR_EACH_OBJECT = ("boxes", "labels", "valid", "crowd", "weights")
-_FOR_EACH_IMAGE = ("extents", "padded_sizes", "im_shape", "scale_factor", "counts", "metadata")
 
 
 def encode(batch: HostBatch) -> bytes:
@@ -37,16 +35,37 @@ def decode(data: bytes, paths: tuple[Path, ...]) -> HostBatch:
     fields = _rebuild(json.loads(arrays[_TREE].tobytes()), arrays)
     normalization = Normalization(*fields["normalization"])
     batch = HostBatch(**fields | {"paths": paths, "normalization": normalization})
-    rows = [batch.pixels, *(fields[name] for name in _FOR_EACH_IMAGE), *batch.extra.values()]
-    if (
-        batch.pixels.shape[3:] != (3,)
-        or batch.boxes.shape[2:] != (4,)
-        or {len(one) for one in rows} != {len(paths)}
-        or {fields[name].shape[:2] for name in _FOR_EACH_OBJECT}
-        != {(len(paths), max(*batch.counts, 1))}
-    ):
+    if not _is_consistent(batch):
         raise ValueError("its arrays do not fit together")
     return batch
+
+
+def _is_consistent(batch: HostBatch) -> bool:
+    """Whether the arrays have the types and shapes that a pipeline gives them."""
+    images = len(batch.paths)
+    objects = (images, max(*batch.counts, 1))
+    expected = [
+        (batch.extents, np.int64, (images, 2)),
+        (np.array(batch.padded_sizes), np.int64, (images, 2)),
+        (batch.im_shape, np.float32, (images, 2)),
+        (batch.scale_factor, np.float32, (images, 2)),
+        (np.array(batch.normalization), np.float64, (2, 3)),
+        (batch.boxes, np.float32, (*objects, 4)),
+        (batch.labels, np.int64, objects),
+        (batch.valid, np.bool_, objects),
+        (batch.crowd, np.bool_, objects),
+        (batch.weights, np.float32, objects),
+    ]
+    for_each_image: list[Any] = [batch.pixels, batch.metadata, *batch.extra.values()]
+    optional = [batch.image_labels, batch.ignored_boxes, batch.ignored_classes]
+    return (
+        all((array.dtype, array.shape) == (dtype, shape) for array, dtype, shape in expected)
+        and all(len(one) == images for one in for_each_image)
+        and all(one is None or one.shape[0] == images for one in optional)
+        and batch.pixels.dtype in (np.uint8, np.float32)
+        and batch.pixels.shape[3:] == (3,)
+        and batch.counts == tuple(batch.valid.sum(axis=1))
+    )
 
 
 def flatten(value: Any, arrays: Arrays) -> Any:

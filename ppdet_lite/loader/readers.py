@@ -21,9 +21,10 @@ from ppdet_lite.redaction import TOKEN_VARIABLE
 from ppdet_lite.transforms import Pipeline, check_label_sizes
 from ppdet_lite.transforms.base import check_sample_transforms, name_of
 from ppdet_lite.transforms.geometric import refuse_offset_padding
+from ppdet_lite.transforms.mixing import MIXING_TRANSFORMS
 
 _MAX_DEFAULT_WORKERS = 8
-_BEFORE_AUGMENT = ("Decode", "Mixup", "Cutmix", "Mosaic", "RandomMosaic")
+_BEFORE_AUGMENT = ("Decode", *MIXING_TRANSFORMS)
 _ADDRESS = re.compile(r"(?:https?://)?(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", re.ASCII)
 
 
@@ -59,7 +60,6 @@ class _Reader:
     def __post_init__(self) -> None:
         per_sample, per_batch = self.sample_transforms or (), self.batch_transforms or ()
         self.pipeline = Pipeline(per_sample, per_batch, pixel_scale=self.pixel_scale)
-        self._transforms = [*per_sample, *per_batch]
 
     def __call__(
         self,
@@ -139,7 +139,7 @@ class TrainReader(_Reader):
             "Cutmix": self.cutmix_epoch,
             "Mosaic": self.mosaic_epoch,
         }
-        names = [type(transform).__name__ for transform in self._transforms]
+        names = [type(transform).__name__ for transform in self.pipeline.steps]
         self._schedule = TransformSchedule(self.transform_schedulers or (), stop_epochs, names)
         self.pipeline.fuse, self.pipeline.active = self.fuse_transforms, self._schedule.is_active
 
@@ -181,7 +181,7 @@ class _SequentialReader(_Reader):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        refuse_offset_padding(self._transforms)
+        refuse_offset_padding(self.pipeline.steps)
 
 
 @register

@@ -9,12 +9,13 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ppdet_lite.errors import UserError
 from ppdet_lite.loader.client import Refusal, Server
 from ppdet_lite.loader.description import describe_data, describe_transforms
-from ppdet_lite.loader.loader import BATCHES_AHEAD, Loader
+from ppdet_lite.loader.loader import Loader
+from ppdet_lite.loader.pool import BATCHES_AHEAD
 from ppdet_lite.loader.protocol import Request
 from ppdet_lite.loader.sampler import BatchIndex
 from ppdet_lite.loader.source import BatchSource
@@ -32,7 +33,7 @@ _SLOWDOWN = 4  # a server is slow if it takes this many times as long as the alt
 _MAX_AHEAD = 32  # batches, for each server
 
 
-class _Order(NamedTuple):
+class _Pending(NamedTuple):
     server: Server
     reply: Future[HostBatch]
 
@@ -46,7 +47,7 @@ class RemoteLoader(Loader):
     def __init__(self, source: BatchSource, worker_num: int, addresses: Sequence[str]) -> None:
         super().__init__(source, worker_num)
         self._uncached = replace(source, cache=None)  # only workers may write to the cache
-        self._orders: dict[BatchIndex, _Order] = {}
+        self._requested: dict[BatchIndex, _Pending] = {}
         self._is_local = False
         description = describe_data(source.dataset)
         start = time.monotonic()
@@ -59,7 +60,7 @@ class RemoteLoader(Loader):
         self._check_servers()
 
     def close(self) -> None:
-        self._orders.clear()
+        self._requested.clear()
         for server in self.servers:
             server.disconnect()
         super().close()
@@ -79,40 +80,40 @@ class RemoteLoader(Loader):
         index = BatchIndex(epoch, batch)
         while ready := [server for server in self.servers if server.poll()]:
             self._is_local = False
-            self._order_from(index, ready)
+            self._request_from(index, ready)
             if (received := self._receive_from(index, ready)) is not None:
                 return received
         if not self._is_local:
             logger.warning("No data server is left, so this run loads its images locally.")
         self._is_local = True
-        self._orders.clear()
+        self._requested.clear()
         return super()._load(epoch, batch)
 
-    def _order_from(self, first: BatchIndex, ready: list[Server]) -> None:
+    def _request_from(self, first: BatchIndex, ready: list[Server]) -> None:
         """Ask for the coming batches, each from the server that has the least to do."""
         sampler = self._source.sampler
         shares = (math.ceil(server.workers / sampler.world_size) for server in ready)
         count = sum(min(BATCHES_AHEAD * share, _MAX_AHEAD) for share in shares)
         wanted = list(itertools.islice(sampler.batches_from(*first), count + 1))
-        self._orders = {
-            index: order
-            for index, order in self._orders.items()
-            if index in wanted and order.server in ready
+        self._requested = {
+            index: pending
+            for index, pending in self._requested.items()
+            if index in wanted and pending.server in ready
         }
         for index in wanted:
-            if index not in self._orders:
+            if index not in self._requested:
                 server = min(ready, key=self._workload)
                 reply = server.start_batch(self._request(index), tuple(self._source.paths(index)))
-                self._orders[index] = _Order(server, reply)
+                self._requested[index] = _Pending(server, reply)
 
     def _workload(self, server: Server) -> tuple[float, float]:
-        orders = self._orders.values()
-        unanswered = sum(order.server is server and not order.reply.done() for order in orders)
+        pending = self._requested.values()
+        unanswered = sum(one.server is server and not one.reply.done() for one in pending)
         return unanswered / server.workers, server.last_asked
 
     def _receive_from(self, index: BatchIndex, ready: list[Server]) -> HostBatch | None:
         """None if the server was passed over."""
-        server, reply = self._orders.pop(index)
+        server, reply = self._requested.pop(index)
         seconds = self._wait_for(reply, [other for other in ready if other is not server])
         if not reply.done():
             server.pass_over(f"a batch was {seconds:.1f} seconds late")
@@ -133,17 +134,15 @@ class RemoteLoader(Loader):
         local = self._local_seconds * self._source.sampler.world_size
         limit = max(MIN_WAIT_SECONDS_ALONE, _SLOWDOWN * local)
         while not wait([reply], MIN_WAIT_SECONDS).done:
-            if time.monotonic() - start > min(
-                [limit, *(_SLOWDOWN * one.seconds for one in others)]
-            ):
+            limits = [limit, *(_SLOWDOWN * other.seconds for other in others)]
+            if time.monotonic() - start > min(limits):
                 break
         return time.monotonic() - start
 
     def _request(self, index: BatchIndex) -> Request:
         pipeline = self._source.pipeline
-        steps: list[Any] = [*pipeline.sample_transforms, *pipeline.batch_transforms]
-        by_type, active = {type(step): step for step in steps}, pipeline.active
-        names = map(name_of, steps)
+        by_type, active = {type(step): step for step in pipeline.steps}, pipeline.active
+        names = map(name_of, pipeline.steps)
         return Request(
             **asdict(self._source.sampler),
             epoch=index.epoch,

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import copy
-import logging
 import queue
 import threading
 from collections.abc import Collection
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -18,7 +17,7 @@ from ppdet_lite.errors import UserError
 from ppdet_lite.loader.cache import ImageCache
 from ppdet_lite.loader.description import Description, describe_data, describe_transforms
 from ppdet_lite.loader.encoding import encode
-from ppdet_lite.loader.loader import Worker, kill_workers, start_workers
+from ppdet_lite.loader.pool import Worker, kill_workers, start_workers
 from ppdet_lite.loader.protocol import Request
 from ppdet_lite.loader.readers import TrainReader
 from ppdet_lite.loader.sampler import BatchIndex, TrainingSampler
@@ -34,7 +33,7 @@ _MAX_COUNT = 2**31
 
 
 class Supplier(AbstractContextManager["Supplier"]):
-    """Threads may call it together. A worker that dies is replaced.
+    """It is thread-safe. A worker that dies is replaced.
 
     `adaptable` are the classes of the transforms that take their arguments from each run.
     """
@@ -51,7 +50,7 @@ class Supplier(AbstractContextManager["Supplier"]):
         self._data = describe_data(dataset)
         self._max_batch_size = max(_MAX_BATCH_SIZE, reader.batch_size)
         pipeline, cache = reader.pipeline.for_images(dataset), reader.make_cache(dataset, workers)
-        self._maker = _Maker(dataset, pipeline, cache, tuple(adaptable), fake_data)
+        self._source = _RequestSource(dataset, pipeline, cache, tuple(adaptable), fake_data)
         self._started: list[list[Worker]] = [[] for _ in range(workers)]  # empty if it has died
         self._starting = threading.Lock()
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -76,7 +75,7 @@ class Supplier(AbstractContextManager["Supplier"]):
 
     def check(self, request: Request) -> None:
         """Refuse a request for no batch, or for one that would take too much memory."""
-        dataset = self._maker.dataset
+        dataset = self._source.dataset
         if request.samples != len(dataset):
             raise UserError(f"The server has {len(dataset)} images, and the run {request.samples}.")
         limits = {
@@ -101,30 +100,25 @@ class Supplier(AbstractContextManager["Supplier"]):
         number = self._idle.get()
         try:
             worker = self._worker(number)
-            with suppress(ConnectionError):
-                worker.channel.connection.send((request, describes))
+            worker.send((request, describes))
             if (reply := worker.receive()) is None:
                 raise RuntimeError(f"A worker died ({worker.cause_of_death()}).")
         finally:
             self._idle.put(number)
-        for record in reply.records:
-            logging.getLogger(record.name).handle(record)
-        if isinstance(reply.outcome, Exception):
-            raise reply.outcome
-        return reply.outcome
+        return reply.result()
 
     def _worker(self, number: int) -> Worker:
         started = self._started[number]
         with self._starting:
             if not (started and started[0].process.is_alive()):
                 kill_workers(started)
-                start_workers(self._maker, [number], started)
+                start_workers(self._source, [number], started)
         return started[0]
 
 
 @dataclass
-class _Maker:
-    """What a worker has in place of a `BatchSource`."""
+class _RequestSource:
+    """Runs in a worker, and builds a `BatchSource` for each request."""
 
     dataset: Dataset
     pipeline: Pipeline
@@ -136,7 +130,7 @@ class _Maker:
     def load(self, task: tuple[Request, bool], worker: int) -> bytes | Description:
         request, describes = task
         if describes:  # without the cache, which would hide a file that has changed
-            return describe_transforms(replace(self._source(request), cache=None))
+            return describe_transforms(replace(self._batch_source(request), cache=None))
         if not (self.fake_data or request.fake_data):
             return self._batch(request, worker)
         size = len(_sampler(request).positions(request.batch))
@@ -146,9 +140,10 @@ class _Maker:
         return self._repeated[first]
 
     def _batch(self, request: Request, worker: int) -> bytes:
-        return encode(self._source(request).load(BatchIndex(request.epoch, request.batch), worker))
+        index = BatchIndex(request.epoch, request.batch)
+        return encode(self._batch_source(request).load(index, worker))
 
-    def _source(self, request: Request) -> BatchSource:
+    def _batch_source(self, request: Request) -> BatchSource:
         dataset, own = copy.copy(self.dataset), self.pipeline
         dataset.repeat = request.repeat
         pipeline = replace(

@@ -28,7 +28,7 @@ _PARENT_CHECK_SECONDS = 0.5
 
 
 class Source(Protocol):
-    """A `BatchSource`, or its like in a data server."""
+    """A `BatchSource`, or a data server's `_RequestSource`."""
 
     def load(self, index: Any, worker: int, /) -> Any: ...
 
@@ -36,6 +36,14 @@ class Source(Protocol):
 class Reply(NamedTuple):
     outcome: Any  # what the source loaded, or an exception
     records: list[logging.LogRecord]  # logged since the last reply, for the parent's handlers
+
+    def result(self) -> Any:
+        """Log the records, then return the outcome or raise it."""
+        for record in self.records:
+            logging.getLogger(record.name).handle(record)
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
 
 
 def serve(inherited: Source | None, number: int, channel: Channel, parent: int) -> None:

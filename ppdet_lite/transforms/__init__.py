@@ -7,7 +7,8 @@ from ppdet_lite.transforms.geometric import RandomExpand, RandomFlip, RandomRota
 from ppdet_lite.transforms.host_batch import HostBatch, Normalization
 from ppdet_lite.transforms.label_sizes import check_label_sizes, read_sample
 from ppdet_lite.transforms.layout import Decode, PadBatch
-from ppdet_lite.transforms.mixing import Cutmix, Mixup, Mosaic
+from ppdet_lite.transforms.mixing import Cutmix, Mixup
+from ppdet_lite.transforms.mosaic import Mosaic, RandomMosaic
 from ppdet_lite.transforms.occlusion import GridMask, RandomErasingImage
 from ppdet_lite.transforms.photometric import (
     AugmentHSV,
@@ -18,7 +19,6 @@ from ppdet_lite.transforms.photometric import (
     RandomGrayscale,
 )
 from ppdet_lite.transforms.pipeline import Pipeline
-from ppdet_lite.transforms.random_mosaic import RandomMosaic
 from ppdet_lite.transforms.reading import (
     choose_pixel_scale,
     find_pixel_scale,

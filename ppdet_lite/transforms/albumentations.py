@@ -23,7 +23,7 @@ from ppdet_lite.errors import ConfigError, did_you_mean, import_extra
 from ppdet_lite.process import seeded_python_rng
 from ppdet_lite.structures import Column, IgnoreRegions, Objects, Sample
 from ppdet_lite.transforms.base import Context, name_of
-from ppdet_lite.transforms.objects import clip_objects
+from ppdet_lite.transforms.objects import box_areas, clip_objects
 
 _BOX_FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio")
 _COMPOSE_KEYS = ("p", "n", "replace", "channels")  # `to_dict` would lose the last
@@ -150,7 +150,7 @@ def _targets(objects: Objects, height: int, width: int) -> dict[str, NDArray[Any
     """
     regions = [] if objects.ignored is None else [objects.ignored.boxes]
     boxes = np.concatenate([objects.boxes, *regions])
-    targets = {"bboxes": np.column_stack([boxes, np.arange(len(boxes))])[_areas(boxes) > 0]}
+    targets = {"bboxes": np.column_stack([boxes, np.arange(len(boxes))])[box_areas(boxes) > 0]}
     for name, column in objects.extra.items():
         if name == MASKS and len(column):
             planes = np.zeros((-(-len(column) // 8), height, width), np.uint8)
@@ -183,7 +183,7 @@ def _moved(objects: Objects, inputs: Mapping[str, Any], outputs: Mapping[str, An
         ignored = IgnoreRegions(boxes[is_region], ignored.classes[rows[is_region] - len(objects)])
         boxes, rows = boxes[~is_region], rows[~is_region]
     kept = objects.select(rows)
-    growth = _areas(boxes) / _areas(kept.boxes)
+    growth = box_areas(boxes) / box_areas(kept.boxes)
     kept = replace(kept, boxes=boxes, areas=kept.areas * growth, ignored=ignored)
     if "mask" not in inputs or np.array_equal(inputs["mask"], np.atleast_3d(outputs["mask"])):
         return kept
@@ -197,7 +197,3 @@ def _moved(objects: Objects, inputs: Mapping[str, Any], outputs: Mapping[str, An
         is_visible.append(not had_mask or mask.any())
     kept = replace(kept, extra={**kept.extra, MASKS: Masks.of(masks)})
     return kept.select(np.array(is_visible, bool))
-
-
-def _areas(boxes: NDArray[Any]) -> NDArray[Any]:
-    return np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -16,7 +16,8 @@ from ppdet_lite.transforms.base import Context, LazyTransform, check_ranges
 from ppdet_lite.transforms.geometric import FillValue, Pad
 from ppdet_lite.transforms.lazy_image import Rect
 from ppdet_lite.transforms.lazy_sample import LazySample
-from ppdet_lite.transforms.resizing import Interp, TargetSize, as_size
+from ppdet_lite.transforms.objects import box_areas
+from ppdet_lite.transforms.resizing import Interp, TargetSize, as_size, scaled_size
 
 
 @register
@@ -52,8 +53,7 @@ class RandomCrop(LazyTransform):
             accepted = (overlap >= self.thresholds[index]) & kept.any(axis=1)
             if accepted.any():
                 first = accepted.argmax()
-                selected = replace(sample, objects=sample.objects.select(kept[first]))
-                cropped = selected.crop(Rect(*windows[first].tolist()))
+                cropped = sample.select(kept[first]).crop(Rect(*windows[first].tolist()))
                 return cropped if len(cropped.objects) else sample
         return sample
 
@@ -158,7 +158,7 @@ class RandomResizeCrop(LazyTransform):
         size = as_size(context.choose(self.resizes))
         if self.keep_ratio:
             scales = min(size) / min(sample.size), max(size) / max(sample.size)
-            size = _scaled(sample.size, max(scales) if self.mode == "short" else min(scales))
+            size = scaled_size(sample.size, max(scales) if self.mode == "short" else min(scales))
         crop = _CropWithSides(
             thresholds=self.thresholds,
             num_attempts=self.num_attempts,
@@ -186,14 +186,8 @@ class RandomScaledCrop(LazyTransform):
     def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
         target = as_size(self.target_size)
         fit = min(target[0] / sample.size[0], target[1] / sample.size[1])
-        size = _scaled(sample.size, fit * context.rng.uniform(*self.scale_range))
+        size = scaled_size(sample.size, fit * context.rng.uniform(*self.scale_range))
         y, x = context.rng.integers(np.subtract(size, target).clip(min=1)).tolist()
         cropped = sample.resize(size, self.interp).crop(Rect.of(target, x, y) & Rect.of(size))
-        boxes = cropped.objects.boxes
-        kept = cropped.objects.select((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) > 1)
-        pad = Pad(target, fill_value=self.fill_value)
-        return pad.apply_lazy(replace(cropped, objects=kept), context)
-
-
-def _scaled(size: Size, scale: float) -> Size:
-    return max(int(size[0] * scale + 0.5), 1), max(int(size[1] * scale + 0.5), 1)
+        kept = cropped.select(box_areas(cropped.objects.boxes) > 1)
+        return Pad(target, fill_value=self.fill_value).apply_lazy(kept, context)

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
-from ppdet_lite.config import Between, Count, Fraction, NonNegative, NonNegativeInt, register
+from ppdet_lite.config import Between, Fraction, NonNegative, NonNegativeInt, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.transforms.base import Context, LazyTransform
 from ppdet_lite.transforms.lazy_image import Fill, Rect
 from ppdet_lite.transforms.lazy_sample import LazySample
 from ppdet_lite.transforms.reading import Orientation
-from ppdet_lite.transforms.resizing import TargetSize, as_size, resize_to_fit
+from ppdet_lite.transforms.resizing import Side, TargetSize, as_size, resize_to_fit
 
 FillValue = float | tuple[float, float, float]
 
@@ -106,7 +106,7 @@ class Pad(LazyTransform):
     """
 
     size: TargetSize | None = None
-    size_divisor: Count = 32
+    size_divisor: Side = 32
     pad_mode: Literal[-1, 0, 1, 2] = 0
     offsets: tuple[NonNegativeInt, NonNegativeInt] | None = None
     fill_value: FillValue = (127.5, 127.5, 127.5)
@@ -147,7 +147,7 @@ class PadResize(LazyTransform):
 
 def _drop_thin_objects(sample: LazySample, limit: float) -> LazySample:
     sides = sample.objects.boxes[:, 2:] - sample.objects.boxes[:, :2]
-    return replace(sample, objects=sample.objects.select(sides.min(axis=1) > limit))
+    return sample.select(sides.min(axis=1) > limit)
 
 
 def refuse_offset_padding(transforms: Iterable[object]) -> None:

@@ -14,7 +14,7 @@ from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Sample
 from ppdet_lite.structures.geometry import Size, scaling
 from ppdet_lite.transforms.lazy_image import LazyImage
-from ppdet_lite.transforms.objects import warp_objects
+from ppdet_lite.transforms.objects import box_areas, warp_objects
 from ppdet_lite.transforms.reading import ImageFile, OpenedSample, warn_once
 
 _BOX_TOLERANCE = 0.05  # a carelessly drawn box may pass the edge by this fraction of the side
@@ -169,9 +169,7 @@ def _all_fit_unscaled(shrunk: list[tuple[Sample, Size]]) -> bool:
 def _count_outside(sample: Sample, size: Size) -> int:
     """Count the boxes that have most of their area outside the image."""
     boxes = sample.objects.boxes
-    inside = boxes.clip(0, size[::-1] * 2)
-    full, visible = ((b[:, 2:] - b[:, :2]).prod(axis=1) for b in (boxes, inside))
-    return int((visible < full / 2).sum())
+    return int((box_areas(boxes.clip(0, size[::-1] * 2)) < box_areas(boxes) / 2).sum())
 
 
 def _describe_sizes(sample: Sample, size: Size) -> str:

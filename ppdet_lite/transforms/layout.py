@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
-from ppdet_lite.config import Count, Fraction, NonNegative, register
+from ppdet_lite.config import Between, Count, Fraction, NonNegative, register
 from ppdet_lite.transforms.base import Context, LazyBatchTransform, LazyTransform
 from ppdet_lite.transforms.lazy_sample import LazySample
+from ppdet_lite.transforms.resizing import MAX_SIDE
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class PadBox(NoOp):
 class PadBatch(LazyBatchTransform):
     """Round the batch's height and width up to a multiple of `pad_to_stride`, if positive."""
 
-    pad_to_stride: int = 0
+    pad_to_stride: Annotated[int, Between(-1, MAX_SIDE)] = 0
 
     def apply_lazy(self, samples: list[LazySample], context: Context) -> list[LazySample]:
         return [replace(sample, stride=max(self.pad_to_stride, 1)) for sample in samples]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdet_lite.config import PixelScale
 from ppdet_lite.errors import ConfigError, DataError
@@ -78,6 +79,10 @@ class LazySample:
 
     def with_image(self, image: LazyImage, objects: Objects) -> LazySample:
         return replace(self, image=image, objects=objects, im_shape=None)
+
+    def select(self, keep: NDArray[np.bool_]) -> LazySample:
+        """With only these objects."""
+        return replace(self, objects=self.objects.select(keep))
 
     def normalize(self) -> LazySample:
         """Apply the pending normalization, if there is one."""

@@ -14,6 +14,10 @@ from ppdet_lite.structures.columns import concat_columns
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
 
 
+def box_areas(boxes: NDArray[Any]) -> NDArray[Any]:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+
+
 def warp_objects(objects: Objects, matrix: Matrix, size: Size) -> Objects:
     """Apply an affine transform onto an image of `size`."""
     linear, boxes = matrix[:, :2].T, warp_boxes(objects.boxes, matrix)

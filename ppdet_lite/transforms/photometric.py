@@ -159,8 +159,10 @@ class NormalizeImage(LazyTransform):
     norm_type: Literal["mean_std", "none"] = "mean_std"
 
     def __post_init__(self) -> None:
-        if 0 in self.std:
-            raise ConfigError("std divides, so it cannot hold a 0.", key="std")
+        if not all(1e-6 < abs(value) < 1e6 for value in self.std):
+            raise ConfigError("std divides, so it cannot hold a 0 or an extreme value.", key="std")
+        if not all(abs(value) < 1e6 for value in self.mean):
+            raise ConfigError("mean must be the mean of each channel's pixels.", key="mean")
 
     @property
     def normalization(self) -> Normalization:

@@ -43,12 +43,16 @@ class Pipeline:
     def __post_init__(self) -> None:
         check_sample_transforms(self.sample_transforms, "sample_transforms")
         # A transform that depends on those before it has the method `at_position`.
-        steps: list[Any] = [*self.sample_transforms, *self.batch_transforms]
-        count = len(self.sample_transforms)
+        steps, count = self.steps, len(self.sample_transforms)
         for n, step in enumerate(steps):
             if hasattr(step, "at_position"):
                 steps[n] = step.at_position(steps[:n], in_batch=n >= count)
         self.sample_transforms, self.batch_transforms = steps[:count], steps[count:]
+
+    @property
+    def steps(self) -> list[Any]:
+        """The sample transforms, then the batch transforms."""
+        return [*self.sample_transforms, *self.batch_transforms]
 
     def __call__(self, samples: Sequence[Sample]) -> HostBatch:
         context = Context()

@@ -232,5 +232,9 @@ def _open_file(path: Path, data: bytes | None) -> BinaryIO:
     if status.st_size > MAX_BYTES:
         raise DataError(f"{path} is larger than {MAX_BYTES >> 30} GiB. Cut it into tiles.")
     if path.suffix.lower() == ".json":  # a LabelMe file may hold the only copy of its image
-        return io.BytesIO(base64.b64decode(json.loads(read_text(path, DataError))["imageData"]))
+        return io.BytesIO(embedded_image(path))
     return path.open("rb")
+
+
+def embedded_image(labelme_file: Path) -> bytes:
+    return base64.b64decode(json.loads(read_text(labelme_file, DataError))["imageData"])

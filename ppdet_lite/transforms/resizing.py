@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import cv2
 
-from ppdet_lite.config import Count, register
+from ppdet_lite.config import Between, Count, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures.geometry import Size
 from ppdet_lite.transforms.base import Context, LazyBatchTransform, LazyTransform
@@ -18,7 +18,9 @@ from ppdet_lite.transforms.lazy_sample import LazySample
 Interp = Literal[0, 1, 2, 3, 4]
 """OpenCV's codes for nearest, linear, cubic, area and Lanczos."""
 
-TargetSize = Count | tuple[Count, Count]
+MAX_SIDE = 16384  # pixels of a model's input
+Side = Annotated[int, Between(1, MAX_SIDE)]
+TargetSize = Side | tuple[Side, Side]
 NewSize = Callable[[Size], Size]
 
 
@@ -26,12 +28,15 @@ def as_size(target: Any) -> Size:
     return (target, target) if isinstance(target, int) else (target[0], target[1])
 
 
+def scaled_size(size: Size, scale: float) -> Size:
+    return max(int(size[0] * scale + 0.5), 1), max(int(size[1] * scale + 0.5), 1)
+
+
 def _output_size(size: Size, target: Size, keep_ratio: bool) -> Size:
     """With `keep_ratio`, `target` limits the short and the long side, in either orientation."""
     if not keep_ratio:
         return target
-    scale = min(min(target) / min(size), max(target) / max(size))
-    return max(int(scale * size[0] + 0.5), 1), max(int(scale * size[1] + 0.5), 1)
+    return scaled_size(size, min(min(target) / min(size), max(target) / max(size)))
 
 
 def resize_to_fit(sample: LazySample, box: Size) -> LazySample:
@@ -90,7 +95,7 @@ class Resize(LazyTransform):
 class RandomResize(LazyTransform):
     """Resize to one of the sizes or, with `random_range`, to a short side between the two."""
 
-    target_size: Count | Sequence[TargetSize]
+    target_size: Side | Sequence[TargetSize]
     keep_ratio: bool = True
     interp: Interp = 1
     random_range: bool = False
@@ -123,7 +128,7 @@ class RandomResize(LazyTransform):
 class RandomShortSideResize(LazyTransform):
     """Resize the short side to one of these lengths, keeping the long side within `max_size`."""
 
-    short_side_sizes: Sequence[Count]
+    short_side_sizes: Sequence[Side]
     max_size: Count | None = None
     interp: Interp = 1
     random_interp: bool = False
@@ -148,7 +153,7 @@ class RandomShortSideResize(LazyTransform):
 class BatchRandomResize(LazyBatchTransform):
     """Resize the whole batch with one random size and one interpolation."""
 
-    target_size: Count | Sequence[TargetSize]
+    target_size: Side | Sequence[TargetSize]
     keep_ratio: bool
     interp: Interp = 0
     random_size: bool = True

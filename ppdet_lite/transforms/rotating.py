@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import cv2
@@ -16,7 +16,7 @@ from ppdet_lite.structures.columns import box_corners
 from ppdet_lite.structures.geometry import Matrix, Size, warp_image
 from ppdet_lite.transforms.base import Context, LazyTransform, check_ranges
 from ppdet_lite.transforms.geometric import FillValue, RandomFlip
-from ppdet_lite.transforms.layout import PadGT
+from ppdet_lite.transforms.layout import NoOp, PadGT
 from ppdet_lite.transforms.lazy_image import LazyImage
 from ppdet_lite.transforms.lazy_sample import LazySample
 from ppdet_lite.transforms.objects import clip_objects, tighten_boxes, warp_objects
@@ -126,12 +126,8 @@ class RResize(Resize):
 
 
 @register
-@dataclass(frozen=True)
-class Poly2Array(LazyTransform):
+class Poly2Array(NoOp):
     """Data sets already give corners as an array."""
-
-    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
-        return sample
 
 
 @register
@@ -156,7 +152,7 @@ class Poly2RBox(LazyTransform):
             return sample
         sides = np.reshape([quads.smallest_rectangle(one)[2:4] for one in corners], (-1, 2))
         sizes = sides.prod(axis=1) if self.filter_mode == "area" else sides.min(axis=1)
-        return replace(sample, objects=sample.objects.select(sizes >= self.filter_threshold))
+        return sample.select(sizes >= self.filter_threshold)
 
 
 def _draw(values: float | Sequence[float], mode: _Mode, context: Context) -> float:

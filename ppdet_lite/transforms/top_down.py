@@ -14,14 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.columns import KEYPOINTS, Keypoints
-from ppdet_lite.config import Count, Fraction, NonNegative, NonNegativeInt, Positive, register
+from ppdet_lite.config import Fraction, NonNegative, NonNegativeInt, Positive, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.transforms.base import Context, LazyTransform
+from ppdet_lite.transforms.layout import NoOp
 from ppdet_lite.transforms.lazy_image import LazyImage
 from ppdet_lite.transforms.lazy_sample import LazySample
 from ppdet_lite.transforms.objects import warp_objects
+from ppdet_lite.transforms.resizing import Side
 
-TrainSize = tuple[Count, Count]
+TrainSize = tuple[Side, Side]
 """Width and height."""
 
 _CROP = "top_down_crop"  # the key in a sample's metadata
@@ -159,14 +161,11 @@ class TopDownEvalAffine(TopDownAffine):
 
 @register
 @dataclass(frozen=True)
-class ToHeatmapsTopDown(LazyTransform):
+class ToHeatmapsTopDown(NoOp):
     """The model draws its own targets, with this `sigma`, each centred on the nearest pixel."""
 
     hmsize: TrainSize
     sigma: Positive
-
-    def apply_lazy(self, sample: LazySample, context: Context) -> LazySample:
-        return sample
 
 
 @register

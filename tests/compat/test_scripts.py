@@ -92,10 +92,10 @@ class Blank(BaseOperator):
 SCRIPT = """
 import sys
 import blank
-import ppdet_lite.loader.loader
+import ppdet_lite.loader.pool
 from ppdet.core.workspace import create, load_config
 
-ppdet_lite.loader.loader.START_METHOD = "spawn"
+ppdet_lite.loader.pool.START_METHOD = "spawn"
 load_config(sys.argv[1]).EvalReader.sample_transforms.append({"Blank": {}})
 data = next(create("EvalReader")(create("EvalDataset")(), 1))
 print("RESULT", __name__, data["image"].abs().max().item())

@@ -101,6 +101,15 @@ def one_image_less(data):
     return encode(replace(batch, pixels=batch.pixels[:1]))
 
 
+def test_a_reply_whose_arrays_have_other_types_or_shapes_is_malformed(dataset):
+    with train_reader()(dataset, 0) as loader:
+        batch = next(loader.host_batches(0))
+    changes = {"normalization": ((1.0,) * 3, ("x",) * 3), "extents": batch.extents / 1}
+    for name, value in (changes | {"valid": ~batch.valid}).items():
+        with pytest.raises(ValueError, match="do not fit together"):
+            decode(encode(replace(batch, **{name: value})), batch.paths)
+
+
 @pytest.mark.parametrize("change", [lambda data: data[:-9], pickle.dumps, one_image_less, None])
 def test_a_malformed_reply_passes_the_server_over(dataset, caplog, monkeypatch, change):
     with serving_reader(train_reader(), dataset) as server:

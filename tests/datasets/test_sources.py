@@ -19,7 +19,8 @@ from ppdet_lite.tasks import InstanceSegmentation
 from ppdet_lite.tasks.scorer import Scorer
 from ppdet_lite.transforms import Context, Pipeline, Resize
 from ppdet_lite.transforms.geometric import RandomFlip
-from ppdet_lite.transforms.mixing import Mixup, Mosaic
+from ppdet_lite.transforms.mixing import Mixup
+from ppdet_lite.transforms.mosaic import Mosaic
 from tests.datasets.formats import NAMES, Scene, picture, put, read, scenes, write_splits
 from tests.engine import toy
 from tests.engine.project import Project, same_weights

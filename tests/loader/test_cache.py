@@ -11,7 +11,7 @@ from ppdet_lite.structures import Sample
 from ppdet_lite.transforms.cropping import RandomCrop
 from ppdet_lite.transforms.geometric import RandomExpand
 from ppdet_lite.transforms.label_sizes import open_sample
-from ppdet_lite.transforms.mixing import Mosaic
+from ppdet_lite.transforms.mosaic import Mosaic
 from ppdet_lite.transforms.photometric import RandomDistort
 from ppdet_lite.transforms.resizing import BatchRandomResize
 from tests.loader.scenes import rows, train_reader

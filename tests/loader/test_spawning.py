@@ -12,9 +12,9 @@ from tests.engine.launching import run
 SCRIPT = """
 from dataclasses import replace
 from ppdet_lite.datasets import ImageFolder
-from ppdet_lite.loader import EvalReader, loader
+from ppdet_lite.loader import EvalReader, pool
 
-loader.START_METHOD = "spawn"
+pool.START_METHOD = "spawn"
 print("started", flush=True)
 OFFSET = 100
 
@@ -48,7 +48,7 @@ def test_an_imported_module_without_a_guard_fails_and_names_it(dataset, tmp_path
 
 
 def test_a_transform_that_cannot_be_pickled_is_refused(dataset, monkeypatch):
-    monkeypatch.setattr("ppdet_lite.loader.loader.START_METHOD", "spawn")
+    monkeypatch.setattr("ppdet_lite.loader.pool.START_METHOD", "spawn")
     lock = threading.Lock()
     with pytest.raises(UserError, match=r"cannot be sent.*lock.*worker_num: 0"):
         list(EvalReader([lambda sample, context: lock and sample])(dataset, 1))

@@ -53,7 +53,7 @@ def has_ended(process):
 
 @pytest.mark.parametrize(("method", "workers"), [("fork", 1), ("fork", 3), ("spawn", 1)])
 def test_results_do_not_depend_on_the_workers(dataset, monkeypatch, method, workers):
-    monkeypatch.setattr("ppdet_lite.loader.loader.START_METHOD", method)
+    monkeypatch.setattr("ppdet_lite.loader.pool.START_METHOD", method)
     reader = train_reader(cache_mb=0.1)
     with reader(dataset, workers) as loader:
         for epoch in range(3):

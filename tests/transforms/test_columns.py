@@ -9,7 +9,8 @@ from ppdet_lite.columns import Masks
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Column, Objects
 from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
-from ppdet_lite.transforms.mixing import Mixup, Mosaic
+from ppdet_lite.transforms.mixing import Mixup
+from ppdet_lite.transforms.mosaic import Mosaic
 from ppdet_lite.transforms.pipeline import Pipeline
 from tests.transforms.samples import batch_of, painted, seeded
 

@@ -12,7 +12,7 @@ from ppdet_lite.structures import Objects, Sample
 from ppdet_lite.transforms import Context
 from ppdet_lite.transforms.cropping import RandomSizeCrop
 from ppdet_lite.transforms.geometric import RandomExpand, RandomFlip, RandomRotate90
-from ppdet_lite.transforms.mixing import Mosaic
+from ppdet_lite.transforms.mosaic import Mosaic
 from ppdet_lite.transforms.photometric import RandomDistort
 from ppdet_lite.transforms.pipeline import Pipeline
 from ppdet_lite.transforms.reading import ImageFile, read_image

@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from ppdet_lite.config import Workspace, dump_yaml, parse_yaml
+from ppdet_lite.config import Config, Workspace, dump_yaml, parse_yaml
 from ppdet_lite.errors import ConfigError, DataError
 from ppdet_lite.transforms.base import describe
 from ppdet_lite.transforms.geometric import Pad, RandomFlip
@@ -204,3 +204,18 @@ def test_describe_round_trips(transform):
 def test_a_wrong_argument_is_named_with_its_line(step, named):
     with pytest.raises(ConfigError, match=rf"a\.yml:1.*{named}"):
         build(step)
+
+
+@pytest.mark.parametrize(
+    "name, arguments",
+    [
+        ("Resize", {"target_size": [65536, 65536]}),
+        ("Pad", {"size": 10**6}),
+        ("PadBatch", {"pad_to_stride": 10**6}),
+        ("NormalizeImage", {"std": [1e-300, 1, 1]}),
+        ("NormalizeImage", {"mean": [float("inf"), 0, 0]}),
+    ],
+)
+def test_a_size_or_a_normalization_that_no_model_can_use_is_refused(name, arguments):
+    with pytest.raises(ConfigError, match=next(iter(arguments))):
+        Workspace(Config()).blueprint({"name": name, **arguments})()

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
 from ppdet_lite.transforms.geometric import Pad, RandomExpand, RandomFlip, RandomRotate90
 from ppdet_lite.transforms.layout import PadBox
-from ppdet_lite.transforms.mixing import Mixup, Mosaic
+from ppdet_lite.transforms.mixing import Mixup
+from ppdet_lite.transforms.mosaic import Mosaic
 from ppdet_lite.transforms.photometric import RandomDistort
 from ppdet_lite.transforms.pipeline import Pipeline
 from ppdet_lite.transforms.resizing import (

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ppdet_lite.transforms.mosaic import RandomMosaic
 from ppdet_lite.transforms.pipeline import Pipeline
-from ppdet_lite.transforms.random_mosaic import RandomMosaic
 from tests.transforms.samples import batch_of, extent, mask_of, painted, seeded
 
 

@@ -10,7 +10,8 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Objects
 from ppdet_lite.transforms.cropping import RandomCrop, RandomSizeCrop
 from ppdet_lite.transforms.geometric import Pad, RandomExpand, RandomFlip, RandomRotate90
-from ppdet_lite.transforms.mixing import Mixup, Mosaic
+from ppdet_lite.transforms.mixing import Mixup
+from ppdet_lite.transforms.mosaic import Mosaic
 from ppdet_lite.transforms.photometric import NormalizeImage, RandomDistort
 from ppdet_lite.transforms.pipeline import Pipeline
 from ppdet_lite.transforms.resizing import (
