@@ -43,8 +43,16 @@ NOT_CONSTRUCTED_BY_USERS = {
 }
 INTERNAL = {
     "BackendOptions": {"threads"},
-    "Predictor": {"batch_size", "classes", "history", "network", "slicing", "task"},
+    "Column": {"concat", "to_numpy"},
+    "Detections": {"concat"},
+    "Masks": {"concat", "to_numpy"},
+    "Objective": {"train"},
+    "Predictor": {"above", "batch_size", "classes", "history", "network", "slicing", "task"},
+    "Run": {"settings"},
+    "Sample": {"label"},
     "SavedRun": {"config", "rows"},
+    "State": {"lower_is_better"},
+    "Trainer": {"workspace"},
 }
 """Members whose names the manual uses only for other things."""
 SHOWN = words_in_code() | {"__call__"}
@@ -58,23 +66,24 @@ def _default(value):
     return f" = {value!r}" if is_plain and value != sys.executable else " = ..."
 
 
-def _arguments(name, function):
+def _arguments(name, function, internal=()):
     """A line for each argument, so that a new optional one changes no line."""
     yield name
     parameters = inspect.signature(function).parameters.values()
     for position, one in enumerate(one for one in parameters if one.name != "self"):
-        if one.name in SHOWN:
+        if one.name in SHOWN and one.name not in internal:
             place = "keyword" if one.kind in (one.KEYWORD_ONLY, one.VAR_KEYWORD) else position
             yield f"{name}({one.name}) {place}{_default(one.default)}"
 
 
 def _members(name, cls):
     yield name
+    internal = INTERNAL.get(cls.__name__, ())
     has_constructor = "__init__" in vars(cls) or "_fields" in vars(cls)
     if has_constructor and cls.__name__ not in NOT_CONSTRUCTED_BY_USERS:
-        yield from _arguments(name, cls)
+        yield from _arguments(name, cls, internal)
     fields = [f.name for f in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    for member in {*vars(cls), *fields} & SHOWN - {"__init__", *INTERNAL.get(cls.__name__, ())}:
+    for member in {*vars(cls), *fields} & SHOWN - {"__init__", *internal}:
         if inspect.isroutine(value := getattr(cls, member, None)) and callable(value):
             yield from _arguments(f"{name}.{member}", value)
         else:

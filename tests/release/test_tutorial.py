@@ -27,7 +27,7 @@ def notebook():
 
 def test_the_notebook_has_the_pages_commands_and_headings(notebook):
     text = "\n".join(cell.source for cell in notebook.cells)
-    assert re.findall(r"^!(.*)", text, re.M) == "".join(blocks(PAGE, "bash")).splitlines()
+    assert re.findall(r"^!(.*)", text, re.M) == "".join(blocks(PAGE, "sh")).splitlines()
     assert re.findall(r"^#.*", text, re.M) == re.findall(r"^#.*", PAGE.read_text(), re.M)
 
 
