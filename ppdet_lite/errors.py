@@ -72,6 +72,12 @@ def did_you_mean(name: object, valid: Iterable[str]) -> str:
     return ""
 
 
+def counted(count: int, noun: str) -> str:
+    """For a message: "1 image", "2 images", "3 classes"."""
+    ending = "" if count == 1 else "es" if noun.endswith(("s", "x", "tch")) else "s"
+    return f"{count} {noun}{ending}"
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or raise a UserError that names the extra to install."""
     try:
