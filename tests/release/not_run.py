@@ -18,7 +18,7 @@ EXAMPLES = {  # by a pattern in the code
     r"hf://| detr_r50_hf ": "it downloads weights",
     r" serve-data |\.servers=": "it needs other machines; tests/data_server runs it on loopback",
     r" --label_studio_url |^cvat-cli ": "it needs that tool's server; tests/serving has mocks",
-    r"^visualdl ": "it is VisualDL's own server",
+    r"^visualdl ": "it is another program's server, which needs a browser",
 }
 LANGUAGES = {"py": "it is Ultralytics' code, which is no dependency"}
 

@@ -13,10 +13,8 @@ from tests.engine.project import ROOT
 from tests.release import not_run, reference, surface
 from tests.release.manual import PAGES, examples, name_of, write_files
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
-
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_to_files_and_headings(page):
     for target, heading in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         file = page.parent / target if target else page
@@ -49,7 +47,7 @@ def parse_command(line):
         assert all(f"\n{extra} = [" in project for extra in extras[1].split(","))
 
 
-@each_page
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_each_example_parses(page):
     """test_examples.py also runs each, unless not_run.py says why it cannot."""
     for example in examples(page):
@@ -86,6 +84,12 @@ def test_each_flag_in_the_text_exists():
         start = rf"(?:ppdet-lite )?({'|'.join(COMMANDS)}|) ?"
         for command, rest in re.findall(rf"`{start}(--\w[^`]*)`", text):
             assert set(re.findall(r"--\w[\w-]*", rest)) <= flags[command], (page.name, rest)
+
+
+def test_the_readmes_figures_are_those_of_the_performance_page():
+    figures = re.findall(r"[\d.]+×", (ROOT / "README.md").read_text())
+    measured = re.findall(r"[\d.]+×", (ROOT / "docs/performance.md").read_text())
+    assert figures and set(figures) <= set(measured)
 
 
 def test_the_reference_is_current():

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import paddle
 from PIL import Image
 
@@ -86,7 +87,7 @@ def write_users_files():
     Path("photos/new.json").unlink()
     for name in ("photo.jpg", "street.jpg"):
         Image.open("my_data/val_0.png").save(name)
-    write_video("street.mp4", 2)
+    write_video("street.mp4", 2, images=list(np.zeros((2, 480, 640, 3), np.uint8)))
     for name, track in (("det.txt", -1), ("gt.txt", 1)):
         Path(name).write_text("".join(f"{n},{track},9,9,20,40,1,-1,-1,-1\n" for n in range(1, 6)))
 
