@@ -21,6 +21,7 @@ _NON_MODEL_KEYS = (SETTING_KEYS - {"norm_type", "pixel_scale"}) | {
     *("TrainDataset", "EvalDataset", "TestDataset"),
     *("TrainReader", "LearningRate", "OptimizerBuilder"),
 }
+_MAX_SHOWN = 60  # characters of a value in the log
 _TRAINING_TRANSFORMS = [f"TrainReader.{key}" for key in TRANSFORM_LISTS]
 
 
@@ -39,7 +40,7 @@ def with_trained_settings(config: Config, weights: Weights) -> Config:
     if size := _size_to_take(config, weights):
         config = with_image_size(config, size, Origin(str(weights.source)))
         key = size_key(config)
-        taken.append(f"{key}={dump_yaml(config[key], one_line=True)}")
+        taken.append(_shown(key, config[key]))
     for key, value, origin in weights.config.leaves():
         if not _is_model_key(key) or value == config.value_at(key) or config.is_overridden(key):
             continue
@@ -51,10 +52,15 @@ def with_trained_settings(config: Config, weights: Weights) -> Config:
             applies = was_changed or depends_on_data
         if applies:
             config = config.with_value(key, value, origin)
-            taken.append(f"{key}={dump_yaml(value, one_line=True)}")
+            taken.append(_shown(key, value))
     if taken:
         logger.info("As in training: %s", " ".join(taken))
     return config
+
+
+def _shown(key: str, value: object) -> str:
+    text = dump_yaml(value, one_line=True)
+    return f"{key}={text if len(text) <= _MAX_SHOWN else '...'}"
 
 
 def _size_to_take(config: Config, weights: Weights) -> Size | None:

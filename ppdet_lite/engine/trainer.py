@@ -22,6 +22,7 @@ from ppdet_lite.autoconfig.from_weights import (
     with_resumed_settings,
     with_trained_settings,
 )
+from ppdet_lite.autoconfig.skeleton import with_skeleton_of_data
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.fingerprints import require_same_classes
 from ppdet_lite.checkpoint.format_1 import recover_history
@@ -107,6 +108,8 @@ class Trainer:
         if self.cfg.get("slim_config") and self.cfg.is_overridden("slim_config"):
             load_slim_config(self.cfg["slim_config"])  # eval and export only refuse other kinds
         self._require(*_SECTIONS[mode])
+        if mode == "train":
+            self.cfg = with_skeleton_of_data(self.cfg)
         self.hardware = Hardware(self.settings, self.cfg)
         self._callbacks: list[Callback] = []
         self._metrics: list[Metric] = []

@@ -149,7 +149,7 @@ def on_two_gpus(project, name, *arguments):
 def test_two_ranks_stop_and_report_a_mistake_as_one_process_does(project):
     stopped = on_two_gpus(project, "train", "callbacks=[SignalCommand: {which: SIGINT}]")
     assert stopped.status == 130, stopped.ending
-    assert "2 rank(s)" in stopped.output
+    assert "2 ranks" in stopped.output
     [resume] = re.findall(r"with all work saved. To resume:\n(.*)", stopped.output)
     assert resume.startswith(f"{sys.executable} mine.py train --gpus 4,5 ")
     assert resume.endswith(" -r auto")

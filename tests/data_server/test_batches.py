@@ -8,7 +8,6 @@ import pytest
 
 from ppdet_lite.autoconfig import fitting
 from ppdet_lite.autoconfig.recipe import Machine
-from ppdet_lite.autoconfig.skeleton import with_skeleton_of_data
 from ppdet_lite.columns import Masks
 from ppdet_lite.config import load_config
 from ppdet_lite.datasets import COCODataSet
@@ -90,7 +89,7 @@ def test_each_task_is_fed_from_a_folder(tmp_path, monkeypatch, name, write, fiel
     with serving(load_supplier(load_config(name, ["worker_num=1"]), data)) as server:
         monkeypatch.setattr(Machine, "detect", lambda _: Machine(on_gpu=True))
         config = fitting.for_training(load_config(name, ["epoch=2"]), data)
-        trainer = Trainer(with_skeleton_of_data(config))
+        trainer = Trainer(config)
         dataset = require_columns(trainer.dataset, trainer.model.task.columns)
         local, fed = (trainer.workspace.create("TrainReader") for _ in range(2))
         fed.servers = [server.address]

@@ -42,7 +42,7 @@ def uninterrupted(tmp_path_factory):
 @pytest.mark.slow
 def test_the_ranks_end_with_equal_weights(uninterrupted):
     assert same_weights(*(raw_weights(uninterrupted, rank, "uninterrupted") for rank in (0, 1)))
-    assert "4 images a step, 2 rank(s)" in uninterrupted.log("uninterrupted")
+    assert "4 images a step, 2 ranks" in uninterrupted.log("uninterrupted")
 
 
 @pytest.mark.slow

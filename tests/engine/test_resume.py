@@ -160,7 +160,7 @@ def test_a_resume_keeps_the_seed_and_the_threads(project):
     project.train("seed=3", "compute_threads=2", run="uninterrupted")
     project.interrupt(5, "seed=3", "compute_threads=2")
     project.train("compute_threads=null", resume="auto")
-    assert project.log().count("2 thread(s)") == 2
+    assert project.log().count("2 threads") == 2
     assert same_weights(project.weights(), project.weights(run="uninterrupted"))
 
 

@@ -53,6 +53,11 @@ def test_the_skeleton_comes_from_the_data_and_stays_with_the_weights(toy, projec
     assert skeleton_in(project.folder().with_name("other"), figures) == SKELETON
 
 
+def test_a_trainer_of_a_program_takes_the_skeleton_of_its_data(toy, project, figures):
+    data = f"TrainDataset={{name: DataFolder, dataset_dir: {figures}, split: train}}"
+    assert project.trainer(data, "num_classes=1").model.task.skeleton == SKELETON
+
+
 def test_the_report_and_the_result_files(toy, figures):
     toy.train(figures, epochs=1)
     evaluation = toy.evaluate(figures, output_eval="scores", eval_report=True)

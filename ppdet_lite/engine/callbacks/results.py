@@ -14,9 +14,9 @@ from ppdet_lite.checkpoint.conditions import Conditions
 from ppdet_lite.checkpoint.curves import plot_curves
 from ppdet_lite.checkpoint.store import BEST
 from ppdet_lite.checkpoint.weights_choice import weights_of_run
-from ppdet_lite.config import dump_yaml
 from ppdet_lite.engine.callbacks.base import Callback, Run
 from ppdet_lite.engine.state import State
+from ppdet_lite.errors import counted
 from ppdet_lite.hardware.device import Hardware
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.structures import Detections
@@ -82,12 +82,15 @@ class Results(Callback):
 
 
 def log_start(run: Run, hardware: Hardware, conditions: Conditions, state: State) -> None:
-    device = "GPU" if hardware.on_gpu else f"CPU, {conditions.compute_threads} thread(s)"
+    images = counted(conditions.dataset_size, "image")
+    threads = counted(conditions.compute_threads, "thread")
+    device = "the GPU" if hardware.on_gpu else f"the CPU with {threads}"
     logger.info(
-        f"Training {run.settings.model.architecture} on {conditions.dataset_size} images of "
-        f"{len(run.classes)} classes: {state.epochs} epochs of {state.steps_per_epoch} steps, "
-        f"{conditions.images_per_step} images a step, {conditions.world_size} rank(s) on the "
-        f"{device}, in {run.precision}. Results go to {run.folder}."
+        f"Training {run.settings.model.architecture} on {images} "
+        f"of {counted(len(run.classes), 'class')}: {counted(state.epochs, 'epoch')} of "
+        f"{counted(state.steps_per_epoch, 'step')}, {counted(conditions.images_per_step, 'image')} "
+        f"a step, {counted(conditions.world_size, 'rank')} on {device}, in {run.precision}. "
+        f"Results go to {run.folder}."
     )
 
 
@@ -99,8 +102,7 @@ def log_summary(run: Run, best: Best | None, state: State) -> None:
     if best and weights.stem == BEST:
         epoch = "" if best.epoch is None else f", at epoch {best.epoch + 1}/{state.epochs}"
         lines.append(f"Best:    {run.best_metric} {best.scores[run.best_metric]:.3f}{epoch}")
-    is_backbone = isinstance(run.model.task, Pretraining)
-    command, key = ("train -c MODEL", "pretrain_weights") if is_backbone else ("export", "weights")
-    option = shlex.quote(f"{key}={dump_yaml(str(weights), one_line=True)}")
-    lines += [f"Weights: {weights}", f"Next:    ppdet-lite {command} -o {option}"]
+    command = "train -c MODEL" if isinstance(run.model.task, Pretraining) else "export"
+    lines.append(f"Weights: {weights}")
+    lines.append(f"Next:    ppdet-lite {command} --weights {shlex.quote(str(weights))}")
     logger.info("%s", "\n  ".join(lines))
