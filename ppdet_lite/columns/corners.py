@@ -80,7 +80,7 @@ class Corners(Column):
             visible = clip_polygon(values[row], size)
             is_visible[row] = len(visible) >= 3
             if is_visible[row]:
-                values[row] = _box_round(visible, quads.smallest_rectangle(values[row])[4])
+                values[row] = _box_around(visible, quads.smallest_rectangle(values[row])[4])
         return Corners(values), is_visible
 
     def bounds(self, boxes: NDArray[Any]) -> NDArray[Any]:
@@ -110,7 +110,7 @@ def _points(outline: Segmentation) -> NDArray[np.float64]:
     return (hull + quads.of_boxes(np.array([x, y, x + 1, y + 1]))).reshape(-1, 2)
 
 
-def _box_round(points: NDArray[Any], radians: float) -> quads.Quads:
+def _box_around(points: NDArray[Any], radians: float) -> quads.Quads:
     cos, sin = np.cos(radians), np.sin(radians)
     axes = np.array([[cos, sin], [-sin, cos]])
     return quads.of_boxes(quads.enclosing_boxes(points @ axes.T)) @ axes

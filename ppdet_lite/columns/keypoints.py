@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.columns.skeleton import COCO_SKELETON, Skeleton, numbers_as_names
+from ppdet_lite.errors import UserError
 from ppdet_lite.structures.columns import Colour, Column
 from ppdet_lite.structures.geometry import Matrix, Size
 
@@ -84,6 +85,11 @@ class Keypoints(Column, metaclass=_ColumnType):
 
     @classmethod
     def from_output(cls, output: NDArray[Any], rows: NDArray[np.intp], size: Size) -> Self:
+        if len(rows) and output[0].size != 3 * len(cls.skeleton):
+            raise UserError(
+                f"The model gives keypoints of shape {list(output.shape[1:])}, but its skeleton "
+                f"names {len(cls.skeleton)}. Give the skeleton that it was trained with."
+            )
         return cls(output[rows].reshape(-1, len(cls.skeleton), 3))
 
     @classmethod

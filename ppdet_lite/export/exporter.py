@@ -70,7 +70,7 @@ def export_model(
         _evaluating_on_cpu(model, workspace) as live,
     ):
         export = _Export(live, workspace, classes, options, replace(history, run_id=run_id))
-        export.write(temporary, export.manifest)
+        export.write(temporary)
         export.check(temporary)
     logger.info("Exported in the %s format: %s", options.format, folder)
     if options.for_fd and not options.model_name:
@@ -84,7 +84,7 @@ def export_weights(
     """Write the checked export of `weights` into an empty folder. Call `check_exportable` first."""
     with _model_on_cpu(workspace, weights.arrays) as model:
         export = _Export(model, workspace, weights.classes or (), options, weights.history)
-        export.write(folder, export.manifest)
+        export.write(folder)
         export.check(folder)
 
 
@@ -107,7 +107,7 @@ class _Export:
         self._check = SelfCheck(model, preprocess.pipeline, workspace)
         self._fused = deployable_copy(model, fuse=options.fuse)
         classes = classes or tuple(Category(i, str(i)) for i in range(model.num_classes))
-        nms_block = self._nms and {"name": self._nms.name, **asdict(self._nms)}
+        nms_block = {"name": self._nms.name, **asdict(self._nms)} if self._nms else None
         self.manifest = Manifest(
             arch="PicoDet" if outputs == "levels" else traits.arch,
             metric=workspace.config.get("metric", "COCO"),
@@ -128,7 +128,8 @@ class _Export:
             **_decoding_keys(model, outputs),
         )
 
-    def write(self, folder: Path, manifest: Manifest) -> None:
+    def write(self, folder: Path, **changes: Any) -> None:
+        manifest = replace(self.manifest, **changes)
         graph = save_graph(self._fused, self._inputs, manifest.outputs, self._options, folder)
         if self._options.format == "onnx":
             from ppdet_lite.export.onnx.conversion import convert_to_onnx
@@ -179,13 +180,13 @@ class _Export:
                 vars(nms).update(post_threshold=0.0, nms_top_k=100)
         export = _Export(model, self._workspace, (), self._options, History())
         with temporary_folder() as folder:
-            export.write(folder, export.manifest)
+            export.write(folder)
             return export._difference(folder)
 
     def _check_in_two_steps(self, found: list[Detections]) -> Difference:
         """If nothing is found, or ties change the result, check NMS and its inputs separately."""
         with temporary_folder() as folder:
-            self.write(folder, replace(self.manifest, outputs="candidates", NMS_in_graph=None))
+            self.write(folder, outputs="candidates", NMS_in_graph=None)
             expected = self._check.exported_detections(folder)
             of_nms = Difference.largest(map(compare_detections, expected, found))
             return self._check.compare_candidates(folder) if of_nms.is_small else of_nms

@@ -20,10 +20,11 @@ from ppdet_lite.jobs import job
 from ppdet_lite.jobs.differences import differing_keys
 from ppdet_lite.jobs.evaluation import build_scorer, evaluate_predictor, evaluation_config
 from ppdet_lite.jobs.models import config_in_weights, load_predictor
-from ppdet_lite.jobs.runs import SavedRun, read_report, read_run
+from ppdet_lite.jobs.runs import SavedRun, read_run
 from ppdet_lite.metrics.comparison import Evaluated, difference, mismatch
 from ppdet_lite.metrics.report.comparison import Curves, render_comparison
 from ppdet_lite.metrics.report.data import Json
+from ppdet_lite.metrics.report.reading import read_report
 from ppdet_lite.outputs import OutputFiles
 from ppdet_lite.redaction import shareable_path
 

@@ -11,7 +11,7 @@ from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.sources import Data
 from ppdet_lite.datasets.survey import Survey, survey
 from ppdet_lite.outputs import OutputError, OutputFiles
-from ppdet_lite.runtime.dataset_preview import draw_dataset_preview
+from ppdet_lite.tasks.dataset_preview import draw_dataset_preview
 from ppdet_lite.transforms.image_writing import encode_image
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +15,10 @@ from ppdet_lite.config import CONFIG_FILE, Config, parse_yaml
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.errors import UserError, WeightsError
 from ppdet_lite.files import read_text
-from ppdet_lite.metrics.report import REPORT_FORMAT, REPORT_JSON, REPORT_PAGE
+from ppdet_lite.metrics.report import REPORT_JSON, REPORT_PAGE
 from ppdet_lite.weights import is_url, locate_weights
 
 logger = logging.getLogger(__name__)
-
-_REPORT_KEYS = {"format", "data", "images", "metrics", "classes"}
 
 
 @dataclass(frozen=True)
@@ -116,21 +113,6 @@ def warn_of_numbered_runs(config: Config) -> None:
 def _numbered(config: Config, number: int) -> Config:
     name = f"{Settings.parse(config).run.filename}_{number}"
     return config.override({"filename": name}, "the numbered run's")
-
-
-def read_report(folder: Path) -> dict[str, Any] | None:
-    """The content of the folder's `eval_report.json`, if it has one."""
-    if not (path := folder / REPORT_JSON).is_file():
-        return None
-    try:
-        report = json.loads(read_text(path, UserError))
-    except (ValueError, RecursionError):
-        report = None
-    if isinstance(report, dict) and report.get("format", REPORT_FORMAT) != REPORT_FORMAT:
-        raise UserError(f"{path} is of a later format. Upgrade ppdet_lite.")
-    if not (isinstance(report, dict) and report.keys() >= _REPORT_KEYS):
-        raise UserError(f"{path} is damaged. Delete it, or write it again with ppdet-lite eval.")
-    return report
 
 
 def _read_config(folder: Path) -> Config:

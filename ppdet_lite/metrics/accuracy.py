@@ -1,4 +1,4 @@
-"""A classifier's top-1 and top-5 accuracy, and the figures of its report."""
+"""A classifier's top-1 and top-5 accuracy, and the content of its report."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class ClassAnalysis(Analysis):
         if count := int((self._rankings.predicted[:, 0] < 0).sum()):
             self.warnings = [f"{count} images have no finite scores, and count as wrong."]
 
-    def figures(self, hash_samples: SampleHasher) -> Json:
+    def content(self, hash_samples: SampleHasher) -> Json:
         rankings = self._rankings
         has_prediction = rankings.predicted[:, 0] >= 0
         best, labels = rankings.predicted[has_prediction, 0], rankings.labels[has_prediction]

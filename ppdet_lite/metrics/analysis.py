@@ -28,7 +28,7 @@ SampleHasher = Callable[[Sequence[Sample]], NDArray[np.uint64]]
 
 
 class Analysis(ABC):
-    """What `Task.analysis` gives. A subclass supplies the report's figures and its page."""
+    """What `Task.analysis` gives. A subclass supplies the report's content and its page."""
 
     threshold: float | None = None
     """The score threshold to suggest. Weights and exports store it."""
@@ -36,17 +36,17 @@ class Analysis(ABC):
     """For the log, and the top of the report."""
 
     @abstractmethod
-    def figures(self, hash_samples: SampleHasher) -> Json:
+    def content(self, hash_samples: SampleHasher) -> Json:
         """The report's JSON, below its header. It holds at least `metrics`, by name."""
 
     @abstractmethod
     def page(self, data: Json) -> str:
-        """The HTML of the header and the figures."""
+        """The HTML of the header and the content."""
 
     def report(self, header: Json, hash_samples: SampleHasher) -> dict[str, str]:
         """The text of each report file, by file name."""
         data = {"format": REPORT_FORMAT, **header, "notes": list(self.warnings)}
-        data |= self.figures(hash_samples)
+        data |= self.content(hash_samples)
         return {REPORT_JSON: json.dumps(data, allow_nan=False), REPORT_PAGE: self.page(data)}
 
 
@@ -78,7 +78,7 @@ class BoxAnalysis(Analysis):
             return Matches(table, self.settings.overlap_thresh, ignore_difficult=True)
         return Matches(table)
 
-    def figures(self, hash_samples: SampleHasher) -> Json:
+    def content(self, hash_samples: SampleHasher) -> Json:
         scores, table = self.scores, self.matches.table
         is_coco = scores.class_metrics and scores.table is table
         metric, gt = self.coco_metric(self.settings.max_dets), table.ground_truth

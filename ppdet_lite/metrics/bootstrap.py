@@ -16,6 +16,7 @@ _IOUS = np.linspace(0.5, 0.95, 10)
 _BITS = 1 << np.arange(len(_IOUS))
 _RECALLS = np.linspace(0, 1, 101)
 _CHUNK_SIZE = 1 << 21  # resamples times detections or images, at once
+_MAX_BYTES = 1 << 30  # of a report's arrays, which is over 80 million detections
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,33 @@ class ImageMatches:
         return base64.b64encode(file.getvalue()).decode()
 
     @classmethod
-    def decode(cls, text: str) -> ImageMatches:
-        with np.load(io.BytesIO(base64.b64decode(text))) as arrays:
-            return cls(*(arrays[field.name] for field in fields(cls)))
+    def decode(cls, text: str, classes: int) -> ImageMatches:
+        """Raises ValueError unless `text` is the encoded matches of that many classes."""
+        try:
+            with np.load(io.BytesIO(base64.b64decode(text))) as arrays:
+                if sum(one.file_size for one in arrays.zip.infolist()) > _MAX_BYTES:
+                    raise ValueError("too large")
+                matches = cls(*(np.asarray(arrays[field.name]) for field in fields(cls)))
+        except Exception as cause:  # zipfile, zlib and NumPy's header parser raise many kinds
+            raise ValueError("not an archive of arrays") from cause
+        if not matches._is_consistent(classes):
+            raise ValueError("the arrays do not fit one another")
+        return matches
+
+    def _is_consistent(self, classes: int) -> bool:
+        images, objects, found = self.image_hashes.size, self.object_images.size, self.images.size
+        shapes = [(images,), (objects,), (objects,), (objects, 4), *[(found,)] * 4]
+        indices = (self.object_images, self.images), (self.object_labels, self.labels)
+        return (
+            [one.shape for one in vars(self).values()] == shapes
+            and all(one.dtype.kind == "i" for one in list(vars(self).values())[1:])
+            and images > 0
+            and all(
+                ((one >= 0) & (one < count)).all()
+                for pair, count in zip(indices, (images, classes), strict=True)
+                for one in pair
+            )
+        )
 
     def resampled_ap(self) -> NDArray[np.float64]:
         """[RESAMPLES, (AP, AP50)]. Equally many images are always resampled in the same way."""
@@ -118,13 +143,9 @@ def _match(table: DetectionTable, max_dets: int) -> tuple[NDArray[np.int16], NDA
     groups = (table.images * len(gt.classes) + table.labels)[order]
     is_kept = np.arange(len(order)) - np.searchsorted(groups, groups) < max_dets
     dropped, order = order[~is_kept], order[is_kept]
-    images = np.arange(len(gt.samples) + 1)
-    gt_starts = np.searchsorted(gt.images, images)
-    starts = np.searchsorted(table.images[order], images)
-    for image in np.flatnonzero((np.diff(gt_starts) > 0) & (np.diff(starts) > 0)):
-        rows = order[starts[image] : starts[image + 1]]
+    for rows, gt_rows in table.by_image(order):
         # In reverse, since COCO gives a detection the last of the objects that fit equally well.
-        objects = np.arange(gt_starts[image], gt_starts[image + 1])[::-1]
+        objects = np.arange(gt_rows.start, gt_rows.stop)[::-1]
         correct[rows], ignored[rows] = _match_image(table, rows, gt, objects)
     ignored[dropped] = ignored[to_xywh(table.boxes)[:, 2:].prod(axis=1) < 0] = _BITS.sum()
     return correct, ignored

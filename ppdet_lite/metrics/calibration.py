@@ -1,4 +1,4 @@
-"""Turn a model's scores into the chance that a detection is labelled: Platt scaling by class."""
+"""Turn scores into the probability that a detection has a label: Platt scaling by class."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ class Calibration:
 
 
 def _features(scores: NDArray[np.floating]) -> NDArray[np.float64]:
-    chances = scores.astype(np.float64).clip(1e-3, 1 - 1e-3)
-    return np.column_stack([np.ones(len(scores)), np.log(chances / (1 - chances))])
+    probabilities = scores.astype(np.float64).clip(1e-3, 1 - 1e-3)
+    return np.column_stack([np.ones(len(scores)), np.log(probabilities / (1 - probabilities))])
 
 
 def _sigmoid(logits: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -46,7 +46,7 @@ def _fit(
     prior: NDArray[np.float64],
     precision: float,
 ) -> NDArray[np.float64]:
-    """Logistic regression. A higher score never gets a lower chance."""
+    """Logistic regression. A higher score never gets a lower probability."""
     from scipy.optimize import minimize
 
     def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:

@@ -89,9 +89,7 @@ class COCOMaskMetric(COCOMetric):
     def score_table(self, table: DetectionTable) -> Scores:
         boxes, gt = super().score_table(table), table.ground_truth
         objects = [sample.objects for sample in gt.samples]
-        is_partial = any(
-            one and MASKS not in one.extra for one in objects
-        )  # as several sources are
+        is_partial = any(one and MASKS not in one.extra for one in objects)  # of several sources
         if is_partial or (gt_masks := columns_by_name(objects).get(MASKS)) is None:
             which = "some of the" if any(MASKS in one.extra for one in objects) else "the"
             return replace(boxes, summary=f"{boxes.summary}\nMasks: {which} labels have none.")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,11 +22,9 @@ class Evaluated:
 
     @cached_property
     def matches(self) -> ImageMatches | None:
-        """None in a report of version 0.1.0."""
-        try:
-            return ImageMatches.decode(self.report["matches"])
-        except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-            return None
+        """None in a classifier's report, and in one of version 0.1.0."""
+        text = self.report.get("matches")
+        return None if text is None else ImageMatches.decode(text, len(self.report["classes"]))
 
     @cached_property
     def ap(self) -> NDArray[np.float64]:

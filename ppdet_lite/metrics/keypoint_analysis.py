@@ -14,10 +14,10 @@ _NEAR = 0.5  # the similarity from which a point counts as found
 
 
 class KeypointAnalysis(BoxAnalysis):
-    def figures(self, hash_samples: SampleHasher) -> Json:
+    def content(self, hash_samples: SampleHasher) -> Json:
         skeleton = labelled_skeleton(self.matches.table)
         by_point = {"keypoints": self._by_point(skeleton)} if skeleton else {}
-        return super().figures(hash_samples) | by_point
+        return super().content(hash_samples) | by_point
 
     def _by_point(self, skeleton: Skeleton) -> list[Json]:
         """Over the objects whose box was found. A swapped point lies at its flip partner."""

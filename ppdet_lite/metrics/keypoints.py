@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ppdet_lite.columns import KEYPOINTS, Keypoints, Skeleton
 from ppdet_lite.metrics.coco import COCOMetric, Summary, summarize
 from ppdet_lite.metrics.scores import Scores
-from ppdet_lite.metrics.tables import DetectionTable, to_xywh
+from ppdet_lite.metrics.tables import DetectionTable, as_records, to_xywh
 from ppdet_lite.structures import Detections, Objects
 
 _MAX_DETS = 20
@@ -58,7 +58,7 @@ class COCOKeypointMetric(COCOMetric):
         gt = table.ground_truth
         labelled = all_keypoints([sample.objects for sample in gt.samples], skeleton)
         counts = (labelled[..., 2] > 0).sum(axis=1)
-        annotations = _records(
+        annotations = as_records(
             id=np.arange(1, len(counts) + 1),
             image_id=gt.images,
             category_id=gt.labels,
@@ -68,7 +68,7 @@ class COCOKeypointMetric(COCOMetric):
             num_keypoints=counts,
             keypoints=labelled.reshape(-1, 3 * len(skeleton)),
         )
-        results = _records(  # without a bbox, so that COCO takes the area that the points span
+        results = as_records(  # without a bbox, so that COCO takes the area that the points span
             image_id=table.images,
             category_id=table.labels,
             score=table.scores,
@@ -112,8 +112,3 @@ def point_similarities(
     squares = ((points[..., :2] - others[..., :2]) ** 2).sum(axis=-1)
     variances = (2 * np.array(skeleton.oks_sigmas)) ** 2 * (areas[:, None] + np.spacing(1))
     return np.exp(-squares / variances / 2)
-
-
-def _records(**columns: NDArray[Any]) -> list[dict[str, Any]]:
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True)) for row in rows]

@@ -6,9 +6,8 @@ from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools.mask import iou
 
-from ppdet_lite.metrics.tables import DetectionTable, to_xywh
+from ppdet_lite.metrics.tables import DetectionTable, box_ious
 
 BACKGROUND_IOU = 0.1  # below this IoU, a false positive is background and not a misplaced box
 SCORE_THRESHOLDS = np.arange(101) / 100
@@ -41,12 +40,7 @@ class Matches:
         self.types = np.full(len(table.scores), MatchType.BACKGROUND, np.int64)
         self.gt_indices = np.full(len(table.scores), -1, np.int64)
 
-        order, images = np.lexsort((-table.scores, table.images)), np.arange(len(gt.samples) + 1)
-        gt_starts = np.searchsorted(gt.images, images)
-        starts = np.searchsorted(table.images[order], images)
-        for image in np.flatnonzero((np.diff(gt_starts) > 0) & (np.diff(starts) > 0)):
-            rows = order[starts[image] : starts[image + 1]]
-            gt_rows = slice(gt_starts[image], gt_starts[image + 1])
+        for rows, gt_rows in table.by_image(np.lexsort((-table.scores, table.images))):
             ious = table.ious(rows, gt_rows)
             same_class = table.labels[rows, None] == gt.labels[gt_rows]
             types, matched = _match_image(ious, same_class, self.counted[gt_rows], iou_threshold)
@@ -78,14 +72,6 @@ def best_index(f1: NDArray[np.float64]) -> int:
     """The index of the highest F1. Of a tie, the middle one, which has a margin on both sides."""
     best = np.flatnonzero(f1 == f1.max())
     return int(best[len(best) // 2])
-
-
-def box_ious(
-    boxes: NDArray[np.floating], others: NDArray[np.floating], *, inside: bool = False
-) -> NDArray[np.float64]:
-    """[boxes, others]. With `inside`, the fraction of each box that lies in the other."""
-    ious = iou(to_xywh(boxes), to_xywh(others), np.full(len(others), inside, np.uint8))
-    return np.reshape(ious, (len(boxes), len(others)))
 
 
 def distinct(boxes: NDArray[np.floating], scores: NDArray[np.floating]) -> NDArray[np.intp]:

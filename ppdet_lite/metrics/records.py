@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,8 @@ from ppdet_lite.metrics.tables import to_xywh
 from ppdet_lite.structures import Classes, ColumnTypes, Detections
 
 BOXES_FILE, MASKS_FILE, KEYPOINTS_FILE = "bbox.json", "mask.json", "keypoints.json"
+
+_MAX_PIXELS = 1e15
 
 Record = dict[str, Any]
 
@@ -48,7 +51,7 @@ def read_detections(
 ) -> list[Detections]:
     """Read one result file, with those of the `columns` that it has. By default, with its masks.
 
-    A record without a `bbox` gets the box round its column.
+    A record without a `bbox` gets the box around its column.
     """
     columns = {MASKS: Masks} if columns is None else columns
     try:
@@ -74,8 +77,8 @@ def read_detections(
                     )
             image_id = image_ids[record["image_id"]]
             own = {name: one.parse_result(record[one.key or name]) for name, one in columns.items()}
-            box = (record.get("bbox") or _box_round(own, columns)) if has_boxes else [0] * 4
-            x, y, width, height = map(float, box)
+            box = (record.get("bbox") or _box_around(own, columns)) if has_boxes else [0] * 4
+            x, y, width, height = _numbers(box)
             score, label = float(record["score"]), labels[record["category_id"]]
         except (KeyError, TypeError, ValueError, OverflowError):
             raise DataError(
@@ -95,6 +98,14 @@ def read_detections(
     return detections
 
 
+def _numbers(stated: Any) -> list[float]:
+    """NaN and infinity stay, since a model that has diverged writes them."""
+    numbers = list(map(float, stated))
+    if not isinstance(stated, list) or any(_MAX_PIXELS < abs(one) < math.inf for one in numbers):
+        raise ValueError("not a list of coordinates")
+    return numbers
+
+
 def _all_have(key: str, records: Sequence[Any], path: str | Path) -> bool:
     count = sum(
         isinstance(record, dict) and record.get(key) not in (None, []) for record in records
@@ -104,7 +115,7 @@ def _all_have(key: str, records: Sequence[Any], path: str | Path) -> bool:
     return count > 0
 
 
-def _box_round(values: Mapping[str, Any], columns: ColumnTypes) -> list[float]:
+def _box_around(values: Mapping[str, Any], columns: ColumnTypes) -> list[float]:
     boxes = np.full((1, 4), np.nan)
     for name, column in columns.items():
         boxes = column.of([values[name]]).bounds(boxes)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ppdet_lite.columns import quads
 from ppdet_lite.metrics.coco import COCOMetric, summarize
 from ppdet_lite.metrics.scores import Scores
-from ppdet_lite.metrics.tables import DetectionTable
+from ppdet_lite.metrics.tables import DetectionTable, as_records
 
 
 class RotatedCOCOMetric(COCOMetric):
@@ -63,8 +63,7 @@ def _indexed(images: Any, labels: Any, corners: quads.Quads, **fields: NDArray[A
     from pycocotools.coco import COCO
 
     fields |= {"image_id": images, "category_id": labels, "area": quads.areas(corners)}
-    rows = zip(*(values.tolist() for values in fields.values()), strict=True)
-    records = [dict(zip(fields, row, strict=True), id=id_) for id_, row in enumerate(rows, 1)]
+    records = as_records(id=np.arange(1, len(images) + 1), **fields)
     coco = COCO()
     coco.dataset = {"annotations": records, "categories": []}
     with redirect_stdout(io.StringIO()):

@@ -1,4 +1,4 @@
-"""Rank the labels that a model's detections put in doubt.
+"""Rank the labels that a model's detections suggest are wrong.
 
 Every measure is relative to its class, since a small model may be unsure of a whole class, and the
 labellers may have skipped many objects of another.
@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.metrics.calibration import Calibration
-from ppdet_lite.metrics.matching import BACKGROUND_IOU, box_ious, distinct
+from ppdet_lite.metrics.matching import BACKGROUND_IOU, distinct
+from ppdet_lite.metrics.tables import box_ious
 from ppdet_lite.structures import Detections, Objects
 
 Kind = Literal["overlooked", "swapped", "spurious", "badly_placed"]
@@ -63,9 +64,9 @@ def find_suspects(
     for part in (np.flatnonzero(is_seen), np.flatnonzero(~is_seen)):
         images = {n: _compare(objects[n], detections[n], cap) for n in part.tolist()}
         if images:
-            norms = _Norms(list(images.values()), len(is_checked))
+            usual = _ClassStatistics(list(images.values()), len(is_checked))
             for index, image in images.items():
-                suspects += _suspects(index, image, norms)
+                suspects += _suspects(index, image, usual)
     suspects = [one for one in suspects if one.score >= _MIN_EVIDENCE and is_checked[one.label]]
     return sorted(_interleaved(suspects, len(objects)), key=lambda one: -one.score)
 
@@ -85,7 +86,7 @@ def _compare(objects: Objects, found: Detections, cap: int) -> _Image:
     return _Image(objects, found.select(rows[keep]), support, best[keep], cut_off)
 
 
-class _Norms:
+class _ClassStatistics:
     """How the model and the labels usually agree, class by class."""
 
     def __init__(self, images: Sequence[_Image], classes: int) -> None:
@@ -111,17 +112,17 @@ class _Norms:
     def lack_of_support(self, support: float, cut_off: float, label: int) -> float:
         """From 0 to 1. It stays low in a class of which the model misses many objects."""
         supports = self._supports[label]
-        if max(support, cut_off) >= (usual := supports[len(supports) * 3 // 4]):
+        if max(support, cut_off) >= (typical := supports[len(supports) * 3 // 4]):
             return 0.0
         better = 1 - np.searchsorted(supports, support, side="right") / len(supports)
-        return float(better**3 * (1 - support / usual) ** 2 * (1 - (cut_off / usual) ** 2))
+        return float(better**3 * (1 - support / typical) ** 2 * (1 - (cut_off / typical) ** 2))
 
 
-def _suspects(index: int, image: _Image, norms: _Norms) -> Iterator[Suspect]:
+def _suspects(index: int, image: _Image, usual: _ClassStatistics) -> Iterator[Suspect]:
     """At most one for each object and each detection. Its `score` is the evidence."""
     objects, found = image.objects, image.found
-    confidence = norms.confidence(found.scores, found.labels)
-    own_confidence = norms.confidence(image.support, objects.labels)
+    confidence = usual.confidence(found.scores, found.labels)
+    own_confidence = usual.confidence(image.support, objects.labels)
     ious = box_ious(found.boxes, objects.boxes) * ~objects.crowd
     same_class = found.labels[:, None] == objects.labels
     can_pair = ious >= np.where(same_class, BACKGROUND_IOU, _SAME_OBJECT)
@@ -130,12 +131,12 @@ def _suspects(index: int, image: _Image, norms: _Norms) -> Iterator[Suspect]:
     for row in np.flatnonzero(~objects.crowd).tolist():
         label, lack = int(objects.labels[row]), 0.0
         if not objects.difficult[row]:
-            lack = norms.lack_of_support(image.support[row], image.cut_off, label)
+            lack = usual.lack_of_support(image.support[row], image.cut_off, label)
         suspect = Suspect(index, "spurious", lack, objects.boxes[row], label, row)
         if (partner := partners.get(row)) is not None:
             other = int(found.labels[partner])
             if other == label:
-                evidence = confidence[partner] * norms.misplacement(ious[partner, row], label)
+                evidence = confidence[partner] * usual.misplacement(ious[partner, row], label)
                 fix = suspect._replace(kind="badly_placed", suggested_box=found.boxes[partner])
             else:
                 evidence = confidence[partner] * (1 - own_confidence[row])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +81,17 @@ class DetectionTable:
     def corners(self) -> quads.Quads:
         return _corners(self.parts)
 
+    def by_image(self, order: NDArray[np.intp]) -> Iterator[tuple[NDArray[np.intp], slice]]:
+        """Each image's rows among `order`, which is sorted by image, and its objects.
+
+        An image without both is left out.
+        """
+        images = np.arange(len(self.ground_truth.samples) + 1)
+        gt_starts = np.searchsorted(self.ground_truth.images, images)
+        starts = np.searchsorted(self.images[order], images)
+        for image in np.flatnonzero((np.diff(gt_starts) > 0) & (np.diff(starts) > 0)):
+            yield order[starts[image] : starts[image + 1]], slice(*gt_starts[image : image + 2])
+
     def ious(self, rows: NDArray[np.intp], objects: NDArray[np.intp] | slice) -> NDArray[Any]:
         """[rows, objects]. For a crowd, it is the fraction of the detection that lies in it."""
         gt = self.ground_truth
@@ -104,12 +115,24 @@ def _drop_unlabelled(found: Detections, sample: Sample) -> Detections:
     objects = sample.objects
     if objects.ignored is None or not len(found):
         return found
-    boxes, regions = to_xywh(found.boxes), to_xywh(objects.ignored.boxes)
-    is_ignored = coco_mask.iou(boxes, regions, [1] * len(regions)).max(axis=1) > _HALF
-    if len(objects):  # a labelled object in a region can still be found
-        ious = coco_mask.iou(boxes, to_xywh(objects.boxes), [0] * len(objects))
-        is_ignored &= ~((ious >= _HALF) & (found.labels[:, None] == objects.labels)).any(axis=1)
+    is_ignored = box_ious(found.boxes, objects.ignored.boxes, inside=True).max(axis=1) > _HALF
+    # A labelled object in a region can still be found.
+    is_near = box_ious(found.boxes, objects.boxes) >= _HALF
+    is_ignored &= ~(is_near & (found.labels[:, None] == objects.labels)).any(axis=1)
     return found.select(~is_ignored)
+
+
+def box_ious(
+    boxes: NDArray[np.floating], others: NDArray[np.floating], *, inside: bool = False
+) -> NDArray[np.float64]:
+    """[boxes, others]. With `inside`, the fraction of each box that lies in the other."""
+    ious = coco_mask.iou(to_xywh(boxes), to_xywh(others), np.full(len(others), inside, np.uint8))
+    return np.reshape(ious, (len(boxes), len(others)))
+
+
+def as_records(**columns: NDArray[Any]) -> list[dict[str, Any]]:
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def to_xywh(boxes: NDArray[np.floating]) -> NDArray[np.float64]:

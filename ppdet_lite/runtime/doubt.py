@@ -29,48 +29,50 @@ def most_doubted(results: Iterable[Result], threshold: float, count: int) -> lis
     Two images are near duplicates if they look alike and have their detections in the same places.
     The frames of a fixed camera all look alike.
     """
-    paths, doubts, looks, places = [], [], [], []
+    paths, doubts, thumbnails, maps = [], [], [], []
     for result in results:
         assert result.source
         rows = distinct(result.boxes, result.scores)
-        chances = _centred(result.scores[rows], threshold)
+        probabilities = _calibrated(result.scores[rows], threshold)
         paths.append(result.source)
-        doubts.append(float((np.square(1 - abs(2 * chances - 1))).sum()))
-        looks.append(thumbnail_vector(result.image).astype(np.float16))
-        places.append(_map(result.boxes[rows], chances, result.image.shape).astype(np.float16))
-    chosen, copies = list[int](), list[int]()
-    chosen_looks, chosen_places = (
+        doubts.append(float((np.square(1 - abs(2 * probabilities - 1))).sum()))
+        thumbnails.append(thumbnail_vector(result.image).astype(np.float16))
+        where = _detection_map(result.boxes[rows], probabilities, result.image.shape)
+        maps.append(where.astype(np.float16))
+    chosen, duplicates = list[int](), list[int]()
+    chosen_thumbnails, chosen_maps = (
         np.zeros((min(count, len(paths)), len(one[0]) if one else 0), np.float32)
-        for one in (looks, places)
+        for one in (thumbnails, maps)
     )
     for image in np.argsort(np.negative(doubts), kind="stable").tolist():
         number = len(chosen)
-        alike = np.flatnonzero(chosen_looks[:number] @ looks[image] > NEAR_DUPLICATE_CORRELATION)
-        if len(alike := alike[chosen_places[alike] @ places[image] > _SAME_PLACES]):
-            copies[alike[0]] += 1
+        correlations = chosen_thumbnails[:number] @ thumbnails[image]
+        alike = np.flatnonzero(correlations > NEAR_DUPLICATE_CORRELATION)
+        if len(alike := alike[chosen_maps[alike] @ maps[image] > _SAME_PLACES]):
+            duplicates[alike[0]] += 1
         elif number < count:
-            chosen_looks[number], chosen_places[number] = looks[image], places[image]
+            chosen_thumbnails[number], chosen_maps[number] = thumbnails[image], maps[image]
             chosen.append(image)
-            copies.append(0)
+            duplicates.append(0)
         else:
             break
-    return [Doubt(paths[i], doubts[i], n) for i, n in zip(chosen, copies, strict=True)]
+    return [Doubt(paths[i], doubts[i], n) for i, n in zip(chosen, duplicates, strict=True)]
 
 
-def _centred(scores: NDArray[np.floating], threshold: float) -> NDArray[np.floating]:
+def _calibrated(scores: NDArray[np.floating], threshold: float) -> NDArray[np.floating]:
     """The scores with their odds scaled, so that the model's threshold becomes a half."""
     threshold = float(np.clip(threshold, 0.01, 0.99))
     above = scores * (1 - threshold)
     return above / (above + (1 - scores) * threshold)
 
 
-def _map(
-    boxes: NDArray[np.floating], chances: NDArray[np.floating], shape: tuple[int, ...]
+def _detection_map(
+    boxes: NDArray[np.floating], probabilities: NDArray[np.floating], shape: tuple[int, ...]
 ) -> NDArray[np.float64]:
     """A unit vector that says where the detections are. Images with none get the same one."""
     cells, corners = np.zeros((_GRID, _GRID)), boxes * _GRID / np.tile(shape[1::-1], 2)
     starts, ends = np.floor(corners[:, :2]).astype(int), np.ceil(corners[:, 2:]).astype(int)
-    for (x1, y1), (x2, y2), chance in zip(starts, ends, chances, strict=True):
-        np.maximum(cells[y1:y2, x1:x2], chance**2, out=cells[y1:y2, x1:x2])
+    for (x1, y1), (x2, y2), probability in zip(starts, ends, probabilities, strict=True):
+        np.maximum(cells[y1:y2, x1:x2], probability**2, out=cells[y1:y2, x1:x2])
     vector = np.append(cells, 0.1)
     return vector / np.linalg.norm(vector)

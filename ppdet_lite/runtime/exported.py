@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from ppdet_lite.columns.patches import BOX_MASK_LEVELS
 from ppdet_lite.errors import ExportError
 from ppdet_lite.runtime.backends import BackendOptions, TensorRTHints, open_backend
-from ppdet_lite.runtime.backends.onnx_runtime import OnnxRuntime
 from ppdet_lite.runtime.backends.openvino import OpenVino
 from ppdet_lite.runtime.decoding import Arrays, decode_levels
 from ppdet_lite.runtime.export_folder import graph_path, is_onnx
@@ -48,12 +47,12 @@ class ExportedNetwork:
         hints = TensorRTHints(batch_size, manifest.min_subgraph_size, has_fixed_size)
         graph = graph_path(folder)
         manifest.warn_of_other_manifest(graph)
-        self._backend = open_backend(graph, options, hints)
+        self.backend = open_backend(graph, options, hints)
         # In others' exports, paddle2onnx's NMS and some mask heads are right for one image only.
         self._takes_batches = bool(manifest.format_version) or not (
             is_onnx(graph) or manifest.task.columns
         )
-        if unknown := set(self._backend.inputs) - {"image", "im_shape", "scale_factor"}:
+        if unknown := set(self.backend.inputs) - {"image", "im_shape", "scale_factor"}:
             raise ExportError(
                 f"The model in {folder} takes '{min(unknown)}', so it is not a plain detector. "
                 "Run it with the tool that exported it."
@@ -63,10 +62,6 @@ class ExportedNetwork:
         rows = enumerate(batch.padded_sizes)
         parts = [batch] if self._takes_batches else [batch.select([n], size) for n, size in rows]
         return [found for part in parts for found in self.decode(self.run_graph(part), part)]
-
-    @property
-    def runs_concurrently(self) -> bool:
-        return isinstance(self._backend, OnnxRuntime) and self._backend.runs_concurrently
 
     def set_iou(self, iou: float) -> None:
         """Change the IoU threshold of NMS, which is possible only outside the graph."""
@@ -87,7 +82,7 @@ class ExportedNetwork:
             )
 
     def run_graph(self, batch: HostBatch) -> Arrays:
-        backend, box_masks = self._backend, bool(self.manifest.box_masks)
+        backend, box_masks = self.backend, bool(self.manifest.box_masks)
         if isinstance(backend, OpenVino) and _has_plain_pixels(batch):
             inputs = {"image": batch.pixels, **_size_inputs(batch, box_masks)}
             outputs = backend.run(inputs, batch.normalization)
@@ -95,7 +90,7 @@ class ExportedNetwork:
             outputs = backend.run(graph_inputs(batch, box_masks))
         if self.manifest.is_layout_model and self.manifest.outputs == "detections":
             outputs = [outputs[0][..., :6], *outputs[1:2]]
-        self._check_outputs(outputs)
+        self._check_outputs(outputs, batch)
         if self.manifest.box_masks:
             outputs = [*outputs[:2], outputs[2][:, None].astype(np.float32) / BOX_MASK_LEVELS]
         return outputs
@@ -104,9 +99,7 @@ class ExportedNetwork:
         """Turn the graph's outputs into each image's detections."""
         if self._nms:
             outputs = list(self._nms(*self.candidates(outputs, batch)))
-        elif self.manifest.outputs == "queries":
-            if not (decoder := self.manifest.DETRPostProcess):
-                raise self._mismatch("needs the key DETRPostProcess")
+        elif self.manifest.outputs == "queries" and (decoder := self.manifest.DETRPostProcess):
             outputs = decoder(outputs[0], outputs[1], batch)
         sizes = batch.im_shape / batch.scale_factor
         found = self.task.decode(outputs, batch.image_ids, sizes)
@@ -127,20 +120,36 @@ class ExportedNetwork:
             outputs = decode_levels(outputs, batch.image_shape[2:], strides, offset)
         return [outputs[0] / np.tile(batch.scale_factor[:, None, ::-1], 2), outputs[1]]
 
-    def _check_outputs(self, outputs: Arrays) -> None:
-        """A manifest without hashes, such as PaddleDetection's, may belong to another graph."""
-        ranks, kind = [array.ndim for array in outputs], self.manifest.outputs
-        if kind == "detections" and (ranks[1:2] != [1] or outputs[0].shape[-1] > 6):
+    def _check_outputs(self, outputs: Arrays, batch: HostBatch) -> None:
+        """A manifest may have been edited or, if it has no hashes, belong to another graph."""
+        shapes, kind = [array.shape for array in outputs], self.manifest.outputs
+        if kind == "detections" and (list(map(len, shapes[1:2])) != [1] or shapes[0][-1] > 6):
             raise ExportError(
                 f"The model in {self.folder} does not give finished boxes. Export it again with "
                 "ppdet_lite, or with export.post_process and export.nms set to true."
             )
-        count = {"raw": 1, "levels": 2 * len(self.manifest.fpn_stride or ())}.get(kind, 2)
-        if kind != "detections" and ranks != ([2] if kind == "scores" else [3] * count):
+        if kind != "detections" and not self._fits(shapes, batch):
             raise self._mismatch(f"does not give the outputs '{kind}'")
         columns, column_outputs = list(self.manifest.task.columns), outputs[2:]
         if len(column_outputs) < len(columns):
             raise self._mismatch(f"gives no {columns[len(column_outputs)]}")
+
+    def _fits(self, shapes: list[tuple[int, ...]], batch: HostBatch) -> bool:
+        """Whether a graph that ends before the detections gives the shapes of its kind."""
+        match self.manifest.outputs, shapes:
+            case "scores", [(_, _)]:
+                return True
+            case "raw", [(_, _, width)]:
+                return width > 4
+            case "candidates" | "input_candidates", [(_, boxes, 4), (_, _, scored)]:
+                return boxes == scored
+            case "queries", [(_, boxes, 4), (_, scored, _)]:
+                return boxes == scored
+            case "levels", _:
+                sides = np.array(batch.image_shape[2:])
+                points = [np.ceil(sides / one).prod() for one in self.manifest.fpn_stride or ()]
+                return [shape[1:-1] for shape in shapes] == [(count,) for count in points] * 2
+        return False
 
     def _mismatch(self, fault: str) -> ExportError:
         return ExportError(

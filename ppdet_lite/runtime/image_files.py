@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.errors import DataError, UserError, counted
 from ppdet_lite.outputs import OutputFiles
 from ppdet_lite.runtime.predictor import Predictor
 from ppdet_lite.runtime.writers import OnResult, Outputs, mirror_paths, write_results
@@ -79,7 +79,7 @@ def _picture_writer(
     yield write
     if count:
         where = os.path.commonpath(list(pictures.values())) or "."
-        logger.info("Saved %d picture%s: %s", count, "s" * (count > 1), where)
+        logger.info("Saved %s: %s", counted(count, "picture"), where)
 
 
 def _picture_paths(paths: Sequence[Path], folder: Path) -> dict[Path, Path]:

@@ -17,7 +17,7 @@ from ppdet_lite.datasets.layouts.layout import FORMATS
 from ppdet_lite.datasets.writers import WRITERS, WrittenFormat
 from ppdet_lite.datasets.writers.losses import as_held, loss_sentences
 from ppdet_lite.datasets.writers.writer import CLASS_LIST, NOT_IN_TEXT
-from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.errors import DataError, UserError, counted
 from ppdet_lite.outputs import OutputFiles, unused_paths
 from ppdet_lite.runtime.writers import mirror_paths
 from ppdet_lite.structures import Classes
@@ -67,16 +67,15 @@ class LabelFolder:
         if self._pending:
             [file] = unused_paths([self._folder / f"annotations{self._writer.suffix}"])
             _write_text(file, self._writer.encode(self._pending))
-        logger.info(
-            "Saved labels for %d image(s), which --data reads: %s", self._written, self._folder
-        )
+        images = counted(self._written, "image")
+        logger.info("Saved labels for %s, which --data reads: %s", images, self._folder)
         for sentence in loss_sentences(self._losses, FORMATS[self._format]):
             logger.warning("%s", sentence)
         if self._kept:
             logger.warning(
-                "%d image(s) already had labels there, which are kept as they were. To label them "
+                "%s already had labels there, which are kept as they were. To label them "
                 "again, delete those labels or choose another --output_dir.",
-                self._kept,
+                counted(self._kept, "image"),
             )
 
     def _labels(self, result: Result, name: str) -> LabelledImage:

@@ -12,18 +12,19 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import yaml
 
+from ppdet_lite.columns import MASKS
 from ppdet_lite.config import Config, Workspace, dump_yaml, parse_yaml, thaw
-from ppdet_lite.config.arguments import Count, Fraction, PixelScale, build_dataclass
+from ppdet_lite.config.arguments import Between, Fraction, PixelScale, build_dataclass
 from ppdet_lite.config.registry import is_built_in
 from ppdet_lite.config.values import Origin, freeze
 from ppdet_lite.config.workspace import Blueprint
 from ppdet_lite.errors import ExportError, UserError
 from ppdet_lite.files import read_text
-from ppdet_lite.history import History
+from ppdet_lite.history import HASH_DTYPE, History
 from ppdet_lite.runtime.decoding import QueryDecoder
 from ppdet_lite.runtime.export_folder import (
     MANIFEST,
@@ -82,11 +83,11 @@ class Manifest:
     Global: Mapping[str, Any] | None = None  # PaddleX's, with the `model_name`
     outputs: OutputKind = "detections"
     box_masks: bool | None = None  # a negative `scale_factor` gives each mask within its box
-    fpn_stride: Sequence[Count] | None = None  # PicoDet's
+    fpn_stride: Sequence[Annotated[int, Between(1, 4096)]] | None = None  # PicoDet's
     cell_offset: Fraction | None = None  # with `levels`: an anchor point's place in its cell
     DETRPostProcess: QueryDecoder | None = None  # with `queries`
-    NMS: Any = None
-    NMS_in_graph: Any = None  # the settings that the graph was exported with, if it includes NMS
+    NMS: Mapping[str, Any] | None = None
+    NMS_in_graph: Mapping[str, Any] | None = None  # as exported, if the graph includes NMS
     pixel_scale: PixelScale | None = None  # for images of over 8 bits
     history: History = field(default_factory=History)
     sha256: Mapping[str, str] | None = None  # of the other files; `{}` turns their check off
@@ -94,11 +95,11 @@ class Manifest:
 
     @classmethod
     def read(cls, export: Path) -> Manifest:
-        """The manifest that holds for a folder or an ONNX file, whose files it verifies."""
+        """The manifest that applies to a folder or an ONNX file. The files' hashes are checked."""
         if graph := onnx_file(export):
             return cls._of_onnx_file(graph)
         manifest, graphs = cls.parse(export), graph_files(export)
-        own = cls._inside(graphs[0]) if graphs and is_onnx(graphs[0]) else None
+        own = cls._embedded_in(graphs[0]) if graphs and is_onnx(graphs[0]) else None
         if own and manifest.sha256 is None:
             raise ExportError(
                 f"{manifest.path} is from another export than {own.path}. Put this export's own "
@@ -114,7 +115,8 @@ class Manifest:
         text = read_text(path, ExportError, max_bytes=64 << 20)
         manifest = cls._from_keys(parse_yaml(text, str(path)), path)
         # Keep names such as `no` and `010` as text.
-        return replace(manifest, label_list=yaml.load(text, yaml.BaseLoader)["label_list"])
+        names = yaml.load(text, yaml.BaseLoader).get("label_list", manifest.label_list)
+        return replace(manifest, label_list=names)
 
     @classmethod
     def _from_keys(cls, keys: Any, path: Path) -> Manifest:
@@ -127,10 +129,25 @@ class Manifest:
         keys = keys.without(*(key for key in keys if key not in known))
         manifest = build_dataclass(cls, keys, "infer_cfg", Origin(str(path)))
         steps = keys["Preprocess"]  # with their line numbers, for errors
-        return replace(manifest, format_version=version, Preprocess=steps, task=task, path=path)
+        manifest = replace(manifest, format_version=version, Preprocess=steps, task=task, path=path)
+        manifest._check_output_keys()
+        return manifest
+
+    def _check_output_keys(self) -> None:
+        is_unusable = {
+            "task": (self.outputs == "scores") == self.task.has_boxes
+            or (self.task.columns and self.outputs != "detections"),
+            "box_masks": self.box_masks and MASKS not in self.task.columns,
+            "DETRPostProcess": self.outputs == "queries" and not self.DETRPostProcess,
+        }
+        if key := next(filter(is_unusable.get, is_unusable), None):
+            raise ExportError(
+                f"{self.path}: {key} does not fit the outputs '{self.outputs}'. Put back what the "
+                "export wrote, or export the model again."
+            )
 
     @classmethod
-    def _inside(cls, graph: Path) -> Manifest | None:
+    def _embedded_in(cls, graph: Path) -> Manifest | None:
         """The manifest in an ONNX file's metadata, if it has one."""
         metadata = read_metadata(graph) or {}
         if MANIFEST_KEY not in metadata:
@@ -147,13 +164,13 @@ class Manifest:
 
     @classmethod
     def _of_onnx_file(cls, graph: Path) -> Manifest:
-        """The YAML file beside the graph holds if it was written for it, since users edit that."""
+        """The YAML file beside the graph wins if it was written for it, since users edit that."""
         if (metadata := read_metadata(graph)) is None:
             raise ExportError(
                 f"{graph} is not an ONNX file, or is damaged. Give the folder or the ONNX file "
                 "that export wrote, or copy it again."
             )
-        own, beside = cls._inside(graph), None
+        own, beside = cls._embedded_in(graph), None
         try:
             beside = find_manifest(graph.parent) and cls.parse(graph.parent)
         except UserError:
@@ -183,6 +200,8 @@ class Manifest:
     def _with_training_images(self, own: Manifest | None) -> Manifest:
         file = self.path.with_name(TRAINING_IMAGES)
         hashes = own.history.image_hashes if own else file.read_bytes() if file.is_file() else None
+        if len(hashes or b"") % HASH_DTYPE.itemsize:
+            raise ExportError(f"{file} is damaged. Copy it again, or export the model again.")
         return replace(self, history=replace(self.history, image_hashes=hashes))
 
     def _verify_files(self, graphs: Sequence[Path]) -> None:
@@ -204,11 +223,11 @@ class Manifest:
                 )
 
     def warn_of_other_manifest(self, graph: Path) -> None:
-        """Say which one holds, if an ONNX file's manifest and the one beside it differ."""
+        """Say which one applies, if an ONNX file's manifest and the one beside it differ."""
         if self.path == graph:
             if beside := find_manifest(graph.parent):
                 logger.warning("%s was not written for %s, and is ignored.", beside, graph.name)
-        elif is_onnx(graph) and (own := self._inside(graph)):
+        elif is_onnx(graph) and (own := self._embedded_in(graph)):
             keys, exported = self._keys(), own._keys()
             if edited := [key for key in keys | exported if keys.get(key) != exported.get(key)]:
                 logger.warning(
@@ -276,13 +295,13 @@ class Manifest:
 
     def nms(self) -> Suppression:
         """The NMS that the runtime applies if the graph has none."""
-        return _parse_nms(self.NMS)
+        return _parse_nms(self.NMS, self.path)
 
     def stricter_nms(self) -> Suppression | None:
         """`NMS`, if it was edited to keep fewer of the graph's boxes. Other edits are refused."""
         if not (self.format_version and self.NMS and self.NMS_in_graph):
             return None
-        wanted, in_graph = self.nms(), _parse_nms(self.NMS_in_graph)
+        wanted, in_graph = self.nms(), _parse_nms(self.NMS_in_graph, self.path)
         if wanted == in_graph:
             return None
         threshold = max(wanted.score_threshold, in_graph.score_threshold)
@@ -311,8 +330,8 @@ def _build_transform(blueprint: Blueprint[Any], where: Origin | None) -> Any:
     return blueprint()
 
 
-def _parse_nms(block: Any) -> Suppression:
-    where = Origin(MANIFEST)
+def _parse_nms(block: Mapping[str, Any] | None, path: Path) -> Suppression:
+    where = Origin(str(path))
     keys = freeze(block or {}, where)
     kind = MatrixNMS if keys.get("name") == MatrixNMS.name else NMS
     return build_dataclass(kind, keys.without("name"), "NMS", where)

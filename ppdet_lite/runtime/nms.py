@@ -6,13 +6,16 @@ import heapq
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.config import Between, Fraction, NonNegative
+
 _BLOCK = 64  # boxes whose scores Matrix NMS lowers at once
 
+Limit = Annotated[int, Between(-1, 2**31 - 1)]
 _Kept = Iterator[tuple[float, int, int]]
 """Negated scores in rising order, each with its class and its box's index."""
 
@@ -23,9 +26,9 @@ class Suppression:
 
     name: ClassVar[str]  # in a config and in a manifest
 
-    score_threshold: float = 0.05
-    nms_top_k: int = -1
-    keep_top_k: int = 100
+    score_threshold: Fraction = 0.05
+    nms_top_k: Limit = -1
+    keep_top_k: Limit = 100
 
     def __call__(
         self, boxes: NDArray[Any], scores: NDArray[Any]
@@ -56,9 +59,9 @@ class NMS(Suppression):
 
     name = "MultiClassNMS"
 
-    nms_threshold: float = 0.5
+    nms_threshold: Fraction = 0.5
     normalized: bool = True
-    nms_eta: float = 1.0
+    nms_eta: Fraction = 1.0
 
     def _suppress_class(self, label: int, boxes: NDArray[Any], scores: NDArray[Any]) -> _Kept:
         first = int(scores.argmax())
@@ -76,9 +79,9 @@ class MatrixNMS(Suppression):
 
     name = "MatrixNMS"
 
-    post_threshold: float = 0.05
+    post_threshold: Fraction = 0.05
     use_gaussian: bool = False
-    gaussian_sigma: float = 2.0
+    gaussian_sigma: NonNegative = 2.0
     normalized: bool = False
 
     def _suppress_class(self, label: int, boxes: NDArray[Any], scores: NDArray[Any]) -> _Kept:

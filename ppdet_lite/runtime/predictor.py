@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextvars
 import copy
 import itertools
+import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, nullcontext
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -43,7 +45,12 @@ T = TypeVar("T")
 OnUnreadable = Callable[[DataError], None]
 Threshold = float | Literal["auto"] | None
 Network = Callable[[HostBatch], list[Detections]]
-"""A live or exported model. Threads take turns with it, unless it `runs_concurrently`."""
+"""A live or exported model."""
+
+_RAISE_THE_LIMIT = (
+    "For more, raise MultiClassNMS.keep_top_k (a DETR's DETRPostProcess.num_top_queries) when you "
+    "load or export its weights."
+)
 
 
 class _Input(NamedTuple):
@@ -73,14 +80,16 @@ class Predictor:
     slicing: Slicing | None = None
     history: History = field(default_factory=History)
     max_detections: int | None = None  # the most that the network finds in one input, if known
+    edited_threshold: float | None = None  # an export's `draw_threshold`, if the user changed it
+    runs_concurrently: bool = False  # otherwise threads take turns with the network
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
             raise UserError(f"batch_size is {self.batch_size}, but must be at least 1.")
         if self.slicing:
             self.task.require_boxes("Slicing")
-        is_concurrent = getattr(self.network, "runs_concurrently", False)
-        self._network_lock = nullcontext() if is_concurrent else threading.Lock()
+        self._network_lock = nullcontext() if self.runs_concurrently else threading.Lock()
+        self._prefetch = _Prefetcher()
         self._selection = Selection()
 
     @classmethod
@@ -112,6 +121,8 @@ class Predictor:
             slicing=slicing,
             history=manifest.history,
             max_detections=manifest.nms().keep_top_k if manifest.NMS else None,
+            edited_threshold=manifest.edited_threshold,
+            runs_concurrently=network.backend.runs_concurrently,
         )
 
     def with_options(
@@ -127,8 +138,7 @@ class Predictor:
         if not other.slicing and 0 < (self.max_detections or 0) < (max_det or 0):
             warn_once(
                 f"max_det is {max_det}, but this model finds at most {self.max_detections} objects "
-                "in an image. For more, raise MultiClassNMS.keep_top_k (a DETR's "
-                "DETRPostProcess.num_top_queries) when you load or export its weights."
+                f"in an image. {_RAISE_THE_LIMIT}"
             )
         return other
 
@@ -155,9 +165,9 @@ class Predictor:
         many: Any = [sources] if is_one_source(sources) else sources
         batches = self._batches(many, on_unreadable)
         if isinstance(many, list | tuple) and len(many) <= self.batch_size:
-            yield from self._results(batches)  # a thread for each call would leak native memory
+            yield from self._results(batches)  # one batch has nothing to overlap with
         else:
-            with closing(_prefetch(batches)) as prefetched:
+            with closing(self._prefetch(batches)) as prefetched:
                 yield from self._results(prefetched)
 
     def resolve_threshold(self, threshold: Threshold) -> float:
@@ -165,8 +175,7 @@ class Predictor:
 
         If the user has edited an export's `draw_threshold`, that value replaces both.
         """
-        name, network = "--threshold", self.network
-        edited = network.manifest.edited_threshold if isinstance(network, ExportedNetwork) else None
+        name, edited = "--threshold", self.edited_threshold
         if threshold in (None, "auto") and edited is not None:
             name, threshold = "draw_threshold in infer_cfg.yml", edited
         elif threshold is None or (threshold == "auto" and not self.task.has_boxes):
@@ -175,8 +184,9 @@ class Predictor:
             threshold = self.history.threshold
         if threshold is None:
             raise UserError(
-                "This model carries no threshold for 'auto': only one trained with --eval does. "
-                "Give --threshold a number, such as the one that the evaluation report suggests."
+                "This model carries no threshold for 'auto': only one that found objects in "
+                "validation (train --eval) does. Give --threshold a number, such as the one that "
+                "the evaluation report suggests."
             )
         if isinstance(threshold, str) or not 0 <= threshold <= 1:
             raise UserError(f"{name} is {threshold}, but must be from 0 to 1.")
@@ -214,12 +224,21 @@ class Predictor:
         parts: list[Detections] = []
         for inputs, batch in batches:
             for item, found in zip(inputs, self.detect(batch), strict=True):
+                self._warn_if_truncated(found)
                 if self.slicing:
                     parts.append(found)
                     if len(parts) < len(item.tiles):
                         continue
                     found, parts = self.slicing.combine(item.tiles, parts, self.task), []
                 yield self._result(item, found)
+
+    def _warn_if_truncated(self, found: Detections) -> None:
+        is_full = self.task.has_boxes and 0 < len(found) == self.max_detections
+        if is_full and found.scores.min() >= self.task.default_threshold:
+            warn_once(
+                f"An image may hold more than the {len(found)} objects that this model can give. "
+                f"{_RAISE_THE_LIMIT}"
+            )
 
     def detect(self, batch: HostBatch) -> list[Detections]:
         with self._network_lock:
@@ -237,12 +256,30 @@ class Predictor:
         return Result(self._selection(found), self.classes, item.source, image, self.task)
 
 
-def _prefetch(items: Iterator[T]) -> Generator[T, None, None]:
-    """Yield the items, computing the next one in another thread while the current one is used."""
-    context = contextvars.copy_context()  # so that the thread logs to the caller's run
-    next_item = partial(context.run, lambda: next(items, None))
-    with ThreadPoolExecutor(1, thread_name_prefix="decode") as thread:
+class _Prefetcher:
+    """Each iteration has a thread to itself. Threads are reused, since each leaks native memory.
+
+    They end when this object is deleted.
+    """
+
+    def __init__(self) -> None:
+        # By process id, since a forked child has none of its parent's threads.
+        self._idle: dict[int, list[ThreadPoolExecutor]] = defaultdict(list)
+
+    def __call__(self, items: Iterator[T]) -> Generator[T, None, None]:
+        """Yield the items, computing the next one in the thread while the current one is used."""
+        context = contextvars.copy_context()  # so that the thread logs to the caller's run
+        next_item = partial(context.run, lambda: next(items, None))
+        idle = self._idle[os.getpid()]
+        try:
+            thread = idle.pop()
+        except IndexError:
+            thread = ThreadPoolExecutor(1, thread_name_prefix="decode")
         future = thread.submit(next_item)
-        while (item := future.result()) is not None:
-            future = thread.submit(next_item)
-            yield item
+        try:
+            while (item := future.result()) is not None:
+                future = thread.submit(next_item)
+                yield item
+        finally:
+            wait([future])
+            idle.append(thread)

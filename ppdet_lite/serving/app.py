@@ -19,12 +19,12 @@ from ppdet_lite import __version__
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.serving import kserve
 from ppdet_lite.serving.batching import Batcher
-from ppdet_lite.serving.hosting import error_response
-from ppdet_lite.serving.label_studio import Backend
+from ppdet_lite.serving.label_studio import LabelStudioBackend
 from ppdet_lite.serving.label_studio_files import LabelStudioFiles
 from ppdet_lite.serving.limits import Admission, Limits
 from ppdet_lite.serving.monitoring import Monitor
-from ppdet_lite.serving.replies import Reply, Score, invalid
+from ppdet_lite.serving.refusals import handle_refusal
+from ppdet_lite.serving.replies import Reply, Score
 from ppdet_lite.tasks import Result
 
 HEALTH_PATHS = ("/health", "/v2/health/live", "/v2/health/ready")
@@ -56,12 +56,12 @@ def make_app(
     predictor(np.zeros((64, 64, 3), np.uint8))  # a model that cannot run fails at the start
     monitor = Monitor()
     batcher = Batcher(predictor, limits, monitor.batch_sizes)
-    label_studio = Backend(batcher, files, name)
+    label_studio = LabelStudioBackend(batcher, files, name)
     page = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     # FastAPI's own pages would run scripts from another site.
     app = FastAPI(title="ppdet-lite", version=__version__, docs_url=None, redoc_url=None)
-    app.exception_handler(HTTPException)(_on_refusal)
-    app.exception_handler(RequestValidationError)(_on_invalid)
+    for error in (HTTPException, RequestValidationError):
+        app.add_exception_handler(error, handle_refusal)
 
     @app.post("/predict", response_model=Reply, responses=_ERRORS, openapi_extra=_IMAGE_BODY)
     async def predict(request: Request, threshold: Threshold = None) -> Response:
@@ -103,21 +103,13 @@ def make_app(
     app.include_router(label_studio.router(), tags=["Label Studio"])
     app.include_router(kserve.router(batcher, name, default_threshold), tags=["KServe v2"])
     admission = Admission(app, limits)
-    monitor.in_hand.set_function(lambda: admission.in_hand)
+    monitor.in_flight.set_function(lambda: admission.in_flight)
     infer = [f"/v2/models/{name}{version}/infer" for version in ("", "/versions/1")]
     return monitor.watching(admission, {"/predict", "/draw", *infer})
 
 
 class _Jpeg(Response):
     media_type = "image/jpeg"
-
-
-async def _on_refusal(request: Request, error: HTTPException) -> Response:
-    return error_response(error)
-
-
-async def _on_invalid(request: Request, error: RequestValidationError) -> Response:
-    return error_response(invalid(error.errors()))
 
 
 def _media_type(request: Request) -> str:

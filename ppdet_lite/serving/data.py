@@ -20,8 +20,8 @@ from starlette.types import ASGIApp
 
 from ppdet_lite.errors import UserError
 from ppdet_lite.loader.protocol import BATCH_PATH, CHECKSUM_HEADER, DESCRIBE_PATH, Request, checksum
-from ppdet_lite.serving.hosting import error_response
 from ppdet_lite.serving.limits import Admission, Limits
+from ppdet_lite.serving.refusals import handle_refusal, invalid
 
 if TYPE_CHECKING:
     from ppdet_lite.loader.supplier import Supplier
@@ -64,13 +64,8 @@ def make_app(supplier: Supplier, max_queue: int) -> ASGIApp:
 
     paths = {DESCRIBE_PATH: describe, BATCH_PATH: batch}
     routes = [Route(path, partial(answer, make), methods=["POST"]) for path, make in paths.items()]
-    app = Starlette(routes=routes, exception_handlers={HTTPException: _on_error})
+    app = Starlette(routes=routes, exception_handlers={HTTPException: handle_refusal})
     return Admission(app, _Limits(max_queue))
-
-
-async def _on_error(_: HttpRequest, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    return error_response(error)
 
 
 def _parse(body: bytes, supplier: Supplier) -> Request:
@@ -78,9 +73,7 @@ def _parse(body: bytes, supplier: Supplier) -> Request:
         request = _REQUEST.validate_json(body, strict=True)
         supplier.check(request)
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "The request"
-        raise HTTPException(400, f"{place}: {first['msg']}.") from None
+        raise invalid(error) from None
     except UserError as error:
         raise HTTPException(422, str(error)) from None
     return request

@@ -14,21 +14,19 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-import anyio
 import uvicorn
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ppdet_lite.errors import UserError
 from ppdet_lite.process import ENDING_SIGNALS
 from ppdet_lite.redaction import TOKEN_VARIABLE
+from ppdet_lite.serving.refusals import refuse
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_TO_FINISH = 120
-_SECONDS_TO_DISCARD = 5
 
 
 class Listener:
@@ -76,7 +74,7 @@ class Listener:
         return uvicorn.Server(config)
 
     def serve(self, app: ASGIApp, open_paths: Collection[str] = ()) -> None:
-        """Serve until a signal such as SIGTERM. Then finish the requests in hand, and return."""
+        """Serve until a signal such as SIGTERM. Then finish the open requests, and return."""
         server = self.server(app, open_paths)
         with ExitStack() as restore:
             for number in ENDING_SIGNALS:
@@ -125,27 +123,6 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-def error_response(error: HTTPException) -> JSONResponse:
-    """An error's text may quote a request, and so hold what UTF-8 cannot encode."""
-    text = error.detail.encode(errors="replace").decode()
-    return JSONResponse({"error": text}, error.status_code, error.headers)
-
-
-async def refuse(error: HTTPException, receive: Receive | None, send: Send) -> None:
-    """Answer at once, and then discard what `receive` still brings of the request's body.
-
-    If the connection closed on unread data, a client that is still sending would lose the answer.
-    """
-    response = error_response(error)
-    start = {"status": response.status_code, "headers": response.raw_headers}
-    await send({"type": "http.response.start", **start})
-    await send({"type": "http.response.body", "body": response.body, "more_body": True})
-    with anyio.move_on_after(_SECONDS_TO_DISCARD):
-        while receive and (await receive()).get("more_body"):
-            pass
-    await send({"type": "http.response.body"})
 
 
 def _is_from_other_site(method: str, headers: Mapping[str, str]) -> bool:

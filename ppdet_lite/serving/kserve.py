@@ -17,7 +17,8 @@ from starlette.exceptions import HTTPException
 
 from ppdet_lite import __version__
 from ppdet_lite.serving.batching import Batcher, Image
-from ppdet_lite.serving.replies import Score, parse
+from ppdet_lite.serving.refusals import parse
+from ppdet_lite.serving.replies import Score
 from ppdet_lite.tasks import Result
 
 _JSON_LENGTH = "Inference-Header-Content-Length"

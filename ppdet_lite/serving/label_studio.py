@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from ppdet_lite.serving.batching import Batcher
 from ppdet_lite.serving.label_studio_files import LabelStudioFiles
 from ppdet_lite.serving.label_studio_regions import Interface
-from ppdet_lite.serving.replies import parse
+from ppdet_lite.serving.refusals import parse
 from ppdet_lite.tasks import Result
 
 logger = logging.getLogger(__name__)
@@ -32,10 +32,10 @@ class _Tasks(BaseModel):
 
 class _Setup(BaseModel):
     label_config: str = Field(alias="schema")
-    access_token: str | None = None
+    access_token: str | None = Field(None, max_length=4096, pattern="^[!-~]*$")  # for a header
 
 
-class Backend:
+class LabelStudioBackend:
     def __init__(self, batcher: Batcher, files: LabelStudioFiles, name: str) -> None:
         self._batcher, self._files = batcher, files
         # Label Studio asks again only for tasks that lack a prediction of this version.

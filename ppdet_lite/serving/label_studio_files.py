@@ -15,13 +15,14 @@ from ppdet_lite.serving.limits import Limits
 
 KEY_VARIABLE = "LABEL_STUDIO_API_KEY"
 _MAX_REDIRECTS = 3
+_FAILED_DEPENDENCY = 424  # Label Studio works, and refuses the address or the token
 _PORTS = {"http": 80, "https": 443}
 
 
 class LabelStudioFiles:
     def __init__(self, url: str | None, limits: Limits) -> None:
-        self._home, self._limits = _split(url.rstrip("/") if url else ""), limits
-        if url and not (self._home and self._home.hostname and "@" not in self._home.netloc):
+        self._base, self._limits = _split(url.rstrip("/") if url else ""), limits
+        if url and not (self._base and self._base.hostname and "@" not in self._base.netloc):
             raise UserError(
                 f"--label_studio_url is {url}, but must be like http://localhost:8080. "
                 f"Put its token in {KEY_VARIABLE}."
@@ -33,43 +34,44 @@ class LabelStudioFiles:
 
     def fetch(self, address: str) -> bytes:
         """`address` is a URL, or a path on Label Studio such as /data/upload/1/a.jpg."""
-        if self._home is None:
+        if self._base is None:
             raise HTTPException(400, "Start the server with --label_studio_url, to read images.")
         if address.startswith(("/data/", "/storage-data/")):
-            address = self._home.path + address
-        url = self._at_home(urlunsplit(self._home) + "/", address)
+            address = self._base.path + address
+        url = self._resolve(urlunsplit(self._base) + "/", address)
         headers = self._authorization()
         for _ in range(_MAX_REDIRECTS + 1):
             content, location = self._request("GET", url, headers=headers)
             if not location:
                 return content
-            url = self._at_home(url, location)
+            url = self._resolve(url, location)
         raise HTTPException(502, "Label Studio redirects without end.")
 
-    def _at_home(self, base: str, address: str) -> str:
+    def _resolve(self, base: str, address: str) -> str:
         """The host is always written from our own address, whatever a parser makes of theirs."""
-        assert self._home
+        assert self._base
         try:
             parts = _split(urljoin(base, address))
         except ValueError:
             parts = None
-        if parts is None or _origin(parts) != _origin(self._home):
-            home = urlunsplit(self._home)
-            raise HTTPException(403, f"Images are fetched only from {home} (--label_studio_url).")
-        return urlunsplit(self._home._replace(path=parts.path, query=parts.query))
+        if parts is None or _origin(parts) != _origin(self._base):
+            own = urlunsplit(self._base)
+            raise HTTPException(403, f"Images are fetched only from {own} (--label_studio_url).")
+        return urlunsplit(self._base._replace(path=parts.path, query=parts.query))
 
     def _authorization(self) -> dict[str, str]:
         """A personal access token is a JWT, which must be exchanged for a short-lived one."""
-        assert self._home
+        assert self._base
         key = self._own_key or self.offered_key
         if key.count(".") != 2:
             return {"Authorization": f"Token {key}"} if key else {}
-        url = f"{urlunsplit(self._home)}/api/token/refresh/"
+        url = f"{urlunsplit(self._base)}/api/token/refresh/"
         content, _ = self._request("POST", url, json={"refresh": key})
         try:
             return {"Authorization": f"Bearer {json.loads(content)['access']}"}
         except (ValueError, LookupError, TypeError):
-            raise HTTPException(502, f"Label Studio does not accept {KEY_VARIABLE}.") from None
+            text = f"Label Studio does not accept {KEY_VARIABLE}."
+            raise HTTPException(_FAILED_DEPENDENCY, text) from None
 
     def _request(self, method: str, url: str, **options: Any) -> tuple[bytes, str | None]:
         """The content, and the address that it redirects to, if any."""
@@ -83,7 +85,7 @@ class LabelStudioFiles:
             raise HTTPException(502, text) from None
         if response.status >= 400:
             raise HTTPException(
-                502,
+                _FAILED_DEPENDENCY if response.status < 500 else 502,
                 f"Label Studio answers {response.status} for {urlsplit(url).path}. Check that "
                 f"the file is there, and that {KEY_VARIABLE} holds a token of Label Studio's.",
             )

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ppdet_lite.errors import UserError
-from ppdet_lite.serving.hosting import refuse
+from ppdet_lite.serving.refusals import refuse
 
 SECONDS_FOR_BODY = 60
 
@@ -19,7 +19,7 @@ SECONDS_FOR_BODY = 60
 class Limits:
     """The fields are named like the flags of `ppdet-lite serve`."""
 
-    max_queue: int = 64  # requests in hand, from their first byte to their answer
+    max_queue: int = 64  # requests in flight, from their first byte to their answer
     max_body_mb: float = 32
     max_pixels: int = 64_000_000
 
@@ -51,7 +51,7 @@ class Admission:
 
     app: ASGIApp
     limits: Limits
-    in_hand: int = 0
+    in_flight: int = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] != "POST":
@@ -59,12 +59,12 @@ class Admission:
         body = _Body(receive)
         try:
             self._check(Headers(scope=scope))
-            self.in_hand += 1
+            self.in_flight += 1
             try:
                 if await body.read(self.limits):
                     await self.app(scope, body.replay, send)
             finally:
-                self.in_hand -= 1
+                self.in_flight -= 1
                 body.chunks.clear()
         except HTTPException as error:
             await refuse(error, None if body.is_complete else receive, send)
@@ -73,8 +73,8 @@ class Admission:
         self.limits.check_bytes(int(headers.get("content-length", 0)))
         if headers.get("content-encoding", "identity") != "identity":
             raise HTTPException(415, "Send the request without compression.")
-        if self.in_hand >= self.limits.max_queue:
-            text = f"{self.in_hand} requests are in hand (--max_queue). Try again shortly."
+        if self.in_flight >= self.limits.max_queue:
+            text = f"{self.in_flight} requests are in flight (--max_queue). Try again shortly."
             raise HTTPException(503, text, {"Retry-After": "1"})
 
 

@@ -17,7 +17,7 @@ class Monitor:
         self._seconds = Histogram(
             "ppdet_request_seconds", "Time to the answer", ["path"], registry=registry
         )
-        self.in_hand = Gauge("ppdet_requests_in_hand", "Length of the queue", registry=registry)
+        self.in_flight = Gauge("ppdet_requests_in_flight", "Length of the queue", registry=registry)
         sizes = (1, 2, 4, 8, 16, 32, 64)
         self.batch_sizes = Histogram(
             "ppdet_batch_size", "Images in a batch", buckets=sizes, registry=registry

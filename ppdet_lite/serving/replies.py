@@ -1,17 +1,14 @@
-"""The JSON that `/predict` answers with, and the checking of JSON that clients send."""
+"""The JSON that `/predict` answers with."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from starlette.exceptions import HTTPException
+from pydantic import BaseModel, ConfigDict, Field
 
 from ppdet_lite.columns import MASKS
 from ppdet_lite.tasks import Result
 
-M = TypeVar("M", bound=BaseModel)
 Score = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 
 
@@ -41,16 +38,3 @@ class Reply(BaseModel):
         rows = zip(*columns.values(), strict=True)
         detections = [Detection(**dict(zip(columns, row, strict=True))) for row in rows]
         return cls(detections=detections, width=result.image.shape[1], height=result.image.shape[0])
-
-
-def parse(model: type[M], text: bytes) -> M:
-    try:
-        return model.model_validate_json(text)
-    except ValidationError as error:
-        raise invalid(error.errors(include_input=False)) from None
-
-
-def invalid(errors: Sequence[Any]) -> HTTPException:
-    """The first of pydantic's errors."""
-    where = ".".join(map(str, errors[0]["loc"])) or "The request"
-    return HTTPException(400, f"{where}: {errors[0]['msg']}.")

@@ -14,12 +14,12 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.columns import KEYPOINTS, MASKS
+from ppdet_lite.columns import CORNERS, KEYPOINTS, MASKS
 from ppdet_lite.files import expand_home
 from ppdet_lite.metrics.records import Record
 from ppdet_lite.outputs import OutputError, OutputFiles
 from ppdet_lite.structures import Category, Classes, Detections
-from ppdet_lite.tasks.tabulation import CORNERS, Table, as_csv, as_html, as_table
+from ppdet_lite.tasks.tabulation import BOX_KEYS, Table, as_csv, as_html, as_table
 from ppdet_lite.tasks.task import Task
 from ppdet_lite.transforms.image_writing import write_image
 
@@ -109,7 +109,7 @@ class Result:
     @property
     def corners(self) -> NDArray[np.floating] | None:
         """[N, 4, 2], from a model of rotated boxes: x and y, clockwise. They are not clipped."""
-        return self.extra.get("corners")
+        return self.extra.get(CORNERS)
 
     @property
     def keypoints(self) -> NDArray[np.floating] | None:
@@ -203,8 +203,8 @@ class Result:
         import supervision
 
         columns = self.extra
-        if "corners" in columns:
-            columns["xyxyxyxy"] = columns.pop("corners")
+        if CORNERS in columns:
+            columns["xyxyxyxy"] = columns.pop(CORNERS)
         return supervision.Detections(
             xyxy=self.boxes.copy(),
             confidence=self.scores.copy(),
@@ -226,7 +226,7 @@ class Result:
     def _table(self) -> Table:
         origin = {"source": self.source and str(self.source), "frame": self.frame}
         table = as_table(self.detections, self.names, origin)
-        return {key: table[key] for key in table if self.task.has_boxes or key not in CORNERS}
+        return {key: table[key] for key in table if self.task.has_boxes or key not in BOX_KEYS}
 
     def _summary(self) -> str:
         """Such as "photo.jpg, 640x480: 3 cone, 1 car"."""

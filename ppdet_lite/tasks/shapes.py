@@ -20,7 +20,7 @@ def to_label(result: Result) -> Result:
 
 
 def outline_of(rle: Rle) -> NDArray[Any]:
-    """[points, 2]: the polygon round a mask's largest part. An empty mask has none."""
+    """[points, 2]: the polygon around a mask's largest part. An empty mask has none."""
     pixels, x, y = Patch.of_rle(rle)
     # Contours run through the pixels' centres. At twice the size those give the pixels' edges.
     doubled = np.ascontiguousarray(pixels).repeat(2, axis=0).repeat(2, axis=1)

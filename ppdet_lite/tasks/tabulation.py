@@ -19,7 +19,7 @@ from ppdet_lite.structures import Detections
 Table = dict[str, list[Any]]
 """The values of each column, by its name."""
 
-CORNERS = ("x1", "y1", "x2", "y2")
+BOX_KEYS = ("x1", "y1", "x2", "y2")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _PICTURE_SIDE, _SHOWN_ROWS = 960, 20
 
@@ -28,7 +28,7 @@ def as_table(found: Detections, names: Sequence[str], constants: Mapping[str, An
     """Plain Python values. Each of `constants` that is not None fills a column."""
     table: Table = {"name": list(names), "label": found.labels.tolist()}
     table["score"] = found.scores.tolist()
-    table |= zip(CORNERS, found.boxes.T.tolist(), strict=True)
+    table |= zip(BOX_KEYS, found.boxes.T.tolist(), strict=True)
     table |= {key: [value] * len(found) for key, value in constants.items() if value is not None}
     for name, column in found.extra.items():
         table[f"extra_{name}" if name in table else name] = column.to_json()
@@ -54,7 +54,7 @@ def as_html(title: str, picture: NDArray[np.uint8], table: Table) -> str:
     small, jpeg = Image.fromarray(picture), io.BytesIO()
     small.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
     small.save(jpeg, "JPEG", quality=90)
-    names, keys = table["name"], [key for key in CORNERS if key in table]
+    names, keys = table["name"], [key for key in BOX_KEYS if key in table]
     rows = [_html_row("th", "", "name", "score", *keys)] if names else []
     for row, name in enumerate(names[:_SHOWN_ROWS]):
         corners = (f"{table[key][row]:.0f}" for key in keys)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -29,8 +29,8 @@ _ANCHORS = {"center": 0.5, "bottom": 1.0}
 
 
 @dataclass
-class _Passage:
-    """A track's way past one line. A side is 1 or -1."""
+class _Position:
+    """Where a track is, relative to one line. A side is 1 or -1."""
 
     point: Point
     side: int = 0  # where it last stood clear of the line; 0 until it has
@@ -46,38 +46,38 @@ class Line:
     """
 
     def __init__(self, name: str, points: NDArray[np.float64]) -> None:
-        if len(points) != 2 or (points[0] == points[1]).all():
+        if len(points) != 2 or np.allclose(points[0], points[1], rtol=0):
             raise UserError(f"The line '{name}' needs two different points: x1, y1, x2, y2.")
         self.name, self.points = name, points
         self._length = float(np.linalg.norm(points[1] - points[0]))
         self._along = (points[1] - points[0]) / self._length
         self.inward = np.array([-self._along[1], self._along[0]])
         self.counts: dict[str, Counter[str]] = {"in": Counter(), "out": Counter()}
-        self._passages: dict[int, _Passage] = {}
+        self._positions: dict[int, _Position] = {}
 
     def move(self, track: int, name: str, point: Point, box: Box) -> None:
-        passage = self._passages.setdefault(track, _Passage(point))
-        before, now = ((one - self.points[0]) @ self.inward for one in (passage.point, point))
+        position = self._positions.setdefault(track, _Position(point))
+        before, now = ((one - self.points[0]) @ self.inward for one in (position.point, point))
         if (before > 0) != (now > 0):
-            crossing = passage.point + (point - passage.point) * before / (before - now)
+            crossing = position.point + (point - position.point) * before / (before - now)
             if 0 <= (crossing - self.points[0]) @ self._along <= self._length:
-                passage.crossings += 1 if now > 0 else -1
-        passage.point, passage.distance = point, 2 * now / min(box[2:] - box[:2])
-        self._settle(track, name, 1 if passage.side else 0.5)
+                position.crossings += 1 if now > 0 else -1
+        position.point, position.distance = point, 2 * now / min(box[2:] - box[:2])
+        self._count_if_clear(track, name, 1 if position.side else 0.5)
 
     def end(self, track: int, name: str) -> None:
-        self._settle(track, name, 0.5)
-        del self._passages[track]
+        self._count_if_clear(track, name, 0.5)
+        del self._positions[track]
 
-    def _settle(self, track: int, name: str, margin: float) -> None:
-        passage = self._passages[track]
-        if abs(passage.distance) < margin:
+    def _count_if_clear(self, track: int, name: str, margin: float) -> None:
+        position = self._positions[track]
+        if abs(position.distance) < margin:
             return
-        side = 1 if passage.distance > 0 else -1
-        if side == -passage.side and side * passage.crossings > 0:
+        side = 1 if position.distance > 0 else -1
+        if side == -position.side and side * position.crossings > 0:
             self.counts[direction := "in" if side > 0 else "out"][name] += 1
             logger.info("%s: %s #%d went %s", self.name, name, track, direction)
-        passage.side, passage.crossings = side, 0
+        position.side, position.crossings = side, 0
 
 
 class Zone:
@@ -120,7 +120,7 @@ class Counters:
     def __init__(
         self, lines: Shapes, zones: Shapes, anchor: Literal["center", "bottom"] = "center"
     ) -> None:
-        if anchor not in _ANCHORS:
+        if anchor not in tuple(_ANCHORS):
             raise UserError(f"anchor is {anchor!r}, but must be 'center' or 'bottom'.")
         self._height = _ANCHORS[anchor]
         self.lines = [Line(*one) for one in _named_points(lines, "line")]
@@ -159,17 +159,20 @@ class Counters:
             for line in self.lines:
                 line.end(track, name)
 
-    def warn_if_outside(self, height: int, width: int) -> None:
+    def require_in_picture(self, height: int, width: int) -> None:
+        """A line or a zone that nothing can reach would count 0 without a word."""
         for one in self.all:
             low, high = one.points.min(axis=0), one.points.max(axis=0)
             if (high <= 1).all() or (high < 0).any() or (low > (width, height)).any():
-                logger.warning(
-                    "'%s' misses the picture, which is %dx%d. Give its points in pixels.",
-                    *(one.name, width, height),
+                raise UserError(
+                    f"'{one.name}' misses the picture, which is {width}x{height}. Give its points "
+                    "in pixels."
                 )
 
 
 def _named_points(shapes: Shapes, kind: str) -> list[tuple[str, NDArray[np.float64]]]:
+    if not isinstance(shapes, Iterable | None):
+        raise UserError(f"{kind}s is {shapes!r}, but must be a list or a dict of {kind}s.")
     if not isinstance(shapes, Mapping):
         listed = () if shapes is None else shapes
         shapes = {f"{kind} {number}": one for number, one in enumerate(listed, 1)}
@@ -177,7 +180,7 @@ def _named_points(shapes: Shapes, kind: str) -> list[tuple[str, NDArray[np.float
     for name, stated in shapes.items():
         try:
             points = np.asarray(stated, np.float64).reshape(-1, 2)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             points = np.empty((0, 2))
         if len(points) < 2 or not (abs(points) < _MAX_PIXELS).all():
             raise UserError(

@@ -71,8 +71,8 @@ class Matching:
 def _overlaps(boxes: Array, others: Array) -> Array:
     """[N, M]: IoU times the ratio of the heights, which tells a near object from a far one."""
     first, second = boxes[:, None], others[None]
-    sides = np.minimum(first, second)[..., 2:] - np.maximum(first, second)[..., :2]
-    shared = sides.clip(0).prod(axis=2)
+    low = np.maximum(first[..., :2], second[..., :2])
+    shared = (np.minimum(first[..., 2:], second[..., 2:]) - low).clip(0).prod(axis=2)
     size, other_size = first[..., 2:] - first[..., :2], second[..., 2:] - second[..., :2]
     ratio = size[..., 1] / other_size[..., 1]
     union = size.prod(axis=2) + other_size.prod(axis=2) - shared

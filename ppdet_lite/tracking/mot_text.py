@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 FRAME, ID, SCORE, CLASS = 0, 1, 6, 7
 _COLUMNS = ("frame", "id", "left", "top", "width", "height", "score", "x", "y", "z")
 _LARGEST = 1e9
+_MAX_IN_FRAME = 3000  # matching takes memory for each pair of boxes
 _HALF_SCORE = 0.3  # this fraction of the median becomes 0.5, and so 0.7 of it becomes 0.7
 
 
@@ -43,6 +44,11 @@ def read_rows(path: Path) -> NDArray[np.float64]:
             )
         rows.append(row + [-1] * (len(_COLUMNS) - len(row)))
     table = np.reshape(rows, (-1, len(_COLUMNS)))
+    if (most := np.unique(table[:, FRAME], return_counts=True)[1].max(initial=0)) > _MAX_IN_FRAME:
+        raise DataError(
+            f"{path} has {most} boxes in one frame, and the limit is {_MAX_IN_FRAME}. Check that "
+            "the first column is the frame, or leave out the lowest scores."
+        )
     return table[np.argsort(table[:, FRAME], kind="stable")]
 
 

@@ -40,12 +40,12 @@ class TrackResult(Result):
         shown = self.above(threshold or 0)
         for track, label in zip(shown.extra[TRACK_ID], shown.labels, strict=True):
             points = np.array([self.counters.anchor_of(one.box) for one in self.trails[track]])
-            cv2.polylines(pixels, [_whole(points)], False, colour_of(label), width, cv2.LINE_AA)
+            cv2.polylines(pixels, [_rounded(points)], False, colour_of(label), width, cv2.LINE_AA)
         for one in self.counters.all:
-            cv2.polylines(pixels, [_whole(one.points)], True, _YELLOW, width, cv2.LINE_AA)
+            cv2.polylines(pixels, [_rounded(one.points)], True, _YELLOW, width, cv2.LINE_AA)
         for line in self.counters.lines:
             middle = line.points.mean(axis=0)
-            start, end = _whole(np.array([middle, middle + 12 * width * line.inward])).tolist()
+            start, end = _rounded(np.array([middle, middle + 12 * width * line.inward])).tolist()
             cv2.arrowedLine(pixels, start, end, _YELLOW, width, cv2.LINE_AA, tipLength=0.4)
         pixels = self.task.draw(pixels, shown.detections, self.classes)
         return _with_counts(pixels, self.counts) if self.counts else pixels
@@ -59,7 +59,7 @@ def tracked_results(
         for result in results:
             assert result.time is not None
             if not result.frame:
-                counters.warn_if_outside(*result.image.shape[:2])
+                counters.require_in_picture(*result.image.shape[:2])
             tracked = tracker.update(result.detections, result.time)
             same = {one.name: getattr(result, one.name) for one in fields(Result)}
             same |= {"unclipped": tracked, "threshold": 0.0}
@@ -71,7 +71,7 @@ def tracked_results(
     counters.finish()
 
 
-def _whole(points: NDArray[np.float64]) -> NDArray[np.int32]:
+def _rounded(points: NDArray[np.float64]) -> NDArray[np.int32]:
     return np.rint(points).astype(np.int32)
 
 

@@ -20,6 +20,7 @@ COMBINED = "Combined"
 Rows = NDArray[np.float64]
 
 _MOT17_CLASSES = range(1, 14)
+_MAX_IDS = 10_000  # IDF1 takes memory for each pair of them
 
 
 def read_truth(path: Path) -> Rows:
@@ -66,6 +67,11 @@ def _prepared(name: str, truth: Rows, tracks_file: Path) -> Any:
     from trackeval.datasets import MotChallenge2DBox
 
     truth, tracks = truth.copy(), read_rows(tracks_file)
+    if (ids := sum(len(np.unique(rows[:, ID])) for rows in (truth, tracks))) > _MAX_IDS:
+        raise DataError(
+            f"{tracks_file} and its ground truth have {ids} ids, and at most {_MAX_IDS} can be "
+            "scored. Check that the second column is the object's id, or split the sequence."
+        )
     # From MOT16 on, the truth has a class and a visibility. Only pedestrians are scored then.
     has_classes = np.isin(truth[:, CLASS], _MOT17_CLASSES).all() and (truth[:, 8] >= 0).all()
     has_classes = has_classes and (truth[:, CLASS] == 1).any() and (truth[:, 9] == -1).all()

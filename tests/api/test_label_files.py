@@ -57,7 +57,7 @@ def test_corrected_labels_are_kept(tmp_path, caplog, format):
     label.write_text("mine")
     write(tmp_path / "out", format, results)
     assert label.read_text() == "mine" and label.with_stem("b").is_file()
-    assert "1 image(s) already had labels" in caplog.text
+    assert "1 image already had labels" in caplog.text
 
 
 @pytest.mark.parametrize("format", ["coco", "cvat", "label-studio"])
@@ -68,7 +68,7 @@ def test_a_second_run_labels_only_new_images_in_a_file_of_its_own(tmp_path, capl
     write(tmp_path / "out", format, results)
     assert all(file.read_bytes() == content for file, content in before.items())
     assert [len(sample.objects) for sample in DataFolder(str(tmp_path / "out"), "all")] == [2, 2]
-    assert "1 image(s) already had labels" in caplog.text
+    assert "1 image already had labels" in caplog.text
 
 
 def test_clashing_file_names_classes_and_images_are_refused(tmp_path):

@@ -6,8 +6,8 @@ import pytest
 from onnx import TensorProto, helper
 
 from ppdet_lite.batches import Candidates
-from ppdet_lite.export.onnx.nms import Builder
-from ppdet_lite.export.onnx.roi_operators import OPERATORS
+from ppdet_lite.export.onnx.builder import Builder
+from ppdet_lite.export.onnx.conversion import OPERATORS
 from ppdet_lite.modeling.matrix_nms import MatrixNMS
 from ppdet_lite.modeling.nms import MultiClassNMS
 from ppdet_lite.runtime import nms as runtime

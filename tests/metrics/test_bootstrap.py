@@ -13,7 +13,8 @@ def matches_of(dataset, detections, max_dets=100):
     """An image's id serves as its hash."""
     table = DetectionTable(dataset, detections)
     hashes = np.array([one.image_id for one in table.ground_truth.samples], np.uint64)
-    return ImageMatches.decode(ImageMatches.of(table, hashes, max_dets).encode())
+    text = ImageMatches.of(table, hashes, max_dets).encode()
+    return ImageMatches.decode(text, len(dataset.classes))
 
 
 @pytest.mark.parametrize(("seed", "max_dets"), [(0, 100), (1, 100), (2, 3)])

@@ -1,5 +1,6 @@
 """The GPU backends with stand-ins for CUDA and TensorRT. `test_gpu.py` runs the real ones."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -20,7 +21,7 @@ from ppdet_lite.runtime.backends import (
     open_backend,
     paddle_inference,
 )
-from ppdet_lite.runtime.backends.engine_cache import engine_folder
+from ppdet_lite.runtime.backends.engine_cache import MAX_FOLDERS, engine_folder
 from tests.runtime.patches import write_pictures
 
 TENSORRT = BackendOptions("gpu", run_mode="trt_fp16")
@@ -37,6 +38,15 @@ def test_an_unwritable_cache_costs_a_warning(cache, model_dir, caplog):
     cache.write_text("in the way")
     assert engine_folder([model_dir / "model.onnx"]).is_dir()
     assert "PPDET_LITE_CACHE" in caplog.text
+
+
+def test_the_engines_that_were_used_longest_ago_are_deleted(cache):
+    folders = [engine_folder([], number) for number in range(MAX_FOLDERS)]
+    (own := cache / "tensorrt" / "notes").mkdir()
+    for age, folder in enumerate([own, *folders]):
+        os.utime(folder, (age, age))
+    assert engine_folder([], 0) == folders[0] and engine_folder([], "new").is_dir()
+    assert [folder for folder in (own, *folders) if not folder.exists()] == [folders[1]]
 
 
 @pytest.fixture

@@ -76,11 +76,10 @@ def test_any_batch_size_gives_the_same_boxes_in_float32(model_dir):
     for predictor.batch_size in (1, 2, 3, 4, 5, 1):
         results = predictor.predict([picture(square(n)) for n in range(5)])
         assert [*map(squares_in, results)] == [[square(n)] for n in range(5)]
-    requests = predictor.network._backend._requests.values()
-    precisions = [
-        one.get_compiled_model().get_property("INFERENCE_PRECISION_HINT") for one in requests
-    ]
-    assert [one.get_type_name() for one in precisions] == ["f32"] * 4
+    compiled = predictor.network.backend._request
+    assert compiled.cache_info().currsize == 4
+    graph = compiled(1, None).get_compiled_model()
+    assert graph.get_property("INFERENCE_PRECISION_HINT").get_type_name() == "f32"
 
 
 @pytest.mark.parametrize("extent", [32, 20])
@@ -116,7 +115,7 @@ def test_int8_rounds_only_what_a_convolution_reads(model_dir, tmp_path):
     nodes = onnx.load(tmp_path / "int8/model.onnx").graph.node
     assert sum(node.op_type == "QuantizeLinear" for node in nodes) == 3
     predictor = Predictor.from_export(tmp_path / "int8", OPENVINO)
-    nodes = predictor.network._backend._model.get_ops()
+    nodes = predictor.network.backend._model.get_ops()
     assert sum(node.get_type_name() == "FakeQuantize" for node in nodes) == 2
     found = predictor(picture(square(9)))
     assert squares_in(found) == [square(9)]

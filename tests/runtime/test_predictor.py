@@ -1,3 +1,4 @@
+import multiprocessing
 import subprocess
 import sys
 import threading
@@ -71,11 +72,49 @@ def test_a_single_batch_starts_no_thread(predictor, monkeypatch):
     assert [squares_in(one) for one in predictor.predict([picture(square(1))])] == [[square(1)]]
 
 
-def test_closing_the_results_stops_the_decoding_thread(predictor):
-    results = predictor.predict([picture()] * 99)
-    next(results)
-    results.close()
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("decode")]
+def test_calls_share_a_decoding_thread_that_ends_with_the_predictor(model_dir):
+    predictor, threads = Predictor.from_export(model_dir), []
+
+    def images():
+        while True:
+            threads.append(threading.current_thread())
+            yield picture()
+
+    for calls in (1, 2, 3):
+        results = predictor.above(0.5).predict(images())
+        next(results)
+        results.close()
+        assert len(threads) == 2 * calls  # closing waits for the batch that was begun
+    [thread] = set(threads)
+    del predictor, results
+    thread.join(60)
+    assert not thread.is_alive()
+
+
+def test_one_call_may_feed_another(predictor):
+    images = (one.image for one in predictor.predict(iter([picture(square(1))] * 3)))
+    assert [squares_in(one) for one in predictor.predict(images)] == [[square(1)]] * 3
+
+
+def test_a_forked_child_starts_a_decoding_thread_of_its_own(predictor):
+    def predict():
+        assert len(list(predictor.predict(iter([picture()] * 2)))) == 2
+
+    found = predictor(picture()).detections
+    predictor.network = lambda batch: [found]
+    predict()
+    child = multiprocessing.get_context("fork").Process(target=predict, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_an_image_that_fills_the_models_limit_is_reported(model_dir, caplog):
+    (model_dir / "infer_cfg.yml").write_text(MANIFEST.replace("0.1}", "0.1, keep_top_k: 2}"))
+    predictor = Predictor.from_export(model_dir)
+    assert len(predictor(picture(square(0)))) == 1 and not caplog.text
+    assert len(predictor(picture(*map(square, range(3))))) == 2
+    assert "may hold more than the 2 objects" in caplog.text
 
 
 def test_an_onnx_export_runs_without_paddle(model_dir, tmp_path):
@@ -99,6 +138,10 @@ def test_an_onnx_export_runs_without_paddle(model_dir, tmp_path):
         ("outputs: candidates", "outputs: detections", "does not give finished boxes"),
         ("[32, 32]", "[64, 64]", r"fails on images of shape \[1, 3, 64, 64\]"),
         ("label_list: [red, green]", "", "label_list"),
+        ("NMS: {", "NMS: 1\nother: {", "NMS must be a mapping"),
+        ("0.1}", "0.1, nms_threshold: 45}", "nms_threshold must be at least 0 and at most 1"),
+        ("0.1}", "0.1, keep_top_k: 1.0e+30}", "keep_top_k must be"),
+        ("arch: YOLO", "arch: YOLO\nbox_masks: true", "box_masks does not fit"),
         (MANIFEST, "", "does not describe a model"),
     ],
     ids=lambda text: text[:16],

@@ -89,7 +89,7 @@ def test_without_paddle_it_serves_and_sigterm_finishes_a_request(model_dir):
             assert http.get(f"{url}/v2/models/cells/ready").ok
             client = HTTPConnection("127.0.0.1", port := int(url.rpartition(":")[2]))
             client.request("POST", "/predict", body[:20], {"Content-Length": len(body)})
-            wait_until(lambda: metric(url, "ppdet_requests_in_hand") == 1)
+            wait_until(lambda: metric(url, "ppdet_requests_in_flight") == 1)
             process.send_signal(signal.SIGTERM)
             wait_until(lambda: is_closed(port))
             client.send(body[20:])

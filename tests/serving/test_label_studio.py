@@ -79,8 +79,9 @@ def test_nothing_is_fetched_from_elsewhere(predictor, url, tmp_path):
         foreign = [f"{other.url}/a.png", f"//{host}/a.png", f"{studio.url}@{host}/a.png", "/away"]
         for address in (*foreign, file.as_uri(), "http://["):
             assert ask(own, address).status_code == 403, address
-        for address in (str(file), f"{studio.url}//{host}/a.png", "/round"):
-            assert ask(own, address).status_code == 502, address
+        for address in (str(file), f"{studio.url}//{host}/a.png"):
+            assert ask(own, address).status_code == 424, address
+        assert ask(own, "/round").status_code == 502
         assert ask(own, "/big").status_code == 413
         assert "--label_studio_url" in ask(url, foreign[0]).json()["error"]
     assert other.seen == []

@@ -124,7 +124,7 @@ def test_a_body_that_stalls_gives_up_its_place(url, monkeypatch):
     with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as client:
         client.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")
         assert b" 408 " in client.recv(100)
-        assert metric(url, "ppdet_requests_in_hand") == 0
+        assert metric(url, "ppdet_requests_in_flight") == 0
 
 
 @pytest.mark.parametrize(("max_pixels", "largest_batch"), [(10**6, 4), (2 * 64 * 64, 2)])
@@ -149,9 +149,9 @@ def test_waiting_requests_share_batches_and_one_too_many_gets_503(
         gate.clear()
         try:
             replies = clients.map(lambda body: http.post(f"{url}/predict", body), bodies[:16])
-            wait_until(lambda: metric(url, "ppdet_requests_in_hand") == 16)
+            wait_until(lambda: metric(url, "ppdet_requests_in_flight") == 16)
             damaged = clients.submit(http.post, f"{url}/predict", bodies[16])
-            wait_until(lambda: metric(url, "ppdet_requests_in_hand") == 17)
+            wait_until(lambda: metric(url, "ppdet_requests_in_flight") == 17)
             refused = http.post(f"{url}/predict", png(0))
             assert http.get(f"{url}/health").json() == {"status": "UP"}
         finally:

@@ -183,3 +183,21 @@ def test_the_default_tracker_is_at_least_as_good_as_the_references_on_mot15(tmp_
     }
     for name, scores in list(score(files).items())[:2]:
         assert scores == pytest.approx({key: expected[name][key] for key in scores})
+
+
+@pytest.mark.parametrize("shape", ["--line 0,0.5,1,0.5", "--zone 100,0,200,50"])
+def test_a_line_or_zone_outside_the_picture_is_refused(track, shape, capsys):
+    write_image("frames/1.png", picture(square(0)))
+    assert track(f"--model_dir model --image_dir frames {shape}") == 2
+    assert "misses the picture, which is 64x64" in capsys.readouterr().err
+
+
+@pytest.mark.needs("trackeval")
+def test_too_many_boxes_in_a_frame_or_too_many_ids_are_refused(track, capsys):
+    write_rows("crowded.txt", [1] * 3001)
+    assert track("--detections crowded.txt") == 2
+    assert "3001 boxes in one frame" in capsys.readouterr().err
+    write_rows("det.txt", [1])
+    Path("gt.txt").write_text("".join(f"{n},{n},0,0,9,9\n" for n in range(1, 10_002)))
+    assert track("--detections det.txt --ground_truth gt.txt") == 2
+    assert "at most 10000 can be scored" in capsys.readouterr().err

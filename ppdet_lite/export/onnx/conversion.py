@@ -5,19 +5,29 @@ from __future__ import annotations
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from graphlib import TopologicalSorter
 from pathlib import Path
+from typing import Any
 
 import onnx
 
 from ppdet_lite.errors import ExportError
+from ppdet_lite.export.onnx import deformable, nms, roi_operators
+from ppdet_lite.export.onnx.builder import Builder
 from ppdet_lite.export.onnx.hard_swish import join_hard_swish
-from ppdet_lite.export.onnx.nms import Builder
 from ppdet_lite.export.onnx.paddle_json import CUT_PREFIX, Cut, prepare_for_conversion
-from ppdet_lite.export.onnx.roi_operators import OPERATORS
 from ppdet_lite.runtime.backends.onnx_runtime import load_onnxruntime
 
 OPSET = 16
+OPERATORS: dict[str, Callable[..., list[Any]]] = {  # those of Paddle's that we convert ourselves
+    "generate_proposals": roi_operators.generate_proposals,
+    "distribute_fpn_proposals": roi_operators.distribute_fpn_proposals,
+    "roi_align": roi_operators.roi_align,
+    "multiclass_nms3": nms.multiclass_nms,
+    "matrix_nms": nms.matrix_nms,
+    "deformable_conv": deformable.deformable_conv,
+}
 
 # This runs in a subprocess, since paddle2onnx aborts on what it cannot convert. Its default
 # optimizer is turned off because it installs packages without asking.

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import TensorProto
 
-from ppdet_lite.export.onnx.nms import Builder
+from ppdet_lite.export.onnx.builder import Builder
 
 _SIDE = 3  # of the kernel, in every model
 _POINTS = _SIDE * _SIDE

@@ -5,37 +5,15 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any
 
-import numpy as np
-from onnx import GraphProto, TensorProto, helper, numpy_helper
+from onnx import TensorProto
 
+from ppdet_lite.export.onnx.builder import Builder, arange
 from ppdet_lite.runtime.nms import NMS, MatrixNMS, Suppression
 
 _NO_LIMIT = 1 << 30
 _NO_SCORE = -1.0
 _MAX_MATRIX_SIDE = 4096
 _TINY = 1e-12
-
-
-class Builder:
-    """Appends nodes to a graph. An input is a tensor's name, or a value that becomes a constant."""
-
-    def __init__(self, graph: GraphProto) -> None:
-        self._graph = graph
-
-    def __call__(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        name = f"nms.{len(self._graph.node)}.{operator}"
-        names = [self._tensor(value, f"{name}.in{i}") for i, value in enumerate(inputs)]
-        results = [f"{name}.out{i}" for i in range(outputs)]
-        self._graph.node.append(helper.make_node(operator, names, results, name, **attributes))
-        return results[0] if outputs == 1 else results
-
-    def _tensor(self, value: Any, name: str) -> str:
-        if isinstance(value, str):
-            return value
-        array = np.asarray(value)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        self._graph.initializer.append(numpy_helper.from_array(array, name))
-        return name
 
 
 def multiclass_nms(
@@ -96,10 +74,10 @@ def _matrix_decay(op: Builder, ranked: str, labels: str, nms: MatrixNMS) -> str:
     intersection = op("Mul", op("Add", width, offset), op("Add", height, offset))
     union = op("Max", op("Sub", pairwise("Add", areas), intersection), _TINY)
     ranks = op("Range", 0, op("Squeeze", op("Shape", labels, start=1), [0]), 1)
-    is_rival = op(
+    is_earlier_of_class = op(
         "And", pairwise("Equal", labels), pairwise("Greater", op("Unsqueeze", ranks, [0]))
     )
-    counts = op("And", is_rival, op("GreaterOrEqual", op("Min", width, height), 0.0))
+    counts = op("And", is_earlier_of_class, op("GreaterOrEqual", op("Min", width, height), 0.0))
     ious = op("Where", counts, op("Div", intersection, union), 0.0)
     max_iou = op("Unsqueeze", op("ReduceMax", ious, axes=[2], keepdims=0), [1])
     if nms.use_gaussian:
@@ -163,8 +141,7 @@ def _non_max_suppression(op: Builder, boxes: str, scores: str, nms: NMS) -> str:
 
 def _keep_top_k(op: Builder, selected: str, scores: str, limit: int) -> tuple[str, str]:
     """The `limit` best rows of `selected` for each image, in image order, and their counts."""
-    batch = op("Squeeze", op("Shape", scores, end=1), [0])
-    images = op("Unsqueeze", op("Range", 0, batch, 1), [1])
+    images = op("Unsqueeze", arange(op, scores), [1])
     in_image = op("Equal", images, op("Gather", selected, 0, axis=1))
     table = op("Where", in_image, op("GatherND", scores, selected), _NO_SCORE)
     table = op("Pad", table, [0, 0, 0, 1], _NO_SCORE)  # one column, even with no detections

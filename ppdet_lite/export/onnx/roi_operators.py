@@ -7,35 +7,28 @@ output that no model reads. RoIs are rows in image order, with an int32 count fo
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from onnx import TensorProto
 
-from ppdet_lite.export.onnx.deformable import deformable_conv
-from ppdet_lite.export.onnx.nms import Builder, matrix_nms, multiclass_nms
+from ppdet_lite.export.onnx.builder import Builder, arange
 
 _INT32, _INT64 = TensorProto.INT32, TensorProto.INT64
 _MAX_LOG_SCALE = math.log(1000 / 16)
 _NO_LOGIT = -1e30
 
 
-def _arange(op: Builder, tensor: str) -> str:
-    """0, 1, 2, ... along the first axis."""
-    return op("Range", 0, op("Squeeze", op("Shape", tensor, end=1), [0]), 1)
-
-
 def _image_indices(op: Builder, rows: str, counts: str) -> str:
     """The index of each row's image in the batch."""
     ends = op("CumSum", op("Cast", counts, to=_INT64), 0)
-    is_past = op("GreaterOrEqual", op("Unsqueeze", _arange(op, rows), [1]), ends)
+    is_past = op("GreaterOrEqual", op("Unsqueeze", arange(op, rows), [1]), ends)
     return op("ReduceSum", op("Cast", is_past, to=_INT64), [1], keepdims=0)
 
 
 def _count_by_image(op: Builder, images: str, of_images: str) -> str:
     """How often each position along the first axis of `of_images` occurs in `images`."""
     images = op("Concat", images, [-1], axis=0)  # a sum over no columns loses its shape
-    in_image = op("Equal", op("Unsqueeze", _arange(op, of_images), [1]), images)
+    in_image = op("Equal", op("Unsqueeze", arange(op, of_images), [1]), images)
     return op("ReduceSum", op("Cast", in_image, to=_INT32), [1], keepdims=0)
 
 
@@ -44,7 +37,7 @@ def _halves(op: Builder, boxes: str) -> list[str]:
     return op("Split", boxes, outputs=2, axis=-1)
 
 
-def _generate_proposals(
+def generate_proposals(
     op: Builder, logits: str, deltas: str, im_shape: str, anchors: str, _: str, **settings: Any
 ) -> list[Any]:
     logits = op("Reshape", op("Transpose", logits, perm=[0, 2, 3, 1]), [0, -1])
@@ -77,7 +70,7 @@ def _generate_proposals(
     ]
 
 
-def _distribute_fpn_proposals(op: Builder, boxes: str, counts: str, **settings: Any) -> list[Any]:
+def distribute_fpn_proposals(op: Builder, boxes: str, counts: str, **settings: Any) -> list[Any]:
     top_left, bottom_right = _halves(op, boxes)
     area = op("ReduceProd", op("Relu", op("Sub", bottom_right, top_left)), axes=[1], keepdims=0)
     scale = op("Add", op("Div", op("Sqrt", area), float(settings["refer_scale"])), 1e-6)
@@ -85,7 +78,7 @@ def _distribute_fpn_proposals(op: Builder, boxes: str, counts: str, **settings: 
     thresholds = [2.0 ** (n - settings["refer_level"]) for n in range(lowest + 1, highest + 1)]
     is_above = op("GreaterOrEqual", op("Unsqueeze", scale, [1]), thresholds)
     levels = op("ReduceSum", op("Cast", is_above, to=_INT64), [1], keepdims=0)
-    images, positions = _image_indices(op, boxes, counts), _arange(op, boxes)
+    images, positions = _image_indices(op, boxes, counts), arange(op, boxes)
     in_level = (op("Equal", levels, n) for n in range(len(thresholds) + 1))
     rows = [op("Reshape", op("NonZero", mask), [-1]) for mask in in_level]
     restore_index = op("ScatterElements", positions, op("Concat", *rows, axis=0), positions)
@@ -96,7 +89,7 @@ def _distribute_fpn_proposals(op: Builder, boxes: str, counts: str, **settings: 
     ]
 
 
-def _roi_align(op: Builder, feature: str, boxes: str, counts: str, **settings: Any) -> list[Any]:
+def roi_align(op: Builder, feature: str, boxes: str, counts: str, **settings: Any) -> list[Any]:
     pooled = op(
         "RoiAlign",
         feature,
@@ -109,13 +102,3 @@ def _roi_align(op: Builder, feature: str, boxes: str, counts: str, **settings: A
         spatial_scale=float(settings["spatial_scale"]),
     )
     return [pooled]
-
-
-OPERATORS: dict[str, Callable[..., list[Any]]] = {
-    "generate_proposals": _generate_proposals,
-    "distribute_fpn_proposals": _distribute_fpn_proposals,
-    "roi_align": _roi_align,
-    "multiclass_nms3": multiclass_nms,
-    "matrix_nms": matrix_nms,
-    "deformable_conv": deformable_conv,
-}

@@ -76,9 +76,8 @@ def _placement(box: NDArray[Any], height: int, width: int) -> tuple[tuple[float,
         return _to_percent(box, height, width), 0
     x, y, across, down, angle = quads.smallest_rectangle(box, least_degrees=-45)
     pixels = np.array([x - across / 2, y - down / 2, across, down])
-    return tuple((100 * pixels / ([width, height] * 2)).round(2).tolist()), round(
-        np.degrees(angle), 1
-    )
+    percent = (100 * pixels / ([width, height] * 2)).round(2)
+    return tuple(percent.tolist()), round(np.degrees(angle), 1)
 
 
 def _to_percent(box: NDArray[np.floating], height: int, width: int) -> tuple[float, ...]:

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.config import PixelScale
-from ppdet_lite.metrics.matching import box_ious
 from ppdet_lite.metrics.report.data import Json
 from ppdet_lite.metrics.report.gallery import small_jpeg
 from ppdet_lite.metrics.report.rendering import render
+from ppdet_lite.metrics.tables import box_ious
 from ppdet_lite.structures import Sample
 from ppdet_lite.transforms import read_sample
 

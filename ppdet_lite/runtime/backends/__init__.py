@@ -21,6 +21,7 @@ class NoGpuError(UserError):
 
 class Backend(Protocol):
     inputs: list[str]
+    runs_concurrently: bool = False  # whether several threads may be in `run` at once
 
     def run(self, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
         """The graph's outputs, in order. Inputs that the graph does not take are ignored."""

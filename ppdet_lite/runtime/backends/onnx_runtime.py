@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ppdet_lite.errors import ExportError, UserError, import_extra
 from ppdet_lite.machine import selected_gpu
-from ppdet_lite.runtime.backends import BackendOptions, NoGpuError
+from ppdet_lite.runtime.backends import Backend, BackendOptions, NoGpuError
 from ppdet_lite.runtime.backends.engine_cache import engine_folder
 
 _CPU, _CUDA, _TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
@@ -33,7 +33,7 @@ def load_onnxruntime() -> ModuleType:
     return onnxruntime
 
 
-class OnnxRuntime:
+class OnnxRuntime(Backend):
     def __init__(self, graph: Path, options: BackendOptions) -> None:
         onnxruntime = load_onnxruntime()
         settings = onnxruntime.SessionOptions()

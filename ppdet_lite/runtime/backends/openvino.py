@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Mapping
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import ExportError, import_extra
-from ppdet_lite.runtime.backends import BackendOptions
+from ppdet_lite.runtime.backends import Backend, BackendOptions
 from ppdet_lite.transforms import Normalization
 
 _TELEMETRY = "openvino_telemetry"
@@ -43,47 +43,30 @@ def shared_core() -> Any:
     return load_openvino().Core()
 
 
-class OpenVino:
+class OpenVino(Backend):
     def __init__(self, graph: Path, options: BackendOptions) -> None:
-        self._openvino, self._graph = load_openvino(), graph
-        self._core = shared_core()
-        self._settings = {
-            "INFERENCE_NUM_THREADS": options.threads,
-            "INFERENCE_PRECISION_HINT": "f32",  # or it picks 16 bits where the processor has them
-            "ENABLE_CPU_PINNING": False,  # or all processes share the same first cores
-        }
+        self._graph, core = graph, shared_core()
         try:
             # OpenVINO 2025 opens only UTF-8 paths. A path lets it find weights beside the graph.
             source = graph if str(graph).isprintable() else graph.read_bytes()
-            self._model = self._core.read_model(source)
+            self._model = core.read_model(source)
         except Exception as cause:  # OpenVINO's exceptions have no narrower base class
             raise self._error(f"cannot load {graph}", cause) from None
         _skip_surplus_quantizers(self._model)
         self.inputs = [entry.any_name for entry in self._model.inputs]
-        self._requests: dict[Hashable, Any] = {}  # the last used comes last
+        self._request = lru_cache(_COMPILED_GRAPHS)(partial(_compile, self._model, options.threads))
 
     def run(
         self, inputs: Mapping[str, NDArray[Any]], normalization: Normalization | None = None
     ) -> list[NDArray[Any]]:
         """With `normalization`, the image is uint8 [B, H, W, 3], and the graph normalises it."""
         shape = list(inputs["image"].shape)
-        key = shape[0], normalization
         try:
-            request = self._requests.pop(key, None) or self._compile(*key)
-            others = list(self._requests.items())[1 - _COMPILED_GRAPHS :]
-            self._requests = dict([*others, (key, request)])
+            request = self._request(shape[0], normalization)
             arrays = [inputs[name] for name in self.inputs]
             return list(request.infer(arrays, share_inputs=True).to_tuple())
         except Exception as cause:
             raise self._error(f"cannot run {self._graph} on a batch {shape}", cause) from None
-
-    def _compile(self, batch_size: int, normalization: Normalization | None) -> Any:
-        """Each batch size gets its own graph, since fixed shapes run faster."""
-        model = self._model.clone()
-        model.reshape({one: [batch_size, *list(one.partial_shape)[1:]] for one in model.inputs})
-        if normalization:
-            model = _taking_pixels(self._openvino, model, normalization)
-        return self._core.compile_model(model, "CPU", self._settings).create_infer_request()
 
     def _error(self, failure: str, cause: Exception) -> ExportError:
         lines = [line for line in str(cause).splitlines() if line.strip()]
@@ -93,8 +76,23 @@ class OpenVino:
         )
 
 
-def _taking_pixels(openvino: Any, model: Any, normalization: Normalization) -> Any:
+def _compile(model: Any, threads: int, batch_size: int, normalization: Normalization | None) -> Any:
+    """Each batch size gets its own graph, since fixed shapes run faster."""
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",  # or it picks 16 bits where the processor has them
+        "ENABLE_CPU_PINNING": False,  # or all processes share the same first cores
+    }
+    model = model.clone()
+    model.reshape({one: [batch_size, *list(one.partial_shape)[1:]] for one in model.inputs})
+    if normalization:
+        model = _with_uint8_input(model, normalization)
+    return shared_core().compile_model(model, "CPU", settings).create_infer_request()
+
+
+def _with_uint8_input(model: Any, normalization: Normalization) -> Any:
     """Pixels come in the layout that OpenVINO computes in, so this spares two copies."""
+    openvino = load_openvino()
     scale, shift = np.array(normalization, np.float64)
     steps = openvino.preprocess.PrePostProcessor(model)
     image = steps.input("image")

@@ -13,14 +13,14 @@ from ppdet_lite.cuda import NO_CARD, explain_unused_gpu, require_working_gpu
 from ppdet_lite.errors import ExportError
 from ppdet_lite.machine import selected_gpu
 from ppdet_lite.paddle_api import load_paddle
-from ppdet_lite.runtime.backends import BackendOptions, NoGpuError
+from ppdet_lite.runtime.backends import Backend, BackendOptions, NoGpuError
 
 _PADDLE_ERRORS = (RuntimeError, ValueError, OSError, IndexError, TypeError, MemoryError)
 _INITIAL_GPU_POOL_MIB = 256
 _ONEDNN_SHAPES_CACHED = 8
 
 
-class PaddleInference:
+class PaddleInference(Backend):
     def __init__(
         self, graph: Path, options: BackendOptions, adjust: Callable[[Any], object] | None = None
     ) -> None:

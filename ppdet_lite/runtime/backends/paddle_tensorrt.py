@@ -23,7 +23,7 @@ from ppdet_lite.errors import ExportError, UserError
 from ppdet_lite.files import write_atomically
 from ppdet_lite.machine import selected_gpu
 from ppdet_lite.paddle_api import load_paddle
-from ppdet_lite.runtime.backends import BackendOptions, TensorRTHints
+from ppdet_lite.runtime.backends import Backend, BackendOptions, TensorRTHints
 from ppdet_lite.runtime.backends.engine_cache import engine_folder
 from ppdet_lite.runtime.backends.paddle_inference import PaddleInference, error_summary
 from ppdet_lite.runtime.native_io import temporary_folder
@@ -37,7 +37,7 @@ _SMALLEST_SIDE = 128  # a smaller image has fewer positions than RT-DETR has que
 _IMAGE_RANGE_FILE = "image_range.json"  # written last, so it also marks the engines as complete
 
 
-class PaddleTensorRT:
+class PaddleTensorRT(Backend):
     """A batch that the engines cannot take runs on the GPU without TensorRT."""
 
     def __init__(self, graph: Path, options: BackendOptions, hints: TensorRTHints) -> None:
