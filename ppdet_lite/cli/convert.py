@@ -17,12 +17,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the format to write: %(choices)s",
     )
     add("--output_dir", required=True, metavar="DIR", help="a new or empty folder")
+    add(
+        "--complete_labels",
+        action="store_true",
+        help="of several --data, each has no objects of the classes that only the others label",
+    )
 
 
 def run(args: Namespace) -> None:
     from ppdet_lite.jobs.conversion import convert
 
-    result = convert(data_from(args) or (), None, args.to, args.output_dir)
+    data = data_from(args) or ()
+    result = convert(data, None, args.to, args.output_dir, complete_labels=args.complete_labels)
     objects = sum(len(one.annotations) for split in result.splits.values() for one in split)
     sizes = ", ".join(f"{len(images)} {split}" for split, images in result.splits.items())
     print(

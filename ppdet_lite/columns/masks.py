@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from ppdet_lite.columns.patches import Patch
+from ppdet_lite.columns.patches import Patch, runs_of
 from ppdet_lite.columns.prototypes import Prototypes
 from ppdet_lite.structures.columns import Colour, Column
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
@@ -22,6 +23,9 @@ Segmentation = list[NDArray[np.float64]] | Rle
 """One object's polygons, each [points, 2] as x and y, or its RLE."""
 
 MASKS = "masks"  # the column's name
+# pycocotools crashes on a damaged RLE, and takes memory for each pixel of a polygon's edges.
+_MAX_SIDE, _MAX_PIXELS = 100_000, 2**29
+_RLE_TEXT = re.compile(r"([P-o]{0,6}[0-O])*")
 _MIN_CLOSE_IOU = 0.9
 _LARGE_PATCH = 6  # from a sixth of the image on, it is faster to encode all of the image
 _OPACITY = 0.4
@@ -37,17 +41,12 @@ class Masks(Column):
         if not stated:  # some tools write 0 or false
             return []
         try:
-            if isinstance(stated, dict):
-                (height, width), counts = stated["size"], stated["counts"]
-                runs = counts if isinstance(counts, str) else [int(float(run)) for run in counts]
-                return {"size": [int(float(height)), int(float(width))], "counts": runs}
-            nested = stated if isinstance(stated[0], list) else [stated]
-            polygons = [np.array(polygon, np.float64).reshape(-1, 2) for polygon in nested]
-            if all(np.isfinite(polygon).all() for polygon in polygons):
-                return [polygon for polygon in polygons if len(polygon) >= 3]
+            return _parse_rle(stated) if isinstance(stated, dict) else _parse_polygons(stated)
         except (LookupError, TypeError, ValueError, OverflowError):
-            pass
-        raise ValueError("must be polygons of x, y pairs, or a run-length encoded mask")
+            raise ValueError(
+                f"must be polygons of x, y pairs below {_MAX_SIDE:,}, or a run-length encoded mask "
+                "whose runs fit its size"
+            ) from None
 
     @classmethod
     def parse_result(cls, stated: Any) -> Rle:
@@ -55,7 +54,7 @@ class Masks(Column):
 
     @classmethod
     def from_box(cls, box: NDArray[np.float64]) -> Segmentation:
-        return [box[[[0, 1], [2, 1], [2, 3], [0, 3]]]]
+        return [box.clip(-_MAX_SIDE, _MAX_SIDE)[[[0, 1], [2, 1], [2, 3], [0, 3]]]]
 
     @classmethod
     def of(cls, values: Iterable[Segmentation]) -> Masks:
@@ -128,7 +127,7 @@ class Masks(Column):
         size, line = (pixels.shape[0], pixels.shape[1]), max(1, line // 2)
         for one, colour in zip(self.values, colours, strict=True):
             if one:
-                patch = Patch.of_rle(_as_rle(one, size)).padded(line + 2, size)
+                patch = Patch.of_rle(as_rle(one, size)).padded(line + 2, size)
                 _draw_mask(patch.within(pixels), patch.pixels, colour, line)
 
     def is_close(self, row: int, other: Masks, other_row: int) -> bool:
@@ -174,15 +173,38 @@ def compressed(rle: Rle) -> Rle:
     return coco_mask.frPyObjects(rle, *rle["size"]) if isinstance(rle["counts"], list) else rle
 
 
+def _parse_polygons(stated: Any) -> list[NDArray[np.float64]]:
+    nested = stated if isinstance(stated[0], list) else [stated]
+    polygons = [np.array(polygon, np.float64).reshape(-1, 2) for polygon in nested]
+    if not all((abs(polygon) < _MAX_SIDE).all() for polygon in polygons):
+        raise ValueError
+    return [polygon for polygon in polygons if len(polygon) >= 3]
+
+
+def _parse_rle(stated: Rle) -> Rle:
+    height, width = (int(float(side)) for side in stated["size"])
+    if not isinstance(counts := stated["counts"], str):
+        counts = [int(float(run)) for run in counts]
+    elif not _RLE_TEXT.fullmatch(counts):
+        raise ValueError
+    if min(height, width) < 1 or height * width > _MAX_PIXELS:
+        raise ValueError
+    runs_of(rle := {"size": [height, width], "counts": counts})
+    return rle
+
+
 def _with_text_counts(rle: Rle) -> Rle:
     counts = rle["counts"]
     text = counts.decode("ascii") if isinstance(counts, bytes) else counts
     return {"size": [int(side) for side in rle["size"]], "counts": text}
 
 
-def _as_rle(one: Segmentation, size: Size) -> Rle:
+def as_rle(one: Segmentation, size: Size) -> Rle:
+    """Polygons are rasterised in an image of `size`."""
     if isinstance(one, dict):
         return one
+    if not one:
+        return encode_mask(np.zeros((1, 1)), *size)
     return coco_mask.merge(coco_mask.frPyObjects([part.ravel().tolist() for part in one], *size))
 
 

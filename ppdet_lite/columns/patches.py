@@ -30,10 +30,7 @@ class Patch(NamedTuple):
     @classmethod
     def of_rle(cls, rle: Mapping[str, Any]) -> Patch:
         """The mask's bounding box."""
-        (height, width), counts = rle["size"], rle["counts"]
-        runs = np.array(counts, np.int64) if isinstance(counts, list) else _parse_runs(counts)
-        if runs.min(initial=0) < 0 or runs.sum() > height * width:
-            raise ValueError(f"the runs of a mask do not fit its size, {width} x {height}")
+        height, runs = rle["size"][0], runs_of(rle)
         lengths = runs[1::2]
         starts, lengths = (np.cumsum(runs)[1::2] - lengths)[lengths > 0], lengths[lengths > 0]
         if not len(starts):
@@ -83,6 +80,15 @@ class Patch(NamedTuple):
         transposed = np.column_stack([linear, corner - start])[::-1, [1, 0, 2]]
         columns = warp_image(self.pixels.T, transposed, tuple(end - start), cv2.INTER_NEAREST, 0)
         return Patch(columns.T, *start.tolist())
+
+
+def runs_of(rle: Mapping[str, Any]) -> NDArray[np.int64]:
+    """Raises ValueError unless they fit the mask's size."""
+    (height, width), counts = rle["size"], rle["counts"]
+    runs = np.array(counts, np.int64) if isinstance(counts, list) else _parse_runs(counts)
+    if runs.min(initial=0) < 0 or runs.sum(dtype=np.float64) > height * width:
+        raise ValueError(f"the runs of a mask do not fit its size, {width} x {height}")
+    return runs
 
 
 def _parse_runs(text: str | bytes) -> NDArray[np.int64]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
@@ -16,15 +17,23 @@ from numpy.typing import NDArray
 from ppdet_lite.datasets.class_mapping import ClassMapping
 from ppdet_lite.datasets.classes import match_names, numbered
 from ppdet_lite.datasets.findings import Findings
+from ppdet_lite.datasets.hashing import hash_files
 from ppdet_lite.datasets.layouts import Format, Layout, find_layout
 from ppdet_lite.datasets.layouts.layout import IMAGE_FORMATS
-from ppdet_lite.datasets.layouts.tree import SPLITS
+from ppdet_lite.datasets.layouts.tree import SPLITS, split_in_name
 from ppdet_lite.datasets.misreading import refuse_misread
-from ppdet_lite.datasets.paths import absolute_path, fold_case
+from ppdet_lite.datasets.paths import absolute_path, fold_case, list_folder
 from ppdet_lite.datasets.table import LabelTable, concat_tables
 from ppdet_lite.datasets.val_split import draw_val, draw_val_by_name, fingerprint
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Category, Classes, ColumnTypes
+
+logger = logging.getLogger(__name__)
+
+_HELD_OUT_NOTE = (
+    "%s: %d images are left out, since a model that is trained on this folder's labels or classes "
+    "is scored on them. -o TrainDataset.split=all keeps them."
+)
 
 _shared: ContextVar[dict[tuple[Path, Format | None], Catalog]] = ContextVar("catalogs")
 
@@ -86,12 +95,13 @@ class Catalog:
         return replace(table, columns={name: table.columns[name] for name in columns})
 
     def read_all(self) -> None:
-        """Read every split, so that one error names the malformed files of all."""
+        """Read every split, so that one error names all malformed files, and require objects."""
         findings = Findings()
         for split in self.splits:
             with findings.collecting():
                 self.table(split)
         findings.raise_errors()
+        self.require_objects(self.splits[0])
 
     def merged_table(
         self,
@@ -143,9 +153,24 @@ class Catalog:
             )
         return draw_val_by_name(table, seed)
 
+    def drawn_val_paths(self, seed: int = 0) -> list[str]:
+        assert self.pool
+        return list(itertools.compress(self.table(self.pool).paths, self.is_val(seed)))
+
+    def is_scored_later(self, seed: int = 0) -> NDArray[np.bool_]:
+        """Of unlabelled images: those that are in val or test if the folder's labels are read."""
+        if seed not in self._val_by_seed:
+            held_out = hash_files(_held_out_images(self.layout.root, seed))
+            self._val_by_seed[seed] = np.isin(hash_files(self.table("train").paths), held_out)
+            if count := self._val_by_seed[seed].sum():
+                logger.info(_HELD_OUT_NOTE, self.layout.root, count)
+        return self._val_by_seed[seed]
+
     def split_sizes(self, seed: int = 0, split_of: str | None = None) -> dict[str, int]:
         """The number of existing images in each split, with the pool divided into train and val."""
         sizes = {split: int(self.table(split).image_exists().sum()) for split in self.splits}
+        if self.layout.format == "unlabelled":
+            return {"train": sizes["train"] - int(self.is_scored_later(seed).sum())}
         if not self.pool:
             return sizes
         val = int(self.is_val(seed, split_of).sum())
@@ -187,6 +212,22 @@ class Catalog:
             found = [spellings.setdefault(fold_case(name), name) for name in found]
         ordered = found if self.layout.syntax == "coco" else [*listed, *sorted(found)]
         return tuple(dict.fromkeys(ordered))
+
+
+def _held_out_images(root: Path, seed: int) -> list[str]:
+    """The val and test images of a folder's labels of objects, or else of its classes."""
+    has_own_val = split_in_name(root.name) == "train" and any(
+        split_in_name(name) == "val" for name in list_folder(root.parent)
+    )
+    for format in () if has_own_val else (None, "classification"):
+        with suppress(DataError):
+            catalog = open_catalog(root, format)
+            named = (one for one in catalog.splits if one in SPLITS[1:] and one != catalog.pool)
+            images = [path for split in named for path in catalog.table(split).paths]
+            if catalog.pool:
+                images += catalog.drawn_val_paths(seed)
+            return images
+    return []
 
 
 def _respell(table: LabelTable, names: Sequence[str]) -> LabelTable:

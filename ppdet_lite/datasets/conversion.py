@@ -26,7 +26,9 @@ from ppdet_lite.datasets.writers import WRITERS, LabelWriter, WrittenFormat
 from ppdet_lite.datasets.writers.image_names import name_images
 from ppdet_lite.datasets.writers.losses import as_held, loss_sentences
 from ppdet_lite.datasets.writers.writer import Splits
+from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Classes, ColumnTypes, Sample
+from ppdet_lite.structures.columns import Columns
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
 from ppdet_lite.transforms.label_sizes import check_label_sizes, open_sample
 from ppdet_lite.transforms.objects import warp_boxes, warp_objects
@@ -52,21 +54,24 @@ def plan_conversion(
     source: Format | None,
     target: WrittenFormat | None,
     corrections: Corrections | None = None,
+    complete_labels: bool = False,
 ) -> Conversion:
     """Labels that training would refuse are refused.
 
-    Without a `target` the format is kept, or is COCO's if it has no writer.
+    Without a `target` the format is kept, or is COCO's if it has no writer. With
+    `complete_labels`, a class that a source does not label is background in it.
     """
     sources, losses = DataSources.required(data, source), Findings()
     catalogs = sources.catalogs({MASKS: Masks})
     for catalog in catalogs:
         catalog.require_boxes()
         catalog.read_all()
-        catalog.require_objects(catalog.splits[0])
         catalog.layout.findings.log(catalog.layout.root)
     dataset = sources.dataset("all", load_crowd=True)
     require_complete(dataset)
     check_label_sizes(dataset)
+    if catalogs[1:] and not complete_labels:
+        _refuse_unlabelled_classes(sources)
     target = target or next((name for name in WRITERS if name == catalog.layout.format), "coco")
     corrections, classes = corrections or Corrections(), sources.class_names()
     columns = _columns(catalogs)
@@ -88,9 +93,6 @@ def plan_conversion(
         _join(labels, own)
         if catalogs[1:]:
             folders = {image: source_name for one in own.values() for image in one} | folders
-            labelled = catalog.labelled_names("train", classes, sources.choice)
-            if lacking := [name for name in classes if name not in labelled]:
-                losses.add("unlabelled", f"{source_name} has no labels of {some_of(lacking)}")
     corrections.require_all_applied(catalog.layout.root)
     splits, images = dict[str, list[LabelledImage]](), {}
     for split, image, name in name_images(labels, writer, folders):
@@ -100,6 +102,23 @@ def plan_conversion(
             losses.add("renamed", f"{image.name} to {name.name}")
     sentences = loss_sentences(losses, FORMATS[target])
     return Conversion([one.layout.root for one in catalogs], writer, splits, images, sentences)
+
+
+def _refuse_unlabelled_classes(sources: DataSources) -> None:
+    """No format records what was left unlabelled, so such objects would become background."""
+    classes, labelled = sources.class_names(), dict[str, set[str]]()
+    for catalog in sources.catalogs():
+        names = catalog.labelled_names("train", classes, sources.choice)
+        for image in (path for split in catalog.splits for path in catalog.table(split).paths):
+            labelled[image] = labelled[image] | names if image in labelled else names
+    used = set().union(*labelled.values())
+    for image, names in labelled.items():
+        if lacking := sorted(used - names):
+            raise DataError(
+                f"The data set of {image} has no labels of {some_of(lacking)}, so in one joined "
+                "set such objects would be background. Give train the same --data, or choose the "
+                "shared --classes. If its images hold no such objects, pass --complete_labels."
+            )
 
 
 def _columns(catalogs: Sequence[Catalog]) -> ColumnTypes:
@@ -123,10 +142,7 @@ def _join(labels: _SplitLabels, more: _SplitLabels) -> None:
 def _with_drawn_val(labels: _SplitLabels, catalog: Catalog) -> _SplitLabels:
     """Hold out the images that `--data` would, so that no tool scores on training images."""
     assert catalog.pool
-    held_out = set(
-        map(Path, itertools.compress(catalog.table(catalog.pool).paths, catalog.is_val()))
-    )
-    if not held_out:
+    if not (held_out := set(map(Path, catalog.drawn_val_paths()))):
         return labels
     drawn: _SplitLabels = {"train": {}, "val": {}}
     for image, one in labels[catalog.pool].items():
@@ -157,12 +173,7 @@ def _labels(
                 ignored=bool(origins[row] >= 0 and table.ignored[rows[origins[row]]]),
             )
             own = {name: column.select(np.array([row])) for name, column in objects.extra.items()}
-            spans = [own[KEYPOINTS].bounds(np.full((1, 4), np.nan))[0]] if KEYPOINTS in own else []
-            if (
-                writer.needs_clipping
-                and CORNERS not in own
-                and _passes_edge([one.box, *spans], size)
-            ):
+            if writer.needs_clipping and CORNERS not in own and _passes_edge(one.box, own, size):
                 losses.add("clipped", path.name)
                 one = one._replace(box=tuple(np.clip(one.box, 0, size[::-1] * 2).tolist()))
                 own = {name: column.clip(size)[0] for name, column in own.items()}
@@ -200,6 +211,10 @@ def _to_upright(sample: Sample) -> tuple[Size, Matrix, Size]:
     return labelled_size, matrix, file.size
 
 
-def _passes_edge(boxes: Sequence[Box], size: Size) -> bool:
+def _passes_edge(box: Box, columns: Columns, size: Size) -> bool:
+    """Whether an object's box or one of its keypoints lies outside the image."""
+    boxes = [box]
+    if KEYPOINTS in columns:
+        boxes.append(columns[KEYPOINTS].bounds(np.full((1, 4), np.nan))[0])
     fractions = np.divide(boxes, size[::-1] * 2)
     return bool(abs(fractions - 0.5).max() > 0.5 + _EDGE_FRACTION)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.columns import Masks
+from ppdet_lite.datasets.fields import LARGEST
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.hashing import hash_bytes, hash_samples
 from ppdet_lite.datasets.labelled_image import Box
@@ -72,7 +72,7 @@ def _correction(choice: Mapping[str, Any]) -> Correction:
     if choice["suggested_box"] is not None:
         x1, y1, x2, y2 = map(float, _typed(choice["suggested_box"], list))
         box = x1, y1, x2, y2
-        if not (0 < x2 - x1 < math.inf and 0 < y2 - y1 < math.inf):
+        if not (-LARGEST < x1 < x2 < LARGEST and -LARGEST < y1 < y2 < LARGEST):
             raise ValueError(box)
     if row is None and not (name and box):
         raise ValueError(choice)

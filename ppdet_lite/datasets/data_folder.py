@@ -146,11 +146,13 @@ class DataFolder(LabelledDataset):
     def _candidate_rows(self) -> NDArray[np.intp]:
         """An image whose class was not kept is no background to a classifier, and is left out."""
         rows = self._rows_of_split()
-        return (
-            rows[np.diff(self._table.offsets)[rows] > 0] if self.format in IMAGE_FORMATS else rows
-        )
+        if self.format not in IMAGE_FORMATS:
+            return rows
+        return rows[np.diff(self._table.offsets)[rows] > 0]
 
     def _rows_of_split(self) -> NDArray[np.intp]:
+        if self.format == "unlabelled" and self._split == "train":
+            return np.flatnonzero(~self._catalog.is_scored_later(self._split_seed))
         if not self._pool:
             return super()._candidate_rows()
         is_val = self._catalog.is_val(self._split_seed, self._split_of)

@@ -7,16 +7,17 @@ import itertools
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.config import Count, NonNegativeInt, register
+from ppdet_lite.config import register
 from ppdet_lite.datasets.catalog import open_catalog, shared_catalogs
 from ppdet_lite.datasets.class_mapping import ClassMapping
 from ppdet_lite.datasets.classes import numbered
 from ppdet_lite.datasets.data_folder import DataFolder, Split
-from ppdet_lite.datasets.dataset import DataField, Dataset, columns_of
+from ppdet_lite.datasets.dataset import Dataset, columns_of
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.paths import absolute_path
 from ppdet_lite.errors import ConfigError
@@ -31,6 +32,8 @@ class DataFolders(Dataset):
     splits that it has alone. The images are numbered from 1, through all the folders.
     """
 
+    keys_from = DataFolder
+
     @shared_catalogs()
     def __init__(
         self,
@@ -38,48 +41,26 @@ class DataFolders(Dataset):
         split: Split | Sequence[Split] = "train",
         format: Format | Sequence[Format | None] | None = None,
         classes: Sequence[str] | None = None,
-        rename: Sequence[tuple[str, str]] = (),
-        keep_classes: Sequence[str] = (),
         partial_labels: bool = True,
-        split_seed: NonNegativeInt = 0,
-        data_fields: Sequence[DataField] = ("image",),
-        sample_num: int = -1,
-        load_crowd: bool = False,
-        allow_empty: bool = True,
-        empty_ratio: float = 1.0,
-        repeat: Count = 1,
+        **inherited: Any,
     ) -> None:
-        splits = [split] * len(dataset_dir) if isinstance(split, str) else split
-        formats = (
-            [format] * len(dataset_dir) if format is None or isinstance(format, str) else format
-        )
+        splits, formats = _for_each(split, dataset_dir), _for_each(format, dataset_dir)
         if not dataset_dir or {len(splits), len(formats)} != {len(dataset_dir)}:
             message = "dataset_dir must list folders. A list of splits or formats must be as long."
             raise ConfigError(message, key="dataset_dir")
-        pairs = zip(dataset_dir, formats, strict=True)
-        catalogs = [open_catalog(*pair, columns_of(data_fields)) for pair in pairs]
+        columns = columns_of(inherited.get("data_fields", ()))
+        catalogs = [open_catalog(*pair, columns) for pair in zip(dataset_dir, formats, strict=True)]
         if classes is None:
-            classes = ClassMapping(rename, keep_classes).joined(one.names for one in catalogs)
-        present = [n for n, one in enumerate(catalogs) if one.has_split(splits[n], split_seed)]
+            choice = ClassMapping(inherited.get("rename", ()), inherited.get("keep_classes", ()))
+            classes = choice.joined(one.names for one in catalogs)
+        inherited["partial_labels"] = partial_labels
+        seed = inherited.get("split_seed", 0)
+        present = [n for n, one in enumerate(catalogs) if one.has_split(splits[n], seed)]
         names, parts, first_id = source_names(dataset_dir), dict[str, Dataset](), 1
         for n in present or [0]:  # if no folder has the split, the first one says why
-            folder = DataFolder(
-                dataset_dir[n],
-                splits[n],
-                formats[n],
-                classes,
-                split_seed,
-                data_fields=data_fields,
-                sample_num=sample_num,
-                load_crowd=load_crowd,
-                allow_empty=allow_empty,
-                empty_ratio=empty_ratio,
-                rename=rename,
-                keep_classes=keep_classes,
-                partial_labels=partial_labels,
-            )
+            folder = DataFolder(dataset_dir[n], splits[n], formats[n], classes, **inherited)
             parts[names[n]], first_id = folder.numbered_from(first_id)
-        self.source, self.repeat = Path(" + ".join(names)), repeat
+        self.source, self.repeat = Path(" + ".join(names)), folder.repeat
         self.format = catalogs[0].layout.format
         self.missing = tuple(path for part in parts.values() for path in part.missing)
         found = (name for part in parts.values() for _, name in part.classes)
@@ -127,6 +108,10 @@ class DataFolders(Dataset):
     def subset(self, keep: NDArray[np.bool_]) -> DataFolders:
         shares = zip(self.parts.items(), np.split(keep, self._starts[1:-1]), strict=True)
         return self._with_parts({name: part.subset(share) for (name, part), share in shares})
+
+
+def _for_each(value: Any, folders: Sequence[str]) -> Sequence[Any]:
+    return [value] * len(folders) if value is None or isinstance(value, str) else value
 
 
 def source_names(paths: Sequence[str | Path]) -> list[str]:

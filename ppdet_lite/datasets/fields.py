@@ -6,7 +6,11 @@ import math
 import reprlib
 from typing import Any
 
-_LARGEST = 2.0**53
+import numpy as np
+from numpy.typing import NDArray
+
+LARGEST = 2.0**53
+_LARGEST_ID = 2**63 - 2**32  # ids that are text are numbered after it, in an int64
 _FLAGS = {"": False, "false": False, "no": False, "unspecified": False, "true": True, "yes": True}
 
 
@@ -27,9 +31,17 @@ def number(value: Any, name: str) -> float:
         result = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
         result = math.nan
-    if not abs(result) < _LARGEST:
+    if not abs(result) < LARGEST:
         raise FieldError(f"'{name}' must be a number, not {reprlib.repr(value)}")
     return result
+
+
+def point_pairs(value: Any) -> NDArray[np.float64]:
+    """[points, 2], from a list of [x, y]."""
+    is_list = isinstance(value, list) and value
+    if not is_list or not all(isinstance(point, list) and len(point) == 2 for point in value):
+        raise FieldError(f"'points' must be pairs of x and y, not {reprlib.repr(value)}")
+    return np.array([[number(x, "x"), number(y, "y")] for x, y in value])
 
 
 def flag(value: Any, name: str) -> bool:
@@ -51,7 +63,7 @@ def identifier(value: Any, name: str) -> int | str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, int) and not isinstance(value, bool):
-        return value if abs(value) < 2**63 else str(value)
+        return value if abs(value) < _LARGEST_ID else str(value)
     if not isinstance(value, str) or not (text := value.strip()):
         problem = "is missing" if value is None else f"cannot be {reprlib.repr(value)}"
         raise FieldError(f"'{name}' {problem}")

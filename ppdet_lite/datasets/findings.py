@@ -152,5 +152,6 @@ class Findings:
         return f"{_SENTENCES[kind]} ({len(places)}): {some_of(names)}."
 
     def log(self, source: object) -> None:
-        for sentence in self.sentences():
-            logger.warning("%s: %s", source, sentence)
+        for kind in self.places:
+            level = logging.INFO if kind == "moved" else logging.WARNING
+            logger.log(level, "%s: %s", source, self._sentence(kind))

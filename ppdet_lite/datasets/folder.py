@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ppdet_lite.config import register
 from ppdet_lite.datasets.classes import read_label_list
-from ppdet_lite.datasets.coco import CocoFile
 from ppdet_lite.datasets.dataset import Dataset
 from ppdet_lite.datasets.packed import PackedStrings
 from ppdet_lite.datasets.paths import absolute_path, find_images
+from ppdet_lite.datasets.readers.coco import CocoFile
 from ppdet_lite.structures import Classes, Sample
 
 

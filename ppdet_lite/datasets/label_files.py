@@ -7,7 +7,7 @@ import json
 import re
 import reprlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 from xml.etree.ElementTree import Element
@@ -25,6 +25,24 @@ Record = dict[str, Any]
 _MAX_XML_DEPTH = 100
 _MAX_XML_BYTES = 64 << 20
 _LEGACY_DECLARATION = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w.-]+)""", re.I)
+
+
+@contextmanager
+def located(file: Path, place: str = "") -> Iterator[None]:
+    """Add the file and the `place` in it, such as `:3` for a line, to a `FieldError`."""
+    try:
+        yield
+    except FieldError as error:
+        raise DataError(f"{file}{place}: {error}.") from None
+
+
+def read_start(path: Path, size: int) -> bytes:
+    """The first bytes, without zeros, so that ASCII letters look the same in every encoding."""
+    try:
+        with path.open("rb") as file:
+            return file.read(size).replace(b"\0", b"")
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def text_lines(path: Path) -> list[tuple[int, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
 from ppdet_lite.transforms.reading import image_size
 
-_MAX_SHARE = 1.001
+_MAX_FRACTION = 1.001
 _STRAY_FRACTION = 0.01  # of the images may have nothing but a stray click in their corner
 _MIN_BOXES = 6  # fewer could all fit another meaning by chance
 _MIN_REVERSED_FRACTION = 0.1
@@ -27,7 +28,7 @@ _SIZE_FORMATS = {
 
 def refuse_misread(table: LabelTable, source: Path, format: str) -> None:
     _refuse_unsupported_images(table)
-    _refuse_shares(table, source)
+    _refuse_fractions(table, source)
     if len(table.boxes) >= _MIN_BOXES:
         _refuse_sizes_as_corners(table, source)
         if format in _SIZE_FORMATS:
@@ -36,7 +37,7 @@ def refuse_misread(table: LabelTable, source: Path, format: str) -> None:
 
 def _refuse_unsupported_images(table: LabelTable) -> None:
     for path in table.paths:
-        if path.lower().endswith(UNSUPPORTED_IMAGE_SUFFIXES) and Path(path).is_file():
+        if path.lower().endswith(UNSUPPORTED_IMAGE_SUFFIXES) and os.path.isfile(path):  # noqa: PTH113
             try:
                 image_size(path)  # the suffix may be wrong
             except DataError:
@@ -46,11 +47,11 @@ def _refuse_unsupported_images(table: LabelTable) -> None:
                 ) from None
 
 
-def _refuse_shares(table: LabelTable, source: Path) -> None:
+def _refuse_fractions(table: LabelTable, source: Path) -> None:
     boxes, images = table.boxes[table.valid_rows], table.image_rows[table.valid_rows]
-    is_small = (np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]) <= _MAX_SHARE).all(axis=1)
-    is_share = is_small & (boxes % 1 != 0).any(axis=1)
-    wrong, labelled = np.setdiff1d(images[is_share], images[~is_small]), len(np.unique(images))
+    is_small = (np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]) <= _MAX_FRACTION).all(axis=1)
+    is_fraction = is_small & (boxes % 1 != 0).any(axis=1)
+    wrong, labelled = np.setdiff1d(images[is_fraction], images[~is_small]), len(np.unique(images))
     if len(wrong) > _STRAY_FRACTION * labelled and np.isin(images, wrong).sum() > 1:
         names = some_of([Path(table.paths[image]).name for image in wrong])
         raise DataError(

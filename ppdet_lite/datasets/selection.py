@@ -68,7 +68,7 @@ class Selection:
         if missing := findings.get("missing"):
             return (
                 f"names images that do not exist: {some_of(missing)}. "
-                "Set the data set's dataset_dir and image_dir to the folder that holds them."
+                "Put them into the data's folder or, in a config, set dataset_dir and image_dir."
             )
         if not len(table.images):
             return "lists no images. Set the data set's anno_path to another file."

@@ -33,9 +33,8 @@ class SharedClasses:
         found = match_names(numbered(merged), model, range(len(merged)))
         in_model = {label: found[merged.index(new[names[label]])] for label in used}
         if max(found, default=0) < 0:  # refused, unless one side's names are only numbers
-            in_model = dict(
-                enumerate(match_classes(dataset.classes, model, used, dataset.source)[1])
-            )
+            _, labels = match_classes(dataset.classes, model, used, dataset.source)
+            in_model = dict(enumerate(labels))
         of_model, of_data = np.full(len(model), -1), np.arange(len(names))
         for label in used:
             if (other := in_model[label]) >= 0:

@@ -96,18 +96,18 @@ def describe_skeleton(skeleton: Skeleton) -> Iterator[str]:
 def category_fields(skeleton: Skeleton) -> dict[str, Any]:
     """The keys of a COCO category that state this skeleton."""
     edges = [[start + 1, end + 1] for start, end in skeleton.edges]
-    return {"keypoints": list(skeleton.names), "skeleton": edges} | _known(skeleton, "sigmas")
+    fields = {"keypoints": list(skeleton.names), "skeleton": edges}
+    return fields | _flips_and_sigmas(skeleton, "sigmas")
 
 
 def yaml_fields(skeleton: Skeleton, classes: int) -> dict[str, Any]:
     """The keys of a data.yaml that state this skeleton."""
     names = {label: list(skeleton.names) for label in range(classes)}
-    return {"kpt_shape": [len(skeleton), 3], "kpt_names": names} | _known(
-        skeleton, "kpt_oks_sigmas"
-    )
+    fields = {"kpt_shape": [len(skeleton), 3], "kpt_names": names}
+    return fields | _flips_and_sigmas(skeleton, "kpt_oks_sigmas")
 
 
-def _known(skeleton: Skeleton, sigmas_key: str) -> dict[str, Any]:
+def _flips_and_sigmas(skeleton: Skeleton, sigmas_key: str) -> dict[str, Any]:
     flips = {"flip_idx": skeleton.flip_order} if skeleton.flip_pairs else {}
     return flips | ({sigmas_key: list(skeleton.sigmas)} if skeleton.sigmas else {})
 

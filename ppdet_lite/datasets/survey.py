@@ -28,11 +28,13 @@ from ppdet_lite.datasets.label_columns import label_columns
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.layouts.layout import IMAGE_FORMATS
 from ppdet_lite.datasets.layouts.tree import SPLITS
+from ppdet_lite.datasets.polygons import OTHER_OUTLINE
 from ppdet_lite.datasets.skeletons import describe_skeleton
 from ppdet_lite.datasets.sources import Data, DataSources
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import encoding_warnings
 from ppdet_lite.structures import Sample
+from ppdet_lite.transforms.objects import box_areas
 
 _AREA_LIMITS = {"small": 32**2, "medium": 96**2, "large": np.inf}  # COCO's
 _TINY_FRACTION = 0.0125  # of the image's side: four pixels at an input of 320
@@ -58,22 +60,17 @@ class Survey:
 def survey(data: Data, format: Format | None = None) -> Survey:
     """Decode every image. The totals count each image once, and include empty boxes."""
     sources = DataSources.required(data, format).with_any_labels()
-    catalogs, findings, notes = sources.catalogs(), Findings(), list[str]()
-    for catalog in catalogs:
-        catalog.read_all()
-        catalog.require_objects(catalog.splits[0])
-        findings.extend(catalog.layout.findings)
-        own = list(catalog.layout.notes)
-        if catalog.pool and catalog.has_split("val"):
-            own.append(
-                "The files define no train and val splits, so about a fifth is drawn as val."
-            )
-        elif catalog.pool:
-            findings.add("no_val", catalog.layout.root)
-        notes += [f"{catalog.layout.root}: {note}" if catalogs[1:] else note for note in own]
+    catalogs, findings = sources.catalogs(), Findings()
+    notes = [
+        f"{catalog.layout.root}: {note}" if catalogs[1:] else note
+        for catalog in catalogs
+        for note in _check_layout(catalog, findings)
+    ]
     columns = label_columns(catalogs)
     if skeleton := getattr(columns.get(KEYPOINTS), "skeleton", None):
         notes += describe_skeleton(skeleton)
+    if any(OTHER_OUTLINE in one.table(split).fields for one in catalogs for split in one.splits):
+        notes.append("Objects have outlines, so a model of masks can be trained too.")
     splits = {
         split: sources.dataset(split).with_columns(columns)
         for split in SPLITS
@@ -101,18 +98,17 @@ def survey(data: Data, format: Format | None = None) -> Survey:
     roots = [catalog.layout.root for catalog in catalogs]
     notes += [warning for root in roots for warning in encoding_warnings(root)]
     by_source = _by_source(sources, splits) if catalogs[1:] else {}
-    has_boxes = catalog.layout.format not in IMAGE_FORMATS
+    has_boxes = catalogs[0].layout.format not in IMAGE_FORMATS
     for name, source in by_source.items() if has_boxes else ():
         if lacking := some_of(source["unlabelled_classes"], 10):
             notes.append(f"{name} has no labels of {lacking}, so that is not background there.")
+    paths = {sample.path for sample in samples}
     is_as_in_files = not (catalogs[1:] or sources.choice)
     statistics = {
         "path": " + ".join(map(str, roots)),
         "format": " + ".join(catalog.layout.format for catalog in catalogs),
-        "images": len({sample.path for sample in samples}),
-        "boxes": _count_boxes(catalog, {one.path for one in samples})
-        if is_as_in_files
-        else sum(counts),
+        "images": len(paths),
+        "boxes": _count_boxes(catalogs[0], paths) if is_as_in_files else sum(counts),
         "classes": len(by_class),
         "columns": list(columns),
         "splits": {split: _split_counts(dataset) for split, dataset in splits.items()},
@@ -132,6 +128,18 @@ def survey(data: Data, format: Format | None = None) -> Survey:
             "notes": [*notes, *_imbalance_notes(by_class, "images")],
         }
     return Survey(splits, findings, statistics, roots)
+
+
+def _check_layout(catalog: Catalog, findings: Findings) -> list[str]:
+    """Read all its labels. Return notes on how the folder is read."""
+    catalog.read_all()
+    findings.extend(catalog.layout.findings)
+    notes = list(catalog.layout.notes)
+    if catalog.pool and catalog.has_split("val"):
+        notes.append("The files define no train and val splits, so about a fifth is drawn as val.")
+    elif catalog.pool:
+        findings.add("no_val", catalog.layout.root)
+    return notes
 
 
 def _by_source(sources: DataSources, splits: Mapping[str, Dataset]) -> dict[str, dict[str, Any]]:
@@ -190,13 +198,13 @@ def _label_notes(
 ) -> Iterator[str]:
     objects = [sample.objects for sample in samples]
     if count := sum(not len(one) for one in objects):
-        yield f"{count} images have no objects. They are kept, as background."
+        yield f"Images without objects are kept, as background ({count})."
     if count := sum(int(one.crowd.sum()) for one in objects):
-        yield f"{count} boxes are crowds, which are neither trained on nor counted as misses."
+        yield f"Crowds are neither trained on nor counted as misses ({count})."
     if count := sum(int(one.difficult.sum()) for one in objects):
-        yield f"{count} boxes are marked as difficult, which only VOC's metric leaves out."
+        yield f"Boxes are marked as difficult, which only VOC's metric leaves out ({count})."
     if count := sum(len(one) > _USUAL_MAX_DETS for one in objects):
-        yield f"{count} images have over {_USUAL_MAX_DETS} objects. --data lets NMS keep more."
+        yield f"Images have over {_USUAL_MAX_DETS} objects ({count}). --data lets NMS keep more."
     yield from _imbalance_notes(by_class, "boxes")
 
 
@@ -212,7 +220,7 @@ def _imbalance_notes(by_class: Mapping[str, Mapping[str, int]], unit: str) -> It
 
 def _box_sizes(boxes: NDArray[np.floating]) -> dict[str, Any]:
     """A box's side is the square root of its area, in pixels."""
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    areas = box_areas(boxes)
     counts, _ = np.histogram(areas, [0, *_AREA_LIMITS.values()])
     sides = np.percentile(np.sqrt(areas) if len(areas) else 0, [0, 50, 100]).round(1)
     by_area = dict(zip(_AREA_LIMITS, counts.tolist(), strict=True))
@@ -224,7 +232,7 @@ def _box_notes(boxes: NDArray[np.floating], limits: NDArray[np.floating]) -> Ite
     low, high = boxes[:, :2], boxes[:, 2:]
     beyond = np.maximum(-low, high - limits).max(axis=1)
     if count := ((beyond > 1e-3) & (beyond <= 1)).sum():
-        yield f"{count} boxes pass their image's border by a pixel or less, and are clipped."
+        yield f"Boxes pass their image's border by a pixel or less, and are clipped ({count})."
     at_far_edge = (high == limits).any(axis=1).sum()
     if at_far_edge >= _MIN_BOXES_AT_EDGE and low.min() == 1:
         yield (
@@ -233,6 +241,6 @@ def _box_notes(boxes: NDArray[np.floating], limits: NDArray[np.floating]) -> Ite
         )
     if count := (((high - low) / limits).max(axis=1) < _TINY_FRACTION).sum():
         yield (
-            f"{count} boxes would be under 4 pixels at an input of 320. To find such objects, "
+            f"Boxes would be under 4 pixels at an input of 320 ({count}). To find such objects, "
             "use a larger input or --slice_infer."
         )

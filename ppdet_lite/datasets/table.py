@@ -155,6 +155,9 @@ class TableBuilder:
     def reads(self, column: str) -> bool:
         return column in self._columns
 
+    def size(self, image: int) -> tuple[int, int]:
+        return self._images[3 * image + 1], self._images[3 * image + 2]
+
     def add_image(
         self, path: str, size: tuple[int, int], image_id: int | None = None, *, copy: bool = False
     ) -> int:
@@ -165,7 +168,7 @@ class TableBuilder:
         """
         row = len(self.paths)
         if (first := self._rows.setdefault(os.path.normpath(path), row)) != row and not copy:
-            height, width = self._images[3 * first + 1 : 3 * first + 3]
+            height, width = self.size(first)
             if all((height, width, *size)) and (height, width) != size:
                 raise DataError(
                     f"{path} is labelled twice, as {width} x {height} pixels and as {size[1]} x "

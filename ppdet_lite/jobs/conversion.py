@@ -19,7 +19,7 @@ from ppdet_lite.datasets.sources import Data
 from ppdet_lite.datasets.writers import WrittenFormat
 from ppdet_lite.errors import UserError
 from ppdet_lite.files import PARTIAL_SUFFIX
-from ppdet_lite.jobs import check_data_flags, job
+from ppdet_lite.jobs import job
 from ppdet_lite.outputs import OutputError, refuse_address
 from ppdet_lite.transforms import read_image
 from ppdet_lite.transforms.image_writing import encode_image
@@ -34,12 +34,12 @@ def convert(
     target: WrittenFormat | None,
     output_dir: str | Path,
     corrections: Corrections | None = None,
+    complete_labels: bool = False,
 ) -> Conversion:
     """Copy the images and write their labels into `output_dir`, which must be new or empty."""
-    check_data_flags(data, data_format)
     refuse_address(output_dir, "--output_dir")
     _require_empty(folder := absolute_path(output_dir))
-    conversion = plan_conversion(data, data_format, target, corrections)
+    conversion = plan_conversion(data, data_format, target, corrections, complete_labels)
     if any(map(folder.resolve().is_relative_to, conversion.roots)):
         raise OutputError(
             f"{folder} is inside the data's folder, which would then hold each image twice. "

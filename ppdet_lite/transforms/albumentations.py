@@ -14,10 +14,16 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
 
 from ppdet_lite.columns import Masks
-from ppdet_lite.columns.masks import MASKS, Segmentation, compressed, decode_mask, encode_mask
+from ppdet_lite.columns.masks import (
+    MASKS,
+    Segmentation,
+    as_rle,
+    compressed,
+    decode_mask,
+    encode_mask,
+)
 from ppdet_lite.config import register
 from ppdet_lite.errors import ConfigError, did_you_mean, import_extra
 from ppdet_lite.process import seeded_python_rng
@@ -155,7 +161,8 @@ def _targets(objects: Objects, height: int, width: int) -> dict[str, NDArray[Any
         if name == MASKS and len(column):
             planes = np.zeros((-(-len(column) // 8), height, width), np.uint8)
             for row, segmentation in enumerate(column.values):
-                planes[row // 8] |= _rasterize(segmentation, height, width) << row % 8
+                rle = compressed(as_rle(segmentation, (height, width)))
+                planes[row // 8] |= decode_mask(rle) << row % 8
             targets["mask"] = np.ascontiguousarray(planes.transpose(1, 2, 0))
         elif name != MASKS and type(column).warp is not Column.warp:
             raise ConfigError(
@@ -163,15 +170,6 @@ def _targets(objects: Objects, height: int, width: int) -> dict[str, NDArray[Any
                 "pixels, such as Blur, and ours for geometry, such as RandomFlip."
             )
     return targets
-
-
-def _rasterize(segmentation: Segmentation, height: int, width: int) -> NDArray[np.uint8]:
-    if isinstance(segmentation, dict):
-        return decode_mask(compressed(segmentation))
-    if not segmentation:
-        return np.zeros((height, width), np.uint8)
-    parts = coco_mask.frPyObjects([one.ravel().tolist() for one in segmentation], height, width)
-    return decode_mask(coco_mask.merge(parts))
 
 
 def _moved(objects: Objects, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Objects:

@@ -1,5 +1,7 @@
 """Reading a folder for each class, lists of images, and images without labels."""
 
+import json
+
 import pytest
 
 from ppdet_lite.datasets import DataFolder
@@ -7,6 +9,7 @@ from ppdet_lite.datasets.classes import numbered
 from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import DataError
 from tests.classification.colours import write_classes, write_image
+from tests.datasets import formats
 
 
 def put(root, *names, **texts):
@@ -127,6 +130,28 @@ def test_only_a_caller_that_asks_gets_class_folders(colours):
     with pytest.raises(DataError, match="no labels in a known format"):
         sources.catalogs()
     assert sources.with_any_labels().formats == ("classification",)
+
+
+@pytest.mark.parametrize("kind", ["drawn", "listed", "voc", "coco"])
+def test_pretraining_leaves_out_what_a_later_model_is_scored_on(tmp_path, kind):
+    members, format = formats.scenes(12), None if kind in ("voc", "coco") else "classification"
+    for n, scene in enumerate(members):
+        image = formats.picture(tmp_path / "ab"[n % 2] / f"{scene.stem}.jpg")
+        if kind == "voc":
+            formats.put(image.with_suffix(".xml"), formats.voc_text(scene))
+    if kind == "coco":
+        named = [one._replace(stem=f"{'ab'[n % 2]}/p{n}") for n, one in enumerate(members)]
+        formats.put(tmp_path / "labels.json", json.dumps(formats.coco_content(named)))
+    for split, part in {"train": range(8), "val": range(8, 12)}.items():
+        if kind in ("listed", "voc"):
+            lines = (f"{'ab'[n % 2]}/p{n}.jpg {n % 2}\n" for n in part)
+            formats.put(tmp_path / f"{split}.txt", "".join(lines))
+
+    def images(split, format):
+        return {one.path for one in DataFolder(str(tmp_path), split, format, split_seed=1)}
+
+    assert images("val", format) and images("train", "unlabelled") == images("train", format)
+    assert len(images("all", "unlabelled")) == 12
 
 
 def test_unlabelled_images_leave_out_only_val_and_test(colours):

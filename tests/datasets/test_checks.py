@@ -169,7 +169,7 @@ def test_a_file_over_the_size_limit_is_refused(tmp_path, capsys):
         ("cones-yolo", (400, 929, 2), {"near_leak": 9}, "Roboflow"),
         ("fruits-labelme", (18, 165, 3), {}, "no train and val"),
         ("facade-coco-seg", (108, 3849, 10), {"moved": 24, "parent_class": 1}, "border"),
-        ("coco-val-mini", (66, 560, 80), {"unused": 18}, "8 boxes are crowds"),
+        ("coco-val-mini", (66, 560, 80), {"unused": 18}, "counted as misses (8)"),
     ],
 )
 def test_published_data_sets(shared, tmp_path, capsys, name, totals, faults, note):

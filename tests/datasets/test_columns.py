@@ -8,8 +8,8 @@ import pytest
 
 from ppdet_lite.columns import Masks
 from ppdet_lite.datasets import COCODataSet, DataFolder, VOCDataSet
-from ppdet_lite.datasets.coco import CocoFile
 from ppdet_lite.datasets.completeness import require_columns
+from ppdet_lite.datasets.readers.coco import CocoFile
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Column
 from tests.datasets.formats import NAMES, coco_content, put, scenes, write, write_splits

@@ -275,6 +275,9 @@ def test_paths_without_a_data_set_are_refused(tmp_path):
     with pytest.raises(DataError, match="has no 'test' split"):
         read(tmp_path / "voc", "test")
     shutil.rmtree(tmp_path / "voc/images")
+    with pytest.raises(DataError, match="holds no images"):
+        read(tmp_path / "voc")
+    picture(tmp_path / "voc/other.jpg")
     with pytest.raises(DataError, match=r"No image in .* belongs to its Pascal VOC labels"):
         read(tmp_path / "voc")
 

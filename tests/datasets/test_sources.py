@@ -212,11 +212,12 @@ def test_check_data_reports_each_source_and_leaks_between_them(two, capsys):
 
 def test_convert_writes_one_set_with_each_sources_splits(two, tmp_path, capsys):
     flags = ("--rename", f"{ODD}=odd", "--to", "coco", "--output_dir", tmp_path / "out")
-    assert command("convert", "--data", *two, *flags) == 0
+    assert command("convert", "--data", *two, *flags) == 2 and not (tmp_path / "out").exists()
+    assert "has no labels of cat" in capsys.readouterr().err
+    assert command("convert", "--data", *two, *flags, "--complete_labels") == 0
     for split in ("train", "val"):
         expected = DataSources.of(two, rename={ODD: "odd"}).dataset(split)
         assert objects_of(DataFolder(tmp_path / "out", split)) == objects_of(expected)
-    assert "b has no labels of cat" in capsys.readouterr().out
 
 
 def test_convert_joins_two_sets_of_labels_of_the_same_images(tmp_path):

@@ -12,7 +12,7 @@ from ppdet_lite.datasets.fields import FieldError, identifier
 from ppdet_lite.datasets.label_files import JsonFile, Record, text_lines
 from ppdet_lite.datasets.layouts.tree import Tree, contains_words, stem_key
 from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, name_key
-from ppdet_lite.datasets.yolo import MAX_CLASSES, class_numbers
+from ppdet_lite.datasets.readers.yolo import MAX_CLASSES, class_numbers
 from ppdet_lite.errors import DataError
 from ppdet_lite.files import read_text
 

@@ -12,8 +12,6 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from ppdet_lite.datasets.coco import CocoFile
-from ppdet_lite.datasets.coco_boxes import BoxReader
 from ppdet_lite.datasets.findings import Findings, some_of
 from ppdet_lite.datasets.layouts.layout import Layout
 from ppdet_lite.datasets.layouts.tree import (
@@ -27,6 +25,8 @@ from ppdet_lite.datasets.layouts.tree import (
     stem_key,
 )
 from ppdet_lite.datasets.paths import FileFinder, Listings, image_stem, name_key
+from ppdet_lite.datasets.readers.coco import CocoFile
+from ppdet_lite.datasets.readers.coco_boxes import BoxReader
 from ppdet_lite.datasets.table import LabelTable, concat_tables
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import ColumnTypes
@@ -184,9 +184,8 @@ class _TreeFinder(FileFinder):
             if len(images.files[key]) > _MAX_NAMESAKES:
                 folder = name_key(PureWindowsPath(name).parent.name)
                 if folder in images.index(key):
-                    return (
-                        images.nearest(key, file, [folder]) if near else images.index(key)[folder]
-                    )
+                    in_folder = images.index(key)[folder]
+                    return images.nearest(key, file, [folder]) if near else in_folder
             return images.nearest(key, file) if near else images.files[key]
 
         def count_votes(*, near: bool) -> Counter[Path]:

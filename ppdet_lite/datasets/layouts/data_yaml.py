@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
@@ -13,7 +14,6 @@ from typing import Any
 import yaml
 
 from ppdet_lite.config import parse_yaml
-from ppdet_lite.datasets import yolo
 from ppdet_lite.datasets.classes import clean_name
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.label_files import text_lines
@@ -35,12 +35,14 @@ from ppdet_lite.datasets.layouts.tree import (
     split_in_name,
 )
 from ppdet_lite.datasets.paths import FileFinder, ListFolder, image_stem
+from ppdet_lite.datasets.readers import yolo
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.files import read_text
 
 _MAX_BYTES = 4 << 20
 _SPELLINGS = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(sum(_SPELLINGS, ()))})(?![a-z])", re.IGNORECASE)
+_NOT_IN_PATHS = re.compile("[\0\ud800-\udfff]")
 _ROBOFLOW_NOTE = "Paths such as '../train/images' are read beside the YAML file, as Roboflow means."
 
 
@@ -117,7 +119,8 @@ class DataYaml:
         for key, value in self._content.items():
             if (split := SPLIT_WORDS.get(key.lower())) and not _is_null(value):
                 values = value if isinstance(value, list) else [value]
-                entries.setdefault(split, []).extend((key, str(one)) for one in values)
+                paths = (_require_path(str(one), self._file) for one in values)
+                entries.setdefault(split, []).extend((key, path) for path in paths)
         splits, orphans, located = {}, {}, list[Path]()
         for split, members in entries.items():
             images, folders = list[Path](), []
@@ -198,7 +201,8 @@ class DataYaml:
         """The images in a list such as train.txt."""
         beside = FileFinder(file.parent, self._list_folder)
         finders = [beside, self._finder]
-        for _, line in text_lines(file):
+        for number, line in text_lines(file):
+            _require_path(line, f"{file}:{number}")
             guesses = (finder.in_any_case(tail) for tail in _path_tails(line) for finder in finders)
             found = beside.find(line) or next(filter(None, guesses), None)
             yield Path(os.path.normpath(found or beside.as_written(line)))
@@ -256,9 +260,10 @@ def _parse(file: Path) -> dict[str, Any]:
 
 def _base_folder(content: dict[str, Any], file: Path) -> Path | None:
     """The folder that `path` names, if it is on this computer."""
-    written = content.get("path")
-    base = None if _is_null(written) else _normalize(file.parent, str(written))
-    return base if base and base.is_dir() else None
+    if _is_null(written := content.get("path")):
+        return None
+    base = _normalize(file.parent, _require_path(str(written), file))
+    return base if base.is_dir() else None
 
 
 def _training_paths(content: dict[str, Any]) -> set[tuple[str, ...]]:
@@ -287,6 +292,14 @@ def _class_names(content: dict[str, Any], file: Path) -> tuple[str, ...]:
 def _normalize(folder: Path, written: str) -> Path:
     """Links are not resolved: labels are beside a link to the images, not beside its target."""
     return Path(os.path.normpath(folder / written.replace("\\", "/")))
+
+
+def _require_path(written: str, place: object) -> str:
+    """The system raises an error for such text, and not just that there is no such file."""
+    names = re.split(rb"[/\\]", path := written.encode(errors="replace"))
+    if _NOT_IN_PATHS.search(written) or len(path) > 2048 or max(map(len, names)) > 255:
+        raise DataError(f"{place}: {reprlib.repr(written)} cannot be a path. Correct it.")
+    return written
 
 
 def _spellings(path: str) -> list[str]:

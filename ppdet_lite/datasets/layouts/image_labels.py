@@ -48,11 +48,10 @@ def classification_layout(tree: Tree, file: Path | None = None) -> Layout:
 
 
 def unlabelled_layout(tree: Tree) -> Layout:
-    """All the images, except those of the splits val and test."""
+    """All the images, except those in folders for val and test. `Catalog` leaves out more."""
     held_out = {image for image in tree.images if tree.split_of(image.parent) in ("val", "test")}
-    if not (
-        pairs := [(str(image), "unlabelled") for image in tree.images if image not in held_out]
-    ):
+    pairs = [(str(image), "unlabelled") for image in tree.images if image not in held_out]
+    if not pairs:
         raise DataError(f"{tree.root} holds no images to train on. Name another folder.")
     notes = [f"{len(held_out)} images in val and test are left out."] if held_out else []
     readers = {"train": partial(_table, pairs)}

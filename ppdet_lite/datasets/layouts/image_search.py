@@ -82,9 +82,8 @@ class ImageSearch:
         if len(images := index.files[key]) == 1:
             folder = images[0].parent
             fits = required in (None, fold_case(folder.name))
-            return (
-                [*images] if fits and (not split or self._split_of[folder] in (None, split)) else []
-            )
+            is_in_split = not split or self._split_of[folder] in (None, split)
+            return [*images] if fits and is_in_split else []
         known, file = index.index(key), mention.file
         tails = [tail for tail in _tails(folders) if tail in known][-1:]
         if required and not tails:

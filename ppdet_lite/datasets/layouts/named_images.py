@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppdet_lite.datasets.findings import Findings, some_of
+from ppdet_lite.datasets.label_files import located
 from ppdet_lite.datasets.labelled_image import LabelledImage
 from ppdet_lite.datasets.layouts.class_lists import ClassLists
 from ppdet_lite.datasets.layouts.image_search import ImageSearch, Mention
@@ -173,9 +174,10 @@ def _table(reader: LabelReader, entries: Sequence[_Entry], columns: ColumnTypes)
             fields = {**one.fields, "segmentation": outline} if outline else one.fields
             builder.fields.update(fields)
             label = builder.label(one.name)
-            builder.add_object(
-                row, one.box, label, crowd=one.crowd, difficult=one.difficult, fields=fields
-            )
+            with located(entry.file, f": {labels.name}"):
+                builder.add_object(
+                    row, one.box, label, crowd=one.crowd, difficult=one.difficult, fields=fields
+                )
     return builder.finish()
 
 

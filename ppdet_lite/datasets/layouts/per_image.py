@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from ppdet_lite.datasets import labelme, voc, yolo
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.layouts.backgrounds import without_non_photographs
 from ppdet_lite.datasets.layouts.class_files import is_class_list
@@ -16,6 +15,7 @@ from ppdet_lite.datasets.layouts.layout import Format, Layout, Reader
 from ppdet_lite.datasets.layouts.pairing import Pair, background_pairs, pair_labels, without_backups
 from ppdet_lite.datasets.layouts.split_lists import assign_splits, is_split_list
 from ppdet_lite.datasets.layouts.tree import Tree, contains_words, stem_key
+from ppdet_lite.datasets.readers import labelme, voc, yolo
 from ppdet_lite.datasets.table import LabelTable, TableBuilder
 from ppdet_lite.structures import ColumnTypes
 

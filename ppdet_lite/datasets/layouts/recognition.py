@@ -26,7 +26,7 @@ from ppdet_lite.datasets.layouts.named_images import NoLabelsError, named_images
 from ppdet_lite.datasets.layouts.other_labels import without_false_background
 from ppdet_lite.datasets.layouts.per_image import per_image_layout
 from ppdet_lite.datasets.layouts.sniffing import find_files_by_format, format_of
-from ppdet_lite.datasets.layouts.tree import Tree, stem_key
+from ppdet_lite.datasets.layouts.tree import Tree, by_folder, stem_key
 from ppdet_lite.datasets.paths import ListFolder, absolute_path, list_folder
 from ppdet_lite.datasets.readers import READERS
 from ppdet_lite.errors import DataError
@@ -59,6 +59,8 @@ def find_layout(path: str | Path, wanted: Format | None = None) -> Layout:
     else:
         layout = _file_layout(path, wanted, list_once)
     if not layout.readers:
+        if path.is_dir() and not Tree.scan(path, list_once).images:
+            raise DataError(f"{path} holds no images. Name the folder of images and labels.")
         orphans = some_of(layout.findings.get("no_image"))
         raise DataError(
             f"No image in {layout.root} belongs to its {layout.title} labels"
@@ -194,6 +196,8 @@ def _why_no_labels(tree: Tree, wanted: Format | None, others: Sequence[Format]) 
         f"{file.name} lacks columns for the image, the class or the four corners, or has scores. "
         for file in tree.with_suffix(".csv")[:1]
     )
+    if not suspects and len(by_folder(tree.images)) > 1:
+        suspects.append("If its subfolders are classes, train a classifier, such as lcnet_cls. ")
     return (
         f"{problem} ({formats}). {''.join(suspects)}"
         "Name the folder that holds both the images and their labels."

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ppdet_lite.datasets.label_files import read_start
 from ppdet_lite.datasets.layouts.coco_files import find_coco_files
 from ppdet_lite.datasets.layouts.layout import FORMATS, Format
 from ppdet_lite.datasets.layouts.per_image import find_label_files
 from ppdet_lite.datasets.layouts.tree import Tree, group_files, stem_key
 from ppdet_lite.datasets.readers import READERS
-from ppdet_lite.errors import DataError
 
 _SUFFIXES = tuple({suffix for reader in READERS.values() for suffix in reader.suffixes})
 _START_BYTES = 1 << 16
@@ -80,9 +80,5 @@ def _format_of(file: Path, start: str) -> Format | None:
 
 def start_of(file: Path) -> str:
     """The start of a file, of which only the ASCII letters are right in every encoding."""
-    try:
-        with file.open("rb") as opened:
-            data = opened.read(_START_BYTES)
-    except OSError as error:
-        raise DataError(f"{file} cannot be read: {error.strerror}.") from None
-    return data.replace(b"\0", b"").lstrip(_BYTE_ORDER_MARKS).decode("ascii", "replace").strip()
+    start = read_start(file, _START_BYTES).lstrip(_BYTE_ORDER_MARKS)
+    return start.decode("ascii", "replace").strip()

@@ -1,6 +1,7 @@
-"""Readers of the label formats that need no layout of their own.
+"""The parsers of the label formats.
 
-A new format is a `LabelReader` in a file of its own, a name in `layouts.layout`, an entry here,
+COCO, VOC, YOLO and LabelMe have layouts of their own. The others share one, and are in `READERS`.
+A new format is a `LabelReader` in a file of its own, a name in `layouts.layout`, an entry there,
 and a row in `tests/datasets/exports.py`.
 """
 

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ppdet_lite.datasets.classes import class_name
-from ppdet_lite.datasets.label_files import read_json
+from ppdet_lite.datasets.label_files import located, read_json
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
 from ppdet_lite.datasets.paths import name_key
 from ppdet_lite.datasets.readers.reader import (
@@ -16,7 +16,6 @@ from ppdet_lite.datasets.readers.reader import (
     as_file_name,
     as_record,
     as_records,
-    located,
     numbers,
 )
 
@@ -48,10 +47,8 @@ class CreateMlReader(LabelReader):
         for position, record in enumerate(records):
             with located(file, f": image {position + 1}"):
                 name = as_file_name(next(filter(None, map(record.get, _IMAGE_KEYS)), None), "image")
-                boxes = as_records(
-                    record.get("annotations", record.get("annotation")), "annotations"
-                )
-                annotations = list(map(_annotation, boxes))
+                boxes = record.get("annotations", record.get("annotation"))
+                annotations = list(map(_annotation, as_records(boxes, "annotations")))
             # People rename an image and its own label file, but not the name inside.
             if len(records) == 1 and name_key(file.stem) in self.tree.label_stems:
                 written = PureWindowsPath(name)

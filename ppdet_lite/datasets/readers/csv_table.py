@@ -22,7 +22,7 @@ TABLE_SUFFIXES = (*CSV_SUFFIXES, ".txt")  # as which Excel saves "Unicode Text"
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 30
 _SEARCHED_LETTERS = 1 << 16
-_NOT_IN_KEYS = re.compile(r"\(.*\)|\[.*\]|[\W_]")  # units, spaces and punctuation
+_NOT_IN_KEYS = re.compile(r"\([^(]*\)|\[[^[]*\]|[\W_]")  # units, spaces and punctuation
 _SCORE_KEY = re.compile(r"score|confidence|probability|^conf$|^prob$")
 _SCORE = re.compile(r"\d*[.,]0*[1-9].*|\d\d+.*")  # a flag or a grade has one digit
 _SPACE_IN_NUMBER = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")

@@ -12,12 +12,11 @@ from ppdet_lite.columns.masks import Rle, encode_mask
 from ppdet_lite.datasets import polygons
 from ppdet_lite.datasets.classes import class_name, clean_name
 from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
-from ppdet_lite.datasets.label_files import xml_elements
+from ppdet_lite.datasets.label_files import located, xml_elements
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
 from ppdet_lite.datasets.readers.reader import (
     LabelReader,
     as_file_name,
-    located,
     numbers,
     without_repeated_boxes,
 )
@@ -55,10 +54,8 @@ class CvatReader(LabelReader):
                 elif element.tag == "image":
                     name = as_file_name(element.get("name"), "name")
                     size = image_size(element.get("height"), element.get("width"))
-                    image = LabelledImage(
-                        name, self._annotations(element, size, file), size, subset
-                    )
-                    images.append((element.get("id", ""), image))
+                    found = self._annotations(element, size, file)
+                    images.append((element.get("id", ""), LabelledImage(name, found, size, subset)))
                 elif element.tag == "track":
                     for shape in element:
                         shape.set("label", element.get("label", ""))

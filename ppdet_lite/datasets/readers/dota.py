@@ -10,9 +10,9 @@ import numpy as np
 
 from ppdet_lite.datasets.classes import class_name
 from ppdet_lite.datasets.fields import FieldError, number
-from ppdet_lite.datasets.label_files import text_lines
+from ppdet_lite.datasets.label_files import located, text_lines
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
-from ppdet_lite.datasets.readers.reader import LabelReader, located
+from ppdet_lite.datasets.readers.reader import LabelReader
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _LINE = re.compile(rf"((?:{_NUMBER}\s+){{8}})(\S+(?: [^\s\d.+-]\S*)*)(?:\s+([012]))?")

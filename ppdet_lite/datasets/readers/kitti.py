@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from ppdet_lite.datasets.classes import class_name
-from ppdet_lite.datasets.fields import FieldError
-from ppdet_lite.datasets.label_files import text_lines
+from ppdet_lite.datasets.fields import LARGEST, FieldError
+from ppdet_lite.datasets.label_files import located, text_lines
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
-from ppdet_lite.datasets.readers.reader import LabelReader, located
+from ppdet_lite.datasets.readers.reader import LabelReader
 
 _VALUES = 14  # truncation, occlusion, angle, the box, and seven of the 3D box; a score may follow
 _MAX_TRUNCATION = 2  # a fraction, or in some data sets a level
@@ -61,8 +60,8 @@ def _parse(line: str) -> tuple[str, list[float]] | None:
             continue
         if _NAME.fullmatch(name := " ".join(words[:-count])):
             truncation, occlusion, _, x1, y1, x2, y2 = values[:7]
-            is_finite = math.isfinite(x1 + y1 + x2 + y2)
-            if abs(truncation) <= _MAX_TRUNCATION and occlusion.is_integer() and is_finite:
+            is_box = all(abs(side) < LARGEST for side in (x1, y1, x2, y2))
+            if abs(truncation) <= _MAX_TRUNCATION and occlusion.is_integer() and is_box:
                 if x1 < x2 and y1 < y2:
                     return name, values
                 readings.append((name, values))

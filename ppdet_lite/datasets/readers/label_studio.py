@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import itertools
 import re
-import reprlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
 from ppdet_lite.datasets import polygons
 from ppdet_lite.datasets.classes import class_name
-from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
+from ppdet_lite.datasets.fields import FieldError, flag, image_size, number, point_pairs
 from ppdet_lite.datasets.findings import some_of
-from ppdet_lite.datasets.label_files import Record, read_json
+from ppdet_lite.datasets.label_files import Record, located, read_json
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
 from ppdet_lite.datasets.paths import IMAGE_SUFFIXES, name_key
 from ppdet_lite.datasets.readers.brush import decode_brush
@@ -27,7 +25,6 @@ from ppdet_lite.datasets.readers.reader import (
     as_file_name,
     as_record,
     as_records,
-    located,
     numbers,
     without_repeated_boxes,
 )
@@ -109,9 +106,8 @@ class LabelStudioReader(LabelReader):
             self.findings.add("several_annotations", Path(name).name)
 
         def rank(one: Record) -> tuple[bool, str]:
-            return bool(one.get("ground_truth")), str(
-                one.get("updated_at") or one.get("created_at")
-            )
+            time = one.get("updated_at") or one.get("created_at")
+            return bool(one.get("ground_truth")), str(time)
 
         return as_records(sorted(done, key=rank)[-1].get("result"), "result") if done else None
 
@@ -129,7 +125,7 @@ class LabelStudioReader(LabelReader):
         if "rle" in region:
             annotation = Annotation.of_mask(name, decode_brush(region["rle"], size))
         elif "points" in region:
-            annotation = Annotation.of_polygons(name, _points(region["points"]) * percent)
+            annotation = Annotation.of_polygons(name, point_pairs(region["points"]) * percent)
         elif "radiusX" in region:
             x, y, rx, ry = numbers(region, "x", "y", "radiusX", "radiusY") * np.tile(percent, 2)
             annotation = Annotation.of_polygons(name, polygons.ellipse(x, y, rx, ry, degrees))
@@ -196,10 +192,3 @@ def _class_name(region: Record) -> str:
         problem = f"the labels {some_of(names)}" if names else "no label"
         raise FieldError(f"a region has {problem}. Give it exactly one, or delete it")
     return class_name(names[0], "labels")
-
-
-def _points(value: Any) -> Any:
-    is_list = isinstance(value, list) and value
-    if not is_list or not all(isinstance(point, list) and len(point) == 2 for point in value):
-        raise FieldError(f"'points' must be pairs of x and y, not {reprlib.repr(value)}")
-    return np.array([[number(x, "x"), number(y, "y")] for x, y in value])

@@ -1,11 +1,10 @@
-"""The interface of a label format's reader, and helpers for its error messages."""
+"""The interface of a label format's reader, and what the readers share."""
 
 from __future__ import annotations
 
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,7 +13,6 @@ import numpy as np
 from ppdet_lite.datasets.fields import FieldError, number
 from ppdet_lite.datasets.findings import Findings
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
-from ppdet_lite.errors import DataError
 
 if TYPE_CHECKING:
     from ppdet_lite.datasets.layouts.tree import Tree
@@ -44,15 +42,6 @@ class LabelReader(ABC):
     @abstractmethod
     def read(self, file: Path) -> Iterator[LabelledImage]:
         """Yield each labelled image once. One without annotations is background."""
-
-
-@contextmanager
-def located(file: Path, place: str = "") -> Iterator[None]:
-    """Add the file and the `place` in it, such as `:3` for a line, to a `FieldError`."""
-    try:
-        yield
-    except FieldError as error:
-        raise DataError(f"{file}{place}: {error}.") from None
 
 
 def without_repeated_boxes(found: Sequence[Annotation]) -> list[Annotation]:

@@ -14,7 +14,7 @@ from ppdet_lite.datasets import polygons
 from ppdet_lite.datasets.classes import class_name
 from ppdet_lite.datasets.fields import FieldError, is_empty, number
 from ppdet_lite.datasets.findings import some_of
-from ppdet_lite.datasets.label_files import Record, read_json
+from ppdet_lite.datasets.label_files import Record, located, read_json
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
 from ppdet_lite.datasets.readers.reader import (
     ONLY_CLASS,
@@ -22,7 +22,6 @@ from ppdet_lite.datasets.readers.reader import (
     as_file_name,
     as_record,
     as_records,
-    located,
     numbers,
 )
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ppdet_lite.datasets.fields import FieldError
+from ppdet_lite.datasets.fields import LARGEST, FieldError
 from ppdet_lite.datasets.findings import Findings
-from ppdet_lite.datasets.label_files import text_lines
+from ppdet_lite.datasets.label_files import located, text_lines
 from ppdet_lite.datasets.labelled_image import Annotation, LabelledImage
-from ppdet_lite.datasets.readers.reader import LabelReader, located
+from ppdet_lite.datasets.readers.reader import LabelReader
 
 if TYPE_CHECKING:
     from ppdet_lite.datasets.layouts.tree import Tree
@@ -68,10 +67,7 @@ def _parse(line: str) -> list[float] | None:
         *box, score, category, truncation, occlusion = map(float, _VALUE.findall(line))
     except ValueError:
         return None
-    is_box = len(box) == 4 and all(map(math.isfinite, box))
+    is_box = len(box) == 4 and all(abs(value) < LARGEST for value in box)
     is_label = score in (0, 1) and (not category or category in _CATEGORIES)
-    return (
-        [*box, score, category]
-        if is_box and is_label and {truncation, occlusion} <= _STATES
-        else None
-    )
+    has_states = {truncation, occlusion} <= _STATES
+    return [*box, score, category] if is_box and is_label and has_states else None

@@ -24,7 +24,6 @@ _SENTENCES = {
     "clipped": "{} cannot hold labels that pass the image's edge, so these are clipped",
     "renamed": "{} cannot hold these images' names, or tell them apart, so they are renamed",
     "added": "Objects that were added have only a box",
-    "unlabelled": "{} cannot mark a class as unlabelled, so it becomes background in these sources",
     "regions": "Ignore regions are not written, so they become background in these images",
     "unread": "Attributes are not converted",
 }

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns.skeleton import MAX_KEYPOINTS
 from ppdet_lite.datasets.polygons import Points
 
 _MIN_ROW_FRACTION = 0.1  # all lines with keypoints are equally long, and polygons seldom are
@@ -19,7 +20,7 @@ def keypoint_shapes(rows: Sequence[Sequence[float]]) -> dict[int, tuple[int, int
     """The `kpt_shape` of rows that hold keypoints, by length. A row is a line without its class."""
     by_length: dict[int, list[Sequence[float]]] = {}
     for row in rows:
-        if len(row) > 5:
+        if 5 < len(row) <= 5 + 3 * MAX_KEYPOINTS:
             by_length.setdefault(len(row), []).append(row)
     least = _MIN_ROW_FRACTION * sum(map(len, by_length.values()))
     return {

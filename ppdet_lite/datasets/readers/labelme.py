@@ -3,26 +3,36 @@
 from __future__ import annotations
 
 import reprlib
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppdet_lite.columns.keypoints import KEYPOINTS, VISIBLE
+from ppdet_lite.columns.keypoints import KEYPOINTS, VISIBLE, NamedPoints
 from ppdet_lite.datasets.classes import class_name
-from ppdet_lite.datasets.fields import FieldError, flag, image_size, number
+from ppdet_lite.datasets.fields import FieldError, flag, image_size, point_pairs
 from ppdet_lite.datasets.findings import Findings
-from ppdet_lite.datasets.label_files import JsonFile
-from ppdet_lite.datasets.labelme_points import Point, share_out
+from ppdet_lite.datasets.label_files import JsonFile, located
 from ppdet_lite.datasets.polygons import Points, bounds, ellipse, ellipse_in, rectangle
 from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.datasets.table import TableBuilder
-from ppdet_lite.errors import DataError
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _POLYGONS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
 _BOXES = ("rectangle", "mask", "cuboid")
+
+
+class Point(NamedTuple):
+    """A keypoint, whose name is its label."""
+
+    name: str
+    x: float
+    y: float
+    visibility: int
+    group: str | None
 
 
 class _LabelMeFile(JsonFile):
@@ -42,10 +52,8 @@ def add_image(image: Path, path: Path | None, builder: TableBuilder, findings: F
     """Polygons with the same label and `group_id` are parts of one object."""
     assert path is not None
     file = _LabelMeFile(path)
-    try:
+    with located(path):
         size = image_size(file.content.get("imageHeight"), file.content.get("imageWidth"))
-    except FieldError as error:
-        raise DataError(f"{path}: {error}. Fix it.") from None
     row = builder.add_image(str(image), size)
     objects: dict[tuple[str, bool, object], list[Points]] = {}
     groups: dict[object, str | None] = {}
@@ -64,36 +72,58 @@ def add_image(image: Path, path: Path | None, builder: TableBuilder, findings: F
         difficult = flag(shape.get("difficult"), "difficult")
         key = name, difficult, group if group and kind == "polygon" else len(objects)
         groups[key] = group
-        objects.setdefault(key, []).append(_polygon(kind, _points(shape.get("points"))))
+        objects.setdefault(key, []).append(_polygon(kind, point_pairs(shape.get("points"))))
 
     file.each("shapes", collect)
     boxes = [bounds(np.concatenate(polygons)) for polygons in objects.values() if points]
-    keypoints, left_out = share_out(points, list(groups.values()), boxes)
+    keypoints, left_out = _assign_points(points, list(groups.values()), boxes)
     findings.add("not_a_region", *[path] * left_out)
     for position, ((name, difficult, _), polygons) in enumerate(objects.items()):
         fields = {KEYPOINTS: keypoints[position]} if position in keypoints else {}
         for one in fields.values():
             builder.add_skeleton(StatedSkeleton(str(path), len(one.names), one.names))
-        try:
+        with located(path):
             label = builder.label(name)
             builder.add_polygons(row, polygons, label, difficult=difficult, fields=fields)
-        except FieldError as error:
-            raise DataError(f"{path}: {error}.") from None
 
 
 def _point(shape: dict[str, Any], group: str | None) -> Point:
     """The flag `occluded`, or X-AnyLabeling's `difficult`, marks a hidden point."""
     flags = shape["flags"] if isinstance(shape.get("flags"), dict) else {}
     is_hidden = bool(flags.get("occluded")) or flag(shape.get("difficult"), "difficult")
-    x, y = _points(shape.get("points"))[0].tolist()
+    x, y = point_pairs(shape.get("points"))[0].tolist()
     return Point(class_name(shape.get("label"), "label"), x, y, VISIBLE - is_hidden, group)
 
 
-def _points(value: Any) -> Points:
-    is_list = isinstance(value, list) and value
-    if not is_list or not all(isinstance(point, list) and len(point) == 2 for point in value):
-        raise FieldError(f"'points' must be pairs of x and y, not {reprlib.repr(value)}")
-    return np.array([[number(x, "x"), number(y, "y")] for x, y in value])
+def _assign_points(
+    points: Sequence[Point], groups: Sequence[str | None], boxes: Sequence[Sequence[float]]
+) -> tuple[dict[int, NamedPoints], int]:
+    """The points of each object, by its position, and how many points are left out.
+
+    A point belongs to the one object with its `group_id`, or without that to the one whose box
+    holds it. Points with one name in one object are left out too.
+    """
+    members: dict[str | None, list[int]] = {}
+    for row, group in enumerate(groups):
+        members.setdefault(group, []).append(row)
+    by_object: dict[int, list[Point]] = {}
+    for point in points:
+        rows = members.get(point.group, [])
+        if point.group is None:
+            rows = [
+                row
+                for row, (x1, y1, x2, y2) in enumerate(boxes)
+                if x1 <= point.x <= x2 and y1 <= point.y <= y2
+            ]
+        if len(rows) == 1:
+            by_object.setdefault(rows[0], []).append(point)
+    fields = {}
+    for row, own in by_object.items():
+        counts = Counter(point.name for point in own)
+        if kept := [point for point in own if counts[point.name] == 1]:
+            values = [value for point in kept for value in (point.x, point.y, point.visibility)]
+            fields[row] = NamedPoints(tuple(point.name for point in kept), values, False)
+    return fields, len(points) - sum(len(one.names) for one in fields.values())
 
 
 def _polygon(kind: str, points: Points) -> Points:

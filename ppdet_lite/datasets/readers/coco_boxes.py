@@ -123,10 +123,8 @@ def _outline(record: Record, *, of_masks: bool = False) -> Corners | None:
     if not stated or (isinstance(stated, dict) and not of_masks):
         return None
     with suppress(ValueError):  # it is reported if masks are read
-        parsed = Masks.parse(stated)
-        if not isinstance(parsed, dict) or min(parsed["size"]) > 0:
-            x1, y1, x2, y2 = Masks.of([parsed]).bounds(np.zeros((1, 4)))[0].tolist()
-            return (x1, y1, x2, y2) if x1 < x2 and y1 < y2 else None
+        x1, y1, x2, y2 = Masks.of([Masks.parse(stated)]).bounds(np.zeros((1, 4)))[0].tolist()
+        return (x1, y1, x2, y2) if x1 < x2 and y1 < y2 else None
     return None
 
 

@@ -18,8 +18,8 @@ from ppdet_lite.columns.keypoints import KEYPOINTS, VISIBLE, NamedPoints
 from ppdet_lite.datasets.classes import clean_name
 from ppdet_lite.datasets.fields import FieldError, number
 from ppdet_lite.datasets.findings import Findings
-from ppdet_lite.datasets.keypoints import keypoint_shapes
-from ppdet_lite.datasets.label_files import text_lines
+from ppdet_lite.datasets.label_files import located, read_start, text_lines
+from ppdet_lite.datasets.readers.yolo_keypoints import keypoint_shapes
 from ppdet_lite.datasets.skeletons import StatedSkeleton
 from ppdet_lite.datasets.table import TableBuilder
 from ppdet_lite.errors import DataError
@@ -33,11 +33,7 @@ _LINE = re.compile(rb"^\W*\w+(\.0*)?([ \t,;]+[-+]?[\d.][\d.,eE+-]*){4}", re.MULT
 
 
 def looks_like_labels(file: Path) -> bool:
-    try:
-        with file.open("rb") as opened:
-            return bool(_LINE.search(opened.read(512).replace(b"\0", b"")))
-    except OSError as error:
-        raise DataError(f"{file} cannot be read: {error.strerror}.") from None
+    return bool(_LINE.search(read_start(file, 512)))
 
 
 class YoloReader:
@@ -66,7 +62,7 @@ class YoloReader:
         if file is None:
             return
         for line_number, (first, *rest) in _rows(file):
-            try:
+            with located(file, f":{line_number}"):
                 values, fields = _values(rest), {}
                 if self._holds_keypoints(values):
                     if not self._has_keypoints:
@@ -83,8 +79,6 @@ class YoloReader:
                     builder.add_polygons(row, [points], label)
                 else:
                     builder.add_object(row, points.ravel().tolist(), label, fields=fields)
-            except FieldError as error:
-                raise DataError(f"{file}:{line_number}: {error}.") from None
 
     def _skeleton(self, file: Path, class_word: str, length: int) -> tuple[StatedSkeleton, Any]:
         """For a line with this many values: its skeleton and its `kpt_shape`."""
