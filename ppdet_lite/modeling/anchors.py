@@ -5,19 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import paddle
 from paddle import Tensor
 
-from ppdet_lite.config import Between, Count, Fraction, register
+from ppdet_lite.config import Count, Fraction, Positive, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.layers.precision import to_float32
 from ppdet_lite.modeling.ops.layout import channels_last
 from ppdet_lite.modeling.tensors import constant
 
-_Positive = Annotated[float, Between(1e-6)]
-_SharedOrPerLevel = Sequence[_Positive] | Sequence[Sequence[_Positive]]
+_SharedOrPerLevel = Sequence[Positive] | Sequence[Sequence[Positive]]
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class AnchorGenerator:
 
     anchor_sizes: _SharedOrPerLevel = (32, 64, 128, 256, 512)
     aspect_ratios: _SharedOrPerLevel = (0.5, 1.0, 2.0)
-    strides: Sequence[_Positive] = (16,)
+    strides: Sequence[Positive] = (16,)
     offset: Fraction = 0.0  # of the anchor points, in strides
 
     def __post_init__(self) -> None:
@@ -89,10 +88,10 @@ class RetinaAnchorGenerator(AnchorGenerator):
 
     def __init__(
         self,
-        octave_base_scale: _Positive = 4,
+        octave_base_scale: Positive = 4,
         scales_per_octave: Count = 3,
         aspect_ratios: _SharedOrPerLevel = (0.5, 1.0, 2.0),
-        strides: Sequence[_Positive] = (8, 16, 32, 64, 128),
+        strides: Sequence[Positive] = (8, 16, 32, 64, 128),
         offset: Fraction = 0.0,
     ) -> None:
         scales = [

@@ -11,13 +11,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import paddle
-import paddle.nn.functional as F
 from paddle import Tensor, nn
 
 from ppdet_lite import paddle_api
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.layers.affine import AffineConvNorm, LearnableAffine
-from ppdet_lite.modeling.layers.conv_norm import ConvNorm, RepVggBlock, SeparableConv
+from ppdet_lite.modeling.layers.conv_norm import (
+    ConvNorm,
+    RepVggBlock,
+    SeparableConv,
+    folded_weights,
+)
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 
 _Forward = Callable[..., Tensor]
@@ -69,14 +73,6 @@ def _is_foldable(layer: nn.Layer) -> bool:
     return type(layer) in _BUILDERS
 
 
-def _fold(conv: nn.Conv2D, norm: nn.Layer) -> tuple[Tensor, Tensor]:
-    """The float32 weight and bias of a convolution that includes the batch norm after it."""
-    _, epsilon = paddle_api.momentum_and_epsilon(norm)
-    scale = norm.weight / paddle.sqrt(norm._variance + epsilon)
-    mean = norm._mean if conv.bias is None else norm._mean - to_float32(conv.bias)
-    return to_float32(conv.weight) * scale.reshape([-1, 1, 1, 1]), norm.bias - mean * scale
-
-
 def _frozen(
     conv: nn.Conv2D, weight: Tensor, bias: Tensor | None, act: ops.Activation | None
 ) -> _Forward:
@@ -86,17 +82,13 @@ def _frozen(
     return ops.FrozenConv2D(weight, bias, *paddle_api.stride_padding_groups(conv), act)
 
 
-def _parts(layer: ConvNorm) -> tuple[nn.Conv2D, nn.Layer]:
-    return getattr(layer, layer.conv_name), getattr(layer, layer.norm_name)
-
-
 def _conv(layer: ops.Conv2D) -> _Forward:
     return _frozen(layer, layer.weight, layer.bias, None)
 
 
 def _conv_norm(layer: ConvNorm) -> _Forward:
-    conv, norm = _parts(layer)
-    return _frozen(conv, *_fold(conv, norm), layer.act)
+    conv, norm = layer.conv_and_norm()
+    return _frozen(conv, *folded_weights(conv, norm), layer.act)
 
 
 def _affine(layer: LearnableAffine) -> _Forward:
@@ -110,18 +102,13 @@ def _affine_conv_norm(layer: AffineConvNorm) -> _Forward:
 
 
 def _separable_conv(layer: SeparableConv) -> _Forward:
-    depthwise = _frozen(layer.dwconv, *_fold(layer.dwconv, layer.bn1), layer.act)
-    pointwise = _frozen(layer.pwconv, *_fold(layer.pwconv, layer.bn2), layer.output_act)
+    depthwise = _frozen(layer.dwconv, *folded_weights(layer.dwconv, layer.bn1), layer.act)
+    pointwise = _frozen(layer.pwconv, *folded_weights(layer.pwconv, layer.bn2), layer.output_act)
     return lambda x: pointwise(depthwise(x))
 
 
 def _rep_vgg_block(layer: RepVggBlock) -> _Forward:
-    assert layer.conv2 is not None
-    weight, bias = _fold(*_parts(layer.conv1))
-    centre, other_bias = _fold(*_parts(layer.conv2))
-    alpha = 1.0 if layer.alpha is None else to_float32(layer.alpha)
-    weight = weight + F.pad(centre * alpha, [1, 1, 1, 1])
-    return _frozen(layer.conv1.conv, weight, bias + other_bias * alpha, layer.conv1.act)
+    return _frozen(layer.conv1.conv, *layer.joined_weights(), layer.conv1.act)
 
 
 _BUILDERS: dict[type, Callable[..., _Forward]] = {

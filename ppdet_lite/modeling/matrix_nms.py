@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any, NoReturn
+from typing import Any, NoReturn
 
 import paddle
 from paddle import Tensor
 from paddle.vision.ops import matrix_nms
 
 from ppdet_lite.batches import Candidates, Predictions
-from ppdet_lite.config import Between, Fraction, NonNegative, register
+from ppdet_lite.config import Fraction, NonNegative, register
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling.nms import Limit
 from ppdet_lite.modeling.tensors import constant
 
-_Limit = Annotated[int, Between(-1)]
 _TRIAL_FACTOR = 3  # times keep_top_k: the boxes of each class that set the threshold
 
 
@@ -25,8 +25,8 @@ class MatrixNMS:
 
     score_threshold: Fraction = 0.05
     post_threshold: Fraction = 0.05
-    nms_top_k: _Limit = -1
-    keep_top_k: _Limit = 100
+    nms_top_k: Limit = -1
+    keep_top_k: Limit = 100
     use_gaussian: bool = False
     gaussian_sigma: NonNegative = 2.0
     normalized: bool = False  # false adds a pixel to each width and height

@@ -14,7 +14,7 @@ from ppdet_lite.config import Between, Count, Fraction, component, register
 from ppdet_lite.modeling.ops.boxes import has_nms_kernel, nms
 from ppdet_lite.modeling.tensors import topk
 
-_Limit = Annotated[int, Between(-1)]
+Limit = Annotated[int, Between(-1)]
 # The float32 just below 1 makes a GPU compute on the host. It lowers the IoU threshold by 6e-8 for
 # each kept box, and unlike RoI counts it leaves a graph that OpenVINO can read.
 _HOST_ETA = 1 - 2**-24
@@ -29,8 +29,8 @@ class MultiClassNMS:
     """Greedy NMS within each class. A limit of -1 means no limit."""
 
     score_threshold: Fraction = 0.05
-    nms_top_k: _Limit = -1
-    keep_top_k: _Limit = 100
+    nms_top_k: Limit = -1
+    keep_top_k: Limit = 100
     nms_threshold: Fraction = 0.5
     normalized: bool = True  # false adds a pixel to each width and height
     nms_eta: Fraction = 1.0

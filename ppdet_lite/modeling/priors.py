@@ -5,18 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import paddle
 from paddle import Tensor
 
-from ppdet_lite.config import Between, Count, Fraction, NonNegative, register
+from ppdet_lite.config import Count, Fraction, NonNegative, Positive, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.tensors import constant, device_cache
 
-_Positive = Annotated[float, Between(1e-6)]
-_Sizes = Sequence[_Positive | Sequence[_Positive]]
+_Sizes = Sequence[Positive | Sequence[Positive]]
 _Shapes = tuple[tuple[float, float], ...]
 _FIRST_PERCENTAGES = (10, 20)  # of base_size: the finest level's two sizes
 
@@ -31,7 +30,7 @@ class AnchorGeneratorSSD:
     """
 
     steps: Sequence[NonNegative] = (8, 16, 32, 64, 100, 300)
-    aspect_ratios: Sequence[Sequence[_Positive]] = ((2,), (2, 3), (2, 3), (2, 3), (2,), (2,))
+    aspect_ratios: Sequence[Sequence[Positive]] = ((2,), (2, 3), (2, 3), (2, 3), (2,), (2,))
     min_ratio: Count = 15
     max_ratio: Count = 90
     base_size: Count = 300

@@ -13,7 +13,6 @@ from paddle import Tensor
 
 from ppdet_lite.batches import Ignored, Images
 from ppdet_lite.modeling.layers.precision import full_precision
-from ppdet_lite.modeling.tensors import arange, topk
 
 
 class MaskSamples(NamedTuple):
@@ -83,12 +82,6 @@ class TransformerOutputs(NamedTuple):
     prototypes: Tensor | None = None  # [B, P, h, w], for `mask_coefficients`
 
 
-def mask_logits(weights: Tensor, prototypes: Tensor) -> Tensor:
-    """[B, Q, h, w], from `weights` [B, Q, P] and `prototypes` [B, P, h, w]."""
-    logits = paddle.matmul(weights, prototypes.flatten(2))
-    return logits.reshape([0, 0, prototypes.shape[2], prototypes.shape[3]])
-
-
 def corners(boxes: Tensor) -> Tensor:
     """As x1, y1, x2, y2. D-FINE's opposite edges can cross, and then the size counts as 0."""
     center, size = paddle.split(boxes, 2, axis=-1)
@@ -103,21 +96,3 @@ def padded_size(images: Images) -> Tensor:
         return paddle.shape(images.image)[2:].astype("float32")
     # `paddle.shape` is on the host, and each use of it would be a copy to the device.
     return paddle.concat([paddle.full([1], side, "float32") for side in images.image.shape[2:]])
-
-
-def top_k(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The `count` highest of `scores` [B, n] and their indices, or all if there are fewer."""
-    return topk(scores, _at_most(count, scores))
-
-
-@paddle.jit.not_to_static
-def _at_most(count: int, scores: Tensor) -> int:
-    return min(count, scores.shape[1]) if scores.shape[1] > 0 else count
-
-
-def batch_gather(rows: Tensor, indices: Tensor) -> Tensor:
-    """`rows` [B, n, C] at `indices` [B, k]. `take_along_axis` is far slower on a CPU."""
-    images = arange(indices.shape[0]).unsqueeze(1)
-    indices = indices + images * rows.shape[1]
-    gathered = paddle.gather(rows.flatten(0, 1), indices.flatten())
-    return gathered.reshape([-1, indices.shape[1], rows.shape[2]])

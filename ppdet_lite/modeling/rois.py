@@ -1,8 +1,7 @@
-"""Regions of interest (RoIs): their batch layout, box deltas and RoIAlign."""
+"""Regions of interest (RoIs): their batch layout, and RoIAlign."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple
@@ -15,15 +14,10 @@ from ppdet_lite import paddle_api
 from ppdet_lite.config import Between, Count, NonNegativeInt
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.boxes import area, hw_to_xyxy, split_edges
+from ppdet_lite.modeling.deltas import apply_deltas
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.tensors import constant, topk
 
-_Weight = Annotated[float, Between(1e-6)]
-DeltaWeights = tuple[_Weight, _Weight, _Weight, _Weight]
-"""The factors of the regression targets for x, y, width and height."""
-
-_MAX_LOG_SCALE = math.log(1000 / 16)
-_MIN_SIDE = 1e-6
 _EMPTY_SIDE = 0.01  # pixels; in float32, RoIAlign could round a shorter side to 0
 _ONE_PIXEL = (0, 0, 1, 1)  # pooled in place of an empty box, which gives NaN on a CPU
 _FINEST_LEVEL = 2  # the pyramid's P2
@@ -67,32 +61,6 @@ def repeat_for_rois(per_image: Tensor, rois: RoIs) -> Tensor:
 def clip_to_sizes(boxes: Tensor, sizes: Tensor) -> Tensor:
     """Clip boxes [..., 4] to images whose heights and widths are `sizes` [..., 2]."""
     return paddle.minimum(boxes, hw_to_xyxy(sizes)).clip(min=0.0)
-
-
-def _center_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
-    top_left, bottom_right = paddle.split(boxes, 2, axis=-1)
-    size = bottom_right - top_left
-    return top_left + 0.5 * size, size
-
-
-def get_deltas(boxes: Tensor, targets: Tensor, weights: Sequence[float]) -> Tensor:
-    """The regression targets from `boxes` to `targets`: relative shifts and log scales."""
-    center, size = _center_and_size(boxes)
-    target_center, target_size = _center_and_size(targets)
-    size, target_size = size.clip(min=_MIN_SIDE), target_size.clip(min=_MIN_SIDE)
-    deltas = paddle.concat(
-        [(target_center - center) / size, paddle.log(target_size / size)], axis=-1
-    )
-    return deltas * constant(weights)
-
-
-def apply_deltas(boxes: Tensor, deltas: Tensor, weights: Sequence[float]) -> Tensor:
-    """The inverse of `get_deltas`, with broadcasting."""
-    center, size = _center_and_size(boxes)
-    shift, log_scale = paddle.split(deltas / constant(weights), 2, axis=-1)
-    center = shift * size + center
-    half = 0.5 * paddle.exp(log_scale.clip(max=_MAX_LOG_SCALE)) * size
-    return paddle.concat([center - half, center + half], axis=-1)
 
 
 def decode_boxes(rois: RoIs, deltas: Tensor, weights: Sequence[float], im_shape: Tensor) -> Tensor:

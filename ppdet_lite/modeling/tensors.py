@@ -95,3 +95,21 @@ def topk(values: Tensor, count: int | Tensor, *, largest: bool = True) -> tuple[
             bound = paddle.zeros_like(values) + constant([worst])
             values = paddle.where(values > bound if largest else values < bound, values, bound)
         return paddle.topk(values, count, largest=largest)
+
+
+def topk_at_most(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` highest of `scores` [B, n] and their indices, or all if there are fewer."""
+    return topk(scores, _at_most(count, scores))
+
+
+@paddle.jit.not_to_static
+def _at_most(count: int, scores: Tensor) -> int:
+    return min(count, scores.shape[1]) if scores.shape[1] > 0 else count
+
+
+def batch_gather(rows: Tensor, indices: Tensor) -> Tensor:
+    """`rows` [B, n, C] at `indices` [B, k]. `take_along_axis` is far slower on a CPU."""
+    images = arange(indices.shape[0]).unsqueeze(1)
+    indices = indices + images * rows.shape[1]
+    gathered = paddle.gather(rows.flatten(0, 1), indices.flatten())
+    return gathered.reshape([-1, indices.shape[1], rows.shape[2]])

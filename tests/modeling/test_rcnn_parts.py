@@ -13,10 +13,11 @@ from ppdet_lite.export.masks import mask_output
 from ppdet_lite.modeling import ShapeSpec
 from ppdet_lite.modeling.anchors import AnchorGenerator
 from ppdet_lite.modeling.assigners.masks import MaskAssigner
+from ppdet_lite.modeling.deltas import apply_deltas, get_deltas
 from ppdet_lite.modeling.heads import mask as mask_head
 from ppdet_lite.modeling.heads.rpn import ProposalGenerator, RPNOutputs
 from ppdet_lite.modeling.necks.fpn import FPN
-from ppdet_lite.modeling.rois import RoIAlign, RoIs, apply_deltas, get_deltas
+from ppdet_lite.modeling.rois import RoIAlign, RoIs
 
 OBJECT, FAR = [0, 0, 10, 10], [50, 50, 60, 60]
 

@@ -19,7 +19,7 @@ from ppdet_lite.engine import Trainer
 from ppdet_lite.export import exporter
 from ppdet_lite.export.graph import save_graph
 from ppdet_lite.modeling import Detector
-from ppdet_lite.modeling.architectures.one_stage import PPYOLOE, PPYOLOEWithAuxHead
+from ppdet_lite.modeling.architectures.ppyoloe import PPYOLOE, PPYOLOEWithAuxHead
 from ppdet_lite.modeling.inference import fused_context
 from ppdet_lite.runtime import BackendOptions, Predictor
 from ppdet_lite.runtime.comparison import Difference, compare_detections

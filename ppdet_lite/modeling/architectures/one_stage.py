@@ -8,10 +8,9 @@ import paddle
 from paddle import Tensor, nn
 
 from ppdet_lite.batches import Batch, Candidates, Images, Losses, Predictions
-from ppdet_lite.config import Blueprint, Epochs, component, register
+from ppdet_lite.config import Blueprint, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import Detector, ExportTraits, Outputs
-from ppdet_lite.modeling.heads.ppyoloe import SimpleConvHead
 from ppdet_lite.modeling.heads.yolov3 import YOLOBox, YOLOv3Head
 from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.nms import BBoxPostProcess, MultiClassNMS
@@ -143,6 +142,21 @@ class FCOS(OneStageDetector):
 
 
 @register
+class RetinaNet(OneStageDetector):
+    __inject__ = ("backbone", "neck", "head")
+    head_name = "head"
+    export_traits = ExportTraits("RetinaNet", ("image", "scale_factor"), min_subgraph_size=40)
+
+    def __init__(
+        self,
+        backbone: nn.Layer = component("ResNet"),
+        neck: Blueprint[nn.Layer] = component("FPN"),
+        head: Blueprint[nn.Layer] = component("RetinaHead"),
+    ) -> None:
+        super().__init__(backbone, neck, head)
+
+
+@register
 class YOLOv3(OneStageDetector):
     """Most of PaddleDetection's PP-YOLOE configs also name this class, with no `post_process`."""
 
@@ -167,63 +181,3 @@ class YOLOv3(OneStageDetector):
             post_process.decode.check_strides(self.yolo_head.strides)
         inputs = ("image", "scale_factor") if post_process is None else ExportTraits.inputs
         self.export_traits = ExportTraits("YOLO", inputs)
-
-
-@register
-class PPYOLOE(YOLOv3):
-    __inject__: tuple[str, ...] = ("backbone", "neck", "yolo_head")
-
-    def __init__(
-        self,
-        backbone: nn.Layer = component("CSPResNet"),
-        neck: Blueprint[nn.Layer] = component("CustomCSPPAN"),
-        yolo_head: Blueprint[nn.Layer] = component("PPYOLOEHead"),
-        post_process: None = None,
-    ) -> None:
-        super().__init__(backbone, neck, yolo_head, post_process)
-
-
-@register
-class PPYOLOEWithAuxHead(PPYOLOE):
-    """PP-YOLOE with an auxiliary neck and head that are used only in training.
-
-    From `detach_epoch` on, their gradients do not reach the rest of the model.
-    """
-
-    __inject__ = ("backbone", "neck", "yolo_head", "aux_head")
-
-    def __init__(
-        self,
-        backbone: nn.Layer = component("CSPResNet"),
-        neck: Blueprint[nn.Layer] = component("CustomCSPPAN"),
-        yolo_head: Blueprint[nn.Layer] = component("PPYOLOEHead"),
-        aux_head: SimpleConvHead = component("SimpleConvHead"),
-        post_process: None = None,
-        detach_epoch: Epochs = 5,
-    ) -> None:
-        super().__init__(backbone, neck, yolo_head, post_process)
-        self.detach_epoch = detach_epoch
-        self.aux_neck = neck(input_shape=backbone.out_shape)
-        self.aux_neck.set_state_dict(self.neck.state_dict())
-        self.aux_head = aux_head
-        widths = [level.channels for level in self.neck.out_shape]
-        if (
-            any(2 * width != aux_head.feat_in for width in widths)
-            or len(aux_head.scales) < len(widths)
-            or aux_head.reg_max + 1 != self.yolo_head.bins
-        ):
-            raise ConfigError(
-                f"the neck's levels are {widths} channels wide. They must be equally wide, and the "
-                "auxiliary head needs twice that as 'feat_in', and the main head's 'fpn_strides' "
-                "and 'reg_max'.",
-                key="aux_head",
-            )
-
-    def compute_loss(self, outputs: Outputs, batch: Batch) -> Losses:
-        stages, levels, main = outputs
-        if batch.epoch >= self.detach_epoch:
-            stages, levels = [x.detach() for x in stages], [x.detach() for x in levels]
-        pairs = zip(levels, self.aux_neck(stages), strict=True)
-        auxiliary = self.aux_head([paddle.concat(pair, axis=1) for pair in pairs], main)
-        with full_precision():
-            return self.yolo_head.loss(main, batch, auxiliary)

@@ -13,6 +13,7 @@ from paddle import Tensor
 
 from ppdet_lite.batches import Targets
 from ppdet_lite.modeling.anchor_maps import AnchorMap
+from ppdet_lite.modeling.assigners.matching import group_maxima
 from ppdet_lite.modeling.boxes import split_edges
 from ppdet_lite.modeling.tensors import arange, constant
 
@@ -99,17 +100,10 @@ def _resolve_conflicts(
     earliness = is_candidate * (rows - order)
     priority = paddle.maximum(earliness, is_best * (order + (rows + 1)))
     ranks = paddle.stack([earliness, priority], axis=3)
-    highest = _max_of_group(ranks, slots, shape[0] * shape[1] * cells)
+    highest = group_maxima(ranks.flatten(0, 2), slots, shape[0] * shape[1] * cells)
+    highest = highest.reshape(ranks.shape)
     is_first, is_assigned = (ranks == highest.clip(min=1)).astype("float32").unbind(axis=3)
     # A slot's highest earliness identifies it too, and needs a smaller table.
     groups = highest.unbind(axis=3)[0].astype("int64").flatten()
     classes = paddle.maximum(is_best, is_first).unsqueeze(3) * labels
-    return is_assigned, _max_of_group(classes, groups, rows + 1)
-
-
-def _max_of_group(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    """For each row of `values` [B, A, N, K], the maximum of the rows in the same of `groups`."""
-    table = paddle.geometric.send_u_recv(
-        values.flatten(0, 2), arange(groups.shape[0]), groups, reduce_op="max", out_size=count
-    )
-    return paddle.gather(table, groups).reshape(values.shape)
+    return is_assigned, group_maxima(classes.flatten(0, 2), groups, rows + 1).reshape(classes.shape)

@@ -13,7 +13,7 @@ from paddle import Tensor
 from ppdet_lite.config import Fraction, NonNegative, register
 from ppdet_lite.modeling.assigners.parts import OBJECTS_AT_ONCE, in_parts
 from ppdet_lite.modeling.boxes import Edges, generalized_iou
-from ppdet_lite.modeling.losses.masks import pixel_losses
+from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, Matches
 from ppdet_lite.modeling.tensors import topk
 
@@ -89,7 +89,7 @@ class HungarianMatcher:
             gt.masks.prototypes[image],
         )
         targets, logits = gt.masks.targets[image, : gt.counts[image]], weights @ prototypes
-        as_background = pixel_losses(logits, paddle.zeros_like(logits)).sum(1)
+        as_background = cross_entropy_with_logits(logits, paddle.zeros_like(logits)).sum(1)
         entropy = (as_background - targets @ prototypes.T @ weights.T) / logits.shape[1]
         probabilities = F.sigmoid(logits)
         shared = paddle.matmul(targets, probabilities, transpose_y=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import paddle
 from paddle import Tensor
@@ -22,3 +23,13 @@ def in_parts(
     parts = zip(*(paddle.split(column, sizes) for column in columns), strict=True)
     results = [compute(*part) for part in parts]
     return [paddle.concat(result) for result in zip(*results, strict=True)]
+
+
+def max_over_objects(compute: Callable[..., Tensor], *columns: Tensor) -> Tensor:
+    """[B, M]: the maximum of `compute(*columns)`, which maps columns [B, N, ...] to [B, N, M]."""
+    count = columns[0].shape[1]
+    if count <= OBJECTS_AT_ONCE:
+        return compute(*columns).max(axis=1)
+    starts = range(0, count, OBJECTS_AT_ONCE)
+    parts = ([column[:, start : start + OBJECTS_AT_ONCE] for column in columns] for start in starts)
+    return reduce(paddle.maximum, (compute(*part).max(axis=1) for part in parts))

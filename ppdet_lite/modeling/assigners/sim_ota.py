@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import paddle
@@ -19,7 +18,7 @@ from ppdet_lite.modeling.assigners.matching import (
     match_candidates,
     near_center,
 )
-from ppdet_lite.modeling.assigners.parts import OBJECTS_AT_ONCE, in_parts
+from ppdet_lite.modeling.assigners.parts import max_over_objects
 from ppdet_lite.modeling.boxes import Edges, contains, generalized_iou, iou, split_edges
 from ppdet_lite.modeling.grid import Grid, gather_scores
 from ppdet_lite.modeling.losses.classification import cross_entropy, varifocal_loss
@@ -99,10 +98,8 @@ class SimOTAAssigner:
     def _near_any_object(self, targets: Targets, grid: Grid) -> Tensor:
         """[B, M]: 1 for the points in some object of their image, or near its center."""
 
-        def near_these(boxes: Tensor, valid: Tensor) -> Sequence[Tensor]:
+        def is_near(boxes: Tensor, valid: Tensor) -> Tensor:
             located = self._locate(boxes.split(4, axis=2), grid.centers, grid.signed_strides)
-            is_near = paddle.logical_or(*located).astype("float32") * valid.unsqueeze(2)
-            return [is_near.max(axis=0, keepdim=True)]
+            return paddle.logical_or(*located).astype("float32") * valid.unsqueeze(2)
 
-        columns = targets.boxes.transpose([1, 0, 2]), targets.valid.astype("float32").t()
-        return in_parts(near_these, OBJECTS_AT_ONCE, *columns)[0].max(axis=0)
+        return max_over_objects(is_near, targets.boxes, targets.valid.astype("float32"))

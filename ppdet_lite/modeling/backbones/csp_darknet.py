@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from paddle import Tensor, nn
-from paddle.nn.initializer import Uniform
 
 from ppdet_lite.config import Between, NonNegative, register
 from ppdet_lite.modeling.backbones.stages import Residual, parse_stages, run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.grid import height_and_width
-from ppdet_lite.modeling.layers.conv_norm import ConvNorm
+from ppdet_lite.modeling.layers.conv_norm import conv_block
 from ppdet_lite.modeling.layers.csp import CrossStage
 from ppdet_lite.modeling.layers.init import start_depthwise_as_identity
 from ppdet_lite.modeling.layers.pyramid import PyramidPooling, check_even_size
@@ -35,22 +34,14 @@ _STAGES = {
 }
 
 
-def silu_conv(
-    in_channels: int, channels: int, kernel: int = 1, stride: int = 1, groups: int = 1
-) -> ConvNorm:
-    bound = (in_channels // groups * kernel**2) ** -0.5
-    init = Uniform(-bound, bound)
-    return ConvNorm(in_channels, channels, kernel, stride, groups, act="silu", weight_attr=init)
-
-
 def spatial_conv(
     in_channels: int, channels: int, kernel: int = 3, stride: int = 1, *, depthwise: bool
 ) -> nn.Layer:
     if not depthwise:
-        return silu_conv(in_channels, channels, kernel, stride)
-    per_channel = silu_conv(in_channels, in_channels, kernel, stride, in_channels)
+        return conv_block(in_channels, channels, kernel, stride)
+    per_channel = conv_block(in_channels, in_channels, kernel, stride, groups=in_channels)
     start_depthwise_as_identity(per_channel)
-    return nn.Sequential(("dw_conv", per_channel), ("pw_conv", silu_conv(in_channels, channels)))
+    return nn.Sequential(("dw_conv", per_channel), ("pw_conv", conv_block(in_channels, channels)))
 
 
 def csp_layer(
@@ -59,12 +50,12 @@ def csp_layer(
     half, block = channels // 2, Residual if shortcut else nn.Sequential
     blocks = [
         block(
-            ("conv1", silu_conv(half, half)),
+            ("conv1", conv_block(half, half)),
             ("conv2", spatial_conv(half, half, depthwise=depthwise)),
         )
         for _ in range(depth)
     ]
-    return CrossStage(in_channels, channels, nn.Sequential(*blocks), silu_conv, "bottlenecks")
+    return CrossStage(in_channels, channels, nn.Sequential(*blocks), conv_block, "bottlenecks")
 
 
 class _Focus(nn.Layer):
@@ -72,7 +63,7 @@ class _Focus(nn.Layer):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.conv = silu_conv(12, channels, 3)
+        self.conv = conv_block(12, channels, 3)
 
     def forward(self, image: Tensor) -> Tensor:
         check_even_size(image)
@@ -83,8 +74,8 @@ class _Focus(nn.Layer):
 
 class _Pooling(PyramidPooling):
     def __init__(self, channels: int) -> None:
-        super().__init__(silu_conv(channels // 2 * 4, channels), "conv2")
-        self.conv1 = silu_conv(channels, channels // 2)
+        super().__init__(conv_block(channels // 2 * 4, channels), "conv2")
+        self.conv1 = conv_block(channels, channels // 2)
 
     def forward(self, x: Tensor) -> Tensor:
         return PyramidPooling.forward(self, self.conv1(x))

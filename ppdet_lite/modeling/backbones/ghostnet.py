@@ -10,7 +10,7 @@ from paddle import ParamAttr, Tensor, nn
 
 from ppdet_lite.config import NonNegative, register
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.backbones.mobilenet import (
+from ppdet_lite.modeling.backbones.mobile_blocks import (
     EXTRA_BLOCKS,
     BlockSpec,
     ExtraWidths,

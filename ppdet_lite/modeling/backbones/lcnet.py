@@ -11,7 +11,7 @@ from paddle.nn.initializer import KaimingNormal
 
 from ppdet_lite.config import NonNegative, register
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.backbones.mobilenet import SqueezeExcite
+from ppdet_lite.modeling.backbones.mobile_blocks import SqueezeExcite
 from ppdet_lite.modeling.backbones.stages import run_stages
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm

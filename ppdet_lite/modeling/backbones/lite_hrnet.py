@@ -16,6 +16,7 @@ from paddle.nn.initializer import Normal
 from ppdet_lite.config import Between, NonNegative, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.backbones.stages import shuffle_channels
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.conv_norm import ConvFactory, ConvNorm, batch_norm, fold_norm
 from ppdet_lite.modeling.layers.init import predictor
@@ -38,11 +39,6 @@ _DESIGNS = {
     "naive": _Design(30, (2, 4, 2), False),
     "wider_naive": _Design(40, (2, 4, 2), False),
 }
-
-
-def _interleave(first: Tensor, second: Tensor) -> Tensor:
-    """Concatenation and a channel shuffle of two groups."""
-    return paddle.stack([first, second], axis=2).flatten(1, 2)
 
 
 def _enlarge(x: Tensor, octaves: int) -> Tensor:
@@ -104,7 +100,7 @@ class _Stem(nn.Layer):
     def forward(self, image: Tensor) -> Tensor:
         first, second = self.conv1(image).split(2, axis=1)
         second = self.linear_conv(self.depthwise_conv(self.expand_conv(second)))
-        return _interleave(self.branch1(first), second)
+        return shuffle_channels(self.branch1(first), second)
 
 
 class _ShuffleBlock(nn.Layer):
@@ -117,7 +113,7 @@ class _ShuffleBlock(nn.Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         first, second = x.split(2, axis=1)
-        return _interleave(first, self.branch2(second))
+        return shuffle_channels(first, self.branch2(second))
 
 
 class _ShuffleBranches(nn.LayerList):
@@ -166,7 +162,7 @@ class _WeightingBlock(nn.Layer):
         halves = [x.split(2, axis=1) for x in branches]
         weighted = self.cross_resolution_weighting([pair[1] for pair in halves])
         return [
-            _interleave(halves[n][0], self.spatial_weighting[n](self.depthwise_convs[n](x)))
+            shuffle_channels(halves[n][0], self.spatial_weighting[n](self.depthwise_convs[n](x)))
             for n, x in enumerate(weighted)
         ]
 
@@ -214,14 +210,11 @@ class _Module(nn.Layer):
         return outputs
 
 
-class _HeadStep(nn.Layer):
-    def __init__(self, in_channels: int, out_channels: int, conv: ConvFactory) -> None:
-        super().__init__()
-        self.depthwise_conv = conv(in_channels, in_channels, 3, 1, in_channels)
-        self.pointwise_conv = conv(in_channels, out_channels, act="relu")
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.pointwise_conv(self.depthwise_conv(x))
+def _separable_conv(in_channels: int, out_channels: int, conv: ConvFactory) -> nn.Layer:
+    return nn.Sequential(
+        ("depthwise_conv", conv(in_channels, in_channels, 3, 1, in_channels)),
+        ("pointwise_conv", conv(in_channels, out_channels, act="relu")),
+    )
 
 
 @register
@@ -258,7 +251,7 @@ class LiteHRNet(nn.Layer):
         outputs = [widths[max(branch - 1, 0)] for branch in range(4)]
         self.head_layer = nn.Layer()
         self.head_layer.projects = nn.LayerList(
-            _HeadStep(widths[branch], outputs[branch], conv) for branch in (3, 2, 1, 0)
+            _separable_conv(widths[branch], outputs[branch], conv) for branch in (3, 2, 1, 0)
         )
         self.out_shape = [ShapeSpec(outputs[n], 4 << n) for n in self.return_idx]
 

@@ -13,10 +13,9 @@ from paddle.nn.initializer import KaimingNormal
 from ppdet_lite.config import Between, Count, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.backbones.mobilenet import SqueezeExcite
-from ppdet_lite.modeling.backbones.stages import parse_stages, run_stages
+from ppdet_lite.modeling.backbones.mobile_blocks import SqueezeExcite
+from ppdet_lite.modeling.backbones.stages import parse_stages, run_stages, shuffle_channels
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.init import make_divisible, start_depthwise_as_identity
 
@@ -39,13 +38,6 @@ def _depthwise(channels: int, stride: int = 1, act: ops.Activation | None = None
     return _conv(channels, channels, 3, stride, channels, act=act)
 
 
-def _shuffle(first: Tensor, second: Tensor) -> Tensor:
-    """Interleave the channels of two maps."""
-    height, width = height_and_width(first)
-    pairs = paddle.concat([first.flatten(2), second.flatten(2)], axis=2)
-    return pairs.reshape([-1, 2 * first.shape[1], height, width])
-
-
 class _Block(nn.Layer):
     """Changes half of the channels. ESNet's is `enhanced` by a ghost module and a channel gate."""
 
@@ -62,7 +54,7 @@ class _Block(nn.Layer):
         y = self._conv_dw(pointwise)
         if self._se is not None:
             y = self._se(paddle.concat([pointwise, y], axis=1))
-        return _shuffle(kept, self._conv_linear(y))
+        return shuffle_channels(kept, self._conv_linear(y))
 
 
 class _HalvingBlock(nn.Layer):
@@ -87,7 +79,7 @@ class _HalvingBlock(nn.Layer):
         first = self._conv_linear_1(self._conv_dw_1(x))
         second = self._conv_linear_2(self._se(self._conv_dw_2(self._conv_pw_2(x))))
         if not self.enhanced:
-            return _shuffle(first, second)
+            return shuffle_channels(first, second)
         return self._conv_pw_mv1(self._conv_dw_mv1(paddle.concat([first, second], axis=1)))
 
 

@@ -1,10 +1,12 @@
-"""Helpers for backbones: residual blocks, and selecting the stages to return."""
+"""Helpers for backbones: residual blocks, channel shuffles, and selecting the stages to return."""
 
 from collections.abc import Iterable, Sequence
 
+import paddle
 from paddle import Tensor, nn
 
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling.grid import height_and_width
 
 
 class Residual(nn.Sequential):
@@ -31,3 +33,10 @@ def run_stages(x: Tensor, stages: Iterable[nn.Layer], return_idx: Sequence[int])
         x = stage(x)
         outputs.append(x)
     return [outputs[index] for index in return_idx]
+
+
+def shuffle_channels(first: Tensor, second: Tensor) -> Tensor:
+    """Concatenate two maps, with their channels interleaved."""
+    height, width = height_and_width(first)
+    pairs = paddle.concat([first.flatten(2), second.flatten(2)], axis=2)
+    return pairs.reshape([-1, 2 * first.shape[1], height, width])

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import reduce
-
 import paddle
 from paddle import Tensor
 
 from ppdet_lite.batches import Batch, Targets
-from ppdet_lite.modeling.assigners.parts import OBJECTS_AT_ONCE
-from ppdet_lite.modeling.boxes import Edges, area, intersection_and_union, split_edges
+from ppdet_lite.modeling.assigners.parts import max_over_objects
+from ppdet_lite.modeling.boxes import area, intersection_and_union, split_edges
 from ppdet_lite.modeling.grid import Grid
 from ppdet_lite.modeling.tensors import arange, topk
 
@@ -28,12 +25,13 @@ def inverse_areas(batch: Batch, height: int, width: int) -> Tensor:
         index = arange(cells, "float32")
         return ((index >= first) & (index <= last)).astype("float32") / (last - first + 1)
 
-    def of_each(edges: Edges) -> Tensor:
-        x1, y1, x2, y2 = edges
+    def weights(boxes: Tensor, valid: Tensor) -> Tensor:
+        x1, y1, x2, y2 = boxes.split(4, axis=2)
         down, across = span(y1, y2, rows, height), span(x1, x2, columns, width)
-        return (down.unsqueeze(3) * across.unsqueeze(2)).flatten(2)
+        return (down.unsqueeze(3) * across.unsqueeze(2)).flatten(2) * valid
 
-    return _max_over_objects(of_each, batch.targets).reshape([-1, height, width])
+    valid = batch.targets.valid.astype("float32").unsqueeze(2)
+    return max_over_objects(weights, batch.targets.boxes, valid).reshape([-1, height, width])
 
 
 def valuable_localization_region(grid: Grid, targets: Targets) -> Tensor:
@@ -41,8 +39,8 @@ def valuable_localization_region(grid: Grid, targets: Targets) -> Tensor:
     anchors = left, top, right, bottom = split_edges(grid.anchors)
     x, y, _, _ = split_edges(grid.centers)
 
-    def of_each(edges: Edges) -> Tensor:
-        x1, y1, x2, y2 = edges
+    def weights(boxes: Tensor, valid: Tensor) -> Tensor:
+        x1, y1, x2, y2 = edges = boxes.split(4, axis=2)
         overlap, union = intersection_and_union(anchors, edges)
         ious, dx, dy = overlap / union, x - (x1 + x2) * 0.5, y - (y1 + y2) * 0.5
         distances = dx * dx + dy * dy
@@ -52,9 +50,9 @@ def valuable_localization_region(grid: Grid, targets: Targets) -> Tensor:
         distance_ious = overlap / area(anchors) - distances / (width * width + height * height)
         limit = _atss_threshold(ious, distances, grid)
         is_near = (distance_ious < limit) & (distance_ious >= limit * _VLR_LOWER_BOUND)
-        return ious * is_near.astype("float32")
+        return ious * is_near.astype("float32") * valid
 
-    return _max_over_objects(of_each, targets)
+    return max_over_objects(weights, targets.boxes, targets.valid.astype("float32").unsqueeze(2))
 
 
 def _atss_threshold(ious: Tensor, distances: Tensor, grid: Grid) -> Tensor:
@@ -68,13 +66,3 @@ def _atss_threshold(ious: Tensor, distances: Tensor, grid: Grid) -> Tensor:
     mean = values.mean(axis=2, keepdim=True)
     squares = ((values - mean) ** 2).sum(axis=2, keepdim=True)
     return mean + (squares / max(values.shape[2] - 1, 1)).sqrt()
-
-
-def _max_over_objects(of_each: Callable[[Edges], Tensor], targets: Targets) -> Tensor:
-    """`of_each` maps four edges [B, N, 1] to values [B, N, M] of at least 0."""
-    valid, maxima = targets.valid.astype("float32").unsqueeze(2), []
-    for start in range(0, valid.shape[1], OBJECTS_AT_ONCE):
-        part = slice(start, start + OBJECTS_AT_ONCE)
-        values = of_each(targets.boxes[:, part].split(4, axis=2))
-        maxima.append((values * valid[:, part]).max(axis=1))
-    return reduce(paddle.maximum, maxima)

@@ -16,7 +16,8 @@ from ppdet_lite.batches import Batch, Losses
 from ppdet_lite.config import Between, NonNegative, Positive, Workspace, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.anchor_maps import BOX_FIELDS, AnchorMap
-from ppdet_lite.modeling.architectures.one_stage import GFL, PPYOLOEWithAuxHead
+from ppdet_lite.modeling.architectures.one_stage import GFL
+from ppdet_lite.modeling.architectures.ppyoloe import PPYOLOEWithAuxHead
 from ppdet_lite.modeling.assigners.matching import Assignment
 from ppdet_lite.modeling.distillation import features
 from ppdet_lite.modeling.distillation.method import (
@@ -32,6 +33,7 @@ from ppdet_lite.modeling.grid import GridOutputs
 from ppdet_lite.modeling.heads.gfl import GFLHead
 from ppdet_lite.modeling.heads.ppyoloe import PPYOLOEHead
 from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.losses.ignored import unassigned
 from ppdet_lite.modeling.losses.regression import GIoULoss
 
@@ -235,7 +237,7 @@ class DistillYOLOv3Loss(Method):
             return {"distill_loss": paddle.add_n(losses) * self.weight}
 
     def _of_level(self, own: Tensor, wanted: Tensor) -> Tensor:
-        entropy = partial(F.binary_cross_entropy_with_logits, reduction="none")
+        entropy = cross_entropy_with_logits
         fields = [2, 2, 1, own.shape[2] - BOX_FIELDS - 1]
         offsets, sizes, objectness, classes = own.split(fields, axis=2)
         to_offsets, to_sizes, to_objectness, to_classes = wanted.split(fields, axis=2)

@@ -16,19 +16,13 @@ from ppdet_lite.config import Blueprint, Count, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.assigners.sampling import BBoxAssigner, Samples
 from ppdet_lite.modeling.boxes import split_edges
+from ppdet_lite.modeling.deltas import DeltaWeights, apply_deltas, get_deltas
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.layers.init import per_class
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.losses.ignored import ignored_classes, softmax_discount
 from ppdet_lite.modeling.losses.regression import IoULoss
-from ppdet_lite.modeling.rois import (
-    DeltaWeights,
-    RoIAlign,
-    RoIs,
-    apply_deltas,
-    decode_boxes,
-    get_deltas,
-)
+from ppdet_lite.modeling.rois import RoIAlign, RoIs, decode_boxes
 from ppdet_lite.modeling.tensors import constant
 
 

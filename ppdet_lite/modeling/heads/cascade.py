@@ -12,6 +12,7 @@ from paddle import Tensor, nn
 from ppdet_lite.batches import Batch
 from ppdet_lite.config import Blueprint, Count, NonNegative, register
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.modeling.deltas import DeltaWeights, apply_deltas
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.heads.bbox import (
     BoxHeadLoss,
@@ -22,13 +23,7 @@ from ppdet_lite.modeling.heads.bbox import (
     make_box_predictors,
 )
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
-from ppdet_lite.modeling.rois import (
-    DeltaWeights,
-    RoIs,
-    apply_deltas,
-    clip_to_sizes,
-    decode_boxes,
-)
+from ppdet_lite.modeling.rois import RoIs, clip_to_sizes, decode_boxes
 
 
 class StageHeads(nn.LayerList):

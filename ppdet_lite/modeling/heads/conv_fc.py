@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import paddle.nn.functional as F
@@ -22,6 +21,7 @@ class XConvNormHead(nn.Layer):
     """`stage_name` is a prefix of the convolutions' names in weights files."""
 
     __shared__ = ("norm_type", "freeze_norm")
+    from_config = TwoFCHead.from_config
 
     def __init__(
         self,
@@ -47,12 +47,6 @@ class XConvNormHead(nn.Layer):
             self.in_features, out_channel, XavierUniform(fan_out=self.in_features), bias
         )
         self.out_shape = [ShapeSpec(out_channel)]
-
-    @classmethod
-    def from_config(
-        cls, section: Mapping[str, Any], input_shape: Sequence[ShapeSpec], resolution: int
-    ) -> dict[str, Any]:
-        return TwoFCHead.from_config(section, input_shape, resolution)
 
     def forward(self, x: Tensor) -> Tensor:
         for name in self.conv_names:

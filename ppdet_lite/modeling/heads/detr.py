@@ -24,11 +24,10 @@ from ppdet_lite.modeling.queries import (
     DecoderOutputs,
     GroundTruth,
     TransformerOutputs,
-    batch_gather,
     corners,
     padded_size,
-    top_k,
 )
+from ppdet_lite.modeling.tensors import batch_gather, topk_at_most
 from ppdet_lite.modeling.transformers.layers import MLP, linear
 
 
@@ -118,12 +117,12 @@ class DETRPostProcess:
     ) -> Predictions:
         logits = outputs.logits[-1]
         if self.use_focal_loss:
-            top_logits, indices = top_k(logits.flatten(1), self.num_top_queries)
+            top_logits, indices = topk_at_most(logits.flatten(1), self.num_top_queries)
             scores, queries = F.sigmoid(top_logits), indices // logits.shape[2]
             labels = (indices - queries * logits.shape[2]).astype("float32").unsqueeze(2)
         else:
             probs = F.softmax(logits)[:, :, :-1]
-            scores, queries = top_k(probs.max(axis=2), self.num_top_queries)
+            scores, queries = topk_at_most(probs.max(axis=2), self.num_top_queries)
             labels = batch_gather(probs.argmax(axis=2, keepdim=True).astype("float32"), queries)
         original_size = paddle.floor(images.im_shape / images.scale_factor + 0.5)
         size = self._reference_size(images) / images.im_shape * original_size

@@ -22,7 +22,7 @@ from ppdet_lite.modeling.heads.target_settings import TargetSettings
 from ppdet_lite.modeling.heads.towers import FCOSFeat, add_scales
 from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision
-from ppdet_lite.modeling.losses.classification import FocalLoss
+from ppdet_lite.modeling.losses.classification import FocalLoss, cross_entropy_with_logits
 from ppdet_lite.modeling.nms import MultiClassNMS
 
 
@@ -150,9 +150,7 @@ class FCOSHead(GridHead):
         unit = signed_strides.abs() if self.compares_pixels else 1.0
         distances = outputs.distances.flatten(0, 1)
         box_losses, weights, quality = criterion.of_boxes(distances * unit, targets * unit)
-        quality_losses = F.binary_cross_entropy_with_logits(
-            outputs.quality_logits.flatten(), quality, reduction="none"
-        )
+        quality_losses = cross_entropy_with_logits(outputs.quality_logits.flatten(), quality)
         class_loss = FocalLoss(alpha=criterion.loss_alpha, gamma=criterion.loss_gamma)(
             self.scores_to_learn(outputs, assignment, valid, batch),
             gather_scores(outputs.scores, assignment.points, assignment.labels),

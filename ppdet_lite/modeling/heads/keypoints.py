@@ -18,6 +18,7 @@ from ppdet_lite.modeling.grid import Grid, join_points
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.init import predictor
 from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.nms import padded_indices
 from ppdet_lite.modeling.tensors import constant
 
@@ -72,7 +73,7 @@ class KeypointHead(nn.Layer):
         offsets = points - targets[..., :2]
         errors = (offsets * offsets).sum(axis=2) / (variances * areas.clip(min=1))
         position = ((1 + errors).log() * is_labelled).sum(axis=1) / counts.clip(min=1)
-        score = F.binary_cross_entropy_with_logits(logits, is_labelled, reduction="none")
+        score = cross_entropy_with_logits(logits, is_labelled)
         normalizer = batch.mean_over_ranks(weights.sum()).clip(min=1.0)
         terms = {"loss_keypoint": position, "loss_visibility": score.mean(axis=1)}
         weighted = {name: (term * weights).sum() / normalizer for name, term in terms.items()}

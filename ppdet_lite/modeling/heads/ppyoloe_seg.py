@@ -20,7 +20,8 @@ from ppdet_lite.modeling.grid import GridOutputs, join_points
 from ppdet_lite.modeling.heads.ppyoloe import PPYOLOEHead
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
-from ppdet_lite.modeling.losses.masks import FULL_COVERAGE, mask_targets, pixel_losses
+from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
+from ppdet_lite.modeling.losses.masks import FULL_COVERAGE, mask_targets
 from ppdet_lite.modeling.nms import gather_kept
 from ppdet_lite.modeling.prototypes import PrototypeMasks
 from ppdet_lite.modeling.tensors import arange, constant, upload
@@ -117,7 +118,7 @@ class PPYOLOEInsHead(PPYOLOEHead):
             logits = paddle.matmul(coefficients.gather(own), prototypes)
             index = objects.gather(own).clip(max=counts[image]) + sum(counts[:image])
             coverage = targets.gather(index).astype("float32") / FULL_COVERAGE
-            losses = pixel_losses(logits.reshape([-1, height, width]), coverage)
+            losses = cross_entropy_with_logits(logits.reshape([-1, height, width]), coverage)
             by_column = paddle.matmul(rows.gather(own).unsqueeze(1), losses).squeeze(1)
             weights = columns.gather(own) * (is_own.gather(own) * is_used).unsqueeze(1)
             totals.append((by_column * weights).sum())

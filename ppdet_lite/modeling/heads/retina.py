@@ -15,6 +15,7 @@ from ppdet_lite.modeling.anchors import AnchorGenerator, AnchorOutputs, join_anc
 from ppdet_lite.modeling.assigners.max_iou import MaxIoUAssigner
 from ppdet_lite.modeling.assigners.sampling import gather_rows
 from ppdet_lite.modeling.boxes import split_edges, to_original_pixels
+from ppdet_lite.modeling.deltas import DeltaWeights, apply_deltas, get_deltas
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.heads.towers import FCOSFeat
 from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
@@ -23,7 +24,6 @@ from ppdet_lite.modeling.losses.classification import FocalLoss
 from ppdet_lite.modeling.losses.ignored import ignored_classes
 from ppdet_lite.modeling.losses.regression import SmoothL1Loss
 from ppdet_lite.modeling.nms import MultiClassNMS
-from ppdet_lite.modeling.rois import DeltaWeights, apply_deltas, get_deltas
 from ppdet_lite.modeling.tensors import topk
 
 

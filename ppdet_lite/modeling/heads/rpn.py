@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import paddle
-import paddle.nn.functional as F
 from paddle import Tensor, nn
 from paddle.vision.ops import generate_proposals
 
@@ -18,12 +17,14 @@ from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.anchors import AnchorGenerator, join_anchors
 from ppdet_lite.modeling.assigners.sampling import RPNTargetAssign, gather_rows
 from ppdet_lite.modeling.boxes import split_edges
+from ppdet_lite.modeling.deltas import get_deltas
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.layers.init import predictor
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
+from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.losses.ignored import ignored_classes
 from ppdet_lite.modeling.losses.regression import SmoothL1Loss
-from ppdet_lite.modeling.rois import RoIs, get_deltas, has_area
+from ppdet_lite.modeling.rois import RoIs, has_area
 from ppdet_lite.modeling.tensors import topk
 
 _PADDING_LOGIT = -1e30
@@ -170,7 +171,7 @@ class RPNHead(nn.Layer):
             is_ignored = ignored_classes(targets.ignored, split_edges(samples.boxes))
             valid = valid * paddle.maximum(positive, _is_background(logits, is_ignored))
         target_deltas = get_deltas(samples.boxes, samples.gather_gt(targets.boxes), (1, 1, 1, 1))
-        objectness_losses = F.binary_cross_entropy_with_logits(logits, positive, reduction="none")
+        objectness_losses = cross_entropy_with_logits(logits, positive)
         count = self.assigner.batch_size_per_im * len(targets.counts)
         return {
             "loss_rpn_cls": (objectness_losses * valid).sum() / count,

@@ -18,6 +18,7 @@ from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.anchors import AnchorOutputs, join_anchors
 from ppdet_lite.modeling.backbones.vgg import ExtraBlock, extra_block
 from ppdet_lite.modeling.boxes import hw_to_xyxy, to_original_pixels
+from ppdet_lite.modeling.deltas import apply_deltas
 from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.heads.grid_head import check_level_count
@@ -26,7 +27,6 @@ from ppdet_lite.modeling.layers.init import per_class, predictor
 from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.losses.ssd import SSDLoss, Variances
 from ppdet_lite.modeling.priors import AnchorGeneratorSSD, image_extent
-from ppdet_lite.modeling.rois import apply_deltas
 
 _EXTRA_BLOCKS = (
     *(ExtraBlock(256, 512, 1, 2), ExtraBlock(256, 512, 1, 2), ExtraBlock(128, 256, 1, 2)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import paddle
@@ -15,11 +15,11 @@ from paddle.regularizer import L2Decay
 
 from ppdet_lite.batches import Batch, Candidates, Images, Losses
 from ppdet_lite.config import (
-    Between,
     Count,
     Fraction,
     NonNegative,
     NonNegativeInt,
+    Positive,
     component,
     register,
 )
@@ -35,8 +35,6 @@ from ppdet_lite.modeling.heads.target_settings import TargetSettings
 from ppdet_lite.modeling.layers.init import per_class, prior_bias
 from ppdet_lite.modeling.layers.precision import to_float32
 from ppdet_lite.modeling.losses.yolov3 import YOLOv3Loss
-
-_Side = Annotated[float, Between(0.001)]
 
 _COCO_ANCHORS = (
     (10, 13), (16, 30), (33, 23), (30, 61), (62, 45), (59, 119), (116, 90), (156, 198), (373, 326),
@@ -69,7 +67,7 @@ class YOLOv3Head(nn.Layer):
     def __init__(
         self,
         in_channels: Sequence[Count] = (1024, 512, 256),
-        anchors: Sequence[tuple[_Side, _Side]] = _COCO_ANCHORS,
+        anchors: Sequence[tuple[Positive, Positive]] = _COCO_ANCHORS,
         anchor_masks: Sequence[Sequence[NonNegativeInt]] = ((6, 7, 8), (3, 4, 5), (0, 1, 2)),
         num_classes: Count = 80,
         loss: YOLOv3Loss = component("YOLOv3Loss"),

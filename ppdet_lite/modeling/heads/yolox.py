@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
 import paddle
-import paddle.nn.functional as F
 from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import Assign, Constant
 from paddle.regularizer import L2Decay
@@ -21,12 +19,14 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.matching import Assigner, Assignment
 from ppdet_lite.modeling.assigners.sim_ota import SimOTAAssigner
-from ppdet_lite.modeling.backbones.csp_darknet import SiLU, silu_conv, spatial_conv
+from ppdet_lite.modeling.backbones.csp_darknet import SiLU, spatial_conv
 from ppdet_lite.modeling.boxes import split_edges, to_original_pixels
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.grid import Grid, gather_scores, join_levels, join_points, make_grid
+from ppdet_lite.modeling.layers.conv_norm import conv_block
 from ppdet_lite.modeling.layers.init import per_class, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.losses.ignored import ignored_classes, objectness_losses, unassigned
 from ppdet_lite.modeling.losses.yolov3 import IouLoss
 from ppdet_lite.modeling.nms import MultiClassNMS
@@ -36,7 +36,6 @@ from ppdet_lite.modeling.tensors import arange
 _PRIOR = prior_bias(0.01)
 _FIRST_LOG_SIDE = math.log(5)  # in strides
 _MAX_LOG_SIDE = 10.0  # keeps areas finite
-_cross_entropy = partial(F.binary_cross_entropy_with_logits, reduction="none")
 
 
 class YOLOXOutputs(NamedTuple):
@@ -111,7 +110,7 @@ class YOLOXHead(nn.Layer):
         self.assigner, self.l1_epoch, self.loss_weight = assigner, l1_epoch, loss_weight
         width = max(int(feat_channels * width_mult), 1)
         box_biases = [0, 0, _FIRST_LOG_SIDE, _FIRST_LOG_SIDE, _PRIOR]
-        self.stem_conv = nn.LayerList(silu_conv(level.channels, width) for level in levels)
+        self.stem_conv = nn.LayerList(conv_block(level.channels, width) for level in levels)
         self.conv_cls = nn.LayerList(
             _branch(width, [_PRIOR] * num_classes, depthwise) for _ in levels
         )
@@ -141,7 +140,9 @@ class YOLOXHead(nn.Layer):
         qualities = iou_loss.overlap(boxes, assignment.boxes).detach().unsqueeze(1) * is_label
         errors = ((boxes - assignment.boxes) / outputs.grid.at(points)[1]).abs()
         sums = {
-            "loss_cls": (_cross_entropy(class_logits, qualities).sum(axis=1) * valid).sum(),
+            "loss_cls": (
+                cross_entropy_with_logits(class_logits, qualities).sum(axis=1) * valid
+            ).sum(),
             "loss_obj": _objectness_loss(outputs, assignment, batch),
             "loss_iou": (iou_loss(boxes, assignment.boxes) * valid).sum(),
             "loss_l1": (errors.sum(axis=1) * valid).sum(),
@@ -155,7 +156,7 @@ class YOLOXHead(nn.Layer):
 def _objectness_loss(outputs: YOLOXOutputs, assignment: Assignment, batch: Batch) -> Tensor:
     logits = outputs.objectness
     is_background = unassigned(logits.shape, assignment.points, assignment.valid)
-    losses = _cross_entropy(logits, 1 - is_background)
+    losses = cross_entropy_with_logits(logits, 1 - is_background)
     if batch.targets.ignored is None:
         return losses.sum()
     is_ignored = ignored_classes(batch.targets.ignored, split_edges(outputs.grid.centers))

@@ -8,8 +8,8 @@ from paddle import ParamAttr, Tensor, nn
 from paddle.nn.initializer import Constant
 
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
+from ppdet_lite.modeling.layers.precision import cast_like
 from ppdet_lite.modeling.ops.channelwise import scale_and_shift
-from ppdet_lite.modeling.transformers.attention import cast_like
 
 
 class LearnableAffine(nn.Layer):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import paddle
 import paddle.nn.functional as F
@@ -15,7 +15,8 @@ from paddle.regularizer import L2Decay
 from ppdet_lite import paddle_api
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.layers.init import constant_parameter
+from ppdet_lite.modeling.layers.init import constant_parameter, fan_in_uniform
+from ppdet_lite.modeling.layers.precision import to_float32
 
 NormType = Literal["bn", "sync_bn", "gn"]
 """`sync_bn` builds a plain batch norm, which the engine converts when it has several GPUs."""
@@ -45,18 +46,26 @@ def group_norm(channels: int, attr: ParamAttr | None = None) -> nn.Layer:
     return nn.GroupNorm(_NORM_GROUPS, channels, weight_attr=attr, bias_attr=attr)
 
 
+def folded_weights(conv: nn.Conv2D, norm: nn.Layer) -> tuple[Tensor, Tensor]:
+    """The float32 weight and bias of a convolution that includes the batch norm after it."""
+    _, epsilon = paddle_api.momentum_and_epsilon(norm)
+    scale = norm.weight / paddle.sqrt(norm._variance + epsilon)
+    mean = norm._mean if conv.bias is None else norm._mean - to_float32(conv.bias)
+    return to_float32(conv.weight) * scale.reshape([-1, 1, 1, 1]), norm.bias - mean * scale
+
+
 def fold_norm(conv: nn.Conv2D, norm: nn.Layer) -> nn.Layer:
-    """Fold a batch norm into the bias-free `conv` before it. Returns what replaces `norm`."""
+    """Fold a batch norm into the `conv` before it. Returns what replaces `norm`."""
     if not isinstance(norm, nn.BatchNorm2D | nn.SyncBatchNorm):
         return norm
-    _, epsilon = paddle_api.momentum_and_epsilon(norm)
-    with paddle.no_grad():
-        assert norm.weight is not None and norm.bias is not None
-        scale = norm.weight / paddle.sqrt(norm._variance + epsilon)
-        conv.weight.set_value(conv.weight * scale.reshape([-1, 1, 1, 1]))
-        conv.bias = conv.create_parameter(scale.shape, is_bias=True)
-        conv.bias.set_value(norm.bias - norm._mean * scale)
+    _set_weights(conv, *folded_weights(conv, norm))
     return nn.Identity()
+
+
+def _set_weights(conv: nn.Conv2D, weight: Tensor, bias: Tensor) -> None:
+    conv.weight.set_value(weight)
+    conv.bias = conv.create_parameter(bias.shape, is_bias=True)
+    conv.bias.set_value(bias)
 
 
 class ConvNorm(nn.Layer):
@@ -99,16 +108,32 @@ class ConvNorm(nn.Layer):
 
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
         """`addend` is added before the activation."""
-        conv, norm = self._sub_layers[self.conv_name], self._sub_layers[self.norm_name]
+        conv, norm = self.conv_and_norm()
         return ops.norm_act(conv(x), norm, self.act, addend)
 
+    def conv_and_norm(self) -> tuple[Any, Any]:
+        return self._sub_layers[self.conv_name], self._sub_layers[self.norm_name]
+
     def fuse(self) -> None:
-        conv, norm = self._sub_layers[self.conv_name], self._sub_layers[self.norm_name]
-        self.add_sublayer(self.norm_name, fold_norm(conv, norm))
+        self.add_sublayer(self.norm_name, fold_norm(*self.conv_and_norm()))
 
 
 ConvFactory = Callable[..., ConvNorm]
 """`ConvNorm` with some of its keyword arguments filled in."""
+
+
+def conv_block(
+    in_channels: int,
+    out_channels: int,
+    kernel: int = 1,
+    stride: int = 1,
+    *,
+    groups: int = 1,
+    act: ops.Activation | None = "silu",
+) -> ConvNorm:
+    """The convolution of YOLOX, and of RT-DETR's neck."""
+    init = fan_in_uniform(in_channels // groups * kernel**2)
+    return ConvNorm(in_channels, out_channels, kernel, stride, groups, act=act, weight_attr=init)
 
 
 def normalized_conv(
@@ -178,17 +203,18 @@ class RepVggBlock(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         return self.conv1(x, None if self.conv2 is None else self._times_alpha(self.conv2(x)))
 
+    def joined_weights(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias of one 3x3 convolution that computes both branches."""
+        assert self.conv2 is not None
+        weight, bias = folded_weights(*self.conv1.conv_and_norm())
+        center, shift = map(self._times_alpha, folded_weights(*self.conv2.conv_and_norm()))
+        return weight + F.pad(center, [1, 1, 1, 1]), bias + shift
+
     def fuse(self) -> None:
-        if self.conv2 is None:
-            return
-        self.conv1.fuse()
-        self.conv2.fuse()
-        conv3x3, conv1x1 = self.conv1.conv, self.conv2.conv
-        with paddle.no_grad():
-            padded = F.pad(self._times_alpha(conv1x1.weight), [1, 1, 1, 1])
-            conv3x3.weight.set_value(conv3x3.weight + padded)
-            conv3x3.bias.set_value(conv3x3.bias + self._times_alpha(conv1x1.bias))
-        self.conv2 = self.alpha = None
+        if self.conv2 is not None:
+            _set_weights(self.conv1.conv, *self.joined_weights())
+            self.conv1.bn = nn.Identity()
+            self.conv2 = self.alpha = None
 
     def _times_alpha(self, x: Tensor) -> Tensor:
         return x if self.alpha is None else x * self.alpha.astype(x.dtype)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 from paddle import ParamAttr, Tensor, nn
-from paddle.nn.initializer import Constant, Normal
+from paddle.nn.initializer import Constant, Initializer, Normal, Uniform
 
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
@@ -26,6 +26,11 @@ def prior_bias(probability: float) -> float:
     if not 0 < probability < 1:
         raise ConfigError("prior_prob must be above 0 and below 1.", key="prior_prob")
     return math.log(probability / (1 - probability))
+
+
+def fan_in_uniform(fan_in: int) -> Initializer:
+    """PyTorch's default for convolutions and linear layers."""
+    return Uniform(-(fan_in**-0.5), fan_in**-0.5)
 
 
 def predictor(

@@ -18,3 +18,8 @@ def full_precision() -> AbstractContextManager[Any]:
 def to_float32(x: Tensor) -> Tensor:
     """Unlike `astype`, this does not copy a tensor that is float32 already."""
     return x if x.dtype == paddle.float32 else x.astype("float32")
+
+
+@paddle.jit.not_to_static
+def cast_like(x: Tensor, other: Tensor) -> Tensor:
+    return x if x.dtype == other.dtype else x.astype(other.dtype)

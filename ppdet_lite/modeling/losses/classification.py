@@ -25,6 +25,11 @@ def cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
     return losses.reshape(scores.shape)
 
 
+def cross_entropy_with_logits(logits: Tensor, targets: Tensor) -> Tensor:
+    """A loss for each logit."""
+    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+
 def _background_loss(
     scores: Tensor, assigned: Tensor, positive: Tensor, gamma: float, axis: int | None
 ) -> Tensor:

@@ -15,6 +15,7 @@ from ppdet_lite.batches import Losses
 from ppdet_lite.config import NonNegative, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.assigners.hungarian import HungarianMatcher
+from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.losses.ignored import unassigned
 from ppdet_lite.modeling.losses.pairs import (
     Pairs,
@@ -98,8 +99,8 @@ class DFINELoss:
             background = scores**_VARIFOCAL_GAMMA * _VARIFOCAL_ALPHA
         if pairs.ignored is not None:
             background = background * (1 - pairs.ignored)
-        as_background = _cross_entropy(logits, paddle.zeros_like(logits)) * background
-        as_objects = _cross_entropy(pairs.select(logits), targets) * foreground
+        as_background = cross_entropy_with_logits(logits, paddle.zeros_like(logits)) * background
+        as_objects = cross_entropy_with_logits(pairs.select(logits), targets) * foreground
         correction = (as_objects - pairs.select(as_background)).sum(1) * pairs.weight
         return (as_background.flatten(1).sum(1) + correction) * self.coefficients["class"]
 
@@ -136,10 +137,6 @@ def _union(matches: Matches) -> Matches:
     pairs = pairs[:, np.argsort(-counts, kind="stable")]
     _, first = np.unique(pairs[0], return_index=True)
     return Matches(*np.repeat(pairs[:, None, first], len(matches.queries), axis=1))
-
-
-def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
 
 
 def _bin_positions(boxes: Tensor, targets: Tensor, bins: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ from paddle import Tensor
 
 from ppdet_lite.batches import Batch
 from ppdet_lite.config import Between, Count, Fraction, NonNegative, register
-from ppdet_lite.modeling.losses.masks import FULL_COVERAGE, dice_loss, mask_targets, pixel_losses
+from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
+from ppdet_lite.modeling.losses.masks import FULL_COVERAGE, dice_loss, mask_targets
 from ppdet_lite.modeling.losses.pairs import Pairs
 from ppdet_lite.modeling.losses.set_prediction import DETRLoss
 from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, MaskSamples
@@ -81,7 +82,7 @@ class MaskDINOLoss(DETRLoss):
             ious = paddle.concat([ious[:-1], of_masks]) if len(ious) > 1 else of_masks
         emphasis = self._emphasis(logits.detach())
         of_pairs = {
-            "mask": (pixel_losses(logits, targets) * emphasis).mean(2),
+            "mask": (cross_entropy_with_logits(logits, targets) * emphasis).mean(2),
             "dice": dice_loss(logits, targets, emphasis),
         }
         return self._class_and_box_losses(outputs, pairs, ious, num_boxes) | {

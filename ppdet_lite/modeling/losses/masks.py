@@ -48,11 +48,6 @@ def _patch(mask: Segmentation, size: Size) -> Patch:
     return Patch.of_rle(coco_mask.merge(coco_mask.frPyObjects(polygons, *size)))
 
 
-def pixel_losses(logits: Tensor, targets: Tensor) -> Tensor:
-    """The cross entropy of each logit."""
-    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-
-
 def dice_loss(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
     """Milletari et al., 2016, along the last axis. Two empty masks have a loss of 0."""
     probabilities = F.sigmoid(logits)

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated
 
 import paddle
 import paddle.nn.functional as F
 from paddle import Tensor
 
 from ppdet_lite.batches import Batch, Losses
-from ppdet_lite.config import Between, Fraction, NonNegative, register
+from ppdet_lite.config import Fraction, NonNegative, Positive, register
 from ppdet_lite.modeling.anchors import AnchorOutputs
 from ppdet_lite.modeling.assigners.max_iou import match_priors
 from ppdet_lite.modeling.boxes import split_edges
+from ppdet_lite.modeling.deltas import get_deltas
 from ppdet_lite.modeling.losses.ignored import ignored_classes, softmax_discount
 from ppdet_lite.modeling.losses.regression import SmoothL1Loss
 from ppdet_lite.modeling.priors import image_extent
-from ppdet_lite.modeling.rois import get_deltas
 from ppdet_lite.modeling.tensors import arange, topk
 
-_Variance = Annotated[float, Between(1e-6)]
-Variances = tuple[_Variance, _Variance, _Variance, _Variance]
+Variances = tuple[Positive, Positive, Positive, Positive]
 """The divisors of the regression targets for x, y, width and height."""
 
 _EMPTY_IMAGE_NEGATIVES = 0.01  # of the priors

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 
 import paddle
-import paddle.nn.functional as F
 from paddle import Tensor
 
 from ppdet_lite.batches import Batch, Targets
 from ppdet_lite.config import Count, Fraction, NonNegative, register
 from ppdet_lite.modeling.anchor_maps import BOX_FIELDS, AnchorMap, decode_offset
 from ppdet_lite.modeling.assigners.best_anchor import AnchorTargets
-from ppdet_lite.modeling.assigners.parts import OBJECTS_AT_ONCE
+from ppdet_lite.modeling.assigners.parts import max_over_objects
 from ppdet_lite.modeling.boxes import Edges, area, cxcywh_to_xyxy, generalized_iou, iou, split_edges
+from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.losses.ignored import ignored_classes, objectness_losses
 from ppdet_lite.modeling.losses.regression import DIouLoss
 from ppdet_lite.modeling.tensors import arange, constant
 
 _MAX_SMOOTHING = 1 / 40
 _MAX_LOG_SIZE = 10.0  # keeps the areas of unassigned boxes finite
-_cross_entropy = partial(F.binary_cross_entropy_with_logits, reduction="none")
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,10 @@ class IouAwareLoss(_OverlapLoss):
     """The cross entropy between a box's predicted IoU and its true one."""
 
     def __call__(self, logits: Tensor, boxes: Tensor, targets: Tensor) -> Tensor:
-        return _cross_entropy(logits, self.overlap(boxes, targets).detach()) * self.loss_weight
+        return (
+            cross_entropy_with_logits(logits, self.overlap(boxes, targets).detach())
+            * self.loss_weight
+        )
 
 
 @register
@@ -88,9 +89,13 @@ class YOLOv3Loss:
         weights = targets.weights.unsqueeze(3)
         relative_area = area(split_edges(batch.targets.boxes)) / (height * width)
         box_weights = weights * (2 - relative_area).unsqueeze([1, 3])  # favours small boxes
-        positive_loss = _cross_entropy(objectness, paddle.ones_like(objectness)) * weights
+        positive_loss = (
+            cross_entropy_with_logits(objectness, paddle.ones_like(objectness)) * weights
+        )
         background_loss = self._background_loss(level, targets, batch.targets)
-        class_loss = _cross_entropy(classes, self._smooth_labels(targets.classes)) * weights
+        class_loss = (
+            cross_entropy_with_logits(classes, self._smooth_labels(targets.classes)) * weights
+        )
         sums = {
             "loss_xy": (self._offset_loss(offset, target_offset) * box_weights).sum(),
             "loss_wh": ((log_size - target_log_size).abs() * box_weights).sum(),
@@ -109,7 +114,7 @@ class YOLOv3Loss:
 
     def _offset_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         if self.scale_x_y == 1:
-            return _cross_entropy(logits, targets)
+            return cross_entropy_with_logits(logits, targets)
         return (decode_offset(logits, self.scale_x_y) - targets).abs()
 
     def _smooth_labels(self, classes: Tensor) -> Tensor:
@@ -122,7 +127,7 @@ class YOLOv3Loss:
             edges = level.edges(self.scale_x_y)
             max_iou = _max_iou(edges, labels.boxes)
             is_background = (max_iou <= self.ignore_thresh) & (_anchor_weights(level, targets) == 0)
-        losses = _cross_entropy(logits, paddle.zeros_like(logits))
+        losses = cross_entropy_with_logits(logits, paddle.zeros_like(logits))
         if labels.ignored is not None:
             classes = level.logits[:, :, BOX_FIELDS + 1 :].transpose([0, 1, 3, 4, 2]).flatten(1, 3)
             is_ignored = ignored_classes(labels.ignored, edges)
@@ -138,16 +143,13 @@ def _boxes_in_cell(offset: Tensor, log_size: Tensor, level: AnchorMap) -> Tensor
 
 def _max_iou(predicted: Edges, boxes: Tensor) -> Tensor:
     """[B, M]: each predicted box's highest IoU with the `boxes` [B, N, 4] of its image."""
-    rows, count = [edge.unsqueeze(1) for edge in predicted], boxes.shape[1]
+    rows = [edge.unsqueeze(1) for edge in predicted]
 
-    def of_part(part: Tensor) -> Tensor:
+    def ious(part: Tensor) -> Tensor:
         shape = [*part.shape[:2], predicted[0].shape[1]]
-        return iou([row.expand(shape) for row in rows], part.split(4, axis=2)).max(axis=1)
+        return iou([row.expand(shape) for row in rows], part.split(4, axis=2))
 
-    if count <= OBJECTS_AT_ONCE:
-        return of_part(boxes)
-    starts = range(0, count, OBJECTS_AT_ONCE)
-    return reduce(paddle.maximum, (of_part(boxes[:, n : n + OBJECTS_AT_ONCE]) for n in starts))
+    return max_over_objects(ious, boxes)
 
 
 def _gather_cells(logits: Tensor, cells: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.grid import height_and_width
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.drop_block import DropBlock
-from ppdet_lite.modeling.layers.pyramid import PyramidPooling, join_upsampled
+from ppdet_lite.modeling.layers.pyramid import PyramidPooling, aggregate_paths_coarse_first
 from ppdet_lite.modeling.necks.hybrid_encoder import position_embedding
 from ppdet_lite.modeling.ops.layer_norm import LayerNorm
 from ppdet_lite.modeling.transformers.layers import (
@@ -138,11 +138,7 @@ class CustomCSPPAN(nn.Layer):
         return tokens.transpose([0, 2, 1]).reshape([-1, x.shape[1], height, width])
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
-        levels = [self.fpn_stages[0](self._encode(features[-1]))]
-        for i, route in enumerate(self.fpn_routes):
-            joined = join_upsampled(route(levels[i]), features[-i - 2])
-            levels.append(self.fpn_stages[i + 1](joined))
-        for i in range(len(self.pan_routes) - 1, -1, -1):
-            downsampled = self.pan_routes[i](levels[i + 1])
-            levels[i] = self.pan_stages[i](paddle.concat([downsampled, levels[i]], axis=1))
-        return levels
+        features = [*features[:-1], self._encode(features[-1])]
+        return aggregate_paths_coarse_first(
+            features, self.fpn_routes, self.fpn_stages, self.pan_routes, self.pan_stages
+        )

@@ -7,7 +7,8 @@ from paddle import Tensor, nn
 
 from ppdet_lite.config import register
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.necks.hybrid_encoder import CSPRepBlock, HybridEncoder, conv_block
+from ppdet_lite.modeling.layers.conv_norm import conv_block
+from ppdet_lite.modeling.necks.hybrid_encoder import CSPRepBlock, HybridEncoder
 
 
 class _RepNCSPELAN4(nn.Layer):

@@ -20,29 +20,15 @@ from ppdet_lite.config import (
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
-from ppdet_lite.modeling.layers.conv_norm import ConvNorm, RepVggBlock
-from ppdet_lite.modeling.layers.pyramid import join_upsampled
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm, RepVggBlock, conv_block
+from ppdet_lite.modeling.layers.pyramid import aggregate_paths
 from ppdet_lite.modeling.tensors import device_cache
 from ppdet_lite.modeling.transformers.layers import (
     Stack,
     as_tokens,
-    fan_in_uniform,
     frequencies,
     row_column_indices,
 )
-
-
-def conv_block(
-    in_channels: int,
-    out_channels: int,
-    kernel: int = 1,
-    stride: int = 1,
-    *,
-    groups: int = 1,
-    act: ops.Activation | None = "silu",
-) -> ConvNorm:
-    init = fan_in_uniform(in_channels // groups * kernel**2)
-    return ConvNorm(in_channels, out_channels, kernel, stride, groups, act=act, weight_attr=init)
 
 
 class CSPRepBlock(nn.Layer):
@@ -126,14 +112,9 @@ class HybridEncoder(nn.Layer):
             )
             tokens = encoder(as_tokens(level), position).transpose([0, 2, 1])
             levels[self.use_encoder_idx[n]] = tokens.reshape([0, 0, height, width])
-        for n, fuse in enumerate(self.fpn_blocks):
-            coarse = len(levels) - 1 - n
-            levels[coarse] = self.lateral_convs[n](levels[coarse])
-            levels[coarse - 1] = fuse(join_upsampled(levels[coarse], levels[coarse - 1]))
-        for n, fuse in enumerate(self.pan_blocks):
-            finer = self.downsample_convs[n](levels[n])
-            levels[n + 1] = fuse(paddle.concat([finer, levels[n + 1]], axis=1))
-        return levels
+        return aggregate_paths(
+            levels, self.lateral_convs, self.fpn_blocks, self.downsample_convs, self.pan_blocks
+        )
 
 
 @device_cache(maxsize=32)

@@ -5,19 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import paddle.nn.functional as F
 from paddle import Tensor, nn
 
 from ppdet_lite.config import Count, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.necks.hybrid_encoder import HybridEncoder, conv_block
-
-
-class _Upsample(nn.Layer):
-    def forward(self, x: Tensor) -> Tensor:
-        return F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=False)
+from ppdet_lite.modeling.layers.conv_norm import conv_block
+from ppdet_lite.modeling.necks.hybrid_encoder import HybridEncoder
 
 
 class _SemanticFPN(nn.Layer):
@@ -30,7 +25,7 @@ class _SemanticFPN(nn.Layer):
             layers: list[nn.Layer] = []
             for channels in [in_channels, *[width] * (level - 1)]:
                 layers.append(nn.Sequential(conv_block(channels, width, 3)))
-                layers += [_Upsample()] if level else []
+                layers += [nn.Upsample(scale_factor=2, mode="bilinear")] if level else []
             self.scale_heads.append(nn.Sequential(*layers))
         self.output_conv = conv_block(width, out_channels, 3)
 
@@ -66,7 +61,7 @@ class MaskHybridEncoder(HybridEncoder):
         super().__init__(in_channels[1:], feat_strides[1:], use_encoder_idx=shifted, **inherited)
         inner, width = mask_feat_channels
         self.mask_feat_head = _SemanticFPN(len(self.out_shape), self.hidden_dim, inner, width)
-        self.upsample = _Upsample()
+        self.upsample = nn.Upsample(scale_factor=2, mode="bilinear")
         self.enc_mask_lateral = conv_block(in_channels[0], width, 3)
         self.enc_mask_output = nn.Sequential(
             conv_block(width, width, 3), ops.Conv2D(width, num_prototypes, 1)

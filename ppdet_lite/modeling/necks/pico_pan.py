@@ -16,7 +16,7 @@ from ppdet_lite.modeling.backbones.lcnet import lcnet_block
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, SeparableConv
 from ppdet_lite.modeling.layers.init import start_depthwise_as_identity
-from ppdet_lite.modeling.layers.pyramid import join_upsampled
+from ppdet_lite.modeling.layers.pyramid import aggregate_paths
 
 _conv_norm = partial(ConvNorm, weight_attr=KaimingUniform(), norm=nn.BatchNorm2D)
 _Kernel = Literal[1, 3, 5, 7, 9]
@@ -61,11 +61,9 @@ class _PicoPAN(nn.Layer):
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         levels = [project(features[i]) for i, project in enumerate(self.conv_t["convs"])]
         coarsest_input = levels[-1]
-        for i, merge in enumerate(self.top_down_blocks):
-            levels[-i - 2] = merge(join_upsampled(levels[-i - 1], levels[-i - 2]))
-        for i, merge in enumerate(self.bottom_up_blocks):
-            downsampled = self.downsamples[i](levels[i])
-            levels[i + 1] = merge(paddle.concat([downsampled, levels[i + 1]], axis=1))
+        levels = aggregate_paths(
+            levels, None, self.top_down_blocks, self.downsamples, self.bottom_up_blocks
+        )
         if self.has_extra_level:
             levels.append(self.first_top_conv(coarsest_input) + self.second_top_conv(levels[-1]))
         return levels

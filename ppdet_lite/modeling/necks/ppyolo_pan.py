@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Literal
 
-import paddle
 from paddle import Tensor, nn
 
 from ppdet_lite.config import Between, Count, Fraction, register
@@ -15,7 +14,7 @@ from ppdet_lite.modeling.backbones.darknet import leaky_conv_factory
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.layers.csp import CrossStage
 from ppdet_lite.modeling.layers.drop_block import DropBlock
-from ppdet_lite.modeling.layers.pyramid import PyramidPooling, join_upsampled
+from ppdet_lite.modeling.layers.pyramid import PyramidPooling, aggregate_paths_coarse_first
 
 _COARSEST_WIDTH = 1024
 
@@ -70,12 +69,6 @@ class PPYOLOPAN(nn.Layer):
         self.out_shape = [ShapeSpec(width) for width in widths]
 
     def forward(self, stages: Sequence[Tensor]) -> list[Tensor]:
-        top_down = [self.fpn[0](stages[-1])]
-        for level in range(1, len(stages)):
-            route = self.fpn_transition[level - 1](top_down[-1])
-            top_down.append(self.fpn[level](join_upsampled(route, stages[-1 - level])))
-        levels = [top_down[-1]]
-        for level in reversed(range(len(stages) - 1)):
-            route = self.pan_transition[level](levels[0])
-            levels = [self.pan[level](paddle.concat([route, top_down[level]], axis=1)), *levels]
-        return levels
+        return aggregate_paths_coarse_first(
+            stages, self.fpn_transition, self.fpn, self.pan_transition, self.pan
+        )

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 
-import paddle
 from paddle import Tensor, nn
 
 from ppdet_lite.config import NonNegative, register
-from ppdet_lite.modeling.backbones.csp_darknet import SiLU, csp_layer, silu_conv, spatial_conv
+from ppdet_lite.modeling.backbones.csp_darknet import SiLU, csp_layer, spatial_conv
 from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
-from ppdet_lite.modeling.layers.pyramid import join_upsampled
+from ppdet_lite.modeling.layers.conv_norm import conv_block
+from ppdet_lite.modeling.layers.pyramid import aggregate_paths
 
 
 @register
@@ -32,7 +32,7 @@ class YOLOCSPPAN(nn.Layer):
         super().__init__()
         csp = partial(csp_layer, depth=round(3 * depth_mult), depthwise=depthwise)
         pairs = list(pairwise(level.channels for level in levels))
-        self.lateral_convs = nn.LayerList(silu_conv(coarse, fine) for fine, coarse in pairs[::-1])
+        self.lateral_convs = nn.LayerList(conv_block(coarse, fine) for fine, coarse in pairs[::-1])
         self.fpn_blocks = nn.LayerList(csp(2 * fine, fine) for fine, _ in pairs[::-1])
         self.downsample_convs = nn.LayerList(
             spatial_conv(fine, fine, 3, 2, depthwise=depthwise) for fine, _ in pairs
@@ -41,12 +41,6 @@ class YOLOCSPPAN(nn.Layer):
         self.out_shape = list(levels)
 
     def forward(self, stages: Sequence[Tensor]) -> list[Tensor]:
-        x, laterals = stages[-1], []
-        for index, block in enumerate(self.fpn_blocks):
-            laterals.append(self.lateral_convs[index](x))
-            x = block(join_upsampled(laterals[-1], stages[-2 - index]))
-        levels = [x]
-        for index, block in enumerate(self.pan_blocks):
-            shrunk = self.downsample_convs[index](levels[-1])
-            levels.append(block(paddle.concat([shrunk, laterals[-1 - index]], axis=1)))
-        return levels
+        return aggregate_paths(
+            stages, self.lateral_convs, self.fpn_blocks, self.downsample_convs, self.pan_blocks
+        )

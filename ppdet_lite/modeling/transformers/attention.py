@@ -10,6 +10,7 @@ import paddle.nn.functional as F
 from paddle import Tensor
 
 from ppdet_lite import paddle_api
+from ppdet_lite.modeling.layers.precision import cast_like
 from ppdet_lite.modeling.ops.attention import fused_attention, kernel_applies
 from ppdet_lite.paddle_api import optimization
 
@@ -17,11 +18,6 @@ logger = logging.getLogger(__name__)
 
 _FLASH_MIN_CAPABILITY = (8, 0)
 _FLASH_HEAD_WIDTHS = range(8, 193, 8)  # wider heads have a backward pass on few cards
-
-
-@paddle.jit.not_to_static
-def cast_like(x: Tensor, other: Tensor) -> Tensor:
-    return x if x.dtype == other.dtype else x.astype(other.dtype)
 
 
 def attention_bias(is_visible: Tensor) -> Tensor:

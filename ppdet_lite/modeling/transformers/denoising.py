@@ -15,14 +15,8 @@ from numpy.typing import NDArray
 from paddle import Tensor
 
 from ppdet_lite.modeling.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
-from ppdet_lite.modeling.queries import (
-    DecoderOutputs,
-    DenoisingOutputs,
-    GroundTruth,
-    Matches,
-    batch_gather,
-)
-from ppdet_lite.modeling.tensors import upload
+from ppdet_lite.modeling.queries import DecoderOutputs, DenoisingOutputs, GroundTruth, Matches
+from ppdet_lite.modeling.tensors import batch_gather, upload
 from ppdet_lite.modeling.transformers.attention import attention_bias
 
 _MAX_OBJECTS = 300  # of one image. Attention takes memory as the square of their number

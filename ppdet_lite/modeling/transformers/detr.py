@@ -14,17 +14,17 @@ from ppdet_lite.batches import Images
 from ppdet_lite.config import Between, Count, Fraction, NonNegativeInt, register
 from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.detector import ShapeSpec
-from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.layers.init import fan_in_uniform
+from ppdet_lite.modeling.layers.precision import cast_like, full_precision
 from ppdet_lite.modeling.ops.layer_norm import LayerNorm
 from ppdet_lite.modeling.queries import GroundTruth, padded_size
-from ppdet_lite.modeling.transformers.attention import attention_bias, cast_like
+from ppdet_lite.modeling.transformers.attention import attention_bias
 from ppdet_lite.modeling.transformers.layers import (
     FeedForwardActivation,
     MultiHeadAttention,
     Stack,
     XavierLayer,
     as_tokens,
-    fan_in_uniform,
     frequencies,
     row_column_indices,
 )

@@ -10,16 +10,15 @@ from paddle import Tensor, nn
 
 from ppdet_lite.config import Between, Positive, register
 from ppdet_lite.errors import ConfigError
-from ppdet_lite.modeling.layers.precision import full_precision, to_float32
+from ppdet_lite.modeling.layers.precision import cast_like, full_precision, to_float32
 from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, TransformerOutputs
 from ppdet_lite.modeling.tensors import topk
-from ppdet_lite.modeling.transformers.attention import cast_like
 from ppdet_lite.modeling.transformers.deformable import DeformableAttention
 from ppdet_lite.modeling.transformers.layers import MLP, zero_linear
 from ppdet_lite.modeling.transformers.two_stage import (
     DecoderLayer,
     TwoStageTransformer,
-    apply_deltas,
+    refine_box_logits,
     stack_layers,
 )
 from ppdet_lite.structures.edge_bins import edge_bins
@@ -112,7 +111,7 @@ class DFINETransformer(TwoStageTransformer):
             position = self.query_pos_head(boxes).clip(-_MAX_POSITION, _MAX_POSITION)
             before, x = x, self.decoder.layers[index].decode(x, position, bias, boxes, memory)
             if index == 0:
-                box_logits = apply_deltas(box_logits, self.pre_bbox_head(x))
+                box_logits = refine_box_logits(box_logits, self.pre_bbox_head(x))
             change = self.dec_bbox_head[index](x + cast_like(before.detach(), x) if index else x)
             with full_precision():
                 change = to_float32(change).reshape([0, 0, 4, self.bins.shape[0]])

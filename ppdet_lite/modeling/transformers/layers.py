@@ -9,21 +9,19 @@ from typing import Any, Literal
 import numpy as np
 import paddle
 from paddle import Tensor, nn
-from paddle.nn.initializer import Constant, Initializer, Uniform, XavierUniform
+from paddle.nn.initializer import Constant, XavierUniform
 
 from ppdet_lite.config import Count, Fraction, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.layers.init import fan_in_uniform
+from ppdet_lite.modeling.layers.precision import cast_like
 from ppdet_lite.modeling.ops.layer_norm import LayerNorm
 from ppdet_lite.modeling.ops.linear import Linear, apply_linear
 from ppdet_lite.modeling.tensors import constant
-from ppdet_lite.modeling.transformers.attention import attend, cast_like
+from ppdet_lite.modeling.transformers.attention import attend
 
 FeedForwardActivation = Literal["relu", "gelu", "silu", "swish"]
-
-
-def fan_in_uniform(fan_in: int) -> Initializer:
-    return Uniform(-(fan_in**-0.5), fan_in**-0.5)
 
 
 def linear(

@@ -16,18 +16,13 @@ from ppdet_lite.modeling.boxes import xyxy_to_cxcywh
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.ops.layer_norm import LayerNorm
-from ppdet_lite.modeling.queries import (
-    DecoderOutputs,
-    GroundTruth,
-    TransformerOutputs,
-    mask_logits,
-)
+from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, TransformerOutputs
 from ppdet_lite.modeling.transformers.layers import MLP
 from ppdet_lite.modeling.transformers.two_stage import (
     TwoStageTransformer,
-    apply_deltas,
     exempt_layer_norms_from_decay,
     logit,
+    refine_box_logits,
     stack_layers,
 )
 
@@ -83,7 +78,8 @@ class MaskRTDETR(TwoStageTransformer):
         if self.mask_enhanced:
             assert proposals.mask_coefficients is not None
             with paddle.no_grad(), full_precision():
-                masks = mask_logits(proposals.mask_coefficients[0], prototypes)
+                masks = paddle.matmul(proposals.mask_coefficients[0], prototypes.flatten(2))
+                masks = masks.reshape([0, 0, prototypes.shape[2], prototypes.shape[3]])
                 box_logits = logit(_boxes_around(masks))
         if gt is None:
             main = self._predict(queries, box_logits, memory)
@@ -97,7 +93,7 @@ class MaskRTDETR(TwoStageTransformer):
     def _predict(self, x: Tensor, box_logits: Tensor, memory: list[Tensor]) -> DecoderOutputs:
         for index in range(self.eval_idx + 1):
             x = self._decode(index, x, box_logits, memory, None)
-            box_logits = apply_deltas(box_logits, self.bbox_head(x))
+            box_logits = refine_box_logits(box_logits, self.bbox_head(x))
         return self._outputs([x], [box_logits])
 
     def _decode_all_layers(

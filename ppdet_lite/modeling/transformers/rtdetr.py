@@ -10,7 +10,7 @@ from ppdet_lite.config import register
 from ppdet_lite.modeling.queries import DecoderOutputs
 from ppdet_lite.modeling.transformers.two_stage import (
     TwoStageTransformer,
-    apply_deltas,
+    refine_box_logits,
     stack_layers,
 )
 
@@ -28,7 +28,7 @@ class RTDETRTransformer(TwoStageTransformer):
     def _predict(self, x: Tensor, box_logits: Tensor, memory: list[Tensor]) -> DecoderOutputs:
         for index in range(self.eval_idx + 1):
             x = self._decode(index, x, box_logits, memory, None)
-            box_logits = apply_deltas(box_logits, self.dec_bbox_head[index](x))
+            box_logits = refine_box_logits(box_logits, self.dec_bbox_head[index](x))
         return stack_layers([box_logits], [self.dec_score_head[self.eval_idx](x)])
 
     def _decode_all_layers(

@@ -18,18 +18,11 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import from_input_shape
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.init import per_class, prior_bias
-from ppdet_lite.modeling.layers.precision import full_precision, to_float32
+from ppdet_lite.modeling.layers.precision import cast_like, full_precision, to_float32
 from ppdet_lite.modeling.ops.layer_norm import LayerNorm
 from ppdet_lite.modeling.ops.layout import channels_last
-from ppdet_lite.modeling.queries import (
-    DecoderOutputs,
-    GroundTruth,
-    TransformerOutputs,
-    batch_gather,
-    top_k,
-)
-from ppdet_lite.modeling.tensors import device_cache
-from ppdet_lite.modeling.transformers.attention import cast_like
+from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, TransformerOutputs
+from ppdet_lite.modeling.tensors import batch_gather, device_cache, topk_at_most
 from ppdet_lite.modeling.transformers.deformable import DeformableAttention
 from ppdet_lite.modeling.transformers.denoising import Denoising
 from ppdet_lite.modeling.transformers.layers import (
@@ -192,9 +185,9 @@ class TwoStageTransformer(nn.Layer):
         score_head, box_head = self._proposal_heads()
         with paddle.no_grad():
             scores = score_head(self.enc_output(tokens * valid)).max(axis=2)
-            _, indices = top_k(scores, self.num_queries)
+            _, indices = topk_at_most(scores, self.num_queries)
         selected = self.enc_output(batch_gather(tokens, indices) * _gather(valid, indices))
-        return selected, apply_deltas(_gather(anchors, indices), box_head(selected))
+        return selected, refine_box_logits(_gather(anchors, indices), box_head(selected))
 
     def _first_queries(self, selected: Tensor) -> Tensor:
         if self.tgt_embed is None:
@@ -226,8 +219,8 @@ class TwoStageTransformer(nn.Layer):
             x = self._decode(index, x, detached, memory, bias)
             deltas = box_head(x)
             features.append(x)
-            all_box_logits.append(apply_deltas(box_logits, deltas))
-            box_logits = apply_deltas(detached, deltas)
+            all_box_logits.append(refine_box_logits(box_logits, deltas))
+            box_logits = refine_box_logits(detached, deltas)
         return features, all_box_logits
 
     def _train(
@@ -307,7 +300,7 @@ def logit(x: Tensor) -> Tensor:
     return paddle.log(x.clip(_MIN_COORDINATE) / (1 - x).clip(_MIN_COORDINATE))
 
 
-def apply_deltas(box_logits: Tensor, deltas: Tensor) -> Tensor:
+def refine_box_logits(box_logits: Tensor, deltas: Tensor) -> Tensor:
     with full_precision():
         return (box_logits + to_float32(deltas)).clip(-_MAX_LOGIT, _MAX_LOGIT)
 
