@@ -4,7 +4,8 @@
         --anno_path annotations/instances_val2017.json --image_dir val2017
 
 A recipe is an ordinary config in benchmarks/overfit/. It trains on the first images that have
-objects and is evaluated on the same ones. The exit status is 1 if an AP50 is below 0.9.
+objects and is evaluated on the same ones. The goal is an AP50 of 0.9, for boxes and for masks.
+The last column says which of them met it, and the exit status is 1 if any did not.
 """
 
 from __future__ import annotations
@@ -60,7 +61,7 @@ def config_for(recipe: str, args: argparse.Namespace, save_dir: str) -> Config:
 
 
 def overfit(config: Config, validate: bool) -> tuple[str, bool]:
-    """Return a row of the results table, and whether the AP50 reaches the goal."""
+    """Return a row of the results table, and whether each AP50 reaches the goal."""
     from ppdet_lite.engine import Trainer
 
     started, cpu_started = time.perf_counter(), time.process_time()
@@ -69,10 +70,15 @@ def overfit(config: Config, validate: bool) -> tuple[str, bool]:
     steps = trainer.train(validate=validate, overwrite=True).step
     scores = trainer.evaluate().values
     cpu, wall = time.process_time() - cpu_started, time.perf_counter() - started
-    aps = [scores.get(key) for key in ("bbox_ap50", "mask_ap50")]
-    cells = ["" if ap is None else f"{ap:.3f}" for ap in aps]
-    line = f"| {config['filename']} | {' | '.join(cells)} | {steps} | {cpu:.0f} | {wall:.0f} |"
-    return line, all(ap is None or ap >= GOAL for ap in aps)
+    aps = {"boxes": scores.get("bbox_ap50"), "masks": scores.get("mask_ap50")}
+    met = {kind: ap >= GOAL for kind, ap in aps.items() if ap is not None}
+    cells = [
+        config["filename"],
+        *("" if ap is None else f"{ap:.3f}" for ap in aps.values()),
+        *(f"{number:.0f}" for number in (steps, cpu, wall)),
+        ", ".join(f"{kind} {'met' if is_met else 'missed'}" for kind, is_met in met.items()),
+    ]
+    return f"| {' | '.join(cells)} |", all(met.values())
 
 
 def main() -> int:
@@ -81,7 +87,8 @@ def main() -> int:
         folder = args.save_dir or scratch
         configs = [config_for(recipe, args, folder) for recipe in args.recipes or RECIPES]
         results = [overfit(config, args.eval) for config in configs]
-    print("| Recipe | AP50 | Mask AP50 | Steps | CPU s | Wall s |\n|---|---|---|---|---|---|")
+    print(f"| Recipe | AP50 | Mask AP50 | Steps | CPU s | Wall s | Goal of {GOAL} |")
+    print("|---" * 7 + "|")
     print("\n".join(line for line, _ in results))
     return 0 if all(reached for _, reached in results) else 1
 

@@ -26,13 +26,13 @@ class GpuError(UserError):
 
 @cache
 def require_working_gpu(index: int = 0, use_cpu: str = "-o use_gpu=false") -> None:
-    """Raise GpuError unless Paddle computes correctly on this GPU. `use_cpu` is the way out."""
+    """Raise GpuError unless Paddle computes correctly on this GPU. It advises `use_cpu`."""
     paddle = load_paddle()
     properties = paddle.device.cuda.get_device_properties(index)
     card = Card(properties.name, (properties.major, properties.minor))
     try:
         # Paddle may abort the process where the wheel does not fit, so that is ruled out first.
-        fault = _misfit(card) or convolution_fault(f"gpu:{index}")
+        fault = _incompatibility(card) or convolution_fault(f"gpu:{index}")
     except Exception as error:  # Paddle turns CUDA's errors into many built-in types
         if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
             raise GpuError(
@@ -57,7 +57,7 @@ def explain_unused_gpu() -> str | None:
     paddle, card = load_paddle(), driver.cards[0]
     if not paddle.is_compiled_with_cuda():
         cause = "this Paddle is built for the CPU"
-    elif (cuda := paddle.version.cuda()).partition(".")[0] > str(driver.cuda[0]):
+    elif int((cuda := paddle.version.cuda()).partition(".")[0]) > driver.cuda[0]:
         cause = f"this Paddle needs CUDA {cuda}, and the driver runs only {dotted(driver.cuda)}"
     else:
         return f"This machine has {card}, but CUDA does not find it. Check CUDA_VISIBLE_DEVICES."
@@ -83,7 +83,7 @@ def convolution_fault(device: str) -> str | None:
     return None if is_right else "a small convolution gives a wrong result"
 
 
-def _misfit(card: Card) -> str | None:
+def _incompatibility(card: Card) -> str | None:
     """A kernel runs on cards of its own major version, from its minor version up."""
     major, minor = card.capability
     built = [divmod(int(number), 10) for number in _architectures()]

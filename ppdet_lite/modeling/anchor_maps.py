@@ -22,7 +22,7 @@ class AnchorMap(NamedTuple):
     logits: Tensor  # [B, A, 5 + classes, H, W] float32
     anchors: tuple[tuple[float, float], ...]  # A widths and heights, in pixels
     stride: int
-    iou_logits: Tensor | None = None  # [B, A, 1, H, W]: how well each box is thought to fit
+    iou_logits: Tensor | None = None  # [B, A, 1, H, W]: each box's predicted IoU
     iou_factor: float = 0.0
 
     def objectness(self) -> Tensor:

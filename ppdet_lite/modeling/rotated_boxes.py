@@ -30,11 +30,11 @@ def corners(boxes: Rotated) -> tuple[Tensor, Tensor]:
 
 
 def enclosing_boxes(boxes: Rotated) -> Tensor:
-    """[..., 4]: the upright boxes round them."""
+    """[..., 4]: the axis-aligned boxes around them."""
     x, y, width, height, angle = boxes
     cos, sin = angle.cos().abs() * 0.5, angle.sin().abs() * 0.5
-    reach_x, reach_y = width * cos + height * sin, width * sin + height * cos
-    return paddle.stack([x - reach_x, y - reach_y, x + reach_x, y + reach_y], axis=-1)
+    half_width, half_height = width * cos + height * sin, width * sin + height * cos
+    return paddle.stack([x - half_width, y - half_height, x + half_width, y + half_height], axis=-1)
 
 
 def contains(boxes: Rotated, x: Tensor, y: Tensor) -> Tensor:
@@ -45,16 +45,16 @@ def contains(boxes: Rotated, x: Tensor, y: Tensor) -> Tensor:
 def iou(a: Rotated, b: Rotated) -> Tensor:
     """The exact intersection over union. It is fastest with the larger shape first.
 
-    In the frame of `b`, the outline of `a` is pressed into `b`, and then encloses what they share.
+    In the frame of `b`, the outline of `a` is clamped to `b`. It then encloses the intersection.
     """
     x, y = corners([*_in_frame_of(b, a[0], a[1]), a[2], a[3], a[4] - b[4]])
-    reach_x, reach_y = b[2].unsqueeze(-1) * 0.5, b[3].unsqueeze(-1) * 0.5
+    half_width, half_height = b[2].unsqueeze(-1) * 0.5, b[3].unsqueeze(-1) * 0.5
     next_x, next_y = (paddle.concat([one[..., 1:], one[..., :1]], axis=-1) for one in (x, y))
-    start, end, length = _clamp(x, reach_x), _clamp(next_x, reach_x), next_x - x
+    start, end, length = _clamp(x, half_width), _clamp(next_x, half_width), next_x - x
     inverse = length / (length * length + _EPSILON)
     first, last = (y + (next_y - y) * ((at - x) * inverse).clip(0, 1) for at in (start, end))
-    shared = ((end - start) * _mean_clamped(first, last, reach_y)).sum(axis=-1).abs()
-    return (shared / (a[2] * a[3] - shared + (b[2] * b[3] + _EPSILON))).clip(0, 1)
+    intersection = ((end - start) * _mean_clamped(first, last, half_height)).sum(axis=-1).abs()
+    return (intersection / (a[2] * a[3] - intersection + (b[2] * b[3] + _EPSILON))).clip(0, 1)
 
 
 def prob_iou_loss(a: Rotated, b: Rotated) -> Tensor:
@@ -63,8 +63,8 @@ def prob_iou_loss(a: Rotated, b: Rotated) -> Tensor:
     dx, dy = a[0] - b[0], a[1] - b[1]
     determinant = F.relu(xx * yy - xy * xy) + _EPSILON
     offset = (xx * dy * dy + yy * dx * dx - 2 * xy * dx * dy) * 0.25 / determinant
-    root_of_own = a[2] * a[3] * b[2] * b[3] / 144  # of the product of their own determinants
-    shape = 0.5 * paddle.log(determinant / (4 * root_of_own + _PROB_IOU_EPSILON))
+    normalizer = a[2] * a[3] * b[2] * b[3] / 144  # the geometric mean of the two determinants
+    shape = 0.5 * paddle.log(determinant / (4 * normalizer + _PROB_IOU_EPSILON))
     bhattacharyya = (offset + shape).clip(_PROB_IOU_EPSILON, 100.0)
     return paddle.sqrt(1 + _PROB_IOU_EPSILON - paddle.exp(-bhattacharyya))
 
@@ -81,14 +81,14 @@ def _in_frame_of(boxes: Rotated, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return dx * cos + dy * sin, dy * cos - dx * sin
 
 
-def _clamp(values: Tensor, reach: Tensor) -> Tensor:
-    return paddle.minimum(paddle.maximum(values, -reach), reach)
+def _clamp(values: Tensor, limit: Tensor) -> Tensor:
+    return paddle.minimum(paddle.maximum(values, -limit), limit)
 
 
-def _mean_clamped(first: Tensor, last: Tensor, reach: Tensor) -> Tensor:
+def _mean_clamped(first: Tensor, last: Tensor, limit: Tensor) -> Tensor:
     """The mean of `_clamp` over the values from `first` to `last`."""
     low, high = paddle.minimum(first, last), paddle.maximum(first, last)
     span = high - low + _EPSILON
-    above, below = ((high - reach) / span).clip(0, 1), ((-low - reach) / span).clip(0, 1)
-    between = (_clamp(low, reach) + _clamp(high, reach)) * 0.5
-    return (above - below) * reach + (1 - above - below) * between
+    above, below = ((high - limit) / span).clip(0, 1), ((-low - limit) / span).clip(0, 1)
+    between = (_clamp(low, limit) + _clamp(high, limit)) * 0.5
+    return (above - below) * limit + (1 - above - below) * between

@@ -72,7 +72,7 @@ class ModelEMA:
             if self._ema is None or weight == 1:
                 self._ema = self._flatten(self._by_dtype)
             elif updates.accepts([self._ema, *tensors]):
-                updates.approach(self._ema, tensors, weight)
+                updates.lerp(self._ema, tensors, weight)
             else:
                 self._ema.add_(self._flatten(self._by_dtype).subtract_(self._ema).scale_(weight))
             if self._mask is not None:

@@ -152,6 +152,11 @@ def test_a_card_that_paddle_overlooks_is_explained(machine, monkeypatch, caplog,
         device.choose_device(DeviceSettings(use_gpu=True), Config().override({"use_gpu": True}))
 
 
+def test_cudas_versions_are_compared_as_numbers(machine):
+    machine(driver=9020)
+    assert "runs only 9.2" in check.explain_unused_gpu()
+
+
 @pytest.mark.parametrize(
     ("facts", "status", "said"),
     [
@@ -186,4 +191,4 @@ def test_nothing_is_said_of_a_card_that_the_user_turned_off(machine, monkeypatch
 def test_this_paddle_answers_what_the_check_asks():
     assert check.convolution_fault("cpu") is None
     assert all(isinstance(number, int) for number in check._architectures())
-    assert check._misfit(Card("Card", (8, 6))) in (None, "it cannot load cuDNN")
+    assert check._incompatibility(Card("Card", (8, 6))) in (None, "it cannot load cuDNN")

@@ -11,8 +11,9 @@ from ppdet_lite.batches import Batch, Targets
 from ppdet_lite.config import Workspace
 from ppdet_lite.modeling import ShapeSpec
 from ppdet_lite.modeling.anchor_maps import AnchorMap
+from ppdet_lite.modeling.assigners import parts
 from ppdet_lite.modeling.detector import Outputs
-from ppdet_lite.modeling.distillation import features, regions, slim
+from ppdet_lite.modeling.distillation import features, slim
 from ppdet_lite.modeling.distillation.method import Pair
 from ppdet_lite.modeling.grid import GridOutputs, join_distance_logits, join_levels, make_grid
 from tests.distillation.seeded import BINS, BOXES, COUNTS, LABELS, SIZE, distance_maps, maps
@@ -61,7 +62,7 @@ def numbers(terms):
     [("FGD", 0.14940092), ("CWD", 0.997577), ("PKD", 0.9889157), ("Mimic", 1.9778314)],
 )
 def test_feature_losses(name, expected, monkeypatch):
-    monkeypatch.setattr(regions, "OBJECTS_AT_ONCE", 2)
+    monkeypatch.setattr(parts, "OBJECTS_AT_ONCE", 2)
     loss = getattr(features, f"{name}FeatureLoss")(8, 8)
     assert loss(*tensors([maps(0, 8)[0], maps(1, 8)[0]]), batch()).item() == close_to(expected)
 

@@ -131,6 +131,20 @@ def test_a_target_peaks_at_its_point_and_needs_a_label_near_the_crop():
     np.testing.assert_allclose(peak * 4, (41, 70), atol=0.1)
 
 
+@pytest.mark.parametrize(
+    ("transform", "offset"), [("ToHeatmapsTopDown", 0), ("ToHeatmapsTopDown_DARK", 0.25)]
+)
+def test_the_readers_heatmap_settings_reach_the_targets(transform, offset, figures):
+    steps = [{transform: {"hmsize": [24, 32], "sigma": 3}}]
+    config = load_config(colour_model()).override({"TrainReader.sample_transforms": steps})
+    model = Workspace(config).create("TopDownHRNet")
+    targets, _ = model._draw_targets(paddle.to_tensor([[[41.0, 64.0, 2]]]), [24, 32], 96)
+    expected = np.exp(-((np.arange(7, 14) - 10 - offset) ** 2) / (2 * 3**2))
+    np.testing.assert_allclose(targets.numpy()[0, 0, 16, 7:14], expected, atol=1e-6)
+    with pytest.raises(UserError, match=r"hmsize"):
+        model.loss(masked_batch((1, 1)))
+
+
 @pytest.mark.slow
 def test_lite_hrnet_has_paddledetections_tensors_and_keeps_a_gpus_rules():
     """The counts are those of PaddleDetection's own model."""

@@ -66,7 +66,7 @@ ARRAYS = [noise(2, 96, 7, 9), noise(96, 96, 1, 1)]
 def test_outputs_and_gradients(
     tolerance, backward_passes, monkeypatch, caplog, size, stride, inputs, frozen
 ):
-    monkeypatch.setattr(bfloat16, "_gains", lambda shape: True)
+    monkeypatch.setattr(bfloat16, "_is_faster", lambda shape: True)
     arrays = [noise(2, 35, 11, 14), noise(50, 35, size, size), noise(50)][:inputs]
     options = {"stride": stride, "padding": size // 2}
     actual = run(lambda *a: mixed(*a, **options), arrays, "float32", frozen)
@@ -126,7 +126,7 @@ def test_a_kernel_that_fails_its_check_is_not_used(monkeypatch, caplog, fault):
 def test_layers_that_gain_nothing_stay_in_float32(tolerance, monkeypatch, shape, instructions):
     for name in ("AMX", "AVX-512 BF16"):
         monkeypatch.setattr(onednn, "bfloat16_instructions", lambda name=name: name)
-        assert bfloat16._gains(shape) == (name in instructions)
+        assert bfloat16._is_faster(shape) == (name in instructions)
 
 
 @pytest.mark.parametrize("amp", [True, "auto", False])

@@ -6,8 +6,7 @@ import numpy as np
 import paddle
 import pytest
 
-from ppdet_lite.modeling.assigners import hungarian, matching
-from ppdet_lite.modeling.losses import yolov3
+from ppdet_lite.modeling.assigners import hungarian, matching, parts
 from tests.gpu_rules.interception import intercepted, operators
 from tests.gpu_rules.kernels import gpu_kernels
 from tests.modeling.scenes import random_batch
@@ -17,6 +16,7 @@ CASES = {
     "atss": ("picodet", 0),
     "task aligned": ("picodet", 999),
     "yolov3": ("yolov3", 0),
+    "sim ota": ("yolox", 0),
     "hungarian": ("detr", 0),
 }
 
@@ -51,7 +51,7 @@ def largest_tensor(compute):
 def test_parts_give_the_losses_of_the_whole(losses_of, monkeypatch):
     with gpu_kernels():
         whole = losses_of((23, 0, 9))
-    for module in (matching, hungarian, yolov3):
+    for module in (matching, hungarian, parts):
         monkeypatch.setattr(module, "OBJECTS_AT_ONCE", 5)
     with gpu_kernels():
         assert losses_of((23, 0, 9)) == whole

@@ -15,6 +15,7 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.heads.detr import DETRPostProcess
 from ppdet_lite.modeling.queries import DecoderOutputs
 from ppdet_lite.modeling.transformers.two_stage import _anchors
+from ppdet_lite.transforms.reading import warn_once
 from tests.engine import toy
 from tests.engine.launching import on_two_ranks
 from tests.engine.project import ROOT, same_weights
@@ -137,10 +138,12 @@ def test_eval_idx_predicts_from_an_earlier_layer():
 
 
 @pytest.mark.parametrize(("legacy", "usable"), [("false", 32), ("true", 16)])
-def test_anchors_cover_a_wide_image_unless_legacy_grid_is_set(legacy, usable):
+def test_anchors_cover_a_wide_image_unless_legacy_grid_is_set(legacy, usable, caplog):
+    warn_once.cache_clear()
     transformer = tiny_model("rtdetr", f"legacy_grid={legacy}").transformer
     _, mask = _anchors(((4, 8),), transformer.eps, transformer.legacy_grid)
     assert mask.sum().item() == usable
+    assert ("legacy_grid: false" in caplog.text) == (legacy == "true")
 
 
 def test_padding_does_not_change_detrs_predictions():

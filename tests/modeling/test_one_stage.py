@@ -211,3 +211,20 @@ def test_targets_that_do_not_fit_the_head_are_refused_in_training(name, override
     model = tiny_model(name, override)
     with pytest.raises(ConfigError, match=message):
         model.loss(random_batch((1, 1)))
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "key", "transform"),
+    [
+        ("gfl", "GFLHead", "legacy_scores", "Gt2GFLTarget"),
+        ("ppyoloe_seg", "PPYOLOEInsHead", "legacy_targets", "Poly2Mask"),
+    ],
+)
+def test_only_paddledetections_configs_keep_its_faults(name, head, key, transform):
+    def is_legacy(*overrides):
+        return getattr(tiny_model(name, *overrides)._head(), key)
+
+    unset, reader = f"{head}.{key}=null", f"TrainReader.batch_transforms=[{transform}: {{}}]"
+    assert not is_legacy(unset)
+    assert is_legacy(unset, reader)
+    assert not is_legacy(reader)

@@ -336,8 +336,8 @@ def test_max_pool_of_values_that_are_not_finite(kernels):
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        (ops.halve, lambda x: F.avg_pool2d(x, 2, ceil_mode=True)),
-        (ops.double, lambda x: F.interpolate(x, scale_factor=2.0)),
+        (ops.avg_pool_2x2, lambda x: F.avg_pool2d(x, 2, ceil_mode=True)),
+        (ops.upsample_2x, lambda x: F.interpolate(x, scale_factor=2.0)),
         (ops.channel_means, lambda x: x.mean([2, 3], keepdim=True)),
     ],
     ids=["halve", "double", "channel_means"],

@@ -123,3 +123,8 @@ def test_only_a_step_with_norms_of_two_values_is_left_to_paddle(images, stride, 
     model.backbone.register_forward_pre_hook(lambda _, x: seen.append(native.accepts(*x)))
     model.compute_outputs(masked_batch((1,) * images))
     assert seen == [bool(kernels) and native.threads() is not None]
+
+
+def test_a_decoder_that_disagrees_with_the_loss_is_refused():
+    with pytest.raises(ConfigError, match="same prior_box_var"):
+        tiny_model("ssd", "SSDLoss.prior_box_var=[0.2,0.2,0.2,0.2]")

@@ -13,13 +13,7 @@ from ppdet_lite.modeling.ops.linear import apply_linear
 from ppdet_lite.modeling.ops.sampling import points_in_boxes, sum_bilinear_samples
 from ppdet_lite.modeling.ops.scores import aligned_scores, background_loss
 from ppdet_lite.modeling.transformers.attention import attend
-from tests.modeling.test_ops import (  # noqa: F401  `kernels` runs each test on each library.
-    assert_ran,
-    compare,
-    kernels,
-    noise,
-    run,
-)
+from tests.modeling.test_ops import assert_ran, compare, kernels, noise, run  # noqa: F401  `kernels` runs each test on each library.
 
 # ruff: noqa: F811
 
@@ -135,7 +129,7 @@ def test_updates_cover_tensors_of_many_pieces(kernels):
         assert updates.norm(tensors).item() == pytest.approx(np.linalg.norm(joined), rel=1e-5)
         updates.scale(tensors, 0.5)
         vector = paddle.ones([joined.size])
-        updates.approach(vector, tensors, 0.25)
+        updates.lerp(vector, tensors, 0.25)
         np.testing.assert_allclose(vector.numpy(), 0.75 + joined / 8, atol=1e-6)
 
 

@@ -91,7 +91,7 @@ def test_a_box_above_ignore_thresh_is_not_background():
 
 
 @pytest.mark.parametrize("box", [(10, 10, 10, 30), (60, 60, 68, 68), (-9, -9, 3, 3)])
-def test_a_flat_box_or_one_centred_off_the_image_gives_finite_losses(box):
+def test_a_flat_box_or_one_centerd_off_the_image_gives_finite_losses(box):
     assert np.isfinite(list(losses_of_blank_outputs(one_object(box)).values())).all()
 
 

@@ -43,7 +43,7 @@ class Encoder(Detector):
 
 @register
 class Classifier(Encoder):
-    """A result keeps the `top_k` best classes."""
+    """A linear layer on the backbone's pooled features. A result keeps the `top_k` classes."""
 
     __shared__ = ("num_classes",)
 

@@ -13,6 +13,7 @@ from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.architectures.one_stage import OneStageDetector
 from ppdet_lite.modeling.detector import ExportTraits, Outputs
 from ppdet_lite.modeling.heads.ssd import SSDBox
+from ppdet_lite.modeling.losses.ssd import SSDLoss
 from ppdet_lite.modeling.nms import BBoxPostProcess
 from ppdet_lite.modeling.ops.native import without_kernels
 
@@ -40,6 +41,9 @@ class SSD(OneStageDetector):
             raise ConfigError(
                 "it needs a BBoxPostProcess with 'decode: SSDBox' and an 'nms'.", key="post_process"
             )
+        loss, decode = getattr(self.ssd_head, "criterion", None), post_process.decode
+        if isinstance(loss, SSDLoss) and list(loss.prior_box_var) != list(decode.prior_box_var):
+            raise ConfigError("give SSDBox and SSDLoss the same prior_box_var.", key="post_process")
         layers = dict(backbone.named_sublayers())
         for name in _R34_STRIDED if r34_backbone else ():
             if not isinstance(layers.get(name), nn.Conv2D) or "res4.res4a.branch2c" in layers:
@@ -47,10 +51,11 @@ class SSD(OneStageDetector):
             paddle_api.set_stride(layers[name], 1)
 
     def compute_outputs(self, batch: Batch) -> Outputs:
-        """Paddle's own operators run a step in which a batch norm sees only two values.
+        """On two images with a 1x1 last map, use Paddle's operators to match PaddleDetection.
 
-        That is SSDLite's last map with two images. The norm then amplifies rounding until it moves
-        the gradient by a tenth, and only the same operators give PaddleDetection's step.
+        A batch norm over two values amplifies the rounding of all earlier layers, until it moves
+        the gradient by a tenth. The CPU kernels are no less exact, but they round differently. So
+        the whole network must do without them, not only that norm.
         """
         image, stride = batch.images.image, self.backbone.out_shape[-1].stride
         has_two_values = image.shape[0] == 2 and max(image.shape[2:]) <= (stride or 0)

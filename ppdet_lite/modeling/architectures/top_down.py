@@ -15,13 +15,13 @@ from ppdet_lite.columns.skeleton import COCO_SKELETON
 from ppdet_lite.config import Count, NonNegative, NonNegativeInt, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling.detector import Detector, ExportTraits, Outputs
+from ppdet_lite.modeling.heads.target_settings import TargetSettings
 from ppdet_lite.modeling.layers.init import predictor
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.tensors import arange, constant
 from ppdet_lite.tasks import TopDownPoseEstimation
-from ppdet_lite.transforms.configured import reader_steps
 
-_REACH = 3  # in sigmas. A point that lies further outside its heatmap is not learnt
+_RADIUS = 3  # in sigmas. A point that lies further outside its heatmap is not learnt
 
 
 @register
@@ -39,7 +39,7 @@ class KeyPointMSELoss:
 
 @register
 class TopDownHRNet(Detector):
-    """Takes each image as one object. With `flip`, a prediction also looks at the mirror image.
+    """Takes each image as one object. `flip` averages the heatmaps with the mirrored image's.
 
     Without a `skeleton`, there are `num_joints` points, and `flip_perm` are their flip pairs.
     """
@@ -78,10 +78,10 @@ class TopDownHRNet(Detector):
         self.final_conv = predictor(width, len(skeleton), 1, std=0.001)
         self.flip_order = skeleton.flip_order if flip and skeleton.flip_pairs is not None else None
         self.shift_heatmap = shift_heatmap
-        steps = dict(reader_steps(TrainReader))
-        self.rounds_targets = "ToHeatmapsTopDown" in steps
-        stated = steps.get("ToHeatmapsTopDown") or steps.get("ToHeatmapsTopDown_DARK")
-        self.target_settings: Mapping[str, Any] = stated or {}
+        rounded = TargetSettings(TrainReader, "ToHeatmapsTopDown")
+        exact = TargetSettings(TrainReader, "ToHeatmapsTopDown_DARK")
+        self.rounds_targets = rounded.is_listed
+        self.target_settings = rounded if rounded.is_listed else exact
 
     def compute_outputs(self, batch: Batch) -> Outputs:
         features = self.backbone(batch.images.image)
@@ -89,7 +89,7 @@ class TopDownHRNet(Detector):
 
     def compute_loss(self, outputs: Outputs, batch: Batch) -> Losses:
         size = outputs.head.shape[:1:-1]
-        if list(self.target_settings.get("hmsize", size)) != size:
+        if self.target_settings.get("hmsize", size) != size:
             raise ConfigError(f"The model's heatmaps are {size}. Set hmsize to that.")
         with full_precision():
             points = batch.targets.extra[KEYPOINTS][:, 0]
@@ -122,13 +122,13 @@ class TopDownHRNet(Detector):
     ) -> tuple[Tensor, Tensor]:
         """A Gaussian [B, K, H, W] for each of `points` [B, K, 3], and whether it is learnt."""
         sigma = self.target_settings.get("sigma", size[1] / 32)
-        *centres, visibility = points.unsqueeze(3).unbind(axis=2)
+        *centers, visibility = points.unsqueeze(3).unbind(axis=2)
         weights, profiles = (visibility > 0).astype("float32"), []
-        for centre, side in zip(centres, size, strict=True):
-            peak = centre * (size[0] / image_width)
+        for center, side in zip(centers, size, strict=True):
+            peak = center * (size[0] / image_width)
             peak = (peak + 0.5).floor() if self.rounds_targets else peak
             distances = (arange(side, "float32") - peak).abs()
-            is_near = (distances < _REACH * sigma + 1).astype("float32")
+            is_near = (distances < _RADIUS * sigma + 1).astype("float32")
             weights *= is_near.max(axis=2, keepdim=True)
             profile = (distances * distances * (-0.5 / sigma**2)).exp()
             profiles.append(profile * is_near if self.rounds_targets else profile)

@@ -97,7 +97,7 @@ def _resolve_conflicts(
     """Whether each object [B, A, N] wins its slot, and the slot's class targets."""
     shape, rows = is_best.shape, slots.shape[0]
     order = arange(rows, "float32").reshape(shape)
-    earliness = is_candidate * (rows - order)
+    earliness = is_candidate * (rows - order)  # highest for the first match
     priority = paddle.maximum(earliness, is_best * (order + (rows + 1)))
     ranks = paddle.stack([earliness, priority], axis=3)
     highest = group_maxima(ranks.flatten(0, 2), slots, shape[0] * shape[1] * cells)

@@ -84,16 +84,16 @@ class HungarianMatcher:
     def _mask_costs(self, outputs: DecoderOutputs, gt: GroundTruth, image: int) -> Tensor:
         """[objects, L * Q]: the cross entropy and the dice loss of all of an image's pairs."""
         assert gt.masks is not None and outputs.mask_coefficients is not None
-        weights, prototypes = (
-            outputs.mask_coefficients[:, image].flatten(0, 1),
-            gt.masks.prototypes[image],
-        )
+        weights = outputs.mask_coefficients[:, image].flatten(0, 1)
+        prototypes = gt.masks.prototypes[image]
         targets, logits = gt.masks.targets[image, : gt.counts[image]], weights @ prototypes
         as_background = cross_entropy_with_logits(logits, paddle.zeros_like(logits)).sum(1)
         entropy = (as_background - targets @ prototypes.T @ weights.T) / logits.shape[1]
         probabilities = F.sigmoid(logits)
-        shared = paddle.matmul(targets, probabilities, transpose_y=True)
-        dice = 1 - (2 * shared + 1) / (targets.sum(1, keepdim=True) + probabilities.sum(1) + 1)
+        intersection = paddle.matmul(targets, probabilities, transpose_y=True)
+        dice = 1 - (2 * intersection + 1) / (
+            targets.sum(1, keepdim=True) + probabilities.sum(1) + 1
+        )
         return entropy * self.coefficients["mask"] + dice * self.coefficients["dice"]
 
     def _class_costs(self, logits: Tensor, images: Tensor, labels: Tensor) -> Tensor:

@@ -64,8 +64,8 @@ Selector = Callable[[FlatGroundTruth], tuple[Tensor, Tensor]]
 """Gives each object's candidate points [G, K], as indices within its image, and which to keep."""
 
 Preference = Callable[[Tensor, Edges, Tensor], Tensor]
-"""Rates [P, N] the objects of each point's image, given the points and those objects' edges and
-IoUs. A point that several objects selected takes the best."""
+"""Given P points, and the edges and IoUs of their images' objects, a score [P, N] for each pair.
+A point that several objects selected takes the object with the highest."""
 
 
 def _highest_iou(points: Tensor, edges: Edges, ious: Tensor) -> Tensor:
@@ -146,8 +146,8 @@ def match_candidates(
         candidate_edges = split_edges(boxes_of(flat_candidates).reshape([*candidates.shape, 4]))
         overlaps = iou(candidate_edges, paddle.gather(gt_boxes, objects).split(4, axis=1))
         ranks = ((overlaps + 1) * selected.astype("float32")).flatten()
-        is_outdone = ranks < group_maxima(ranks, flat_candidates, batch_size * size)
-        selected *= 1 - is_outdone.astype("int64").reshape(selected.shape)
+        has_better_match = ranks < group_maxima(ranks, flat_candidates, batch_size * size)
+        selected *= 1 - has_better_match.astype("int64").reshape(selected.shape)
     match_counts = sum_by_point(selected)
     max_positives = sum(min(count * candidates.shape[1], size) for count in targets.counts)
     points, valid = padded_nonzero(match_counts > 0, max(max_positives, 1))

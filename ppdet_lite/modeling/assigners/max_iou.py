@@ -53,8 +53,8 @@ def match_priors(priors: Tensor, targets: Targets, threshold: float) -> Samples:
     slots = best + objects // targets.valid.shape[1] * size
     is_used = (targets.valid & ~targets.crowd).reshape([-1, 1]) & (area(boxes.split(4, axis=1)) > 0)
     numbers = (objects + 1).astype("float32").unsqueeze(1) * is_used.astype("float32")
-    takers = paddle.geometric.send_u_recv(numbers, objects, slots, "max", out_size=images * size)
-    takers = takers.reshape([images, size]).astype("int64") - 1
-    is_taken = takers >= 0
-    gt_index = paddle.where(is_taken, takers, samples.gt_index)
-    return samples._replace(gt_index=gt_index, positive=samples.positive | is_taken)
+    matched = paddle.geometric.send_u_recv(numbers, objects, slots, "max", out_size=images * size)
+    matched = matched.reshape([images, size]).astype("int64") - 1
+    is_best = matched >= 0
+    gt_index = paddle.where(is_best, matched, samples.gt_index)
+    return samples._replace(gt_index=gt_index, positive=samples.positive | is_best)

@@ -47,15 +47,17 @@ class _TaskAligned:
         def select(gt: FlatGroundTruth) -> tuple[Tensor, Tensor]:
             scores = label_scores(outputs.scores, targets, gt)
             ious = iou(gather_image_edges(predicted, gt.image), gt.edges)
-            merit, eligible = self._rate(self._alignment(scores, ious), gt, outputs.grid)
-            _, candidates = topk(merit, min(self.topk, size))
-            return candidates, paddle.index_sample(eligible, candidates)
+            metric, mask = self._metric_and_mask(self._alignment(scores, ious), gt, outputs.grid)
+            _, candidates = topk(metric, min(self.topk, size))
+            return candidates, paddle.index_sample(mask, candidates)
 
         matched = match_candidates(targets, select, predicted, among_selectors=self.among_selectors)
         return matched._replace(quality=self._quality(matched, outputs.scores, targets))
 
-    def _rate(self, alignment: Tensor, gt: FlatGroundTruth, grid: Grid) -> tuple[Tensor, Tensor]:
-        """[G, M]: what ranks the points, and 1 for those that may be positives."""
+    def _metric_and_mask(
+        self, alignment: Tensor, gt: FlatGroundTruth, grid: Grid
+    ) -> tuple[Tensor, Tensor]:
+        """[G, M]: the metric that ranks the points, and 1 for those that may be positives."""
         raise NotImplementedError
 
     def _alignment(self, scores: Tensor, ious: Tensor) -> Tensor:
@@ -77,13 +79,15 @@ class TaskAlignedAssigner(_TaskAligned):
 
     is_close_gt: bool = False
 
-    def _rate(self, alignment: Tensor, gt: FlatGroundTruth, grid: Grid) -> tuple[Tensor, Tensor]:
+    def _metric_and_mask(
+        self, alignment: Tensor, gt: FlatGroundTruth, grid: Grid
+    ) -> tuple[Tensor, Tensor]:
         if self.is_close_gt:
             radius = grid.signed_strides[:, 2] * _CENTER_RADIUS
-            eligible = (squared_distances(gt, grid.centers) < radius * radius).astype("float32")
+            mask = (squared_distances(gt, grid.centers) < radius * radius).astype("float32")
         else:
-            eligible = _inside(gt, grid)
-        return alignment * eligible, eligible
+            mask = _inside(gt, grid)
+        return alignment * mask, mask
 
 
 @register
@@ -98,7 +102,9 @@ class TaskAlignedAssigner_CR(_TaskAligned):
 
     among_selectors = True
 
-    def _rate(self, alignment: Tensor, gt: FlatGroundTruth, grid: Grid) -> tuple[Tensor, Tensor]:
+    def _metric_and_mask(
+        self, alignment: Tensor, gt: FlatGroundTruth, grid: Grid
+    ) -> tuple[Tensor, Tensor]:
         inside = _inside(gt, grid)
         radii = grid.signed_strides * (self.center_radius or 0.0)
         is_near = near_center(gt.edges, grid.centers, radii).astype("float32")

@@ -27,23 +27,23 @@ _INITIAL_STD = 0.001
 _BLOCKS = 2  # in each module
 
 
-class _Design(NamedTuple):
+class _Architecture(NamedTuple):
     width: int  # of the finest branch. Each further one is twice as wide
     modules: tuple[int, int, int]  # in each stage
     weights_channels: bool  # in place of the 1x1 convolutions of a shuffle block
 
 
-_DESIGNS = {
-    "lite_18": _Design(40, (2, 4, 2), True),
-    "lite_30": _Design(40, (3, 8, 3), True),
-    "naive": _Design(30, (2, 4, 2), False),
-    "wider_naive": _Design(40, (2, 4, 2), False),
+_ARCHITECTURES = {
+    "lite_18": _Architecture(40, (2, 4, 2), True),
+    "lite_30": _Architecture(40, (3, 8, 3), True),
+    "naive": _Architecture(30, (2, 4, 2), False),
+    "wider_naive": _Architecture(40, (2, 4, 2), False),
 }
 
 
-def _enlarge(x: Tensor, octaves: int) -> Tensor:
+def _upsample(x: Tensor, octaves: int) -> Tensor:
     for _ in range(octaves):
-        x = ops.double(x)
+        x = ops.upsample_2x(x)
     return x
 
 
@@ -145,7 +145,7 @@ class _CrossResolutionWeighting(nn.Layer):
         pooled = [F.avg_pool2d(branches[n], 2 ** (last - n)) for n in range(last)]
         weights = self.conv2(self.conv1(paddle.concat([*pooled, branches[last]], axis=1)))
         parts = weights.split(self.widths, axis=1)
-        return [x * _enlarge(parts[n], last - n) for n, x in enumerate(branches)]
+        return [x * _upsample(parts[n], last - n) for n, x in enumerate(branches)]
 
 
 class _WeightingBlock(nn.Layer):
@@ -203,7 +203,7 @@ class _Module(nn.Layer):
             layers = list(self.fuse_layers[target].children())
             total = 2 * layers[0](inputs[0])
             for source in range(1, len(inputs)):
-                total = total + _enlarge(layers[source](inputs[source]), source - target)
+                total = total + _upsample(layers[source](inputs[source]), source - target)
             if target == 0:
                 inputs[0] = total
             outputs.append(ops.activate(total, "relu"))
@@ -221,8 +221,8 @@ def _separable_conv(in_channels: int, out_channels: int, conv: ConvFactory) -> n
 class LiteHRNet(nn.Layer):
     """Its four outputs have strides of 4 to 32. The image's sides must be multiples of 32.
 
-    As in PaddleDetection, `freeze_at` detaches that one output, and `freeze_norm` spares the stem
-    and the layers between branches.
+    As in PaddleDetection, `freeze_at` detaches that one output, and `freeze_norm` leaves out the
+    stem and the layers between branches.
     """
 
     def __init__(
@@ -234,19 +234,19 @@ class LiteHRNet(nn.Layer):
         return_idx: Sequence[Annotated[int, Between(0, 3)]] = (0, 1, 2, 3),
     ) -> None:
         super().__init__()
-        design = _DESIGNS[network_type]
+        spec = _ARCHITECTURES[network_type]
         self.freeze_at, self.return_idx = freeze_at, sorted(return_idx)
         plain = partial(ConvNorm, weight_attr=Normal(std=_INITIAL_STD), names=("conv", "norm"))
         conv = partial(plain, norm=partial(batch_norm, decay=norm_decay, frozen=freeze_norm))
-        widths = [design.width << branch for branch in range(4)]
+        widths = [spec.width << branch for branch in range(4)]
         self.stem = _Stem(plain)
-        for stage, count in enumerate(design.modules):
+        for stage, count in enumerate(spec.modules):
             kept = [nn.Identity() for _ in range(stage + 1)]
             first = [_Projection(_STEM_WIDTH, widths[0], 1, "relu")] if stage == 0 else kept
             new = _Projection(widths[stage] if stage else _STEM_WIDTH, widths[stage + 1], 2, "relu")
             self.add_sublayer(f"transition{stage}", nn.LayerList([*first, nn.Sequential(new)]))
             own = widths[: stage + 2]
-            modules = (_Module(own, design.weights_channels, conv) for _ in range(count))
+            modules = (_Module(own, spec.weights_channels, conv) for _ in range(count))
             self.add_sublayer(f"stage{stage}", nn.Sequential(*modules))
         outputs = [widths[max(branch - 1, 0)] for branch in range(4)]
         self.head_layer = nn.Layer()

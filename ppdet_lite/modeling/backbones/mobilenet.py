@@ -165,10 +165,8 @@ class MobileNetV3(SequentialBackbone):
         freeze_norm: bool = False,
     ) -> None:
         convs = MobileConvs(lr_mult_list, conv_decay, norm_decay, freeze_norm)
-        width, specs = (
-            make_divisible(16 * scale),
-            _scale_last_blocks(_V3_BLOCKS[model_name], multiplier),
-        )
+        width = make_divisible(16 * scale)
+        specs = _scale_last_blocks(_V3_BLOCKS[model_name], multiplier)
         super().__init__(convs.factory(convs.lr_mult(0))(3, width, 3, 2, act="hard_swish"))
         for index, unscaled in enumerate(specs):
             spec, lr_mult, name = unscaled.scaled(scale), convs.lr_mult(index), f"conv{index + 2}"

@@ -83,9 +83,9 @@ class DeformableConvNorm(nn.Layer):
         return ops.norm_act(deform(self.conv, x, self.conv_offset(x)), self.norm, "relu", addend)
 
 
-class _Halve(nn.Layer):
+class _AvgPool(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
-        return ops.halve(x)
+        return ops.avg_pool_2x2(x)
 
 
 class ResidualBlock(nn.Layer):
@@ -110,7 +110,7 @@ class ResidualBlock(nn.Layer):
             self.short: nn.Layer = nn.Identity()
         elif spec.variant == "d" and stride > 1:
             self.short = nn.Sequential(
-                ("pool", _Halve()),
+                ("pool", _AvgPool()),
                 ("conv", conv(in_channels, out_channels, act=None)),
             )
         else:

@@ -108,10 +108,12 @@ class FGDFeatureLoss(FeatureLoss):
         background /= background.sum(axis=2, keepdim=True).clip(min=1.0)
         student, teacher = student.flatten(2), teacher.flatten(2)
         spatial, channel = self._attention(teacher)
-        own_spatial, own_channel = self._attention(student)
+        student_spatial, student_channel = self._attention(student)
         focus = (objects * of_objects + background * of_background) * spatial
         errors = (_squared(student - teacher) * (focus * channel + of_all)).sum()
-        attention = (own_spatial - spatial).abs().sum() + (own_channel - channel).abs().sum()
+        attention = (student_spatial - spatial).abs().sum() + (
+            student_channel - channel
+        ).abs().sum()
         return (errors + attention * of_attention) / student.shape[0]
 
     def _attention(self, features: Tensor) -> tuple[Tensor, Tensor]:

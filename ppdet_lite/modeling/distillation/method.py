@@ -1,4 +1,4 @@
-"""What a method of distillation is, and the one that works between any two detectors."""
+"""The base class of distillation methods, and a default that fits any two detectors."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class LevelLosses(nn.Layer):
 
 
 class Imitation(Method):
-    """The student's neck imitates the teacher's by PKD, which needs no likeness between them.
+    """The student's neck imitates the teacher's by PKD, which allows them different architectures.
 
     If both heads predict at anchor points, the teacher's scores and boxes are soft targets too.
     """
@@ -91,13 +91,13 @@ class Imitation(Method):
             return scores, join_points(at_sizes(head.boxes().transpose([0, 2, 1])))
 
         scores, boxes = predictions(pair.student, student_levels)
-        wanted_scores, wanted_boxes = predictions(pair.teacher, teacher_levels)
-        best = wanted_scores.max(axis=1)
+        teacher_scores, teacher_boxes = predictions(pair.teacher, teacher_levels)
+        best = teacher_scores.max(axis=1)
         weights = best * best  # no box is trained on the background
         totals = batch.mean_over_ranks(paddle.stack([best.sum(), weights.sum()])).clip(min=1.0)
         return {
-            "loss_distill_cls": soft_focal_loss(scores, wanted_scores) / totals[0],
-            "loss_distill_box": (GIoULoss(2.0)(boxes, wanted_boxes) * weights).sum() / totals[1],
+            "loss_distill_cls": soft_focal_loss(scores, teacher_scores) / totals[0],
+            "loss_distill_box": (GIoULoss(2.0)(boxes, teacher_boxes) * weights).sum() / totals[1],
         }
 
 

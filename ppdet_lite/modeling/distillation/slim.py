@@ -106,8 +106,8 @@ class KnowledgeDistillationKLDivLoss:
     T: Annotated[float, Between(1)] = 10.0
 
     def __call__(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
-        own, wanted = (F.log_softmax(one / self.T) for one in (logits, teacher_logits))
-        return (wanted.exp() * (wanted - own)).mean(axis=-1) * (self.T**2 * self.loss_weight)
+        student, teacher = (F.log_softmax(one / self.T) for one in (logits, teacher_logits))
+        return (teacher.exp() * (teacher - student)).mean(axis=-1) * (self.T**2 * self.loss_weight)
 
 
 @register
@@ -137,18 +137,18 @@ class LocalizationDistillation(Method):
         require_same_outputs(example, _grid_shapes, "GFL")
 
     def terms(self, pair: Pair, batch: Batch) -> dict[str, Tensor]:
-        head, own, wanted = pair.model.head, pair.student.head, pair.teacher.head
+        head, student, teacher = pair.model.head, pair.student.head, pair.teacher.head
         with full_precision():
-            assignment, (images, _, size) = head.assign(own, batch), own.scores.shape
-            points, sides = assignment.points, (own.distance_logits, wanted.distance_logits)
+            assignment, (images, _, size) = head.assign(student, batch), student.scores.shape
+            points, sides = assignment.points, (student.distance_logits, teacher.distance_logits)
             at_positives = head.loss_ld(*(one.flatten(0, 1).gather(points) for one in sides))
-            region = valuable_localization_region(own.grid, batch.targets)
+            region = valuable_localization_region(student.grid, batch.targets)
             positive = 1 - unassigned([images, size], points, assignment.valid)
-            levels = positive.split(own.grid.level_sizes, axis=1)
+            levels = positive.split(student.grid.level_sizes, axis=1)
             share = paddle.concat([one / one.sum().clip(min=1.0) for one in levels], axis=1)
-            classes = (_logits(one.scores).transpose([0, 2, 1]) for one in (own, wanted))
+            classes = (_logits(one.scores).transpose([0, 2, 1]) for one in (student, teacher))
             return {
-                "loss_ld": (at_positives.mean(axis=1) * head.weights(own, assignment)[1]).sum(),
+                "loss_ld": (at_positives.mean(axis=1) * head.weights(student, assignment)[1]).sum(),
                 "loss_ld_vlr": (head.loss_ld_vlr(*sides).mean(axis=2) * region).sum() / 4,
                 "loss_kd": (head.loss_kd(*classes) * share).sum(),
             }
@@ -188,13 +188,14 @@ class DistillPPYOLOELoss(Method):
             self.features = LevelLosses(*self._maps(example), loss)
 
     def forward(self, pair: Pair, batch: Batch) -> Losses:
-        head, own, wanted = pair.model.yolo_head, pair.student.head, pair.teacher.head
+        head, student, teacher = pair.model.yolo_head, pair.student.head, pair.teacher.head
+        is_static = head.uses_static_assigner(batch)
         with full_precision():
-            assignment = head.assign(own if head.uses_static_assigner(batch) else wanted, batch)
-            terms, weights = head.loss(own, batch, assignment=assignment)
+            assignment = head.assign(student if is_static else teacher, batch)
+            terms, weights = head.loss(student, batch, assignment=assignment)
             if self.logits_weight:
                 normalizer = head.loss_normalizer(assignment, batch)
-                logits_loss = self._logits_loss(own, wanted, assignment, normalizer)
+                logits_loss = self._logits_loss(student, teacher, assignment, normalizer)
                 terms["logits_loss"] = logits_loss * self.logits_weight
         if self.feature_weight:
             terms["feat_loss"] = self.features(*self._maps(pair), batch) * self.feature_weight
@@ -204,18 +205,18 @@ class DistillPPYOLOELoss(Method):
         return getattr(pair.student, self.place), getattr(pair.teacher, self.place)
 
     def _logits_loss(
-        self, own: GridOutputs, wanted: GridOutputs, assignment: Assignment, normalizer: Tensor
+        self, student: GridOutputs, teacher: GridOutputs, assignment: Assignment, normalizer: Tensor
     ) -> Tensor:
         points, quality, valid = assignment.points, assignment.quality, assignment.valid
-        giou = GIoULoss()(own.boxes_at(points), wanted.boxes_at(points))
-        wanted_bins = F.softmax(wanted.distance_logits_at(points))
-        dfl = -(wanted_bins * F.log_softmax(own.distance_logits_at(points))).sum([1, 2]) / 4
+        giou = GIoULoss()(student.boxes_at(points), teacher.boxes_at(points))
+        teacher_bins = F.softmax(teacher.distance_logits_at(points))
+        dfl = -(teacher_bins * F.log_softmax(student.distance_logits_at(points))).sum([1, 2]) / 4
         boxes = giou * self.weights["iou"] + dfl * self.weights["dfl"]
         # PaddleDetection takes the softmax of probabilities here, and its weight allows for that.
-        scores = (one.scores.transpose([0, 2, 1]).flatten(0, 1) for one in (own, wanted))
+        scores = (one.scores.transpose([0, 2, 1]).flatten(0, 1) for one in (student, teacher))
         divergence = self.divergence(*(one.gather(points) for one in scores))
         return (
-            soft_focal_loss(own.scores, wanted.scores) * self.weights["class"] / normalizer
+            soft_focal_loss(student.scores, teacher.scores) * self.weights["class"] / normalizer
             + (boxes * quality).sum() / quality.sum().clip(min=1e-9)
             + (divergence * valid).sum() / valid.sum().clip(min=1.0)
         )
@@ -233,18 +234,18 @@ class DistillYOLOv3Loss(Method):
     def terms(self, pair: Pair, batch: Batch) -> dict[str, Tensor]:
         levels = zip(pair.student.head, pair.teacher.head, strict=True)
         with full_precision():
-            losses = [self._of_level(own.logits, wanted.logits) for own, wanted in levels]
+            losses = [self._of_level(student.logits, teacher.logits) for student, teacher in levels]
             return {"distill_loss": paddle.add_n(losses) * self.weight}
 
-    def _of_level(self, own: Tensor, wanted: Tensor) -> Tensor:
+    def _of_level(self, student: Tensor, teacher: Tensor) -> Tensor:
         entropy = cross_entropy_with_logits
-        fields = [2, 2, 1, own.shape[2] - BOX_FIELDS - 1]
-        offsets, sizes, objectness, classes = own.split(fields, axis=2)
-        to_offsets, to_sizes, to_objectness, to_classes = wanted.split(fields, axis=2)
-        boxes = entropy(offsets, F.sigmoid(to_offsets)) + (sizes - to_sizes).abs()
-        of_classes = entropy(classes, F.sigmoid(to_classes)).mean(axis=2, keepdim=True)
-        weighted = (boxes.sum(axis=2, keepdim=True) + of_classes) * F.sigmoid(to_objectness)
-        return (weighted + entropy(objectness, (to_objectness > 0).astype("float32"))).mean()
+        fields = [2, 2, 1, student.shape[2] - BOX_FIELDS - 1]
+        offsets, sizes, objectness, classes = student.split(fields, axis=2)
+        target_offsets, target_sizes, target_objectness, target_classes = teacher.split(fields, 2)
+        boxes = entropy(offsets, F.sigmoid(target_offsets)) + (sizes - target_sizes).abs()
+        of_classes = entropy(classes, F.sigmoid(target_classes)).mean(axis=2, keepdim=True)
+        weighted = (boxes.sum(axis=2, keepdim=True) + of_classes) * F.sigmoid(target_objectness)
+        return (weighted + entropy(objectness, (target_objectness > 0).astype("float32"))).mean()
 
 
 def _grid_shapes(head: Any) -> object:
@@ -260,8 +261,8 @@ def _anchor_shapes(head: Any) -> object:
 
 
 def _class_logit_maps(pair: Pair) -> tuple[list[Tensor], list[Tensor]]:
-    own, wanted = (split_levels(_logits(one.head.scores), one) for one in pair[1:])
-    return own, wanted
+    student, teacher = (split_levels(_logits(one.head.scores), one) for one in pair[1:])
+    return student, teacher
 
 
 def _logits(probabilities: Tensor) -> Tensor:

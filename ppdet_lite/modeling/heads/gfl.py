@@ -147,10 +147,10 @@ class DGQP(nn.Layer):
 class GFLHead(GeneralizedFocalHead):
     """A `dgqp_module` makes it GFLv2, whose weights hold a last class that is always background.
 
-    With `legacy_scores`, its predicted scores pass through a second sigmoid as in PaddleDetection,
-    and so lie between 0.5 and 0.73.
+    With `legacy_scores`, its scores pass through a second sigmoid, and so lie between 0.5 and 0.73.
+    That is the default only in PaddleDetection's configs, whose TrainReader has Gt2GFLTarget.
 
-    Anchors are `grid_cell_scale` strides wide. TrainReader's Gt2GFLTarget gives the default, or 8.
+    Anchors are `grid_cell_scale` strides wide. Gt2GFLTarget gives the default, or else it is 8.
     """
 
     __shared__ = (*GeneralizedFocalHead.__shared__, "TrainReader")
@@ -162,7 +162,7 @@ class GFLHead(GeneralizedFocalHead):
         conv_feat: FCOSFeat = component("FCOSFeat"),
         assigner: Assigner = OriginalATSS(),  # noqa: B008
         dgqp_module: DGQP | None = None,
-        legacy_scores: bool = True,
+        legacy_scores: bool | None = None,
         fpn_stride: Sequence[Count] = (8, 16, 32, 64, 128),
         loss_class: QualityFocalLoss = component("QualityFocalLoss"),
         grid_cell_scale: NonNegative | None = None,
@@ -176,14 +176,15 @@ class GFLHead(GeneralizedFocalHead):
         if dgqp_module and dgqp_module.topk > bins:
             raise ConfigError(f"reg_topk must be at most {bins}.", key="dgqp_module")
         self.dgqp_module = dgqp_module
+        self.reader = reader = TargetSettings(TrainReader, "Gt2GFLTarget")
+        legacy_scores = reader.is_listed if legacy_scores is None else legacy_scores
         self.legacy_scores = legacy_scores and dgqp_module is not None
         if self.legacy_scores:
             warn_once(
                 "PaddleDetection's GFLv2 scores every box above 0.5. For scores from 0 to 1, set "
                 "GFLHead.legacy_scores to false."
             )
-        self.reader = reader = TargetSettings(TrainReader, "Gt2GFLTarget")
-        default_scale = 8 if reader.stated is None else reader.get("grid_cell_scale", 4)
+        default_scale = reader.get("grid_cell_scale", 4) if reader.is_listed else 8
         self.anchor_scale = grid_cell_scale or default_scale
         width, spare = conv_feat.feat_out, int(dgqp_module is not None)
         classifier = predictor(width, self.num_classes + spare, 3, bias=self.class_bias)

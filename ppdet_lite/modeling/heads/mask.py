@@ -155,10 +155,8 @@ class MaskHead(nn.Layer):
         mask_targets = np.zeros((len(boxes), side, side), bool)
         for flat_index in np.unique(gt_index[gt_index >= 0]):
             image, index = divmod(flat_index, targets.boxes.shape[1])
-            segmentation, matched = (
-                targets.extra[MASKS][image].values[index],
-                gt_index == flat_index,
-            )
+            segmentation = targets.extra[MASKS][image].values[index]
+            matched = gt_index == flat_index
             mask_targets[matched] = self.assigner(segmentation, boxes[matched])
         return mask_targets
 

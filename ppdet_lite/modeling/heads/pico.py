@@ -19,15 +19,8 @@ from ppdet_lite.modeling.grid import GridOutputs, join_levels
 from ppdet_lite.modeling.heads.gfl import GeneralizedFocalHead
 from ppdet_lite.modeling.heads.grid_head import GatedStem
 from ppdet_lite.modeling.heads.towers import Towers, add_scales
-from ppdet_lite.modeling.layers.conv_norm import (
-    ConvNorm,
-    SeparableConv,
-)
-from ppdet_lite.modeling.layers.init import (
-    per_class,
-    predictor,
-    start_depthwise_as_identity,
-)
+from ppdet_lite.modeling.layers.conv_norm import ConvNorm, SeparableConv
+from ppdet_lite.modeling.layers.init import per_class, predictor, start_depthwise_as_identity
 from ppdet_lite.modeling.layers.precision import full_precision
 from ppdet_lite.modeling.ops.scores import aligned_scores
 

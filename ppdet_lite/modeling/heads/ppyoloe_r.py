@@ -55,9 +55,10 @@ class RotatedOutputs(NamedTuple):
 
 @register
 class PPYOLOERHead(EfficientHead):
-    """The graph only selects by `nms`'s score threshold and `nms_top_k`, and the task suppresses.
+    """Predicts a class, a box and an angle at each anchor point.
 
-    No runtime but Paddle's has an NMS for rotated boxes.
+    Only Paddle's runtime has an NMS for rotated boxes. So the graph applies just the score
+    threshold and `nms_top_k`, and the task does the suppression.
     """
 
     default_weights = _LOSS_WEIGHTS
@@ -120,9 +121,9 @@ class PPYOLOERHead(EfficientHead):
         points, quality, valid = assignment.points, assignment.quality, assignment.valid
         assigned = gather_scores(outputs.scores, points, assignment.labels)
         class_loss = self.class_loss(outputs, assigned, assignment, batch)
-        wanted = split_edges(gather_matched(batch.targets.extra[CORNERS], assignment))
-        box_loss = rotated_boxes.prob_iou_loss(outputs.rotated_boxes_at(points), wanted)
-        bins = (wanted[4] * (self.angle_max * 2 / math.pi)).clip(0, self.angle_max - 0.01)
+        targets = split_edges(gather_matched(batch.targets.extra[CORNERS], assignment))
+        box_loss = rotated_boxes.prob_iou_loss(outputs.rotated_boxes_at(points), targets)
+        bins = (targets[4] * (self.angle_max * 2 / math.pi)).clip(0, self.angle_max - 0.01)
         logits = paddle.gather(outputs.angle_logits.flatten(0, 1), points)
         angle_loss = DistributionFocalLoss()(logits.unsqueeze(1), bins.unsqueeze(1))
         normalizer = self.loss_normalizer(assignment, batch)

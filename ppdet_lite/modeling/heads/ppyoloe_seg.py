@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from ppdet_lite.modeling import ops
 from ppdet_lite.modeling.assigners.matching import Assignment
 from ppdet_lite.modeling.grid import GridOutputs, join_points
 from ppdet_lite.modeling.heads.ppyoloe import PPYOLOEHead
+from ppdet_lite.modeling.heads.target_settings import TargetSettings
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
 from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
@@ -45,9 +46,10 @@ class PPYOLOEInsHead(PPYOLOEHead):
 
     `legacy_targets` trains masks as PaddleDetection does, which is right only at 640 x 640 pixels:
     it places the boxes as if every input had that size, and samples one pixel of each cell.
+    That is the default only in PaddleDetection's configs, whose TrainReader has Poly2Mask.
     """
 
-    __shared__ = (*PPYOLOEHead.__shared__, "width_mult")
+    __shared__ = (*PPYOLOEHead.__shared__, "width_mult", "TrainReader")
     task = InstanceSegmentation()
     recommended = MappingProxyType({"legacy_targets": False})
 
@@ -57,11 +59,14 @@ class PPYOLOEInsHead(PPYOLOEHead):
         num_protos: Count = 256,
         width_mult: NonNegative = 1.0,
         mask_thr_binary: Fraction = 0.5,
-        legacy_targets: bool = True,
+        legacy_targets: bool | None = None,
         static_assigner_epoch: Epochs = -1,
+        TrainReader: Mapping[str, Any] | None = None,
         **inherited: Any,
     ) -> None:
         super().__init__(static_assigner_epoch=static_assigner_epoch, **inherited)
+        if legacy_targets is None:
+            legacy_targets = TargetSettings(TrainReader, "Poly2Mask").is_listed
         self.threshold, self.legacy_targets = mask_thr_binary, legacy_targets
         self.loss_weights["loss_mask"] = self.loss_weights["loss_iou"]
         self.stem_ins = self.make_stems()

@@ -117,10 +117,10 @@ class RetinaHead(nn.Layer):
         scores = F.sigmoid(logits) * is_learnt  # a focal loss has no gradient at 0
         of_label = samples.indices * self.num_classes + samples.gather_gt(targets.labels)
         assigned = paddle.gather(scores.flatten(), of_label.flatten())
-        wanted = get_deltas(anchors, samples.gather_gt(targets.boxes), self.delta_weights)
+        target_deltas = get_deltas(anchors, samples.gather_gt(targets.boxes), self.delta_weights)
         sums = {
             "loss_cls": self.class_loss(scores, assigned, positive.flatten()),
-            "loss_reg": (self.box_loss(deltas, wanted).sum(axis=2) * positive).sum(),
+            "loss_reg": (self.box_loss(deltas, target_deltas).sum(axis=2) * positive).sum(),
         }
         count = positive.sum().clip(min=1.0)
         return Losses({name: total / count for name, total in sums.items()})

@@ -180,9 +180,10 @@ class RPNHead(nn.Layer):
 
 
 def _is_background(logits: Tensor, is_ignored: Tensor) -> Tensor:
-    """Never where all classes are ignored. Where some are, not if it looks like an object.
+    """1 for an anchor that may be learnt as background.
 
-    Objectness knows no classes, so data whose sources all lack a class would have no background.
+    It is 0 where all classes are ignored, and where some are and the objectness is above 0.5.
+    Without that last condition, data whose sources all lack a class would have no background.
     """
     is_unknown = is_ignored.min(axis=2, keepdim=True)
     is_likely = is_ignored.max(axis=2, keepdim=True) * (logits > 0).astype("float32")

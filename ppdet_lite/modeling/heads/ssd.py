@@ -91,11 +91,8 @@ class SSDHead(nn.Layer):
             raise ConfigError("kernel_size must be twice the padding, plus 1.", key="kernel_size")
         if use_extra_head and len(in_channels) != 1:
             raise ConfigError("the backbone must return one feature map.", key="use_extra_head")
-        self.num_classes, self.anchor_generator, self.criterion = (
-            num_classes,
-            anchor_generator,
-            loss,
-        )
+        self.num_classes, self.criterion = num_classes, loss
+        self.anchor_generator = anchor_generator
         self.ssd_extra_head = _ExtraLevels(in_channels[0]) if use_extra_head else nn.Identity()
         in_channels = self.ssd_extra_head.channels if use_extra_head else in_channels
         check_level_count(anchor_generator.aspect_ratios, in_channels, "aspect_ratios")

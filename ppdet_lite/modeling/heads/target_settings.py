@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ppdet_lite.config.values import thaw
+from ppdet_lite.config.values import as_config, thaw
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.transforms.configured import reader_steps
 
 
 class TargetSettings:
-    """The arguments that a reader's section gives its batch transform `transform`, if any."""
+    """The arguments that a reader's section gives its transform `transform`, if any."""
 
     def __init__(self, reader: Mapping[str, Any] | None, transform: str) -> None:
         self.transform = transform
-        self.stated: Mapping[str, Any] | None = None
-        for step in thaw((reader or {}).get("batch_transforms")) or ():
-            if isinstance(step, dict) and transform in (*step, step.get("name")):
-                self.stated = step.get(transform, step) or {}
+        steps = dict(reader_steps(as_config(reader or {})))
+        self.is_listed, self.arguments = transform in steps, thaw(steps.get(transform, {}))
 
     def get(self, key: str, default: Any) -> Any:
-        return (self.stated or {}).get(key, default)
+        return self.arguments.get(key, default)
 
     def check(self, **expected: Any) -> None:
         """Call it only in training, so that evaluation accepts any TrainReader."""

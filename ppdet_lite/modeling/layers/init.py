@@ -48,7 +48,7 @@ def predictor(
 
 
 def start_depthwise_as_identity(module: nn.Layer) -> None:
-    """Let each depthwise convolution of `module` that has a batch norm pass its input on at first.
+    """Initialise each depthwise convolution of `module` that has a batch norm near the identity.
 
     A stack of them has no shortcuts, and with random kernels takes many epochs to start learning.
     The norm's bias keeps the activation after it nearly linear.

@@ -14,7 +14,7 @@ from ppdet_lite.modeling import ops
 def join_upsampled(coarse: Tensor, fine: Tensor) -> Tensor:
     """Upsample `coarse` by 2, and concatenate it with `fine` along the channels."""
     check_even_size(fine)
-    return paddle.concat([ops.double(coarse), fine], axis=1)
+    return paddle.concat([ops.upsample_2x(coarse), fine], axis=1)
 
 
 def aggregate_paths(

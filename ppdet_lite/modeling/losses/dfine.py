@@ -77,14 +77,14 @@ class DFINELoss:
         num_boxes = count_over_ranks(sum(gt.counts), mean_over_ranks)
         num_shared = count_over_ranks(positives, mean_over_ranks)
         roots = math.sqrt(positives), math.sqrt(math.prod(main.boxes.shape[1:3]) - positives)
-        share = roots[0] / sum(roots)
+        matched_weight = roots[0] / sum(roots)
         terms = named_terms({"loss_class": self._class_loss(main, own) / num_boxes})
-        terms |= self._box_terms(main, shared, num_shared, bins, share, "")
+        terms |= self._box_terms(main, shared, num_shared, bins, matched_weight, "")
         if denoising:
             copies, [pairs] = num_boxes * denoising.groups, noisy
             class_loss = self._class_loss(denoising.outputs, pairs) / copies
             terms |= named_terms({"loss_class": class_loss}, "_dn")
-            terms |= self._box_terms(denoising.outputs, pairs, copies, bins, share, "_dn")
+            terms |= self._box_terms(denoising.outputs, pairs, copies, bins, matched_weight, "_dn")
         return Losses(terms)
 
     def _class_loss(self, outputs: DecoderOutputs, pairs: Pairs) -> Tensor:
@@ -110,10 +110,10 @@ class DFINELoss:
         pairs: Pairs,
         num_boxes: Tensor,
         bins: Tensor,
-        share: float,
+        matched_weight: float,
         suffix: str,
     ) -> dict[str, Tensor]:
-        """Every layer has the same `pairs`. `share` is their part in the distillation loss."""
+        """Every layer has the same `pairs`. `matched_weight` is theirs in the distillation loss."""
         assert outputs.edge_logits is not None
         layers, count = outputs.edge_logits.shape[0], pairs.boxes.shape[0] // len(outputs.boxes)
         # The first layers' flat indices also fit the fewer layers that have distributions.
@@ -126,13 +126,15 @@ class DFINELoss:
         fgl = (entropies.reshape(ious.shape) * ious).sum(1) / num_boxes
         terms = named_terms(by_layer | {"loss_fgl": fgl * self.coefficients["fgl"]}, suffix)
         if layers > 1:
-            ddf = _distillation(outputs, pairs.queries[:count], pairs.weight, ious[:-1], share)
+            ddf = _distillation(
+                outputs, pairs.queries[:count], pairs.weight, ious[:-1], matched_weight
+            )
             terms[f"loss_ddf{suffix}"] = ddf * self.coefficients["ddf"]
         return terms
 
 
 def _union(matches: Matches) -> Matches:
-    """For every layer, each query that some layer matched, with the object that most gave it."""
+    """For every layer, each query that some layer matched, with its most frequent object."""
     pairs, counts = np.unique(np.stack(matches).reshape(2, -1), axis=1, return_counts=True)
     pairs = pairs[:, np.argsort(-counts, kind="stable")]
     _, first = np.unique(pairs[0], return_index=True)
@@ -147,7 +149,7 @@ def _bin_positions(boxes: Tensor, targets: Tensor, bins: Tensor) -> Tensor:
 
 
 def _distillation(
-    outputs: DecoderOutputs, matched: Tensor, weight: float, ious: Tensor, share: float
+    outputs: DecoderOutputs, matched: Tensor, weight: float, ious: Tensor, matched_weight: float
 ) -> Tensor:
     """The KL divergence from the last layer, summed over the others.
 
@@ -161,4 +163,4 @@ def _distillation(
     is_free = unassigned(scores.shape, matched, paddle.full(matched.shape, weight, "float32"))
     of_matched = (paddle.gather(divergences.T, matched) * ious.T).sum() / len(matched)
     of_free = (divergences * (scores * is_free)).sum() / is_free.sum().clip(1)
-    return of_matched * share + of_free * (1 - share)
+    return of_matched * matched_weight + of_free * (1 - matched_weight)

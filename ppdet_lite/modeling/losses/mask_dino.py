@@ -68,29 +68,25 @@ class MaskDINOLoss(DETRLoss):
         assert gt.masks is not None and outputs.mask_coefficients is not None
         by_layer = [outputs.boxes.shape[0], sum(pairs.counts), -1]
         targets = paddle.gather(gt.masks.targets.flatten(0, 1), pairs.objects).reshape(by_layer)
-        images, counts = zip(
-            *((n, count) for n, count in enumerate(pairs.counts) if count), strict=True
-        )
-        weights = (
-            pairs.rows(outputs.mask_coefficients).reshape(by_layer).split(list(counts), axis=1)
-        )
-        parts = zip(weights, images, strict=True)
+        counts = {image: count for image, count in enumerate(pairs.counts) if count}
+        weights = pairs.rows(outputs.mask_coefficients).reshape(by_layer)
+        parts = zip(weights.split(list(counts.values()), axis=1), counts, strict=True)
         logits = paddle.concat([one @ gt.masks.prototypes[n] for one, n in parts], axis=1)
         ious = pairs.ious(outputs.boxes)
         if self.vfl_iou_type == "mask":
             of_masks = _mask_ious(logits[-1:].detach(), targets[-1:])
             ious = paddle.concat([ious[:-1], of_masks]) if len(ious) > 1 else of_masks
-        emphasis = self._emphasis(logits.detach())
+        point_weights = self._point_weights(logits.detach())
         of_pairs = {
-            "mask": (cross_entropy_with_logits(logits, targets) * emphasis).mean(2),
-            "dice": dice_loss(logits, targets, emphasis),
+            "mask": (cross_entropy_with_logits(logits, targets) * point_weights).mean(2),
+            "dice": dice_loss(logits, targets, point_weights),
         }
         return self._class_and_box_losses(outputs, pairs, ious, num_boxes) | {
             f"loss_{key}": losses.sum(1) * (pairs.weight * self.coefficients[key]) / num_boxes
             for key, losses in of_pairs.items()
         }
 
-    def _emphasis(self, logits: Tensor) -> Tensor:
+    def _point_weights(self, logits: Tensor) -> Tensor:
         """Each point's weight, with a mean of 1: how often Mask2Former would draw it."""
         certainty = logits.abs()
         some = certainty[:, :, :_POINTS_FOR_QUANTILE]  # the points are in random order
@@ -102,6 +98,6 @@ class MaskDINOLoss(DETRLoss):
 
 
 def _mask_ious(logits: Tensor, targets: Tensor) -> Tensor:
-    predicted, wanted = (logits > 0).astype("float32"), (targets > 0.5).astype("float32")
-    shared = (predicted * wanted).sum(2)
-    return (shared + 0.01) / ((predicted + wanted).sum(2) - shared + 0.01)
+    predicted, true = (logits > 0).astype("float32"), (targets > 0.5).astype("float32")
+    intersection = (predicted * true).sum(2)
+    return (intersection + 0.01) / ((predicted + true).sum(2) - intersection + 0.01)

@@ -52,5 +52,7 @@ def dice_loss(logits: Tensor, targets: Tensor, weights: Tensor | None = None) ->
     """Milletari et al., 2016, along the last axis. Two empty masks have a loss of 0."""
     probabilities = F.sigmoid(logits)
     parts = probabilities * targets, probabilities + targets
-    shared, both = ((part if weights is None else part * weights).sum(axis=-1) for part in parts)
-    return 1 - (2 * shared + 1) / (both + 1)
+    intersection, total = (
+        (part if weights is None else part * weights).sum(axis=-1) for part in parts
+    )
+    return 1 - (2 * intersection + 1) / (total + 1)

@@ -70,7 +70,7 @@ class DIouLoss:
 @register
 @dataclass(frozen=True)
 class SIoULoss:
-    """IoU, with costs for the centres' angle and distance and for the shape (Gevorgyan, 2022)."""
+    """IoU, with costs for the centers' angle and distance and for the shape (Gevorgyan, 2022)."""
 
     loss_weight: NonNegative = 1.0
     eps: NonNegative = 1e-10
@@ -111,7 +111,7 @@ class SmoothL1Loss:
 
 
 def _compare(boxes: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """As x and y: the centres' offset, the two sizes, and the size of the enclosing box."""
+    """As x and y: the centers' offset, the two sizes, and the size of the enclosing box."""
     start, end = paddle.split(boxes, 2, axis=-1)
     target_start, target_end = paddle.split(targets, 2, axis=-1)
     offset = (start + end - target_start - target_end) * 0.5

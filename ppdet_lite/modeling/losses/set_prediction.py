@@ -22,11 +22,7 @@ from ppdet_lite.modeling.losses.pairs import (
     named_terms,
     upload_pairs,
 )
-from ppdet_lite.modeling.queries import (
-    DecoderOutputs,
-    GroundTruth,
-    TransformerOutputs,
-)
+from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, TransformerOutputs
 
 _Term = Literal["class", "bbox", "giou", "no_object"]
 _COEFFICIENTS: Mapping[_Term, float] = {"class": 1.0, "bbox": 5.0, "giou": 2.0, "no_object": 0.1}

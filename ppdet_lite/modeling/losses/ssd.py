@@ -28,7 +28,7 @@ _EMPTY_IMAGE_NEGATIVES = 0.01  # of the priors
 @register
 @dataclass(frozen=True)
 class SSDLoss:
-    """Only an image's hardest background priors count: `neg_pos_ratio` for each positive."""
+    """Uses hard negative mining, with `neg_pos_ratio` background priors for each positive."""
 
     overlap_threshold: Fraction = 0.5
     neg_pos_ratio: NonNegative = 3.0
@@ -62,7 +62,7 @@ class SSDLoss:
 
     def _hard_negatives(self, losses: Tensor, positive: Tensor) -> Tensor:
         size = positive.shape[1]
-        wanted = positive.sum(axis=1, keepdim=True) * self.neg_pos_ratio
-        wanted += (wanted == 0).astype("float32") * (size * _EMPTY_IMAGE_NEGATIVES)
+        counts = positive.sum(axis=1, keepdim=True) * self.neg_pos_ratio
+        counts += (counts == 0).astype("float32") * (size * _EMPTY_IMAGE_NEGATIVES)
         ranked, _ = topk(losses * (1 - positive), size)
-        return (ranked * (arange(size, "float32") < wanted).astype("float32")).sum()
+        return (ranked * (arange(size, "float32") < counts).astype("float32")).sum()

@@ -22,7 +22,7 @@ _LAST_STAGE = 5
 def _upsample_like(coarse: Tensor, fine: Tensor) -> Tensor:
     """Upsample `coarse` by 2, without the last row or column if `fine` has an odd size."""
     if paddle.in_dynamic_mode() and fine.shape[2:] == [2 * side for side in coarse.shape[2:]]:
-        return ops.double(coarse)
+        return ops.upsample_2x(coarse)
     return F.interpolate(coarse, size=paddle.shape(fine)[2:], mode="nearest")
 
 

@@ -119,23 +119,23 @@ class PPYOLOFPN(_TopDown):
     ) -> None:
         super().__init__()
         conv = leaky_conv_factory(freeze_norm=freeze_norm)
-        located: Any = partial(_CoordConv, conv) if coord_conv else conv
+        coord: Any = partial(_CoordConv, conv) if coord_conv else conv
         for level, channels in enumerate(in_channels[::-1]):
             width = 64 << (len(in_channels) - level)
             if level:
                 self.yolo_transition.append(conv(2 * width, _COARSEST_WIDTH >> level))
                 channels += _COARSEST_WIDTH >> level
             if conv_block_num:
-                route = _five_convs(channels, width, conv, located)
+                route = _five_convs(channels, width, conv, coord)
                 spp_place, spp_width, drop_place = 3, width, 2 if level else 4
             else:
-                route = [("route", located(channels, width))]
+                route = [("route", coord(channels, width))]
                 spp_place, spp_width, drop_place = 0, channels, 0
             if drop_block:
                 route.insert(drop_place, ("dropblock", DropBlock(block_size, keep_prob)))
             if spp and not level:
                 route.insert(spp_place, ("spp", PyramidPooling(conv(4 * spp_width, spp_width))))
-            self.add_level(route, located(width, 2 * width, 3), 2 * width)
+            self.add_level(route, coord(width, 2 * width, 3), 2 * width)
 
 
 @register

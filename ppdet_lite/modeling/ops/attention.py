@@ -40,4 +40,4 @@ class _Attention(PyLayer):
         *inputs, log_sums = ctx.saved_tensor()
         results = [native.empty(one.shape) for one in inputs[:3]]
         native.call("attention_backward", *inputs, log_sums, *gradients, *results, ctx.sizes)
-        return native.wanted(inputs, [*results, None])
+        return native.needed_gradients(inputs, [*results, None])

@@ -45,13 +45,13 @@ def autocast() -> Iterator[None]:
 
 def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Tensor | None:
     """None leaves the convolution to the float32 kernels."""
-    if not (_is_on.get() and _gains(shape)):
+    if not (_is_on.get() and _is_faster(shape)):
         return None
     passes = _checked_passes(shape, bias is not None, native.threads())
     return None if passes is None else native.apply(_Convolution, x, weight, bias, passes)
 
 
-def _gains(shape: Shape) -> bool:
+def _is_faster(shape: Shape) -> bool:
     batch, filters, height, width = shape.output
     products = shape.channels * filters * shape.size**2
     intensity = products / (shape.channels * shape.stride**2 + filters)

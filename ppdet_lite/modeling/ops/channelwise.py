@@ -143,4 +143,4 @@ class _Channelwise(PyLayer):
         *inputs, moments = ctx.saved_tensor()
         results = [native.empty(inputs[0].shape), *map(native.gradient_for, inputs[1:])]
         native.call("channelwise_backward", *inputs, moments, *gradients, *results, *ctx.settings)
-        return native.wanted(inputs, results)
+        return native.needed_gradients(inputs, results)

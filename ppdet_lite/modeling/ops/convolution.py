@@ -85,10 +85,8 @@ class FrozenConv2D:
         kernel, shape, packed, bias, output = plan
         x, y = x.contiguous(), native.empty(output)
         addend = None if addend is None else addend.contiguous()
-        added, code = (
-            None if addend is None else addend.data_ptr(),
-            ACTIVATION_CODES.get(self.act, 0),
-        )
+        added = None if addend is None else addend.data_ptr()
+        code = ACTIVATION_CODES.get(self.act, 0)
         if kernel(shape, x.data_ptr(), packed, bias, added, y.data_ptr(), code):
             raise MemoryError("no memory left for a convolution")
         return y if self.act in ACTIVATION_CODES else activate(y, self.act)

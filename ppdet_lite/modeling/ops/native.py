@@ -151,7 +151,9 @@ def gradient_for(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None or tensor.stop_gradient else empty(tensor.shape)
 
 
-def wanted(inputs: Sequence[Tensor | None], gradients: Sequence[Tensor | None]) -> tuple[Any, ...]:
+def needed_gradients(
+    inputs: Sequence[Tensor | None], gradients: Sequence[Tensor | None]
+) -> tuple[Any, ...]:
     """What a backward pass returns: an entry for each input tensor, None if it needs none."""
     pairs = zip(inputs, gradients, strict=True)
     return tuple(None if x.stop_gradient else dx for x, dx in pairs if x is not None)

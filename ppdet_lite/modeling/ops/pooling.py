@@ -16,14 +16,14 @@ def max_pool(x: Tensor, size: int, stride: int) -> Tensor:
     return native.apply(_MaxPool, x, size, stride)
 
 
-def halve(x: Tensor) -> Tensor:
+def avg_pool_2x2(x: Tensor) -> Tensor:
     """The means of 2 x 2 pixels. A last odd row or column is averaged by itself."""
     if not _applies(x) or x.shape[2] % 2 or x.shape[3] % 2:
         return F.avg_pool2d(x, 2, ceil_mode=True)
     return native.apply(_Resize, x, "shrink", 0.25)
 
 
-def double(x: Tensor) -> Tensor:
+def upsample_2x(x: Tensor) -> Tensor:
     """Upsample by 2, repeating each pixel."""
     if not _applies(x):
         return F.interpolate(x, scale_factor=2.0)

@@ -143,4 +143,4 @@ class _SumOfSamples(PyLayer):
         for level, dlevel, sizes in zip(levels, dlevels, ctx.sizes, strict=True):
             arrays = (level, points, weights, *gradients, dlevel, dpoints, dweights)
             native.call("samples_backward", *arrays, sizes)
-        return native.wanted(inputs, results)
+        return native.needed_gradients(inputs, results)

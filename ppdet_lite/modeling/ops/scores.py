@@ -36,7 +36,7 @@ class _AlignedScores(PyLayer):
         inputs = ctx.saved_tensor()
         results = [native.empty(one.shape) for one in inputs]
         native.call("aligned_scores", *inputs, *gradients, *results, *ctx.settings)
-        return native.wanted(inputs, results)
+        return native.needed_gradients(inputs, results)
 
 
 def background_loss(scores: Tensor, gamma: float, axis: int | None, epsilon: float) -> Tensor:

@@ -33,7 +33,7 @@ def scale(tensors: Sequence[Tensor], factor: float) -> None:
     native.call("scale_each", *_pieces(_sizes(tensors), _addresses(tensors)), factor)
 
 
-def approach(vector: Tensor, targets: Sequence[Tensor], weight: float) -> None:
+def lerp(vector: Tensor, targets: Sequence[Tensor], weight: float) -> None:
     """`vector += (concatenated targets - vector) * weight`."""
     sizes = _sizes(targets)
     if vector.shape != [sizes.sum()]:

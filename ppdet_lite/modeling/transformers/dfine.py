@@ -46,9 +46,8 @@ class _GatedLayer(DecoderLayer):
 class DFINETransformer(TwoStageTransformer):
     """The first layer gives a plain box. Every layer then adds to the logits of its edges' offsets.
 
-    An edge has `reg_max` + 1 bins. They are the denser around an offset of 0, the greater
-    `reg_scale` is. Weights hold their own bins. The score rises or falls with how peaked the
-    distributions are.
+    An edge has `reg_max` + 1 bins. A greater `reg_scale` packs them closer around an offset of 0.
+    Weights files hold their own bins. The sharpness of the distributions adjusts the score.
     """
 
     _layer_type = _GatedLayer
@@ -80,7 +79,7 @@ class DFINETransformer(TwoStageTransformer):
     def _train(
         self, x: Tensor, box_logits: Tensor, memory: list[Tensor], gt: GroundTruth
     ) -> TransformerOutputs:
-        """The plain boxes come before the layers."""
+        """The plain boxes are returned as an extra layer, before the others."""
         outputs = super()._train(x, box_logits, memory, gt)
         return outputs._replace(bins=to_float32(self.bins))
 

@@ -33,6 +33,7 @@ from ppdet_lite.modeling.transformers.layers import (
     linear,
     row_column_indices,
 )
+from ppdet_lite.transforms.reading import warn_once
 
 _FINEST_ANCHOR = 0.05
 _SATURATED = 1e4  # a logit whose sigmoid is 1
@@ -212,7 +213,7 @@ class TwoStageTransformer(nn.Layer):
         bias: Tensor | None,
         box_heads: Iterable[nn.Layer],
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """Each layer's queries and box logits. Their loss trains the layer before, but no other."""
+        """Each layer's queries and box logits. A box loss reaches back by one layer only."""
         features, all_box_logits = [], []
         for index, box_head in enumerate(box_heads):
             detached = box_logits.detach()
@@ -276,6 +277,11 @@ def _anchors(
     sizes: Sequence[tuple[int, int]], eps: float, legacy_grid: bool
 ) -> tuple[Tensor, Tensor]:
     """The logits of each token's anchor box [M, 4], and a mask [M, 1], 0 at the border."""
+    if legacy_grid and paddle.in_dynamic_mode() and sizes[0][0] != sizes[0][1]:
+        warn_once(
+            "PaddleDetection's RT-DETR has no anchors in part of an image that is not square. "
+            "Unless your weights were trained so, set 'legacy_grid: false'."
+        )
     levels = []
     for index, size in enumerate(sizes):
         rows, columns = row_column_indices(*size)
