@@ -25,10 +25,10 @@ from ppdet_lite.runtime.comparison import Difference, compare_detections
 from ppdet_lite.runtime.decoding import QueryDecoder
 from ppdet_lite.runtime.export_install import install_export
 from ppdet_lite.runtime.manifest import Manifest, OutputKind, exported_threshold
+from ppdet_lite.runtime.manifest_parts import manifest_keys
 from ppdet_lite.runtime.native_io import temporary_folder
 from ppdet_lite.runtime.nms import NMS, MatrixNMS, Suppression
 from ppdet_lite.structures import Category, Classes, Detections
-from ppdet_lite.tasks.stored import manifest_keys
 from ppdet_lite.weights import Weights
 
 logger = logging.getLogger(__name__)

@@ -17,11 +17,9 @@ from typing import Annotated, Any, Literal
 import yaml
 
 from ppdet_lite.columns import MASKS
-from ppdet_lite.config import Config, Workspace, dump_yaml, parse_yaml, thaw
+from ppdet_lite.config import Config, dump_yaml, parse_yaml, thaw
 from ppdet_lite.config.arguments import Between, Fraction, PixelScale, build_dataclass
-from ppdet_lite.config.registry import is_built_in
 from ppdet_lite.config.values import Origin, freeze
-from ppdet_lite.config.workspace import Blueprint
 from ppdet_lite.errors import ExportError, UserError
 from ppdet_lite.files import read_text
 from ppdet_lite.history import HASH_DTYPE, History
@@ -38,8 +36,19 @@ from ppdet_lite.runtime.export_folder import (
     manifest_path,
     onnx_file,
 )
-from ppdet_lite.runtime.manifest_checks import check_keys, paddlex_name, parse_version
-from ppdet_lite.runtime.nms import NMS, MatrixNMS, Suppression
+from ppdet_lite.runtime.manifest_checks import (
+    check_keys,
+    check_stricter_nms,
+    paddlex_name,
+    parse_version,
+)
+from ppdet_lite.runtime.manifest_parts import (
+    build_nms,
+    build_pipeline,
+    manifest_keys,
+    task_of_manifest,
+)
+from ppdet_lite.runtime.nms import Suppression
 from ppdet_lite.runtime.onnx_metadata import (
     IMAGES_KEY,
     MANIFEST_KEY,
@@ -50,9 +59,7 @@ from ppdet_lite.runtime.onnx_metadata import (
 )
 from ppdet_lite.structures import Category, Classes
 from ppdet_lite.tasks import Task
-from ppdet_lite.tasks.stored import manifest_keys, task_of_manifest
 from ppdet_lite.transforms import Pipeline
-from ppdet_lite.transforms.geometric import refuse_offset_padding
 
 logger = logging.getLogger(__name__)
 
@@ -278,63 +285,25 @@ class Manifest:
         return None if self.draw_threshold == exported else self.draw_threshold
 
     def pipeline(self) -> Pipeline:
-        """Build `Preprocess` from the transform classes that training and evaluation use."""
-        workspace = Workspace(Config())
-        steps = [workspace.create("Decode")]
-        stride = 0
-        for step in self.Preprocess:
-            name, where = step["type"], step.origin("type")
-            if name == "PadStride":
-                stride = step.get("stride", 0)
-            else:
-                config = Config({name: step.without("type")}, {name: where})
-                steps.append(_build_transform(workspace.blueprint(config), where))
-        refuse_offset_padding(steps)
-        padding = workspace.blueprint({"PadBatch": {"pad_to_stride": stride}})()
-        return Pipeline(steps, [padding], pixel_scale=self.pixel_scale)
+        """The steps of `Preprocess`."""
+        return build_pipeline(self.Preprocess, self.pixel_scale)
 
     def nms(self) -> Suppression:
         """The NMS that the runtime applies if the graph has none."""
-        return _parse_nms(self.NMS, self.path)
+        return build_nms(self.NMS, self.path)
 
     def stricter_nms(self) -> Suppression | None:
         """`NMS`, if it was edited to keep fewer of the graph's boxes. Other edits are refused."""
         if not (self.format_version and self.NMS and self.NMS_in_graph):
             return None
-        wanted, in_graph = self.nms(), _parse_nms(self.NMS_in_graph, self.path)
-        if wanted == in_graph:
-            return None
-        threshold = max(wanted.score_threshold, in_graph.score_threshold)
-        possible = replace(in_graph, score_threshold=threshold)
-        if in_graph.keep_top_k < 0 or 0 <= wanted.keep_top_k <= in_graph.keep_top_k:
-            possible = replace(possible, keep_top_k=wanted.keep_top_k)
-        if refused := vars(wanted).items() - vars(possible).items():
-            key, value = min(refused)
-            raise ExportError(
-                f"{self.path}: NMS.{key} cannot be {value}, since the graph holds its own "
-                f"NMS, with {vars(in_graph).get(key)}. Put that back, or export with --no-nms."
-            )
-        return wanted
+        wanted, in_graph = self.nms(), build_nms(self.NMS_in_graph, self.path)
+        check_stricter_nms(wanted, in_graph, self.path)
+        return None if wanted == in_graph else wanted
 
 
 def _is_layout_model(section: Any) -> bool:
     """PaddleX's PP-DocLayout models may add a reading order and coarse masks, which we drop."""
     return paddlex_name(section).startswith("PP-DocLayout")
-
-
-def _build_transform(blueprint: Blueprint[Any], where: Origin | None) -> Any:
-    """A model from elsewhere must not make us build other parts, which may open files."""
-    cls = blueprint.cls
-    if is_built_in(cls) and not cls.__module__.startswith("ppdet_lite.transforms."):
-        raise ExportError(f"{where}: {cls.__name__} is not a transform. Export the model again.")
-    return blueprint()
-
-
-def _parse_nms(block: Mapping[str, Any] | None, path: Path) -> Suppression:
-    where = Origin(str(path))
-    keys = freeze(block or {}, where)
-    kind = MatrixNMS if keys.get("name") == MatrixNMS.name else NMS
-    return build_dataclass(kind, keys.without("name"), "NMS", where)
 
 
 def exported_threshold(history: History, task: Task) -> float:

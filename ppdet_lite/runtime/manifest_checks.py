@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ppdet_lite.config import Config
 from ppdet_lite.errors import ExportError
+from ppdet_lite.runtime.nms import Suppression
 
 FORMAT_VERSION = 2  # the highest that can be read
 
@@ -50,6 +52,20 @@ def check_keys(keys: Config, path: Path) -> None:
         raise ExportError(
             f"{path} has {len(names)} names in label_list but {len(ids)} category_ids. "
             "Give one of each for every class."
+        )
+
+
+def check_stricter_nms(wanted: Suppression, in_graph: Suppression, path: Path) -> None:
+    """After the graph's own NMS, only a higher threshold and a lower limit can take effect."""
+    threshold = max(wanted.score_threshold, in_graph.score_threshold)
+    possible = replace(in_graph, score_threshold=threshold)
+    if in_graph.keep_top_k < 0 or 0 <= wanted.keep_top_k <= in_graph.keep_top_k:
+        possible = replace(possible, keep_top_k=wanted.keep_top_k)
+    if refused := vars(wanted).items() - vars(possible).items():
+        key, value = min(refused)
+        raise ExportError(
+            f"{path}: NMS.{key} cannot be {value}, since the graph holds its own NMS, with "
+            f"{vars(in_graph).get(key)}. Put that back, or export with --no-nms."
         )
 
 

@@ -1,19 +1,13 @@
-"""A task's stored forms: its keys in an export's manifest, and its result files."""
+"""Write and read a task's result files, such as bbox.json."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, is_dataclass
 from pathlib import Path
-from typing import Any
 
-from ppdet_lite.config.arguments import build_dataclass
-from ppdet_lite.config.registry import REGISTRY
-from ppdet_lite.config.values import Origin, freeze
 from ppdet_lite.datasets.skeletons import skeleton_of
-from ppdet_lite.errors import ExportError
 from ppdet_lite.metrics.records import KEYPOINTS_FILE, Record, read_detections, read_results
 from ppdet_lite.metrics.scores import LabelledImages
 from ppdet_lite.outputs import Opener
@@ -24,8 +18,6 @@ from ppdet_lite.tasks.rotated import RotatedDetection
 from ppdet_lite.tasks.segmentation import InstanceSegmentation
 from ppdet_lite.tasks.task import Task
 
-UPSTREAM_TASKS: dict[type, dict[str, Any]] = {Task: {}, InstanceSegmentation: {"mask": True}}
-"""The tasks that PaddleDetection's deployment code runs too, and its manifest keys for each."""
 STORED_TASKS: tuple[type[Task], ...] = (
     InstanceSegmentation,
     RotatedDetection,
@@ -33,35 +25,6 @@ STORED_TASKS: tuple[type[Task], ...] = (
     Task,
 )
 """Result files are scored by the first of these tasks whose columns they have."""
-
-
-def manifest_keys(task: Task) -> dict[str, Any]:
-    """Any other task is stated by its registered name, and a dataclass also by its fields."""
-    cls = type(task)
-    if cls not in UPSTREAM_TASKS and cls.__name__ not in REGISTRY:
-        raise ExportError(
-            f"The task {cls.__name__} is not registered, so an export cannot name it. Mark its "
-            "class with @register."
-        )
-    arguments: dict[str, Any] = {"task_arguments": asdict(task)} if is_dataclass(task) else {}
-    return UPSTREAM_TASKS.get(cls, {"task": cls.__name__, **arguments})
-
-
-def task_of_manifest(keys: Mapping[str, Any], path: Path) -> Task:
-    if "task" not in keys:
-        return InstanceSegmentation() if keys.get("mask") else Task()
-    cls = REGISTRY.get(str(keys["task"]))
-    if cls is None or not issubclass(cls, Task):
-        raise ExportError(
-            f"{path} names the task '{keys['task']}', which is not registered. Mark its class "
-            "with @register and pass its file with --import, or upgrade ppdet_lite."
-        )
-    if not is_dataclass(cls):
-        return cls()
-    where, arguments = Origin(str(path)), keys.get("task_arguments", {})
-    if not isinstance(arguments, Mapping):
-        raise ExportError(f"{path}: task_arguments must be a mapping. Export the model again.")
-    return build_dataclass(cls, freeze(arguments, where), "task_arguments", where)
 
 
 def task_and_results(folder: Path, dataset: LabelledImages) -> tuple[Task, list[Detections]]:

@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import pytest
 import yaml
@@ -14,6 +15,7 @@ from ppdet_lite.history import History
 from ppdet_lite.runtime import Predictor
 from ppdet_lite.runtime.manifest import Manifest
 from ppdet_lite.runtime.onnx_metadata import MANIFEST_KEY, read_metadata
+from ppdet_lite.tasks import PoseEstimation
 from tests.fuzzing.mutation import BINARY, JSON, YAML, fuzz
 from tests.release.test_promises import FORMAT_1
 from tests.runtime.patches import MANIFEST, picture, square, write_export
@@ -69,6 +71,20 @@ def test_a_manifest_of_another_kind_of_model(tmp_path, graph):
             (folder / "infer_cfg.yml").write_text(yaml.safe_dump(keys | change | {"outputs": kind}))
             with suppress(UserError):
                 use(folder)
+
+
+def test_a_truncated_list_of_training_images_is_refused(tmp_path):
+    folder = write_export(tmp_path / "model")
+    (folder / "infer_cfg.yml").write_text(MANIFEST + "sha256: {}")
+    (folder / "training_images.bin").write_bytes(bytes(7))
+    with pytest.raises(UserError, match=r"training_images\.bin is damaged"):
+        use(folder)
+
+
+def test_a_skeleton_of_another_length_than_the_models_is_refused():
+    outputs = [np.ones((2, 6)), np.array([2]), np.ones((2, 34, 3))]
+    with pytest.raises(UserError, match="its skeleton names 17"):
+        PoseEstimation().decode(outputs, [0], np.array([[9, 9]]))
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.needs("trackeval")
 @pytest.mark.parametrize("tracker", ["bytetrack", "ocsort"])
 def test_the_files_of_a_sequence(tmp_path, tracker):

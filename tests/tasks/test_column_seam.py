@@ -16,10 +16,10 @@ from ppdet_lite.datasets.survey import survey
 from ppdet_lite.errors import UserError
 from ppdet_lite.metrics import read_detections
 from ppdet_lite.runtime.label_files import LabelFolder
+from ppdet_lite.runtime.manifest_parts import manifest_keys, task_of_manifest
 from ppdet_lite.structures import Category, Column, Detections
 from ppdet_lite.tasks import Result, Task
 from ppdet_lite.tasks.dataset_preview import draw_dataset_preview
-from ppdet_lite.tasks.stored import manifest_keys, task_of_manifest
 from ppdet_lite.transforms import read_image
 from tests.datasets.formats import scenes, write
 from tests.datasets.samples import coco, write_coco
