@@ -41,11 +41,11 @@ class Preprocess:
             self._build(reader, "batch_transforms"),
             pixel_scale=reader.get("pixel_scale") or workspace.config.get("pixel_scale"),
         )
-        refuse_offset_padding([*self.pipeline.sample_transforms, *self.pipeline.batch_transforms])
+        refuse_offset_padding(self.pipeline.steps)
 
     def steps(self) -> list[dict[str, Any]]:
         """The manifest's `Preprocess`."""
-        steps = (*self.pipeline.sample_transforms, *self.pipeline.batch_transforms)
+        steps = self.pipeline.steps
         if custom := next((kind for kind in map(type, steps) if replaces_built_in(kind)), None):
             raise ConfigError(
                 f"Your {custom.__name__} has the name of a built-in transform, which a deployment "

@@ -47,6 +47,7 @@ Threshold = float | Literal["auto"] | None
 Network = Callable[[HostBatch], list[Detections]]
 """A live or exported model."""
 
+_USUAL_LIMIT = 100  # a lower one was chosen on purpose, to get only the best
 _RAISE_THE_LIMIT = (
     "For more, raise MultiClassNMS.keep_top_k (a DETR's DETRPostProcess.num_top_queries) when you "
     "load or export its weights."
@@ -233,7 +234,7 @@ class Predictor:
                 yield self._result(item, found)
 
     def _warn_if_truncated(self, found: Detections) -> None:
-        is_full = self.task.has_boxes and 0 < len(found) == self.max_detections
+        is_full = self.task.has_boxes and _USUAL_LIMIT <= len(found) == self.max_detections
         if is_full and found.scores.min() >= self.task.default_threshold:
             warn_once(
                 f"An image may hold more than the {len(found)} objects that this model can give. "

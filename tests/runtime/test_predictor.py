@@ -109,12 +109,13 @@ def test_a_forked_child_starts_a_decoding_thread_of_its_own(predictor):
     assert child.exitcode == 0
 
 
-def test_an_image_that_fills_the_models_limit_is_reported(model_dir, caplog):
-    (model_dir / "infer_cfg.yml").write_text(MANIFEST.replace("0.1}", "0.1, keep_top_k: 2}"))
-    predictor = Predictor.from_export(model_dir)
-    assert len(predictor(picture(square(0)))) == 1 and not caplog.text
-    assert len(predictor(picture(*map(square, range(3))))) == 2
-    assert "may hold more than the 2 objects" in caplog.text
+def test_an_image_that_fills_the_models_limit_is_reported(predictor, caplog):
+    found = predictor(picture(square(0))).detections
+    for count in (99, 100):
+        assert not caplog.text
+        predictor.network = lambda _, count=count: [found.select(np.zeros(count, int))]
+        assert len(predictor(picture())) == count
+    assert "may hold more than the 100 objects" in caplog.text
 
 
 def test_an_onnx_export_runs_without_paddle(model_dir, tmp_path):
