@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
 
 from ppdet_lite.batches import Targets
 from ppdet_lite.columns import MASKS, Segmentation
+from ppdet_lite.columns.masks import as_rle, decode_mask
 from ppdet_lite.columns.patches import Patch
 from ppdet_lite.config import Count, register
 from ppdet_lite.errors import DataError
@@ -55,10 +55,8 @@ class MaskAssigner:
 def _rasterize(
     polygons: Sequence[_Floats], corner: _Floats, scale: _Floats, side: int
 ) -> NDArray[np.bool_]:
-    if not polygons:
-        return np.zeros((side, side), bool)
-    scaled = [((polygon - corner) * scale).ravel().tolist() for polygon in polygons]
-    return coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(scaled, side, side))) > 0
+    scaled = [(polygon - corner) * scale for polygon in polygons]
+    return decode_mask(as_rle(scaled, (side, side))) > 0
 
 
 def _crop_and_resize(

@@ -7,13 +7,12 @@ import numpy as np
 import paddle.nn.functional as F
 from numpy.typing import NDArray
 from paddle import Tensor
-from pycocotools import mask as coco_mask
 
 from ppdet_lite.batches import Batch
-from ppdet_lite.columns import MASKS, Segmentation
+from ppdet_lite.columns import MASKS
+from ppdet_lite.columns.masks import as_rle
 from ppdet_lite.columns.patches import Patch
 from ppdet_lite.modeling.assigners.masks import require_masks
-from ppdet_lite.structures.geometry import Size
 
 FULL_COVERAGE = 255
 
@@ -28,7 +27,7 @@ def mask_targets(batch: Batch, stride: int, *, at_corners: bool = False) -> NDAr
     planes = np.zeros((sum(targets.counts), -(-height // stride), -(-width // stride)), np.uint8)
     masks = (one for column in targets.extra.get(MASKS, ()) for one in column.values)
     for plane, mask in zip(planes, masks, strict=True):
-        patch = _patch(mask, (height, width))
+        patch = Patch.of_rle(as_rle(mask, (height, width)))
         (row, top), (column, left) = divmod(patch.y, stride), divmod(patch.x, stride)
         bottom, right = -np.add(patch.pixels.shape, (top, left)) % stride
         pixels = np.pad(patch.pixels * np.uint8(FULL_COVERAGE), [(top, bottom), (left, right)])
@@ -37,15 +36,6 @@ def mask_targets(batch: Batch, stride: int, *, at_corners: bool = False) -> NDAr
             cells = cv2.resize(pixels, cells.shape[::-1], interpolation=cv2.INTER_AREA)
         Patch(cells, column, row).within(plane)[:] = cells
     return planes
-
-
-def _patch(mask: Segmentation, size: Size) -> Patch:
-    if isinstance(mask, dict):
-        return Patch.of_rle(mask)
-    if not mask:
-        return Patch()
-    polygons = [polygon.ravel().tolist() for polygon in mask]
-    return Patch.of_rle(coco_mask.merge(coco_mask.frPyObjects(polygons, *size)))
 
 
 def dice_loss(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
