@@ -114,7 +114,7 @@ def read_checkpoint(stem: Path) -> Checkpoint:
         if stream_checksum(file) != checksum:
             raise ValueError("its checksum does not match")
         file.seek(start)
-        header = Header(**json.loads(file.readline()))
+        header = _parse_header(file.readline())
         state = load_pickle(file, add_suffix(stem, STATE_SUFFIX))
     weights = {suffix: read_verified_weights(stem, suffix, header) for suffix in header.checksums}
     return Checkpoint(header, weights[WEIGHTS_SUFFIX], weights.get(RAW_WEIGHTS_SUFFIX), state)
@@ -123,7 +123,7 @@ def read_checkpoint(stem: Path) -> Checkpoint:
 def read_header(stem: Path, content: bytes | None = None) -> Header:
     """Read the header from the state file, or from `content`, the first bytes of that file."""
     with _open_state(stem, content) as (file, _):
-        return Header(**json.loads(file.readline()))
+        return _parse_header(file.readline())
 
 
 def read_verified_weights(stem: Path, suffix: str, header: Header) -> Weights:
@@ -134,6 +134,20 @@ def read_verified_weights(stem: Path, suffix: str, header: Header) -> Weights:
             return read_pdparams(candidate, header.run_id, header.paths)
     problem = "damaged: its checksum does not match" if path.exists() else "missing"
     raise DamagedCheckpointError(f"{path} is {problem}.")
+
+
+def _parse_header(line: bytes) -> Header:
+    """A header is also used without its checksum, so its values are checked."""
+    header = Header(**json.loads(line))
+    texts = header.run_id, *header.checksums.values(), *header.paths.values()
+    if not (
+        all(isinstance(text, str) for text in texts)
+        and all(isinstance(score, int | float) for score in header.scores.values())
+        and all(0 <= number < 2**63 for number in (header.step, header.serial, header.seconds))
+        and header.checksums.keys() in ({WEIGHTS_SUFFIX}, {WEIGHTS_SUFFIX, RAW_WEIGHTS_SUFFIX})
+    ):
+        raise ValueError("its header has a wrong value")
+    return header
 
 
 @contextmanager
@@ -151,7 +165,7 @@ def _open_state(stem: Path, content: bytes | None = None) -> Iterator[tuple[Bina
                     f"{FORMAT_VERSION}. Upgrade ppdet_lite."
                 )
             yield file, first_line[2].decode()
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, AttributeError, ValueError, TypeError, RecursionError) as error:
         reason = getattr(error, "strerror", None) or error
         raise DamagedCheckpointError(f"{path} is damaged: {reason}.") from None
 

@@ -24,12 +24,19 @@ class Row:
 
 
 def read_rows(folder: Path) -> Iterator[Row]:
-    """The rows of a run's `metrics.jsonl`, without any truncated line."""
+    """The rows of a run's `metrics.jsonl`, without any truncated or damaged line."""
     path = folder / METRICS_FILE
     for line in path.read_bytes().splitlines() if path.exists() else ():
         try:
-            values = json.loads(line)
-            kind, step, epoch = (values.pop(key) for key in ("kind", "step", "epoch"))
-        except (ValueError, KeyError, TypeError, AttributeError):
+            row = json.loads(line)
+        except (ValueError, RecursionError):
             continue
-        yield Row(kind, step, epoch, {k: v for k, v in values.items() if v is not None})
+        match row:
+            case {"kind": "train" | "eval" as kind, "step": int(step), "epoch": int(epoch), **rest}:
+                values = {key: one for key, one in rest.items() if _is_number(one)}
+                if _is_number(step) and _is_number(epoch):
+                    yield Row(kind, step, epoch, values)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)

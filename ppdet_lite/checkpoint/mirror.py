@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -56,7 +55,7 @@ class Mirror:
                 names = self._folder.names()
                 headers = self._read_headers(names)
                 self._folder.create()
-                self._folder.upload(io.BytesIO(b"\n"), _WRITE_TEST)
+                self._folder.upload(b"\n", _WRITE_TEST)
                 self._folder.remove(_WRITE_TEST)
         except UnreachableError:
             return
@@ -121,7 +120,7 @@ class Mirror:
         self._seen_locally |= local.keys()
         # Upload logs after reading the headers, so that they cover every checkpoint uploaded.
         for path in filter(Path.exists, (store.folder / name for name in artifacts)):
-            self._stage(path.read_bytes(), path.name)
+            self._folder.upload(path.read_bytes(), path.name + PARTIAL_SUFFIX)
             self._commit(path.name)
         wanted = {name: one for name, one in reversed(local.items()) if remote.get(name) != one}
         copied = {n: h for n, h in wanted.items() if self._upload_checkpoint(store.folder / n, h)}
@@ -196,7 +195,7 @@ class Mirror:
         if read_header(stem, contents[STATE_SUFFIX]) != header:
             return False
         for suffix, content in contents.items():
-            self._stage(content, stem.name + suffix)
+            self._folder.upload(content, stem.name + suffix + PARTIAL_SUFFIX)
         self._uncommitted = [stem.name + suffix for suffix in suffixes]
         self._commit_checkpoint()
         return True
@@ -213,9 +212,6 @@ class Mirror:
                 self._folder.download(one, store.folder)
         finish_interrupted_write(store.folder / name)
         return store.read_if_valid(name) is not None
-
-    def _stage(self, content: bytes, name: str) -> None:
-        self._folder.upload(io.BytesIO(content), name + PARTIAL_SUFFIX)
 
     def _commit(self, name: str) -> None:
         self._folder.move(name + PARTIAL_SUFFIX, name)

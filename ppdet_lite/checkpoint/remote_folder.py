@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import errno
 import ftplib
+import io
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from ppdet_lite.errors import CheckpointError, ConfigError, import_extra
 from ppdet_lite.files import when_not_in_use
@@ -109,9 +110,9 @@ class RemoteFolder:
     def download(self, name: str, folder: Path) -> None:
         self._files.get_file(self._path(name), str(folder / name))
 
-    def upload(self, file: BinaryIO, name: str) -> None:
+    def upload(self, content: bytes, name: str) -> None:
         with self._files.open(self._path(name), "wb") as copy:
-            shutil.copyfileobj(file, copy, _CHUNK_BYTES)
+            shutil.copyfileobj(io.BytesIO(content), copy, _CHUNK_BYTES)
 
     def move(self, name: str, new_name: str) -> None:
         from fsspec import AbstractFileSystem

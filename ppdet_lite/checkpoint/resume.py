@@ -4,32 +4,25 @@ from __future__ import annotations
 
 import logging
 import shutil
-import uuid
 from pathlib import Path
-from typing import Any
 
 from ppdet_lite.checkpoint.format import (
-    RAW_WEIGHTS_SUFFIX,
     STATE_SUFFIX,
     SUFFIXES,
-    Checkpoint,
     DamagedCheckpointError,
-    Header,
     add_suffix,
     read_checkpoint,
 )
 from ppdet_lite.checkpoint.mirror import Mirror
+from ppdet_lite.checkpoint.paddledetection import PDOPT_SUFFIX, read_paddledetection_checkpoint
 from ppdet_lite.checkpoint.remote_folder import RemoteFolder, UnreachableError
 from ppdet_lite.checkpoint.run_folder import DOWNLOAD_FOLDER, ResumePoint
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.errors import CheckpointError, did_you_mean
 from ppdet_lite.redaction import is_redacted, redacted
-from ppdet_lite.weights import read_pdparams, read_pickle
 from ppdet_lite.weights.pdparams import WEIGHTS_SUFFIX
 
 logger = logging.getLogger(__name__)
-
-_PDOPT_SUFFIX = ".pdopt"
 
 
 def find_resume_point(
@@ -41,7 +34,7 @@ def find_resume_point(
     if "://" in str(source):
         return _from_url(str(source).rstrip("/"), store)
     stem = Path(source).expanduser()
-    if stem.suffix in (*SUFFIXES, _PDOPT_SUFFIX):
+    if stem.suffix in (*SUFFIXES, PDOPT_SUFFIX):
         stem = stem.with_suffix("")
     if add_suffix(stem, STATE_SUFFIX).exists():
         try:
@@ -49,7 +42,7 @@ def find_resume_point(
         except DamagedCheckpointError as error:
             raise CheckpointError(f"{error} -r auto takes the newest valid checkpoint.") from None
     if add_suffix(stem, WEIGHTS_SUFFIX).exists():
-        return ResumePoint(stem, _from_paddledetection(stem))
+        return ResumePoint(stem, read_paddledetection_checkpoint(stem))
     if newest := CheckpointStore(stem).newest():
         return ResumePoint(*newest)
     names = CheckpointStore(stem if stem.is_dir() else stem.parent).weights_names()
@@ -97,20 +90,3 @@ def _from_mirror(url: str, name: str | None, store: CheckpointStore) -> ResumePo
         return None
     logger.info("Downloaded the checkpoint %s from %s.", found, mirror)
     return ResumePoint(downloads.folder / found, read_checkpoint(downloads.folder / found))
-
-
-def _from_paddledetection(stem: Path) -> Checkpoint:
-    weights = read_pdparams(add_suffix(stem, WEIGHTS_SUFFIX))
-    raw_file, optimizer_file = add_suffix(stem, RAW_WEIGHTS_SUFFIX), add_suffix(stem, _PDOPT_SUFFIX)
-    raw_weights = read_pdparams(raw_file) if raw_file.exists() else None
-    pdopt: dict[str, Any] = read_pickle(optimizer_file) if optimizer_file.exists() else {}
-    epochs_done = pdopt.get("last_epoch", int(stem.name) + 1 if stem.name.isdigit() else None)
-    if epochs_done is None:
-        raise CheckpointError(
-            f"{weights.source} has no {STATE_SUFFIX} or {_PDOPT_SUFFIX} file beside it, so its "
-            f"epoch is unknown. To start a run from it, pass -o pretrain_weights={stem}."
-        )
-    steps = int(pdopt.get("LR_Scheduler", {}).get("last_epoch", 0))
-    header = Header(run_id=uuid.uuid4().hex, step=steps, seconds=0.0)
-    state = {"epochs_done": int(epochs_done), "pdopt": pdopt}
-    return Checkpoint(header, weights, raw_weights, state)

@@ -10,13 +10,16 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 import numpy as np
 
-from ppdet_lite.errors import WeightsError
+from ppdet_lite.config.arguments import Between, build_dataclass
+from ppdet_lite.config.values import Origin, freeze
+from ppdet_lite.errors import ConfigError, WeightsError
+from ppdet_lite.files import read_bytes
 from ppdet_lite.history import History
 from ppdet_lite.structures import Category
 from ppdet_lite.weights.pickles import read_pickle, write_pickle
@@ -30,6 +33,18 @@ _GENERATED_NAMES_KEY = "StructuredToParameterName@@"
 _SPLIT_ARRAYS_KEY = "UnpackBigParamInfor@@"
 _CHECKSUM_PREFIX = b"\nppdet_lite sha256 "
 _CHECKSUM_LINE_BYTES = len(_CHECKSUM_PREFIX) + 64
+_MAX_BYTES = 32 << 30
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError, ConfigError)
+
+
+@dataclass(frozen=True)
+class _Metadata:
+    """The types of the JSON's keys. The format version and the config are read apart."""
+
+    classes: tuple[tuple[Annotated[int, Between(-(2**63), 2**63 - 1)], Any], ...] | None
+    adjusted: tuple[str, ...] = ()
+    history: History = field(default_factory=History)
+    images_per_step: Annotated[int, Between(1, 2**31)] | None = None
 
 
 def read_pdparams(
@@ -41,8 +56,8 @@ def read_pdparams(
     Without a `run_id`, the file's own checksum is verified and serves as the id. The file stores
     no id, so that identical runs write identical bytes.
     """
-    entries = read_pickle(path)
     run_id = run_id or _verify_checksum(path)[:32]
+    entries = read_pickle(path)
     if not isinstance(entries, dict):
         raise _not_weights(path, f"it holds a {type(entries).__name__}")
     try:
@@ -51,8 +66,9 @@ def read_pdparams(
         for name, split in entries.pop(_SPLIT_ARRAYS_KEY, {}).items():
             pieces = [entries.pop(piece) for piece in split["slices"]]
             entries[name] = np.concatenate(pieces).reshape(split["OriginShape"])
-    except (AttributeError, KeyError, TypeError, ValueError) as cause:
-        raise WeightsError(f"{path} is damaged ({cause!r}). Copy or download it again.") from None
+    except _MALFORMED as cause:
+        message = f"{path} is damaged ({cause!r:.200}). Copy or download it again."
+        raise WeightsError(message) from None
     arrays = {}
     for name, value in entries.items():
         if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str):
@@ -87,7 +103,7 @@ def write_weights(file: BinaryIO, weights: Weights) -> None:
 
 def _verify_checksum(path: Path) -> str:
     """Return the pickle's SHA-256, after comparing it with the checksum line if there is one."""
-    content = path.read_bytes()
+    content = read_bytes(path, WeightsError, _MAX_BYTES)
     _, prefix, stored = content[-_CHECKSUM_LINE_BYTES:].partition(_CHECKSUM_PREFIX)
     pickle_size = len(content) - len(prefix + stored)
     checksum = hashlib.sha256(memoryview(content)[:pickle_size]).hexdigest()
@@ -101,19 +117,21 @@ def _verify_checksum(path: Path) -> str:
 def _parse_metadata(encoded: Any, path: Path, private_paths: Mapping[str, str]) -> Weights:
     if encoded is None:
         return Weights({}, source=str(path))
-    metadata = json.loads(encoded.tobytes())
-    if metadata["format"] > FORMAT_VERSION:
+    stored = json.loads(encoded.tobytes())
+    if stored["format"] > FORMAT_VERSION:
         raise WeightsError(
-            f"{path} has format version {metadata['format']}, and this ppdet_lite reads up to "
+            f"{path} has format version {stored['format']}, and this ppdet_lite reads up to "
             f"{FORMAT_VERSION}. Upgrade ppdet_lite."
         )
+    keys = freeze(stored, Origin(path.name)).only(*(one.name for one in fields(_Metadata)))
+    metadata = build_dataclass(_Metadata, keys, "")
     return Weights(
         {},
-        tuple(Category(*pair) for pair in metadata["classes"] or ()) or None,
-        restore_config(metadata["config"], metadata.get("adjusted", []), private_paths, str(path)),
+        tuple(Category(id_, str(name)) for id_, name in metadata.classes or ()) or None,
+        restore_config(stored["config"], metadata.adjusted, private_paths, str(path)),
         str(path),
-        history=History.from_json(metadata.get("history", {})),
-        images_per_step=metadata.get("images_per_step"),
+        history=History.from_json(vars(metadata.history)),
+        images_per_step=metadata.images_per_step,
     )
 
 

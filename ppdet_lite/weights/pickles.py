@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdet_lite.errors import WeightsError
+from ppdet_lite.weights.pickle_limits import check_pickle_limits
 
 _FOREIGN_FORMATS = {
     b"PK\x03\x04": "a zip archive, such as PyTorch writes",
@@ -41,6 +42,8 @@ def load_pickle(file: BinaryIO, name: str | Path) -> Any:
         if head.startswith(start.lower()):
             raise WeightsError(f"{name} is {kind}, not a file that Paddle saved.")
     try:
+        check_pickle_limits(file)
+        file.seek(position)
         return _unwrap_arrays(_SafeUnpickler(file, encoding="latin1").load())
     except _NotDataError as error:
         raise WeightsError(
@@ -51,7 +54,7 @@ def load_pickle(file: BinaryIO, name: str | Path) -> Any:
         raise
     except Exception as cause:  # damaged bytes can make the unpickler raise nearly anything
         raise WeightsError(
-            f"{name} is cut short, damaged, or not a file that Paddle saved ({cause!r}). "
+            f"{name} is cut short, damaged, or not a file that Paddle saved ({cause!r:.200}). "
             "Copy or download it again."
         ) from None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ppdet_lite.config.values import Config, Origin, freeze, thaw
@@ -41,7 +41,10 @@ def adjusted_keys(config: Config | None) -> list[str]:
 
 
 def restore_config(
-    stored: Mapping[str, Any] | None, adjusted: list[str], paths: Mapping[str, str], source: str
+    stored: Mapping[str, Any] | None,
+    adjusted: Collection[str],
+    paths: Mapping[str, str],
+    source: str,
 ) -> Config | None:
     """Rebuild a config from `shareable_config`, `adjusted_keys` and `private_paths`."""
     if stored is None:

@@ -22,7 +22,7 @@ from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, Transformer
 from ppdet_lite.modeling.transformers.denoising import Denoising
 from ppdet_lite.structures.edge_bins import edge_bins
 from ppdet_lite.weights import load_strictly
-from ppdet_lite.weights.hub.detr import read_classes
+from ppdet_lite.weights.hub.conversion import read_classes
 from tests.oracles.seeded import CLASSES, decoder_outputs, pixels, seeded
 from tests.weights.test_hub import write_model
 

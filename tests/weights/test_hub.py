@@ -137,6 +137,7 @@ def test_half_precision_becomes_float32(tmp_path):
     [
         ("config.json", None, "config.json is missing"),
         ("config.json", b"[1", "not a JSON object"),
+        pytest.param("config.json", b"[" * 5000, "not a JSON object", id="deep"),
         ("config.json", b'{"model_type": "vit"}', "'vit', which cannot be converted"),
         ("config.json", b'{"model_type": "detr", "backbone": "resnet18"}', "belong together"),
         ("config.json", b'{"model_type": "detr", "dilation": true}', "dilation"),

@@ -107,3 +107,31 @@ def test_another_file_format_is_recognised(data, message):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(WeightsError, match=r"gone\.pdopt"):
         read_pickle(tmp_path / "gone.pdopt")
+
+
+def doubled(kind, times):
+    value = kind()
+    for _ in range(times):
+        value = kind([value, value])
+    return value
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        pickle.dumps({"a": doubled(list, 60)}),
+        b"\x80\x04})" + b"2\x86" * 60 + b"Ns.",  # such a tuple as a key, which is hashed
+        b"\x80\x04})" + b"\x85" * 500_000 + b"Ns.",  # a key whose depth overflows the C stack
+        pickle.dumps([bytes(100_000)] * 100),
+        b"\x80\x04}r\x00\x00\x00\x08.",  # a memo of 2 GB
+    ],
+    ids=["shared", "shared key", "deep key", "repeated bytes", "memo"],
+)
+def test_a_small_file_cannot_take_much_time_or_memory(data):
+    with pytest.raises(WeightsError, match=r"repeats|nested|wrong number"):
+        loaded(data)
+
+
+def test_a_shared_array_is_read():
+    array = np.ones(500_000, np.float32)
+    np.testing.assert_equal(loaded(pickle.dumps([array, array])), [array, array])

@@ -9,22 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ppdet_lite.errors import WeightsError
-from ppdet_lite.structures import Category, Classes
+from ppdet_lite.weights.hub.conversion import read_classes, require_supported, transposed
 from ppdet_lite.weights.hub.resnet import convert_resnet
 from ppdet_lite.weights.weights import Arrays, Weights
 
 _BACKBONE = re.compile(r"model\.backbone\.(?:conv_encoder\.)?model\.(.+)")
 _ONLY_SUPPORTED = {"dilation": False, "use_timm_backbone": True, "position_embedding_type": "sine"}
-_COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
-_COCO_NAMES = {  # for Pascal VOC's, which many COCO models state
-    "aeroplane": "airplane",
-    "diningtable": "dining table",
-    "motorbike": "motorcycle",
-    "pottedplant": "potted plant",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-}
+_KINDS = ("weight", "bias")
 _COMMON_LAYERS = {"linear1": "fc1", "linear2": "fc2", "norm1": "self_attn_layer_norm"}
 _LAYERS = {
     "encoder": _COMMON_LAYERS | {"norm2": "final_layer_norm"},
@@ -33,12 +24,7 @@ _LAYERS = {
 
 
 def convert_detr(theirs: Arrays, hub_config: Mapping[str, Any], source: str) -> Weights:
-    for key, value in _ONLY_SUPPORTED.items():
-        if hub_config.get(key, value) != value:
-            raise WeightsError(
-                f"{source} is a DETR with {key} {hub_config[key]}, which cannot be converted. "
-                "Use another, such as hf://facebook/detr-resnet-50."
-            )
+    require_supported(hub_config, _ONLY_SUPPORTED, source)
     resnet = {match[1]: array for key, array in theirs.items() if (match := _BACKBONE.match(key))}
     nested = hub_config.get("backbone_config") or {}
     backbone = convert_resnet(resnet, str(hub_config.get("backbone") or nested["backbone"]), source)
@@ -68,33 +54,13 @@ def convert_detr(theirs: Arrays, hub_config: Mapping[str, Any], source: str) -> 
     return Weights(ours, classes, required_arguments=required)
 
 
-def read_classes(names: Mapping[str, str] | None, count: int) -> Classes:
-    """A COCO head has an output for each id from 0 to 90, or for each of the 80 that COCO uses.
-
-    Either way the result is those 80, with COCO's own ids and names.
-    """
-    if not names or all(name == f"LABEL_{index}" for index, name in names.items()):
-        names = {str(index): str(index) for index in range(count)}
-    if len(names) != count:
-        raise ValueError(f"id2label names {len(names)} classes, and the head has {count}")
-    listed = [str(names[str(index)]) for index in range(count)]
-    if count == 91 and (listed[1], listed[-1]) == ("person", "toothbrush"):
-        return tuple(Category(id_, listed[id_]) for id_ in _COCO_IDS)
-    if count == 80 and (listed[0], listed[-1]) == ("person", "toothbrush"):
-        return tuple(map(Category, _COCO_IDS, (_COCO_NAMES.get(name, name) for name in listed)))
-    return tuple(map(Category, range(count), listed))
-
-
 def _convert_layer(name: str, theirs: Arrays, their_name: str) -> Arrays:
-    """Rename a weight and a bias. PyTorch stores the matrix of a linear layer transposed."""
-    weight = theirs[f"{their_name}.weight"]
-    weight = np.ascontiguousarray(weight.T) if weight.ndim == 2 else weight
-    return {f"{name}.weight": weight, f"{name}.bias": theirs[f"{their_name}.bias"]}
+    return {f"{name}.{kind}": transposed(theirs[f"{their_name}.{kind}"]) for kind in _KINDS}
 
 
 def _convert_attention(name: str, theirs: Arrays, their_name: str) -> Arrays:
     ours = _convert_layer(f"{name}.out_proj", theirs, f"{their_name}.out_proj")
-    for kind in ("weight", "bias"):
+    for kind in _KINDS:
         parts = [theirs[f"{their_name}.{role}_proj.{kind}"].T for role in "qkv"]
         ours[f"{name}.in_proj_{kind}"] = np.ascontiguousarray(np.concatenate(parts, axis=-1))
     return ours

@@ -34,7 +34,7 @@ def read_hub_model(path: Path, source: str) -> Weights:
             weights = convert_rtdetr(_read_tensors(path), hub_config, source)
         else:
             weights = convert_resnet(_read_tensors(path), str(kind), source)
-    except (AttributeError, LookupError, TypeError, ValueError) as cause:
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as cause:
         raise WeightsError(
             f"{source} does not hold the tensors of a '{kind}' ({cause!r}). Check that its "
             f"{CONFIG_JSON} and {TENSORS_FILE} belong together."
@@ -45,7 +45,7 @@ def read_hub_model(path: Path, source: str) -> Weights:
 def read_json(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise WeightsError(f"{path} is missing. Copy it from the model's repository.")
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         if isinstance(content := json.loads(read_text(path, WeightsError)), dict):
             return content
     raise WeightsError(f"{path} is not a JSON object. Copy or download it again.")
@@ -65,7 +65,7 @@ def _read_normalization(hub_config: dict[str, Any], path: Path, source: str) -> 
         }
         if not np.isfinite(list(arguments.values())).all() or 0 in arguments.get("std", ()):
             raise ValueError
-    except (AttributeError, TypeError, ValueError):
+    except (AttributeError, OverflowError, TypeError, ValueError):
         raise WeightsError(
             f"{source} does not state a usable mean and deviation for 3 channels. Correct its "
             f"{CONFIG_JSON}, or use other weights."

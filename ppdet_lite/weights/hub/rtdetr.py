@@ -10,7 +10,7 @@ import numpy as np
 
 from ppdet_lite.errors import WeightsError
 from ppdet_lite.structures.edge_bins import edge_bins
-from ppdet_lite.weights.hub.detr import read_classes
+from ppdet_lite.weights.hub.conversion import read_classes, require_supported, transposed
 from ppdet_lite.weights.hub.resnet import block_name
 from ppdet_lite.weights.weights import Arrays, Weights
 
@@ -81,8 +81,8 @@ _RENAMINGS = {
 
 def convert_rtdetr(theirs: Arrays, hub_config: Mapping[str, Any], source: str) -> Weights:
     backbone = hub_config.get("backbone_config") or {}
-    _require_supported(hub_config, _ONLY_SUPPORTED, source)
-    _require_supported(backbone, _ONLY_SUPPORTED_IN_BACKBONE, source)
+    require_supported(hub_config, _ONLY_SUPPORTED, source)
+    require_supported(backbone, _ONLY_SUPPORTED_IN_BACKBONE, source)
     ours = {_rename(name): array for name, array in theirs.items()}
     required = _required_arguments(hub_config)
     if backbone.get("model_type") == "hgnet_v2":
@@ -98,7 +98,7 @@ def convert_rtdetr(theirs: Arrays, hub_config: Mapping[str, Any], source: str) -
         )
     classes = read_classes(hub_config.get("id2label"), len(ours["transformer.enc_score_head.bias"]))
     embedding = ours.pop("transformer.denoising_class_embed.weight", None)
-    ours = {name: _transposed(array) for name, array in ours.items()}
+    ours = {name: transposed(array) for name, array in ours.items()}
     if embedding is None:  # only training reads it
         embedding = np.zeros_like(ours["transformer.enc_score_head.weight"].T)
     ours["transformer.denoising_class_embed.weight"] = embedding[: len(classes)]  # less padding
@@ -110,28 +110,15 @@ def convert_rtdetr(theirs: Arrays, hub_config: Mapping[str, Any], source: str) -
     if hub_config["model_type"] == "d_fine":
         # The tensors count, where `config.json` states other values.
         scale, reach = (abs(ours.pop(f"transformer.{key}").item()) for key in ("reg_scale", "up"))
-        ours["transformer.bins"] = edge_bins(hub_config.get("max_num_bins", 32), scale, reach)
+        count = len(ours["transformer.dec_bbox_head.0.layers.2.bias"]) // 4 - 1
+        ours["transformer.bins"] = edge_bins(count, scale, reach)
     return Weights(ours, classes, required_arguments=required)
-
-
-def _require_supported(stated: Mapping[str, Any], only: Mapping[str, Any], source: str) -> None:
-    for key, value in only.items():
-        if stated.get(key, value) != value:
-            raise WeightsError(
-                f"{source} has {key} {stated[key]}, and only {value} can be converted. Use "
-                "another model, such as hf://ustc-community/dfine-small-coco."
-            )
 
 
 def _rename(name: str) -> str:
     for pattern, replacement in _RENAMINGS.items():
         name = re.sub(pattern, replacement, name)
     return name
-
-
-def _transposed(array: Any) -> Any:
-    """PyTorch stores the matrix of a linear layer transposed."""
-    return np.ascontiguousarray(array.T) if array.ndim == 2 else array
 
 
 def _required_arguments(stated: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
