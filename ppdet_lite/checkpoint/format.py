@@ -59,7 +59,7 @@ class Checkpoint:
 
 def add_suffix(stem: Path, suffix: str) -> Path:
     """Unlike `with_suffix`, this keeps all of a name such as `lr0.01`."""
-    return stem.with_name(stem.name + suffix)
+    return Path(f"{stem}{suffix}")
 
 
 def staged_file(stem: Path, suffix: str) -> Path:

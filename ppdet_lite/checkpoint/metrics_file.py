@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from ppdet_lite.checkpoint.artifacts import METRICS_FILE
 
@@ -33,10 +33,10 @@ def read_rows(folder: Path) -> Iterator[Row]:
             continue
         match row:
             case {"kind": "train" | "eval" as kind, "step": int(step), "epoch": int(epoch), **rest}:
-                values = {key: one for key, one in rest.items() if _is_number(one)}
+                values = {str(key): one for key, one in rest.items() if _is_number(one)}
                 if _is_number(step) and _is_number(epoch):
                     yield Row(kind, step, epoch, values)
 
 
-def _is_number(value: object) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import shutil
 from pathlib import Path
 
@@ -19,8 +20,8 @@ from ppdet_lite.checkpoint.remote_folder import RemoteFolder, UnreachableError
 from ppdet_lite.checkpoint.run_folder import DOWNLOAD_FOLDER, ResumePoint
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.errors import CheckpointError, did_you_mean
+from ppdet_lite.files import expand_home
 from ppdet_lite.redaction import is_redacted, redacted
-from ppdet_lite.weights.pdparams import WEIGHTS_SUFFIX
 
 logger = logging.getLogger(__name__)
 
@@ -33,19 +34,20 @@ def find_resume_point(
         return _find_newest(store, mirror_url)
     if "://" in str(source):
         return _from_url(str(source).rstrip("/"), store)
-    stem = Path(source).expanduser()
+    stem = expand_home(source)
     if stem.suffix in (*SUFFIXES, PDOPT_SUFFIX):
         stem = stem.with_suffix("")
-    if add_suffix(stem, STATE_SUFFIX).exists():
+    beside, inside = CheckpointStore(stem.parent), CheckpointStore(stem)
+    if os.path.exists(add_suffix(stem, STATE_SUFFIX)):  # noqa: PTH110  The name may be too long.
         try:
             return ResumePoint(stem, read_checkpoint(stem))
         except DamagedCheckpointError as error:
             raise CheckpointError(f"{error} -r auto takes the newest valid checkpoint.") from None
-    if add_suffix(stem, WEIGHTS_SUFFIX).exists():
+    if stem.name in beside.weights_names():
         return ResumePoint(stem, read_paddledetection_checkpoint(stem))
-    if newest := CheckpointStore(stem).newest():
+    if newest := inside.newest():
         return ResumePoint(*newest)
-    names = CheckpointStore(stem if stem.is_dir() else stem.parent).weights_names()
+    names = inside.weights_names() or beside.weights_names()
     hint = did_you_mean(stem.name, names) or " Check the path."
     raise CheckpointError(f"There is no checkpoint {stem.absolute()}.{hint}")
 

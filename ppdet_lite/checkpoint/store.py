@@ -192,7 +192,7 @@ class CheckpointStore:
             when_not_in_use(file.unlink)
 
     def _names(self, *suffixes: str) -> list[str]:
-        files = [file.name for file in self.folder.iterdir()] if self.folder.is_dir() else []
+        files = os.listdir(self.folder) if os.path.isdir(self.folder) else []  # noqa: PTH112, PTH208
         return sorted({f.removesuffix(end) for f in files for end in suffixes if f.endswith(end)})
 
 

@@ -8,6 +8,7 @@ from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
 from ppdet_lite.config import Config
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.errors import WeightsError
+from ppdet_lite.files import expand_home
 from ppdet_lite.weights import is_url, locate_weights
 from ppdet_lite.weights.pdparams import WEIGHTS_SUFFIX
 
@@ -35,7 +36,7 @@ def choose_weights(config: Config) -> str | Path:
 
 def resolve_weights(source: str | Path) -> str | Path:
     """Resolve a run's folder to that run's weights. Any other source is returned as it is."""
-    return (not is_url(source) and weights_of_run(Path(source).expanduser())) or source
+    return (not is_url(source) and weights_of_run(expand_home(source))) or source
 
 
 def weights_of_run(folder: Path) -> Path | None:
@@ -59,7 +60,10 @@ def _find_file(configured: str, folder: Path, config: Config) -> Path | None:
         file = locate_weights(configured)
     except WeightsError as error:
         file = folder / f"{name}{WEIGHTS_SUFFIX}"
-        if not (file.is_file() or (name in (BEST, FINAL) and weights_of_run(folder))):
+        if not (
+            name in CheckpointStore(folder).weights_names()
+            or (name in (BEST, FINAL) and weights_of_run(folder))
+        ):
             raise WeightsError(f"{config.origin('weights')}: {error}") from None
     is_best_of_run = file.resolve() == (folder / f"{BEST}{WEIGHTS_SUFFIX}").resolve()
     return file if file.is_file() and not is_best_of_run else None

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ppdet_lite.errors import WeightsError, did_you_mean
+from ppdet_lite.files import expand_home
 from ppdet_lite.weights.hub.download import HUB_SCHEME, download_hub_model
 from ppdet_lite.weights.hub.reading import TENSORS_FILE
 from ppdet_lite.weights.pdparams import WEIGHTS_SUFFIX
@@ -26,7 +27,7 @@ def locate_weights(source: str | Path) -> Path:
 
         url = str(source)
         return download_hub_model(url) if url.startswith(HUB_SCHEME) else cached_download(url)
-    path = Path(source).expanduser()
+    path = expand_home(source)
     try:
         inside = (path / f"model{WEIGHTS_SUFFIX}", path / TENSORS_FILE)
         for candidate in (Path(f"{path}{WEIGHTS_SUFFIX}"), path, *inside):
