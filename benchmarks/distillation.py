@@ -16,6 +16,7 @@ from statistics import mean
 import ppdet_lite
 from ppdet_lite.autoconfig.flags import apply_arguments
 from ppdet_lite.config import load_config
+from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.jobs.training import train
 
 
@@ -25,7 +26,8 @@ def run(teacher: str | None, seed: int, args: argparse.Namespace) -> float:
     with tempfile.TemporaryDirectory() as folder:
         config = load_config(args.config, ["pretrain_weights=", "plot_results=false", *args.opt])
         settings = {"epochs": args.epochs, "seed": seed, "save_dir": folder, "teacher": teacher}
-        student = ppdet_lite.load(train(apply_arguments(config, settings), args.dataset_dir))
+        data = DataSources.of(args.dataset_dir)
+        student = ppdet_lite.load(train(apply_arguments(config, settings), data))
         scores = student.evaluate(
             args.dataset_dir, split="val", output_eval=folder, eval_report=False
         )

@@ -19,6 +19,7 @@ from typing import Any
 
 from ppdet_lite.autoconfig.flags import apply_arguments
 from ppdet_lite.config import load_config
+from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.jobs.evaluation import evaluate
 from ppdet_lite.jobs.models import config_in_weights
 from ppdet_lite.jobs.training import train
@@ -64,10 +65,10 @@ def run(name: str, args: argparse.Namespace, folder: Path) -> tuple[float, str]:
         "TrainDataset.partial_labels": is_partial,
     }
     config = load_config(args.config, ["pretrain_weights=", "plot_results=false", *args.opt])
-    weights = train(apply_arguments(config, settings), halves)
+    weights = train(apply_arguments(config, settings), DataSources.of(halves))
     scoring = {"weights": weights, "output_eval": folder / "scores", "eval_report": False}
     trained = config_in_weights(weights, "").override(scoring)
-    scores = evaluate(trained, args.dataset_dir, "coco", split=args.split)
+    scores = evaluate(trained, DataSources.of(args.dataset_dir, "coco"), split=args.split)
     values = (scores.per_class[args.drop], scores["bbox_ap"], scores["bbox_ap50"])
     cells = " | ".join(f"{value:.3f}" for value in values)
     return values[0], f"| {name} | {cells} | {time.process_time() - started:.0f} |"

@@ -15,6 +15,7 @@ Rules = Sequence[tuple[str, str]]
 _VALUE = r"""(?:\[[^\]]*\]|'[^']*'|[^\s`,)]*[^\s`,).])"""
 _FLAGS = "data_format|data|split|format|output_dir|output_eval|threshold|run_mode|device"
 _FLAGS += "|epochs|batch|imgsz|lr|weights|name|classes|rename|max_det|iou|teacher|slim_config"
+_FLAGS += "|cpu_threads|detector|tracker|frame_rate|fill_gaps"
 _COMMON: Rules = (
     (r"--overwrite\b", "overwrite=True"),
     (r"eval --model_dir\b", "load(FOLDER).evaluate()"),

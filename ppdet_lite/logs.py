@@ -89,8 +89,15 @@ def _print(record: logging.LogRecord) -> None:
             return
         # A program's own stdout is not ours to reconfigure, so escape what it cannot encode.
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        line = LOG_FORMAT.format(record).encode(encoding, "backslashreplace").decode(encoding)
-        print(line, flush=True)
+        print(_line(record).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def _line(record: logging.LogRecord) -> str:
+    """Programs parse PaddleDetection's prefix, but a person who runs a command needs none."""
+    if not (_is_command.get() and is_terminal()):
+        return LOG_FORMAT.format(record)
+    level = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+    return level + logging.Formatter().format(record)
 
 
 def is_terminal() -> bool:

@@ -139,14 +139,16 @@ class Model:
         data_format: Format | Sequence[Format] | None = None,
         classes: Sequence[str] | None = None,
         rename: Mapping[str, str] | None = None,
+        output_dir: StrPath | None = None,
         **settings: Any,
     ) -> Evaluation:
         """Evaluate on one or more folders of labelled images, or else on the config's data.
 
-        `bbox.json` and the report go to the folder `output_eval`, by default the current one.
+        `bbox.json` and the report go to `output_dir`, by default the current folder.
 
         >>> model.evaluate("my_data", split="test")["bbox_ap50"]
         """
+        settings |= {} if output_dir is None else {"output_eval": output_dir}
         config = apply_arguments(self._config, settings, "EvalReader")
         sources = DataSources.of(data, data_format, classes, rename)
         return evaluation.evaluate(config, sources, split=split, model_dir=self._exported)
@@ -307,7 +309,7 @@ class Model:
             start = start.without("weights")
         config = apply_arguments(start, settings, "TrainReader")
         if resume is True:
-            runs.warn_of_numbered_runs(config)
+            runs.check_numbered_runs(config)
         return config if resume or overwrite else runs.in_unused_folder(config)
 
     def _refuse_exported(self, action: str) -> None:

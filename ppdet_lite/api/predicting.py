@@ -17,7 +17,7 @@ from ppdet_lite.config.settings import EvalSettings, LimitSettings, TrainSetting
 from ppdet_lite.datasets import find_images
 from ppdet_lite.errors import UserError, did_you_mean
 from ppdet_lite.files import expand_home
-from ppdet_lite.jobs.prediction import load_with_iou
+from ppdet_lite.jobs.models import load_predictor
 from ppdet_lite.logs import verbosity
 from ppdet_lite.runtime import Predictor, Slicing, Source
 from ppdet_lite.runtime.selection import ClassChoice
@@ -64,7 +64,7 @@ class Predictors:
         if self._exported and "weights" in overrides:
             raise UserError(f"{self._exported} has weights of its own. Leave out weights.")
         config = apply_arguments(self._config, overrides, "TestReader")
-        predictor = load_with_iou(config, settings.get("iou"), model_dir=self._exported)
+        predictor = load_predictor(config, model_dir=self._exported, iou=settings.get("iou"))
         self._loaded = {old: one for old, one in loaded.items() if not (old and key)}
         self._loaded[key] = predictor
         return predictor

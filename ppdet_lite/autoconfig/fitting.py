@@ -6,34 +6,35 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppdet_lite.autoconfig.image_recipe import ImageRecipe
-from ppdet_lite.autoconfig.input_size import input_sizes
-from ppdet_lite.autoconfig.recipe import Machine, Recipe
+from ppdet_lite.autoconfig.crop_size import input_sizes
+from ppdet_lite.autoconfig.flags import DATA_ORIGIN
 from ppdet_lite.autoconfig.skeleton import has_skeleton
 from ppdet_lite.config import Config, Workspace, dump_yaml
-from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets.catalog import Catalog
 from ppdet_lite.datasets.dataset import columns_of
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.layouts.layout import IMAGE_FORMATS
 from ppdet_lite.datasets.paths import absolute_path
-from ppdet_lite.datasets.sources import Data, DataSources
+from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.datasets.training_images import training_images_in
 from ppdet_lite.datasets.val_split import fingerprint
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.errors import ConfigError, counted
 from ppdet_lite.history import History
+
+if TYPE_CHECKING:
+    from ppdet_lite.autoconfig.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
-_ORIGIN = Origin("--data")
 _DATASETS = ("TrainDataset", "EvalDataset", "TestDataset")
 # Where published configs look.
 _STOCK_DATA = ("dataset/coco", "dataset/voc", "dataset/imagenet", "dataset/dota")
+# By name, so that evaluating an export with its config needs no Paddle.
 _FORMAT_OF_MODEL: Mapping[str, Format] = {"Classifier": "classification", "Encoder": "unlabelled"}
 _MODEL_KEYS = ("data_fields", "load_crowd")  # kept from the config's data sets
 # These are kept if the user has set them.
@@ -42,8 +43,7 @@ _SELECTION_KEYS = ("repeat", "sample_num", "allow_empty", "empty_ratio", "partia
 
 def for_training(
     config: Config,
-    data: Data,
-    format: Format | None = None,
+    sources: DataSources,
     *,
     resumed: Config | None = None,
     earlier_batch: int | None = None,
@@ -55,8 +55,7 @@ def for_training(
     `--data` run to resume, whose split and recipe are kept. `earlier_batch` is the global batch
     size of the weights that the config came from. `max_batch` limits each rank's batch size.
     """
-    sources, is_fixed = DataSources.required(data, format), _fixed_key_predicate(config)
-    sources = _as_model_reads(sources, config)
+    sources, is_fixed = _as_model_reads(sources, config), _fixed_key_predicate(config)
     if resumed:
         sources = _as_in_run(sources, DataSources.stored(resumed.get("TrainDataset")))
     catalogs = sources.catalogs(columns_of(config.value_at("TrainDataset.data_fields") or ()))
@@ -71,7 +70,9 @@ def for_training(
         folder["split_of"] = drawn
     sizes = _log_sources(sources, folder)
 
-    from ppdet_lite.autoconfig.data_fit import raised_nms_limits  # loads Paddle
+    # These load Paddle, which a mistake in the data need not wait for.
+    from ppdet_lite.autoconfig.data_fit import raised_nms_limits
+    from ppdet_lite.autoconfig.recipe import ImageRecipe, Machine, Recipe
 
     images, machine = max(sum(one["train"] for one in sizes), 1), Machine.detect(config)
     kind = ImageRecipe if image_format(config) else Recipe
@@ -92,8 +93,7 @@ def for_training(
 
 def for_evaluation(
     config: Config,
-    data: Data,
-    format: Format | None = None,
+    sources: DataSources,
     *,
     split: str | None = None,
     history: History,
@@ -105,8 +105,7 @@ def for_evaluation(
     The classes are renamed and chosen as in `trained`, the config in the model's weights.
     """
     run = DataSources.stored(trained and trained.get("TrainDataset"))
-    sources = DataSources.required(data, format).with_choice_of(run)
-    sources = _as_model_reads(sources, config)
+    sources = _as_model_reads(sources.with_choice_of(run), config)
     catalogs = sources.catalogs(columns_of(config.value_at("EvalDataset.data_fields") or ()))
     for one in catalogs:
         one.require_objects(split if split and split in one.splits else one.pool or "val")
@@ -135,6 +134,8 @@ def image_format(config: Config) -> Format | None:
 
 def needs_trial_step(config: Config) -> bool:
     """Whether `for_training` chooses the batch size for a GPU, where it may not fit."""
+    from ppdet_lite.autoconfig.recipe import Machine
+
     is_stated = _fixed_key_predicate(config)("TrainReader.batch_size")
     return not is_stated and Machine.detect(config).on_gpu
 
@@ -207,7 +208,7 @@ def _with_data(
         del sections["EvalDataset"]
     fitted = config.without(*_DATASETS, "num_classes")
     for key, value in {**sections, **choices}.items():
-        fitted = fitted.with_value(key, value, _ORIGIN)
+        fitted = fitted.with_value(key, value, DATA_ORIGIN)
     return fitted.with_overrides_of(config)
 
 
@@ -241,13 +242,11 @@ def _refuse_writing_into(root: Path, config: Config) -> None:
 
 def _log_sources(sources: DataSources, folder: Mapping[str, Any]) -> list[dict[str, int]]:
     """Log what each source holds and lacks, and return the sizes of each one's splits."""
-    pairs, names = (
-        list(zip(sources.resolved_paths, sources.catalogs(), strict=True)),
-        folder["classes"],
-    )
+    pairs = list(zip(sources.resolved_paths, sources.catalogs(), strict=True))
+    names = folder["classes"]
     sizes = [_log_data(path, catalog, folder) for path, catalog in pairs]
     if pairs[1:] or sources.choice:
-        logger.info("The data has %d classes: %s.", len(names), some_of(names, 10))
+        logger.info("The data has %s: %s.", counted(len(names), "class"), some_of(names, 10))
     for path, catalog in pairs if pairs[1:] else ():
         labelled = catalog.labelled_names("train", names, sources.choice)
         if lacking := [name for name in names if name not in labelled]:
@@ -260,8 +259,8 @@ def _log_data(path: str, catalog: Catalog, folder: Mapping[str, Any]) -> dict[st
     seed = folder.get("split_seed")
     sizes = catalog.split_sizes(seed if isinstance(seed, int) else 0, folder.get("split_of"))
     counts = ", ".join(f"{split} {size}" for split, size in sizes.items())
-    drawn = " (it defines no train and val, so they were drawn)" if catalog.pool else ""
-    classes = f"{len(catalog.names)} classes: {some_of(catalog.names, 10)}"
+    drawn = " (split at random, since it defines no val)" if catalog.pool else ""
+    classes = f"{counted(len(catalog.names), 'class')}: {some_of(catalog.names, 10)}"
     if catalog.layout.format == "unlabelled":
         logger.info("%s holds %d images to train on, without labels.", path, sizes["train"])
     else:
@@ -269,7 +268,7 @@ def _log_data(path: str, catalog: Catalog, folder: Mapping[str, Any]) -> dict[st
         logger.info("%s holds %s labels. Images: %s%s. %s.", path, title, counts, drawn, classes)
     tables = map(catalog.table, catalog.splits)
     if count := sum(int((np.diff(table.offsets) == 0).sum()) for table in tables):
-        logger.info("%d images have no objects, and are kept as background.", count)
+        logger.info("Images without objects are kept, as background (%d).", count)
     for note in catalog.layout.notes:
         logger.info("%s", note)
     catalog.layout.findings.log(path)
@@ -284,6 +283,6 @@ def _log_recipe(recipe: Recipe, fitted: Config, choices: Mapping[str, Any]) -> N
     ]
     goal = "train from scratch" if recipe.from_scratch else "fine-tune"
     if settings:
-        message = "Chosen to %s on %d %s rank(s); -o overrides any of them:\n  %s"
-        device = "GPU" if recipe.machine.on_gpu else "CPU"
-        logger.info(message, goal, recipe.machine.ranks, device, "\n  ".join(settings))
+        device = counted(recipe.machine.ranks, "GPU") if recipe.machine.on_gpu else "the CPU"
+        message = "Chosen to %s on %s; -o overrides any of them:\n  %s"
+        logger.info(message, goal, device, "\n  ".join(settings))

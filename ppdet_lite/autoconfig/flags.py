@@ -1,4 +1,4 @@
-"""The short flags, such as `--epochs` and `--imgsz`, and Python's arguments of the same names.
+"""The common settings, such as `--epochs` and `--imgsz`, as flags and as Python's arguments.
 
 Each stands for one or more keys, and moves the keys that depend on those.
 """
@@ -16,9 +16,10 @@ from ppdet_lite.config.values import Config, Origin, freeze, thaw
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures.geometry import STRIDE, Size
 
-FLAGS = ("epochs", "batch", "imgsz", "lr", "device", "weights", "name")
-_MIN_LR_MULTIPLIER = 0.01  # a parameter group's learning rate below this is never a multiplier
+FLAGS = ("epochs", "batch", "imgsz", "lr", "device", "cpu_threads", "weights", "name")
+DATA_ORIGIN = Origin("--data")
 
+_MIN_LR_MULTIPLIER = 0.01  # a parameter group's learning rate below this is never a multiplier
 _MAX_SIDE = 16384
 _FRACTIONAL_EPOCHS = {"milestones", "max_epochs", "last_plateau_epochs", "period_epochs", "epochs"}
 _WHOLE_EPOCHS = {
@@ -91,6 +92,8 @@ def _expand(
         return _with_groups_for(config, value, origin), keys
     if flag == "device":
         return config.without("gpu_id"), _device_keys(value, origin)
+    if flag == "cpu_threads":
+        return config, {"compute_threads": _count(value, origin)}
     if flag == "weights":
         if not value:
             _refuse(value, "a file. To train from scratch, pass -o pretrain_weights=", origin)

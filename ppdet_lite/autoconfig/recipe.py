@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppdet_lite.autoconfig.augmentation import mosaic_choices
-from ppdet_lite.autoconfig.flags import with_schedule_for
+from ppdet_lite.autoconfig.flags import DATA_ORIGIN, with_schedule_for
 from ppdet_lite.config import Config, thaw
 from ppdet_lite.config.registry import REGISTRY
-from ppdet_lite.config.values import Origin
+from ppdet_lite.modeling import Detector
 from ppdet_lite.paddle_api import load_paddle
 from ppdet_lite.transforms.configured import name_and_arguments
 
@@ -25,7 +25,8 @@ _STEPS_PER_EPOCH = 32
 _MIN_BATCH = 4  # batch normalisation suffers below it
 _MAX_CPU_BATCH = 8  # a larger one is no faster
 _PADDLEDETECTION_GPUS = 8
-EVALUATIONS = 10
+_EVALUATIONS = 10
+_KEY_ENCODER_TURNOVERS = 20  # how often in a run MoCo's moving average forgets its past, at least
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,17 @@ class Recipe:
         batch = self._fixed_count("TrainReader.batch_size") or self._batch_size()
         epochs = self._fixed_count("epoch") or self._epochs()
         accumulate = _count(self.config.get("accumulate_steps")) or 1
-        images_per_step = batch * self.machine.ranks * accumulate
-        steps = epochs * max(self.images // images_per_step, 1)
-        warmup = min(max(steps // 25, min(100, steps // 5), 1), 1000)
         return {
             "TrainReader.batch_size": batch,
             "epoch": epochs,
-            "snapshot_epoch": math.ceil(epochs / EVALUATIONS),
+            "snapshot_epoch": math.ceil(epochs / _EVALUATIONS),
+            **self._training(epochs, images_per_step=batch * self.machine.ranks * accumulate),
+        }
+
+    def _training(self, epochs: int, images_per_step: int) -> dict[str, Any]:
+        steps = epochs * max(self.images // images_per_step, 1)
+        warmup = min(max(steps // 25, min(100, steps // 5), 1), 1000)
+        return {
             "LearningRate.schedulers": [
                 self._decay(),
                 {"name": "LinearWarmup", "steps": warmup, "start_factor": 0.1},
@@ -93,25 +98,32 @@ class Recipe:
         return _count(self.config.value_at("TrainReader.batch_size")) or 1
 
     def _batch_size(self) -> int:
-        limit = min(self._config_batch, self.max_batch or self._config_batch)
-        if not self.machine.on_gpu:
-            limit = min(limit, _MAX_CPU_BATCH)
         per_rank = self.images // self.machine.ranks
-        for_data = 2 ** int(math.log2(max(per_rank / _STEPS_PER_EPOCH, _MIN_BATCH)))
-        return max(min(limit, for_data, per_rank), 1)
+        limits = [self._config_batch, self._batch_for(per_rank), max(per_rank, 1)]
+        return min(*limits, self.max_batch or self._config_batch)
+
+    def _batch_for(self, images: int) -> int:
+        """A power of two that leaves enough steps in an epoch."""
+        batch = 2 ** int(math.log2(max(images / _STEPS_PER_EPOCH, _MIN_BATCH)))
+        return batch if self.machine.on_gpu else min(batch, _MAX_CPU_BATCH)
 
     def _epochs(self) -> int:
+        """A small data set gets a set number of samples. Above 100, epochs are rounded to tens."""
         configured = _count(self.config.get("epoch")) or _MIN_EPOCHS
         if self.images >= _LARGE_DATASET:
             return configured
         samples = _SCRATCH_SAMPLES if self.from_scratch else _FINE_TUNING_SAMPLES
-        on_cpu = _CROPS_FACTOR if self.config.get("crop_size") else 1
-        epochs = samples * (_GPU_SAMPLES_FACTOR if self.machine.on_gpu else on_cpu) / self.images
+        if self.machine.on_gpu:
+            samples *= _GPU_SAMPLES_FACTOR
+        elif self.config.get("crop_size"):
+            samples = round(samples * _CROPS_FACTOR)
+        epochs = samples / self.images
+        rounded = int(round(epochs, -1)) if epochs > 100 else round(epochs)
         least = _MIN_EPOCHS if self.from_scratch else min(configured, _MIN_EPOCHS)
-        return min(max(int(round(epochs, -1 if epochs > 100 else 0)), least), _MAX_EPOCHS)
+        return min(max(rounded, least), _MAX_EPOCHS)
 
     def _decay(self) -> dict[str, Any]:
-        """DEIM's flat start is part of its method."""
+        """A cosine decay. One with a flat start is kept, since that is part of DEIM's method."""
         schedulers = self.config.value_at("LearningRate.schedulers") or ()
         for name, arguments in map(name_and_arguments, schedulers):
             if arguments.get("flat_epochs"):
@@ -143,9 +155,7 @@ class Recipe:
 
     def _adamw(self, images_per_step: int) -> dict[str, Any]:
         """In a few thousand steps, AdamW gets much further than Momentum."""
-        from ppdet_lite.modeling import Detector
-
-        detector = _registered(str(self.config.get("architecture")))
+        detector = REGISTRY.get(str(self.config.get("architecture")))
         lr = getattr(detector, "scratch_learning_rate", Detector.scratch_learning_rate)
         lr *= math.sqrt(min(images_per_step, 16) / 4)
         configured = self.config.value_at("OptimizerBuilder.optimizer") or {}
@@ -166,7 +176,7 @@ class Recipe:
 
     def _stretched_phases(self, epochs: int) -> dict[str, Any]:
         """A phase that is stated in epochs, such as YOLOX's mosaic, keeps its share of the run."""
-        stretched = with_schedule_for(self.config, epochs, Origin("--data"))
+        stretched = with_schedule_for(self.config, epochs, DATA_ORIGIN)
         return {
             key: thaw(value)
             for key, value, _ in stretched.leaves()
@@ -182,14 +192,36 @@ class Recipe:
     def _component_choices(self) -> Iterator[tuple[str, Any]]:
         """A class may state `recommended` arguments, where its defaults are PaddleDetection's."""
         for name in self.config:
-            for key, value in getattr(_registered(name), "recommended", {}).items():
+            for key, value in getattr(REGISTRY.get(name), "recommended", {}).items():
                 yield f"{name}.{key}", value
 
 
-def _registered(name: str) -> type | None:
-    import ppdet_lite.modeling  # noqa: F401  # loads Paddle and registers the models' classes
+class ImageRecipe(Recipe):
+    """For classification and MoCo. It keeps the config's epochs, optimizer and schedule."""
 
-    return REGISTRY.get(name)
+    def _batch_for(self, images: int) -> int:
+        return max(images // 8, 8)
+
+    def _epochs(self) -> int:
+        return _count(self.config.get("epoch")) or 1
+
+    def _training(self, epochs: int, images_per_step: int) -> dict[str, Any]:
+        is_adam = str(self.config.value_at("OptimizerBuilder.optimizer.type")).startswith("Adam")
+        choices = self._optimization(images_per_step) if is_adam else {}
+        if self.config.get("objective") == "MoCo":
+            choices |= self._moco(steps=epochs * self.images / images_per_step)
+        return choices
+
+    def _moco(self, steps: float) -> dict[str, Any]:
+        """A queue that is longer than the data would hold each image as its own negative."""
+        queue = _count(self.config.value_at("MoCo.queue_size")) or 65536
+        stated = self.config.value_at("MoCo.momentum")
+        momentum = stated if isinstance(stated, int | float) and stated > 0 else 0.999
+        fastest = max(round(1 - _KEY_ENCODER_TURNOVERS / steps, 4), 0.9)
+        return {
+            "MoCo.queue_size": min(queue, max(self.images // 2, 1)),
+            "MoCo.momentum": min(momentum, fastest),
+        }
 
 
 def _count(value: Any) -> int | None:

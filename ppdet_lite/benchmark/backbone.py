@@ -39,7 +39,7 @@ class BackboneAndNeck(nn.Layer):
         return self.neck(self.backbone(image))
 
 
-def write_network(folder: Path, config: Config, size: int, threads: int | None) -> dict[str, Any]:
+def write_network(folder: Path, config: Config, size: int) -> dict[str, Any]:
     """Write the config and the recording of its network. Return the keys to add to the job."""
     shape = [config.get("TrainReader", {}).get("batch_size", 1), 3, size, size]
     # The sides get another image, so they disagree if the recording took a result for a constant.
@@ -52,7 +52,7 @@ def write_network(folder: Path, config: Config, size: int, threads: int | None) 
         "folder": str(folder),
         "shape": shape,
         "flops": recorder.flops,
-        "threads": threads or config.get("compute_threads") or default_compute_threads(),
+        "threads": config.get("compute_threads") or default_compute_threads(),
     }
 
 

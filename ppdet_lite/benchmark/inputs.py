@@ -20,9 +20,7 @@ from ppdet_lite.weights import Weights, model_arrays, write_weights
 _CLASSES, _WIDTH, _HEIGHT = 80, 640, 480
 
 
-def write_model(
-    folder: Path, config: Config, job: Job, size: int | None, threads: int | None
-) -> dict[str, Any]:
+def write_model(folder: Path, config: Config, job: Job, size: int | None) -> dict[str, Any]:
     """Write the config, and weights for inference. Return the keys to add to `job`."""
     from ppdet_lite.engine import Trainer
     from ppdet_lite.hardware.device import gpu_count, worker_count
@@ -32,7 +30,7 @@ def write_model(
     if job["amp"]:
         _require_amp(config)
         config = config.override({"amp": False})  # for the sides that it is compared with
-    threads = threads or device.compute_threads or default_compute_threads()
+    threads = device.compute_threads or default_compute_threads()
     workers = min(worker_count(device, gpu_count() > 0), usable_cores())
     batch_size = config.get("TrainReader", {}).get("batch_size", 1)
     config_file, weights_file = folder / "benchmark.yml", folder / "weights.pdparams"

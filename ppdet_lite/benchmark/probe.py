@@ -15,8 +15,8 @@ import numpy as np
 Job = Mapping[str, Any]
 Measurements = dict[str, float]
 
-RESULT_PREFIX = "figures: "
-METRIC_PREFIX = "figure "  # of the keys that hold COCO metrics, not timings
+RESULT_PREFIX = "measurements: "
+METRIC_PREFIX = "metric "  # of the keys that hold COCO metrics, not timings
 WARM_UP = 3
 MATRIX_SHAPE = (1536, 1536)
 _HOST_COPIES = ("numpy", "item", "tolist", "cpu", "__bool__", "__float__", "__int__", "__index__")

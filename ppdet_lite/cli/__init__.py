@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
@@ -13,7 +14,7 @@ from typing import Any, NoReturn
 from ppdet_lite import __version__
 from ppdet_lite.cli.process import exit_on_signals, guard_stream
 from ppdet_lite.config.registry import import_user_module
-from ppdet_lite.errors import UserError, naming_extras
+from ppdet_lite.errors import UserError, did_you_mean, naming_extras
 from ppdet_lite.logs import package_log
 from ppdet_lite.redaction import redacted
 
@@ -43,8 +44,8 @@ COMMANDS_BY_JOB = {
         "quantize": "convert an ONNX export to INT8, and report its AP and speed",
     },
     "Run a model": {
-        "infer": "run weights on images, a video or a camera",
-        "predict": "run an export on images, a video or a camera",
+        "infer": "run weights or an export on images, a video or a camera",
+        "predict": "run an export, with the flags of PaddleDetection's deploy script",
         "track": "track and count objects in a video, and score the tracks",
         "serve": "answer HTTP requests with a model's detections",
     },
@@ -79,33 +80,49 @@ def _overview() -> str:
     lines = ["Object detection on PaddlePaddle."]
     for job, commands in COMMANDS_BY_JOB.items():
         lines += [f"\n{job}:", *(f"  {name:<12}{summary}" for name, summary in commands.items())]
-    return "\n".join(lines)
+    return "\n".join([*lines, "\n`ppdet-lite COMMAND --help` lists a command's flags."])
 
 
 @naming_extras()
 def _run(arguments: list[str]) -> int:
-    parser = _Parser(
-        "ppdet-lite", description=_overview(), formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(
-        dest="command", metavar="COMMAND", required=True, help="COMMAND --help lists its flags"
-    )
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, description=f"{summary[0].upper()}{summary[1:]}.")
-        if arguments[:1] == [name]:
-            command.register("action", None, _StoreOnce)
-            command_module(name).add_arguments(command)
-    args = parser.parse_args(arguments, argparse.Namespace(words=arguments))
+    args = _parse(arguments)
     with package_log(command=True):
         for name in getattr(args, "imports", ()):
             import_user_module(name)
         return command_module(args.command).run(args) or 0
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    """Only the named command's module is imported."""
+    name, *flags = words or ["--help"]
+    if name not in COMMANDS:
+        parser = _Parser(
+            "ppdet-lite",
+            usage="%(prog)s COMMAND [flags]",
+            description=_overview(),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        parser.add_argument("--version", action="version", version=__version__)
+        parser.parse_known_args([name])
+        parser.error(f"There is no command '{name}'.{did_you_mean(name, COMMANDS)}")
+    summary = COMMANDS[name]
+    parser = _Parser(f"ppdet-lite {name}", description=f"{summary[0].upper()}{summary[1:]}.")
+    parser.register("action", None, _StoreOnce)
+    command_module(name).add_arguments(parser)
+    args, unknown = parser.parse_known_args(flags, argparse.Namespace(command=name, words=words))
+    if unknown and unknown[0].startswith("-"):
+        flag, known = unknown[0].partition("=")[0], re.findall(r"--[\w-]+", parser.format_help())
+        parser.error(f"{name} has no flag {flag}.{did_you_mean(flag, known)}")
+    if unknown:
+        parser.error(f"'{unknown[0]}' follows no flag that takes it")
+    return args
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(redacted(message))
+        """One line, without argparse's list of all flags."""
+        sentence = redacted(message) + "." * (message[-1] not in ".?")
+        self.exit(2, f"Error: {sentence} See `{self.prog} --help`.\n")
 
 
 class _StoreOnce(argparse.Action):

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ppdet_lite.benchmark.probe import METRIC_PREFIX, Job
-from ppdet_lite.cli.options import add_config_arguments, config_from
+from ppdet_lite.cli import flags
+from ppdet_lite.cli.flags import NUMBER
+from ppdet_lite.cli.options import config_from
 from ppdet_lite.errors import UserError
 from ppdet_lite.paddle_api import load_paddle
 from ppdet_lite.tables import format_table
@@ -34,28 +36,14 @@ _TOLERANCES = {"outputs": 1e-3, "gradients": 5e-2}  # of float32, through a hund
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("task", choices=TASKS, help="; ".join(f"{name}: {text}" for name, text in TASKS.items()))
-    add_config_arguments(parser)
+    flags.add_config(parser)
+    text = f"train at this size only (for backbone: {_BACKBONE_SIZE})"
+    add("--size", type=int, metavar="SIDE", help=text)
+    add("--steps", **NUMBER, default=20, help="steps to time (default: %(default)s)")
+    add("--images", **NUMBER, default=5000, help="images for evaluation (default: %(default)s)")
+    add("--rounds", **NUMBER, default=1, help="repeat, and report the median")
     add(
-        "--size",
-        type=int,
-        metavar="SIDE",
-        help=f"train at this size only (for backbone: {_BACKBONE_SIZE})",
-    )
-    add("--steps", type=int, default=20, metavar="N", help="steps to time (default: %(default)s)")
-    add(
-        "--images",
-        type=int,
-        default=5000,
-        metavar="N",
-        help="images for evaluation (default: %(default)s)",
-    )
-    add("--rounds", type=int, default=1, metavar="N", help="repeat, and report the median")
-    add(
-        "--cpu_threads",
-        "--threads",
-        type=int,
-        metavar="N",
-        help="the model's threads (default: as in training)",
+        "--cpu_threads", "--threads", **NUMBER, help="the model's threads (default: as in training)"
     )
     add("--fake_data", action="store_true", help="repeat one batch, to leave out the loader")
     add("--peer", type=Path, metavar="DIR", help="a PaddleDetection checkout to compare with")
@@ -101,7 +89,7 @@ def _write_job(args: Namespace, folder: Path) -> Job:
     from ppdet_lite.benchmark import inputs
 
     job = {"task": args.task, "steps": args.steps, "fake_data": args.fake_data}
-    job |= {"imports": args.imports or [], "amp": args.with_amp}
+    job |= {"imports": args.imports, "amp": args.with_amp}
     if args.task == "evaluation":
         labels, detections = inputs.write_scenes(folder, args.images)
         return job | {"labels": str(labels), "detections": str(detections)}
@@ -110,8 +98,8 @@ def _write_job(args: Namespace, folder: Path) -> Job:
         from ppdet_lite.benchmark.backbone import write_network
 
         size = args.size or _BACKBONE_SIZE
-        return job | write_network(folder, config_from(args), size, args.cpu_threads)
-    return job | inputs.write_model(folder, config_from(args), job, args.size, args.cpu_threads)
+        return job | write_network(folder, config_from(args), size)
+    return job | inputs.write_model(folder, config_from(args), job, args.size)
 
 
 def _sides(args: Namespace, job: Job) -> list[Side]:

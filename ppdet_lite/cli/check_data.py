@@ -8,8 +8,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from ppdet_lite.cli import label_errors
-from ppdet_lite.cli.options import add_data_arguments, data_from
+from ppdet_lite.cli import flags, label_errors
+from ppdet_lite.cli.options import data_from
+from ppdet_lite.errors import counted
 from ppdet_lite.tables import format_table
 
 if TYPE_CHECKING:
@@ -19,16 +20,13 @@ _MAX_CLASSES = 100
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_data_arguments(parser, required=True, several=True)
+    flags.add_data(parser, required=True)
     add = parser.add_argument
     add("--json", action="store_true", help="print JSON, with every case of every finding")
-    add(
-        "--output_dir",
-        default="output",
-        metavar="DIR",
-        help="for pictures and pages (default: output)",
-    )
-    label_errors.add_arguments(parser)
+    flags.add_output_dir(parser, "for pictures and pages")
+    flags.add_shared(parser, "split", help="where a model looks for label errors (default: all)")
+    flags.add_model(parser)
+    flags.add_slicing(parser)
 
 
 def run(args: Namespace) -> int:
@@ -36,9 +34,10 @@ def run(args: Namespace) -> int:
     from ppdet_lite.datasets.findings import MalformedFilesError
     from ppdet_lite.jobs.data_check import check_data
 
-    config = label_errors.model_config(args)
+    config, sources = label_errors.model_config(args), data_from(args)
+    assert sources
     try:
-        result, sheet, error = check_data(data_from(args) or (), None, args.output_dir)
+        result, sheet, error = check_data(sources, args.output_dir)
     except MalformedFilesError as refusal:
         if args.json:
             print(json.dumps({"malformed": refusal.errors}, indent=1))
@@ -49,7 +48,7 @@ def run(args: Namespace) -> int:
     if not args.json:
         print(*_report_lines(result), f"\nSample pictures: {sheet or 'not drawn'}", sep="\n")
     if config is not None:
-        statistics |= (found := label_errors.find(args, config))
+        statistics |= (found := label_errors.find(args, config, sources))
         statistics["notes"] = [*result.statistics["notes"], *found["notes"]]
         if not args.json:
             print(*label_errors.report_lines(found), sep="\n")
@@ -60,8 +59,9 @@ def run(args: Namespace) -> int:
 
 def _report_lines(result: Survey) -> Iterator[str]:
     stats = result.statistics
-    units = [unit for unit in ("images", "boxes", "classes") if unit in stats]
-    yield "{path} ({format}): ".format(**stats) + ", ".join(f"{stats[one]} {one}" for one in units)
+    nouns = {"images": "image", "boxes": "box", "classes": "class"}
+    totals = [counted(stats[key], noun) for key, noun in nouns.items() if key in stats]
+    yield f"{stats['path']} ({stats['format']}): {', '.join(totals)}"
     if stats["columns"]:
         yield f"The objects also have {' and '.join(stats['columns'])}."
     splits = stats["splits"]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import redirect_stdout
 from typing import Any
 
-from ppdet_lite.cli import options
+from ppdet_lite.cli import flags, options
 from ppdet_lite.tables import format_table
 
 _MAX_KEYS = 10  # of each run
@@ -25,9 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a run's or an evaluation's folder; the first with a report is the baseline",
     )
     add("--json", action="store_true", help="print JSON in place of the table")
-    add("--output_dir", default="output", metavar="DIR", help="for the page (default: output)")
-    options.add_data_arguments(parser, several=True, split=True)
-    options.add_import_argument(parser)
+    flags.add_output_dir(parser, "for the page")
+    flags.add_data(parser, split=True)
+    flags.add_shared(parser, "import")
 
 
 def run(args: Namespace) -> None:

@@ -6,7 +6,9 @@ import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from ppdet_lite.cli.options import add_config_arguments, add_short_flags, config_from
+from ppdet_lite.autoconfig.flags import FLAGS
+from ppdet_lite.cli import flags
+from ppdet_lite.cli.options import config_from
 from ppdet_lite.config import Config, Workspace, dump_yaml
 from ppdet_lite.config.values import Origin
 from ppdet_lite.redaction import redacted
@@ -15,8 +17,7 @@ _COMMENT_COLUMN = 60
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_config_arguments(parser)
-    add_short_flags(parser)
+    flags.add_config(parser, *FLAGS)
 
 
 def run(args: Namespace) -> None:

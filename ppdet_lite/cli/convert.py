@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from ppdet_lite.cli.options import WRITTEN_FORMATS, add_data_arguments, data_from, format_choice
+from ppdet_lite.cli import flags
+from ppdet_lite.cli.options import data_from
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_data_arguments(parser, required=True, several=True)
+    flags.add_data(parser, required=True)
     add = parser.add_argument
-    add(
-        "--to",
-        **format_choice(WRITTEN_FORMATS),
-        required=True,
-        help="the format to write: %(choices)s",
-    )
+    add("--to", **flags.WRITTEN_FORMAT, required=True, help="the format to write: %(choices)s")
     add("--output_dir", required=True, metavar="DIR", help="a new or empty folder")
     add(
         "--complete_labels",

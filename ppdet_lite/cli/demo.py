@@ -7,8 +7,7 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ppdet_lite.cli import main
-from ppdet_lite.cli.options import add_override_argument
+from ppdet_lite.cli import flags, main
 from ppdet_lite.datasets.shapes import draw_split, split_files
 from ppdet_lite.outputs import OutputError, OutputFiles
 
@@ -16,15 +15,8 @@ _IMAGES = {"train": 400, "val": 40, "test": 60, "new": 6}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--output_dir",
-        type=Path,
-        default="output/demo",
-        metavar="DIR",
-        help="for its data, run, export and pictures (default: %(default)s)",
-    )
-    add_override_argument(parser)
+    flags.add_output_dir(parser, "for its data, run, export and pictures", "output/demo")
+    flags.add_overrides(parser)
 
 
 def run(args: Namespace) -> int:

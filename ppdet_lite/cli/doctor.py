@@ -49,7 +49,7 @@ def run(args: Namespace) -> int:
         raise UserError(f"--{min(given)} has no effect on its own. Add --gpu.")
     lines = chain(environment.versions(), environment.machine(), environment.paddle_build())
     for subject, status in lines:
-        print(f"{subject:<18} {status}", flush=True)  # at once, since Paddle may crash
+        print(f"{subject:<21} {status}", flush=True)  # at once, since Paddle may crash
     return 0
 
 

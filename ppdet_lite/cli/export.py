@@ -4,19 +4,13 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
-from ppdet_lite.cli import options
+from ppdet_lite.cli import flags, options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_config_arguments(parser)
-    options.add_short_flags(parser, "imgsz", "device", "weights", "name")
+    flags.add_config(parser, "weights", "name", "imgsz", "device")
+    flags.add_output_dir(parser, "the export is a sub-folder, named as the run", "output_inference")
     add = parser.add_argument
-    add(
-        "--output_dir",
-        default="output_inference",
-        metavar="DIR",
-        help="the export goes to a sub-folder with the run's name (default: %(default)s)",
-    )
     add(
         "--format",
         choices=("paddle", "onnx"),
@@ -34,8 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="for PaddleX and FastDeploy: name the files inference.*, and make no sub-folder",
     )
     add("--overwrite", action="store_true", help="replace another run's export, or an edited one")
-    options.add_shared(parser, "slim_config")
-    options.add_unsupported_flags(parser, "--export_serving_model")
+    flags.add_shared(parser, "slim_config")
+    flags.add_unsupported(parser, "--export_serving_model")
 
 
 def run(args: Namespace) -> None:

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from ppdet_lite.cli.options import WRITTEN_FORMATS, add_data_arguments, format_choice
+from ppdet_lite.cli import flags
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_data_arguments(parser, required=True)
+    flags.add_data(parser, required=True, several=False)
     add = parser.add_argument
     add("--choices", required=True, metavar="FILE", help="the file that check-data's page saved")
     add("--output_dir", required=True, metavar="DIR", help="a new or empty folder")
-    add(
-        "--to",
-        **format_choice(WRITTEN_FORMATS),
-        help="the format to write: %(choices)s (default: the data's)",
-    )
+    add("--to", **flags.WRITTEN_FORMAT, help="the format: %(choices)s (default: the data's)")
 
 
 def run(args: Namespace) -> None:

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable
 
 from ppdet_lite.cli import launcher
@@ -15,12 +15,6 @@ from ppdet_lite.errors import ConfigError, UserError
 from ppdet_lite.process import preserve_environ
 
 logger = logging.getLogger(__name__)
-
-
-def add_gpus_argument(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--gpus", metavar="IDS", help="the GPUs, as Paddle's launcher takes them, such as 0,1,2,3"
-    )
 
 
 def run_on_gpus(

@@ -1,50 +1,40 @@
-"""The part of `check-data` that runs a model: its flags, and what it prints."""
+"""The part of `check-data` that runs a model to find label errors."""
 
 from __future__ import annotations
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ppdet_lite.cli import options
 from ppdet_lite.config import Config
 from ppdet_lite.errors import UserError
 from ppdet_lite.tables import format_table
 
-_NEED_A_MODEL = ("split", "batch", "imgsz", "device", "slice_infer")
+if TYPE_CHECKING:
+    from ppdet_lite.datasets.sources import DataSources
+
+_NEED_A_MODEL = ("split", "batch", "imgsz", "device", "cpu_threads", "slice_infer", "opt")
 _MAX_PRINTED = 10
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    options.add_config_arguments(parser)
-    options.add_short_flags(parser, "weights", "name", "batch", "imgsz", "device")
-    group = parser.add_argument_group("label errors (with --weights or an export)")
-    options.add_shared(group, "model_dir")
-    options.add_shared(group, "split", help="the images to check (default: all)")
-    options.add_slicing_arguments(parser)
 
 
 def model_config(args: Namespace) -> Config | None:
     """None if no model is named."""
-    if args.model_dir and args.weights:
-        raise UserError("--model_dir and --weights both name the model. Leave one out.")
-    if args.weights or args.name or args.model_dir or args.config or args.opt:
+    if options.names_model(args):
         return options.config_from(args)
     for flag in filter(vars(args).get, _NEED_A_MODEL):
         raise UserError(f"--{flag} is for finding label errors with a model. Add --weights FILE.")
     return None
 
 
-def find(args: Namespace, config: Config) -> dict[str, Any]:
+def find(args: Namespace, config: Config, sources: DataSources) -> dict[str, Any]:
     """The keys that `--json` gains, for all sources together."""
     from ppdet_lite.jobs.label_errors import find_label_errors
 
-    sources, slicing = options.data_from(args), options.slicing_from(args)
-    assert sources
     with redirect_stdout(sys.stderr):  # the model's log
         results = find_label_errors(
             config,
@@ -52,7 +42,7 @@ def find(args: Namespace, config: Config) -> dict[str, Any]:
             args.output_dir,
             split=args.split,
             model_dir=args.model_dir,
-            slicing=slicing,
+            slicing=options.slicing_from(args),
         )
     suspects = [suspect for one in results for suspect in one.suspects]
     seen = [one.trained_on for one in results if one.trained_on is not None]
@@ -71,12 +61,8 @@ def report_lines(found: dict[str, Any]) -> Iterator[str]:
     counts = ", ".join(f"{count} {kind}" for kind, count in kinds)
     yield f"\nSuspected label errors in {found['checked']} images: {counts or 'none'}."
     if suspects:
-        rows = map(_row, suspects[:_MAX_PRINTED])
-        yield (
-            "\n"
-            + format_table([("Image", "Kind", "Class", "Box", "Score"), *rows], text_columns=4)
-            + "\n"
-        )
+        rows = [("Image", "Kind", "Class", "Box", "Score"), *map(_row, suspects[:_MAX_PRINTED])]
+        yield f"\n{format_table(rows, text_columns=4)}\n"
     yield from found["notes"]
     yield from (f"Accept or reject them: {page}" for page in found["pages"] if suspects)
 

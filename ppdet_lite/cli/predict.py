@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from ppdet_lite.autoconfig.flags import apply_flags
-from ppdet_lite.cli import infer, options
-from ppdet_lite.cli.options import BOOLEAN
-from ppdet_lite.config import Config
+from ppdet_lite.cli import flags, infer, options
+from ppdet_lite.cli.flags import BOOLEAN
 
 _UNSUPPORTED = """
     --action_file --collect_trt_shape_info --enable_mkldnn_bfloat16 --random_pad --reid_batch_size
@@ -18,17 +16,11 @@ _UNSUPPORTED = """
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    options.add_shared(parser, "model_dir", required=True)
-    add(
-        "--batch",
-        "--batch_size",
-        type=int,
-        default=1,
-        metavar="N",
-        help="images in a batch (default: 1)",
-    )
+    parser.set_defaults(config=None, opt=[])
+    flags.add_shared(parser, "model_dir", required=True)
+    add("--batch", "--batch_size", **flags.NUMBER, default=1, help="images in a batch (default: 1)")
     add("--device", help="cpu, the default; gpu, or a GPU's id")
-    options.add_import_argument(parser)
+    flags.add_shared(parser, "import")
     add(
         "--use_coco_category",
         **BOOLEAN,
@@ -38,29 +30,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--use_fd_format", action="store_true", help="not needed: the format is detected")
     infer.add_prediction_arguments(parser)
     backend = parser.add_argument_group("backend")
-    options.add_shared(backend, "cpu_threads")
-    options.add_shared(backend, "run_mode")
+    flags.add_shared(backend, "cpu_threads", "run_mode")
     add = backend.add_argument
     add("--enable_mkldnn", **BOOLEAN, help="run Paddle's format with oneDNN, if the results agree")
     for bound, word in (("min", "least"), ("opt", "usual"), ("max", "greatest")):
         text = f"for TensorRT on Paddle's format: the {word} side of an input that is not fixed"
         add(f"--trt_{bound}_shape", type=int, metavar="SIDE", help=text)
-    options.add_unsupported_flags(parser, _UNSUPPORTED)
+    flags.add_unsupported(parser, _UNSUPPORTED)
 
 
 def run(args: Namespace) -> None:
     from ppdet_lite.runtime import BackendOptions
 
-    stated = Config().override({"detector": args.detector}, "the flag for")
-    config = apply_flags(stated, vars(args), stated, "TestReader")
-    device = {
-        "device": "gpu" if config.get("use_gpu") else "cpu",
-        "gpu_id": config.get("gpu_id", 0),
-    }
-    infer.run_prediction(
-        args,
-        config,
-        model_dir=args.model_dir,
-        backend=BackendOptions(**options.given_fields(args, BackendOptions) | device),
-        ids="coco" if args.use_coco_category else "indices",
-    )
+    config = options.config_from(args)
+    backend = options.given_fields(args, BackendOptions)
+    backend.update(device="gpu" if config.get("use_gpu") else "cpu", gpu_id=config.get("gpu_id", 0))
+    ids = "coco" if args.use_coco_category else "indices"
+    infer.run_prediction(args, config, ids, backend=BackendOptions(**backend))

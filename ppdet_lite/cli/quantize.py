@@ -6,8 +6,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ppdet_lite.cli import options
-from ppdet_lite.config import Config
+from ppdet_lite.cli import flags, options
 from ppdet_lite.tables import format_table
 
 logger = logging.getLogger(__name__)
@@ -15,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    options.add_shared(parser, "model_dir", required=True)
+    flags.add_shared(parser, "model_dir", required=True)
     add(
         "--output_dir",
         type=Path,
@@ -24,27 +23,23 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--image_dir", type=Path, metavar="DIR", help="calibration images (default: training's)")
     add("--images", type=int, default=100, metavar="N", help="the most to use (default: 100)")
-    options.add_shared(parser, "cpu_threads")
     add("--run_mode", choices=("paddle", "openvino"), help="how to time and score the two models")
     add("--overwrite", action="store_true", help="replace another run's export, or an edited one")
-    options.add_config_arguments(parser)
-    options.add_data_arguments(parser, split=True)
+    flags.add_config(parser, "cpu_threads")
+    flags.add_data(parser, split=True)
 
 
 def run(args: Namespace) -> None:
     from ppdet_lite.jobs.quantization import quantize
 
     float32, int8 = quantize(
-        options.config_from(args) if args.config or args.opt else Config(),
-        args.data,
-        args.data_format,
+        options.config_from(args),
+        options.data_from(args),
         split=args.split,
         model_dir=args.model_dir,
         output_dir=args.output_dir,
         image_dir=args.image_dir,
         max_images=args.images,
-        cpu_threads=args.cpu_threads,
-        run_mode=args.run_mode,
         overwrite=args.overwrite,
     )
     rows = [("", int8.metric, "ms per image", "MB")]
@@ -53,7 +48,7 @@ def run(args: Namespace) -> None:
         rows.append((name, value, f"{model.milliseconds:.1f}", f"{model.megabytes:.1f}"))
     print(format_table(rows))
     if int8.value is None:
-        logger.warning("The INT8 model's AP is unknown. Add -c CONFIG to evaluate both models.")
+        logger.warning("The INT8 model's AP is unknown. Add --data PATH to evaluate both models.")
     if int8.milliseconds >= float32.milliseconds:
         hint = "" if args.run_mode == "openvino" else " Try --run_mode openvino."
         logger.warning("On this processor the INT8 model is only smaller, not faster.%s", hint)

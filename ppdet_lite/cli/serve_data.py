@@ -4,31 +4,20 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from ppdet_lite.cli import options, serve
+from ppdet_lite.cli import flags, options, serve
 from ppdet_lite.errors import import_extra
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_config_arguments(parser)
-    options.add_short_flags(parser, "epochs", "batch", "imgsz", "weights")
-    options.add_data_arguments(parser, several=True)
+    flags.add_config(parser, "epochs", "batch", "imgsz", "weights")
+    flags.add_data(parser)
     add = parser.add_argument
-    add(
-        "--workers",
-        dest="worker_num",
-        type=int,
-        metavar="N",
-        help="loader processes (default: one for each usable core)",
-    )
-    add(
-        "--max_queue",
-        type=int,
-        default=256,
-        metavar="N",
-        help="the most requests in hand (default: 256)",
-    )
+    text = "loader processes (default: one for each usable core)"
+    add("--workers", dest="worker_num", **flags.NUMBER, help=text)
+    text = "the most requests in flight (default: %(default)s)"
+    add("--max_queue", **flags.NUMBER, default=256, help=text)
     add("--fake_data", action="store_true", help="repeat one batch, to measure the network alone")
-    serve.add_address_arguments(parser, port=8100)
+    flags.add_address(parser, port=8100)
 
 
 def run(args: Namespace) -> None:

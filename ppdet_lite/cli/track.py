@@ -7,9 +7,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ppdet_lite.autoconfig.flags import apply_flags
-from ppdet_lite.cli import infer, options
-from ppdet_lite.cli.options import BOOLEAN
+from ppdet_lite.cli import flags, options
+from ppdet_lite.cli.flags import BOOLEAN, FILE, FOLDER
 from ppdet_lite.config import Config, apply_overrides, load_config
 from ppdet_lite.errors import UserError
 from ppdet_lite.tables import format_table
@@ -20,90 +19,59 @@ if TYPE_CHECKING:
     from ppdet_lite.tracking.sequences import Sequence
 
 _Shape = tuple[str, list[float]]
-_MODEL_FLAGS = ("classes", "iou", "max_det", "batch", "imgsz", "device", "slice_infer")
+_MODEL_FLAGS = (
+    *("model_dir", "weights", "batch", "imgsz", "device", "cpu_threads"),
+    *("classes", "iou", "max_det", "slice_infer"),
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_config_arguments(parser)
-    options.add_shared(parser, "model_dir")
-    options.add_short_flags(parser, "batch", "imgsz", "device", "weights", "name")
-    add = parser.add_argument_group("input (one of)").add_argument
-    infer.add_video_arguments(add)
-    path: dict[str, Any] = {"type": infer.local_path, "metavar": "FILE"}
-    folder: dict[str, Any] = path | {"metavar": "DIR"}
-    add("--image_dir", **folder, help="frames, in the order of the numbers in their names")
-    add("--detections", **path, help="MOTChallenge's det.txt, in place of a model")
-    add(
-        "--sequences",
-        **folder,
-        help="MOTChallenge's folders: each img1, or without a model each det/det.txt",
-    )
+    flags.add_model(parser)
+    inputs = parser.add_argument_group("input (one of)")
+    flags.add_shared(inputs, "video_file", "camera_id")
+    add = inputs.add_argument
+    add("--image_dir", **FOLDER, help="frames, in the order of the numbers in their names")
+    add("--detections", **FILE, help="MOTChallenge's det.txt, in place of a model")
+    text = "MOTChallenge's folders: each img1, or without a model each det/det.txt"
+    add("--sequences", **FOLDER, help=text)
     add = parser.add_argument_group("tracking").add_argument
     add("--tracker", choices=("bytetrack", "ocsort"), help="by default the config's, or bytetrack")
     add("--tracker_config", type=Path, metavar="FILE", help="PaddleDetection's tracker_config.yml")
     add(
         "--threshold",
         "--draw_threshold",
-        type=infer.score_or_auto,
-        metavar="SCORE",
+        **flags.SCORE,
         help="the lowest score that starts a track, or auto (default: 0.5 with a model, and else "
         "the tracker's own)",
     )
-    add(
-        "--frame_rate",
-        type=float,
-        metavar="N",
-        help="frames a second, of images or detections (default: 30)",
-    )
-    infer.add_selection_arguments(parser)
+    text = "frames a second, of images or detections (default: 30)"
+    add("--frame_rate", type=float, metavar="N", help=text)
+    flags.add_selection(parser)
     add = parser.add_argument_group("counting, in pixels; give as many as you need").add_argument
     shape: dict[str, Any] = {"type": _shape, "action": "append", "default": []}
     add("--line", **shape, metavar="[NAME=]X1,Y1,X2,Y2", help="count the crossings each way")
-    add(
-        "--zone",
-        **shape,
-        metavar="[NAME=]X,Y,X,Y,...",
-        help="count inside a polygon, or two corners",
-    )
-    add(
-        "--anchor",
-        choices=("center", "bottom"),
-        default="center",
-        help="the point of a box that is counted (default: center)",
-    )
-    add = parser.add_argument_group("output").add_argument
-    add(
-        "--output_dir",
-        type=Path,
-        default="output",
-        metavar="DIR",
-        help="for the tracks, the counts and the video (default: output)",
-    )
-    add(
-        "--save_videos",
-        "--save_images",
-        **BOOLEAN,
-        default=True,
-        help="draw the video (default: true)",
-    )
-    add(
-        "--fill_gaps",
-        type=float,
-        default=1.0,
-        metavar="SECONDS",
-        help="in tracks.txt, interpolate an object that is missed for this long (default: 1)",
-    )
-    add("--ground_truth", **path, help="score the tracks against MOTChallenge's gt.txt")
+    text = "count inside a polygon, or two corners"
+    add("--zone", **shape, metavar="[NAME=]X,Y,X,Y,...", help=text)
+    text = "the point of a box that is counted (default: %(default)s)"
+    add("--anchor", choices=("center", "bottom"), default="center", help=text)
+    outputs = parser.add_argument_group("output")
+    flags.add_output_dir(outputs, "for the tracks, the counts and the video")
+    add = outputs.add_argument
+    text = "draw the video (default: true)"
+    add("--save_videos", "--save_images", **BOOLEAN, default=True, help=text)
+    text = "in tracks.txt, interpolate an object that is missed for this long (default: 1)"
+    add("--fill_gaps", type=float, default=1.0, metavar="SECONDS", help=text)
+    add("--ground_truth", **FILE, help="score the tracks against MOTChallenge's gt.txt")
     add("--save_mot_txts", **BOOLEAN, help="not needed: tracks.txt is always written")
     add("--scaled", **BOOLEAN, help="not needed: boxes are in the frame's pixels")
-    options.add_slicing_arguments(parser)
-    options.add_unsupported_flags(parser, "--det_results_dir --show_image --reid_model_dir")
+    flags.add_slicing(parser)
+    flags.add_unsupported(parser, "--det_results_dir --show_image --reid_model_dir")
 
 
 def run(args: Namespace) -> None:
     from ppdet_lite.jobs.tracking import TrackOptions, track
 
-    has_model = bool(args.model_dir or args.config or args.weights or args.name)
+    has_model = options.names_model(args)
     config = _config(args, has_model)
     has_model = has_model and not args.detections
     track_options = TrackOptions(
@@ -124,13 +92,7 @@ def run(args: Namespace) -> None:
 def _config(args: Namespace, has_model: bool) -> Config:
     from ppdet_lite.tracking.configs import with_tracker_file
 
-    if args.model_dir and (args.weights or args.name):
-        raise UserError("--model_dir has weights of its own. Leave out --weights and --name.")
-    if has_model and (args.config or not args.model_dir):
-        config = options.config_from(args)
-    else:
-        stated = apply_overrides(Config(), args.opt)
-        config = apply_flags(stated, vars(args), stated, "TestReader") if has_model else stated
+    config = options.config_from(args) if has_model else apply_overrides(Config(), args.opt)
     if args.tracker_config:
         return with_tracker_file(config, load_config(args.tracker_config))
     return config
@@ -158,15 +120,14 @@ def _sequences(args: Namespace, config: Config, has_model: bool) -> list[Sequenc
 
 
 def _predictor(args: Namespace, config: Config, has_model: bool) -> Predictor | None:
-    from ppdet_lite.jobs.prediction import load_with_iou
+    from ppdet_lite.runtime import Slicing
     from ppdet_lite.tracking.configs import detector_config
 
-    config, slicing = detector_config(config), options.slicing_from(args)
+    config = detector_config(config)
     if has_model:
-        predictor = load_with_iou(config, args.iou, model_dir=args.model_dir, slicing=slicing)
-        return predictor.with_options(args.classes, args.max_det)
-    flags = [f"--{name}" for name in ("model_dir", "weights", *_MODEL_FLAGS) if getattr(args, name)]
-    for unread in (*flags, *filter(config.is_overridden, config)):
+        return options.predictor_from(args, config)
+    given = [*filter(vars(args).get, _MODEL_FLAGS), *options.given_fields(args, Slicing)]
+    for unread in (*(f"--{name}" for name in given), *filter(config.is_overridden, config)):
         raise UserError(f"{unread} has no effect on a file of detections. Leave it out.")
     return None
 

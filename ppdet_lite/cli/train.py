@@ -12,10 +12,11 @@ from functools import partial
 
 import psutil
 
-from ppdet_lite.cli import options
-from ppdet_lite.cli.gpus import add_gpus_argument, run_on_gpus
+from ppdet_lite.autoconfig.flags import FLAGS
+from ppdet_lite.cli import flags, options
+from ppdet_lite.cli.flags import BOOLEAN, SWITCH
+from ppdet_lite.cli.gpus import run_on_gpus
 from ppdet_lite.cli.launcher import is_our_rank
-from ppdet_lite.cli.options import BOOLEAN, SWITCH
 from ppdet_lite.config import Config
 from ppdet_lite.redaction import redacted
 
@@ -23,10 +24,9 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_config_arguments(parser)
-    options.add_short_flags(parser)
-    options.add_data_arguments(parser, several=True)
-    add_gpus_argument(parser)
+    flags.add_config(parser, *FLAGS)
+    flags.add_data(parser)
+    flags.add_shared(parser, "gpus")
     add = parser.add_argument
     add("--eval", action="store_true", help="evaluate while training, and keep the best model")
     add("-r", "--resume", metavar="CHECKPOINT", help="a path or URL; auto is the run's newest")
@@ -42,8 +42,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--save_prediction_only", **SWITCH, help="in evaluation, only write bbox.json")
     add("--profiler_options", metavar="TEXT", help='trace some steps: "batch_range=[10,20]"')
     add("--teacher", metavar="WEIGHTS", help="also learn from this detector of the same classes")
-    options.add_shared(parser, "slim_config")
-    options.add_unsupported_flags(parser, "--use_wandb --save_proposals --proposals_path")
+    flags.add_shared(parser, "slim_config")
+    flags.add_unsupported(parser, "--use_wandb --save_proposals --proposals_path")
 
 
 def run(args: Namespace) -> int:

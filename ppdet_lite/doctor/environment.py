@@ -25,6 +25,7 @@ _EXTRAS = {
     "hub": ("huggingface_hub", "safetensors"),
     "s3": ("s3fs",),
     "tensorboard": ("tensorboardX",),
+    "serve": ("fastapi", "uvicorn"),
     "video": ("av",),
     "albumentations": ("albumentations",),
 }

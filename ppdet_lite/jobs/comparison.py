@@ -86,7 +86,7 @@ def _evaluate_together(
     for run in runs:
         config = config_in_weights(run.folder, "Leave this run out.").without("eval_datasets")
         wanted = {"weights": run.folder, "eval_report": True, "save_prediction_only": False}
-        config, history = evaluation_config(config.override(wanted), data, None, split)
+        config, history = evaluation_config(config.override(wanted), data, split)
         configs.append(config)
         seen += history.image_hashes or b""
     for config in configs:

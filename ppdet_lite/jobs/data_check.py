@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ppdet_lite.datasets.layouts import Format
-from ppdet_lite.datasets.sources import Data
+from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.datasets.survey import Survey, survey
 from ppdet_lite.outputs import OutputError, OutputFiles
 from ppdet_lite.tasks.dataset_preview import draw_dataset_preview
@@ -16,11 +15,11 @@ from ppdet_lite.transforms.image_writing import encode_image
 
 
 def check_data(
-    data: Data, data_format: Format | None, output_dir: str | Path
+    data: DataSources, output_dir: str | Path
 ) -> tuple[Survey, Path | None, OutputError | None]:
     """Return the survey, and either the sheet's path or the reason why it was not written."""
     with quiet_readers():
-        result = survey(data, data_format)
+        result = survey(data, None)
         try:
             return result, _write_sheet(result, Path(output_dir).expanduser().resolve()), None
         except OutputError as error:

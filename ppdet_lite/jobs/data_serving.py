@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ppdet_lite.autoconfig import fitting
-from ppdet_lite.autoconfig.skeleton import with_skeleton_of_data
 from ppdet_lite.config import Config
 from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.datasets.sources import DataSources
@@ -33,7 +32,7 @@ def load_supplier(
         require_data(config, "TrainDataset")
     else:
         config = fitting.for_training(config, data)
-    trainer = Trainer(with_skeleton_of_data(config), "train")
+    trainer = Trainer(config, "train")
     dataset = require_columns(trainer.dataset, trainer.model.task.columns)
     reader = trainer.workspace.create("TrainReader")
     workers = max(usable_cores() if stated is None else stated, 1)

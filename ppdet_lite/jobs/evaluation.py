@@ -18,9 +18,8 @@ from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.evaluation_sets import labelled_sets, split_of, without_training_images
-from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.object_crops import ObjectCrops
-from ppdet_lite.datasets.sources import Data, DataSources
+from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import SCORING_PACKAGES, DataError, UserError, WeightsError, require_packages
 from ppdet_lite.files import expand_home
 from ppdet_lite.history import History
@@ -40,8 +39,7 @@ from ppdet_lite.weights import Weights, is_url
 @job()
 def evaluate(
     config: Config,
-    data: Data | None = None,
-    data_format: Format | None = None,
+    data: DataSources | None = None,
     *,
     split: Split | None = None,
     model_dir: str | Path | None = None,
@@ -49,16 +47,13 @@ def evaluate(
     slicing: Slicing | None = None,
 ) -> Evaluation:
     """Evaluate the config's model, the export in `model_dir`, or the results in `output_eval`."""
-    data = DataSources.of(data, data_format)
     is_in_data = data and any(map(Path.cwd().is_relative_to, data.resolved_paths))
     if is_in_data and not config.get("output_eval"):
         raise UserError(
-            "bbox.json would go to this folder, which is the data's. Pass --output_eval ELSEWHERE."
+            "bbox.json would go to this folder, which is the data's. Pass --output_dir ELSEWHERE."
         )
-    config, history = evaluation_config(config, data, data_format, split, model_dir)
+    config, history = evaluation_config(config, data, split, model_dir)
     if from_json:
-        if slicing:
-            raise UserError("--slice_infer has no effect on saved results. Leave it out.")
         return _evaluate_saved_results(config, history)
     if not (model_dir or slicing or config.get("detector")):
         return load_trainer(config, "eval").evaluate()
@@ -119,13 +114,11 @@ def evaluate_predictor(predictor: Predictor, dataset: Dataset, scorer: Scorer) -
 
 def evaluation_config(
     config: Config,
-    data: Data | None,
-    data_format: Format | None,
+    data: DataSources | None,
     split: Split | None,
     model_dir: str | Path | None = None,
 ) -> tuple[Config, History]:
     """Return the config with its evaluation data filled in, and the model's training history."""
-    data = DataSources.of(data, data_format)
     if not config.get("save_prediction_only"):
         require_packages(*SCORING_PACKAGES)
     weights = _read_own_weights(config)

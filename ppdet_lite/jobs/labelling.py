@@ -5,47 +5,30 @@ from __future__ import annotations
 import logging
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ppdet_lite.config import Config
 from ppdet_lite.datasets.hashing import hash_files
 from ppdet_lite.errors import UserError
 from ppdet_lite.jobs import job
-from ppdet_lite.jobs.prediction import load_with_iou, stream
+from ppdet_lite.jobs.prediction import stream
 from ppdet_lite.logs import with_eval_progress
 from ppdet_lite.outputs import OutputFiles
+from ppdet_lite.runtime import Predictor
 from ppdet_lite.runtime.doubt import Doubt, most_doubted
-from ppdet_lite.runtime.selection import ClassChoice
 
 logger = logging.getLogger(__name__)
 
 LIST_FILE = "to_label.txt"
-_MAX_COUNT = 10_000
 
 
 @job()
 def choose_to_label(
-    config: Config,
-    images: list[Path] | Path | int,
-    count: int,
-    output_dir: Path,
-    *,
-    classes: ClassChoice | None = None,
-    **model_options: Any,
+    predictor: Predictor, images: list[Path], count: int, output_dir: Path
 ) -> list[Doubt]:
-    """Rank the images that the model was not trained on, and list the first in `LIST_FILE`.
-
-    With `classes`, only the doubt about those counts. `model_options` go to `load_with_iou`.
-    """
-    if not isinstance(images, list):
-        raise UserError("--to_label needs image files. Save the video's frames in a folder first.")
-    if not 1 <= count <= _MAX_COUNT:
-        raise UserError(f"--to_label is {count}, but must be from 1 to {_MAX_COUNT:,}.")
+    """Rank the images that the model was not trained on, and list the first in `LIST_FILE`."""
     files, path = OutputFiles(), output_dir / LIST_FILE
     files.check([path])
-    predictor = load_with_iou(config, **model_options).with_options(classes, None)
     predictor.task.require_boxes("--to_label")
     _, first = np.unique(hashes := hash_files(images), return_index=True)
     is_seen = predictor.history.was_trained_on(hashes)

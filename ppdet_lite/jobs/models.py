@@ -6,20 +6,22 @@ import logging
 import os
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.weights_choice import resolve_weights
-from ppdet_lite.config import CONFIG_FILE, Config, bundled_configs, load_config
+from ppdet_lite.config import CONFIG_FILE, Config, Workspace, bundled_configs, load_config
 from ppdet_lite.config.settings import DeviceSettings, EvalSettings, Settings, keys_of
 from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets.classes import rename_classes
-from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.errors import ConfigError, UserError, did_you_mean
 from ppdet_lite.jobs import job
 from ppdet_lite.runtime import BackendOptions, Predictor, Slicing
 from ppdet_lite.runtime.backends import NoGpuError
 from ppdet_lite.runtime.export_folder import find_export, onnx_file
+from ppdet_lite.runtime.exported import ExportedNetwork
 from ppdet_lite.runtime.manifest import Manifest
 from ppdet_lite.runtime.top_down import BehindDetector, needs_boxes
 from ppdet_lite.weights import is_url, locate_weights
@@ -45,21 +47,37 @@ def load_predictor(
     model_dir: str | Path | None = None,
     backend: BackendOptions | None = None,
     slicing: Slicing | None = None,
+    iou: float | None = None,
     reader: str = "TestReader",
     is_shared: bool = False,
 ) -> Predictor:
     """Load the export in `model_dir`, or else the config's model. `reader` gives the batch size.
 
     An export runs with `backend`, by default on the config's device and threads. The config's
-    `detector` runs first, on the same device, and takes the `slicing`. For `is_shared`, see
-    `BackendOptions`.
+    `detector` runs first, on the same device, and takes the `slicing`. `iou` is the threshold of
+    NMS. For `is_shared`, see `BackendOptions`.
     """
-    load = partial(_load_one, backend=backend, is_shared=is_shared)
+
+    def load(
+        config: Config, model_dir: str | Path | None, slicing: Slicing | None, reader: str
+    ) -> Predictor:
+        if model_dir is None:
+            return _load_weights(config, slicing, reader, iou)
+        predictor = _load_export(config, model_dir, slicing, reader, backend, is_shared)
+        if iou is not None:
+            assert isinstance(predictor.network, ExportedNetwork)
+            predictor.network.set_iou(float(iou))
+        return predictor
+
+    if iou is not None and (isinstance(iou, bool) or not (isinstance(iou, Real) and 0 <= iou <= 1)):
+        raise UserError(f"--iou is {iou!r}, but must be from 0 to 1.")
     if not (source := config.get("detector")):
         predictor = load(config, model_dir, slicing, reader)
         if needs_boxes(predictor) and reader == "TestReader":
             logger.warning("This model takes each image as one object. For more, add --detector.")
         return predictor
+    if iou is not None:
+        raise UserError("--iou has no effect with --detector. Set it in the detector's config.")
     own, exported = find_model(Settings.parse(config).model.detector or source)
     own = own.overlaid(config.only("use_gpu", "gpu_id", "compute_threads"))
     if backend and not exported:
@@ -68,20 +86,40 @@ def load_predictor(
     return BehindDetector(load(own, exported, slicing, "TestReader"), pose)
 
 
-def _load_one(
+def _load_weights(
+    config: Config, slicing: Slicing | None, reader: str, iou: float | None
+) -> Predictor:
+    from ppdet_lite.engine.network import FusedNetwork  # loads Paddle, and registers the detectors
+
+    if iou is not None:
+        config = _with_nms_threshold(config, float(iou))
+    trainer = load_trainer(config, "test")  # nothing else holds its model, so that may be fused
+    predictor = trainer.predictor(slicing, reader)
+    return replace(predictor, network=FusedNetwork(trainer.model, trainer.hardware))
+
+
+def _with_nms_threshold(config: Config, iou: float) -> Config:
+    parts = Workspace(config).blueprint(config.get("architecture")).walk()
+    if not (nms := next((one for one in parts if one.cls.__name__ == "MultiClassNMS"), None)):
+        raise UserError(
+            f"--iou has no effect on this {config['architecture']}, whose config has no "
+            "MultiClassNMS. Leave it out."
+        )
+    # The key may be stated where a head names its NMS, and then the section's has no effect.
+    stated = [key for key, _, _ in config.leaves() if key.endswith(".nms.nms_threshold")]
+    for key in stated or [f"{nms.cls.__name__}.nms_threshold"]:
+        config = config.with_value(key, iou, Origin("iou", is_override=True))
+    return config
+
+
+def _load_export(
     config: Config,
-    model_dir: str | Path | None,
+    model_dir: str | Path,
     slicing: Slicing | None,
     reader: str,
     backend: BackendOptions | None,
     is_shared: bool,
 ) -> Predictor:
-    if model_dir is None:
-        from ppdet_lite.engine.network import FusedNetwork
-
-        trainer = load_trainer(config, "test")  # nothing else holds its model, so that may be fused
-        predictor = trainer.predictor(slicing, reader)
-        return replace(predictor, network=FusedNetwork(trainer.model, trainer.hardware))
     refuse_model_overrides(config, "an exported model")
     device, batch_size = Settings.parse(config).device, config.value_at(f"{reader}.batch_size")
     load = partial(

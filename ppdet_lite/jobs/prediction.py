@@ -7,24 +7,18 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from numbers import Real
 from pathlib import Path
 from typing import Any, Literal
 
-from ppdet_lite.config import Config, Workspace
-from ppdet_lite.config.values import Origin
 from ppdet_lite.datasets import find_images
 from ppdet_lite.datasets.writers import WRITERS, WrittenFormat
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.files import read_text
 from ppdet_lite.jobs import job
-from ppdet_lite.jobs.models import load_predictor
 from ppdet_lite.logs import package_log
 from ppdet_lite.outputs import OutputFiles
 from ppdet_lite.runtime import Outputs, Predictor, Source, predict_files, predict_video
-from ppdet_lite.runtime.exported import ExportedNetwork
 from ppdet_lite.runtime.label_files import LabelFolder
-from ppdet_lite.runtime.selection import ClassChoice
 from ppdet_lite.runtime.sources import is_live, is_video
 from ppdet_lite.runtime.video import video_results
 from ppdet_lite.structures import Classes, Sample
@@ -32,32 +26,25 @@ from ppdet_lite.tasks import Result
 
 logger = logging.getLogger(__name__)
 
-_COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 _MAX_HELD_BYTES = 2 << 30
 
 
 @job()
 def predict(
-    config: Config,
+    predictor: Predictor,
     source: list[Path] | Path | str | int,
     outputs: Outputs,
     on_result: Callable[[Result], None],
     *,
     label_format: WrittenFormat | None = None,
     ids: Literal["model", "indices", "coco"] = "model",
-    classes: ClassChoice | None = None,
-    max_det: int | None = None,
-    **model_options: Any,
 ) -> None:
     """Predict on images, a video file, a stream or a camera's number, and write `outputs`.
 
-    `on_result` gets each image's detections above the threshold. `ids` chooses the category ids
-    that are saved, and "coco" also takes image ids from file names. `model_options` go to
-    `load_with_iou`.
+    `on_result` gets each image's detections above the threshold. `label_format` is for images.
+    `ids` chooses the category ids that are saved, and "coco" also takes image ids from file names.
     """
-    if label_format and not isinstance(source, list):
-        raise UserError("--save_labels needs image files. For a video, use --save_results.")
-    predictor = load_with_iou(config, **model_options).with_options(classes, max_det)
     if label_format:
         predictor.task.require_boxes("--save_labels")
     predictor.classes = _renumber(predictor.classes, ids)
@@ -91,23 +78,6 @@ def predict(
         predict_video(predictor, source, outputs, handle)
     each = 1000 * (time.perf_counter() - start) / max(count, 1)
     logger.info("Images: %d, %.1f ms each, including reading and saving.", count, each)
-
-
-@job()
-def load_with_iou(config: Config, iou: float | None = None, **model_options: Any) -> Predictor:
-    """As `load_predictor`, with this IoU threshold in the model's NMS."""
-    if iou is None:
-        return load_predictor(config, **model_options)
-    if isinstance(iou, bool) or not (isinstance(iou, Real) and 0 <= iou <= 1):
-        raise UserError(f"--iou is {iou!r}, but must be from 0 to 1.")
-    if config.get("detector"):
-        raise UserError("--iou has no effect with --detector. Set it in the detector's config.")
-    if model_options.get("model_dir") is None:
-        return load_predictor(_with_nms_threshold(config, float(iou)), **model_options)
-    predictor = load_predictor(config, **model_options)
-    assert isinstance(predictor.network, ExportedNetwork)
-    predictor.network.set_iou(float(iou))
-    return predictor
 
 
 def results(predictor: Predictor, sources: Iterable[Source]) -> list[Result]:
@@ -182,27 +152,11 @@ def _each_result(
             yield from predictor.predict(list(group), skip)
 
 
-def _with_nms_threshold(config: Config, iou: float) -> Config:
-    import ppdet_lite.engine  # noqa: F401  Loads Paddle, and registers the detectors.
-
-    parts = Workspace(config).blueprint(config.get("architecture")).walk()
-    if not (nms := next((one for one in parts if one.cls.__name__ == "MultiClassNMS"), None)):
-        raise UserError(
-            f"--iou has no effect on this {config['architecture']}, whose config has no "
-            "MultiClassNMS. Leave it out."
-        )
-    # The key may be stated where a head names its NMS, and then the section's has no effect.
-    stated = [key for key, _, _ in config.leaves() if key.endswith(".nms.nms_threshold")]
-    for key in stated or [f"{nms.cls.__name__}.nms_threshold"]:
-        config = config.with_value(key, iou, Origin("iou", is_override=True))
-    return config
-
-
 def _renumber(classes: Classes, ids: str) -> Classes:
     """PaddleDetection's exports store no category ids. With 80 classes, COCO's are assumed."""
-    lacks_coco_ids = [category.id for category in classes] == list(range(len(_COCO_IDS)))
+    lacks_coco_ids = [category.id for category in classes] == list(range(len(COCO_IDS)))
     if ids == "indices" or (ids == "coco" and lacks_coco_ids):
-        numbers = _COCO_IDS if ids == "coco" else range(len(classes))
+        numbers = COCO_IDS if ids == "coco" else range(len(classes))
         return tuple(one._replace(id=id_) for one, id_ in zip(classes, numbers, strict=True))
     return classes
 

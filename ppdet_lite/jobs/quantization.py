@@ -11,12 +11,12 @@ from timeit import timeit
 from typing import NamedTuple
 
 from ppdet_lite.config import Config, Workspace
-from ppdet_lite.config.settings import RunMode, Settings
+from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets import find_images
 from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.evaluation_sets import labelled_sets
-from ppdet_lite.datasets.layouts import Format
-from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.datasets.sources import DataSources
+from ppdet_lite.errors import DataError, UserError, counted
 from ppdet_lite.jobs import job
 from ppdet_lite.jobs.evaluation import build_scorer, evaluate_predictor, evaluation_config
 from ppdet_lite.jobs.models import load_predictor
@@ -39,16 +39,13 @@ class Measurement(NamedTuple):
 @job()
 def quantize(
     config: Config,
-    data: str | None = None,
-    data_format: Format | None = None,
+    data: DataSources | None = None,
     *,
     split: Split | None = None,
     model_dir: Path,
     output_dir: Path | None = None,
     image_dir: Path | None = None,
     max_images: int = 100,
-    cpu_threads: int | None = None,
-    run_mode: RunMode | None = None,
     overwrite: bool = False,
 ) -> list[Measurement]:
     """Write the INT8 model, and return the measurements of the float32 model and of that one.
@@ -59,17 +56,17 @@ def quantize(
     source = model_dir.expanduser().resolve()
     name = source.stem if source.is_file() else source.name
     target = (output_dir or source.with_name(f"{name}_int8")).expanduser()
-    run_mode = run_mode or Settings.parse(config).device.run_mode
-    backend, dataset = BackendOptions(cpu_threads=cpu_threads, run_mode=run_mode), None
+    device, dataset = Settings.parse(config).device, None
+    backend = BackendOptions(cpu_threads=device.compute_threads, run_mode=device.run_mode)
     # Read the labels first, so that an error in them wastes no calibration.
-    if config or data is not None or data_format or split:
-        config, history = evaluation_config(config, data, data_format, split, source)
+    if data or split or "EvalDataset" in config:
+        config, history = evaluation_config(config, data, split, source)
         dataset = labelled_sets(config, history)[""]
     images = _calibration_images(config, image_dir, max_images)
     load = partial(load_predictor, config, backend=backend, reader="EvalReader")
     float32 = load(model_dir=source)
     quantize_export(source, target, images, overwrite=overwrite)
-    logger.info("Saved %s. Timing on %d CPU thread(s).", target, backend.threads)
+    logger.info("Saved %s. Timing on %s.", target, counted(backend.threads, "thread"))
     models = [float32, load(model_dir=target)]
     latencies, measurements = _median_latencies(models, images), []
     for folder, model, latency in zip((source, target), models, latencies, strict=True):
@@ -90,10 +87,10 @@ def _calibration_images(config: Config, image_dir: Path | None, max_images: int)
         raise UserError(f"--images is {max_images}, but must be at least 1.")
     if image_dir:
         paths = find_images(image_dir)
-    elif config:
+    elif "TrainDataset" in config:
         paths = [sample.path for sample in Workspace(config).create("TrainDataset")]
     else:
-        raise UserError("Name images to calibrate on, with -c CONFIG or --image_dir DIR.")
+        raise UserError("Name images to calibrate on, with --data PATH or --image_dir DIR.")
     count = min(max_images, len(paths))
     return [paths[index * len(paths) // count] for index in range(count)]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ppdet_lite.checkpoint.metrics_file import Row, read_rows
-from ppdet_lite.checkpoint.store import BEST, CheckpointStore
+from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
 from ppdet_lite.checkpoint.weights_choice import choose_weights
 from ppdet_lite.config import CONFIG_FILE, Config, parse_yaml
 from ppdet_lite.config.settings import Settings
@@ -100,14 +100,23 @@ def in_unused_folder(config: Config) -> Config:
     return unused
 
 
-def warn_of_numbered_runs(config: Config) -> None:
-    """A resume takes the run that the config names, as `-r auto` does, and not a later one."""
-    if not config.is_overridden("weights") and has_checkpoints(second := _numbered(config, 2)):
-        own, later = (Settings.parse(one).run.folder for one in (config, second))
-        message = (
-            "This resumes %s. For a later run, such as %s, use load(FOLDER).train(resume=True)."
-        )
-        logger.warning(message, own, later)
+def check_numbered_runs(config: Config) -> None:
+    """A config's name means its first run. That is in doubt while a later one is unfinished."""
+    if config.is_overridden("weights"):
+        return
+    own = Settings.parse(config).run
+    numbered = (_numbered(config, number) for number in itertools.count(2))
+    later = [
+        Settings.parse(one).run.folder for one in itertools.takewhile(has_checkpoints, numbered)
+    ]
+    for folder in () if config.is_overridden("filename") else later:
+        if FINAL not in CheckpointStore(folder).checkpoint_names():
+            raise UserError(
+                f"resume=True would resume {own.folder}, but the later run {folder} is unfinished. "
+                f'Choose one, with name="{own.filename}" or name="{folder.name}".'
+            )
+    if later:
+        logger.info("This resumes %s, and not the later run %s.", own.folder, later[-1])
 
 
 def _numbered(config: Config, number: int) -> Config:

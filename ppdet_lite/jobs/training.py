@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ppdet_lite.autoconfig import fitting
-from ppdet_lite.autoconfig.skeleton import with_skeleton_of_data
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.store import FINAL, CheckpointStore
 from ppdet_lite.checkpoint.weights_choice import weights_of_run, weights_override
 from ppdet_lite.config import CONFIG_FILE, Config, load_config
 from ppdet_lite.config.settings import Settings
-from ppdet_lite.datasets.layouts import Format
-from ppdet_lite.datasets.sources import Data, DataSources
+from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.jobs import job, require_data
 
@@ -29,8 +27,7 @@ logger = logging.getLogger(__name__)
 @job()
 def train(
     config: Config,
-    data: Data | None = None,
-    data_format: Format | None = None,
+    data: DataSources | None = None,
     *,
     validate: bool = False,
     resume: str | Path | None = None,
@@ -39,9 +36,8 @@ def train(
 ) -> Path:
     """Train, and return the path of the best weights, which exists on the main rank's machine.
 
-    `data` names folders of labelled images. `resume` is "auto", or a checkpoint's path or URL.
+    `resume` is "auto", or a checkpoint's path or URL.
     """
-    data = DataSources.of(data, data_format)
     _check_callbacks(callbacks)
     if resume and (folder := _run_of_weights(config, data, resume)):
         # Unlike the config in the weights, the run's own includes its device and `save_dir`.
@@ -59,14 +55,8 @@ def train(
         require_data(config, "TrainDataset")
         trainer = _loaded_trainer(config, resume)
     else:
-        earlier_batch = _previous_batch_size(config)
-        fit = partial(
-            fitting.for_training,
-            config,
-            data,
-            resumed=resumed,
-            earlier_batch=earlier_batch,
-        )
+        earlier = _previous_batch_size(config)
+        fit = partial(fitting.for_training, config, data, resumed=resumed, earlier_batch=earlier)
         trainer = _loaded_trainer(fit(), resume)
         if fitting.needs_trial_step(config):
             from ppdet_lite.jobs.batch_trial import largest_batch_size  # loads Paddle
@@ -104,8 +94,9 @@ def _check_callbacks(callbacks: Sequence[object]) -> None:
 def _loaded_trainer(config: Config, resume: str | Path | None) -> Trainer:
     from ppdet_lite.engine import Trainer
 
-    trainer = Trainer(with_skeleton_of_data(config), "train")
+    trainer = Trainer(config, "train")
     if not (resume and trainer.resume_weights(resume)):
+        _ = trainer.dataset  # so that a mistake in the data shows before a download
         trainer.load_weights(trainer.settings.model.pretrain_weights or None)
     return trainer
 

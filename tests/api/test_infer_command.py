@@ -53,3 +53,8 @@ def test_a_run_without_masks_removes_the_earlier_mask_file(trained, infer, monke
     assert (box.keys() - mask.keys(), mask.keys() - box.keys()) == ({"bbox"}, {"segmentation"})
     assert infer(*flags) == 0
     assert records() == [box] and not Path("output/mask.json").exists()
+
+
+def test_evaluate_takes_the_words_of_the_command(trained):
+    trained.model.evaluate(output_dir="scores", cpu_threads=1, eval_report=False)
+    assert Path("scores/bbox.json").exists()

@@ -76,6 +76,8 @@ def test_each_call_starts_a_numbered_run_from_the_same_weights(project, model, c
 
     again = ppdet_lite.load(project.config_file)
     interrupt(again, data=project.data, epochs=2)
+    with pytest.raises(UserError, match=r'toy_3 is unfinished.* name="toy_3"'):
+        ppdet_lite.load(project.config_file).train(project.data, resume=True)
     third = again.train(resume=True).parent
     assert third.name == "toy_3" and same_weights(final(third), final(first.parent))
     assert "later run" not in caplog.text

@@ -8,7 +8,9 @@ import sys
 
 import pytest
 
-from ppdet_lite.cli import main
+from ppdet_lite.cli import _parse, main
+from ppdet_lite.cli.options import config_from
+from ppdet_lite.logs import package_log
 from ppdet_lite.tables import format_table
 from tests.runtime.commands import start
 
@@ -26,6 +28,52 @@ from tests.runtime.commands import start
 def test_a_second_value_for_a_flag_is_refused(capsys, line):
     assert main(line.split()) == 2
     assert "'first' and 'second'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian", "There is no command 'trian'. Did you mean 'train'?"),
+        ("train --batch-size=4", "train has no flag --batch-size. Did you mean '--batch'?"),
+        ("infer -c shapes photo.jpg", "'photo.jpg' follows no flag"),
+        (
+            "predict --image_file photo.jpg",
+            "required: --model_dir. See `ppdet-lite predict --help`",
+        ),
+    ],
+)
+def test_a_wrong_command_line_gets_one_line(capsys, line, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    [printed] = capsys.readouterr().err.splitlines()
+    assert printed.startswith("Error: ") and message in printed
+
+
+def test_no_command_lists_the_commands(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([])
+    assert "Prepare data:" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("line", ["infer", "track", "serve --port 0", "check-data --data ."])
+def test_an_export_and_weights_together_are_refused(capsys, line):
+    assert main([*line.split(), "--model_dir", "export", "--weights", "other"]) == 2
+    assert "--model_dir has weights of its own" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("line", ["infer", "track", "serve", "check-data --data ."])
+def test_batch_is_that_of_prediction_in_the_commands_that_predict(line):
+    config = config_from(_parse([*line.split(), "-c", "shapes", "--batch", "7"]))
+    assert config.TestReader.batch_size == 7 != config.TrainReader.batch_size
+
+
+def test_only_a_terminal_gets_the_log_without_its_prefix(capsys, monkeypatch):
+    for on_terminal in (False, True):
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: on_terminal)  # noqa: B023
+        with package_log(command=True):
+            logging.getLogger("ppdet_lite.x").warning("Careful.")
+    piped, shown = capsys.readouterr().out.splitlines()
+    assert piped.endswith("] ppdet_lite.x WARNING: Careful.") and shown == "Warning: Careful."
 
 
 def test_overrides_and_the_same_value_may_be_repeated(capsys):

@@ -65,6 +65,11 @@ def test_weights_that_are_missing_or_have_other_classes_are_refused(capsys, proj
     assert re.search(r"num_classes is 3, but .*model_final.pdparams has 2", message)
 
 
+def test_missing_data_is_found_before_pretrained_weights_are_read(capsys, project):
+    options = ("pretrain_weights=nowhere", "TrainDataset.anno_path=trian.json")
+    assert "trian.json does not exist" in error_of(capsys, project, "train", *options)
+
+
 def test_an_unsupported_paddledetection_flag_is_refused_by_name(capsys, project):
     with pytest.raises(SystemExit, match="2"):
         main(["train", *project.arguments(), "--use_wandb", "true"])

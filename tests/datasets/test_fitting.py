@@ -9,6 +9,7 @@ from ppdet_lite.autoconfig.recipe import Machine, Recipe
 from ppdet_lite.cli import main
 from ppdet_lite.config import Workspace, bundled_configs, dump_yaml, load_config, thaw
 from ppdet_lite.config.checks import check_config
+from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import ConfigError, DataError
 from tests.datasets.formats import NAMES, Scene, put, scenes, write, write_splits
 
@@ -22,7 +23,7 @@ def data(tmp_path_factory):
 
 def fitted(data, *overrides, config="picodet_s_320", machine=CPU, **options):
     with mock.patch.object(Machine, "detect", return_value=machine):
-        return for_training(load_config(config, overrides), data, **options)
+        return for_training(load_config(config, overrides), DataSources.of(data), **options)
 
 
 def peak_lr(config, steps=5):

@@ -8,7 +8,7 @@ from typing import get_args
 
 import pytest
 
-from ppdet_lite.cli.options import DATA_FORMATS, WRITTEN_FORMATS
+from ppdet_lite.cli.flags import DATA_FORMATS, WRITTEN_FORMATS
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.layouts import Format, find_layout
 from ppdet_lite.datasets.layouts.layout import FORMATS, IMAGE_FORMATS

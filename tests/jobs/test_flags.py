@@ -122,6 +122,7 @@ def test_a_bad_value_is_refused(settings):
         ("--imgsz", 160, "eval_size", [160, 160], [320, 320]),
         ("--lr", 0.1, "LearningRate.base_lr", 0.1, 0.2),
         ("--device", "cpu", "use_gpu", False, True),
+        ("--cpu_threads", 1, "compute_threads", 1, 2),
         ("--weights", "a", "weights", "a", "b"),
         ("--name", "a", "filename", "a", "b"),
     ],

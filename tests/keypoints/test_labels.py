@@ -14,6 +14,7 @@ from ppdet_lite.columns.skeleton import COCO_SKELETON
 from ppdet_lite.config import Workspace, load_config
 from ppdet_lite.datasets import DataFolder
 from ppdet_lite.datasets.skeletons import skeleton_of
+from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import DataError
 from ppdet_lite.history import History
 from tests.images.commands import edit_labels
@@ -147,9 +148,10 @@ def test_in_cocos_own_layout_only_a_pose_model_reads_the_keypoints(figures):
     for split in ("train", "val"):
         file = (figures / f"{split}.json").rename(figures / f"person_keypoints_{split}2017.json")
         edit_labels(shutil.copy(file, figures / f"instances_{split}2017.json"), only_boxes)
+    data = DataSources.of(figures)
     for name, classes in ("ppyoloe_pose_s", ["figure"]), ("picodet_s_320", ["box"]):
-        trained = fitting.for_training(load_config(name), figures)
-        scored = fitting.for_evaluation(load_config(name), figures, history=History())
+        trained = fitting.for_training(load_config(name), data)
+        scored = fitting.for_evaluation(load_config(name), data, history=History())
         for config, section in (trained, "TrainDataset"), (scored, "EvalDataset"):
             dataset = Workspace(config).create(section)
             assert [one.name for one in dataset.classes] == classes

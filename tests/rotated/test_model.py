@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ppdet_lite
-from ppdet_lite.autoconfig.input_size import input_sizes
+from ppdet_lite.autoconfig.crop_size import input_sizes
 from ppdet_lite.autoconfig.recipe import Machine, Recipe
 from ppdet_lite.columns import CORNERS, quads
 from ppdet_lite.config import Workspace, load_config

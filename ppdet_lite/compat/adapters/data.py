@@ -21,13 +21,12 @@ from ppdet_lite.datasets.evaluation_sets import evaluation_dataset
 from ppdet_lite.datasets.folder import ImageFolder
 from ppdet_lite.datasets.paths import find_images
 from ppdet_lite.errors import DataError
+from ppdet_lite.jobs.prediction import COCO_IDS
 from ppdet_lite.loader.readers import TrainReader
 from ppdet_lite.structures import Objects
 from ppdet_lite.transforms.pipeline import stack_objects
 
 __all__ = ["Compose", "get_categories"]
-
-_COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 
 
 def get_categories(metric_type: str, anno_file: Any = None, arch: Any = None) -> tuple[Any, Any]:
@@ -35,7 +34,7 @@ def get_categories(metric_type: str, anno_file: Any = None, arch: Any = None) ->
     classes: Any = ImageFolder(anno_path=anno_file).classes
     if not classes and metric_type.upper() != "COCO":
         raise DataError(f"The label list {anno_file} does not exist. Correct anno_path.")
-    names = dict(classes or zip(_COCO_IDS, load_config("picodet_s_320").class_names, strict=True))
+    names = dict(classes or zip(COCO_IDS, load_config("picodet_s_320").class_names, strict=True))
     return dict(enumerate(names)), names
 
 
