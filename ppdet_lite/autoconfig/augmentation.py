@@ -8,10 +8,10 @@ from typing import Any
 from ppdet_lite.config import Config, thaw
 from ppdet_lite.datasets.dataset import columns_of
 from ppdet_lite.transforms.configured import name_and_arguments
+from ppdet_lite.transforms.mixing import MIXING_TRANSFORMS
 
 _STEPS, _SCHEDULE = "TrainReader.sample_transforms", "TrainReader.transform_schedulers"
 _REPLACED = {"Decode", "RandomCrop", "RandomExpand"}
-_MIXING = {"Mixup", "Cutmix", "Mosaic", "RandomMosaic"}
 
 
 def mosaic_choices(config: Config, is_fixed: Callable[[str], bool]) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def mosaic_choices(config: Config, is_fixed: Callable[[str], bool]) -> dict[str,
     )
     if (
         "RandomCrop" not in names
-        or _MIXING.intersection(names)
+        or set(names).intersection(MIXING_TRANSFORMS)
         or config.value_at(_SCHEDULE)
         or any(map(is_fixed, (_STEPS, _SCHEDULE)))
         or columns_of(config.value_at("TrainDataset.data_fields") or ())

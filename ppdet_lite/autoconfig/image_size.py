@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 _EVALUATION_RESIZES = ("Resize", "RResize", "PadResize")
 _RANGE_STEPS = 6
+_LEGACY_MASKS = "PPYOLOEInsHead.legacy_targets"  # PaddleDetection's are right only at 640 pixels
 
 _Change = Callable[[str, Config], dict[str, Any]]
 """From a transform's name and arguments, the arguments to replace."""
@@ -41,6 +42,8 @@ def with_image_size(config: Config, size: Size, origin: Origin) -> Config:
         scaling = _Scaling(sorted(_pair(before)), sorted(size), stride=1)
     else:
         scaling = _Scaling(list(_pair(before)), _rounded(size, origin), STRIDE)
+    if "PPYOLOEInsHead" in config and config.value_at(_LEGACY_MASKS) is None:
+        config = config.with_value(_LEGACY_MASKS, False, origin)
     config = config.without("eval_height", "eval_width")
     config = config.with_value("eval_size", scaling.after, origin)
     return _with_steps(config, scaling.training_step, scaling.evaluation_step, origin)

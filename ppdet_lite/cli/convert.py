@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from ppdet_lite.cli import flags
 from ppdet_lite.cli.options import data_from
+from ppdet_lite.errors import counted
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,7 +28,8 @@ def run(args: Namespace) -> None:
     result = convert(data, None, args.to, args.output_dir, complete_labels=args.complete_labels)
     objects = sum(len(one.annotations) for split in result.splits.values() for one in split)
     sizes = ", ".join(f"{len(images)} {split}" for split, images in result.splits.items())
+    splits = "" if "all" in result.splits else f" ({sizes})"
     print(
-        f"Saved {len(result.images)} images{'' if 'all' in result.splits else f' ({sizes})'} with "
-        f"{objects} objects of {len(result.writer.classes)} classes: {args.output_dir}"
+        f"Saved {counted(len(result.images), 'image')}{splits} with {counted(objects, 'object')} "
+        f"of {counted(len(result.writer.classes), 'class')}: {args.output_dir}"
     )

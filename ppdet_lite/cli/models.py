@@ -23,6 +23,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     summaries, (processor, figures) = _summaries(args.word), read_catalog()
+    if not args.word:
+        needs = [(need, ", ".join(names)) for need, names in BY_NEED.items()]
+        _print_table(("Need", "Start with"), needs)
     measured = [
         (name, summaries[name].partition(", starting from")[0], *one.cells())
         for name, one in figures.items()
@@ -33,9 +36,6 @@ def run(args: Namespace) -> None:
         print(_METHOD.format(processor=processor) + "\n")
     if others := [row for row in summaries.items() if row[0] not in figures]:
         _print_table(("Config", "Description"), others)
-    if not args.word:  # last, where it stays in view
-        needs = [(need, ", ".join(names)) for need, names in BY_NEED.items()]
-        _print_table(("Need", "Start with"), needs)
     print("Pass a name to any command as -c NAME. `ppdet-lite config -c NAME` shows its settings.")
 
 

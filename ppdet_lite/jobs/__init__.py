@@ -11,9 +11,7 @@ from contextlib import contextmanager
 from ppdet_lite.advice import FOR_COMMANDS, advice
 from ppdet_lite.config import Config
 from ppdet_lite.datasets.catalog import shared_catalogs
-from ppdet_lite.datasets.layouts import Format
 from ppdet_lite.datasets.paths import absolute_path
-from ppdet_lite.datasets.sources import Data, DataSources
 from ppdet_lite.errors import DataError
 from ppdet_lite.logs import package_log
 
@@ -23,10 +21,6 @@ def job() -> Iterator[None]:
     """Decorate a job: set up logging and error wording, and scan each data folder only once."""
     with advice(FOR_COMMANDS), package_log(), shared_catalogs():
         yield
-
-
-def check_data_flags(data: Data | None, data_format: Format | None) -> None:
-    DataSources.of(data, data_format)
 
 
 def require_data(config: Config, section: str) -> None:

@@ -36,6 +36,13 @@ def test_imgsz_moves_training_evaluation_and_export():
     assert resize["BatchRandomResize"]["target_size"][::4] == [[128, 256], [192, 384]]
 
 
+def test_imgsz_turns_off_the_mask_targets_that_are_right_at_one_size_only():
+    key = "PPYOLOEInsHead.legacy_targets"
+    unstated = load_config("ppyoloe_seg_s").without_at(key)
+    assert apply_arguments(unstated, {"imgsz": 320}).value_at(key) is False
+    assert flagged("ppyoloe_seg_s", f"{key}=true", imgsz=320).value_at(key) is True
+
+
 def test_imgsz_limits_the_sides_of_a_model_that_keeps_the_ratio():
     config = flagged("faster_rcnn_r50", imgsz=500)
     assert sides(config) == ([400, 420, 440, 460, 480, 500], None)

@@ -141,7 +141,7 @@ class Loader:
 
 def batch_to_dict(batch: Batch, reader: Any, dataset: Any = None) -> BatchDict:
     """The labels are padded if the reader has a transform for that, and are otherwise lists."""
-    steps = [*reader.pipeline.sample_transforms, *reader.pipeline.batch_transforms]
+    steps = reader.pipeline.steps
     data, targets = BatchDict(batch.images._asdict()), batch.targets
     data.layout = layout = samples.layout_of(steps)
     data["im_id"] = paddle.to_tensor(np.array(batch.image_ids)[:, None])
