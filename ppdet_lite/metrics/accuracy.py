@@ -29,7 +29,7 @@ class Rankings:
         self.scores = np.zeros((len(dataset), TOP_K))
         self.label_scores = np.zeros(len(dataset))
         rows = {sample.image_id: row for row, sample in enumerate(self.samples)}
-        for found in detections:
+        for found in (one.select(np.isfinite(one.scores)) for one in detections):
             row, best = rows[found.image_id], np.argsort(-found.scores, kind="stable")[:TOP_K]
             self.predicted[row, : len(best)] = found.labels[best]
             self.scores[row, : len(best)] = found.scores[best]

@@ -21,7 +21,7 @@ from ppdet_lite.structures import Classes, ColumnTypes, Detections
 
 BOXES_FILE, MASKS_FILE, KEYPOINTS_FILE = "bbox.json", "mask.json", "keypoints.json"
 
-_MAX_PIXELS = 1e15
+_LARGEST = 1e15
 
 Record = dict[str, Any]
 
@@ -79,7 +79,7 @@ def read_detections(
             own = {name: one.parse_result(record[one.key or name]) for name, one in columns.items()}
             box = (record.get("bbox") or _box_around(own, columns)) if has_boxes else [0] * 4
             x, y, width, height = _numbers(box)
-            score, label = float(record["score"]), labels[record["category_id"]]
+            [score], label = _numbers([record["score"]]), labels[record["category_id"]]
         except (KeyError, TypeError, ValueError, OverflowError):
             raise DataError(
                 f"{path}: detection {number} needs an image_id, a category_id, a score, and a bbox "
@@ -101,8 +101,8 @@ def read_detections(
 def _numbers(stated: Any) -> list[float]:
     """NaN and infinity stay, since a model that has diverged writes them."""
     numbers = list(map(float, stated))
-    if not isinstance(stated, list) or any(_MAX_PIXELS < abs(one) < math.inf for one in numbers):
-        raise ValueError("not a list of coordinates")
+    if not isinstance(stated, list) or any(_LARGEST < abs(one) < math.inf for one in numbers):
+        raise ValueError("not a list of plausible numbers")
     return numbers
 
 

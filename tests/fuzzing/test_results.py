@@ -12,6 +12,7 @@ from ppdet_lite.columns.skeleton import COCO_SKELETON
 from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.errors import DataError
 from ppdet_lite.jobs.comparison import compare
+from ppdet_lite.metrics.accuracy import Accuracy
 from ppdet_lite.metrics.bootstrap import ImageMatches
 from ppdet_lite.tasks import PoseEstimation, Scorer
 from ppdet_lite.tasks.stored import task_and_results
@@ -75,6 +76,13 @@ def test_a_box_that_is_no_list_of_pixels_is_refused(tmp_path, box):
     file.write_text(file.read_text().replace(str(BOX), json.dumps(box)))
     with pytest.raises(DataError, match="detection 1 needs"):
         task_and_results(tmp_path, dataset)
+
+
+def test_a_class_without_a_finite_score_is_no_prediction(tmp_path):
+    dataset = write_results(tmp_path, "classification")
+    file = tmp_path / "classes.json"
+    file.write_text(file.read_text().replace("0.9", "NaN"))
+    assert Accuracy().score(dataset, task_and_results(tmp_path, dataset)[1]).values["top1"] == 0
 
 
 @pytest.fixture

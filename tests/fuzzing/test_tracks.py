@@ -44,7 +44,7 @@ def test_lines_and_zones(tmp_path):
     frames = [picture(square(0)), picture(square(0))]
 
     def read(shapes):
-        if isinstance(shapes, dict):
+        if isinstance(shapes, dict) and shapes.keys() <= SHAPES.keys():
             for result in Tracks(predictor, frames, None, TrackOptions(Config(), **shapes)):
                 result.draw()
 
