@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -27,13 +26,6 @@ from ppdet_lite.datasets.table import LabelTable, concat_tables
 from ppdet_lite.datasets.val_split import draw_val, draw_val_by_name, fingerprint
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Category, Classes, ColumnTypes
-
-logger = logging.getLogger(__name__)
-
-_HELD_OUT_NOTE = (
-    "%s: %d images are left out, since a model that is trained on this folder's labels or classes "
-    "is scored on them. -o TrainDataset.split=all keeps them."
-)
 
 _shared: ContextVar[dict[tuple[Path, Format | None], Catalog]] = ContextVar("catalogs")
 
@@ -162,8 +154,6 @@ class Catalog:
         if seed not in self._val_by_seed:
             held_out = hash_files(_held_out_images(self.layout.root, seed))
             self._val_by_seed[seed] = np.isin(hash_files(self.table("train").paths), held_out)
-            if count := self._val_by_seed[seed].sum():
-                logger.info(_HELD_OUT_NOTE, self.layout.root, count)
         return self._val_by_seed[seed]
 
     def split_sizes(self, seed: int = 0, split_of: str | None = None) -> dict[str, int]:

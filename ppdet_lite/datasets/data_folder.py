@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,8 @@ from ppdet_lite.datasets.selection import Selection
 from ppdet_lite.datasets.table import LabelTable
 from ppdet_lite.errors import DataError
 from ppdet_lite.structures import Category, Classes, ColumnTypes, IgnoreRegions, Objects, Sample
+
+logger = logging.getLogger(__name__)
 
 Split = Literal["train", "val", "test", "all"]
 
@@ -152,7 +155,14 @@ class DataFolder(LabelledDataset):
 
     def _rows_of_split(self) -> NDArray[np.intp]:
         if self.format == "unlabelled" and self._split == "train":
-            return np.flatnonzero(~self._catalog.is_scored_later(self._split_seed))
+            if (is_scored := self._catalog.is_scored_later(self._split_seed)).any():
+                logger.info(
+                    "%s: images on which a later model would be scored are left out (%d). "
+                    "-o TrainDataset.split=all keeps them.",
+                    self.source,
+                    is_scored.sum(),
+                )
+            return np.flatnonzero(~is_scored)
         if not self._pool:
             return super()._candidate_rows()
         is_val = self._catalog.is_val(self._split_seed, self._split_of)

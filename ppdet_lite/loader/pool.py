@@ -48,9 +48,11 @@ class Worker(NamedTuple):
         return f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
 
 
-def start_workers(source: Source, numbers: Iterable[int], workers: list[Worker]) -> None:
+def start_workers(
+    source: Source, numbers: Iterable[int], workers: list[Worker], *, may_fork: bool = True
+) -> None:
     """Each is added to the empty list `workers` at once, so that an interruption loses none."""
-    if START_METHOD == "fork":
+    if may_fork and START_METHOD == "fork":
         for number in numbers:
             _start_worker(multiprocessing.get_context("fork"), source, number, workers)
         return

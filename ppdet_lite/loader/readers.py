@@ -24,6 +24,7 @@ from ppdet_lite.transforms.geometric import refuse_offset_padding
 from ppdet_lite.transforms.mixing import MIXING_TRANSFORMS
 
 _MAX_DEFAULT_WORKERS = 8
+_MAX_EPOCH_IMAGES = 100_000_000  # each worker keeps their order in memory
 _BEFORE_AUGMENT = ("Decode", *MIXING_TRANSFORMS)
 _ADDRESS = re.compile(r"(?:https?://)?(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", re.ASCII)
 
@@ -163,6 +164,10 @@ class TrainReader(_Reader):
             raise ConfigError(
                 f"TrainReader.batch_size is {size}{ranks}, but the data set {dataset.source} has "
                 f"only {images} images. {remedy}, or raise TrainDataset.repeat."
+            )
+        if images > _MAX_EPOCH_IMAGES:
+            raise ConfigError(
+                f"An epoch has at most {_MAX_EPOCH_IMAGES:,} images. Lower TrainDataset.repeat."
             )
         return TrainingSampler(
             len(dataset), size, seed, rank, world_size, repeat, self.shuffle, self.drop_last

@@ -59,8 +59,8 @@ class Supplier(AbstractContextManager["Supplier"]):
 
     def __enter__(self) -> Supplier:
         """Start the workers now, before the server has threads."""
-        for number in range(self.workers):
-            self._worker(number)
+        for number, started in enumerate(self._started):
+            start_workers(self._source, [number], started)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -108,11 +108,12 @@ class Supplier(AbstractContextManager["Supplier"]):
         return reply.result()
 
     def _worker(self, number: int) -> Worker:
+        """A replacement is spawned, since a fork could inherit a lock that a thread holds."""
         started = self._started[number]
         with self._starting:
             if not (started and started[0].process.is_alive()):
                 kill_workers(started)
-                start_workers(self._source, [number], started)
+                start_workers(self._source, [number], started, may_fork=False)
         return started[0]
 
 

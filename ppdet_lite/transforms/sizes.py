@@ -31,8 +31,9 @@ _KEEP_SIZES_EQUAL = (
 
 def has_fixed_size(pipeline: Pipeline, epochs: int) -> bool:
     """Whether the last transform that can change an image's size always gives the same."""
-    transforms = reversed([*pipeline.sample_transforms, *pipeline.batch_transforms])
-    last = next((one for one in transforms if not isinstance(one, _KEEP_SIZES_EQUAL)), None)
+    last = next(
+        (one for one in pipeline.steps[::-1] if not isinstance(one, _KEEP_SIZES_EQUAL)), None
+    )
     if not isinstance(last, _RESIZES) or last.keep_ratio:
         return False
     if pipeline.active and not all(pipeline.active(name_of(last), n) for n in range(epochs)):

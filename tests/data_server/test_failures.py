@@ -168,6 +168,7 @@ def test_images_that_only_the_server_has_lost_are_not_replaced(dataset, tmp_path
     assert "it cannot read some of the images" in caplog.text
 
 
+@pytest.mark.slow
 def test_bad_requests_are_refused_and_a_dead_worker_is_replaced(dataset):
     good = json.loads(Request(11, 2, 0, 0, 1, 1, True, True, 0, 0).to_json())
     changes = [
@@ -188,7 +189,10 @@ def test_bad_requests_are_refused_and_a_dead_worker_is_replaced(dataset):
         assert http.get(url).status_code == 405
         assert http.post(url, json=good, headers={"Origin": "http://a.test"}).status_code == 403
         assert http.post(f"{server.url}/batch", json=good).status_code == 409
+        before = http.post(url, json=good).json()["description"]
         [[worker]] = server.supplier._started
         psutil.Process(worker.process.pid).kill()
         worker.process.join()
-        assert http.post(url, json=good).json()["workers"] == 1
+        assert http.post(url, json=good).json()["description"] == before
+        [[replacement]] = server.supplier._started
+        assert psutil.Process(replacement.process.pid).cmdline() != psutil.Process().cmdline()

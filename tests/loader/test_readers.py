@@ -143,3 +143,8 @@ def test_a_transform_is_told_how_many_images_came_before(dataset):
     source = TrainReader([record], batch_size=2)(dataset, 0)._source
     source.load(BatchIndex(epoch=3, batch=1))
     assert seen == [3 * len(dataset) + 2, 3 * len(dataset) + 3]
+
+
+def test_an_epoch_whose_order_would_not_fit_in_memory_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match=r"Lower TrainDataset\.repeat"):
+        train_reader()(write_dataset(tmp_path, 1, repeat=2**63), 0)
