@@ -1,5 +1,6 @@
 VENV ?= .venv
 PYTHON ?= python3
+OLDEST_PYTHON ?= $(PYTHON)
 COMPILE ?= --compile-bytecode
 BIN := $(VENV)/bin
 
@@ -42,7 +43,7 @@ test-paddle2: install $(PADDLE2)/installed
 		$(PADDLE2)/bin/python -m pytest $(PYTEST_FLAGS) $(ON_PADDLE2)
 
 $(PADDLE2)/installed: $(VENV)/installed
-	test -x $(PADDLE2)/bin/python || $(PYTHON) -m venv --without-pip $(PADDLE2)
+	test -x $(PADDLE2)/bin/python || $(OLDEST_PYTHON) -m venv --without-pip $(PADDLE2)
 	$(BIN)/uv pip install --quiet $(COMPILE) --python $(PADDLE2) --editable ".[gpu,dev]" paddlepaddle-gpu==2.6.2
 	touch $@
 

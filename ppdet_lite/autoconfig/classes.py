@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+from pathlib import Path
 
-from ppdet_lite.config import Config
+from ppdet_lite.config import CONFIG_FILE, Config
 from ppdet_lite.datasets import Dataset
 from ppdet_lite.datasets.classes import numbered, rename_classes
 from ppdet_lite.errors import ConfigError
@@ -40,7 +41,7 @@ def classes_to_predict(config: Config, weights: Weights | None, dataset: Dataset
         return check_num_classes(config, own, weights.source)
     count, of_data = config.get("num_classes"), dataset.classes if dataset is not None else ()
     listed = _with_category_ids(numbered(map(str, config.get("class_names") or ())), of_data)
-    if listed and config.is_set_by_user("class_names"):
+    if listed and config.is_set_by_user("class_names") and not _has_stale_names(config):
         return check_num_classes(config, listed, "class_names")
     # The bundled configs list COCO's names, which are certain only for the published weights.
     is_published = weights is not None and is_url(weights.source)
@@ -57,6 +58,12 @@ def classes_to_predict(config: Config, weights: Weights | None, dataset: Dataset
         "Set class_names to name them."
     )
     return numbered(map(str, range(count)))
+
+
+def _has_stale_names(config: Config) -> bool:
+    """The config.yml of a run of version 0.1.0 lists COCO's names beside its own data's count."""
+    is_of_run = Path(config.origin("class_names").source).name == CONFIG_FILE
+    return is_of_run and config.get("num_classes") not in (None, len(config["class_names"]))
 
 
 def _with_category_ids(classes: Classes, others: Classes) -> Classes:

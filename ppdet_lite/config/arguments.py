@@ -7,6 +7,7 @@ import inspect
 import math
 import os
 import re
+import sys
 import types
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -28,6 +29,7 @@ class Between:
 
 _PERCENT_OF_EPOCHS = "may be a percentage of the epochs"
 _REGEX = "is a regular expression"
+_LIMITS = {int: 2**63, float: sys.float_info.max}
 
 Epochs = Annotated[int, _PERCENT_OF_EPOCHS]
 """A number of epochs. A config may also give it as a percentage of `epoch`, such as `30%`."""
@@ -167,7 +169,7 @@ class ValueConverter:
         if _REGEX in metadata:
             try:
                 re.compile(value)
-            except re.error as error:
+            except (re.error, OverflowError, RecursionError) as error:
                 raise _WrongTypeError(f"a regular expression ({error})") from None
         for limits in metadata:
             if isinstance(limits, Between) and not limits.low <= value <= limits.high:
@@ -214,6 +216,8 @@ class ValueConverter:
 
 def _scalar(value: Any, kind: Any) -> Any:
     is_number = isinstance(value, int | float) and not isinstance(value, bool) and value == value
+    if is_number and kind in (int, float) and _LIMITS[kind] <= abs(value) < math.inf:
+        raise _WrongTypeError("a smaller number")
     if kind is bool:
         if value not in (True, False):
             raise _WrongTypeError("true or false")

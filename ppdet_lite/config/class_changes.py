@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 from ppdet_lite.config.arguments import signature_of
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Config, edit_sections
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.files import expand_home
 
 OPTIMIZER_KEYS = {
     "Momentum": ("momentum", "use_nesterov"),
@@ -78,8 +78,8 @@ def _same_format(old: str, new: object) -> bool:
 
 def _is_relative_to_cwd(section: Config, key: str) -> bool:
     """Whether a new path is relative to the working folder, and not to the old dataset_dir."""
-    here = Path(section[key]).expanduser()
-    there = Path(section["dataset_dir"]).expanduser() / here
+    here = expand_home(section[key])
+    there = expand_home(section["dataset_dir"]) / here
     if here.exists() and there.exists() and not here.samefile(there):
         raise ConfigError(
             f"{key} could mean {here.absolute()} or {there.absolute()}, in the folder of the data "

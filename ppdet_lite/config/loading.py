@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from ppdet_lite.config.values import BUNDLED_FOLDER, Config, Origin, freeze
-from ppdet_lite.config.yaml_text import parse_yaml
+from ppdet_lite.config.yaml_text import MAX_DEPTH, parse_yaml
 from ppdet_lite.errors import ConfigError, did_you_mean
-from ppdet_lite.files import read_text
+from ppdet_lite.files import expand_home, read_text
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def apply_overrides(config: Config, overrides: Iterable[str]) -> Config:
     for override in overrides:
         path, equals, text = override.partition("=")
         keys = path.strip().split(".")
-        if not equals or not all(keys):
+        if not equals or not all(keys) or len(keys) > MAX_DEPTH:
             raise ConfigError("write an override as key=value.", where=f"-o {override}")
         for parent in (".".join(keys[:depth]) for depth in range(1, len(keys))):
             if isinstance(config.value_at(parent), tuple):
@@ -66,14 +67,14 @@ def _infer_run_folder(file: Path, config: Config) -> dict[str, str]:
     if not (is_run and file.resolve().name == CONFIG_FILE and "filename" in config):
         return {"filename": file.stem}
     stated = Path(str(config.get("save_dir", "output")), str(config["filename"]))
-    if stated.expanduser().resolve() == folder:
+    if expand_home(stated).resolve() == folder:
         return {}
     return {"filename": folder.name, "save_dir": str(folder.parent)}
 
 
 def _find_config(name: str, folder: Path, where: Origin | None) -> Path:
-    file = folder / Path(name.replace("\\", "/")).expanduser()
-    if file.is_file():
+    file = folder / expand_home(name.replace("\\", "/"))
+    if os.path.isfile(file):  # noqa: PTH113  Unlike Path's, it accepts any name.
         if file.suffix.lower() not in _SUFFIXES:
             raise ConfigError(f"{file} is not a config: its name must end in .yml.", where=where)
         return file
@@ -81,7 +82,8 @@ def _find_config(name: str, folder: Path, where: Origin | None) -> Path:
     stem = name.removesuffix(".yml")
     if stem in bundled:
         return bundled[stem]
-    neighbours = [other.name for other in file.parent.glob("*.y*ml")]
+    has_folder = os.path.isdir(file.parent)  # noqa: PTH112
+    neighbours = [other.name for other in file.parent.glob("*.y*ml")] if has_folder else []
     hint = did_you_mean(file.name, neighbours if "/" in name else [*neighbours, *bundled])
     raise ConfigError(f"The config {file.absolute()} does not exist.{hint}", where=where)
 

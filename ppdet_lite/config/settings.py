@@ -28,6 +28,7 @@ from ppdet_lite.config.arguments import (
 from ppdet_lite.config.registry import REGISTRY
 from ppdet_lite.config.values import Config
 from ppdet_lite.errors import ConfigError, did_you_mean
+from ppdet_lite.files import expand_home
 
 RunMode = Literal["paddle", "openvino", "trt_fp32", "trt_fp16"]
 """How an export runs. "paddle" is PaddleDetection's word for the plain backend of its format."""
@@ -45,11 +46,11 @@ class DeviceSettings:
     use_npu: bool = False
     use_mlu: bool = False
     """These must be false."""
-    compute_threads: Count | None = None
+    compute_threads: Annotated[int, Between(1, 1024)] | None = None
     """The model's CPU threads. By default `OMP_NUM_THREADS`, or the usable cores up to 16."""
     run_mode: RunMode = "paddle"
     """How an export runs. `paddle` is the plain backend of its format. Refused for weights."""
-    worker_num: NonNegativeInt | None = None
+    worker_num: Annotated[int, Between(0, 1024)] | None = None
     """Loader processes of each rank, at most one for each core. It never changes a result."""
     fleet: bool = False
     """Wrap the ranks with Paddle's fleet in place of `DataParallel`."""
@@ -130,7 +131,7 @@ class PruningSettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    epoch: Count | None = None
+    epoch: Annotated[int, Between(1, 1_000_000)] | None = None
     """The length of the run."""
     seed: NonNegativeInt | None = None
     """Of the initial weights, the order of the images, augmentation and dropout. By default 0."""
@@ -360,7 +361,7 @@ class RunSettings:
 
     @property
     def folder(self) -> Path:
-        return Path(self.save_dir).expanduser() / self.filename
+        return expand_home(self.save_dir) / self.filename
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,12 @@ class Blueprint(Generic[T]):
             refuse_ignored_overrides(built, self.section)
         return built
 
+    def require(self, base: type, role: str) -> Blueprint[T]:
+        """Refuse a class that cannot play its `role`, such as "a data set"."""
+        if not issubclass(self.cls, base):
+            raise ConfigError(f"{self.cls.__name__} is not {role}.", where=self.origin)
+        return self
+
     def walk(self) -> Iterator[Blueprint[Any]]:
         """Yield this blueprint and all that are nested in it."""
         yield self

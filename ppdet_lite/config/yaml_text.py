@@ -18,7 +18,7 @@ from ppdet_lite.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
-_MAX_DEPTH = 50
+MAX_DEPTH = 50
 _MAX_VALUES = 200_000
 _MAX_CONFIG_VALUES = 50_000
 _CORE = "tag:yaml.org,2002:"
@@ -48,9 +48,9 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()
         self._depth += 1
-        if self._depth > _MAX_DEPTH:
+        if self._depth > MAX_DEPTH:
             raise yaml.MarkedYAMLError(
-                problem=f"nested more than {_MAX_DEPTH} deep", problem_mark=event.start_mark
+                problem=f"nested more than {MAX_DEPTH} deep", problem_mark=event.start_mark
             )
         node = super().compose_node(parent, index)
         self._depth -= 1
@@ -90,7 +90,7 @@ class _NodeConverter:
 
     def convert(self, node: yaml.Node, depth: int = 0) -> Any:
         self.count += 1
-        if self.count > _MAX_VALUES or depth > _MAX_DEPTH:
+        if self.count > _MAX_VALUES or depth > MAX_DEPTH:
             raise self._error(node, "its aliases expand without end. Write the values out.")
         if isinstance(node, yaml.ScalarNode) and node.tag in _SCALAR_TAGS:
             if len(node.value) > _MAX_NUMBER_LENGTH:

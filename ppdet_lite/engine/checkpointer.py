@@ -10,6 +10,7 @@ from functools import wraps
 from typing import NamedTuple
 
 from ppdet_lite.checkpoint.format import Checkpoint
+from ppdet_lite.checkpoint.paddledetection import read_best_score
 from ppdet_lite.checkpoint.retention import remove_old
 from ppdet_lite.checkpoint.run_folder import RunFolder
 from ppdet_lite.checkpoint.store import BEST, FINAL
@@ -19,7 +20,6 @@ from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError, did_you_mean
 from ppdet_lite.logs import NOT_ON_TERMINAL, is_terminal
 from ppdet_lite.tasks.scorer import Evaluation
-from ppdet_lite.weights import read_pickle
 
 logger = logging.getLogger(__package__)
 
@@ -163,7 +163,7 @@ class Checkpointer:
         """The score of a best model that PaddleDetection saved. Without one it is moved aside."""
         file = self._store.folder / f"{BEST}.pdstates"
         if file.is_file() and self._run.best_metric == "bbox_ap":
-            return Best({"bbox_ap": float(read_pickle(file)["metric"])}, None)
+            return Best({"bbox_ap": read_best_score(file)}, None)
         aside = self._store.set_aside([BEST], "superseded")
         logger.warning("Moved %s, whose score is not known, to %s.", BEST, aside)
         return None

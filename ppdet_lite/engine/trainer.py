@@ -123,7 +123,8 @@ class Trainer:
         """The data set of this Trainer's mode."""
         if self.mode == "eval":
             return evaluation_dataset(Workspace(self.cfg))
-        return Workspace(self.cfg).create(f"{self.mode.capitalize()}Dataset")
+        blueprint = Workspace(self.cfg).blueprint(f"{self.mode.capitalize()}Dataset")
+        return blueprint.require(Dataset, "a data set")()
 
     @cached_property
     @_entry_point
@@ -151,12 +152,11 @@ class Trainer:
     @_entry_point
     def model(self) -> Detector:
         assert self.classes, "checked against num_classes before the model is built"
+        blueprint = self.workspace.blueprint(
+            self.cfg["architecture"], self.cfg.origin("architecture")
+        )
         with seeded(self.settings.train.seed or 0):
-            model = self.workspace.create(self.cfg["architecture"])
-        if not isinstance(model, Detector):
-            raise ConfigError(
-                f"{type(model).__name__} is not a Detector.", where=self.cfg.origin("architecture")
-            )
+            model: Detector = blueprint.require(Detector, "a Detector")()
         if self.mode == "train":
             self.frozen = FrozenLayers(model, self.cfg, self.settings.train.freeze)
         return model

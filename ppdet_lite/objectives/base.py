@@ -72,8 +72,7 @@ def configured_objective(workspace: Workspace, model: Detector) -> Objective:
     if not config.get("objective"):
         return Objective(model)
     blueprint = workspace.blueprint(config["objective"], config.origin("objective"))
-    if not issubclass(blueprint.cls, Objective):
-        raise ConfigError(f"{blueprint.cls.__name__} is not an Objective.", where=blueprint.origin)
+    blueprint.require(Objective, "an Objective")
     return replace(blueprint, arguments={**blueprint.arguments, "model": model})()
 
 

@@ -157,7 +157,7 @@ class PiecewiseDecay(Decay):
 class _FiniteDecay(Decay):
     """A decay over `max_epochs`, by default the whole run. Later steps keep its last value."""
 
-    __shared__: ClassVar = ("epoch",)
+    __shared__: ClassVar[tuple[str, ...]] = ("epoch",)
 
     max_epochs: Duration | None = None
     epoch: Count | None = None

@@ -260,3 +260,12 @@ def test_amp_without_a_gpu_warns_and_uses_float32(project, caplog, monkeypatch):
     monkeypatch.setattr("ppdet_lite.modeling.ops.onednn.bfloat16_instructions", lambda: None)
     assert project.train("amp=true", "epoch=1").step == 4
     assert "AMP needs a GPU" in caplog.text
+
+
+def test_the_config_of_an_old_run_builds_its_model_despite_stale_class_names(project):
+    file = project.config_file.with_name("config.yml")
+    names = "num_classes: 2\nclass_names: [a, b, c, d, e]\n"
+    file.write_text(project.config_file.read_text() + names)
+    assert len(Trainer(load_config(file), "eval").classes) == 2
+    with pytest.raises(ConfigError, match="class_names has 5"):
+        assert Trainer(load_config(file.rename(file.with_name("mine.yml"))), "eval").classes

@@ -83,7 +83,4 @@ def registered(workspace: Workspace) -> Iterator[Callback]:
     """Those that the key `callbacks` lists."""
     for entry in workspace.config.get("callbacks") or ():
         blueprint = workspace.blueprint(entry, workspace.config.origin("callbacks"))
-        if not issubclass(blueprint.cls, Callback):
-            message = f"{blueprint.cls.__name__} is not a Callback."
-            raise ConfigError(message, where=blueprint.origin)
-        yield blueprint()
+        yield blueprint.require(Callback, "a Callback")()
