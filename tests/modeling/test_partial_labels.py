@@ -5,9 +5,11 @@ import paddle
 import paddle.nn.functional as F
 import pytest
 
-from ppdet_lite.batches import Ignored
+from ppdet_lite.batches import Batch, Ignored
+from ppdet_lite.columns import Masks
 from ppdet_lite.modeling.assigners.sampling import Samples
 from ppdet_lite.modeling.heads.bbox import BoxRegression, box_losses
+from ppdet_lite.modeling.losses.class_weights import weigh_positives
 from tests.gpu_rules.autocast import autocast
 from tests.gpu_rules.kernels import gpu_kernels
 from tests.gpu_rules.test_families import losses_of, stalls
@@ -16,6 +18,10 @@ from tests.zoo.families import TINY_MODELS, tiny_model
 
 EVERYWHERE, CORNER = (-1e9, -1e9, 1e9, 1e9), (0, 0, 32, 32)
 LAST_CLASS, ALL_CLASSES = (0, 0, 1), (1, 1, 1)
+ONE_STAGE = (
+    "picodet", "ppyoloe_seg", "ppyoloe_pose", "ppyoloe_r", "fcos",
+    "retinanet", "yolox", "yolov3", "ssd",
+)  # fmt: skip
 
 
 def with_region(batch, box, classes, image=1):
@@ -59,12 +65,65 @@ def test_grid_heads(name):
     is_free = is_free.reshape(2, -1)[1]
     in_corner = (outputs.head.grid.centers.numpy()[:, :2] < 32).all(axis=1)
     assert full.all() and not is_free[in_corner].all()
-    expected = full.copy()
+    expected = full * (partial / full)[0, 0, 0]  # the normaliser has grown
+    expected[:, 2] *= 2  # half of the batch labels it
     expected[1, 2, is_free] = 0
-    np.testing.assert_allclose(partial, expected, rtol=1e-5)
-    expected = full.copy()
-    expected[1][:CLASSES, is_free & in_corner] = 0
-    np.testing.assert_allclose(crowd, expected, rtol=1e-5)
+    np.testing.assert_allclose(partial, expected, rtol=1e-4)
+    full[1][:CLASSES, is_free & in_corner] = 0
+    assert np.array_equal(crowd, full)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ONE_STAGE)
+def test_a_class_that_half_the_batch_labels_counts_as_with_full_labels(name):
+    """Both images are the same, but the second one's object of the last class has no label."""
+    model, batch = tiny_model(name, "eval_size=[64,64]"), masked_batch((2, 2))
+    boxes = paddle.to_tensor(np.float32([[[2, 3, 27, 30], [36, 33, 62, 63]]] * 2))
+    extra = {
+        "masks": (Masks.of([[box[[[0, 1], [2, 1], [0, 3]]]] for box in boxes.numpy()[0]]),) * 2,
+        "corners": paddle.to_tensor(np.float32([[[15, 16, 25, 27, 0], [49, 48, 26, 30, 0]]] * 2)),
+        "keypoints": twice(batch.targets.extra["keypoints"]),
+    }
+    targets = batch.targets._replace(
+        boxes=boxes, labels=paddle.to_tensor([[0, 2]] * 2), extra=extra
+    )
+    full = Batch(batch.images._replace(image=twice(batch.images.image)), targets)
+    valid = paddle.to_tensor([[True, True], [True, False]])
+    targets = targets._replace(
+        boxes=boxes * valid.astype("float32").unsqueeze(2),
+        valid=valid,
+        counts=(2, 1),
+        extra=extra | {"masks": (extra["masks"][0], extra["masks"][0].select(np.array([0])))},
+    )
+    partial = with_region(full._replace(targets=targets), EVERYWHERE, LAST_CLASS)
+    with paddle.no_grad():
+        outputs = model.compute_outputs(full)
+        expected, terms = (model.compute_loss(outputs, one).terms for one in (full, partial))
+    for term in terms.keys() - {"loss_vfl", "loss_qfl", "loss_cls", "loss_obj", "loss_l1"}:
+        assert terms[term].item() == pytest.approx(expected[term].item(), rel=1e-4), term
+        assert terms[term].item() > 0
+
+
+def twice(values):
+    return paddle.stack([values[0]] * 2)
+
+
+@pytest.mark.parametrize(
+    ("regions", "weight"),
+    [
+        ([(EVERYWHERE, LAST_CLASS), (EVERYWHERE, (0, 0, 0))], 2),
+        ([(CORNER, LAST_CLASS), (CORNER, LAST_CLASS)], 4 / 3),
+        ([(EVERYWHERE, LAST_CLASS), (EVERYWHERE, LAST_CLASS)], 4),
+        ([(EVERYWHERE, ALL_CLASSES), (CORNER, ALL_CLASSES)], 1),
+    ],
+    ids=["an image", "tiles of a mosaic", "the limit", "crowds"],
+)
+def test_a_class_is_weighted_by_the_area_that_labels_it(regions, weight):
+    batch, parts = masked_batch((1, 1)), zip(*regions, strict=True)
+    ignored = Ignored(*(paddle.to_tensor(np.float32(part)[:, None]) for part in parts))
+    batch = batch._replace(targets=batch.targets._replace(ignored=ignored))
+    weights = weigh_positives(paddle.ones([3]), paddle.to_tensor([2, 0, 1]), batch)
+    assert weights.tolist() == [pytest.approx(weight), 1, 1]
 
 
 def detr_gradients(name, counts):

@@ -22,6 +22,7 @@ from ppdet_lite.modeling.heads.target_settings import TargetSettings
 from ppdet_lite.modeling.heads.towers import FCOSFeat, add_scales
 from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.losses.class_weights import weigh_positives, weigh_scores
 from ppdet_lite.modeling.losses.classification import FocalLoss, cross_entropy_with_logits
 from ppdet_lite.modeling.nms import MultiClassNMS
 
@@ -151,18 +152,20 @@ class FCOSHead(GridHead):
         distances = outputs.distances.flatten(0, 1)
         box_losses, weights, quality = criterion.of_boxes(distances * unit, targets * unit)
         quality_losses = cross_entropy_with_logits(outputs.quality_logits.flatten(), quality)
+        assigned = gather_scores(outputs.scores, assignment.points, assignment.labels)
         class_loss = FocalLoss(alpha=criterion.loss_alpha, gamma=criterion.loss_gamma)(
             self.scores_to_learn(outputs, assignment, valid, batch),
-            gather_scores(outputs.scores, assignment.points, assignment.labels),
+            weigh_scores(assigned, assignment.labels, batch),
             valid,
         )
         count = self.loss_normalizer(assignment, batch)
-        total_weight = batch.mean_over_ranks((weights * valid).sum()).clip(min=1e-6)
+        positive_weights = weigh_positives(valid, assignment.labels, batch)
+        total_weight = batch.mean_over_ranks((weights * positive_weights).sum()).clip(min=1e-6)
         return Losses(
             {
                 "loss_cls": class_loss / count,
-                "loss_box": (box_losses * weights * valid).sum() / total_weight,
-                "loss_quality": (quality_losses * valid).sum() / count,
+                "loss_box": (box_losses * weights * positive_weights).sum() / total_weight,
+                "loss_quality": (quality_losses * positive_weights).sum() / count,
             }
         )
 

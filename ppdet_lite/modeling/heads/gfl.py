@@ -23,6 +23,7 @@ from ppdet_lite.modeling.heads.target_settings import TargetSettings
 from ppdet_lite.modeling.heads.towers import FCOSFeat, Towers, add_scales
 from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
+from ppdet_lite.modeling.losses.class_weights import weigh_positives, weigh_scores
 from ppdet_lite.modeling.losses.classification import QualityFocalLoss, VarifocalLoss
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, IoULoss
 from ppdet_lite.modeling.nms import MultiClassNMS
@@ -97,8 +98,12 @@ class GeneralizedFocalHead(GridHead):
         dfl_losses = self.loss_dfl(positives.distance_logits, target_distances)
         is_positive = (assignment.quality > 0).astype("float32")
         scores = self.scores_to_learn(outputs, assignment, is_positive, batch)
-        class_loss = self.loss_class(scores, positives.scores, assignment.quality, is_positive)
-        class_weights, box_weights = self.weights(outputs, assignment)
+        assigned = weigh_scores(positives.scores, assignment.labels, batch)
+        class_loss = self.loss_class(scores, assigned, assignment.quality, is_positive)
+        class_weights, box_weights = (
+            weigh_positives(weights, assignment.labels, batch)
+            for weights in self.weights(outputs, assignment)
+        )
         class_total, box_total = (
             batch.mean_over_ranks(paddle.stack([class_weights.sum(), box_weights.sum()]))
             .clip(min=1.0)

@@ -15,8 +15,10 @@ from ppdet_lite.modeling.assigners.matching import Assigner, Assignment, DenseOu
 from ppdet_lite.modeling.boxes import split_edges, to_original_pixels
 from ppdet_lite.modeling.grid import GridOutputs, gather_scores
 from ppdet_lite.modeling.layers.init import predictor
+from ppdet_lite.modeling.losses.class_weights import weigh_positives, weigh_scores
 from ppdet_lite.modeling.losses.ignored import ignored_classes, unassigned
 from ppdet_lite.modeling.nms import MultiClassNMS
+from ppdet_lite.modeling.tensors import arange
 
 
 class GatedStem(nn.Layer):
@@ -88,17 +90,19 @@ class GridHead(nn.Layer):
     def scores_to_learn(
         self, outputs: DenseOutputs, assignment: Assignment, positive: Tensor, batch: Batch
     ) -> Tensor:
-        """The scores, with 0 for those that are ignored. A focal loss has no gradient there."""
+        """The scores, weighted by class, and 0 where ignored: a focal loss has no gradient at 0."""
         if batch.targets.ignored is None:
             return outputs.scores
         images, _, size = outputs.scores.shape
         points = outputs.grid.centers.clip(min=0.5)  # no region holds one on the image's very edge
         is_ignored = ignored_classes(batch.targets.ignored, split_edges(points))
         is_ignored *= unassigned([images, size, 1], assignment.points, positive)
-        return outputs.scores * (1 - is_ignored).transpose([0, 2, 1])
+        scores = weigh_scores(outputs.scores, arange(self.num_classes).unsqueeze(1), batch)
+        return scores * (1 - is_ignored).transpose([0, 2, 1])
 
     def loss_normalizer(self, assignment: Assignment, batch: Batch) -> Tensor:
-        return batch.mean_over_ranks(assignment.quality.sum()).clip(min=1.0)
+        weights = weigh_positives(assignment.quality, assignment.labels, batch)
+        return batch.mean_over_ranks(weights.sum()).clip(min=1.0)
 
     def candidates(self, outputs: DenseOutputs, images: Images) -> Candidates:
         return Candidates(to_original_pixels(outputs.boxes(), images.scale_factor), outputs.scores)

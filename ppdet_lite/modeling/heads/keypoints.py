@@ -18,6 +18,7 @@ from ppdet_lite.modeling.grid import Grid, join_points
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.init import predictor
 from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.losses.class_weights import weigh_positives
 from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.nms import padded_indices
 from ppdet_lite.modeling.tensors import constant
@@ -67,7 +68,7 @@ class KeypointHead(nn.Layer):
         targets = gather_matched(batch.targets.extra[KEYPOINTS], assignment)
         is_labelled = (targets[..., 2] > 0).astype("float32")
         counts = is_labelled.sum(axis=1)
-        weights = assignment.quality * counts.clip(max=1)
+        weights = weigh_positives(assignment.quality * counts.clip(max=1), assignment.labels, batch)
         areas = (assignment.boxes[:, 2:] - assignment.boxes[:, :2]).prod(axis=1, keepdim=True)
         variances = constant([8 * sigma**2 for sigma in self.skeleton.oks_sigmas])
         offsets = points - targets[..., :2]

@@ -24,6 +24,7 @@ from ppdet_lite.modeling.heads.towers import Scale
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm, NormType, RepVggBlock, group_norm
 from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
+from ppdet_lite.modeling.losses.class_weights import weigh_positives, weigh_scores
 from ppdet_lite.modeling.losses.classification import focal_loss, varifocal_loss
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss, GIoULoss
 from ppdet_lite.modeling.nms import MultiClassNMS
@@ -84,6 +85,7 @@ class EfficientHead(GridHead):
         """The sum over all points. `assigned` is each positive's score for its class."""
         quality, valid = assignment.quality, assignment.valid
         scores = self.scores_to_learn(outputs, assignment, valid, batch)
+        assigned = weigh_scores(assigned, assignment.labels, batch)
         if self.use_varifocal_loss:
             return varifocal_loss(scores, assigned, quality, valid)
         alpha = 0.25 if self.uses_static_assigner(batch) else None
@@ -168,7 +170,7 @@ class PPYOLOEHead(EfficientHead):
         self, outputs: GridOutputs, assignment: Assignment, normalizer: Tensor, batch: Batch
     ) -> dict[str, Tensor]:
         positives = self.positives(outputs, assignment)
-        quality, valid = assignment.quality, assignment.valid
+        weights = weigh_positives(assignment.quality, assignment.labels, batch)
         class_loss = self.class_loss(outputs, positives.scores, assignment, batch)
         target_bins = (positives.target_distances - self.reg_min).clip(0, self.bins - 1.01)
         dfl = DistributionFocalLoss()(positives.distance_logits, target_bins)
@@ -176,9 +178,9 @@ class PPYOLOEHead(EfficientHead):
         l1 = (positives.distances.detach() - positives.target_distances).abs().mean(axis=1)
         return {
             "loss_cls": class_loss / normalizer,
-            "loss_iou": (giou * quality).sum() / normalizer,
-            "loss_dfl": (dfl * quality).sum() / normalizer,
-            "loss_l1": (l1 * valid).sum() / valid.sum().clip(min=1.0),
+            "loss_iou": (giou * weights).sum() / normalizer,
+            "loss_dfl": (dfl * weights).sum() / normalizer,
+            "loss_l1": (l1 * assignment.valid).sum() / assignment.valid.sum().clip(min=1.0),
         }
 
 

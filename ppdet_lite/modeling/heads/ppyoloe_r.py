@@ -23,6 +23,7 @@ from ppdet_lite.modeling.grid import Grid, gather_scores, join_levels, join_poin
 from ppdet_lite.modeling.heads.ppyoloe import EfficientHead, LossWeights
 from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
+from ppdet_lite.modeling.losses.class_weights import weigh_positives
 from ppdet_lite.modeling.losses.regression import DistributionFocalLoss
 from ppdet_lite.modeling.nms import padded_indices
 from ppdet_lite.modeling.rotated_boxes import Rotated
@@ -118,8 +119,10 @@ class PPYOLOERHead(EfficientHead):
 
     def loss(self, outputs: RotatedOutputs, batch: Batch) -> Losses:
         assignment = self.assign(outputs, batch)
-        points, quality, valid = assignment.points, assignment.quality, assignment.valid
-        assigned = gather_scores(outputs.scores, points, assignment.labels)
+        points, labels = assignment.points, assignment.labels
+        box_weights = weigh_positives(assignment.quality, labels, batch)
+        angle_weights = weigh_positives(assignment.valid, labels, batch)
+        assigned = gather_scores(outputs.scores, points, labels)
         class_loss = self.class_loss(outputs, assigned, assignment, batch)
         targets = split_edges(gather_matched(batch.targets.extra[CORNERS], assignment))
         box_loss = rotated_boxes.prob_iou_loss(outputs.rotated_boxes_at(points), targets)
@@ -129,8 +132,8 @@ class PPYOLOERHead(EfficientHead):
         normalizer = self.loss_normalizer(assignment, batch)
         terms = {
             "loss_cls": class_loss / normalizer,
-            "loss_iou": (box_loss * quality).sum() / normalizer,
-            "loss_dfl": (angle_loss * valid).sum() / valid.sum().clip(min=1.0),
+            "loss_iou": (box_loss * box_weights).sum() / normalizer,
+            "loss_dfl": (angle_loss * angle_weights).sum() / angle_weights.sum().clip(min=1.0),
         }
         return Losses(terms, self.loss_weights)
 

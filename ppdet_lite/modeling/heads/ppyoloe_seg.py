@@ -21,6 +21,7 @@ from ppdet_lite.modeling.heads.ppyoloe import PPYOLOEHead
 from ppdet_lite.modeling.heads.target_settings import TargetSettings
 from ppdet_lite.modeling.layers.conv_norm import ConvNorm
 from ppdet_lite.modeling.layers.precision import full_precision, to_float32
+from ppdet_lite.modeling.losses.class_weights import weigh_positives
 from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.losses.masks import FULL_COVERAGE, mask_targets
 from ppdet_lite.modeling.nms import gather_kept
@@ -113,10 +114,11 @@ class PPYOLOEInsHead(PPYOLOEHead):
         images = assignment.points // size
         coefficients = outputs.coefficients.flatten(0, 1).gather(assignment.points)
         objects = assignment.gt_index % batch.targets.valid.shape[1]
+        positive_weights = weigh_positives(assignment.valid, assignment.labels, batch)
         limits, totals = _positives_per_image(counts, len(images), size), []
         for image, prototypes in enumerate(outputs.prototypes.flatten(2).unbind()):
             # An image's positives are consecutive. Rows beyond them get no weight.
-            is_own = assignment.valid * (images == image).astype("float32")
+            own_weights = positive_weights * (images == image).astype("float32")
             first = (assignment.valid * (images < image).astype("float32")).sum().astype("int64")
             own = arange(limits[image]) + first
             own, is_used = own % len(images), (own < len(images)).astype("float32")
@@ -125,7 +127,7 @@ class PPYOLOEInsHead(PPYOLOEHead):
             coverage = targets.gather(index).astype("float32") / FULL_COVERAGE
             losses = cross_entropy_with_logits(logits.reshape([-1, height, width]), coverage)
             by_column = paddle.matmul(rows.gather(own).unsqueeze(1), losses).squeeze(1)
-            weights = columns.gather(own) * (is_own.gather(own) * is_used).unsqueeze(1)
+            weights = columns.gather(own) * (own_weights.gather(own) * is_used).unsqueeze(1)
             totals.append((by_column * weights).sum())
         return paddle.add_n(totals)
 

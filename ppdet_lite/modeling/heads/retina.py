@@ -20,11 +20,12 @@ from ppdet_lite.modeling.detector import ShapeSpec, from_input_shape
 from ppdet_lite.modeling.heads.towers import FCOSFeat
 from ppdet_lite.modeling.layers.init import per_class, predictor, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.losses.class_weights import weigh_positives, weigh_scores
 from ppdet_lite.modeling.losses.classification import FocalLoss
 from ppdet_lite.modeling.losses.ignored import ignored_classes
 from ppdet_lite.modeling.losses.regression import SmoothL1Loss
 from ppdet_lite.modeling.nms import MultiClassNMS
-from ppdet_lite.modeling.tensors import topk
+from ppdet_lite.modeling.tensors import arange, topk
 
 
 @register
@@ -109,20 +110,22 @@ class RetinaHead(nn.Layer):
     def loss(self, levels: Sequence[AnchorOutputs], batch: Batch) -> Losses:
         (logits, deltas, anchors), targets = _joined(levels), batch.targets
         samples = self.assigner(anchors, targets)
-        positive = samples.positive.astype("float32")
+        positive, labels = samples.positive.astype("float32"), samples.gather_gt(targets.labels)
         is_learnt = samples.valid.astype("float32").unsqueeze(2)
         if targets.ignored is not None:
             is_ignored = ignored_classes(targets.ignored, split_edges(anchors))
             is_learnt = is_learnt * (1 - is_ignored * (1 - positive).unsqueeze(2))
         scores = F.sigmoid(logits) * is_learnt  # a focal loss has no gradient at 0
-        of_label = samples.indices * self.num_classes + samples.gather_gt(targets.labels)
+        scores = weigh_scores(scores, arange(self.num_classes), batch)
+        of_label = samples.indices * self.num_classes + labels
         assigned = paddle.gather(scores.flatten(), of_label.flatten())
         target_deltas = get_deltas(anchors, samples.gather_gt(targets.boxes), self.delta_weights)
+        weights = weigh_positives(positive, labels, batch)
         sums = {
             "loss_cls": self.class_loss(scores, assigned, positive.flatten()),
-            "loss_reg": (self.box_loss(deltas, target_deltas).sum(axis=2) * positive).sum(),
+            "loss_reg": (self.box_loss(deltas, target_deltas).sum(axis=2) * weights).sum(),
         }
-        count = positive.sum().clip(min=1.0)
+        count = weights.sum().clip(min=1.0)
         return Losses({name: total / count for name, total in sums.items()})
 
 

@@ -26,6 +26,7 @@ from ppdet_lite.modeling.grid import Grid, gather_scores, join_levels, join_poin
 from ppdet_lite.modeling.layers.conv_norm import conv_block
 from ppdet_lite.modeling.layers.init import per_class, prior_bias
 from ppdet_lite.modeling.layers.precision import full_precision
+from ppdet_lite.modeling.losses.class_weights import weigh_positives
 from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.losses.ignored import ignored_classes, objectness_losses, unassigned
 from ppdet_lite.modeling.losses.yolov3 import IouLoss
@@ -132,24 +133,24 @@ class YOLOXHead(nn.Layer):
 
     def loss(self, outputs: YOLOXOutputs, batch: Batch) -> Losses:
         assignment = self.assigner(outputs, batch.targets)
-        points, valid = assignment.points, assignment.valid
+        points = assignment.points
+        positive = weigh_positives(assignment.valid, assignment.labels, batch)
         boxes, iou_loss = outputs.boxes_at(points), IouLoss(loss_weight=1.0)
         classes = arange(self.num_classes)
         class_logits = gather_scores(outputs.class_logits, points.unsqueeze(1), classes)
         is_label = (assignment.labels.unsqueeze(1) == classes).astype("float32")
         qualities = iou_loss.overlap(boxes, assignment.boxes).detach().unsqueeze(1) * is_label
         errors = ((boxes - assignment.boxes) / outputs.grid.at(points)[1]).abs()
+        class_losses = cross_entropy_with_logits(class_logits, qualities).sum(axis=1)
         sums = {
-            "loss_cls": (
-                cross_entropy_with_logits(class_logits, qualities).sum(axis=1) * valid
-            ).sum(),
+            "loss_cls": (class_losses * positive).sum(),
             "loss_obj": _objectness_loss(outputs, assignment, batch),
-            "loss_iou": (iou_loss(boxes, assignment.boxes) * valid).sum(),
-            "loss_l1": (errors.sum(axis=1) * valid).sum(),
+            "loss_iou": (iou_loss(boxes, assignment.boxes) * positive).sum(),
+            "loss_l1": (errors.sum(axis=1) * positive).sum(),
         }
         weights = {f"loss_{name}": value for name, value in asdict(self.loss_weight).items()}
         weights["loss_l1"] *= batch.epoch >= self.l1_epoch
-        count = valid.sum().clip(min=1.0)
+        count = positive.sum().clip(min=1.0)
         return Losses({name: total / count for name, total in sums.items()}, weights)
 
 
@@ -162,4 +163,6 @@ def _objectness_loss(outputs: YOLOXOutputs, assignment: Assignment, batch: Batch
     is_ignored = ignored_classes(batch.targets.ignored, split_edges(outputs.grid.centers))
     is_ignored *= is_background.unsqueeze(2)
     class_logits = outputs.class_logits.transpose([0, 2, 1])
-    return objectness_losses(losses, logits, class_logits, is_ignored).sum()
+    of_positives = losses.flatten().gather(assignment.points) * assignment.valid
+    added = weigh_positives(of_positives, assignment.labels, batch) - of_positives
+    return objectness_losses(losses, logits, class_logits, is_ignored).sum() + added.sum()

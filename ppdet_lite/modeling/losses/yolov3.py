@@ -14,6 +14,7 @@ from ppdet_lite.modeling.anchor_maps import BOX_FIELDS, AnchorMap, decode_offset
 from ppdet_lite.modeling.assigners.best_anchor import AnchorTargets
 from ppdet_lite.modeling.assigners.parts import max_over_objects
 from ppdet_lite.modeling.boxes import Edges, area, cxcywh_to_xyxy, generalized_iou, iou, split_edges
+from ppdet_lite.modeling.losses.class_weights import weigh_positives
 from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.losses.ignored import ignored_classes, objectness_losses
 from ppdet_lite.modeling.losses.regression import DIouLoss
@@ -86,7 +87,8 @@ class YOLOv3Loss:
         assigned = _gather_cells(level.logits, targets.cells)
         offset, log_size, objectness, classes = paddle.split(assigned, [2, 2, 1, -1], axis=3)
         target_offset, target_log_size = paddle.split(targets.boxes, 2, axis=3)
-        weights = targets.weights.unsqueeze(3)
+        object_weights = weigh_positives(targets.weights, batch.targets.labels.unsqueeze(1), batch)
+        weights = object_weights.unsqueeze(3)
         relative_area = area(split_edges(batch.targets.boxes)) / (height * width)
         box_weights = weights * (2 - relative_area).unsqueeze([1, 3])  # favours small boxes
         positive_loss = (
@@ -109,7 +111,7 @@ class YOLOv3Loss:
             sums["loss_iou"] = (self.iou_loss(*pair) * box_weights.squeeze(3)).sum()
         if self.iou_aware_loss and level.iou_logits is not None:
             ious = _gather_cells(level.iou_logits, targets.cells).squeeze(3)
-            sums["loss_iou_aware"] = (self.iou_aware_loss(ious, *pair) * targets.weights).sum()
+            sums["loss_iou_aware"] = (self.iou_aware_loss(ious, *pair) * object_weights).sum()
         return {name: total / batch_size for name, total in sums.items()}
 
     def _offset_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
