@@ -33,7 +33,7 @@ _BACKENDS: dict[str, dict[str, Any]] = {
 def from_weights(flags: list[str], threads: int) -> Any:
     """The predictor that `infer` builds from these flags."""
     from ppdet_lite.cli import infer, options
-    from ppdet_lite.jobs.models import load_predictor
+    from ppdet_lite.jobs.predictors import load_predictor
 
     parser = argparse.ArgumentParser()
     parser.set_defaults(command="infer")

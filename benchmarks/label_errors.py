@@ -23,7 +23,8 @@ from numpy.typing import NDArray
 
 from ppdet_lite.datasets.data_folder import DataFolder
 from ppdet_lite.datasets.training_images import training_images_in
-from ppdet_lite.jobs.models import config_in_weights, load_predictor
+from ppdet_lite.jobs.models import config_in_weights
+from ppdet_lite.jobs.predictors import load_predictor
 from ppdet_lite.metrics.matching import box_ious
 from ppdet_lite.metrics.suspects import find_suspects
 from ppdet_lite.structures import Detections, Objects, Sample

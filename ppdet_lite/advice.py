@@ -21,7 +21,7 @@ _COMMON: Rules = (
     (r"eval --model_dir\b", "load(FOLDER).evaluate()"),
     (r"--model_dir\b", "the folder's path"),
     (r"--eval\b", "validate=True"),
-    (r"--amp\b", "amp=True"),
+    (r"--(amp|slice_infer)\b", r"\1=True"),
     (r"--import with its file", "an import of its module"),
     (rf"--({_FLAGS}) ([A-Z]{{3,}})\b", r"\1=\2"),
     (rf"--({_FLAGS}) (all|val|train|test|onnx|paddle|openvino|gpu|cpu|auto)\b", r'\1="\2"'),

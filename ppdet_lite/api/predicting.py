@@ -17,7 +17,7 @@ from ppdet_lite.config.settings import EvalSettings, LimitSettings, TrainSetting
 from ppdet_lite.datasets import find_images
 from ppdet_lite.errors import UserError, did_you_mean
 from ppdet_lite.files import expand_home
-from ppdet_lite.jobs.models import load_predictor
+from ppdet_lite.jobs.predictors import load_predictor
 from ppdet_lite.logs import verbosity
 from ppdet_lite.runtime import Predictor, Slicing, Source
 from ppdet_lite.runtime.selection import ClassChoice

@@ -51,7 +51,7 @@ def names_model(args: Namespace) -> bool:
 
 def predictor_from(args: Namespace, config: Config, **more: Any) -> Predictor:
     """The model, with the flags for slicing and selection. `more` goes to `load_predictor`."""
-    from ppdet_lite.jobs.models import load_predictor
+    from ppdet_lite.jobs.predictors import load_predictor
 
     predictor = load_predictor(
         config, model_dir=args.model_dir, slicing=slicing_from(args), iou=args.iou, **more

@@ -55,8 +55,8 @@ def compare_with_cpu(setup: Setup, name: str) -> Outcome:
         least = {key: min(least[key], error) for key, error in errors.items()}
         if not (wrong := [key for key, error in least.items() if error > TOLERANCES[key]]):
             break
-    figures = "loss {loss:.1g}, gradients {gradients:.1g}, unmatched boxes {boxes:.0%}"
-    detail = f"errors: {figures.format(**least)}"
+    template = "loss {loss:.1g}, gradients {gradients:.1g}, unmatched boxes {boxes:.0%}"
+    detail = f"errors: {template.format(**least)}"
     if wrong:
         return Outcome("failed", f"unlike the CPU's in {' and '.join(wrong)}; {detail}")
     return Outcome("ok", detail)

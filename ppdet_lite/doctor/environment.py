@@ -15,7 +15,7 @@ from ppdet_lite import __version__
 from ppdet_lite.cuda import GpuError, explain_unused_gpu, require_working_gpu
 from ppdet_lite.cuda.driver import dotted, find_driver
 from ppdet_lite.cuda.wheels import advice_for_this_machine
-from ppdet_lite.errors import UserError
+from ppdet_lite.errors import UserError, counted
 
 _CORE = ("numpy", "opencv-python-headless", "pillow", "pycocotools")
 _EXTRAS = {
@@ -50,8 +50,11 @@ def _package_version(package: str) -> str:
 def machine() -> Iterator[tuple[str, str]]:
     from ppdet_lite.machine import default_compute_threads, usable_cores
 
-    threads = default_compute_threads()
-    yield "Cores", f"{usable_cores()} usable of {os.cpu_count()}; {threads} compute thread(s)"
+    threads = counted(default_compute_threads(), "compute thread")
+    yield (
+        "Cores",
+        f"{usable_cores()} usable of {os.cpu_count()}; {threads}",
+    )
     memory = psutil.virtual_memory()
     yield "Memory", f"{memory.available / _GIB:.1f} GiB free of {memory.total / _GIB:.1f}"
     if Path("/dev/shm").is_dir():

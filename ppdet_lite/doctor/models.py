@@ -79,7 +79,7 @@ def small_config(
 
 
 def _class_folders(folder: Path) -> Path:
-    """The drawn images, dealt out among three classes."""
+    """The drawn images, divided among three classes."""
     for number, image in enumerate(sorted(folder.glob("train/*.jpg"))):
         (target := folder / "classes" / str(number % 3)).mkdir(parents=True, exist_ok=True)
         shutil.copy(image, target)

@@ -19,7 +19,8 @@ from ppdet_lite.history import History
 from ppdet_lite.jobs import job
 from ppdet_lite.jobs.differences import differing_keys
 from ppdet_lite.jobs.evaluation import build_scorer, evaluate_predictor, evaluation_config
-from ppdet_lite.jobs.models import config_in_weights, load_predictor
+from ppdet_lite.jobs.models import config_in_weights
+from ppdet_lite.jobs.predictors import load_predictor
 from ppdet_lite.jobs.runs import SavedRun, read_run
 from ppdet_lite.metrics.comparison import Evaluated, difference, mismatch
 from ppdet_lite.metrics.report.comparison import Curves, render_comparison

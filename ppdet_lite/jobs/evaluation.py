@@ -24,7 +24,8 @@ from ppdet_lite.errors import SCORING_PACKAGES, DataError, UserError, WeightsErr
 from ppdet_lite.files import expand_home
 from ppdet_lite.history import History
 from ppdet_lite.jobs import job, require_data
-from ppdet_lite.jobs.models import load_predictor, load_trainer, refuse_model_overrides
+from ppdet_lite.jobs.models import load_trainer
+from ppdet_lite.jobs.predictors import load_predictor, refuse_model_overrides
 from ppdet_lite.logs import log_eval_speed, with_eval_progress
 from ppdet_lite.runtime import Predictor, Slicing
 from ppdet_lite.runtime.manifest import Manifest, require_training_images

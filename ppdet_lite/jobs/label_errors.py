@@ -24,7 +24,7 @@ from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.datasets.training_images import training_images_in
 from ppdet_lite.jobs import job
 from ppdet_lite.jobs.data_check import quiet_readers
-from ppdet_lite.jobs.models import load_predictor
+from ppdet_lite.jobs.predictors import load_predictor
 from ppdet_lite.logs import with_eval_progress
 from ppdet_lite.metrics.report.data import Json
 from ppdet_lite.metrics.report.suspects import render_suspects
@@ -82,17 +82,7 @@ def find_label_errors(
         shared = SharedClasses.of(whole, predictor.classes, choice)
         result, samples = _check(predictor, dataset, shared, page)
         name = page.stem.removesuffix("_labels")
-        flags = [
-            "--data",
-            shareable_path(path),
-            *(["--data_format", data_format] if data_format else []),
-        ]
-        flags += [
-            "--choices",
-            choices_file := f"{name}_choices.json",
-            "--output_dir",
-            f"{name}_fixed",
-        ]
+        choices_file = f"{name}_choices.json"
         html = render_suspects(
             [one | {"image": image_name(Path(one["image"]), root)} for one in result.suspects],
             samples,
@@ -101,13 +91,19 @@ def find_label_errors(
             model=Path(shareable_path(model)).name,
             images=result.checked,
             notes=result.notes,
-            command=shlex.join(["ppdet-lite", "fix-labels", *flags]),
+            command=_fix_command(path, data_format, choices_file, f"{name}_fixed"),
             choices_file=choices_file,
             choices_format=CHOICES_FORMAT,
         )
         files.write(page, html.encode(errors="replace"))
         results.append(result)
     return results
+
+
+def _fix_command(path: str, data_format: str | None, choices_file: str, output_dir: str) -> str:
+    words = ["ppdet-lite", "fix-labels", "--data", shareable_path(path)]
+    words += ["--data_format", data_format] if data_format else []
+    return shlex.join([*words, "--choices", choices_file, "--output_dir", output_dir])
 
 
 def _page_paths(roots: Sequence[Path], folder: Path) -> list[Path]:

@@ -35,7 +35,7 @@ def choose_to_label(
     if is_seen.all():
         raise UserError("The model was trained on all these images. Name unlabelled ones.")
     if is_seen.any():
-        logger.info("%d images are left out, since the model was trained on them.", is_seen.sum())
+        logger.info("Images that the model was trained on are left out (%d).", is_seen.sum())
     unseen = [images[index] for index in np.sort(first) if not is_seen[index]]
     results = with_eval_progress(stream(predictor, unseen), predictor.batch_size)
     threshold = predictor.history.threshold or predictor.resolve_threshold(None)

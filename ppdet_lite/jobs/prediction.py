@@ -49,10 +49,8 @@ def predict(
         predictor.task.require_boxes("--save_labels")
     predictor.classes = _renumber(predictor.classes, ids)
     threshold = predictor.resolve_threshold(outputs.draw_threshold)
-    if (
-        not isinstance(outputs.draw_threshold, float)
-        and threshold != predictor.task.default_threshold
-    ):
+    is_given = isinstance(outputs.draw_threshold, float)
+    if not is_given and threshold != predictor.task.default_threshold:
         logger.info("Using the model's own threshold: %g", threshold)
     if not outputs.save_results:
         predictor = predictor.above(threshold)

@@ -19,7 +19,7 @@ from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import DataError, UserError, counted
 from ppdet_lite.jobs import job
 from ppdet_lite.jobs.evaluation import build_scorer, evaluate_predictor, evaluation_config
-from ppdet_lite.jobs.models import load_predictor
+from ppdet_lite.jobs.predictors import load_predictor
 from ppdet_lite.runtime import BackendOptions, Predictor
 from ppdet_lite.runtime.export_folder import graph_path
 from ppdet_lite.runtime.quantization import quantize_export

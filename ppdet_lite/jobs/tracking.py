@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from ppdet_lite.advice import FOR_MODEL, advice
 from ppdet_lite.config import Config
-from ppdet_lite.errors import DataError, UserError, import_extra
+from ppdet_lite.errors import DataError, UserError, counted, import_extra
 from ppdet_lite.files import expand_home
 from ppdet_lite.jobs import job
 from ppdet_lite.outputs import Opener
@@ -217,7 +217,7 @@ class _Run:
         self.counters.finish()
         with self.open_file(counts) as file:
             file.write(json.dumps(self.counters.counts, indent=2).encode())
-        logger.info("Saved %d tracks: %s", self.tracker.last_id, tracks)
+        logger.info("Saved %s: %s", counted(self.tracker.last_id, "track"), tracks)
         if not self.tracker.last_id:
             logger.warning(
                 "Nothing scored %g or more for long enough to be tracked. Lower --threshold.",

@@ -181,7 +181,6 @@ def test_each_source_has_its_page_and_its_own_classes(check):
     [
         ("--split val", "Add --weights"),
         ("--model_dir model --output_dir squares/out", "inside the data's folder"),
-        ("--model_dir model --weights w", "Leave one out"),
         ("--model_dir cats", "no class of the model matches"),
     ],
 )

@@ -124,8 +124,8 @@ class _BuiltIn(BaseOperator):
         return self._run([sample])[0]
 
     def _run(self, samples: list[Dict], others: Sequence[Dict] = ()) -> list[Dict]:
-        keys = [field.name for field in dataclasses.fields(self.native) if field.init]
-        native = self.native(**{key: getattr(self, key) for key in keys})
+        arguments = [field.name for field in dataclasses.fields(self.native) if field.init]
+        native = self.native(**{name: getattr(self, name) for name in arguments})
         drawn = (from_dict(one).materialize() for one in others)
         context = Context(0, np.random.default_rng(np.random.randint(2**31)), drawn.__next__)
         given = [from_dict(one) for one in samples]
@@ -135,7 +135,8 @@ class _BuiltIn(BaseOperator):
             results = [native.apply_lazy(given[0], context)]
         for sample, before, result in zip(samples, given, results, strict=True):
             new = to_dict(result, layout_of([native]))
-            keys = ["image", "im_shape", "scale_factor", *["gt_score"] * bool(others)]
+            keys = ["image", "im_shape", "scale_factor"]
+            keys += ["gt_score"] if others else []  # mixing gives the objects weights
             keys += sample.keys() & {"gt_bbox", "gt_poly", *LABEL_KEYS}
             sample.update({key: new[key] for key in keys if key in new})
             if "RandomFlip" in layout_of([native]) and result is not before:
