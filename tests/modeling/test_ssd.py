@@ -81,7 +81,7 @@ def test_what_the_labels_leave_open_is_not_mined():
 
     regions = (EVERYWHERE, LAST_CLASS), (EVERYWHERE, ALL_CLASSES)
     full, partial, nothing = gradients(loss_of, logits, batch, *regions)
-    np.testing.assert_allclose(partial[0], full[0], atol=1e-7)
+    np.testing.assert_allclose(nothing[0], full[0], atol=1e-7)
     mined = np.flatnonzero(np.abs(partial[1]).max(axis=1) > 1e-6)
     assert len(mined) == math.ceil(0.01 * logits.shape[1])
     assert_only_labelled_classes_fall(partial[1, mined], paddle.to_tensor(logits.numpy()[1, mined]))

@@ -7,7 +7,13 @@ import pytest
 from ppdet_lite import paddle_api
 from tests.gpu_rules.kernels import gpu_kernels
 from tests.modeling.scenes import random_batch, total
-from tests.modeling.test_partial_labels import ALL_CLASSES, EVERYWHERE, gradients, head_outputs
+from tests.modeling.test_partial_labels import (
+    ALL_CLASSES,
+    EVERYWHERE,
+    LAST_CLASS,
+    gradients,
+    head_outputs,
+)
 from tests.zoo.families import tiny_model
 
 
@@ -48,7 +54,10 @@ def test_an_ignore_region_teaches_only_objects():
     def loss_of(objectness, batch):
         return total(model.head.loss(outputs.head._replace(objectness=objectness), batch))
 
-    full, ignored = gradients(loss_of, outputs.head.objectness, batch, (EVERYWHERE, ALL_CLASSES))
+    regions = (EVERYWHERE, ALL_CLASSES), (EVERYWHERE, LAST_CLASS)
+    full, ignored, partial = gradients(loss_of, outputs.head.objectness, batch, *regions)
+    weights = partial[0] / full[0]  # objects of the last class count twice
+    assert set((weights / weights.min()).round(3)) == {1, 2}
     assert (full[1] > 0).any() and (full[1] < 0).any()
     full[1] = full[1].clip(max=0)
     np.testing.assert_allclose(ignored, full, atol=1e-8)
