@@ -11,6 +11,7 @@ from typing import Literal, TypeGuard
 from ppdet_lite.checkpoint.artifacts import METRICS_FILE
 
 CLASS_AP_PREFIX = "class_ap/"
+_MAX_INTEGER = 2**63
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,9 @@ def read_rows(folder: Path) -> Iterator[Row]:
         match row:
             case {"kind": "train" | "eval" as kind, "step": int(step), "epoch": int(epoch), **rest}:
                 values = {str(key): one for key, one in rest.items() if _is_number(one)}
-                if _is_number(step) and _is_number(epoch):
+                if max(abs(step), abs(epoch)) < _MAX_INTEGER:
                     yield Row(kind, step, epoch, values)
 
 
 def _is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < _MAX_INTEGER)

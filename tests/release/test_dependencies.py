@@ -49,3 +49,8 @@ def test_the_gpu_image_installs_a_wheel_that_we_advise():
     [build] = re.findall(r"^ARG CUDA=(.*)", text, re.MULTILINE)
     [wheel] = (one for one in WHEELS if one.build == build)
     assert wheel.command in text.replace("${CUDA}", build).replace(" --no-cache-dir", "")
+
+
+def test_no_annotation_is_one_that_python_3_10_cannot_evaluate():
+    bare = re.compile(r": (ClassVar|Final)( =|$)", re.MULTILINE)
+    assert [one for one in ROOT.glob("ppdet_lite/**/*.py") if bare.search(one.read_text())] == []
