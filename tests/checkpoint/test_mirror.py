@@ -10,6 +10,7 @@ import pytest
 import s3fs
 
 from ppdet_lite.checkpoint.mirror import Mirror
+from ppdet_lite.checkpoint.remote_folder import RemoteFolder
 from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.cli import main
 from ppdet_lite.errors import CheckpointError, ConfigError
@@ -182,9 +183,9 @@ def test_an_upload_broken_at_any_point_leaves_a_valid_best_model(tmp_path, monke
     mirror.update(store, [], "run")
     store.save("best_model", checkpoint(2))
     allowed = iter(range(breaking))
-    for name in ("_stage", "_commit"):
-        real = getattr(mirror, name)
-        monkeypatch.setattr(mirror, name, lambda *given, real=real: (next(allowed), real(*given)))
+    for name in ("upload", "move"):
+        real = getattr(RemoteFolder, name)
+        monkeypatch.setattr(RemoteFolder, name, lambda *args, f=real: (next(allowed), f(*args)))
     with pytest.raises(CheckpointError):
         mirror.update(store, [], "run")
     fetched = CheckpointStore(tmp_path / "fetched")
