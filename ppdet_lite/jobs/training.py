@@ -15,7 +15,7 @@ from ppdet_lite.checkpoint.weights_choice import weights_of_run, weights_overrid
 from ppdet_lite.config import CONFIG_FILE, Config, load_config
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets.sources import DataSources
-from ppdet_lite.errors import CheckpointError, ConfigError
+from ppdet_lite.errors import CheckpointError, ConfigError, DataError
 from ppdet_lite.jobs import job, require_data
 
 if TYPE_CHECKING:
@@ -96,9 +96,19 @@ def _loaded_trainer(config: Config, resume: str | Path | None) -> Trainer:
 
     trainer = Trainer(config, "train")
     if not (resume and trainer.resume_weights(resume)):
-        _ = trainer.dataset  # so that a mistake in the data shows before a download
+        _read_data(trainer)
         trainer.load_weights(trainer.settings.model.pretrain_weights or None)
     return trainer
+
+
+def _read_data(trainer: Trainer) -> None:
+    """A mistake in the data should show before pretrained weights are downloaded."""
+    try:
+        _ = trainer.dataset
+    except DataError as error:
+        if fitting.has_stock_data(trainer.cfg, "TrainDataset"):
+            raise DataError(f"{error} To train on your own images, add --data PATH.") from None
+        raise
 
 
 def _with_weights_as_pretrained(config: Config) -> Config:
