@@ -100,7 +100,8 @@ class Trainer:
         self._created_at = time.time()
         self.mode = mode
         self._watch(cfg)
-        self.cfg = self._checked(detector_config(as_config(cfg)))
+        config = detector_config(as_config(cfg))
+        self.cfg = self._checked(with_skeleton_of_data(config) if mode == "train" else config)
         self.settings = Settings.parse(self.cfg)
         if self.settings.device.run_mode != "paddle":
             message = "run_mode is for exports. Export the weights first, or leave it out."
@@ -108,8 +109,6 @@ class Trainer:
         if self.cfg.get("slim_config") and self.cfg.is_overridden("slim_config"):
             load_slim_config(self.cfg["slim_config"])  # eval and export only refuse other kinds
         self._require(*_SECTIONS[mode])
-        if mode == "train":
-            self.cfg = with_skeleton_of_data(self.cfg)
         self.hardware = Hardware(self.settings, self.cfg)
         self._callbacks: list[Callback] = []
         self._metrics: list[Metric] = []
