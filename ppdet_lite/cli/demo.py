@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ppdet_lite.cli import flags, main
 from ppdet_lite.datasets.shapes import draw_split, split_files
+from ppdet_lite.files import expand_home
 from ppdet_lite.outputs import OutputError, OutputFiles
 
 _IMAGES = {"train": 400, "val": 40, "test": 60, "new": 6}
@@ -21,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Each stage is an ordinary command, printed so that it can be tried on other data."""
-    folder = args.output_dir.expanduser()
+    folder = expand_home(args.output_dir)
     _check_folder(folder)
     data = folder / "data"
     print(f"Drawing {sum(_IMAGES.values())} images of shapes in {data}.", flush=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from itertools import chain
-from pathlib import Path
 
 from ppdet_lite.cuda.wheels import advice_for_this_machine
 from ppdet_lite.doctor import environment
@@ -13,6 +12,7 @@ from ppdet_lite.doctor.checks import select_checks
 from ppdet_lite.doctor.report import TABLE_HEADER, ReportFile, format_row
 from ppdet_lite.doctor.runner import TIME_LIMIT, Row, run_check
 from ppdet_lite.errors import UserError
+from ppdet_lite.files import expand_home
 
 _GPU_DEFAULTS = {"device": "gpu", "checks": (), "time_limit": TIME_LIMIT, "report": "doctor.json"}
 _MAX_TIME_LIMIT = 86_400
@@ -56,7 +56,7 @@ def run(args: Namespace) -> int:
 def _check_gpu(args: Namespace) -> int:
     if not 0 < args.time_limit <= _MAX_TIME_LIMIT:
         raise UserError(f"--time_limit must be above 0 and at most {_MAX_TIME_LIMIT} seconds.")
-    checks, report = select_checks(args.checks), ReportFile(Path(args.report).expanduser())
+    checks, report = select_checks(args.checks), ReportFile(expand_home(args.report))
     rows: list[Row] = []
     print(TABLE_HEADER, flush=True)
     try:

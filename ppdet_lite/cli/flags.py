@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ppdet_lite.config.settings import RUN_MODES
 from ppdet_lite.errors import UserError
+from ppdet_lite.files import expand_home
 
 if TYPE_CHECKING:
     from argparse import _ActionsContainer as Group
@@ -32,7 +33,7 @@ def _local_path(text: str) -> Path | None:
     """Scripts pass an empty value for an input that they do not use."""
     if "://" in text:
         raise UserError(f"{text} is an address, and only files are read. Save it as a file first.")
-    return Path(text).expanduser() if text else None
+    return expand_home(text) if text else None
 
 
 def _video_source(text: str) -> Path | str | None:

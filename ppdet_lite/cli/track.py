@@ -11,6 +11,7 @@ from ppdet_lite.cli import flags, options
 from ppdet_lite.cli.flags import BOOLEAN, FILE, FOLDER
 from ppdet_lite.config import Config, apply_overrides, load_config
 from ppdet_lite.errors import UserError
+from ppdet_lite.files import expand_home
 from ppdet_lite.tables import format_table
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ def run(args: Namespace) -> None:
     )
     sequences = _sequences(args, config, has_model)
     predictor = _predictor(args, config, has_model)
-    _print(track(predictor, sequences, args.output_dir.expanduser(), track_options))
+    _print(track(predictor, sequences, expand_home(args.output_dir), track_options))
 
 
 def _config(args: Namespace, has_model: bool) -> Config:

@@ -15,6 +15,7 @@ from ppdet_lite.datasets.evaluation_sets import labelled_sets
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import UserError
+from ppdet_lite.files import expand_home
 from ppdet_lite.history import History
 from ppdet_lite.jobs import job
 from ppdet_lite.jobs.differences import differing_keys
@@ -56,7 +57,7 @@ def compare(
     # The shell's `output/*` also names files, such as this page.
     paths = [path for path in folders if not os.path.isfile(path)]  # noqa: PTH113
     runs = list(map(read_run, paths or folders))
-    files, page = OutputFiles(), Path(output_dir).expanduser().absolute() / PAGE
+    files, page = OutputFiles(), expand_home(output_dir).absolute() / PAGE
     files.check([page])
     if data is None:
         reports = [read_report(run.folder) for run in runs]

@@ -18,7 +18,7 @@ from ppdet_lite.datasets.paths import absolute_path, list_folder
 from ppdet_lite.datasets.sources import Data
 from ppdet_lite.datasets.writers import WrittenFormat
 from ppdet_lite.errors import UserError
-from ppdet_lite.files import PARTIAL_SUFFIX
+from ppdet_lite.files import PARTIAL_SUFFIX, expand_home
 from ppdet_lite.jobs import job
 from ppdet_lite.outputs import OutputError, refuse_address
 from ppdet_lite.transforms import read_image
@@ -68,7 +68,7 @@ def fix_labels(
     target: WrittenFormat | None = None,
 ) -> list[Correction]:
     """Write a copy of the data with the corrections that `choices` accepts, and return those."""
-    if not (accepted := read_choices(file := Path(choices).expanduser())):
+    if not (accepted := read_choices(file := expand_home(choices))):
         raise UserError(f"{file} accepts no correction. Accept some on the page, and save again.")
     convert(data, data_format, target, output_dir, Corrections(accepted, file))
     return accepted

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.datasets.survey import Survey, survey
+from ppdet_lite.files import expand_home
 from ppdet_lite.outputs import OutputError, OutputFiles
 from ppdet_lite.tasks.dataset_preview import draw_dataset_preview
 from ppdet_lite.transforms.image_writing import encode_image
@@ -21,7 +22,7 @@ def check_data(
     with quiet_readers():
         result = survey(data, None)
         try:
-            return result, _write_sheet(result, Path(output_dir).expanduser().resolve()), None
+            return result, _write_sheet(result, expand_home(output_dir).resolve()), None
         except OutputError as error:
             return result, None, error
 

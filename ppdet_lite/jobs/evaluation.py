@@ -125,7 +125,7 @@ def evaluation_config(
     weights = _read_own_weights(config)
     history = recover_history(weights, *(data.paths if data else ())) if weights else History()
     if model_dir:
-        require_training_images(folder := Path(model_dir).expanduser())
+        require_training_images(folder := expand_home(model_dir))
         manifest = Manifest.read(folder)
         exported = manifest.history
         if data and not manifest.task.has_boxes:
@@ -164,7 +164,7 @@ def _read_own_weights(config: Config) -> Weights | None:
 def _refuse_changed_split(weights: Weights, data: Path) -> None:
     """Weights of format 1 store only a hash of the folder's file names, not their split."""
     trained = (weights.config or Config()).get("TrainDataset") or {}
-    if trained.get("split_of") and trained.get("dataset_dir") == str(data.expanduser().resolve()):
+    if trained.get("split_of") and trained.get("dataset_dir") == str(expand_home(data).resolve()):
         raise DataError(
             f"The images in {data} have changed since {weights.source} was trained on some of "
             "them, and those weights do not record which. Evaluate on a folder of other images, "

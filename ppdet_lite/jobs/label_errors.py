@@ -22,6 +22,7 @@ from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.shared_classes import SharedClasses
 from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.datasets.training_images import training_images_in
+from ppdet_lite.files import expand_home
 from ppdet_lite.jobs import job
 from ppdet_lite.jobs.data_check import quiet_readers
 from ppdet_lite.jobs.predictors import load_predictor
@@ -64,7 +65,7 @@ def find_label_errors(
     for catalog in sources.with_any_labels().catalogs():
         catalog.require_boxes()
     roots = [catalog.layout.root for catalog in sources.catalogs()]
-    files, pages = OutputFiles(), _page_paths(roots, Path(output_dir).expanduser().resolve())
+    files, pages = OutputFiles(), _page_paths(roots, expand_home(output_dir).resolve())
     files.check(pages)
     predictor = load_predictor(config, **model_options)
     predictor.task.require_boxes("The search for label errors")

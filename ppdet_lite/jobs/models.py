@@ -11,6 +11,7 @@ from ppdet_lite.checkpoint.weights_choice import resolve_weights
 from ppdet_lite.config import CONFIG_FILE, Config, bundled_configs, load_config
 from ppdet_lite.config.values import Origin
 from ppdet_lite.errors import ConfigError
+from ppdet_lite.files import expand_home
 from ppdet_lite.jobs import job
 from ppdet_lite.runtime.export_folder import find_export, onnx_file
 from ppdet_lite.runtime.manifest import Manifest
@@ -31,13 +32,13 @@ def export(
 def find_model(source: str | os.PathLike[str]) -> tuple[Config, Path | None]:
     """Tell a config, weights and an export apart. An export's config is empty."""
     name = os.fspath(source)
-    if name not in bundled_configs() and (exported := find_export(Path(name).expanduser())):
+    if name not in bundled_configs() and (exported := find_export(expand_home(name))):
         if onnx_file(exported):  # so that another tool's file is refused at once
             Manifest.read(exported)
         return Config(), exported
     if _is_config_name(name):
         return load_config(name), None
-    return config_of_weights(name if is_url(name) else Path(name).expanduser().absolute()), None
+    return config_of_weights(name if is_url(name) else expand_home(name).absolute()), None
 
 
 def _is_config_name(name: str) -> bool:

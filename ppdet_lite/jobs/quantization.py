@@ -17,6 +17,7 @@ from ppdet_lite.datasets.data_folder import Split
 from ppdet_lite.datasets.evaluation_sets import labelled_sets
 from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import DataError, UserError, counted
+from ppdet_lite.files import expand_home
 from ppdet_lite.jobs import job
 from ppdet_lite.jobs.evaluation import build_scorer, evaluate_predictor, evaluation_config
 from ppdet_lite.jobs.predictors import load_predictor
@@ -53,9 +54,9 @@ def quantize(
     Calibration uses `image_dir` or else the config's TrainDataset. Evaluation needs `data` or
     an EvalDataset. The config may be empty.
     """
-    source = model_dir.expanduser().resolve()
+    source = expand_home(model_dir).resolve()
     name = source.stem if source.is_file() else source.name
-    target = (output_dir or source.with_name(f"{name}_int8")).expanduser()
+    target = expand_home(output_dir or source.with_name(f"{name}_int8"))
     device, dataset = Settings.parse(config).device, None
     backend = BackendOptions(cpu_threads=device.compute_threads, run_mode=device.run_mode)
     # Read the labels first, so that an error in them wastes no calibration.

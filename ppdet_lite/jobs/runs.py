@@ -14,7 +14,7 @@ from ppdet_lite.checkpoint.weights_choice import choose_weights
 from ppdet_lite.config import CONFIG_FILE, Config, parse_yaml
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.errors import UserError, WeightsError
-from ppdet_lite.files import read_text
+from ppdet_lite.files import expand_home, read_text
 from ppdet_lite.metrics.report import REPORT_JSON, REPORT_PAGE
 from ppdet_lite.weights import is_url, locate_weights
 
@@ -52,7 +52,7 @@ class SavedRun:
 
 def read_run(folder: str | Path) -> SavedRun:
     """Read the folder of a run, which may be unfinished, or the folder of an evaluation."""
-    folder = Path(folder).expanduser()
+    folder = expand_home(folder)
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Name a run's, such as output/picodet_s_320.")
     rows, headers = list(read_rows(folder)), CheckpointStore(folder).headers()

@@ -16,6 +16,7 @@ from ppdet_lite.config import CONFIG_FILE, Config, load_config
 from ppdet_lite.config.settings import Settings
 from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.errors import CheckpointError, ConfigError, DataError
+from ppdet_lite.files import expand_home
 from ppdet_lite.jobs import job, require_data
 
 if TYPE_CHECKING:
@@ -164,7 +165,7 @@ def _config_of_run(folder: Path) -> Config | None:
 def _resume_folder(config: Config, resume: str | Path) -> Path:
     if resume == "auto":
         return Settings.parse(config).run.folder
-    path = Path(resume).expanduser()
+    path = expand_home(resume)
     return path if path.is_dir() else path.parent
 
 

@@ -21,6 +21,7 @@ import numpy as np
 
 from ppdet_lite.config import PixelScale
 from ppdet_lite.errors import DataError, UserError
+from ppdet_lite.files import expand_home
 from ppdet_lite.history import History
 from ppdet_lite.runtime.backends import BackendOptions
 from ppdet_lite.runtime.exported import ExportedNetwork
@@ -107,7 +108,7 @@ class Predictor:
 
         `pixel_scale` replaces the export's own.
         """
-        folder = Path(model_dir).expanduser()
+        folder = expand_home(model_dir)
         options = disable_onednn_if_unsafe(folder, options or BackendOptions())
         network = ExportedNetwork(folder, options, batch_size)
         manifest = network.manifest

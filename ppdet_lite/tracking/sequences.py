@@ -9,7 +9,7 @@ from typing import Any
 
 from ppdet_lite.config import Config
 from ppdet_lite.errors import DataError
-from ppdet_lite.files import read_text
+from ppdet_lite.files import expand_home, read_text
 
 _MARKERS = ("seqinfo.ini", "img1", "det")
 
@@ -36,7 +36,7 @@ def find_sequences(root: Path, frame_rate: float | None, *, with_model: bool) ->
 def configured_folder(config: Config) -> Path | None:
     """The sequences that PaddleDetection would evaluate this config on."""
     parts = [config.value_at(f"EvalMOTDataset.{key}") for key in ("dataset_dir", "data_root")]
-    return Path(*map(str, filter(None, parts))).expanduser() if any(parts) else None
+    return expand_home(Path(*map(str, filter(None, parts)))) if any(parts) else None
 
 
 def _is_sequence(folder: Path) -> bool:

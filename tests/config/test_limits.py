@@ -2,8 +2,9 @@
 
 import pytest
 
+import ppdet_lite
 from ppdet_lite.config import load_config
-from ppdet_lite.errors import ConfigError
+from ppdet_lite.errors import ConfigError, UserError
 
 
 @pytest.mark.parametrize(
@@ -32,3 +33,8 @@ def test_an_override(project, option, message):
 def test_the_name_of_a_config(name):
     with pytest.raises(ConfigError, match="does not exist"):
         load_config(name)
+
+
+def test_a_name_that_begins_with_a_tilde_is_no_users_home():
+    with pytest.raises(UserError, match="~copy"):
+        ppdet_lite.load("~copy.pdparams")

@@ -23,6 +23,7 @@ from ppdet_lite.engine.callbacks.base import Callback
 from ppdet_lite.engine.events import Event, Picture, Row
 from ppdet_lite.engine.state import State
 from ppdet_lite.errors import ConfigError, import_extra
+from ppdet_lite.files import expand_home
 from ppdet_lite.paddle_api import load_visualdl
 from ppdet_lite.weights.stored_config import redact_config
 
@@ -163,7 +164,7 @@ class VisualDL(Dashboard):
         if self._log_dir is None:
             return self.run.folder / VISUALDL_FILE
         # Runs may share this folder. VisualDL shows the file whose name sorts last.
-        return Path(self._log_dir).expanduser() / f"vdlrecords.{self._started}.log"
+        return expand_home(self._log_dir) / f"vdlrecords.{self._started}.log"
 
     def header(self) -> bytes:
         metrics = ["train/loss", f"eval/{self.run.best_metric}"]
