@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
@@ -66,6 +66,7 @@ class Catalog:
         self.findings: dict[str, Findings] = {}
         self._tables: dict[str, LabelTable] = {}
         self._val_by_seed: dict[int, NDArray[np.bool_]] = {}
+        self._held_out_by_seed: dict[int, NDArray[np.bool_]] = {}
 
     def table(self, split: str, columns: ColumnTypes | None = None) -> LabelTable:
         """The labels of a split, with exactly these columns."""
@@ -151,10 +152,10 @@ class Catalog:
 
     def is_scored_later(self, seed: int = 0) -> NDArray[np.bool_]:
         """Of unlabelled images: those that are in val or test if the folder's labels are read."""
-        if seed not in self._val_by_seed:
+        if seed not in self._held_out_by_seed:
             held_out = hash_files(_held_out_images(self.layout.root, seed))
-            self._val_by_seed[seed] = np.isin(hash_files(self.table("train").paths), held_out)
-        return self._val_by_seed[seed]
+            self._held_out_by_seed[seed] = np.isin(hash_files(self.table("train").paths), held_out)
+        return self._held_out_by_seed[seed]
 
     def split_sizes(self, seed: int = 0, split_of: str | None = None) -> dict[str, int]:
         """The number of existing images in each split, with the pool divided into train and val."""
@@ -210,13 +211,19 @@ def _held_out_images(root: Path, seed: int) -> list[str]:
         split_in_name(name) == "val" for name in list_folder(root.parent)
     )
     for format in () if has_own_val else (None, "classification"):
-        with suppress(DataError):
+        try:
             catalog = open_catalog(root, format)
-            named = (one for one in catalog.splits if one in SPLITS[1:] and one != catalog.pool)
+        except DataError:  # it has no such labels
+            continue
+        named = (one for one in catalog.splits if one in SPLITS[1:] and one != catalog.pool)
+        try:
             images = [path for split in named for path in catalog.table(split).paths]
-            if catalog.pool:
-                images += catalog.drawn_val_paths(seed)
-            return images
+            return images + (catalog.drawn_val_paths(seed) if catalog.pool else [])
+        except DataError as error:
+            raise DataError(
+                f"{error} These labels say which images to keep for validation. To train on all "
+                "images instead, pass -o TrainDataset.split=all."
+            ) from None
     return []
 
 

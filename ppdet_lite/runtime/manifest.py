@@ -141,17 +141,19 @@ class Manifest:
         return manifest
 
     def _check_output_keys(self) -> None:
-        is_unusable = {
-            "task": (self.outputs == "scores") == self.task.has_boxes
-            or (self.task.columns and self.outputs != "detections"),
-            "box_masks": self.box_masks and MASKS not in self.task.columns,
-            "DETRPostProcess": self.outputs == "queries" and not self.DETRPostProcess,
-        }
-        if key := next(filter(is_unusable.get, is_unusable), None):
-            raise ExportError(
-                f"{self.path}: {key} does not fit the outputs '{self.outputs}'. Put back what the "
-                "export wrote, or export the model again."
-            )
+        lacks_columns = self.task.columns and self.outputs != "detections"
+        if lacks_columns or (self.outputs == "scores") == self.task.has_boxes:
+            key = "task"
+        elif self.box_masks and MASKS not in self.task.columns:
+            key = "box_masks"
+        elif self.outputs == "queries" and not self.DETRPostProcess:
+            key = "DETRPostProcess"
+        else:
+            return
+        raise ExportError(
+            f"{self.path}: {key} does not fit the outputs '{self.outputs}'. Put back what the "
+            "export wrote, or export the model again."
+        )
 
     @classmethod
     def _embedded_in(cls, graph: Path) -> Manifest | None:

@@ -14,8 +14,8 @@ from starlette.types import Receive, Send
 M = TypeVar("M", bound=BaseModel)
 
 _SECONDS_TO_DISCARD = 5
-# Parsed JSON can take 90 times the memory of its text.
-_MAX_VALUES, _MAX_LISTS = 7_000_000, 500_000
+# Parsed JSON can take 90 times the memory of its text. These allow the pixels of 1920x1080.
+_MAX_VALUES, _MAX_LISTS = 7_000_000, 2_200_000
 
 
 def parse(model: type[M], text: bytes) -> M:

@@ -158,3 +158,17 @@ def test_unlabelled_images_leave_out_only_val_and_test(colours):
     for folder in (colours, colours / "train"):
         dataset = DataFolder(str(folder), format="unlabelled")
         assert len(dataset) == 24 and all(one.label is None for one in dataset)
+
+
+def test_pretraining_does_not_take_damaged_labels_for_none(tmp_path):
+    for n in range(10):
+        formats.picture(tmp_path / "images" / f"{n}.jpg")
+        formats.put(tmp_path / "labels" / f"{n}.txt", "0 0.5 0.5 0.2" + " 0.2" * (n > 0))
+    with pytest.raises(DataError, match=r"0\.txt(.|\n)*split=all"):
+        len(DataFolder(str(tmp_path), "train", "unlabelled"))
+
+
+def test_pretraining_takes_images_at_any_depth(tmp_path):
+    for name in "a.jpg", "one/b.jpg", "one/deep/c.jpg":
+        formats.picture(tmp_path / name)
+    assert len(DataFolder(str(tmp_path), "train", "unlabelled"))

@@ -133,7 +133,7 @@ def test_label_studio(url):
     fuzz(set_up_and_predict, setups, JSON, refusals=Refused)
 
 
-@pytest.mark.parametrize(("item", "count"), [(b"[],", 500_000), (b"0,", 7_000_001)])
+@pytest.mark.parametrize(("item", "count"), [(b"[],", 2_200_000), (b"0,", 7_000_001)])
 def test_json_that_would_fill_the_memory_is_refused(url, item, count):
     with pytest.raises(Refused, match="JSON may hold"):
         exchange(url, head(INFER), b'{"inputs": [' + item * count + b"0]}")
