@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ppdet_lite.config import CONFIG_FILE, Config
 from ppdet_lite.datasets import Dataset
-from ppdet_lite.datasets.classes import numbered, rename_classes
+from ppdet_lite.datasets.classes import COCO_IDS, numbered, rename_classes
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Category, Classes
 from ppdet_lite.weights import Weights, is_url
@@ -63,7 +63,8 @@ def classes_to_predict(config: Config, weights: Weights | None, dataset: Dataset
 def _has_stale_names(config: Config) -> bool:
     """The config.yml of a run of version 0.1.0 lists COCO's names beside its own data's count."""
     is_of_run = Path(config.origin("class_names").source).name == CONFIG_FILE
-    return is_of_run and config.get("num_classes") not in (None, len(config["class_names"]))
+    are_cocos = len(config["class_names"]) == len(COCO_IDS)
+    return is_of_run and are_cocos and config.get("num_classes") not in (None, len(COCO_IDS))
 
 
 def _with_category_ids(classes: Classes, others: Classes) -> Classes:

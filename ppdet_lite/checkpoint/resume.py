@@ -22,6 +22,7 @@ from ppdet_lite.checkpoint.store import CheckpointStore
 from ppdet_lite.errors import CheckpointError, did_you_mean
 from ppdet_lite.files import expand_home
 from ppdet_lite.redaction import is_redacted, redacted
+from ppdet_lite.weights.pdparams import WEIGHTS_SUFFIX
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def find_resume_point(
             return ResumePoint(stem, read_checkpoint(stem))
         except DamagedCheckpointError as error:
             raise CheckpointError(f"{error} -r auto takes the newest valid checkpoint.") from None
-    if stem.name in beside.weights_names():
+    if os.path.exists(add_suffix(stem, WEIGHTS_SUFFIX)):  # noqa: PTH110
         return ResumePoint(stem, read_paddledetection_checkpoint(stem))
     if newest := inside.newest():
         return ResumePoint(*newest)

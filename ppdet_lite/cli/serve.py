@@ -13,11 +13,13 @@ from ppdet_lite.errors import UserError, import_extra
 if TYPE_CHECKING:
     from ppdet_lite.serving.hosting import Listener
 
+_BATCH = 4
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_config(parser, "weights", "name", "model_dir", "imgsz", "device", "cpu_threads")
-    text = "the most waiting images that run together (default: 4)"
-    flags.add_shared(parser, "batch", default=4, help=text)
+    text = f"the most waiting images that run together (default: {_BATCH})"
+    flags.add_shared(parser, "batch", help=text)
     flags.add_shared(parser, "run_mode", "detector")
     add = parser.add_argument
     text = "for requests that state none; auto is the best in validation (default: 0.5)"
@@ -54,6 +56,8 @@ def run(args: Namespace) -> None:
         limits = Limits(**options.given_fields(args, Limits))
         files = LabelStudioFiles(args.label_studio_url, limits)
         config = options.config_from(args)
+        if not config.is_overridden("TestReader.batch_size"):
+            config = config.override({"TestReader.batch_size": _BATCH}, "the default")
         predictor = options.predictor_from(args, config, is_shared=True)
         threshold = predictor.resolve_threshold(args.threshold)
         app = make_app(predictor, _model_name(args, config), threshold, limits, files)

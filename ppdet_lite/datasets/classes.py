@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 _INVISIBLE = str.maketrans("\u00a0", " ", "\0\u200b\ufeff")
 _PLACEHOLDER = re.compile(r"(?:(?:class|label|category)[ _-]?)?(\d+)", re.IGNORECASE)
 
+COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+
 
 def numbered(names: Iterable[str]) -> Classes:
     """Classes whose ids are their positions."""

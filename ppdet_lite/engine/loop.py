@@ -28,7 +28,7 @@ from ppdet_lite.stopping import FINISH, Interrupted, StopFlag
 class TrainLoop:
     """The checkpointer runs after the callbacks, so that a checkpoint includes their changes."""
 
-    training: Run
+    parts: Run
     loader: Loader
     step: TrainStep
     schedule: Callable[[int], float]
@@ -41,7 +41,7 @@ class TrainLoop:
     state: State
 
     def __post_init__(self) -> None:
-        run = self.training
+        run = self.parts
         self.model, self.ema, self.strategy = run.model, run.ema, run.strategy
         self.accumulate_steps = run.settings.train.accumulate_steps
         self.eval_epoch = (
@@ -68,9 +68,7 @@ class TrainLoop:
             self.strategy.wait_for_ranks()
         learning_rate = self.schedule(self.state.schedule_step)
         with seeded(self.conditions.seed, self.state.step, self.strategy.rank):
-            use_threads(
-                self.conditions.compute_threads
-            )  # another model of the program may have changed them
+            use_threads(self.conditions.compute_threads)  # another model may have changed them
             result = self.step.compute(batches, lambda: self._rank_status(batches))
         self._update_weights(result, learning_rate)
         self.checkpointer.check_folder(self.state)

@@ -226,9 +226,7 @@ class Trainer:
         with self.hardware.strategy.report_first_failure(), ExitStack() as resources:
             training = self._build_training(resources, validate, overwrite)
             training.prepare(resources, self.resume_point, log_since=self._created_at)
-            self.resume_point = (
-                None  # frees the checkpoint, which is several times the model's size
-            )
+            self.resume_point = None  # frees the checkpoint, several times the model's size
             history = training.history
             self._weights = Weights({}, source=str(self.settings.run.folder), history=history)
             state = training.run()

@@ -106,7 +106,7 @@ class Training:
             run, step.optimizer, callbacks, conditions, self.history, fingerprints, self.unfrozen
         )
         self.loop = TrainLoop(
-            training=run,
+            parts=run,
             loader=loader,
             step=step,
             schedule=steering.learning_rate,

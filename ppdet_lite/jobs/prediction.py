@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ppdet_lite.datasets import find_images
+from ppdet_lite.datasets.classes import COCO_IDS
 from ppdet_lite.datasets.writers import WRITERS, WrittenFormat
 from ppdet_lite.errors import DataError, UserError
 from ppdet_lite.files import read_text
@@ -26,7 +27,6 @@ from ppdet_lite.tasks import Result
 
 logger = logging.getLogger(__name__)
 
-COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 _MAX_HELD_BYTES = 2 << 30
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -95,19 +96,21 @@ def _check_callbacks(callbacks: Sequence[object]) -> None:
 def _loaded_trainer(config: Config, resume: str | Path | None) -> Trainer:
     from ppdet_lite.engine import Trainer
 
-    trainer = Trainer(config, "train")
+    with _advise_data_flag(config):
+        trainer = Trainer(config, "train")
     if not (resume and trainer.resume_weights(resume)):
-        _read_data(trainer)
+        with _advise_data_flag(config):
+            _ = trainer.dataset  # a mistake in it should show before weights are downloaded
         trainer.load_weights(trainer.settings.model.pretrain_weights or None)
     return trainer
 
 
-def _read_data(trainer: Trainer) -> None:
-    """A mistake in the data should show before pretrained weights are downloaded."""
+@contextmanager
+def _advise_data_flag(config: Config) -> Iterator[None]:
     try:
-        _ = trainer.dataset
+        yield
     except DataError as error:
-        if fitting.has_stock_data(trainer.cfg, "TrainDataset"):
+        if fitting.has_stock_data(config, "TrainDataset"):
             raise DataError(f"{error} To train on your own images, add --data PATH.") from None
         raise
 

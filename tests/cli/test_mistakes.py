@@ -68,8 +68,9 @@ def test_weights_that_are_missing_or_have_other_classes_are_refused(capsys, proj
 def test_missing_data_is_found_before_pretrained_weights_are_read(capsys, project):
     options = ("pretrain_weights=nowhere", "TrainDataset.anno_path=trian.json")
     assert "trian.json does not exist" in error_of(capsys, project, "train", *options)
-    assert main(["train", "-c", "picodet_s_320", "--weights", "nowhere"]) == 2
-    assert "add --data PATH" in capsys.readouterr().err
+    for name in "picodet_s_320", "ppyoloe_pose_s":
+        assert main(["train", "-c", name, "--weights", "nowhere"]) == 2
+        assert "add --data PATH" in capsys.readouterr().err
 
 
 def test_an_unsupported_paddledetection_flag_is_refused_by_name(capsys, project):

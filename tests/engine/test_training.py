@@ -9,6 +9,7 @@ from ppdet_lite.config import load_config
 from ppdet_lite.core.workspace import create
 from ppdet_lite.core.workspace import load_config as load_current_config
 from ppdet_lite.engine import Callback, StopTraining, Trainer
+from ppdet_lite.engine.checkpointer import Checkpointer
 from ppdet_lite.engine.events import Saved
 from ppdet_lite.errors import CheckpointError, ConfigError
 from ppdet_lite.weights import model_arrays
@@ -263,9 +264,20 @@ def test_amp_without_a_gpu_warns_and_uses_float32(project, caplog, monkeypatch):
 
 
 def test_the_config_of_an_old_run_builds_its_model_despite_stale_class_names(project):
-    file = project.config_file.with_name("config.yml")
-    names = "num_classes: 2\nclass_names: [a, b, c, d, e]\n"
-    file.write_text(project.config_file.read_text() + names)
-    assert len(Trainer(load_config(file), "eval").classes) == 2
-    with pytest.raises(ConfigError, match="class_names has 5"):
-        assert Trainer(load_config(file.rename(file.with_name("mine.yml"))), "eval").classes
+    def classes(name, count):
+        file = project.config_file.with_name(name)
+        names = f"num_classes: 2\nclass_names: {[f'c{n}' for n in range(count)]}\n"
+        file.write_text(project.config_file.read_text() + names)
+        return Trainer(load_config(file), "eval").classes
+
+    assert len(classes("config.yml", 80)) == 2
+    for name, count in ("mine.yml", 80), ("config.yml", 5):
+        with pytest.raises(ConfigError, match=f"class_names has {count}"):
+            classes(name, count)
+
+
+def test_no_results_are_written_if_the_last_checkpoint_fails(project, monkeypatch):
+    monkeypatch.setattr(Checkpointer, "_save_last", mock.Mock(side_effect=OSError("full")))
+    with pytest.raises(OSError, match="full"):
+        project.train("epoch=2", "plot_results=true")
+    assert not (project.folder() / "results.png").exists()

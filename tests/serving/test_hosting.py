@@ -1,10 +1,12 @@
 import signal
 import socket
 from http.client import HTTPConnection
+from unittest import mock
 
 import pytest
 
 from ppdet_lite.cli import main
+from ppdet_lite.errors import UserError
 from ppdet_lite.serving.hosting import TOKEN_VARIABLE
 from tests.runtime.commands import start
 from tests.runtime.patches import square
@@ -114,3 +116,13 @@ def test_weights_give_the_boxes_of_load(project):
             process.kill()
     expected = model(image, threshold=0).boxes.tolist()
     assert found and [box for _, box in found] == [pytest.approx(box) for box in expected]
+
+
+@pytest.mark.parametrize(
+    ("words", "size"), [([], 4), (["--batch", "3"], 3), (["-o", "TestReader.batch_size=2"], 2)]
+)
+def test_the_batch_size_comes_from_the_flag_or_the_key(model_dir, monkeypatch, words, size):
+    make_app = mock.Mock(side_effect=UserError("enough"))
+    monkeypatch.setattr("ppdet_lite.serving.app.make_app", make_app)
+    assert main(["serve", "--model_dir", str(model_dir), "--port=0", *words]) == 2
+    assert make_app.call_args.args[0].batch_size == size

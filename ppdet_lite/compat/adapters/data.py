@@ -17,11 +17,11 @@ from ppdet_lite.compat.adapters import samples, scripts
 from ppdet_lite.compat.adapters.samples import Dict
 from ppdet_lite.compat.adapters.transforms import Compose, Decode, PadBox, PadGT
 from ppdet_lite.config import Workspace, load_config
+from ppdet_lite.datasets.classes import COCO_IDS
 from ppdet_lite.datasets.evaluation_sets import evaluation_dataset
 from ppdet_lite.datasets.folder import ImageFolder
 from ppdet_lite.datasets.paths import find_images
 from ppdet_lite.errors import DataError
-from ppdet_lite.jobs.prediction import COCO_IDS
 from ppdet_lite.loader.readers import TrainReader
 from ppdet_lite.structures import Objects
 from ppdet_lite.transforms.pipeline import stack_objects

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.checkpoint.conditions import Conditions
 from ppdet_lite.checkpoint.curves import plot_curves
-from ppdet_lite.checkpoint.store import BEST
+from ppdet_lite.checkpoint.store import BEST, FINAL, CheckpointStore
 from ppdet_lite.checkpoint.weights_choice import weights_of_run
 from ppdet_lite.engine.callbacks.base import Callback, Run
 from ppdet_lite.engine.state import State
@@ -40,14 +40,17 @@ class Results(Callback):
         predictor: Callable[[], Predictor | None],
     ) -> None:
         self._best, self._evaluator, self._predictor = best, evaluator, predictor
-        self._has_finished = False
+        self._last_step: int | None = None  # of a run that has finished
 
     def on_train_end(self, state: State) -> None:
-        self._has_finished = state.outcome == "finished"
+        self._last_step = state.step if state.outcome == "finished" else None
 
     def close(self) -> None:
         run = self.run
-        if not (self._has_finished and weights_of_run(run.folder)):
+        if self._last_step is None:
+            return
+        final = CheckpointStore(run.folder).headers().get(FINAL)
+        if not final or final.step != self._last_step:  # saving it has failed
             return
         if run.settings.log.plot_results:
             plot_curves(run.folder, run.best_metric)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ppdet_lite.datasets.classes import COCO_IDS
 from ppdet_lite.errors import WeightsError
 from ppdet_lite.structures import Category, Classes
 
-_COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 _COCO_NAMES = {  # for Pascal VOC's, which many COCO models state
     "aeroplane": "airplane",
     "diningtable": "dining table",
@@ -41,9 +41,9 @@ def read_classes(names: Mapping[str, str] | None, count: int) -> Classes:
         raise ValueError(f"id2label names {len(names)} classes, and the head has {count}")
     listed = [str(names[str(index)]) for index in range(count)]
     if count == 91 and (listed[1], listed[-1]) == ("person", "toothbrush"):
-        return tuple(Category(id_, listed[id_]) for id_ in _COCO_IDS)
+        return tuple(Category(id_, listed[id_]) for id_ in COCO_IDS)
     if count == 80 and (listed[0], listed[-1]) == ("person", "toothbrush"):
-        return tuple(map(Category, _COCO_IDS, (_COCO_NAMES.get(name, name) for name in listed)))
+        return tuple(map(Category, COCO_IDS, (_COCO_NAMES.get(name, name) for name in listed)))
     return tuple(map(Category, range(count), listed))
 
 
