@@ -13,6 +13,7 @@ from pycocotools import mask as coco_mask
 
 from ppdet_lite.columns.patches import Patch, runs_of
 from ppdet_lite.columns.prototypes import Prototypes
+from ppdet_lite.structures import Objects
 from ppdet_lite.structures.columns import Colour, Column
 from ppdet_lite.structures.geometry import Matrix, Size, scaling
 
@@ -20,7 +21,7 @@ Rle = dict[str, Any]
 """`{"size": [height, width], "counts": ...}`."""
 
 Segmentation = list[NDArray[np.float64]] | Rle
-"""One object's polygons, each [points, 2] as x and y, or its RLE."""
+"""One object's polygons, each [points, 2] as x and y, or its RLE. [] if it is only a box."""
 
 MASKS = "masks"  # the column's name
 # pycocotools crashes on a damaged RLE, and takes memory for each pixel of a polygon's edges.
@@ -38,8 +39,8 @@ class Masks(Column):
 
     @classmethod
     def parse(cls, stated: Any) -> Segmentation:
-        if not stated:  # some tools write 0 or false
-            return []
+        if not stated or (isinstance(stated, dict) and stated.get("counts") in ([], "")):
+            return []  # some tools write 0, false, or an RLE without runs
         try:
             return _parse_rle(stated) if isinstance(stated, dict) else _parse_polygons(stated)
         except (LookupError, TypeError, ValueError, OverflowError):
@@ -50,11 +51,12 @@ class Masks(Column):
 
     @classmethod
     def parse_result(cls, stated: Any) -> Rle:
-        return compressed(cast(Rle, cls.parse(dict(stated))))  # `dict` refuses polygons
+        return compressed(_parse_rle(dict(stated)))  # `dict` refuses polygons
 
     @classmethod
     def from_box(cls, box: NDArray[np.float64]) -> Segmentation:
-        return [box.clip(-_MAX_SIDE, _MAX_SIDE)[[[0, 1], [2, 1], [2, 3], [0, 3]]]]
+        """A box is not passed off as a mask. Mask losses and mask AP leave such an object out."""
+        return []
 
     @classmethod
     def of(cls, values: Iterable[Segmentation]) -> Masks:
@@ -149,6 +151,11 @@ class Masks(Column):
         for mask, patch in zip(masks, map(Patch.of_rle, self.values), strict=True):
             patch.within(mask)[:] = patch.pixels
         return masks
+
+
+def masks_of(objects: Objects) -> Masks:
+    """Their column, or else one that says that none of them has a mask."""
+    return cast(Masks, objects.extra.get(MASKS) or Masks.of([] for _ in range(len(objects))))
 
 
 def encode_mask(mask: NDArray[Any], height: int, width: int, x: int = 0, y: int = 0) -> Rle:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ppdet_lite.columns import KEYPOINTS
+from ppdet_lite.columns.masks import MASKS, masks_of
 from ppdet_lite.datasets.dataset import Dataset, LabelledDataset
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.object_crops import ObjectCrops
@@ -66,10 +67,9 @@ def require_columns(dataset: Dataset, columns: ColumnTypes) -> Dataset:
     if not columns:
         return dataset
     dataset = dataset.with_columns(columns)
-    for part in dataset.parts.values() or [dataset]:
-        objects = next((sample.objects for sample in part if sample.objects), None)
-        for name, column in columns.items():
-            if objects and name not in objects.extra:
+    for name, column in columns.items():
+        for part in [dataset] if name == MASKS else dataset.parts.values() or [dataset]:
+            if _lacks(part, name):
                 raise DataError(
                     f"This model learns {name}, but no object in {part.source} has a "
                     f"'{column.key_in_labels(name)}'. Use labels that have them, or a model "
@@ -79,3 +79,11 @@ def require_columns(dataset: Dataset, columns: ColumnTypes) -> Dataset:
     if needs_crops and not isinstance(dataset, ObjectCrops):
         return ObjectCrops(dataset, for_training=True)
     return dataset
+
+
+def _lacks(dataset: Dataset, name: str) -> bool:
+    """Masks need only one object that has one, since the others are learnt as boxes."""
+    first = next((sample.objects for sample in dataset if sample.objects), None)
+    if first and name == MASKS and name in first.extra:
+        return not any(any(masks_of(sample.objects).values) for sample in dataset)
+    return first is not None and name not in first.extra

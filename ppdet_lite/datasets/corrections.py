@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.columns import Masks
 from ppdet_lite.datasets.fields import LARGEST
 from ppdet_lite.datasets.findings import some_of
 from ppdet_lite.datasets.hashing import hash_bytes, hash_samples
@@ -135,8 +134,8 @@ class Corrections:
 
 
 def _for_box(column: Column, box: Box | None) -> Column:
-    """The column of an object that was added. A box is not passed off as its mask."""
-    value = [] if isinstance(column, Masks) else column.from_box(np.array(box))
+    """The column of an object that was added."""
+    value = column.from_box(np.array(box))
     return column.of([np.zeros(column.values.shape[1:]) if value is None else value])
 
 

@@ -6,12 +6,14 @@ import copy
 import itertools
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdet_lite.columns.masks import MASKS, masks_of
 from ppdet_lite.config import register
 from ppdet_lite.datasets.catalog import open_catalog, shared_catalogs
 from ppdet_lite.datasets.class_mapping import ClassMapping
@@ -71,6 +73,7 @@ class DataFolders(Dataset):
         self.parts = {name: part for name, part in parts.items() if len(part)}
         self._listed = list(self.parts.values())
         self._starts = list(itertools.accumulate(map(len, self._listed), initial=0))
+        self._has_masks = any(MASKS in part[0].objects.extra for part in self._listed)
 
     def _with_parts(self, parts: Mapping[str, Dataset]) -> DataFolders:
         other = copy.copy(self)
@@ -87,11 +90,18 @@ class DataFolders(Dataset):
 
     def __getitem__(self, index: int) -> Sample:
         part, index = self._locate(index)
-        return part[index]
+        return self._with_masks(part[index])
 
     def training_sample(self, index: int) -> Sample:
         part, index = self._locate(index)
-        return part.training_sample(index)
+        return self._with_masks(part.training_sample(index))
+
+    def _with_masks(self, sample: Sample) -> Sample:
+        """If any folder has masks, all samples get the column, so that they can share a batch."""
+        if not self._has_masks:
+            return sample
+        extra = {**sample.objects.extra, MASKS: masks_of(sample.objects)}
+        return replace(sample, objects=replace(sample.objects, extra=extra))
 
     @property
     def classes(self) -> Classes:

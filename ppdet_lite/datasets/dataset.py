@@ -219,7 +219,8 @@ class LabelledDataset(Dataset):
                     "Give every object one, or remove those without."
                 )
             images = table.image_rows[rows[:0] if column.type.is_optional else rows]
-            findings.add("from_box", *(table.paths[n] for n in images[np.isin(images, self._rows)]))
+            kind = "no_mask" if name == MASKS else "from_box"
+            findings.add(kind, *(table.paths[n] for n in images[np.isin(images, self._rows)]))
 
     def stated_id(self, image_id: int) -> int | str:
         return self._table.text_ids.get(image_id, image_id)

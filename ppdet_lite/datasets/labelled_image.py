@@ -62,7 +62,7 @@ class Annotation(NamedTuple):
         return one
 
     def _with_outline(self, outline: Segmentation) -> Annotation:
-        """The readers give a plain box its own corners as an outline, which adds nothing."""
+        """Some tools give a plain box its own corners as an outline, which adds nothing."""
         if isinstance(outline, dict):
             return self._replace(mask=Masks.of([outline]).to_json()[0])
         if len(outline) == 1 and np.array_equal(outline[0], rectangle(*self.box)):

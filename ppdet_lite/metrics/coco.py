@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdet_lite.columns import MASKS
+from ppdet_lite.columns.masks import MASKS, masks_of
 from ppdet_lite.errors import DataError
+from ppdet_lite.metrics.matching import Matches, MatchType
 from ppdet_lite.metrics.scores import LabelledImages, Scores, by_class_name
 from ppdet_lite.metrics.tables import DetectionTable, GroundTruth, to_xywh
 from ppdet_lite.structures import Classes, Detections
@@ -67,7 +69,7 @@ class COCOMetric:
         sizes = [sample.size or (0, 0) for sample in gt.samples]
         images = [{"id": i, "height": int(h), "width": int(w)} for i, (h, w) in enumerate(sizes)]
         categories = [{"id": label, "name": str(label)} for label in range(len(gt.classes))]
-        columns |= {"area": gt.areas, "iscrowd": gt.crowd}
+        columns = {"area": gt.areas, "iscrowd": gt.crowd} | columns
         coco = COCO.from_arrays(
             images, categories, gt.images, gt.labels, to_xywh(gt.boxes), **columns
         )
@@ -81,18 +83,23 @@ class COCOMetric:
 
 
 class COCOMaskMetric(COCOMetric):
-    """COCO's box metrics, and its mask metrics if the ground truth has masks."""
+    """COCO's box metrics, and its mask metrics if the ground truth has masks.
+
+    The mask metrics leave out each object that has only a box, and the detection that matches it.
+    """
 
     def metric_names(self) -> list[str]:
         return [f"{prefix}_{name}" for prefix in ("bbox", "mask") for name in _METRICS]
 
     def score_table(self, table: DetectionTable) -> Scores:
         boxes, gt = super().score_table(table), table.ground_truth
-        objects = [sample.objects for sample in gt.samples]
-        is_partial = any(one and MASKS not in one.extra for one in objects)  # of several sources
-        if is_partial or (gt_masks := columns_by_name(objects).get(MASKS)) is None:
-            which = "some of the" if any(MASKS in one.extra for one in objects) else "the"
-            return replace(boxes, summary=f"{boxes.summary}\nMasks: {which} labels have none.")
+        outlines = [one for sample in gt.samples for one in masks_of(sample.objects).to_json()]
+        has_column = any(MASKS in sample.objects.extra for sample in gt.samples)
+        if not (any(outlines) if outlines else has_column):
+            return replace(boxes, summary=f"{boxes.summary}\nMasks: the labels have none.")
+        is_box = np.array([not one for one in outlines], bool)
+        for row in np.flatnonzero(is_box & gt.crowd).tolist():  # its box is a region to ignore
+            outlines[row], is_box[row] = [gt.boxes[row, [0, 1, 2, 1, 2, 3, 0, 3]].tolist()], False
         records = []  # without a bbox, so that COCO takes each detection's area from its mask
         parts = columns_by_name(table.parts).get(MASKS, ())
         for row, mask in enumerate(mask for part in parts for mask in part.values):
@@ -106,8 +113,12 @@ class COCOMaskMetric(COCOMetric):
             records.append(
                 {"image_id": image, "category_id": label, "score": score, "segmentation": mask}
             )
-        segmentations = [one for part in gt_masks for one in part.to_json()]
-        masks = self._evaluate(gt, records, "segm", "mask", segmentation=segmentations)
+        if is_box.any():
+            matches = Matches(table)
+            is_kept = (matches.types != MatchType.CORRECT) | ~is_box[matches.gt_indices]
+            records = list(itertools.compress(records, is_kept))
+        areas = np.where(is_box, -1.0, gt.areas)  # COCO ignores an object in no range of areas
+        masks = self._evaluate(gt, records, "segm", "mask", segmentation=outlines, area=areas)
         summary = f"Boxes:\n{boxes.summary}\nMasks:\n{masks.summary}"
         values = boxes.values | masks.values
         return replace(boxes, values=values, summary=summary, mask_per_class=masks.per_class)

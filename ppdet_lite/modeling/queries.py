@@ -20,6 +20,7 @@ class MaskSamples(NamedTuple):
 
     prototypes: Tensor  # [B, P, K]
     targets: Tensor  # [B, N, K], from 0 to 1
+    weights: Tensor  # [B, N]: 0 for an object without a mask, which the others make up for
 
 
 class GroundTruth(NamedTuple):

@@ -155,7 +155,7 @@ def test_masks_are_read_on_request(load):
     first, second, third = objects.extra["masks"].values
     assert [polygon.ravel().tolist() for polygon in first] == polygons[::2]
     assert second == mask
-    assert third[0].tolist() == [[1, 2], [11, 2], [11, 22], [1, 22]]
+    assert third == []
     assert objects.labels.tolist() == [1, 1, 1]
     assert plain[0].objects.extra == {}
     assert len(load(coco(1, rows), data_fields=["gt_poly"])[0].objects.extra["masks"].values) == 3

@@ -84,13 +84,17 @@ def test_a_missing_or_wrong_value_is_refused_with_its_record(tmp_path, value, me
         dataset.with_columns(RIPENESS)
 
 
-@pytest.mark.parametrize("nothing", [None, [], 0, [[1, 1, 2, 2]]])
-def test_the_box_replaces_a_missing_mask_with_one_warning(tmp_path, caplog, nothing):
+@pytest.mark.parametrize(
+    "nothing", [None, [], 0, [[1, 1, 2, 2]], *({"size": [0, 0], "counts": one} for one in ([], ""))]
+)
+def test_an_object_may_have_no_mask_with_one_warning(tmp_path, caplog, nothing):
     rows = annotation(1, segmentation=nothing), annotation(2, segmentation=TRIANGLE, area=1)
     dataset = load(tmp_path, *rows).with_columns(MASKS).with_columns(MASKS | {"id": Column})
-    assert dataset[0].objects.extra["masks"].to_json() == [[[1, 2, 11, 2, 11, 22, 1, 22]]]
+    assert dataset[0].objects.extra["masks"].to_json() == [[]]
     [warning] = caplog.messages
     assert "without a segmentation" in warning and "1.jpg" in warning
+    with pytest.raises(DataError, match="learns masks, but no object"):
+        require_columns(dataset.subset(np.array([True, False])), MASKS)
 
 
 @pytest.mark.parametrize("kind", ["coco", "voc", "yolo", "VOCDataSet"])

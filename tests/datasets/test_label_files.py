@@ -182,7 +182,7 @@ def test_labelme_shapes(tmp_path):
     expected = [("parts", 1, 1, 40, 44), ("disc", 15, 15, 25, 25), ("7", 4, 2, 9, 8)]
     assert read(tmp_path) == [Scene("x", expected)]
     dataset = DataFolder(str(tmp_path), "all").with_columns({"masks": Masks})
-    assert [len(segment) for segment in dataset[0].objects.extra["masks"].values] == [2, 1, 1]
+    assert [len(segment) for segment in dataset[0].objects.extra["masks"].values] == [2, 1, 0]
     assert list(dataset.findings.places) == ["not_a_region"]
 
 

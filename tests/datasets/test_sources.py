@@ -11,6 +11,7 @@ from ppdet_lite import UserError
 from ppdet_lite.checkpoint import read_weights
 from ppdet_lite.config.settings import EvalSettings
 from ppdet_lite.datasets import COCODataSet, DataFolder
+from ppdet_lite.datasets.completeness import require_columns
 from ppdet_lite.datasets.data_folders import source_names
 from ppdet_lite.datasets.sources import DataSources
 from ppdet_lite.metrics.tables import DetectionTable
@@ -21,7 +22,17 @@ from ppdet_lite.transforms import Context, Pipeline, Resize
 from ppdet_lite.transforms.geometric import RandomFlip
 from ppdet_lite.transforms.mixing import Mixup
 from ppdet_lite.transforms.mosaic import Mosaic
-from tests.datasets.formats import NAMES, Scene, picture, put, read, scenes, write_splits
+from ppdet_lite.transforms.objects import clip_objects, concat_objects, resize_objects
+from tests.datasets.formats import (
+    NAMES,
+    Scene,
+    labelme_text,
+    picture,
+    put,
+    read,
+    scenes,
+    write_splits,
+)
 from tests.engine import toy
 from tests.engine.project import Project, same_weights
 from tests.jobs.commands import command, run
@@ -138,12 +149,24 @@ def test_an_unlabelled_class_is_not_counted_against_the_model(two):
     assert DetectionTable(val, found).labels.tolist() == [0, 1, 2, *sorted({0, 1, 2} - {cat})]
 
 
-def test_masks_are_scored_only_in_the_sources_that_have_them(two, tmp_path):
-    outlined = write_splits("labelme", tmp_path / "outlined", all=scenes(3))
-    dataset = DataSources.of([two[0], outlined]).dataset("all")
+def test_boxes_are_joined_with_outlines_and_get_no_masks(two, tmp_path):
+    shapes = [
+        {"label": CAT, "shape_type": "rectangle", "points": [[2, 2], [20, 20]]},
+        {"label": CAT, "shape_type": "polygon", "points": [[22, 2], [40, 2], [40, 20]]},
+    ]
+    picture(tmp_path / "outlined/x.jpg")
+    put(tmp_path / "outlined/x.json", labelme_text(Scene("x", []), shapes=shapes))
+    dataset = DataSources.of([two[0], tmp_path / "outlined"]).dataset("all")
+    joined = require_columns(dataset, InstanceSegmentation.columns)
+    parts = [joined.training_sample(index).objects for index in (0, -1)]
+    objects = concat_objects(parts, (99, 99))
+    objects = clip_objects(resize_objects(objects, 2, 2, (99, 99)), (99, 99))
+    assert objects.extra["masks"].to_json() == [[]] * (len(parts[0]) + 1) + [
+        [[44, 4, 80, 4, 80, 40]]
+    ]
     scores = Scorer(EvalSettings(), task=InstanceSegmentation())(dataset, []).values
-    assert {"bbox_ap", "a/bbox_ap", "outlined/mask_ap"} <= scores.keys()
-    assert not {"mask_ap", "a/mask_ap"} & scores.keys()
+    assert {"bbox_ap", "mask_ap", "a/bbox_ap", "outlined/mask_ap"} <= scores.keys()
+    assert "a/mask_ap" not in scores
 
 
 def test_an_ignore_region_is_neither_background_nor_scored(tmp_path, tmp_path_factory, capsys):

@@ -165,17 +165,16 @@ def test_detections_that_do_not_belong_to_the_data_are_refused(detections, messa
         COCOMaskMetric().score(Scenes([sample]), [detections])
 
 
-def test_an_object_without_a_segmentation_counts_as_a_missed_mask(tmp_path):
-    polygons = [triangle(BOX).ravel().tolist()]
-    common = {"image_id": 0, "category_id": 0, "bbox": [10, 10, 50, 50]}
-    labels = {
-        "images": [{"id": 0, "file_name": "a.jpg", "height": SIZE[0], "width": SIZE[1]}],
-        "categories": [{"id": 0, "name": "cat"}],
-        "annotations": [{"id": 0, "segmentation": polygons, **common}, {"id": 1, **common}],
-    }
-    (tmp_path / "a.jpg").touch()
-    (tmp_path / "labels.json").write_text(json.dumps(labels))
-    dataset = COCODataSet(dataset_dir=str(tmp_path), anno_path="labels.json")
-    detections = [found([BOX] * 2, [0.9, 0.8], [0, 0], 0, masks=(mask_of(BOX),) * 2)]
-    values = COCOMaskMetric().score(dataset.with_columns({"masks": Masks}), detections).values
-    assert (values["bbox_ar"], values["mask_ar"]) == (1, 0.5)
+@pytest.mark.parametrize(
+    ("on_the_box", "crowd", "mask_ap"),
+    [(0, False, 1), (1, False, 1), (2, False, 0.5), (2, True, 1)],
+)
+def test_an_object_without_a_mask_is_no_miss_and_excuses_one_detection(on_the_box, crowd, mask_ap):
+    plain = [100, 100, 160, 160]
+    sample = scene([BOX, plain], [0, 0], crowd=[False, crowd])
+    objects = replace(sample.objects, extra=masked([[triangle(BOX)], []]))
+    boxes, scores = [BOX] + [plain] * on_the_box, [0.5] + [0.9] * on_the_box
+    detections = [found(boxes, scores, [0] * len(boxes), masks=map(mask_of, boxes))]
+    values = COCOMaskMetric().score(Scenes([replace(sample, objects=objects)]), detections).values
+    assert (values["mask_ap"], values["mask_ar"]) == pytest.approx((mask_ap, 1))
+    assert values["bbox_ar"] == (1 if on_the_box or crowd else 0.5)

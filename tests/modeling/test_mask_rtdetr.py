@@ -24,7 +24,8 @@ def masked_scene(counts):
     outputs, gt = scene(counts)
     prototypes = np.random.default_rng(0).normal(size=(len(counts), QUERIES, POINTS))
     targets = prototypes[:, ::-1][:, : max(counts)] > 0
-    samples = MaskSamples(*(paddle.to_tensor(np.float32(one)) for one in (prototypes, targets)))
+    parts = prototypes, targets, np.ones(targets.shape[:2])
+    samples = MaskSamples(*(paddle.to_tensor(np.float32(one)) for one in parts))
     coefficients = paddle.eye(QUERIES).tile([LAYERS, len(counts), 1, 1])
     return outputs._replace(mask_coefficients=coefficients), gt._replace(masks=samples)
 
@@ -34,6 +35,22 @@ def test_masks_decide_the_matching(cost):
     costs = {"class": 0, "bbox": 0, "giou": 0, "mask": 0, "dice": 0, cost: 1}
     matches = HungarianMatcher(costs, True, with_mask=True)(*masked_scene((3, 0, 2)))
     assert matches.queries.tolist() == [[4, 3, 2, 14, 13]] * LAYERS
+
+
+def test_objects_without_masks_are_matched_and_rated_by_their_boxes():
+    outputs, gt = masked_scene((3, 0, 2))
+    gt = gt._replace(masks=gt.masks._replace(weights=gt.masks.weights * 0))
+    with_masks, without = (
+        HungarianMatcher({"dice": 1e3}, True, with_mask=one)(outputs, gt) for one in (True, False)
+    )
+    assert with_masks.queries.tolist() == without.queries.tolist()
+    by_masks, by_boxes = (
+        MaskDINOLoss(
+            vfl_iou_type=one, matcher=lambda *_: without, use_focal_loss=True, use_vfl=True
+        )(TransformerOutputs(outputs), gt, lambda count: count)
+        for one in ("mask", "bbox")
+    )
+    assert by_masks.terms["loss_class"].item() == by_boxes.terms["loss_class"].item()
 
 
 def test_each_match_compares_its_own_mask_and_favours_uncertain_points():

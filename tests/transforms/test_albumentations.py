@@ -10,6 +10,7 @@ import pytest
 from ppdet_lite.columns import Masks
 from ppdet_lite.columns.masks import encode_mask
 from ppdet_lite.config import Workspace
+from ppdet_lite.datasets.polygons import rectangle
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.structures import Column, IgnoreRegions, Objects, Sample
 from ppdet_lite.transforms import Context, RandomFlip
@@ -30,7 +31,7 @@ def scene(**extra):
     for n, (x1, y1, x2, y2) in enumerate(BOXES):
         image[y1:y2, x1:x2] = n + 1
         rle = encode_mask(np.ones((6, 4)), 20, 40, x1, y1)
-        masks.append(rle if n % 2 else Masks.from_box(BOXES[n].astype(float)))
+        masks.append(rle if n % 2 else [rectangle(*BOXES[n])])
     columns = {"masks": Masks.of(masks), "track": Column(np.arange(10)), **extra}
     return Sample(0, Path("scene.png"), None, Objects.of(BOXES, range(10), extra=columns), image)
 

@@ -177,7 +177,7 @@ def _integer_ids(keys: list[int | str]) -> dict[int | str, int]:
 
 def _require_mask_size(mask: object, size: tuple[int, int]) -> None:
     """An RLE of another size would lie elsewhere in the image."""
-    if isinstance(mask, dict) and mask and all(size):
+    if isinstance(mask, dict) and mask.get("counts") and all(size):
         height, width = image_size(*mask["size"])
         if (height, width) != size:
             raise FieldError(

@@ -57,6 +57,7 @@ def add_image(image: Path, path: Path | None, builder: TableBuilder, findings: F
     row = builder.add_image(str(image), size)
     objects: dict[tuple[str, bool, object], list[Points]] = {}
     groups: dict[object, str | None] = {}
+    plain_boxes = set()
     points: list[Point] = []
 
     def collect(shape: dict[str, Any]) -> None:
@@ -72,6 +73,8 @@ def add_image(image: Path, path: Path | None, builder: TableBuilder, findings: F
         difficult = flag(shape.get("difficult"), "difficult")
         key = name, difficult, group if group and kind == "polygon" else len(objects)
         groups[key] = group
+        if kind in _BOXES:
+            plain_boxes.add(len(objects))
         objects.setdefault(key, []).append(_polygon(kind, point_pairs(shape.get("points"))))
 
     file.each("shapes", collect)
@@ -79,11 +82,13 @@ def add_image(image: Path, path: Path | None, builder: TableBuilder, findings: F
     keypoints, left_out = _assign_points(points, list(groups.values()), boxes)
     findings.add("not_a_region", *[path] * left_out)
     for position, ((name, difficult, _), polygons) in enumerate(objects.items()):
-        fields = {KEYPOINTS: keypoints[position]} if position in keypoints else {}
+        fields: dict[str, Any] = {KEYPOINTS: keypoints[position]} if position in keypoints else {}
         for one in fields.values():
             builder.add_skeleton(StatedSkeleton(str(path), len(one.names), one.names))
         with located(path):
             label = builder.label(name)
+            if position in plain_boxes:
+                fields["segmentation"] = []
             builder.add_polygons(row, polygons, label, difficult=difficult, fields=fields)
 
 

@@ -94,7 +94,9 @@ class HungarianMatcher:
         dice = 1 - (2 * intersection + 1) / (
             targets.sum(1, keepdim=True) + probabilities.sum(1) + 1
         )
-        return entropy * self.coefficients["mask"] + dice * self.coefficients["dice"]
+        has_mask = (gt.masks.weights[image, : gt.counts[image]] > 0).astype("float32")
+        costs = entropy * self.coefficients["mask"] + dice * self.coefficients["dice"]
+        return costs * has_mask.unsqueeze(1)
 
     def _class_costs(self, logits: Tensor, images: Tensor, labels: Tensor) -> Tensor:
         scores = logits if self.use_focal_loss else F.softmax(logits)

@@ -28,6 +28,14 @@ def require_masks(targets: Targets) -> None:
         )
 
 
+def has_mask(targets: Targets) -> NDArray[np.bool_]:
+    """[B, N]: false for padding, and for an object that is labelled only with a box."""
+    found = np.zeros(targets.labels.shape, bool)
+    for row, column in zip(found, targets.extra.get(MASKS, ()), strict=False):
+        row[: len(column)] = [bool(one) for one in column.values]
+    return found
+
+
 @register
 @dataclass(frozen=True)
 class MaskAssigner:

@@ -19,7 +19,7 @@ from ppdet_lite.columns.patches import BOX_MASK_THRESHOLD
 from ppdet_lite.config import Blueprint, Count, Fraction, NonNegativeInt, component, register
 from ppdet_lite.errors import ConfigError
 from ppdet_lite.modeling import ops
-from ppdet_lite.modeling.assigners.masks import MaskAssigner, require_masks
+from ppdet_lite.modeling.assigners.masks import MaskAssigner, has_mask, require_masks
 from ppdet_lite.modeling.assigners.sampling import Samples
 from ppdet_lite.modeling.detector import ShapeSpec
 from ppdet_lite.modeling.heads.bbox import BoxHeadLoss
@@ -133,10 +133,14 @@ class MaskHead(nn.Layer):
                 f"MaskAssigner.mask_resolution to that, not {self.assigner.mask_resolution}."
             )
         # The host draws the targets while the device runs the convolutions above.
-        [mask_targets] = upload(self._mask_targets(boxes, gt_index, targets))
+        is_used = (gt_index >= 0) & has_mask(targets).ravel()[gt_index]
+        drawn = self._mask_targets(boxes, gt_index, targets)
+        mask_targets, weights = upload(drawn, is_used[:, None, None])
         with full_precision():
-            loss = F.binary_cross_entropy_with_logits(logits, mask_targets.astype("float32"))
-            return {"loss_mask": loss * float((gt_index >= 0).any())}
+            loss = F.binary_cross_entropy_with_logits(
+                logits, mask_targets.astype("float32"), weights.astype("float32")
+            )
+            return {"loss_mask": loss * (len(is_used) / max(int(is_used.sum()), 1))}
 
     def _logits(self, x: Tensor, labels: Tensor) -> Tensor:
         """The last convolution, computed only for each RoI's own class."""

@@ -15,6 +15,7 @@ from ppdet_lite.batches import Batch, Candidates, Images, Losses
 from ppdet_lite.columns import MASKS
 from ppdet_lite.config import Count, Epochs, Fraction, NonNegative, register
 from ppdet_lite.modeling import ops
+from ppdet_lite.modeling.assigners.masks import has_mask
 from ppdet_lite.modeling.assigners.matching import Assignment
 from ppdet_lite.modeling.grid import GridOutputs, join_points
 from ppdet_lite.modeling.heads.ppyoloe import PPYOLOEHead
@@ -100,21 +101,22 @@ class PPYOLOEInsHead(PPYOLOEHead):
     def loss(self, outputs: SegOutputs, batch: Batch) -> Losses:  # type: ignore[override]
         assignment = self.assign(outputs.detection, batch)
         losses = super().loss(outputs.detection, batch, assignment=assignment)
-        total = self._mask_loss(outputs, assignment, batch)
-        losses.terms["loss_mask"] = total / self.loss_normalizer(assignment, batch)
+        losses.terms["loss_mask"] = self._mask_loss(outputs, assignment, batch)
         return losses
 
     def _mask_loss(self, outputs: SegOutputs, assignment: Assignment, batch: Batch) -> Tensor:
-        """The sum over the positives of the mean cross entropy within their object's box."""
+        """Of each positive whose object has a mask, the mean cross entropy within its box."""
         counts, size = batch.targets.counts, outputs.coefficients.shape[1]
         _, _, height, width = outputs.prototypes.shape
         planes = mask_targets(batch, self.strides[-1] // 2, at_corners=self.legacy_targets)
-        [targets] = upload(np.concatenate([planes, np.zeros((1, height, width), np.uint8)]))
+        planes = np.concatenate([planes, np.zeros((1, height, width), np.uint8)])
+        targets, is_masked = upload(planes, has_mask(batch.targets).ravel().astype(np.uint8))
+        is_masked = is_masked.astype("float32").gather(assignment.gt_index)
         rows, columns = self._box_weights(assignment.boxes, batch, height, width)
         images = assignment.points // size
         coefficients = outputs.coefficients.flatten(0, 1).gather(assignment.points)
         objects = assignment.gt_index % batch.targets.valid.shape[1]
-        positive_weights = weigh_positives(assignment.valid, assignment.labels, batch)
+        positive_weights = weigh_positives(assignment.valid * is_masked, assignment.labels, batch)
         limits, totals = _positives_per_image(counts, len(images), size), []
         for image, prototypes in enumerate(outputs.prototypes.flatten(2).unbind()):
             # An image's positives are consecutive. Rows beyond them get no weight.
@@ -129,7 +131,8 @@ class PPYOLOEInsHead(PPYOLOEHead):
             by_column = paddle.matmul(rows.gather(own).unsqueeze(1), losses).squeeze(1)
             weights = columns.gather(own) * (own_weights.gather(own) * is_used).unsqueeze(1)
             totals.append((by_column * weights).sum())
-        return paddle.add_n(totals)
+        masked = assignment._replace(quality=assignment.quality * is_masked)
+        return paddle.add_n(totals) / self.loss_normalizer(masked, batch)
 
     def _box_weights(self, boxes: Tensor, batch: Batch, height: int, width: int) -> list[Tensor]:
         """[P, height] and [P, width], whose product averages over the cells of each box."""

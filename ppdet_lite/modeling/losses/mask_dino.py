@@ -12,9 +12,10 @@ from paddle import Tensor
 
 from ppdet_lite.batches import Batch
 from ppdet_lite.config import Between, Count, Fraction, NonNegative, register
+from ppdet_lite.modeling.assigners.masks import has_mask
 from ppdet_lite.modeling.losses.classification import cross_entropy_with_logits
 from ppdet_lite.modeling.losses.masks import FULL_COVERAGE, dice_loss, mask_targets
-from ppdet_lite.modeling.losses.pairs import Pairs
+from ppdet_lite.modeling.losses.pairs import Pairs, count_over_ranks
 from ppdet_lite.modeling.losses.set_prediction import DETRLoss
 from ppdet_lite.modeling.queries import DecoderOutputs, GroundTruth, MaskSamples
 from ppdet_lite.modeling.tensors import topk, upload
@@ -56,11 +57,17 @@ class MaskDINOLoss(DETRLoss):
         is_object = np.arange(batch.targets.labels.shape[1]) < np.c_[list(batch.targets.counts)]
         values = np.zeros((*is_object.shape, len(points)), np.uint8)
         values[is_object] = planes.reshape(-1, pixels)[:, points]
-        coverage, indices = upload(values, points.astype(np.int32))
+        is_masked = has_mask(batch.targets)
+        coverage, indices, weights = upload(values, points.astype(np.int32), is_masked)
+        objects, masks = (
+            count_over_ranks(int(one.sum()), batch.mean_over_ranks)
+            for one in (is_object, is_masked)
+        )
+        weights = weights.astype("float32") * (objects / masks)
         # Paddle 2 gets the gradient of a gather wrong along any axis but the first.
         by_pixel = prototypes.flatten(2).transpose([2, 0, 1])
         sampled = paddle.gather(by_pixel, indices).transpose([1, 2, 0])
-        return MaskSamples(sampled, coverage.astype("float32") / FULL_COVERAGE)
+        return MaskSamples(sampled, coverage.astype("float32") / FULL_COVERAGE, weights)
 
     def _losses_by_layer(
         self, outputs: DecoderOutputs, pairs: Pairs, gt: GroundTruth, num_boxes: Tensor
@@ -68,6 +75,7 @@ class MaskDINOLoss(DETRLoss):
         assert gt.masks is not None and outputs.mask_coefficients is not None
         by_layer = [outputs.boxes.shape[0], sum(pairs.counts), -1]
         targets = paddle.gather(gt.masks.targets.flatten(0, 1), pairs.objects).reshape(by_layer)
+        of_objects = paddle.gather(gt.masks.weights.flatten(), pairs.objects).reshape(by_layer[:2])
         counts = {image: count for image, count in enumerate(pairs.counts) if count}
         weights = pairs.rows(outputs.mask_coefficients).reshape(by_layer)
         parts = zip(weights.split(list(counts.values()), axis=1), counts, strict=True)
@@ -75,6 +83,7 @@ class MaskDINOLoss(DETRLoss):
         ious = pairs.ious(outputs.boxes)
         if self.vfl_iou_type == "mask":
             of_masks = _mask_ious(logits[-1:].detach(), targets[-1:])
+            of_masks = paddle.where(of_objects[-1:] > 0, of_masks, ious[-1:])
             ious = paddle.concat([ious[:-1], of_masks]) if len(ious) > 1 else of_masks
         point_weights = self._point_weights(logits.detach())
         of_pairs = {
@@ -82,7 +91,7 @@ class MaskDINOLoss(DETRLoss):
             "dice": dice_loss(logits, targets, point_weights),
         }
         return self._class_and_box_losses(outputs, pairs, ious, num_boxes) | {
-            f"loss_{key}": losses.sum(1) * (pairs.weight * self.coefficients[key]) / num_boxes
+            f"loss_{key}": (losses * of_objects).sum(1) * self.coefficients[key] / num_boxes
             for key, losses in of_pairs.items()
         }
 
