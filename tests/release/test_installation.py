@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -51,7 +52,7 @@ def install(folder, requirement, variables=None):
 def install_and_train(folder, source, kernels, variables=None):
     program = install(folder, f"ppdet-lite[cpu] @ {source}", variables)
     report = call(program, "doctor", cwd=folder)
-    assert f"CPU kernels        {kernels}" in report and str(folder / "venv") in report
+    assert re.search(f"CPU kernels +{kernels}", report) and str(folder / "venv") in report
 
     for split in ("train", "val"):
         draw_split(folder / "output/demo/data", split, 8)
@@ -81,5 +82,5 @@ def test_without_paddle_the_message_names_the_extra(sources, tmp_path):
     refusal = call(program, "train", "-c", "picodet_s_320", cwd=tmp_path, status=2)
     assert "extra 'cpu'" in refusal and "Traceback" not in refusal
     assert "picodet_s_320" in call(program, "models", cwd=tmp_path)
-    assert "Paddle             not installed" in call(program, "doctor", cwd=tmp_path)
+    assert re.search("Paddle +not installed", call(program, "doctor", cwd=tmp_path))
     assert not list(Path(tmp_path / "venv").glob("lib/*/site-packages/paddle"))
