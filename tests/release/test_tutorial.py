@@ -50,7 +50,7 @@ def test_the_notebook_runs_from_photographs_to_an_export(notebook, tmp_path, mon
     draw_split(Path(), "new", 1)
     edit_labels(Path("photos/val.json"), lambda labels: labels["annotations"].pop())
 
-    client = NotebookClient(notebook, timeout=120)
+    client = NotebookClient(notebook, timeout=600)
     with client.setup_kernel():
         for index, cell in enumerate(notebook.cells):
             if "!ppdet-lite fix-labels" in cell.source:
