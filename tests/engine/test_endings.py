@@ -30,7 +30,7 @@ def hang_up(run, state):
         (At(5, raising(KeyboardInterrupt())), KeyboardInterrupt, "step_5", False),
         (At(5, raising(OSError())), OSError, "step_5", False),
         (At(8, raising(OSError()), "on_eval_end"), OSError, "step_8", False),
-        (At(8, raising(OSError()), "on_train_end"), OSError, "model_final", False),
+        (At(8, raising(OSError()), "on_train_end"), OSError, "model_final", True),
         (At(8, hang_up, "on_train_end"), SystemExit, "model_final", True),
     ],
 )
@@ -44,4 +44,4 @@ def test_the_last_checkpoint_and_the_results_reach_the_mirror(
         assert project.checkpoints(run) == sorted(["0", "best_model", last])
         for name in ("results.png", "eval_report.html"):
             assert (project.folder(run) / name).exists() == has_results
-    assert ("Finished at epoch" in project.log()) == has_results
+    assert ("Finished at epoch" in project.log()) == (has_results and error is not OSError)
